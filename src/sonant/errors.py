@@ -1,0 +1,40 @@
+"""What Sonant raises and warns when the fault is in its input.
+
+Each message names the file, line or option at fault and, where there is one, the fix. The command
+line prints these without a traceback; any other exception is a bug.
+"""
+
+import warnings
+
+
+class SonantError(Exception):
+    """The base of every error that a user can put right."""
+
+
+class AudioError(SonantError, ValueError):
+    """A recording is missing, unreadable or not usable as speech."""
+
+
+class CorpusError(SonantError, ValueError):
+    """A corpus is missing, malformed or has nothing to work on."""
+
+
+class ModelError(SonantError):
+    """A model cannot be found, or is not one that Sonant can run."""
+
+
+class TrainingError(SonantError):
+    """A training run cannot go on."""
+
+
+class UsageError(SonantError, ValueError):
+    """The call itself is wrong: an option, a recipe or an output path."""
+
+
+class SonantWarning(UserWarning):
+    """The work went on, but its result may not be what the user meant."""
+
+
+def warn(message: str) -> None:
+    """Issue a `SonantWarning`."""
+    warnings.warn(message, SonantWarning, stacklevel=3)

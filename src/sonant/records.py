@@ -1,0 +1,43 @@
+"""The plain records that pass between stages. Times are seconds from the start of the file."""
+
+from pathlib import Path
+
+import msgspec
+
+
+class Utterance(msgspec.Struct, frozen=True, gc=False):
+    """One entry of a corpus.
+
+    Attributes:
+        id: Unique within its corpus. Training noise is keyed by it.
+        audio: Absolute path of the recording.
+        text: The transcript as the corpus gives it, or None if it gives none.
+        speaker: The speaker's name, if known.
+        duration: Length as the corpus states it. It crops only together with `offset`.
+        offset: Where the utterance starts in a longer recording.
+    """
+
+    id: str
+    audio: Path
+    text: str | None = None
+    speaker: str | None = None
+    duration: float | None = None
+    offset: float | None = None
+
+
+class Word(msgspec.Struct, frozen=True):
+    """A recognised word, with a confidence between 0 and 1."""
+
+    word: str
+    start: float
+    end: float
+    confidence: float
+
+
+class Transcript(msgspec.Struct, frozen=True):
+    """What was heard in one recording. `audio` is its absolute path, or None for an array."""
+
+    audio: str | None
+    duration: float
+    text: str
+    words: tuple[Word, ...]
