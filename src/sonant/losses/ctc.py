@@ -1,0 +1,130 @@
+"""Connectionist temporal classification (Graves et al., 2006)."""
+
+from functools import partial
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from sonant.losses import ctc_jax
+from sonant.losses.ctc_inputs import CtcBatch, Values, checked_batch, checked_targets
+
+
+class CtcLattice(NamedTuple):
+    """The terms of the forward recursion, as natural logarithms. Padded entries are 0.
+
+    Attributes:
+        log_alpha_blank: At [b, t, u], frames 0 to t spell the first u labels and t is a blank.
+        log_alpha_label: At [b, t, u], they spell the first u + 1 labels and t is label u.
+        log_prob_blank: At [b, t], the softmax of frame t at the blank.
+        log_prob_label: At [b, t, u], the softmax of frame t at label u.
+    """
+
+    log_alpha_blank: Float[Array, "B T U+1"]
+    log_alpha_label: Float[Array, "B T U"]
+    log_prob_blank: Float[Array, "B T"]
+    log_prob_label: Float[Array, "B T U"]
+
+
+def ctc_loss(
+    logits: Values,
+    lengths: Values | None,
+    labels: Values,
+    label_lengths: Values | None,
+    blank: int = 0,
+    *,
+    zero_infeasible: bool = False,
+    backend: Literal["native", "jax"] | None = None,
+) -> Float[Array, " B"]:
+    """Return the CTC loss of each row, in nats and not divided by any length.
+
+    The loss is -log Σ_π Π_t softmax(logits[t])[π_t], over the paths π that spell the labels once
+    repeats are merged and blanks are deleted. A row with no such path has loss +inf and gradient
+    0. A row with NaN in a valid frame, or with a bad value that is traced, has loss NaN.
+
+    Args:
+        logits: [B, T, K] scores. The log-softmax is applied here, in at least float32.
+        lengths: [B] numbers of valid frames, or None if all are valid.
+        labels: [B, U] classes other than the blank, padded on the right with anything.
+        label_lengths: [B] numbers of valid labels, or None if all are valid.
+        blank: The blank's class. A negative one counts from the end.
+        zero_infeasible: Report 0 in place of +inf.
+        backend: "native" for the C++ kernel or "jax" for pure JAX. By default the kernel runs
+            where it can: on a CPU, if it was built, unless the logits are float64.
+
+    Raises:
+        ValueError: For a bad shape or option, or a concrete length or label out of range.
+    """
+    batch, blank = checked_batch(logits, lengths, labels, label_lengths, blank)
+    if backend not in (None, "native", "jax"):
+        raise ValueError(f"backend must be 'native', 'jax' or None, not {backend!r}")
+    return _compiled_loss(batch, _Options(blank, bool(zero_infeasible), backend))
+
+
+def ctc_feasible(
+    lengths: Values, labels: Values, label_lengths: Values | None
+) -> Bool[Array, " B"]:
+    """Say which rows have enough frames: one for each label, and one between equal neighbours.
+
+    The arguments are those of `ctc_loss`. A traced length that is out of range gives False.
+    """
+    lengths, labels, label_lengths = checked_targets(lengths, labels, label_lengths)
+    num_labels = labels.shape[1]
+    live = jnp.arange(1, num_labels)[None] < label_lengths[:, None]
+    repeats = (live & (labels[:, 1:] == labels[:, :-1])).sum(axis=1, dtype=jnp.int32)
+    in_range = (label_lengths >= 0) & (label_lengths <= num_labels)
+    return in_range & (lengths >= label_lengths + repeats)
+
+
+def ctc_lattice(
+    logits: Values,
+    lengths: Values | None,
+    labels: Values,
+    label_lengths: Values | None,
+    blank: int = 0,
+) -> CtcLattice:
+    """Return the forward variables and per-frame log-probabilities behind `ctc_loss`.
+
+    The arguments are those of `ctc_loss`. It runs in pure JAX, and can be differentiated.
+    """
+    return _compiled_lattice(*checked_batch(logits, lengths, labels, label_lengths, blank))
+
+
+class _Options(NamedTuple):
+    blank: int
+    zero_infeasible: bool
+    backend: str | None
+
+
+def _evaluate(
+    batch: CtcBatch, options: _Options, with_gradient: bool
+) -> tuple[Float[Array, " B"], Float[Array, "B T K"] | None]:
+    loss, gradient = jax.vmap(partial(ctc_jax.loss_and_gradient, blank=options.blank))(*batch)
+    if options.zero_infeasible:
+        loss = jnp.where(jnp.isinf(loss), 0, loss)
+    return loss, gradient if with_gradient else None
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1,))
+def _loss(batch: CtcBatch, options: _Options) -> Float[Array, " B"]:
+    return _evaluate(batch, options, with_gradient=False)[0]
+
+
+def _pull_back(
+    options: _Options, gradient: Float[Array, "B T K"], cotangent: Float[Array, " B"]
+) -> tuple[tuple[Array | None, ...]]:
+    scale = cotangent[:, None, None]
+    # By selection, so that a NaN row which the caller masks out leaves no NaN behind.
+    scaled = jnp.where(scale == 0, 0, scale * gradient)
+    return (CtcBatch(scaled, None, None, None),)  # type: ignore[arg-type]
+
+
+_loss.defvjp(partial(_evaluate, with_gradient=True), _pull_back)
+_compiled_loss = jax.jit(_loss, static_argnums=1)
+
+
+@partial(jax.jit, static_argnums=1)
+def _compiled_lattice(batch: CtcBatch, blank: int) -> CtcLattice:
+    alphas, emissions = jax.vmap(partial(ctc_jax.lattice, blank=blank))(*batch)
+    return CtcLattice(alphas[..., ::2], alphas[..., 1::2], emissions[..., 0], emissions[..., 1::2])

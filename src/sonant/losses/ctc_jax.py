@@ -1,0 +1,176 @@
+"""The CTC recursions in pure JAX, written for one row.
+
+A row of U labels has 2U + 1 states: even ones are blanks and state 2u + 1 is label u. Near 1e4 a
+float32 resolves only 1e-3, which would be the error of every posterior on a long row. So each log
+probability is held as a whole number, on which sums are exact, plus a small remainder.
+"""
+
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int32
+
+_Tree = TypeVar("_Tree")
+
+
+class _Log(NamedTuple):
+    """The log probability `whole + rest`. Probability 0 has `whole` -inf and a finite `rest`."""
+
+    whole: Float[Array, "*shape"]
+    rest: Float[Array, "*shape"]
+
+
+class _Row(NamedTuple):
+    """One utterance laid out by state, with its padding made harmless."""
+
+    logits: Float[Array, "T K"]
+    emissions: _Log  # [T, S]
+    classes: Int32[Array, " S"]
+    live_frames: Bool[Array, " T"]
+    live_states: Bool[Array, " S"]
+    broken: Bool[Array, ""]
+
+
+def loss_and_gradient(
+    logits: Float[Array, "T K"],
+    length: Int32[Array, ""],
+    labels: Int32[Array, " U"],
+    label_length: Int32[Array, ""],
+    *,
+    blank: int,
+) -> tuple[Float[Array, ""], Float[Array, "T K"]]:
+    """Return the loss, and its gradient: the softmax minus each class's posterior occupancy."""
+    row = _lay_out(logits, length, labels, label_length, blank)
+    states = jnp.arange(len(row.classes))
+    is_last = states == 2 * label_length
+
+    before, end = _sweep(row.emissions, row.classes, row.live_frames, states == 0)
+    # The backward recursion is the forward one, with both time and the states reversed.
+    after, _ = _sweep(*_flip((row.emissions, row.classes, row.live_frames, is_last)))
+    through = _times(_times(before, row.emissions), _flip(after))
+
+    loss = jnp.maximum(-jnp.where(is_last, end.whole + end.rest, 0).sum(), 0)
+    weights, _ = _exp_below_top(through, axis=1)
+    total = weights.sum(axis=1, keepdims=True)
+    # A product with a one-hot matrix adds in a fixed order, which a scatter on a GPU does not.
+    occupancy = jnp.matmul(
+        weights / jnp.where(total > 0, total, 1),
+        jax.nn.one_hot(row.classes, logits.shape[1], dtype=logits.dtype),
+        precision="highest",
+    )
+    gradient = jnp.where(jnp.isinf(loss), 0, jax.nn.softmax(row.logits) - occupancy)
+    return jnp.where(row.broken, jnp.nan, loss), _finish(gradient, row.live_frames[:, None], row)
+
+
+def lattice(
+    logits: Float[Array, "T K"],
+    length: Int32[Array, ""],
+    labels: Int32[Array, " U"],
+    label_length: Int32[Array, ""],
+    *,
+    blank: int,
+) -> tuple[Float[Array, "T S"], Float[Array, "T S"]]:
+    """Return the log forward variable and the log emission probability of every state."""
+    row = _lay_out(logits, length, labels, label_length, blank)
+    is_first = jnp.arange(len(row.classes)) == 0
+    before, _ = _sweep(row.emissions, row.classes, row.live_frames, is_first)
+    alphas = _times(before, row.emissions)
+    live = row.live_frames[:, None] & row.live_states
+    return (
+        _finish(alphas.whole + alphas.rest, live, row),
+        _finish(row.emissions.whole + row.emissions.rest, live, row),
+    )
+
+
+def _lay_out(
+    logits: Float[Array, "T K"],
+    length: Int32[Array, ""],
+    labels: Int32[Array, " U"],
+    label_length: Int32[Array, ""],
+    blank: int,
+) -> _Row:
+    num_frames, num_classes = logits.shape
+    live_frames = jnp.arange(num_frames) < length
+    live_labels = jnp.arange(len(labels)) < label_length
+    live_states = jnp.arange(2 * len(labels) + 1) <= 2 * label_length
+    good_labels = (labels >= 0) & (labels < num_classes) & (labels != blank)
+    labels = jnp.where(live_labels & good_labels, labels, blank)
+    classes = jnp.append(jnp.stack([jnp.full_like(labels, blank), labels], axis=1), blank)
+
+    logits = jnp.where(live_frames[:, None], logits, 0)
+    top = jax.lax.stop_gradient(logits.max(axis=1, keepdims=True))
+    log_total = jnp.log(jnp.exp(logits - top).sum(axis=1, keepdims=True))
+    chosen, peak = _split(logits[:, classes]), _split(top)
+    emissions = _Log(
+        jnp.where(live_states[None], chosen.whole - peak.whole, -jnp.inf),
+        chosen.rest - peak.rest - log_total,
+    )
+    broken = (
+        (length < 0)
+        | (length > num_frames)
+        | (label_length < 0)
+        | (label_length > len(labels))
+        | (live_labels & ~good_labels).any()
+        | jnp.isnan(log_total).any()
+    )
+    return _Row(logits, emissions, classes, live_frames, live_states, broken)
+
+
+def _sweep(
+    emissions: _Log, classes: Int32[Array, " S"], live: Bool[Array, " T"], start: Bool[Array, " S"]
+) -> tuple[_Log, _Log]:
+    """Return the mass that enters each state at each frame, and one step past the last frame."""
+    can_skip = classes != _shift(classes, 2, -1)
+
+    def enter(mass: _Log) -> _Log:
+        whole, rest = mass
+        skipped = jnp.where(can_skip, _shift(whole, 2, -jnp.inf), -jnp.inf)
+        sources = _Log(
+            jnp.stack([whole, _shift(whole, 1, -jnp.inf), skipped]),
+            jnp.stack([rest, _shift(rest, 1, 0), _shift(rest, 2, 0)]),
+        )
+        weights, top = _exp_below_top(sources, axis=0)
+        total = weights.sum(axis=0)
+        carried, rest = _split(jnp.log(jnp.where(total > 0, total, 1)))
+        return _Log(top[0] + carried, rest)
+
+    def step(entering: _Log, frame: tuple[_Log, Bool[Array, ""]]) -> tuple[_Log, _Log]:
+        emission, is_live = frame
+        moved = enter(_times(entering, emission))
+        kept = jax.tree.map(lambda new, old: jnp.where(is_live, new, old), moved, entering)
+        return kept, entering
+
+    # Made from the emissions so that, under shard_map, it varies over the same mesh axes.
+    zeros = jnp.zeros_like(emissions.rest).sum(axis=0)
+    first = enter(_Log(jnp.where(start, zeros, -jnp.inf), zeros))
+    end, entering = jax.lax.scan(step, first, (emissions, live))
+    return entering, end
+
+
+def _split(value: Float[Array, "*shape"]) -> _Log:
+    whole = jax.lax.stop_gradient(jnp.round(value))
+    return _Log(whole, jnp.where(jnp.isinf(value), 0, value - whole))
+
+
+def _times(left: _Log, right: _Log) -> _Log:
+    return _Log(left.whole + right.whole, left.rest + right.rest)
+
+
+def _exp_below_top(values: _Log, axis: int) -> tuple[Float[Array, "..."], Float[Array, "..."]]:
+    """Return exp(values - top) and top, the largest whole part along `axis`."""
+    top = values.whole.max(axis=axis, keepdims=True)
+    return jnp.exp(values.whole - jnp.where(jnp.isinf(top), 0, top) + values.rest), top
+
+
+def _shift(values: Array, steps: int, fill: float) -> Array:
+    return jnp.pad(values, (steps, 0), constant_values=fill)[: len(values)]
+
+
+def _flip(arrays: _Tree) -> _Tree:
+    return jax.tree.map(jnp.flip, arrays)
+
+
+def _finish(values: Float[Array, "T N"], live: Bool[Array, "T #N"], row: _Row) -> Array:
+    """Make padding 0, and the rest of a broken row NaN."""
+    return jnp.where(live, jnp.where(row.broken, jnp.nan, values), 0)
