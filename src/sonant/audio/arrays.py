@@ -1,0 +1,95 @@
+"""Samples that are already in memory: their scale, their axes and their rate."""
+
+import numpy as np
+import soxr
+from numpy.typing import ArrayLike, NDArray
+
+from sonant.audio.channels import channel_products, find_inverted, mix_down
+from sonant.audio.limits import MAX_CHANNELS, check_rate
+from sonant.errors import AudioError
+
+
+def convert_samples(
+    array: ArrayLike, sample_rate: float | None, target_rate: float
+) -> NDArray[np.float32]:
+    """Turn a user's array into mono float32 samples at `target_rate`.
+
+    Args:
+        array: [samples], [channels, samples] or [samples, channels]: the shorter axis holds the
+            channels. Integers are PCM and are scaled to [-1, 1); floats keep their scale.
+        sample_rate: The rate of `array` in Hz.
+        target_rate: The rate of the result in Hz.
+
+    Raises:
+        UsageError: A rate is missing or absurd.
+        AudioError: The array is not a finite waveform.
+    """
+    from_rate = check_rate(sample_rate, "sample_rate")
+    to_rate = check_rate(target_rate, "target_rate")
+    channels = pcm_to_float(_narrowed(_channels_first(_as_numbers(array))))
+    if not np.isfinite(channels).all():
+        raise AudioError(
+            "The samples include NaN or infinity. Check the step that made them, "
+            "or clear those values with numpy.nan_to_num."
+        )
+    inverted = find_inverted(channel_products(channels)) if len(channels) > 1 else None
+    return resample(mix_down(channels, inverted), from_rate, to_rate)
+
+
+def resample(samples: ArrayLike, from_rate: float, to_rate: float) -> NDArray[np.float32]:
+    """Resample mono float samples, with no delay. The rates need not be whole numbers."""
+    from_rate, to_rate = check_rate(from_rate, "from_rate"), check_rate(to_rate, "to_rate")
+    samples = np.ascontiguousarray(samples, np.float32)
+    return samples if from_rate == to_rate else soxr.resample(samples, from_rate, to_rate)
+
+
+def pcm_to_float(samples: NDArray) -> NDArray[np.float32]:
+    """Map the full range of an integer type to [-1, 1). Floats are only cast."""
+    with np.errstate(over="ignore"):  # Callers refuse the infinities that an overflow leaves.
+        floats = samples.astype(np.float32, order="C")
+    if samples.dtype.kind in "iu":
+        floats *= 2.0 ** (1 - 8 * samples.dtype.itemsize)
+    if samples.dtype.kind == "u":
+        floats -= 1
+    return floats
+
+
+def _as_numbers(array: ArrayLike) -> NDArray:
+    try:
+        samples = np.asarray(array)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise AudioError(f"The samples do not form an array: {error}") from error
+    # Casting rules, unlike a list of kinds, also admit bfloat16.
+    if samples.dtype == bool or not np.can_cast(samples.dtype, np.float32, "same_kind"):
+        raise AudioError(
+            f"Samples must be integers or floats, not {samples.dtype}. Pass a waveform; "
+            "for raw PCM bytes, use numpy.frombuffer(data, numpy.int16)."
+        )
+    return samples
+
+
+def _channels_first(samples: NDArray) -> NDArray:
+    squeezed = samples.squeeze()
+    if samples.ndim == 0 or squeezed.ndim > 2:
+        raise AudioError(
+            f"An array of shape {samples.shape} is not a waveform. "
+            "Pass one recording as [samples], [channels, samples] or [samples, channels]."
+        )
+    if squeezed.ndim < 2 or squeezed.size == 0:
+        return squeezed.reshape(1, -1)
+    if min(squeezed.shape) > MAX_CHANNELS:
+        raise AudioError(
+            f"An array of shape {samples.shape} has more than {MAX_CHANNELS} channels. "
+            "Pass the waveform of one recording, not features or a batch."
+        )
+    return squeezed if squeezed.shape[0] <= squeezed.shape[1] else squeezed.T
+
+
+def _narrowed(samples: NDArray) -> NDArray:
+    """Undo the widening that a Python list or a cast gives PCM, which would scale it to silence."""
+    if samples.dtype.kind == "i" and samples.dtype.itemsize > 2 and samples.size:
+        low, high = samples.min(), samples.max()
+        for dtype in (np.int16, np.int32):
+            if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
+                return samples.astype(dtype)
+    return samples

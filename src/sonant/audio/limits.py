@@ -1,0 +1,24 @@
+"""Bounds on rates and channels, wide enough that only a mistake or a damaged header passes them."""
+
+import numbers
+
+from sonant.errors import UsageError
+
+MIN_SAMPLE_RATE = 1_000
+MAX_SAMPLE_RATE = 768_000
+MAX_CHANNELS = 64
+
+
+def check_rate(rate: object, name: str) -> float:
+    """Return the argument called `name` as a rate in Hz, or refuse it."""
+    if rate is None:
+        raise UsageError(
+            f"{name} is missing, and samples do not carry their rate. "
+            f"Pass the rate of the recording in Hz, such as {name}=16000."
+        )
+    if not isinstance(rate, numbers.Real) or not MIN_SAMPLE_RATE <= float(rate) <= MAX_SAMPLE_RATE:
+        raise UsageError(
+            f"{name}={rate!r} is not a sample rate. Pass a number of Hz from "
+            f"{MIN_SAMPLE_RATE} to {MAX_SAMPLE_RATE}, such as {name}=16000."
+        )
+    return float(rate)

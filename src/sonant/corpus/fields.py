@@ -1,0 +1,77 @@
+"""From the named fields of one entry, as people type them, to an utterance."""
+
+import math
+import os
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from sonant.records import Utterance
+
+_CONTROL = re.compile(r"[\x00-\x1f]")
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+_WINDOWS_ROOT = re.compile(r"[A-Za-z]:[\\/]|\\\\")
+
+
+class EntryError(ValueError):
+    """What is wrong with one entry. The reader of a form adds the file and the line."""
+
+
+def make_utterance(fields: Mapping[str, str], folder: Path) -> Utterance:
+    """Build an utterance from fields named as its attributes are.
+
+    Args:
+        fields: `audio` is required. A blank value counts as absent, except for `text`.
+        folder: The absolute folder at which a relative `audio` starts.
+    """
+    audio = _audio_path(fields.get("audio", "").strip())
+    offset = _seconds(fields, "offset")
+    speaker = fields.get("speaker", "").strip()
+    return Utterance(
+        id=fields.get("id", "").strip() or (audio if offset is None else f"{audio}@{offset}"),
+        audio=_home(audio) if audio.startswith("~/") else folder / audio,
+        text=fields.get("text"),
+        speaker=sys.intern(speaker) if speaker else None,
+        duration=_seconds(fields, "duration"),
+        offset=offset,
+    )
+
+
+def _audio_path(audio: str) -> str:
+    if not audio:
+        raise EntryError('"audio" is missing or empty. Give the path of the recording.')
+    if _CONTROL.search(audio):
+        raise EntryError(
+            f"the path {audio!r} holds a control character, as when a backslash makes \\t or \\n. "
+            "Write it with forward slashes."
+        )
+    if _URL.match(audio):
+        raise EntryError(f"{audio} is a URL. Download the recording and give its path.")
+    if os.name != "nt" and _WINDOWS_ROOT.match(audio):
+        raise EntryError(
+            f"{audio} is a place on a Windows machine. Give the path from this file's folder."
+        )
+    return audio.replace("\\", "/")
+
+
+def _home(audio: str) -> Path:
+    try:
+        return Path(audio).expanduser()
+    except RuntimeError as error:
+        raise EntryError(f"there is no home folder for {audio}. Give the full path.") from error
+
+
+def _seconds(fields: Mapping[str, str], name: str) -> float | None:
+    value = fields.get(name, "").strip()
+    if not value:
+        return None
+    try:
+        seconds = float(value)
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        raise EntryError(
+            f'"{name}" is {value[:40]!r}. Give seconds from 0 up, with a decimal point, as in 1.5'
+        )
+    return seconds

@@ -1,0 +1,48 @@
+"""LibriSpeech trees: SPEAKER/CHAPTER/ folders, each with recordings and a .trans.txt file."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from sonant.audio.folders import AUDIO_SUFFIXES, walk_files
+from sonant.corpus.lines import read_lines
+from sonant.errors import CorpusError
+from sonant.records import Utterance
+
+DESCRIPTION = "a folder of a LibriSpeech tree, with .trans.txt files in it or below it"
+
+_SUFFIX = ".trans.txt"
+
+
+def matches(path: Path) -> bool:
+    """Whether `path` is a transcript file, or a folder with one at any depth."""
+    return any(_transcripts(path))
+
+
+def read(path: Path) -> Iterator[Utterance]:
+    """Yield the utterances of every chapter under `path`, in order of their folders."""
+    for transcript in _transcripts(path):
+        yield from _read_chapter(transcript)
+
+
+def _transcripts(path: Path) -> Iterator[Path]:
+    files = walk_files(path) if path.is_dir() else [path]
+    return (file for file in files if file.name.lower().endswith(_SUFFIX))
+
+
+def _read_chapter(transcript: Path) -> Iterator[Utterance]:
+    folder = transcript.parent.resolve()
+    chapter = transcript.name[: -len(_SUFFIX)]
+    # Trees are often converted to WAV. Where both are there, the FLAC original comes last and wins.
+    files = sorted(folder.iterdir(), key=lambda file: (file.suffix == ".flac", file.name))
+    recordings = {file.stem: file for file in files if file.suffix.lower() in AUDIO_SUFFIXES}
+    for number, line in read_lines(transcript):
+        id, *text = line.split(maxsplit=1)
+        if id not in recordings and not (
+            id.startswith(f"{chapter}-") and id[len(chapter) + 1 :].isdecimal()
+        ):
+            raise CorpusError(
+                f"{transcript}, line {number}: {id[:40]!r} is not an utterance of this chapter. "
+                f"Write an id, a space and the text, as in: {chapter}-0000 HELLO WORLD"
+            )
+        audio = recordings.get(id) or folder / f"{id}.flac"
+        yield Utterance(id, audio, "".join(text), speaker=id.partition("-")[0])

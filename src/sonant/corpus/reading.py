@@ -1,0 +1,99 @@
+"""Finding out which form a corpus has, and what holds for every form."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+
+from sonant.corpus import librispeech, manifest
+from sonant.errors import CorpusError, warn
+from sonant.records import Utterance
+
+_MAX_LISTED = 10
+
+
+class Form(Protocol):
+    """What the module of a corpus form provides."""
+
+    DESCRIPTION: str
+
+    def matches(self, path: Path) -> bool:
+        """Whether a file or folder is meant to be of this form, even if it has faults."""
+
+    def read(self, path: Path) -> Iterator[Utterance]:
+        """Yield its utterances in order. Ids may repeat."""
+
+
+# The first form that matches reads the corpus.
+_FORMS: tuple[Form, ...] = (
+    manifest,
+    librispeech,
+)
+
+
+def read_corpus(path: str | os.PathLike[str]) -> list[Utterance]:
+    """List the utterances of a corpus, without opening its recordings.
+
+    Audio paths are absolute. Ids are unique: a repeated one gets a suffix, with a warning.
+
+    Raises:
+        CorpusError: The corpus is missing, empty, of no known form, or has a bad line.
+    """
+    path = Path(path)
+    try:
+        utterances = list(_find_form(path).read(path))
+    except OSError as error:
+        raise CorpusError(
+            f"{error.filename or path} cannot be read ({error.strerror}). "
+            "Check the path and its permissions."
+        ) from error
+    if not utterances:
+        raise CorpusError(f"{path} lists no utterances. Check that it was written in full.")
+    if repeated := _rename_repeats(utterances):
+        warn(
+            f"{path} repeats these ids: {_listed(repeated)}. Each repeat is kept, with #2, #3 and "
+            "so on after its id. Remove the lines that are duplicates, or give each its own id."
+        )
+    return utterances
+
+
+def _find_form(path: Path) -> Form:
+    if not path.exists():
+        raise CorpusError(f"{path}: no such file or folder. Check the path of the corpus.")
+    if path.is_dir():
+        # Manifests are usually splits, and reading all that lies beside them would mix those.
+        if names := [file.name for file in manifest.find_manifests(path)]:
+            raise CorpusError(
+                f"{path} is a folder that holds manifests: {_listed(names)}. "
+                f"Name the one to use, such as {path / names[0]}"
+            )
+    elif not path.is_file():
+        raise CorpusError(f"{path} is a pipe or a device. Save the corpus to a file first.")
+    for form in _FORMS:
+        if form.matches(path):
+            return form
+    known = "; or ".join(form.DESCRIPTION for form in _FORMS)
+    raise CorpusError(f"{path} is not a corpus of a known form. Give {known}.")
+
+
+def _rename_repeats(utterances: list[Utterance]) -> list[str]:
+    """Make ids unique in place, and return those that were repeated."""
+    # How often each id has been met. It starts with them all, so that no new name takes one.
+    counts = dict.fromkeys((utterance.id for utterance in utterances), 0)
+    if len(counts) == len(utterances):
+        return []
+    for index, utterance in enumerate(utterances):
+        id = utterance.id
+        counts[id] += 1
+        if counts[id] > 1:
+            while f"{id}#{counts[id]}" in counts:
+                counts[id] += 1
+            utterances[index] = msgspec.structs.replace(utterance, id=f"{id}#{counts[id]}")
+    return [id for id, count in counts.items() if count > 1]
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(names[:_MAX_LISTED]) + more

@@ -1,0 +1,71 @@
+"""The one spelling in which text is trained on and scored."""
+
+import functools
+import re
+import unicodedata
+from typing import Literal
+
+import msgspec
+
+from sonant.errors import UsageError
+
+_APOSTROPHES = "'’‘ʼ`´′＇"
+# Punctuation that is part of the spelling between letters: don't, Catalan col·legi, Hebrew צה״ל.
+_INSIDE_WORDS = "'\N{MIDDLE DOT}\N{HEBREW PUNCTUATION GERESH}\N{HEBREW PUNCTUATION GERSHAYIM}"
+_NOT_INSIDE_WORDS = re.compile(f"[{_INSIDE_WORDS}]{{2,}}")
+# Invisible, yet part of the spelling in Persian, the Indic scripts and Mongolian.
+_JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}\N{MONGOLIAN VOWEL SEPARATOR}"
+
+
+class Normalizer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Maps text to a normal form. Applying it twice changes nothing more.
+
+    The result is in Unicode NFC, with single spaces, one kind of apostrophe and no invisible
+    formatting. Letters, combining marks, joiners, digits and symbols always stay.
+
+    Attributes:
+        case: The letter case of the result.
+        remove_punctuation: Replace punctuation with a space, except apostrophes inside words.
+        turkish_i: Keep dotted and dotless I apart in both cases, as Turkish and Azerbaijani do.
+    """
+
+    case: Literal["lower", "upper", "keep"] = "lower"
+    remove_punctuation: bool = True
+    turkish_i: bool = False
+
+    def __post_init__(self) -> None:
+        if self.case not in ("lower", "upper", "keep"):
+            raise UsageError(f'case must be "lower", "upper" or "keep", not {self.case!r}.')
+
+    def __call__(self, text: str) -> str:
+        text = self._change_case(unicodedata.normalize("NFC", text))
+        text = "".join([_replacement(character, self.remove_punctuation) for character in text])
+        if self.remove_punctuation:
+            words = [word.strip(_INSIDE_WORDS) for word in _NOT_INSIDE_WORDS.sub(" ", text).split()]
+        else:
+            words = text.split()
+        # A change of case, or a dropped character, can leave a letter and its mark uncomposed.
+        return unicodedata.normalize("NFC", " ".join(filter(None, words)))
+
+    def _change_case(self, text: str) -> str:
+        if self.case == "lower":
+            # Python lowers İ to an i with a second dot above it, which no language writes.
+            text = text.replace("İ", "i")
+            return (text.replace("I", "ı") if self.turkish_i else text).lower()
+        if self.case == "upper":
+            return (text.replace("i", "İ") if self.turkish_i else text).upper()
+        return text
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _replacement(character: str, remove_punctuation: bool) -> str:
+    if character in _APOSTROPHES:
+        return "'"
+    if character in _JOINERS or character in _INSIDE_WORDS:
+        return character
+    category = unicodedata.category(character)
+    if category == "Cc" or character == "\N{ZERO WIDTH SPACE}":
+        return " "
+    if category == "Cf":  # Soft hyphens, direction marks, byte-order marks.
+        return ""
+    return " " if remove_punctuation and category.startswith("P") else character

@@ -1,0 +1,109 @@
+"""The tokens that a model writes, and the way between them and text."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Self
+
+import msgspec
+
+from sonant.errors import SonantError
+
+_BLANK = "<blank>"
+
+
+class UnknownCharacterError(SonantError, ValueError):
+    """A text has `characters` that no token spells."""
+
+    def __init__(self, characters: tuple[str, ...]) -> None:
+        super().__init__(characters)
+        self.characters = characters
+
+    def __str__(self) -> str:
+        # Code points tell apart what looks alike, and show what is invisible.
+        names = ", ".join(f"{each!r} (U+{ord(each):04X})" for each in self.characters)
+        return f"The vocabulary has no token for {names}. Respell the text without them."
+
+
+class Vocabulary(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
+    """The output tokens of a CTC model. A token's id is its index.
+
+    Attributes:
+        tokens: Distinct strings of one or more code points.
+        blank: The id of the CTC blank.
+        delimiter: The token that stands for a space, such as "|", if there is one.
+        silent: The ids of tokens that are never written, such as <s> and <unk>.
+    """
+
+    tokens: tuple[str, ...]
+    blank: int = 0
+    delimiter: str | None = None
+    silent: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(token, str) and token for token in self.tokens):
+            raise ValueError("every token must be a string of at least one character")
+        if repeated := [token for token, count in Counter(self.tokens).items() if count > 1]:
+            raise ValueError(f"tokens must be distinct, but these are repeated: {repeated}")
+        for name, ids in (("blank", (self.blank,)), ("silent", self.silent)):
+            if outside := [id for id in ids if not 0 <= id < len(self)]:
+                raise ValueError(f"{name} id {outside[0]} is not among the {len(self)} tokens")
+        if self.delimiter is not None:
+            if self.delimiter not in self.tokens:
+                raise ValueError(f"the delimiter {self.delimiter!r} is not among the tokens")
+            if self.tokens.index(self.delimiter) in (self.blank, *self.silent):
+                raise ValueError(f"the delimiter {self.delimiter!r} cannot be blank or silent")
+
+    @classmethod
+    def from_texts(cls, texts: Iterable[str]) -> Self:
+        """The blank, then the characters of normalised `texts` in sorted order.
+
+        The space stands for itself, so no character of the texts is given a second meaning.
+        """
+        characters: set[str] = set()
+        for text in texts:
+            characters.update(text)
+        return cls((_BLANK, *sorted(characters)), delimiter=" " if " " in characters else None)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def spell(self, id: int) -> str:
+        """What a token writes: a space for the delimiter, nothing for blank and silent tokens."""
+        if not 0 <= id < len(self):
+            raise IndexError(f"id {id} is not among the {len(self)} tokens")
+        return self._spellings[id]
+
+    def encode(self, text: str) -> list[int]:
+        """The ids that spell `text`, taking the longest token at each place.
+
+        Raises:
+            UnknownCharacterError: Some characters start no token.
+        """
+        pieces = self._splitter.findall(text)
+        if unknown := set(pieces).difference(self._ids):
+            raise UnknownCharacterError(tuple(sorted(unknown)))
+        return [self._ids[piece] for piece in pieces]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The words that `ids` spell, with single spaces. Repeated tokens are not collapsed."""
+        return " ".join("".join(map(self.spell, ids)).split())
+
+    @functools.cached_property
+    def _spellings(self) -> tuple[str, ...]:
+        unwritten = {self.blank, *self.silent}
+        return tuple(
+            "" if id in unwritten else " " if token == self.delimiter else token
+            for id, token in enumerate(self.tokens)
+        )
+
+    @functools.cached_property
+    def _ids(self) -> dict[str, int]:
+        return {spelling: id for id, spelling in enumerate(self._spellings) if spelling}
+
+    @functools.cached_property
+    def _splitter(self) -> re.Pattern[str]:
+        """Matches the longest token of several code points, or else any one character."""
+        longer = sorted((token for token in self._ids if len(token) > 1), key=len, reverse=True)
+        return re.compile("|".join([*map(re.escape, longer), "."]), re.DOTALL)
