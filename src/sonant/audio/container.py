@@ -1,12 +1,14 @@
 """Opening a local file with FFmpeg, and noticing that it was cut short."""
 
+import errno
+import io
 import os
 import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import av
 from av.container import InputContainer
@@ -50,12 +52,22 @@ class Source(NamedTuple):
     is_cut: bool
 
 
+class _File(io.FileIO):
+    """A file whose failed seeks return a code, as FFmpeg expects. PyAV would print an exception."""
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        try:
+            return super().seek(offset, whence)
+        except OSError:
+            return -errno.EINVAL
+
+
 @contextmanager
 def open_source(path: Path) -> Iterator[Source]:
     """Open a recording. Any failure of FFmpeg or the disk while it is open is an `AudioError`."""
     try:
         size = _file_size(path)
-        with path.open("rb") as file:
+        with _File(os.fspath(path)) as file:
             head = file.read(_HEAD_BYTES)
             for signature, cause in _REFUSED_SIGNATURES.items():
                 if head.startswith(signature):
@@ -66,16 +78,21 @@ def open_source(path: Path) -> Iterator[Source]:
                 stream = _audio_stream(path, opened)
                 yield Source(opened, stream, _stated_seconds(head, opened, stream), is_cut)
     except av.FFmpegError as error:
-        raise AudioError(
-            f"{path} cannot be decoded ({error.strerror}). "
-            "Check that it is a recording, and that it was copied whole."
-        ) from error
+        raise undecodable(path, str(error.strerror)) from error
     except FileNotFoundError as error:
         raise AudioError(f"{path}: no such file. Give the path of a local recording.") from error
     except OSError as error:
         raise AudioError(
             f"{path} cannot be read ({error.strerror}). Check the file and its permissions."
         ) from error
+
+
+def undecodable(path: Path, cause: str) -> AudioError:
+    """The error for a file in which FFmpeg finds no sound."""
+    return AudioError(
+        f"{path} cannot be decoded ({cause}). "
+        "Check that it is a recording, and that it was copied whole."
+    )
 
 
 def check_shape(path: Path, sample_rate: int, num_channels: int) -> None:
@@ -145,9 +162,9 @@ def _is_wav_cut(head: bytes, size: int) -> bool:
     return stated > size and not is_placeholder
 
 
-def _is_ogg_cut(file: BinaryIO, size: int) -> bool:
+def _is_ogg_cut(file: _File, size: int) -> bool:
     """Ogg states no length, but it ends on a whole page with the end-of-stream flag."""
-    file.seek(max(size - _MAX_OGG_PAGE_BYTES, 0), os.SEEK_SET)
+    file.seek(max(size - _MAX_OGG_PAGE_BYTES, 0))
     page = file.read().rpartition(b"OggS\0")[2]
     if len(page) < 22:
         return True

@@ -10,7 +10,7 @@ from av.audio.plane import AudioPlane
 from numpy.typing import NDArray
 
 from sonant.audio.arrays import pcm_to_float
-from sonant.audio.container import Source, check_shape
+from sonant.audio.container import Source, check_shape, undecodable
 from sonant.errors import AudioError
 
 _BLOCK_SAMPLES = 1 << 16
@@ -20,8 +20,11 @@ _DTYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl"
 _WARM_UP_SECONDS = 2.0
 # Codec delay and padding make even a whole file differ a little from its header.
 _SHORTFALL_SECONDS = 0.15
-# A packet holds a few thousand samples. One that claims more has a damaged length.
-_MAX_PACKET_SAMPLES = 1 << 16
+# These containers drop damaged data unannounced. Their timestamps count samples, so a jump of more
+# than this many gives it away. Those of Vorbis can be off by up to a block.
+_TIMESTAMP_JITTER = {"flac": 0, "ogg": 4096}
+# A longer gap is more likely a damaged timestamp than lost sound.
+_MAX_GAP_SECONDS = 30
 
 
 class Block(NamedTuple):
@@ -41,7 +44,7 @@ class Decoder:
         self._sample_rate = 0
         self._num_channels = 0
         self._position = 0
-        self._num_damaged = 0
+        self._is_damaged = False
         self._has_ended = False
 
     @property
@@ -55,15 +58,15 @@ class Decoder:
         is_short = self._source.stated_seconds > self.seconds + _SHORTFALL_SECONDS
         if self._has_ended and (self._source.is_cut or is_short):
             return f"is truncated: it ends after {self.seconds:.2f} s"
-        if self._num_damaged:
-            return f"is damaged or truncated: {self._num_damaged} of its packets cannot be decoded"
+        if self._is_damaged:
+            return "is damaged or truncated: a part of it cannot be decoded"
         return None
 
     def blocks(self, from_seconds: float = 0.0) -> Iterator[Block]:
         """Yield consecutive blocks to the end, beginning at or before `from_seconds`."""
         pieces: list[NDArray] = []
         start = 0
-        for piece in self._pieces(from_seconds - _WARM_UP_SECONDS):
+        for piece in self._pieces(from_seconds):
             if pieces and (self._position - start >= _BLOCK_SAMPLES or _differ(pieces[0], piece)):
                 yield self._block(pieces, start)
                 pieces = []
@@ -74,6 +77,9 @@ class Decoder:
         self._has_ended = True
         if pieces:
             yield self._block(pieces, start)
+        elif self._is_damaged or not self._source.stream.sample_rate:
+            # FFmpeg opens anything whose name ends in .flac, and only then finds nothing in it.
+            raise undecodable(self._path, "no audio was found in it")
 
     def _block(self, pieces: list[NDArray], start: int) -> Block:
         samples = pcm_to_float(np.concatenate(pieces, axis=1))
@@ -81,28 +87,53 @@ class Decoder:
             samples = np.tile(samples.mean(axis=0), (self._num_channels, 1))
         return Block(samples, start, self._sample_rate)
 
-    def _pieces(self, skip_seconds: float) -> Iterator[NDArray]:
-        """Yield each frame's samples, with silence for damaged packets so that times hold."""
+    def _pieces(self, from_seconds: float) -> Iterator[NDArray]:
+        """Yield each frame's samples, and silence for what was lost, so that later times hold."""
+        stream = self._source.stream
+        is_skipping = from_seconds > _WARM_UP_SECONDS and _can_skip(self._source)
+        for frame, num_lost in self._frames(from_seconds - _WARM_UP_SECONDS if is_skipping else 0):
+            samples = _frame_samples(frame)
+            self._check(frame.sample_rate, len(samples))
+            if is_skipping:
+                if frame.pts is None:
+                    continue
+                # Damage can make the first good frame a late one.
+                landed = _to_samples(stream, frame.pts - (stream.start_time or 0))
+                self._position = min(landed, int(from_seconds * self._sample_rate))
+                num_lost = landed - self._position
+                self._is_damaged |= num_lost > 0
+            if 0 < num_lost <= _MAX_GAP_SECONDS * self._sample_rate:
+                for start in range(0, num_lost, _BLOCK_SAMPLES):
+                    shape = (len(samples), min(num_lost - start, _BLOCK_SAMPLES))
+                    yield np.zeros(shape, np.float32)
+            is_skipping = False
+            yield samples
+
+    def _frames(self, skip_seconds: float) -> Iterator[tuple[av.AudioFrame, int]]:
+        """Yield each frame that decodes, with the number of samples lost just before it."""
         stream = self._source.stream
         stream.codec_context.thread_count = 1  # Starting threads costs more than a clip does.
-        is_skipping = skip_seconds > 0 and _can_skip(self._source)
-        num_lost = 0
-        for packet in self._packets(skip_seconds if is_skipping else 0.0):
+        if stream.codec_context.name == "flac":
+            stream.codec_context.options = {"err_detect": "crccheck+explode"}
+        jitter = _TIMESTAMP_JITTER.get(self._source.container.format.name)
+        num_lost, next_pts = 0, None
+        for packet in self._packets(skip_seconds):
             try:
                 frames = stream.decode(packet)
             except av.FFmpegError:
-                self._num_damaged += 1
-                num_lost += min(_to_samples(stream, packet.duration or 0), _MAX_PACKET_SAMPLES)
+                self._is_damaged = True
+                num_lost += _to_samples(stream, packet.duration or 0)
                 continue
             for frame in frames:
-                samples = _frame_samples(frame)
-                self._check(frame.sample_rate, len(samples))
-                if is_skipping and frame.pts is not None:
-                    self._position = _to_samples(stream, frame.pts - (stream.start_time or 0))
-                elif num_lost:
-                    yield np.zeros((len(samples), num_lost), np.float32)
-                is_skipping, num_lost = False, 0
-                yield samples
+                if jitter is not None and frame.pts is not None:
+                    jump = 0 if next_pts is None else frame.pts - next_pts
+                    num_lost = jump if jump > jitter else 0
+                    self._is_damaged |= num_lost > 0
+                    next_pts = frame.pts
+                if next_pts is not None:
+                    next_pts += frame.samples
+                yield frame, num_lost
+                num_lost = 0
 
     def _packets(self, skip_seconds: float) -> Iterator[av.Packet]:
         container, stream = self._source.container, self._source.stream
@@ -116,7 +147,7 @@ class Decoder:
                 if not (is_counting and packet.pts is not None and packet.pts < first_pts):
                     yield packet
         except av.InvalidDataError:
-            self._num_damaged += 1
+            self._is_damaged = True
 
     def _check(self, sample_rate: int, num_channels: int) -> None:
         if not self._sample_rate:
@@ -124,8 +155,8 @@ class Decoder:
             self._sample_rate, self._num_channels = sample_rate, num_channels
         elif sample_rate != self._sample_rate:
             raise AudioError(
-                f"{self._path} changes from {self._sample_rate} to {sample_rate} Hz after "
-                f"{self.seconds:.2f} s. Convert it to one rate: ffmpeg -i IN -ar 16000 OUT.flac"
+                f"{self._path} has parts at {self._sample_rate} Hz and at {sample_rate} Hz. "
+                "Convert it to one rate: ffmpeg -i IN -ar 16000 OUT.flac"
             )
 
 

@@ -69,7 +69,7 @@ def read_audio(
         # Decoding this rare kind twice spares every other file from keeping its channels apart.
         reading = _read(path, window, reading.inverted)
     if reading.fault:
-        warn(f"{path} {reading.fault}. Copy or download it again to get the rest.")
+        warn(f"{path} {reading.fault}. Copy or download it again.")
     elif reading.samples.size == 0 and window.stop > window.start:
         warn(f"{path} holds no samples.")
     return reading.samples

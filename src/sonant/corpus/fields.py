@@ -1,5 +1,6 @@
 """From the named fields of one entry, as people type them, to an utterance."""
 
+import functools
 import math
 import os
 import re
@@ -26,14 +27,14 @@ def make_utterance(fields: Mapping[str, str], folder: Path) -> Utterance:
         folder: The absolute folder at which a relative `audio` starts.
     """
     audio = _audio_path(fields.get("audio", "").strip())
-    offset = _seconds(fields, "offset")
+    offset = _seconds("offset", fields.get("offset", ""))
     speaker = fields.get("speaker", "").strip()
     return Utterance(
         id=fields.get("id", "").strip() or (audio if offset is None else f"{audio}@{offset}"),
         audio=_home(audio) if audio.startswith("~/") else folder / audio,
         text=fields.get("text"),
         speaker=sys.intern(speaker) if speaker else None,
-        duration=_seconds(fields, "duration"),
+        duration=_seconds("duration", fields.get("duration", "")),
         offset=offset,
     )
 
@@ -62,9 +63,10 @@ def _home(audio: str) -> Path:
         raise EntryError(f"there is no home folder for {audio}. Give the full path.") from error
 
 
-def _seconds(fields: Mapping[str, str], name: str) -> float | None:
-    value = fields.get(name, "").strip()
-    if not value:
+# Times repeat, and sharing the floats saves tens of megabytes on a large corpus.
+@functools.lru_cache(maxsize=1 << 14)
+def _seconds(name: str, value: str) -> float | None:
+    if not value.strip():
         return None
     try:
         seconds = float(value)

@@ -19,9 +19,13 @@ _HEAD_BYTES = 1 << 16
 _FIELDS = {name: name for name in Utterance.__struct_fields__} | {"audio_filepath": "audio"}
 
 # Objects come as tuples of pairs, so that a repeated key shows. Numbers stay as they were typed, so
-# that the id 1.10 is not 1.1 and quotes around a duration make no difference.
+# that the id 1.10 is not 1.1 and quotes around a duration make no difference. NaN is how a
+# table's empty cell gets written.
 _DECODER = json.JSONDecoder(
-    object_pairs_hook=tuple, parse_int=str, parse_float=str, parse_constant=str
+    object_pairs_hook=tuple,
+    parse_int=str,
+    parse_float=str,
+    parse_constant=lambda name: None if name == "NaN" else name,
 )
 
 

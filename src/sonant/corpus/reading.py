@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 import msgspec
+import numpy as np
 
 from sonant.corpus import librispeech, manifest
 from sonant.errors import CorpusError, warn
@@ -80,10 +81,12 @@ def _find_form(path: Path) -> Form:
 
 def _rename_repeats(utterances: list[Utterance]) -> list[str]:
     """Make ids unique in place, and return those that were repeated."""
+    # A million hashes take a fraction of the memory of a set, and usually settle the question.
+    hashes = np.sort(np.fromiter((hash(utterance.id) for utterance in utterances), np.int64))
+    if (hashes[1:] != hashes[:-1]).all():
+        return []
     # How often each id has been met. It starts with them all, so that no new name takes one.
     counts = dict.fromkeys((utterance.id for utterance in utterances), 0)
-    if len(counts) == len(utterances):
-        return []
     for index, utterance in enumerate(utterances):
         id = utterance.id
         counts[id] += 1
