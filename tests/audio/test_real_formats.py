@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+import soundfile
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import signal
+
+from sonant.audio import find_audio, read_audio
+from sonant.errors import AudioError
+
+
+def cause_of_refusal(path):
+    if path.read_bytes().startswith(b"RIFX"):
+        return "RIFX"
+    return "no decoder" if path.stem.endswith(("36bit", "45bit", "53bit")) else None
+
+
+def test_librispeech_gives_exactly_the_samples_of_soundfile(data):
+    paths = find_audio(data / "librispeech" / "test-clean")
+    assert len(paths) == 120
+    for path in paths[::10]:
+        assert_array_equal(read_audio(path, 16000), soundfile.read(path, dtype="float32")[0])
+
+
+def test_every_encoding_of_one_sentence_gives_that_sentence(data):
+    folder = data / "audio-formats" / "speech"
+    reference, _ = soundfile.read(folder / "reference.flac")
+    paths = [path for path in find_audio(folder) if not cause_of_refusal(path)]
+    assert len(paths) == 28
+    for path in paths:
+        samples = read_audio(path, 16000)
+        # Block codecs pad the end to a whole block.
+        assert 0 <= len(samples) - len(reference) < 2048, path
+        assert_allclose(read_audio(path, 16000, offset=2.1), samples[33600:], atol=2e-6)
+        lag = signal.correlate(samples, reference).argmax() - (len(reference) - 1)
+        # That file's header understates its codec delay by 4 ms.
+        assert 0 <= lag <= (80 if path.name == "opus.webm" else 0), path
+        assert np.corrcoef(samples[lag:][: len(reference)], reference)[0, 1] > 0.95, path
+
+
+def test_every_other_file_is_read_right_or_refused_with_its_cause(data):
+    folder = data / "audio-formats"
+    paths = find_audio(folder)
+    assert set(paths) == {path for path in folder.glob("*/*") if path.stem != "LICENSE"}
+    # libsndfile cannot read these, so their lengths and rates are written out.
+    shapes = {
+        "22_12_bit_per_sample.flac": (218666, 44100),
+        "45_no_total_number_of_samples_set.flac": (336410, 48000),
+        "test-8000Hz-le-3ch-5S-64bit.wav": (5, 8000),
+    }
+    for path in paths:
+        if cause := cause_of_refusal(path):
+            with pytest.raises(AudioError, match=f"{path.name}.*{cause}"):
+                read_audio(path, 16000)
+        elif path.name in shapes:
+            num_samples, rate = shapes[path.name]
+            assert len(read_audio(path, rate)) == num_samples, path
+        elif path.parent.name != "speech":
+            channels, rate = soundfile.read(path, always_2d=True)
+            samples = read_audio(path, rate)
+            assert len(samples) == pytest.approx(len(channels), abs=2), path
+            # A few samples of made-up numbers can be in opposite phase by chance.
+            if len(samples) > 10:
+                size = min(len(samples), len(channels))
+                assert np.corrcoef(samples[:size], channels[:size].mean(axis=1))[0, 1] > 0.99, path
