@@ -7,6 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from sonant.kernels import library
+from sonant.kernels.ctc import native_ctc
+from sonant.kernels.rowwise import on_own_rows
 from sonant.losses import ctc_jax
 from sonant.losses.ctc_inputs import CtcBatch, Values, checked_batch, checked_targets
 
@@ -59,6 +62,8 @@ def ctc_loss(
     batch, blank = checked_batch(logits, lengths, labels, label_lengths, blank)
     if backend not in (None, "native", "jax"):
         raise ValueError(f"backend must be 'native', 'jax' or None, not {backend!r}")
+    if backend == "native" and batch.logits.dtype == jnp.float64:
+        raise ValueError("backend 'native' works in float32: cast the logits, or leave it unset")
     return _compiled_loss(batch, _Options(blank, bool(zero_infeasible), backend))
 
 
@@ -100,10 +105,27 @@ class _Options(NamedTuple):
 def _evaluate(
     batch: CtcBatch, options: _Options, with_gradient: bool
 ) -> tuple[Float[Array, " B"], Float[Array, "B T K"] | None]:
-    loss, gradient = jax.vmap(partial(ctc_jax.loss_and_gradient, blank=options.blank))(*batch)
+    def pure(*arrays: Array) -> tuple[Array, ...]:
+        results = jax.vmap(partial(ctc_jax.loss_and_gradient, blank=options.blank))(*arrays)
+        return results if with_gradient else results[:1]
+
+    native = partial(native_ctc, blank=options.blank, with_gradient=with_gradient)
+    if options.backend == "native":
+        loss, *gradient = native(*batch)
+    elif options.backend is None and _kernel_accepts(batch):
+        loss, *gradient = jax.lax.platform_dependent(*batch, cpu=native, default=pure)
+    else:
+        loss, *gradient = pure(*batch)
+
     if options.zero_infeasible:
         loss = jnp.where(jnp.isinf(loss), 0, loss)
-    return loss, gradient if with_gradient else None
+    return loss, gradient[0] if with_gradient else None
+
+
+def _kernel_accepts(batch: CtcBatch) -> bool:
+    # Under shard_map, an empty gradient would get a different type from each back end.
+    suits = batch.logits.dtype == jnp.float32 and batch.logits.size > 0
+    return suits and isinstance(library.load(), library.Library)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1,))
@@ -114,17 +136,21 @@ def _loss(batch: CtcBatch, options: _Options) -> Float[Array, " B"]:
 def _pull_back(
     options: _Options, gradient: Float[Array, "B T K"], cotangent: Float[Array, " B"]
 ) -> tuple[tuple[Array | None, ...]]:
-    scale = cotangent[:, None, None]
+    scale = jax.lax.broadcast_in_dim(cotangent, gradient.shape, (0,))
     # By selection, so that a NaN row which the caller masks out leaves no NaN behind.
-    scaled = jnp.where(scale == 0, 0, scale * gradient)
+    scaled = jax.lax.select(scale == 0, scale, scale * gradient)
     return (CtcBatch(scaled, None, None, None),)  # type: ignore[arg-type]
 
 
 _loss.defvjp(partial(_evaluate, with_gradient=True), _pull_back)
-_compiled_loss = jax.jit(_loss, static_argnums=1)
+
+
+@partial(jax.jit, static_argnums=1)
+def _compiled_loss(batch: CtcBatch, options: _Options) -> Float[Array, " B"]:
+    return on_own_rows(lambda *arrays: _loss(CtcBatch(*arrays), options), *batch)
 
 
 @partial(jax.jit, static_argnums=1)
 def _compiled_lattice(batch: CtcBatch, blank: int) -> CtcLattice:
-    alphas, emissions = jax.vmap(partial(ctc_jax.lattice, blank=blank))(*batch)
+    alphas, emissions = on_own_rows(jax.vmap(partial(ctc_jax.lattice, blank=blank)), *batch)
     return CtcLattice(alphas[..., ::2], alphas[..., 1::2], emissions[..., 0], emissions[..., 1::2])

@@ -1,0 +1,80 @@
+# Builds the native kernels. They are optional: without them Sonant runs the same maths in JAX.
+cmake_minimum_required(VERSION 3.19...4.0)
+project(sonant LANGUAGES NONE)
+
+macro(skip_kernels reason)
+  message(WARNING "Sonant's native kernels are left out: ${reason}")
+  return()
+endmacro()
+
+include(CheckLanguage)
+check_language(CXX)
+if(NOT CMAKE_CXX_COMPILER)
+  skip_kernels("no working C++ compiler was found")
+endif()
+enable_language(CXX)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python REQUIRED COMPONENTS Interpreter)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c
+          "import jaxlib.version as v, pathlib; print(v.__version__, pathlib.Path(v.__file__).parent.as_posix(), sep=';', end='')"
+  OUTPUT_VARIABLE jaxlib
+  RESULT_VARIABLE jaxlib_failed)
+if(jaxlib_failed)
+  skip_kernels("jaxlib, which has XLA's headers, is not in the build environment")
+endif()
+list(GET jaxlib 0 jaxlib_version)
+list(GET jaxlib 1 jaxlib_folder)
+
+set(native "${PROJECT_SOURCE_DIR}/src/sonant/kernels/native")
+
+# A compiler may work and still lack C++17, POSIX or the vector extensions of GCC and Clang.
+include(CheckCXXSourceCompiles)
+set(CMAKE_REQUIRED_INCLUDES "${native}" "${jaxlib_folder}/include")
+check_cxx_source_compiles([[
+  #include <stdlib.h>
+  #include "softmax.h"
+  #include "xla/ffi/api/ffi.h"
+  int main() { void* memory; return posix_memalign(&memory, 64, 64); }
+]] SONANT_COMPILER_SUFFICES)
+if(NOT SONANT_COMPILER_SUFFICES)
+  skip_kernels("${CMAKE_CXX_COMPILER} cannot compile them; use a recent GCC or Clang")
+endif()
+check_cxx_source_compiles([[
+  #ifndef __x86_64__
+  #error
+  #endif
+  int main() { return __builtin_cpu_supports("avx512dq"); }
+]] SONANT_X86_64)
+
+# The kernels depend on IEEE rounding, infinities and NaN, whatever CXXFLAGS asks for.
+add_compile_options(-fno-fast-math -ffp-contract=fast -Wall -Wextra)
+add_link_options(-fno-fast-math)
+
+find_package(Threads REQUIRED)
+add_library(sonant_kernels MODULE "${native}/ctc_ffi.cc")
+set_target_properties(sonant_kernels PROPERTIES PREFIX lib SUFFIX .so)
+target_include_directories(sonant_kernels SYSTEM PRIVATE "${jaxlib_folder}/include")
+target_compile_definitions(sonant_kernels PRIVATE SONANT_JAXLIB_VERSION="${jaxlib_version}")
+target_link_libraries(sonant_kernels PRIVATE Threads::Threads)
+
+# Only these objects get instruction set flags, so the library loads on any CPU and then chooses.
+function(add_instruction_set name)
+  add_library(${name} OBJECT "${native}/ctc_row.cc")
+  target_compile_definitions(${name} PRIVATE SONANT_CTC_ROW=ctc_row_${name})
+  target_compile_options(${name} PRIVATE ${ARGN})
+  target_link_libraries(sonant_kernels PRIVATE ${name})
+endfunction()
+
+add_instruction_set(portable)
+if(SONANT_X86_64)
+  add_instruction_set(avx2 -mavx2 -mfma)
+  add_instruction_set(avx512 -mavx512f -mavx512dq -mfma)
+  target_compile_definitions(sonant_kernels PRIVATE SONANT_X86_64)
+endif()
+
+install(TARGETS sonant_kernels LIBRARY DESTINATION sonant/kernels)

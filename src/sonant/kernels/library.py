@@ -1,0 +1,67 @@
+"""Finds the compiled library and decides whether it can be used, without importing JAX."""
+
+import ctypes
+import functools
+import importlib.metadata
+import itertools
+import re
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+_FILE_NAME = "libsonant_kernels.so"
+
+
+class Library(NamedTuple):
+    """The loaded library, and those of its instruction sets that this CPU runs, fastest first."""
+
+    symbols: ctypes.CDLL
+    instruction_sets: tuple[str, ...]
+
+
+class Unavailable(NamedTuple):
+    """Why there is no library to use, and the fix."""
+
+    reason: str
+
+
+def describe_ctc() -> str:
+    """Say which CTC back end runs on this machine's CPU, such as "native (AVX2)"."""
+    library = load()
+    if isinstance(library, Unavailable):
+        return f"pure JAX ({library.reason})"
+    return f"native ({library.instruction_sets[0]})"
+
+
+@functools.cache
+def load() -> Library | Unavailable:
+    """Return the library that was installed with the package."""
+    # An editable install gives the package two folders: its sources, and what was compiled.
+    for folder in sys.modules["sonant.kernels"].__path__:
+        if (path := Path(folder, _FILE_NAME)).is_file():
+            return open_library(path, importlib.metadata.version("jaxlib"))
+    return Unavailable("the native kernel was not built: reinstall with a C++ compiler")
+
+
+def open_library(path: Path, jaxlib_version: str) -> Library | Unavailable:
+    """Load the library at `path`, if the given version of jaxlib can call it."""
+    try:
+        symbols = ctypes.CDLL(str(path))
+    except OSError as error:
+        return Unavailable(f"the native kernel cannot be loaded: {error}; reinstall Sonant")
+    symbols.sonant_jaxlib_version.restype = ctypes.c_char_p
+    symbols.sonant_instruction_set.restype = ctypes.c_char_p
+
+    # XLA runs handlers built on older headers. One built on newer headers can stop it starting.
+    built_for = symbols.sonant_jaxlib_version().decode()
+    if _release(jaxlib_version) < _release(built_for):
+        return Unavailable(
+            f"the native kernel was built for jaxlib {built_for}, not {jaxlib_version}: "
+            "upgrade JAX or reinstall Sonant"
+        )
+    names = itertools.takewhile(bool, map(symbols.sonant_instruction_set, itertools.count()))
+    return Library(symbols, tuple(name.decode() for name in names))
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]

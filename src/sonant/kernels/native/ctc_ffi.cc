@@ -1,0 +1,139 @@
+// What the library exports: the XLA handler for a batch, and facts for `sonant.kernels.library`.
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "ctc_row.h"
+#include "parallel_for.h"
+#include "xla/ffi/api/ffi.h"
+
+#define SONANT_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace sonant {
+namespace {
+
+namespace ffi = xla::ffi;
+
+// Below this many lattice positions and logits, waking a thread costs more than it saves.
+constexpr int64_t kWorkPerThread = 20'000;
+
+struct InstructionSet {
+  const char* name;
+  CtcRowFunction* ctc_row;
+};
+
+// Those that this CPU can run, fastest first.
+const std::vector<InstructionSet>& instruction_sets() {
+  static const auto sets = [] {
+    std::vector<InstructionSet> found;
+#ifdef SONANT_X86_64
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+      if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")) {
+        found.push_back({"AVX-512", ctc_row_avx512});
+      }
+      found.push_back({"AVX2", ctc_row_avx2});
+    }
+#endif
+    found.push_back({"portable", ctc_row_portable});
+    return found;
+  }();
+  return sets;
+}
+
+bool has_good_values(const CtcRow& row, int64_t max_frames, int64_t max_labels) {
+  if (row.num_frames < 0 || row.num_frames > max_frames) return false;
+  if (row.num_labels < 0 || row.num_labels > max_labels) return false;
+  return std::all_of(row.labels, row.labels + row.num_labels, [&](int32_t label) {
+    return label >= 0 && label < row.num_classes && label != row.blank;
+  });
+}
+
+// Deals with padding and bad values, so that `ctc_row` meets neither.
+bool run_row(CtcRowFunction* ctc_row, const CtcRow& row, int64_t max_frames, int64_t max_labels) {
+  const int64_t valid = std::clamp<int64_t>(row.num_frames, 0, max_frames) * row.num_classes;
+  if (row.gradient) std::fill(row.gradient + valid, row.gradient + max_frames * row.num_classes, 0);
+  if (has_good_values(row, max_frames, max_labels)) return ctc_row(row);
+
+  *row.loss = std::numeric_limits<float>::quiet_NaN();
+  if (row.gradient) std::fill_n(row.gradient, valid, *row.loss);
+  return true;
+}
+
+// The results are the loss and, if it is wanted, the gradient.
+ffi::Error ctc(ffi::ThreadPool pool, ffi::BufferR3<ffi::F32> logits,
+               ffi::BufferR1<ffi::S32> lengths, ffi::BufferR2<ffi::S32> labels,
+               ffi::BufferR1<ffi::S32> label_lengths, int64_t blank,
+               std::string_view instruction_set, ffi::ResultBufferR1<ffi::F32> loss,
+               std::optional<ffi::ResultBufferR3<ffi::F32>> gradient) {
+  const int64_t num_rows = logits.dimensions()[0];
+  const int64_t max_frames = logits.dimensions()[1];
+  const int64_t num_classes = logits.dimensions()[2];
+  const int64_t max_labels = labels.dimensions()[1];
+  if (lengths.dimensions()[0] != num_rows || labels.dimensions()[0] != num_rows ||
+      label_lengths.dimensions()[0] != num_rows || loss->dimensions()[0] != num_rows ||
+      (gradient && (*gradient)->element_count() != logits.element_count())) {
+    return ffi::Error::InvalidArgument("the shapes of the CTC kernel's arrays disagree");
+  }
+  if (blank < 0 || blank >= num_classes) {
+    return ffi::Error::InvalidArgument("blank is not one of the logits' classes");
+  }
+  const auto& sets = instruction_sets();
+  const auto chosen = std::find_if(sets.begin(), sets.end(), [&](const InstructionSet& set) {
+    return instruction_set.empty() || instruction_set == set.name;
+  });
+  if (chosen == sets.end()) {
+    return ffi::Error::InvalidArgument("instruction_set is not one that this CPU can run");
+  }
+
+  const int64_t work = num_rows * max_frames * (num_classes + max_labels);
+  const int64_t num_threads = std::min(pool.num_threads(), work / kWorkPerThread);
+  std::atomic<bool> out_of_memory{false};
+  parallel_for(pool, num_threads, num_rows, [&](int64_t b) {
+    const int64_t offset = b * max_frames * num_classes;
+    const CtcRow row{logits.typed_data() + offset,
+                     labels.typed_data() + b * max_labels,
+                     lengths.typed_data()[b],
+                     num_classes,
+                     label_lengths.typed_data()[b],
+                     blank,
+                     loss->typed_data() + b,
+                     gradient ? (*gradient)->typed_data() + offset : nullptr};
+    if (!run_row(chosen->ctc_row, row, max_frames, max_labels)) out_of_memory = true;
+  });
+  if (out_of_memory) {
+    return ffi::Error(ffi::ErrorCode::kResourceExhausted, "no memory for the CTC lattice");
+  }
+  return ffi::Error::Success();
+}
+
+XLA_FFI_DEFINE_HANDLER(kCtcHandler, ctc,
+                       ffi::Ffi::Bind()
+                           .Ctx<ffi::ThreadPool>()
+                           .Arg<ffi::BufferR3<ffi::F32>>()
+                           .Arg<ffi::BufferR1<ffi::S32>>()
+                           .Arg<ffi::BufferR2<ffi::S32>>()
+                           .Arg<ffi::BufferR1<ffi::S32>>()
+                           .Attr<int64_t>("blank")
+                           .Attr<std::string_view>("instruction_set")
+                           .Ret<ffi::BufferR1<ffi::F32>>()
+                           .OptionalRet<ffi::BufferR3<ffi::F32>>());
+
+}  // namespace
+
+SONANT_EXPORT XLA_FFI_Error* sonant_ctc(XLA_FFI_CallFrame* frame) { return kCtcHandler(frame); }
+
+// Returns null past the last one.
+SONANT_EXPORT const char* sonant_instruction_set(int index) {
+  const auto& sets = instruction_sets();
+  return static_cast<size_t>(index) < sets.size() ? sets[index].name : nullptr;
+}
+
+// The version of jaxlib whose headers this was compiled against.
+SONANT_EXPORT const char* sonant_jaxlib_version() { return SONANT_JAXLIB_VERSION; }
+
+}  // namespace sonant
