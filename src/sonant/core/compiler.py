@@ -1,0 +1,37 @@
+"""How Sonant has XLA compile its programs."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import platformdirs
+from jax.experimental.compilation_cache import compilation_cache
+
+# By default XLA also hands reductions and element-wise work to YNNPACK, which is slower at them.
+_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`jax.jit` for a whole program, with the compiler settings that suit speech models."""
+    return jax.jit(function, compiler_options=_compiler_options(), **options)
+
+
+def keep_compiled_programs() -> None:
+    """Turn on JAX's persistent cache, unless the user has set it up, so that a shape compiles once."""
+    if jax.config.jax_compilation_cache_dir is None:
+        folder = platformdirs.user_cache_path("sonant") / "compiled"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        compilation_cache.reset_cache()
+
+
+@functools.cache
+def _compiler_options() -> dict[str, str] | None:
+    if jax.default_backend() != "cpu":
+        return None
+    try:  # The option is experimental, so another release of XLA may not know it.
+        jax.jit(lambda: 0, compiler_options=_CPU_OPTIONS).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return None
+    return _CPU_OPTIONS

@@ -1,0 +1,113 @@
+"""The one sequence type: values, and the utterance that each frame belongs to."""
+
+from collections.abc import Callable, Sequence
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Int, Shaped
+
+
+class Seq(eqx.Module):
+    """A batch of utterances, padded or packed.
+
+    Attributes:
+        values: `[batch, time, ...]`. Padding may hold anything, NaN included.
+        segments: `[batch, time]`. 0 marks padding; the utterances of a row are numbered from 1.
+        packed: False promises at most one utterance in a row, which makes some layers faster.
+    """
+
+    values: Shaped[Array, "batch time ..."]
+    segments: Int[Array, "batch time"]
+    packed: bool = eqx.field(static=True, default=True)
+
+    def __check_init__(self) -> None:
+        if self.segments.ndim != 2 or self.values.shape[:2] != self.segments.shape:
+            raise ValueError(
+                f"segments must have the [batch, time] shape of values {self.values.shape}, "
+                f"got {self.segments.shape}"
+            )
+
+    @classmethod
+    def from_lengths(
+        cls, values: ArrayLike, lengths: ArrayLike | Sequence[int] | None = None
+    ) -> Self:
+        """One utterance a row, padded on the right. Without `lengths`, every frame is valid."""
+        values = jnp.asarray(values)
+        if values.ndim < 2:
+            raise ValueError(f"values must be [batch, time, ...], got shape {values.shape}")
+        rows, time = values.shape[:2]
+        if lengths is None:
+            return cls(values, jnp.ones((rows, time), jnp.int32), packed=False)
+        counts = lengths if isinstance(lengths, jax.core.Tracer) else np.asarray(lengths)
+        if counts.shape != (rows,):
+            raise ValueError(f"lengths must have shape ({rows},), got {counts.shape}")
+        if isinstance(counts, np.ndarray) and ((counts < 0) | (counts > time)).any():
+            raise ValueError(f"lengths must be between 0 and {time}, got {counts.tolist()}")
+        return cls(values, (jnp.arange(time) < counts[:, None]).astype(jnp.int32), packed=False)
+
+    @property
+    def mask(self) -> Bool[Array, "batch time"]:
+        """True on valid frames."""
+        return self.segments != 0
+
+    @property
+    def lengths(self) -> Int[Array, " batch"]:
+        """The number of valid frames in each row."""
+        return self.mask.sum(axis=1)
+
+    @property
+    def starts(self) -> Bool[Array, "batch time"]:
+        """True on the first frame of each utterance."""
+        last_valid = self._latest(self.mask)
+        current = jnp.take_along_axis(self.segments, last_valid, axis=1)
+        previous = jnp.pad(current, ((0, 0), (1, 0)))[:, :-1]
+        return self.mask & (self.segments != previous)
+
+    @property
+    def positions(self) -> Int[Array, "batch time"]:
+        """Each frame's index in its own utterance; 0 on padding."""
+        seen = jnp.cumsum(self.mask, axis=1, dtype=jnp.int32)
+        first = jax.lax.cummax(jnp.where(self.starts, seen, 0), axis=1) if self.packed else 1
+        return jnp.where(self.mask, seen - first, 0)
+
+    def cleaned(self) -> Shaped[Array, "batch time ..."]:
+        """The values, with zeros on padding.
+
+        Layers start from this. Multiplying by a mask, or cleaning only the output, would let a NaN
+        in the padding reach the gradients.
+        """
+        return self._zero_padding(self.values)
+
+    def with_values(self, values: Shaped[Array, "batch time ..."]) -> Self:
+        """The same utterances with other values, zero on padding."""
+        return type(self)(self._zero_padding(values), self.segments, self.packed)
+
+    def map(self, function: Callable[[Array], Array]) -> Self:
+        """Apply a function that treats each frame alone, such as an activation."""
+        return self.with_values(function(self.cleaned()))
+
+    def __add__(self, other: "Seq") -> Self:
+        """The frame-wise sum, as in a residual connection."""
+        return self.with_values(self.values + other.values)
+
+    def utterance_sum(self, values: Shaped[Array, "batch time ..."]) -> Array:
+        """Sum `values` over each utterance. The result broadcasts against its frames."""
+        values = self._zero_padding(values)
+        if not self.packed:
+            return values.sum(axis=1, keepdims=True)
+
+        def sum_row(row: Array, first_frames: Array) -> Array:
+            return jnp.zeros_like(row).at[first_frames].add(row)[first_frames]
+
+        return jax.vmap(sum_row)(values, self._latest(self.starts))
+
+    def _latest(self, flags: Bool[Array, "batch time"]) -> Int[Array, "batch time"]:
+        """The index of the last flagged frame up to each frame, or 0 before the first."""
+        return jax.lax.cummax(jnp.where(flags, jnp.arange(flags.shape[1]), 0), axis=1)
+
+    def _zero_padding(self, values: Array) -> Array:
+        mask = jnp.expand_dims(self.mask, range(2, values.ndim))
+        return jnp.where(mask, values, jnp.zeros((), values.dtype))

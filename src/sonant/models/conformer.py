@@ -1,0 +1,136 @@
+"""A Conformer (Gulati et al., 2020) on log-mels, with rotary positions and a CTC head."""
+
+from typing import Annotated
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import msgspec
+from jaxtyping import Array, PRNGKeyArray
+from msgspec import Meta
+
+from sonant import nn
+from sonant.core import Noise, Seq
+from sonant.models.sizes import Count, Rate, SampleRate, Width
+from sonant.nn.norms import standardize, utterance_mean
+from sonant.nn.window import Window, chain
+
+
+class ConformerConfig(
+    msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag="conformer", tag_field="type"
+):
+    """The shape of a Conformer. The recipe `conformer-small` explains each field."""
+
+    sample_rate: SampleRate = 16_000
+    num_mels: Count = 40
+    subsampling_channels: Count = 32
+    size: Width = 96
+    num_layers: Count = 4
+    num_heads: Count = 4
+    hidden_size: Width = 192
+    kernel_size: Count = 15
+    dropout: Rate = 0.1
+    band_masks: Annotated[int, Meta(ge=0, le=64)] = 2
+    band_width: Count = 8
+    time_masks: Annotated[int, Meta(ge=0, le=64)] = 4
+    time_share: Rate = 0.06
+
+
+class ConvolutionBlock(eqx.Module):
+    """A gate, a depthwise convolution, a norm and a projection."""
+
+    gate: nn.Linear
+    depthwise: nn.Conv
+    norm: nn.LayerNorm
+    output: nn.Linear
+
+    def __init__(self, config: ConformerConfig, *, key: PRNGKeyArray) -> None:
+        size, keys = config.size, jax.random.split(key, 3)
+        window = Window.centred(config.kernel_size)
+        self.gate = nn.Linear(size, 2 * size, key=keys[0])
+        self.depthwise = nn.Conv(size, size, window, groups=size, key=keys[1])
+        self.norm = nn.LayerNorm(size)
+        self.output = nn.Linear(size, size, key=keys[2])
+
+    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        x = self.depthwise(self.gate(x).map(jax.nn.glu))
+        return self.output(self.norm(x).map(jax.nn.silu))
+
+
+class ConformerLayer(eqx.Module):
+    """Half a feed-forward step, attention, convolution and the other half, each pre-normed."""
+
+    branches: tuple[nn.FeedForward, nn.SelfAttention, ConvolutionBlock, nn.FeedForward]
+    branch_norms: tuple[nn.LayerNorm, ...]
+    dropout: nn.Dropout
+    norm: nn.LayerNorm
+
+    def __init__(self, config: ConformerConfig, *, key: PRNGKeyArray) -> None:
+        size, keys = config.size, jax.random.split(key, 4)
+        self.branches = (
+            nn.FeedForward(size, config.hidden_size, activation=jax.nn.silu, key=keys[0]),
+            nn.SelfAttention(size, config.num_heads, rotary=True, key=keys[1]),
+            ConvolutionBlock(config, key=keys[2]),
+            nn.FeedForward(size, config.hidden_size, activation=jax.nn.silu, key=keys[3]),
+        )
+        self.branch_norms = tuple(nn.LayerNorm(size) for _ in self.branches)
+        self.dropout = nn.Dropout(config.dropout)
+        self.norm = nn.LayerNorm(size)
+
+    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        for site, weight in enumerate((0.5, 1.0, 1.0, 0.5)):
+            update = self.branches[site](self.branch_norms[site](x))
+            x = x.with_values(x.values + weight * self.dropout(update, Noise.at(noise, site)).values)
+        return self.norm(x)
+
+
+class Conformer(eqx.Module):
+    """Waveforms `[batch, samples]` to logits `[batch, frames, num_tokens]`, one every 40 ms."""
+
+    config: ConformerConfig = eqx.field(static=True)
+    log_mel: nn.LogMel
+    augment: nn.SpecAugment
+    subsampling: nn.Subsampling
+    layers: ConformerLayer  # Stacked on a first axis and scanned, so that XLA compiles one.
+    head: nn.Linear
+
+    def __init__(self, config: ConformerConfig, num_tokens: int, *, key: PRNGKeyArray) -> None:
+        subsampling_key, layers_key, head_key = jax.random.split(key, 3)
+        self.config = config
+        # The waveform has unit variance, so this floor is about 60 dB below the speech. It hides
+        # the difference between digital silence, dither and the empty band of telephone audio.
+        self.log_mel = nn.LogMel(config.sample_rate, config.num_mels, floor=1e-2)
+        self.augment = nn.SpecAugment(
+            config.band_masks, config.band_width, config.time_masks, config.time_share
+        )
+        self.subsampling = nn.Subsampling(
+            config.num_mels, config.subsampling_channels, config.size, key=subsampling_key
+        )
+        layer_keys = jax.random.split(layers_key, config.num_layers)
+        self.layers = jax.vmap(lambda part: ConformerLayer(config, key=part))(layer_keys)
+        self.head = nn.Linear(config.size, num_tokens, key=head_key)
+
+    @property
+    def window(self) -> Window:
+        return chain(
+            [self.log_mel.window, self.subsampling.window, Window.centred(self.config.kernel_size)]
+        )
+
+    def features(self, waveform: Seq) -> Seq:
+        """Log-mels, free of the recording's level and of its microphone's colour."""
+        mels = self.log_mel(standardize(waveform, eps=1e-10))
+        return mels.with_values((mels.values - utterance_mean(mels, mels.values)) / 3)
+
+    def classify(self, features: Seq, noise: Noise | None = None) -> Seq:
+        x = self.subsampling(self.augment(features, Noise.at(noise, "augment")))
+
+        def run_layer(values: Array, item: tuple[ConformerLayer, Array]) -> tuple[Array, None]:
+            layer, index = item
+            return layer(Seq(values, x.segments, x.packed), Noise.at(noise, index)).values, None
+
+        indices = jnp.arange(self.config.num_layers)
+        values, _ = jax.lax.scan(run_layer, x.values, (self.layers, indices))
+        return self.head(x.with_values(values))
+
+    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        return self.classify(self.features(x), noise)

@@ -1,0 +1,76 @@
+"""Multi-head self-attention within each utterance."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from sonant.core import Noise, Seq
+from sonant.nn.dropout import Dropout
+from sonant.nn.linear import Linear
+from sonant.nn.norms import widened
+
+
+class SelfAttention(eqx.Module):
+    """Scaled dot-product attention (Vaswani et al., 2017) among the frames of one utterance.
+
+    With `rotary`, queries and keys are rotated by their position (Su et al., 2021), so that
+    scores depend on how far apart two frames are.
+    """
+
+    query: Linear
+    key: Linear
+    value: Linear
+    output: Linear
+    dropout: Dropout
+    num_heads: int = eqx.field(static=True)
+    rotary: bool = eqx.field(static=True)
+
+    def __init__(
+        self,
+        size: int,
+        num_heads: int,
+        *,
+        rotary: bool = False,
+        dropout: float = 0.0,
+        key: PRNGKeyArray,
+    ) -> None:
+        if num_heads < 1 or size % num_heads:
+            raise ValueError(f"num_heads must divide size {size}, got {num_heads}")
+        if rotary and size // num_heads % 2:
+            raise ValueError(f"rotary needs an even size / num_heads, got {size} / {num_heads}")
+        self.query, self.key, self.value, self.output = (
+            Linear(size, size, key=part) for part in jax.random.split(key, 4)
+        )
+        self.dropout = Dropout(dropout)
+        self.num_heads = num_heads
+        self.rotary = rotary
+
+    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        query, key, value = (self._heads(part(x)) for part in (self.query, self.key, self.value))
+        if self.rotary:
+            query, key = _rotate(query, x.positions), _rotate(key, x.positions)
+        scores = widened(jnp.einsum("bhqd,bhkd->bhqk", query * query.shape[-1] ** -0.5, key))
+        # Padding attends to padding, whose values are zero, so that no softmax is empty.
+        together = x.segments[:, None, :, None] == x.segments[:, None, None, :]
+        weights = jax.nn.softmax(jnp.where(together, scores, -jnp.inf)).astype(value.dtype)
+        if noise is not None and self.dropout.rate:
+            weights = self.dropout.drop(weights, noise.per_pair(x, self.num_heads))
+        mixed = jnp.einsum("bhqk,bhkd->bhqd", weights, value).swapaxes(1, 2)
+        return self.output(x.with_values(mixed.reshape(x.values.shape)))
+
+    def _heads(self, x: Seq) -> Float[Array, "batch heads time head_size"]:
+        rows, time, size = x.values.shape
+        return x.values.reshape(rows, time, self.num_heads, size // self.num_heads).swapaxes(1, 2)
+
+
+def _rotate(
+    heads: Float[Array, "batch heads time head_size"], positions: Int[Array, "batch time"]
+) -> Float[Array, "batch heads time head_size"]:
+    time, half = heads.shape[2], heads.shape[3] // 2
+    # A table, since XLA would otherwise compute each sine again for every head and layer.
+    angles = np.outer(np.arange(time), 10_000.0 ** (-np.arange(half) / half))
+    cos, sin = (jnp.asarray(f(angles), heads.dtype)[positions][:, None] for f in (np.cos, np.sin))
+    first, second = heads[..., :half], heads[..., half:]
+    return jnp.concatenate([first * cos - second * sin, first * sin + second * cos], axis=-1)

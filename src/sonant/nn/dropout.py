@@ -1,0 +1,26 @@
+"""Dropout, keyed by utterance and position."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from sonant.core import Noise, Seq
+
+
+class Dropout(eqx.Module):
+    """In training, zero each value with probability `rate`, and scale up the rest."""
+
+    rate: float = eqx.field(static=True)
+
+    def __check_init__(self) -> None:
+        if not 0 <= self.rate < 1:
+            raise ValueError(f"rate must be at least 0 and below 1, got {self.rate}")
+
+    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        if noise is None or self.rate == 0:
+            return x.with_values(x.values)
+        return x.with_values(self.drop(x.values, noise.per_frame(x, *x.values.shape[2:])))
+
+    def drop(self, values: Array, draws: Array) -> Array:
+        """Apply dropout with the given uniform draws."""
+        return jnp.where(draws < self.rate, 0, values * (1 / (1 - self.rate)))

@@ -1,0 +1,85 @@
+"""Layers that treat each frame alone."""
+
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from sonant.core import Noise, Seq
+from sonant.nn.dropout import Dropout
+
+
+def gelu(x: Array) -> Array:
+    """The exact GELU. JAX's default is an approximation that pretrained models have not seen."""
+    return 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))
+
+
+def fan_in_uniform(key: PRNGKeyArray, shape: tuple[int, ...], fan_in: int) -> Array:
+    """Initial weights, uniform within 1 / sqrt(fan_in)."""
+    return jax.random.uniform(key, shape, jnp.float32, -1, 1) * fan_in**-0.5
+
+
+def check_width(x: Seq, size: int) -> None:
+    """Refuse frames of another width than the layer was built for."""
+    if x.values.ndim < 3 or x.values.shape[-1] != size:
+        raise ValueError(f"x must be [batch, time, ..., {size}], got shape {x.values.shape}")
+
+
+def add_bias(values: Array, bias: Array | None) -> Array:
+    """Add a vector along the last axis, keeping the dtype of `values`."""
+    return values if bias is None else values + along_channels(bias, values)
+
+
+def along_channels(vector: Array, values: Array) -> Array:
+    """A per-channel parameter in the rank and dtype of `values`."""
+    return jnp.expand_dims(vector.astype(values.dtype), range(values.ndim - 1))
+
+
+class Linear(eqx.Module):
+    """`x @ weight + bias` on the last axis."""
+
+    weight: Float[Array, "in_size out_size"]
+    bias: Float[Array, " out_size"] | None
+
+    def __init__(
+        self, in_size: int, out_size: int, *, use_bias: bool = True, key: PRNGKeyArray
+    ) -> None:
+        self.weight = fan_in_uniform(key, (in_size, out_size), in_size)
+        self.bias = jnp.zeros(out_size, jnp.float32) if use_bias else None
+
+    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        in_size, out_size = self.weight.shape
+        check_width(x, in_size)
+        # One matrix of frames, so that the product and both its gradients are plain 2-D ones.
+        frames = x.cleaned().reshape(-1, in_size)
+        product = add_bias(frames @ self.weight.astype(frames.dtype), self.bias)
+        return x.with_values(product.reshape(*x.values.shape[:-1], out_size))
+
+
+class FeedForward(eqx.Module):
+    """Two linear layers around an activation, with dropout on the hidden one."""
+
+    expand: Linear
+    dropout: Dropout
+    contract: Linear
+    activation: Callable[[Array], Array] = eqx.field(static=True)
+
+    def __init__(
+        self,
+        size: int,
+        hidden_size: int,
+        *,
+        activation: Callable[[Array], Array] = gelu,
+        dropout: float = 0.0,
+        key: PRNGKeyArray,
+    ) -> None:
+        expand_key, contract_key = jax.random.split(key)
+        self.expand = Linear(size, hidden_size, key=expand_key)
+        self.dropout = Dropout(dropout)
+        self.contract = Linear(hidden_size, size, key=contract_key)
+        self.activation = activation
+
+    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        return self.contract(self.dropout(self.expand(x).map(self.activation), noise))

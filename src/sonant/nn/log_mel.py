@@ -1,0 +1,44 @@
+"""Waveforms to log-mel spectrograms."""
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from sonant.core import Noise, Seq
+from sonant.nn.norms import widened
+from sonant.nn.window import Window
+
+
+class LogMel(eqx.Module):
+    """`[batch, samples]` to `[batch, frames, num_mels]`: log(mel power + `floor`).
+
+    Frames are centred Hann windows of 25 ms, every 10 ms. The layer has no weights.
+    """
+
+    sample_rate: int = eqx.field(static=True, default=16_000)
+    num_mels: int = eqx.field(static=True, default=80)
+    floor: float = eqx.field(static=True, default=1e-6)
+
+    @property
+    def window(self) -> Window:
+        return Window.centred(self.sample_rate // 40, self.sample_rate // 100)
+
+    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        if x.values.ndim != 2:
+            raise ValueError(f"x must be [batch, samples], got shape {x.values.shape}")
+        frames = widened(self.window.unfold(x))
+        fft_size = 1 << (self.window.size - 1).bit_length()
+        hann = jnp.asarray(np.hanning(self.window.size + 1)[None, None, :-1], frames.dtype)
+        spectrum = jnp.fft.rfft(frames * hann, fft_size)
+        filters = jnp.asarray(mel_filters(self.sample_rate, fft_size, self.num_mels), frames.dtype)
+        power = (spectrum.real**2 + spectrum.imag**2) @ filters
+        return self.window.output(x, jnp.log(power + self.floor).astype(x.values.dtype))
+
+
+def mel_filters(sample_rate: int, fft_size: int, num_mels: int) -> Float[np.ndarray, "bins mels"]:
+    """Triangles of height 1, evenly spaced on the HTK mel scale up to half the sample rate."""
+    edges = 700 * np.expm1(np.linspace(0, np.log1p(sample_rate / 2 / 700), num_mels + 2))
+    hertz = np.fft.rfftfreq(fft_size, 1 / sample_rate)
+    triangles = [np.interp(hertz, edges[mel : mel + 3], [0, 1, 0]) for mel in range(num_mels)]
+    return np.stack(triangles, axis=1)

@@ -1,0 +1,54 @@
+"""SpecAugment (Park et al., 2019), keyed by utterance."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from sonant.core import Noise, Seq
+
+
+class SpecAugment(eqx.Module):
+    """In training, zero random bands and stretches of `[batch, time, channels]` features.
+
+    Attributes:
+        band_masks: The number of bands masked in each utterance.
+        band_width: The widest band, in channels.
+        time_masks: The number of stretches masked in each utterance.
+        time_share: The longest stretch, as a share of the utterance, so that short and long
+            utterances lose equally much.
+    """
+
+    band_masks: int = eqx.field(static=True, default=2)
+    band_width: int = eqx.field(static=True, default=27)
+    time_masks: int = eqx.field(static=True, default=10)
+    time_share: float = eqx.field(static=True, default=0.05)
+
+    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        if x.values.ndim != 3:
+            raise ValueError(f"x must be [batch, time, channels], got shape {x.values.shape}")
+        if noise is None:
+            return x.with_values(x.values)
+        channels = x.values.shape[2]
+        draws = noise.per_utterance(x, 2, self.band_masks + self.time_masks, 1)
+        band_draws, time_draws = jnp.split(draws, [self.band_masks], axis=3)
+        bands = _covered(
+            jnp.arange(channels)[None, None, None],
+            band_draws,
+            min(self.band_width, channels),
+            channels,
+        )
+        length = x.utterance_sum(jnp.ones(x.segments.shape))[..., None, None]
+        stretches = _covered(
+            x.positions[..., None, None], time_draws, self.time_share * length, length
+        )
+        return x.with_values(jnp.where(bands | stretches, 0, x.values))
+
+
+def _covered(
+    index: Array, draws: Array, max_width: Array | int, length: Array | int
+) -> Bool[Array, "batch #time #channels"]:
+    """Whether `index` lies in any of the spans that `draws` `[batch, time, 2, spans, 1]` place."""
+    width = jnp.floor(draws[:, :, 0] * jnp.floor(max_width + 1.0))
+    start = jnp.floor(draws[:, :, 1] * (length - width + 1))
+    offset = index.astype(start.dtype) - start
+    return ((offset >= 0) & (offset < width)).any(axis=2)

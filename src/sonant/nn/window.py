@@ -1,0 +1,84 @@
+"""The geometry of a window that slides along time, shared by spectrograms and convolutions."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jaxtyping import Array, Shaped
+
+from sonant.core import Seq
+
+
+@dataclass(frozen=True)
+class Window:
+    """`size` frames, taken every `stride` frames, of an utterance with zeros added at both ends.
+
+    Output frame j belongs to the utterance that holds input frame `j * stride`. Packed utterances
+    must therefore start on a multiple of `stride`, and lie `gap` frames apart.
+    """
+
+    size: int
+    stride: int = 1
+    padding: tuple[int, int] = (0, 0)
+
+    def __post_init__(self) -> None:
+        if self.size < 1 or self.stride < 1:
+            raise ValueError(f"size and stride must be positive, got {self.size}, {self.stride}")
+        if min(self.padding) < 0 or sum(self.padding) >= self.size:
+            raise ValueError(f"padding must total 0 to {self.size - 1}, got {self.padding}")
+
+    @classmethod
+    def centred(cls, size: int, stride: int = 1) -> "Window":
+        """A window that gives `ceil(length / stride)` frames."""
+        return cls(size, stride, (size // 2, (size - 1) // 2))
+
+    @property
+    def gap(self) -> int:
+        """The padding needed between packed utterances."""
+        return max(self.padding)
+
+    def output_length(self, length: int) -> int:
+        """The number of windows in an utterance."""
+        return max(0, (length + sum(self.padding) - self.size) // self.stride + 1)
+
+    def padded(self, x: Seq) -> Shaped[Array, "batch padded_time ..."]:
+        """The cleaned values, with the zeros that the first and last windows read."""
+        values = x.cleaned()
+        return jnp.pad(values, [(0, 0), self.padding] + [(0, 0)] * (values.ndim - 2))
+
+    def taps(self, x: Seq) -> list[Shaped[Array, "batch windows ..."]]:
+        """Frame 0 of every window, frame 1 of every window, and so on."""
+        values, count = self.padded(x), self.output_length(x.segments.shape[1])
+        return [values[:, tap :: self.stride][:, :count] for tap in range(self.size)]
+
+    def unfold(self, x: Seq) -> Shaped[Array, "batch windows size ..."]:
+        """Every window, whole."""
+        values, count = self.padded(x), self.output_length(x.segments.shape[1])
+        # A window is a few consecutive blocks of `stride` frames, so slices do for a gather.
+        rows, time, *frame = values.shape
+        spanned = -(-self.size // self.stride)
+        needed = (count + spanned - 1) * self.stride
+        values = jnp.pad(values, [(0, 0), (0, max(0, needed - time))] + [(0, 0)] * len(frame))
+        blocks = values[:, :needed].reshape(rows, count + spanned - 1, self.stride, *frame)
+        parts = [
+            blocks[:, block : block + count, : self.size - block * self.stride]
+            for block in range(spanned)
+        ]
+        return jnp.concatenate(parts, axis=2)
+
+    def output(self, x: Seq, values: Shaped[Array, "batch windows ..."]) -> Seq:
+        """Wrap one value for each window of `x`; a window that leaves its utterance is padding."""
+        count, reach = values.shape[1], self.size - 1 - sum(self.padding)
+        first = x.segments[:, :: self.stride][:, :count]
+        last = x.segments[:, reach :: self.stride][:, :count]
+        return Seq(values, jnp.where(first == last, first, 0), x.packed).with_values(values)
+
+
+def chain(windows: list[Window]) -> Window:
+    """The single window that covers what several do, one after another."""
+    size, stride, before, after = 1, 1, 0, 0
+    for window in windows:
+        size += (window.size - 1) * stride
+        before += window.padding[0] * stride
+        after += window.padding[1] * stride
+        stride *= window.stride
+    return Window(size, stride, (before, after))
