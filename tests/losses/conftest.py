@@ -8,6 +8,15 @@ from sonant.kernels import library
 from sonant.losses import ctc_loss
 
 
+@pytest.fixture(autouse=True)
+def quick_compiles(request):
+    """Compiling is most of the time here. Tests of rounding keep the compiler that users get."""
+    before = jax.config.values["jax_disable_most_optimizations"]
+    jax.config.update("jax_disable_most_optimizations", "long_rows" not in request.node.name)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
+
+
 @pytest.fixture(params=["native", "jax"])
 def backend(request):
     # tests/kernels fails if the kernel is missing although a compiler is present.
@@ -17,11 +26,7 @@ def backend(request):
         yield request.param
 
 
-@functools.partial(
-    jax.jit,
-    static_argnames=["blank", "backend", "zero_infeasible"],
-    compiler_options={"xla_backend_optimization_level": 0},  # Compiling is most of these tests.
-)
+@functools.partial(jax.jit, static_argnames=["blank", "backend", "zero_infeasible"])
 def _loss_and_gradient(logits, *targets, **options):
     loss, pull_back = jax.vjp(lambda logits: ctc_loss(logits, *targets, **options), logits)
     return loss, *pull_back(np.ones(loss.shape, loss.dtype))
@@ -31,7 +36,8 @@ def _loss_and_gradient(logits, *targets, **options):
 def ctc(backend):
     """Gives each row's loss and gradient on one back end, with every array traced."""
 
-    def run(*arrays, **options):
+    def run(*arrays, blank=0, zero_infeasible=False):
+        options = {"blank": blank, "zero_infeasible": zero_infeasible}
         results = _loss_and_gradient(*map(np.asarray, arrays), backend=backend, **options)
         return tuple(map(np.asarray, results))
 

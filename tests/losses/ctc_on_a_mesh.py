@@ -65,8 +65,9 @@ def observe(backend):
         return jax.shard_map(function, in_specs=spec, out_specs=spec, **options)
 
     def absent_lengths(logits, lengths, labels, label_lengths):
-        nothing = loss(logits[:, :0], None, labels[:, :0], None)
-        return loss(logits, lengths, labels, label_lengths) + nothing
+        """Absent lengths are the same on every device, unlike the arrays beside them."""
+        all_labels = loss(logits, lengths, labels, None)
+        return loss(logits, lengths, labels, label_lengths) + 0 * all_labels
 
     replicas = P("replica")
     layouts = {

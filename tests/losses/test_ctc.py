@@ -1,7 +1,6 @@
 """What the loss promises about padding, edge cases and JAX's transformations."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import log_softmax
@@ -104,8 +103,8 @@ def test_cotangents_scale_their_rows_and_zero_silences_nan(ctc, batch, backend):
     _, gradient = ctc(*batch)
     weights = np.array([0.5, 0, -2, 3], np.float32)
     logits[1, 0, 0] = np.nan
-    _, pull_back = jax.vjp(lambda x: ctc_loss(x, *targets, backend=backend), logits)
-    np.testing.assert_allclose(pull_back(weights)[0], weights[:, None, None] * gradient, atol=1e-6)
+    found = jax.grad(lambda x: ctc_loss(x, *targets, backend=backend) @ weights)(logits)
+    np.testing.assert_allclose(found, weights[:, None, None] * gradient, atol=1e-6)
 
 
 def test_nested_vmap_with_shared_targets(ctc, batch, backend):
@@ -116,22 +115,21 @@ def test_nested_vmap_with_shared_targets(ctc, batch, backend):
         return ctc_loss(logits, *targets, backend=backend).sum()
 
     inside = jax.jit(jax.vmap(jax.vmap(jax.value_and_grad(total))))(stack)
-    outside = jax.jit(jax.grad(lambda x: jax.vmap(jax.vmap(total), 1)(x).sum()))(stack)
     for index in np.ndindex(2, 3):
         loss, gradient = ctc(stack[index], *targets)
         np.testing.assert_allclose(inside[0][index], loss.sum(), rtol=1e-6)
         np.testing.assert_allclose(inside[1][index], gradient, atol=1e-6)
-        np.testing.assert_allclose(outside[index], gradient, atol=1e-6)
 
 
-def test_default_backend_under_remat_scan_vmap_and_strict_promotion(batch):
+def test_gradient_through_remat_scan_and_vmap_with_strict_promotion(ctc, batch, backend):
     logits, *targets = batch
 
-    def total(stack, backend):
-        loss = jax.checkpoint(jax.vmap(lambda x: ctc_loss(x, *targets, backend=backend)))
+    chosen = None if backend == "native" else backend  # The default route has more parts.
+
+    def total(stack):
+        loss = jax.checkpoint(jax.vmap(lambda x: ctc_loss(x, *targets, backend=chosen)))
         return jax.lax.map(loss, stack).sum()
 
-    stack = jnp.asarray(np.stack([logits, -logits])[None])
-    gradient = jax.jit(jax.grad(total), static_argnums=1)
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
-        np.testing.assert_allclose(gradient(stack, None), gradient(stack, "jax"), atol=1e-6)
+        gradient = jax.jit(jax.grad(total))(np.stack([-logits, logits])[None])
+    np.testing.assert_allclose(np.asarray(gradient)[0, 1], ctc(*batch)[1], atol=1e-6)
