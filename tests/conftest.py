@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -16,3 +17,82 @@ def data():
             pytest.fail(reason)
         pytest.skip(reason)
     return folder
+
+
+@pytest.fixture(scope="session")
+def randomized():
+    """Build a layer with every weight random, so that no zero bias or unit scale hides a fault."""
+    import jax
+    import numpy as np
+
+    def build_randomized(build):
+        rng = np.random.default_rng(0)
+        return jax.tree.map(
+            lambda leaf: jax.device_put(rng.uniform(-0.6, 0.6, leaf.shape).astype(leaf.dtype)),
+            jax.eval_shape(build),
+        )
+
+    return build_randomized
+
+
+@pytest.fixture(scope="session")
+def save_wav2vec2(tmp_path_factory):
+    """Have Transformers write a small random model. Returns the folder and the model."""
+    import torch
+    import transformers
+
+    def save(**options):
+        folder = tmp_path_factory.mktemp("wav2vec2")
+        tokens = ["|", "A", "B", "C", "[UNK]", "[PAD]"]
+        (folder / "vocab.json").write_text(json.dumps({t: id for id, t in enumerate(tokens)}))
+        tokenizer = transformers.Wav2Vec2CTCTokenizer(
+            str(folder / "vocab.json"), unk_token="[UNK]", pad_token="[PAD]"
+        )
+        extractor = transformers.Wav2Vec2FeatureExtractor()
+        transformers.Wav2Vec2Processor(extractor, tokenizer).save_pretrained(folder)
+        config = transformers.Wav2Vec2Config(
+            vocab_size=len(tokenizer), pad_token_id=5, conv_dim=(8, 8, 6), conv_kernel=(10, 8, 8),
+            conv_stride=(5, 8, 8), hidden_size=16, num_hidden_layers=2, num_attention_heads=2,
+            intermediate_size=24, num_conv_pos_embeddings=8, num_conv_pos_embedding_groups=2,
+            **options,
+        )  # fmt: skip
+        torch.manual_seed(0)
+        model = transformers.Wav2Vec2ForCTC(config).eval()
+        for parameter in model.parameters():
+            parameter.data += 0.2 * torch.randn_like(parameter)
+        model.save_pretrained(folder)
+        return folder, model
+
+    return save
+
+
+@pytest.fixture(scope="session")
+def small_wav2vec2(save_wav2vec2):
+    """The folder of a small random model. Tests that change it work on a copy."""
+    return save_wav2vec2()[0]
+
+
+@pytest.fixture(scope="session")
+def tiny_recipe(tmp_path_factory):
+    """A recipe that compiles and trains in seconds."""
+    path = tmp_path_factory.mktemp("recipe") / "tiny.toml"
+    path.write_text(
+        "[data]\nnum_shapes = 1\nbatch_seconds = 8\n"
+        "[model]\nnum_layers = 1\nsize = 32\nhidden_size = 32\nsubsampling_channels = 8\n"
+        "kernel_size = 5\n"
+    )
+    return path
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled_programs(tmp_path_factory):
+    """Keep what the tests compile out of the user's cache, and share it with their commands."""
+    import jax
+
+    settings = {
+        "jax_compilation_cache_dir": str(tmp_path_factory.mktemp("compiled")),
+        "jax_persistent_cache_min_compile_time_secs": 0.5,
+    }
+    for name, value in settings.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)

@@ -1,0 +1,53 @@
+"""Sonant: speech recognition on JAX.
+
+>>> import sonant
+>>> sonant.load("facebook/wav2vec2-base-960h").transcribe("talk.mp3").text  # doctest: +SKIP
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from sonant.errors import SonantError, SonantWarning
+
+if TYPE_CHECKING:
+    from sonant.pipelines.evaluation import Evaluation, evaluate
+    from sonant.pipelines.recognizer import Recognizer, load
+    from sonant.pipelines.training import TrainingResult, train
+    from sonant.records import Transcript, Word
+
+__all__ = [
+    "Evaluation",
+    "Recognizer",
+    "SonantError",
+    "SonantWarning",
+    "TrainingResult",
+    "Transcript",
+    "Word",
+    "evaluate",
+    "load",
+    "train",
+]
+
+# Importing JAX takes seconds, so these names are imported when they are first used.
+_HOMES = {
+    "Evaluation": "pipelines.evaluation",
+    "evaluate": "pipelines.evaluation",
+    "Recognizer": "pipelines.recognizer",
+    "load": "pipelines.recognizer",
+    "TrainingResult": "pipelines.training",
+    "train": "pipelines.training",
+    "Transcript": "records",
+    "Word": "records",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("sonant")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sonant' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"sonant.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

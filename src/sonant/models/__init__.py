@@ -8,7 +8,8 @@ stride in samples; attention sees beyond it.
 from jaxtyping import PRNGKeyArray
 
 from sonant.models.conformer import Conformer, ConformerConfig
-from sonant.models.wav2vec2 import Wav2Vec2, Wav2Vec2Config
+from sonant.models.wav2vec2 import Wav2Vec2
+from sonant.models.wav2vec2_config import Wav2Vec2Config
 
 __all__ = ["Conformer", "ConformerConfig", "Wav2Vec2", "Wav2Vec2Config"]
 

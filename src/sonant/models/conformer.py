@@ -1,12 +1,12 @@
 """A Conformer (Gulati et al., 2020) on log-mels, with rotary positions and a CTC head."""
 
+from functools import partial
 from typing import Annotated
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import msgspec
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 from msgspec import Meta
 
 from sonant import nn
@@ -91,11 +91,11 @@ class Conformer(eqx.Module):
     log_mel: nn.LogMel
     augment: nn.SpecAugment
     subsampling: nn.Subsampling
-    layers: ConformerLayer  # Stacked on a first axis and scanned, so that XLA compiles one.
+    encoder: nn.Stack
     head: nn.Linear
 
     def __init__(self, config: ConformerConfig, num_tokens: int, *, key: PRNGKeyArray) -> None:
-        subsampling_key, layers_key, head_key = jax.random.split(key, 3)
+        subsampling_key, encoder_key, head_key = jax.random.split(key, 3)
         self.config = config
         # The waveform has unit variance, so this floor is about 60 dB below the speech. It hides
         # the difference between digital silence, dither and the empty band of telephone audio.
@@ -106,8 +106,7 @@ class Conformer(eqx.Module):
         self.subsampling = nn.Subsampling(
             config.num_mels, config.subsampling_channels, config.size, key=subsampling_key
         )
-        layer_keys = jax.random.split(layers_key, config.num_layers)
-        self.layers = jax.vmap(lambda part: ConformerLayer(config, key=part))(layer_keys)
+        self.encoder = nn.Stack(partial(ConformerLayer, config), config.num_layers, key=encoder_key)
         self.head = nn.Linear(config.size, num_tokens, key=head_key)
 
     @property
@@ -123,14 +122,7 @@ class Conformer(eqx.Module):
 
     def classify(self, features: Seq, noise: Noise | None = None) -> Seq:
         x = self.subsampling(self.augment(features, Noise.at(noise, "augment")))
-
-        def run_layer(values: Array, item: tuple[ConformerLayer, Array]) -> tuple[Array, None]:
-            layer, index = item
-            return layer(Seq(values, x.segments, x.packed), Noise.at(noise, index)).values, None
-
-        indices = jnp.arange(self.config.num_layers)
-        values, _ = jax.lax.scan(run_layer, x.values, (self.layers, indices))
-        return self.head(x.with_values(values))
+        return self.head(self.encoder(x, Noise.at(noise, "encoder")))
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         return self.classify(self.features(x), noise)

@@ -13,6 +13,7 @@ from sonant.nn.linear import FeedForward, Linear
 from sonant.nn.log_mel import LogMel
 from sonant.nn.norms import GroupNorm, LayerNorm
 from sonant.nn.spec_augment import SpecAugment
+from sonant.nn.stack import Stack
 from sonant.nn.subsampling import Subsampling
 from sonant.nn.window import Window
 
@@ -28,6 +29,7 @@ __all__ = [
     "SelfAttention",
     "Seq",
     "SpecAugment",
+    "Stack",
     "Subsampling",
     "Window",
     "hash_ids",

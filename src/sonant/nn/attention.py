@@ -54,10 +54,14 @@ class SelfAttention(eqx.Module):
         scores = widened(jnp.einsum("bhqd,bhkd->bhqk", query * query.shape[-1] ** -0.5, key))
         # Padding attends to padding, whose values are zero, so that no softmax is empty.
         together = x.segments[:, None, :, None] == x.segments[:, None, None, :]
-        weights = jax.nn.softmax(jnp.where(together, scores, -jnp.inf)).astype(value.dtype)
+        scores = jnp.where(together, scores, -jnp.inf)
+        weights = jnp.exp(scores - jax.lax.stop_gradient(scores).max(-1, keepdims=True))
+        total = weights.sum(-1, keepdims=True)
         if noise is not None and self.dropout.rate:
             weights = self.dropout.drop(weights, noise.per_pair(x, self.num_heads))
-        mixed = jnp.einsum("bhqk,bhkd->bhqd", weights, value).swapaxes(1, 2)
+        # Dividing after the product spares the softmax a pass over its [time, time] weights.
+        mixed = jnp.einsum("bhqk,bhkd->bhqd", weights.astype(value.dtype), value) / total
+        mixed = mixed.astype(value.dtype).swapaxes(1, 2)
         return self.output(x.with_values(mixed.reshape(x.values.shape)))
 
     def _heads(self, x: Seq) -> Float[Array, "batch heads time head_size"]:

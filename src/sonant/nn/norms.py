@@ -24,11 +24,17 @@ def utterance_mean(x: Seq, values: Array, axes: tuple[int, ...] = ()) -> Array:
     return total / jnp.expand_dims(count, range(2, values.ndim))
 
 
-def standardize(x: Seq, *, axes: tuple[int, ...] = (), eps: float) -> Seq:
-    """Give each utterance zero mean and unit variance, over time and over `axes`."""
+def utterance_moments(x: Seq, axes: tuple[int, ...] = ()) -> tuple[Array, Array]:
+    """Each utterance's mean and variance, over time and over `axes`."""
     values = widened(x.cleaned())
-    centred = values - utterance_mean(x, values, axes)
-    scaled = centred * jax.lax.rsqrt(utterance_mean(x, centred**2, axes) + eps)
+    mean = utterance_mean(x, values, axes)
+    return mean, utterance_mean(x, (values - mean) ** 2, axes)
+
+
+def standardize(x: Seq, *, eps: float) -> Seq:
+    """Give each utterance zero mean and unit variance over time."""
+    mean, variance = utterance_moments(x)
+    scaled = (x.cleaned() - mean) * jax.lax.rsqrt(variance + eps)
     return x.with_values(scaled.astype(x.values.dtype))
 
 
@@ -73,11 +79,18 @@ class GroupNorm(eqx.Module):
         self.eps = eps
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
-        size = self.gamma.size
-        check_width(x, size)
-        shape = x.values.shape
-        groups = (math.prod(shape[2:-1]), self.num_groups, size // self.num_groups)
-        grouped = x.with_values(widened(x.values).reshape(*shape[:2], *groups))
-        normal = standardize(grouped, axes=(2, 4), eps=self.eps).values.reshape(shape)
-        scaled = add_bias(normal * along_channels(1 + self.gamma, normal), self.bias)
+        check_width(x, self.gamma.size)
+        shape, group_size = x.values.shape, self.gamma.size // self.num_groups
+        groups = (math.prod(shape[2:-1]), self.num_groups, group_size)
+        grouped = x.with_values(x.values.reshape(*shape[:2], *groups))
+        mean, variance = (
+            jnp.expand_dims(jnp.repeat(moment[:, :, 0, :, 0], group_size, 2), range(2, len(shape) - 1))
+            for moment in utterance_moments(grouped, axes=(2, 4))
+        )
+        return self.normalize(x, mean, variance)
+
+    def normalize(self, x: Seq, mean: Array, variance: Array) -> Seq:
+        """Apply given moments, which broadcast against the values of `x`."""
+        scale = jax.lax.rsqrt(variance + self.eps) * along_channels(1 + self.gamma, variance)
+        scaled = add_bias((widened(x.cleaned()) - mean) * scale, self.bias)
         return x.with_values(scaled.astype(x.values.dtype))

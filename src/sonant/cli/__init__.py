@@ -1,0 +1,64 @@
+"""The `sonant` command: parse, call, print. A command imports JAX only once it computes."""
+
+import os
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+import sonant
+from sonant.cli import terminal
+from sonant.cli.evaluate import evaluate
+from sonant.cli.train import train
+from sonant.cli.transcribe import transcribe
+from sonant.errors import SonantError, SonantWarning, UsageError
+
+app = typer.Typer(
+    help="Train, score and run speech recognisers.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (transcribe, evaluate, train):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from sonant.kernels import describe_ctc
+
+        print(f"sonant {sonant.__version__}\nCTC on a CPU: {describe_ctc()}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version",
+            callback=_print_version,
+            is_eager=True,
+            help="Show the version, and which CTC kernel is in use.",
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    """Run a command. A user's mistake gets one message and no traceback."""
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    warnings.simplefilter("always", SonantWarning)
+    warnings.showwarning = lambda message, *_, **__: terminal.report("warning", message)
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        app(prog_name="sonant")
+    except (SonantError, OSError) as error:
+        terminal.report("error", error)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,39 @@
+"""`sonant evaluate`."""
+
+from typing import Annotated
+
+import typer
+
+import sonant
+from sonant.cli import options, process, terminal
+from sonant.pipelines.defaults import DEFAULT_MODEL
+
+
+def evaluate(
+    corpus: options.Corpus,
+    model: options.Model = DEFAULT_MODEL,
+    json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    batch_seconds: options.BatchSeconds = None,
+    precision: options.Precision = "float32",
+) -> None:
+    """Score a model on a corpus: word and character error rates."""
+    import msgspec
+
+    process.keep_freed_memory()
+    with terminal.progress_bar() as progress:
+        result = sonant.evaluate(
+            corpus, model, precision=precision, batch_seconds=batch_seconds, progress=progress
+        )
+    print(msgspec.json.encode(result).decode() if json else _summary(result))
+    raise typer.Exit(int(bool(result.failed)))
+
+
+def _summary(result: "sonant.Evaluation") -> str:
+    unread = f"; {len(result.failed):,} more could not be read" if result.failed else ""
+    return (
+        f"WER {result.wer:.2%}  CER {result.cer:.2%}\n"
+        f"{result.words:,} words: {result.substitutions:,} substituted, "
+        f"{result.deletions:,} deleted, {result.insertions:,} inserted\n"
+        f"{result.utterances:,} utterances, {result.audio_seconds:,.1f} s of audio, "
+        f"in {result.seconds:,.1f} s{unread}"
+    )

@@ -1,0 +1,104 @@
+"""wav2vec 2.0's convolutions, from the waveform to a frame every 20 ms.
+
+The first convolution gives 6.5 MB for each second of audio. Run on a whole clip, the front end
+would dominate memory and fall out of every cache, so it runs on short tiles.
+"""
+
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from sonant import nn
+from sonant.core import Noise, Seq
+from sonant.models.wav2vec2_config import Wav2Vec2Config
+from sonant.nn.linear import add_bias, gelu
+from sonant.nn.norms import standardize, utterance_mean, widened
+from sonant.nn.window import Window, chain
+
+_TILE_FRAMES = 50
+
+
+class FrontEnd(eqx.Module):
+    """Strided convolutions with GELU. The first has a norm over time, or each a layer norm."""
+
+    convs: tuple[nn.Conv, ...]
+    group_norm: nn.GroupNorm | None
+    layer_norms: tuple[nn.LayerNorm, ...]
+    normalize_waveform: bool = eqx.field(static=True)
+
+    def __init__(self, config: Wav2Vec2Config, *, key: PRNGKeyArray) -> None:
+        sizes = config.conv_sizes
+        self.convs = tuple(
+            nn.Conv(in_size, size, Window(kernel, stride), use_bias=config.conv_bias, key=part)
+            for in_size, size, kernel, stride, part in zip(
+                (1, *sizes[:-1]),
+                sizes,
+                config.conv_kernels,
+                config.conv_strides,
+                jax.random.split(key, len(sizes)),
+                strict=True,
+            )
+        )
+        grouped = config.conv_norm == "group"
+        self.group_norm = nn.GroupNorm(sizes[0], num_groups=sizes[0], eps=1e-5) if grouped else None
+        self.layer_norms = () if grouped else tuple(nn.LayerNorm(size) for size in sizes)
+        self.normalize_waveform = config.normalize_waveform
+
+    @property
+    def window(self) -> Window:
+        return chain([conv.window for conv in self.convs])
+
+    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        x = standardize(x, eps=1e-7) if self.normalize_waveform else x
+        x = x.with_values(x.values[..., None])
+        moments = None if self.group_norm is None else _output_moments(self.convs[0], x)
+
+        def convolve(x: Seq) -> Seq:
+            for index, conv in enumerate(self.convs):
+                x = conv(x)
+                if self.layer_norms:
+                    x = self.layer_norms[index](x)
+                elif index == 0 and self.group_norm and moments:
+                    x = self.group_norm.normalize(x, *moments)
+                x = x.map(gelu)
+            return x
+
+        # The moments of a packed row change along it, so it stays whole.
+        return convolve(x) if x.packed else _map_tiles(convolve, x, self.window)
+
+
+def _output_moments(conv: nn.Conv, x: Seq) -> tuple[Array, Array]:
+    """Each utterance's mean and variance of `conv(x)`, without computing it.
+
+    A convolution is linear, so they follow from the mean and covariance of its windows.
+    """
+    windows = conv.window.output(x, widened(conv.window.unfold(x)[..., 0]))
+    mean = utterance_mean(windows, windows.values)
+    centred = windows.values - mean
+    covariance = utterance_mean(windows, centred[..., :, None] * centred[..., None, :])
+    weight = conv.weight[:, 0]
+    variance = jnp.einsum("btij,ic,jc->btc", covariance, weight, weight, precision="highest")
+    return add_bias(mean @ weight, conv.bias), jnp.maximum(variance, 0)
+
+
+def _map_tiles(function: Callable[[Seq], Seq], x: Seq, window: Window) -> Seq:
+    """`function(x)`, for a function that sees only `window`, skipping tiles that are all padding."""
+    rows, length = x.segments.shape
+    frames = window.output_length(length)
+    if frames <= _TILE_FRAMES:
+        return function(x)
+    tile = chain([window, Window(_TILE_FRAMES, _TILE_FRAMES)])
+    count = -(-frames // _TILE_FRAMES)
+    extra = [(0, 0), (0, max(0, (count - 1) * tile.stride + tile.size - length))]
+    whole = Seq(jnp.pad(x.values, [*extra, (0, 0)]), jnp.pad(x.segments, extra), packed=False)
+
+    def run_tile(start: Array) -> Array:
+        part = jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, start, tile.size, 1), whole)
+        empty = jnp.zeros_like(jax.eval_shape(function, part).values)
+        return jax.lax.cond(part.mask.any(), lambda: function(part).values, lambda: empty)
+
+    tiles = jax.lax.map(run_tile, jnp.arange(count) * tile.stride)
+    return window.output(x, tiles.swapaxes(0, 1).reshape(rows, count * _TILE_FRAMES, -1)[:, :frames])

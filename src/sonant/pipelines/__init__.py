@@ -1,0 +1,1 @@
+"""The Python API. Each command is a thin call of a function here."""

@@ -1,0 +1,106 @@
+"""Recipes: everything that decides a training run, as TOML."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from sonant.errors import UsageError
+from sonant.models import NetworkConfig
+from sonant.pipelines.defaults import DEFAULT_RECIPE
+from sonant.text import Normalizer
+from sonant.training import OptimizerConfig
+
+_BUILT_IN = Path(__file__).parent / "recipes"
+
+_Steps = Annotated[int, Meta(ge=1, lt=2**31)]
+
+
+class DataConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    batch_seconds: Annotated[float, Meta(gt=0, le=100_000)]
+    num_shapes: Annotated[int, Meta(ge=1, le=32)]
+    speeds: Annotated[
+        tuple[Annotated[float, Meta(ge=0.5, le=2)], ...], Meta(min_length=1, max_length=16)
+    ]
+    max_seconds: Annotated[float, Meta(gt=0, le=600)]
+    valid_share: Annotated[float, Meta(ge=0, le=0.5)]
+
+
+class LengthConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    epochs: Annotated[float, Meta(gt=0, le=1e6)]
+    min_steps: _Steps
+    max_steps: _Steps
+    validations: _Steps
+    steps: _Steps | None = None
+
+    def total_steps(self, steps_per_epoch: int) -> int:
+        wanted = max(self.min_steps, round(self.epochs * steps_per_epoch))
+        return self.steps or min(wanted, self.max_steps)
+
+
+class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The built-in `conformer-small.toml` explains each key."""
+
+    seed: Annotated[int, Meta(ge=0, lt=2**32)]
+    length: LengthConfig
+    data: DataConfig
+    text: Normalizer
+    optimizer: OptimizerConfig
+    model: NetworkConfig
+
+
+def load_recipe(name: str | os.PathLike[str], settings: Mapping[str, Any]) -> Recipe:
+    """A built-in recipe or a TOML file, with `settings` such as `{"model.size": 144}` on top.
+
+    What a file leaves out comes from the default recipe.
+    """
+    tables = _read(_BUILT_IN / f"{DEFAULT_RECIPE}.toml")
+    _merge(tables, _read(_find(name)))
+    _convert(tables, f"the recipe {name}")
+    for key, value in settings.items():
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        _merge(tables, value)
+    return _convert(tables, "the options")
+
+
+def _find(name: str | os.PathLike[str]) -> Path:
+    built_in = {path.stem: path for path in sorted(_BUILT_IN.glob("*.toml"))}
+    path = built_in.get(str(name), Path(name))
+    if not path.is_file():
+        raise UsageError(
+            f"There is no recipe {name}. Give a TOML file, or one of: {', '.join(built_in)}."
+        )
+    return path
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise UsageError(f"The recipe {path} is not UTF-8. Save it as UTF-8.") from error
+    except (OSError, RecursionError, tomllib.TOMLDecodeError) as error:
+        raise UsageError(f"Cannot read the recipe {path}: {error}.") from error
+
+
+def _merge(tables: dict[str, Any], changes: Mapping[str, Any]) -> None:
+    for key, value in changes.items():
+        current = tables.get(key)
+        if isinstance(current, dict) and isinstance(value, Mapping):
+            # Another type of model has other keys, so it inherits none.
+            if key == "model" and value.get("type", current["type"]) != current["type"]:
+                current.clear()
+            _merge(current, value)
+        else:
+            tables[key] = value
+
+
+def _convert(tables: dict[str, Any], source: str) -> Recipe:
+    try:
+        return msgspec.convert(tables, Recipe)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"In {source}: {str(error).replace('`$.', '`')}.") from error

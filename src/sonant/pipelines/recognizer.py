@@ -1,0 +1,156 @@
+"""Audio to words."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+
+from sonant.audio import convert_samples, read_audio
+from sonant.batching import chunks, map_padded, prefetch
+from sonant.core import Seq
+from sonant.core.compiler import jit, keep_compiled_programs
+from sonant.decode import greedy_words
+from sonant.errors import AudioError, UsageError
+from sonant.models import Network
+from sonant.pipelines.defaults import DEFAULT_MODEL
+from sonant.pipelines.long_audio import cut_into_pieces
+from sonant.pipelines.recordings import read_recordings
+from sonant.records import Transcript, Utterance
+from sonant.store import StoredModel, load_model
+
+Audio = str | os.PathLike[str] | ArrayLike
+
+# A CPU is busy enough with one clip, and more at once only fall out of its caches.
+_CPU_BATCH_SECONDS = 4.0
+_ACCELERATOR_BATCH_SECONDS = 200.0
+_MAX_BATCH_SECONDS = 100_000
+# Clips are sorted into batches within this many batches' worth of audio.
+_LOOKAHEAD_BATCHES = 16
+
+
+def load(
+    model: str | os.PathLike[str] = DEFAULT_MODEL,
+    *,
+    precision: str = "float32",
+    batch_seconds: float | None = None,
+) -> "Recognizer":
+    """Load a recogniser.
+
+    Args:
+        model: A hub id, a Transformers folder, a Sonant model folder or a run folder.
+        precision: Only "float32".
+        batch_seconds: The audio computed at once, padding included. It changes speed and memory,
+            and not the result. The default follows the device.
+
+    Raises:
+        ModelError: The model cannot be found, or is not one that Sonant can run.
+    """
+    if precision != "float32":
+        raise UsageError(f"The precision must be float32, not {precision!r}.")
+    if batch_seconds is not None and not 0 < batch_seconds <= _MAX_BATCH_SECONDS:
+        raise UsageError(
+            f"batch_seconds must be above 0 and at most {_MAX_BATCH_SECONDS:,}, not {batch_seconds}."
+        )
+    keep_compiled_programs()
+    return Recognizer(load_model(model), batch_seconds)
+
+
+class Recognizer:
+    """A CTC model that is ready to use. Make one with `sonant.load`.
+
+    Attributes:
+        network: The JAX model, from waveforms to logits.
+        vocabulary: Its tokens.
+        normalizer: Puts a text in the form that the model writes.
+        sample_rate: The rate that audio is resampled to.
+        frame_seconds: The time between frames of `log_probs`.
+    """
+
+    def __init__(self, model: StoredModel, batch_seconds: float | None = None) -> None:
+        self.network, self.vocabulary, self.normalizer = model
+        self.sample_rate = self.network.config.sample_rate
+        self.frame_seconds = self.network.window.stride / self.sample_rate
+        on_cpu = jax.default_backend() == "cpu"
+        seconds = batch_seconds or (_CPU_BATCH_SECONDS if on_cpu else _ACCELERATOR_BATCH_SECONDS)
+        self._batch_samples = round(seconds * self.sample_rate)
+        self._compiled = jit(_log_probs)
+
+    def transcribe(self, audio: Audio, *, sample_rate: int | None = None) -> Transcript:
+        """The words of a file, or of an array of samples at `sample_rate`.
+
+        Raises:
+            AudioError: The audio cannot be read.
+        """
+        samples = self._samples(audio, sample_rate)
+        path = audio if isinstance(audio, str | os.PathLike) else None
+        return self._transcript(path, samples, self._run([samples])[0])
+
+    def transcribe_all(
+        self, recordings: Iterable[str | os.PathLike[str] | Utterance]
+    ) -> Iterator[Transcript | AudioError]:
+        """Transcribe many files in batches, reading ahead, and yield results in input order.
+
+        A file that cannot be read yields its error, and the rest go on.
+        """
+        if isinstance(recordings, str | os.PathLike):
+            raise UsageError("transcribe_all takes a list of files. For one file, use transcribe.")
+        utterances = (
+            each if isinstance(each, Utterance) else Utterance(os.fspath(each), Path(each))
+            for each in recordings
+        )
+        ahead = chunks(
+            read_recordings(utterances, self.sample_rate),
+            lambda item: 0 if isinstance(item[1], AudioError) else len(item[1]),
+            _LOOKAHEAD_BATCHES * self._batch_samples,
+        )
+        for chunk in prefetch(ahead, depth=1):
+            readable = [samples for _, samples in chunk if not isinstance(samples, AudioError)]
+            log_probs = iter(self._run(readable))
+            for utterance, samples in chunk:
+                if isinstance(samples, AudioError):
+                    yield samples
+                else:
+                    yield self._transcript(utterance.audio, samples, next(log_probs))
+
+    def log_probs(
+        self, audio: Sequence[Audio], *, sample_rate: int | None = None
+    ) -> list[Float[np.ndarray, "frames tokens"]]:
+        """The log-probabilities of each file, or of each array of samples at `sample_rate`."""
+        if not isinstance(audio, list | tuple):
+            raise UsageError("log_probs takes a list of recordings. For one, pass [recording].")
+        return self._run([self._samples(each, sample_rate) for each in audio])
+
+    def _samples(self, audio: Audio, sample_rate: int | None) -> np.ndarray:
+        if isinstance(audio, str | os.PathLike):
+            return read_audio(audio, self.sample_rate)
+        return convert_samples(audio, sample_rate, self.sample_rate)
+
+    def _run(self, waveforms: list[np.ndarray]) -> list[np.ndarray]:
+        cuts = [cut_into_pieces(len(w), self.sample_rate, self.network.window) for w in waveforms]
+        outputs = iter(
+            map_padded(
+                partial(self._compiled, self.network),
+                [w[piece.samples] for w, cut in zip(waveforms, cuts, strict=True) for piece in cut],
+                batch_length=self._batch_samples,
+                shortest=self.sample_rate,
+                per_octave=4,
+            )
+        )
+        return [np.concatenate([next(outputs)[piece.frames] for piece in cut]) for cut in cuts]
+
+    def _transcript(
+        self, path: str | os.PathLike[str] | None, samples: np.ndarray, log_probs: np.ndarray
+    ) -> Transcript:
+        duration = len(samples) / self.sample_rate
+        words = greedy_words(log_probs, self.vocabulary, self.frame_seconds, duration)
+        audio = None if path is None else str(Path(path).parent.resolve() / Path(path).name)
+        return Transcript(audio, duration, " ".join(word.word for word in words), words)
+
+
+def _log_probs(network: Network, waveforms: Seq) -> Seq:
+    return network(waveforms).map(jax.nn.log_softmax)

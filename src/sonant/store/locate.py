@@ -1,0 +1,39 @@
+"""From what a user calls a model to the folder that holds it."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from sonant.errors import ModelError
+from sonant.store.folder import StoredModel, load_folder
+from sonant.store.hub import fetch_model
+from sonant.store.reading import read_json
+from sonant.store.transformers import load_transformers
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+def load_model(name: str | os.PathLike[str]) -> StoredModel:
+    """Load a hub id, a Transformers folder, a Sonant model folder or a run folder."""
+    folder = _locate(name)
+    if "format_version" in read_json(folder / "config.json", dict[str, Any]):
+        return load_folder(folder)
+    return load_transformers(folder)
+
+
+def _locate(name: str | os.PathLike[str]) -> Path:
+    path = Path(name).expanduser()
+    if path.is_dir():
+        for folder in (path, path / "model"):
+            if (folder / "config.json").is_file():
+                return folder
+        raise ModelError(f"{path} holds no model: it has no config.json or model/config.json.")
+    if path.exists():
+        raise ModelError(f"{path} is a file. Give the folder that holds the model's config.json.")
+    if isinstance(name, str) and _HUB_ID.fullmatch(name):
+        return fetch_model(name)
+    raise ModelError(
+        f"There is no folder {path}. Give a model folder, a run folder, or a hub id such as "
+        "facebook/wav2vec2-base-960h."
+    )

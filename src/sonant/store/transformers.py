@@ -1,0 +1,155 @@
+"""Reading a wav2vec 2.0 folder that Transformers wrote: its config, processor and vocabulary."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from sonant.errors import ModelError
+from sonant.models import Wav2Vec2Config
+from sonant.store.folder import StoredModel
+from sonant.store.reading import fill_network, read_json
+from sonant.store.transformers_weights import open_tensors, read_weight
+from sonant.text import Normalizer, Vocabulary
+
+# Our name for each key of their config. Keys that a file leaves out have the same defaults.
+_CONFIG_KEYS = {
+    "conv_dim": "conv_sizes",
+    "conv_kernel": "conv_kernels",
+    "conv_stride": "conv_strides",
+    "conv_bias": "conv_bias",
+    "feat_extract_norm": "conv_norm",
+    "num_conv_pos_embeddings": "position_kernel",
+    "num_conv_pos_embedding_groups": "position_groups",
+    "hidden_size": "size",
+    "num_hidden_layers": "num_layers",
+    "num_attention_heads": "num_heads",
+    "intermediate_size": "hidden_size",
+    "do_stable_layer_norm": "pre_norm",
+    "layer_norm_eps": "eps",
+    "feat_proj_dropout": "projection_dropout",
+    "attention_dropout": "attention_dropout",
+    "activation_dropout": "activation_dropout",
+    "hidden_dropout": "dropout",
+    "final_dropout": "head_dropout",
+}
+# Any other value asks for layers that Sonant lacks, and ignoring it would give wrong words.
+_REQUIRED = {
+    "hidden_act": "gelu",
+    "feat_extract_activation": "gelu",
+    "add_adapter": False,
+    "adapter_attn_dim": None,
+}
+
+
+class _Head(msgspec.Struct):
+    vocab_size: int = 32
+    pad_token_id: int = 0
+
+
+class _Extractor(msgspec.Struct):
+    sampling_rate: int = 16_000
+    do_normalize: bool = True
+
+
+class _Processor(msgspec.Struct):
+    feature_extractor: _Extractor
+
+
+class _AddedToken(msgspec.Struct):
+    content: str
+
+
+class _Tokenizer(msgspec.Struct):
+    pad_token: str | _AddedToken | None = "<pad>"
+    unk_token: str | _AddedToken | None = "<unk>"
+    bos_token: str | _AddedToken | None = "<s>"
+    eos_token: str | _AddedToken | None = "</s>"
+    word_delimiter_token: str | _AddedToken | None = "|"
+    do_lower_case: bool = False
+    added_tokens_decoder: dict[int, _AddedToken] = {}
+    tokenizer_class: str = ""
+
+
+def check_architecture(config_path: Path, name: str) -> None:
+    """Refuse a config that is neither Sonant's own nor that of a plain wav2vec 2.0 model."""
+    config = read_json(config_path, dict[str, Any])
+    if "format_version" in config:
+        return
+    if config.get("model_type") != "wav2vec2":
+        raise ModelError(
+            f"{name} is a model of type {config.get('model_type', 'unknown')!r}. Sonant runs "
+            "wav2vec2 CTC models from Transformers, and the models that it trains itself."
+        )
+    for key, value in _REQUIRED.items():
+        if config.get(key, value) != value:
+            raise ModelError(f"{name} sets {key} to {config[key]!r}; Sonant runs only {value!r}.")
+
+
+def load_transformers(folder: Path) -> StoredModel:
+    config_path = folder / "config.json"
+    check_architecture(config_path, str(folder))
+    config, tensors = _read_config(folder), open_tensors(folder)
+    if "lm_head.weight" not in tensors:
+        raise ModelError(
+            f"The weights in {folder} lack the tensor lm_head.weight: the model has no CTC head, "
+            "so it cannot write text. Use one that was fine-tuned for recognition."
+        )
+    vocabulary = _read_vocabulary(folder, read_json(config_path, _Head))
+    network = fill_network(config, len(vocabulary), partial(read_weight, tensors), config_path)
+    tensors.check_all_read(("wav2vec2.encoder.", "wav2vec2.feature_"))
+    return StoredModel(network, vocabulary, Normalizer(case=_letter_case(vocabulary)))
+
+
+def _read_config(folder: Path) -> Wav2Vec2Config:
+    if (folder / "preprocessor_config.json").exists():
+        extractor = read_json(folder / "preprocessor_config.json", _Extractor)
+    elif (folder / "processor_config.json").exists():
+        extractor = read_json(folder / "processor_config.json", _Processor).feature_extractor
+    else:
+        extractor = _Extractor()
+    theirs = {"feat_proj_dropout": 0.0} | read_json(folder / "config.json", dict[str, Any])
+    fields = {ours: theirs[key] for key, ours in _CONFIG_KEYS.items() if key in theirs}
+    fields |= {"sample_rate": extractor.sampling_rate, "normalize_waveform": extractor.do_normalize}
+    try:
+        return msgspec.convert(fields, Wav2Vec2Config)
+    except msgspec.ValidationError as error:
+        message = str(error)
+        for key, ours in _CONFIG_KEYS.items():
+            message = message.replace(f"`$.{ours}`", key).replace(f"`$.{ours}[", f"`{key}[")
+        raise ModelError(f"{folder / 'config.json'} is not valid: {message}.") from error
+
+
+def _read_vocabulary(folder: Path, head: _Head) -> Vocabulary:
+    path, tokenizer_path = folder / "vocab.json", folder / "tokenizer_config.json"
+    tokenizer = read_json(tokenizer_path, _Tokenizer) if tokenizer_path.exists() else _Tokenizer()
+    if "Phoneme" in tokenizer.tokenizer_class:
+        raise ModelError(f"{folder} writes phonemes with no word breaks, which Sonant cannot read.")
+    by_id = {id: token.content for id, token in tokenizer.added_tokens_decoder.items()}
+    by_id |= {id: token for token, id in read_json(path, dict[str, int]).items()}
+    if not 0 < head.vocab_size <= 2 * len(by_id):
+        raise ModelError(f"{path} has {len(by_id)} tokens, but the model has {head.vocab_size}.")
+    # A head may be wider than its vocabulary, or narrower: those ids were never trained on.
+    tokens = [by_id.get(id, f"<unused {id}>") for id in range(head.vocab_size)]
+    pad, unk, bos, eos, delimiter = (
+        token.content if isinstance(token, _AddedToken) else token
+        for token in msgspec.structs.astuple(tokenizer)[:5]
+    )
+    # Transformers decodes with the tokenizer's blank, even where the config names another.
+    blank = tokens.index(pad) if pad in tokens else head.pad_token_id
+    silent = tuple(
+        id for id, token in enumerate(tokens) if token in (unk, bos, eos) or id not in by_id
+    )
+    delimiter = next((token for token in (delimiter, " ") if token in tokens), None)
+    if tokenizer.do_lower_case:
+        tokens = [token if token == delimiter else token.lower() for token in tokens]
+    try:
+        return Vocabulary(tuple(tokens), blank, delimiter, silent)
+    except ValueError as error:
+        raise ModelError(f"{path} is not valid: {error}.") from error
+
+
+def _letter_case(vocabulary: Vocabulary) -> Literal["lower", "upper", "keep"]:
+    letters = vocabulary.decode(range(len(vocabulary)))
+    return "lower" if letters == letters.lower() else "upper" if letters.isupper() else "keep"

@@ -1,0 +1,73 @@
+"""Where Transformers keeps each weight of wav2vec 2.0, and in which layout."""
+
+import re
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from sonant.errors import ModelError
+from sonant.store.reading import Tensors, read_json
+
+_CONVS = "wav2vec2.feature_extractor.conv_layers"
+_LAYER = r"wav2vec2.encoder.layers.\1"
+_POSITIONS = "wav2vec2.encoder.pos_conv_embed.conv"
+# Applied in order to one of our names, these give theirs.
+_RENAMES = [
+    (r"^front_end\.convs\.(\d+)", rf"{_CONVS}.\1.conv"),
+    (r"^front_end\.layer_norms\.(\d+)", rf"{_CONVS}.\1.layer_norm"),
+    (r"^front_end\.group_norm", f"{_CONVS}.0.layer_norm"),
+    (r"^projection_norm", "wav2vec2.feature_projection.layer_norm"),
+    (r"^projection", "wav2vec2.feature_projection.projection"),
+    (r"^positions\.direction\.weight", f"{_POSITIONS}.weight_v"),
+    (r"^positions\.direction", _POSITIONS),
+    (r"^positions\.magnitude", f"{_POSITIONS}.weight_g"),
+    (r"^norm", "wav2vec2.encoder.layer_norm"),
+    (r"^layers\.(\d+)\.attention_norm", f"{_LAYER}.layer_norm"),
+    (r"^layers\.(\d+)\.attention\.output", f"{_LAYER}.attention.out_proj"),
+    (r"^layers\.(\d+)\.attention\.([qkv])\w+", rf"{_LAYER}.attention.\2_proj"),
+    (r"^layers\.(\d+)\.feed_forward_norm", f"{_LAYER}.final_layer_norm"),
+    (r"^layers\.(\d+)\.feed_forward\.expand", f"{_LAYER}.feed_forward.intermediate_dense"),
+    (r"^layers\.(\d+)\.feed_forward\.contract", f"{_LAYER}.feed_forward.output_dense"),
+    (r"^head", "lm_head"),
+    (r"\.(scale|gamma)$", ".weight"),
+]
+# PyTorch has spelled weight normalisation in two ways.
+_NEWER_SPELLINGS = {
+    f"{_POSITIONS}.weight_g": f"{_POSITIONS}.parametrizations.weight.original0",
+    f"{_POSITIONS}.weight_v": f"{_POSITIONS}.parametrizations.weight.original1",
+}
+
+
+class _Index(msgspec.Struct):
+    weight_map: dict[str, str]
+
+
+def open_tensors(folder: Path) -> Tensors:
+    """The tensors of a folder, in one file or in shards."""
+    single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
+    if single.exists():
+        return Tensors([single])
+    if index.exists() and (shards := set(read_json(index, _Index).weight_map.values())):
+        return Tensors([folder / Path(shard).name for shard in sorted(shards)])
+    raise ModelError(
+        f"{folder} has no model.safetensors. Sonant never reads pickled weights such as "
+        "pytorch_model.bin: load the model in Transformers and call save_pretrained to convert it."
+    )
+
+
+def read_weight(tensors: Tensors, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    """Our weight of that name and shape."""
+    if name.startswith("encoder.layers."):  # Ours are stacked.
+        part = name.removeprefix("encoder.layers.")
+        return np.stack([read_weight(tensors, f"layers.{n}.{part}", shape[1:]) for n in range(shape[0])])
+    theirs = name
+    for pattern, replacement in _RENAMES:
+        theirs = re.sub(pattern, replacement, theirs)
+    if _NEWER_SPELLINGS.get(theirs, "") in tensors:
+        theirs = _NEWER_SPELLINGS[theirs]
+    if name.endswith(".magnitude"):
+        return tensors.read(theirs, (1, 1, *shape)).reshape(shape)
+    # PyTorch orders the axes of matrices and kernels the other way round.
+    weight = tensors.read(theirs, shape[::-1]).T
+    return weight - 1 if name.endswith(".gamma") else weight

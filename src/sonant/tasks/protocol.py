@@ -1,0 +1,47 @@
+"""All that the training loop knows about what it trains."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from jaxtyping import Array, PyTree
+
+from sonant.core import Noise
+
+
+class Batch(NamedTuple):
+    """One logical batch.
+
+    Attributes:
+        ids: The utterances, by row. Rows beyond them are empty.
+        arrays: Arrays whose first axis is the row. A row of zeros must count as empty: the loop
+            adds such rows to share the batch out between devices.
+    """
+
+    ids: Sequence[str]
+    arrays: PyTree
+
+
+class Ratio(NamedTuple):
+    """A mean that is not divided yet, so that the parts of a batch can be added up."""
+
+    total: Array
+    weight: Array
+
+
+class Task(Protocol):
+    """A corpus and an objective."""
+
+    def batches(self) -> Iterator[Batch]:
+        """Training batches, without end."""
+
+    def loss(self, model: Any, arrays: Any, noise: Noise) -> Mapping[str, Ratio | Array]:
+        """Terms for some rows of a batch. It is traced.
+
+        The `Ratio` named "loss" is minimised. Every term is added up over the batch and logged.
+        """
+
+    def validate(self, model: Any) -> Mapping[str, float]:
+        """Scores on held-out data; none if there is none."""
+
+    def diagnose(self, step: int, recent: Mapping[str, float]) -> str | None:
+        """What has gone wrong, if anything, given the mean of each term over recent steps."""

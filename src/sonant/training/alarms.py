@@ -1,0 +1,46 @@
+"""Noticing that a run has gone wrong, while there is still time to stop it."""
+
+import math
+from collections import deque
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from sonant.errors import TrainingError, warn
+from sonant.tasks import Task
+
+_RECENT_STEPS = 50
+_MAX_SKIPPED_IN_A_ROW = 25
+
+
+class Alarms:
+    """Reports each step that was skipped, and the task's first diagnosis."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._recent: deque[Mapping[str, float]] = deque(maxlen=_RECENT_STEPS)
+        self._skipped_in_a_row = 0
+        self._diagnosed = False
+
+    def watch(self, step: int, metrics: Mapping[str, float], ids: Sequence[str]) -> None:
+        if not (math.isfinite(metrics["loss"]) and math.isfinite(metrics["gradient_norm"])):
+            self._skipped(step, ids)
+            return
+        self._skipped_in_a_row = 0
+        self._recent.append(dict(metrics))
+        if step % _RECENT_STEPS == 0 and not self._diagnosed:
+            means = {name: fmean(each[name] for each in self._recent) for name in metrics}
+            if diagnosis := self._task.diagnose(step, means):
+                self._diagnosed = True
+                warn(diagnosis)
+
+    def _skipped(self, step: int, ids: Sequence[str]) -> None:
+        self._skipped_in_a_row += 1
+        if self._skipped_in_a_row == _MAX_SKIPPED_IN_A_ROW:
+            raise TrainingError(
+                f"Training diverged: {_MAX_SKIPPED_IN_A_ROW} steps in a row, up to step {step}, "
+                "were not finite. Lower optimizer.learning_rate."
+            )
+        warn(
+            f"Step {step} was skipped, because its loss or gradient is not finite. "
+            f"Its utterances: {', '.join(ids)}."
+        )

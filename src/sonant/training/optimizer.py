@@ -1,0 +1,74 @@
+"""The optimiser and its learning-rate schedule."""
+
+from typing import Annotated, Any, Literal
+
+import jax
+import msgspec
+import optax
+from jaxtyping import Array, PyTree
+from msgspec import Meta
+
+_Share = Annotated[float, Meta(ge=0, le=1)]
+
+
+class OptimizerConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """How weights are updated.
+
+    Attributes:
+        type: "adamw", or "muon" (Jordan et al., 2024), which orthogonalises the updates of weight
+            matrices and leaves the rest to Adam.
+        learning_rate: The peak rate. It means the same for both types.
+        warmup_share: The share of steps over which the rate rises from 0.
+        decay_share: The share of steps, at the end, over which it falls to 0.
+        weight_decay: Decoupled, and applied to weight matrices only.
+        clip_norm: The largest global norm of a gradient.
+    """
+
+    type: Literal["adamw", "muon"] = "adamw"
+    learning_rate: Annotated[float, Meta(gt=0, le=1e6)] = 1e-3
+    warmup_share: _Share = 0.1
+    decay_share: _Share = 0.5
+    weight_decay: _Share = 0.01
+    clip_norm: Annotated[float, Meta(gt=0)] = 1.0
+
+
+def learning_rate(config: OptimizerConfig, step: int, steps: int) -> float:
+    """The rate of a step, counted from 1: a straight rise, a plateau and a straight fall."""
+    rise = step / max(1.0, config.warmup_share * steps)
+    fall = (steps + 1 - step) / max(1.0, config.decay_share * steps)
+    return config.learning_rate * min(1.0, rise, fall)
+
+
+def build_optimizer(config: OptimizerConfig) -> optax.GradientTransformation:
+    """The update for a learning rate of 1.
+
+    The rate is applied outside, so that one compiled update serves runs of every length.
+    """
+    if config.type == "muon":
+        optimizer = optax.contrib.muon(
+            1.0,
+            ns_steps=int(__import__("os").environ.get("NS", 5)),
+            beta=float(__import__("os").environ.get("BETA", 0.9)),
+            weight_decay=config.weight_decay,
+            adam_b2=0.98,
+            muon_weight_dimension_numbers=_matrix_axes,
+            consistent_rms=0.2,
+        )
+    else:
+        optimizer = optax.adamw(1.0, b2=0.98, weight_decay=config.weight_decay, mask=_matrices)
+    return optax.chain(optax.clip_by_global_norm(config.clip_norm), optimizer)
+
+
+def _is_matrix(path: tuple[Any, ...], leaf: Array) -> bool:
+    """By name as well as rank, since the biases of stacked layers have two axes too."""
+    named_weight = jax.tree_util.keystr(path[-1:], simple=True) == "weight"
+    return named_weight and leaf.ndim >= 2 and min(leaf.shape[-2:]) > 1
+
+
+def _matrices(model: PyTree) -> PyTree:
+    return jax.tree.map_with_path(_is_matrix, model)
+
+
+def _matrix_axes(model: PyTree) -> PyTree:
+    axes = optax.contrib.MuonDimensionNumbers(-2, -1)
+    return jax.tree.map_with_path(lambda *item: axes if _is_matrix(*item) else None, model)

@@ -1,0 +1,82 @@
+import itertools
+import threading
+
+import numpy as np
+import pytest
+
+from sonant.batching import choose_rungs, chunks, map_padded, plan_epoch, prefetch, rung_for
+
+
+def test_the_ladder():
+    rungs = [rung_for(length, shortest=16, per_octave=4) for length in range(129)]
+    assert sorted(set(rungs)) == [16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 112, 128]
+    assert all(rung >= length for length, rung in enumerate(rungs))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_chosen_rungs_equal_brute_force(seed):
+    lengths = np.random.default_rng(seed).integers(0, 90, 40)
+    candidates = sorted({rung_for(int(length), 16, 8) for length in lengths})
+
+    def padded(rungs):
+        return np.take(rungs, np.searchsorted(rungs, lengths)).sum()
+
+    best = min(padded([*lower, candidates[-1]]) for lower in itertools.combinations(candidates[:-1], 2))
+    assert padded(choose_rungs(lengths, 3)) == best
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_epoch_holds_every_utterance_once_in_few_shapes(seed):
+    lengths = np.random.default_rng(seed).integers(1, 300, 200)
+    rungs = choose_rungs(lengths, 3)
+    plan, again, other = (
+        plan_epoch(lengths, rungs, 1000, np.random.default_rng(each)) for each in (0, 0, 1)
+    )
+    order = np.concatenate([batch.indices for batch in plan]).tolist()
+    assert sorted(order) == list(range(200))
+    assert all(lengths[batch.indices].max() <= batch.length for batch in plan)
+    assert sum(len(batch.indices) != batch.rows for batch in plan) <= 1
+    assert len({(batch.rows, batch.length) for batch in plan}) <= 3
+    assert order == np.concatenate([batch.indices for batch in again]).tolist()
+    assert order != np.concatenate([batch.indices for batch in other]).tolist()
+
+
+@pytest.mark.parametrize(("fill_batches", "shapes_per_rung"), [(False, 2), (True, 1)])
+def test_map_padded_keeps_order_and_bounds_shapes(fill_batches, shapes_per_rung):
+    arrays = [np.full(length, length, np.float32) for length in np.random.default_rng(0).permutation(200)]
+    shapes = set()
+
+    def identity(x):
+        shapes.add(x.values.shape)
+        return x
+
+    options = {"batch_length": 600, "shortest": 16, "per_octave": 2, "fill_batches": fill_batches}
+    outputs = map_padded(identity, arrays, **options)
+    assert [output.tolist() for output in outputs] == [array.tolist() for array in arrays]
+    lengths = [length for _, length in shapes]
+    assert set(lengths) == {16, 24, 32, 48, 64, 96, 128, 192, 256}
+    assert max(map(lengths.count, lengths)) == shapes_per_rung
+
+
+def test_prefetch_keeps_order_and_raises_in_turn():
+    def items():
+        yield from (None, 0, threading.current_thread())
+        raise KeyError("late")
+
+    ahead = prefetch(items())
+    assert [next(ahead), next(ahead)] == [None, 0]
+    assert next(ahead) is not threading.current_thread()
+    with pytest.raises(KeyError, match="late"):
+        next(ahead)
+
+
+def test_prefetch_reads_no_further_than_its_depth():
+    source = itertools.count()
+    ahead = prefetch(source, depth=2)
+    assert next(ahead) == 0
+    ahead.close()
+    assert next(source) == 3
+
+
+def test_chunks():
+    assert list(chunks([1, 2, 3, 9, 1], float, 3)) == [[1, 2], [3], [9], [1]]

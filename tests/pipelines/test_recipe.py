@@ -1,0 +1,59 @@
+import pytest
+
+from sonant.errors import UsageError
+from sonant.models import ConformerConfig, Wav2Vec2Config
+from sonant.pipelines.recipe import load_recipe
+
+
+def test_settings_lie_over_a_file_which_lies_over_the_default(tmp_path):
+    path = tmp_path / "mine.toml"
+    path.write_bytes(b"\xef\xbb\xbf[model]\r\nsize = 64\r\nnum_layers = 2\r\n")
+    recipe = load_recipe(path, {"model.size": 32})
+    assert (recipe.model.size, recipe.model.num_layers) == (32, 2)
+    assert recipe.data == load_recipe("conformer-small", {}).data
+
+
+def test_the_default_recipe_spells_out_the_default_conformer():
+    assert load_recipe("conformer-small", {}).model == ConformerConfig()
+
+
+def test_another_type_of_model_inherits_no_keys():
+    assert load_recipe("conformer-small", {"model.type": "wav2vec2"}).model == Wav2Vec2Config()
+
+
+def test_length_follows_the_corpus_within_bounds():
+    settings = {"length.epochs": 10, "length.min_steps": 50, "length.max_steps": 500}
+    length = load_recipe("conformer-small", settings).length
+    assert [length.total_steps(batches) for batches in (1, 20, 900)] == [50, 200, 500]
+    assert load_recipe("conformer-small", {"length.steps": 3}).length.total_steps(900) == 3
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model.szie": 3}, "unknown field `szie` - at `model`"),
+        ({"optimizer.learning_rate": "fast"}, "optimizer.learning_rate"),
+        ({"optimizer.learning_rate": float("nan")}, "optimizer.learning_rate"),
+        ({"data.speeds": []}, "data.speeds"),
+        ({"model.num_layers": 10**6}, "model.num_layers"),
+        ({"model": 3}, "model"),
+    ],
+)
+def test_a_bad_setting_is_named(settings, message):
+    with pytest.raises(UsageError, match=message):
+        load_recipe("conformer-small", settings)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"seed = = 1", "line 1"), (b"# caf\xe9", "not UTF-8"), (b"sead = 1", "sead")],
+)
+def test_a_bad_file_is_named(tmp_path, content, message):
+    (tmp_path / "mine.toml").write_bytes(content)
+    with pytest.raises(UsageError, match=f"mine.toml.*{message}"):
+        load_recipe(tmp_path / "mine.toml", {})
+
+
+def test_an_unknown_recipe_lists_the_known_ones():
+    with pytest.raises(UsageError, match="conformer-small"):
+        load_recipe("conformer-huge", {})

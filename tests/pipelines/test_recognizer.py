@@ -1,0 +1,89 @@
+"""The recogniser's own logic, on a small random model."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import soundfile
+
+import sonant
+from sonant.errors import AudioError, UsageError
+from sonant.nn import Window
+from sonant.pipelines.long_audio import WINDOW_SECONDS, cut_into_pieces
+
+NOISE = np.random.default_rng(0).normal(0, 0.1, 16_000 * 41).astype(np.float32)
+
+
+@pytest.fixture(scope="module")
+def model(small_wav2vec2):
+    return sonant.load(small_wav2vec2)
+
+
+def frames_of(num_samples):
+    for kernel, stride in ((10, 5), (8, 8), (8, 8)):
+        num_samples = max(0, (num_samples - kernel) // stride + 1)
+    return num_samples
+
+
+def test_every_length_over_two_strides_has_its_own_number_of_frames(model):
+    lengths = [0, 1, *range(300, 300 + 2 * 320 + 30), WINDOW_SECONDS * 16_000 + 32]
+    outputs = model.log_probs([NOISE[:length] for length in lengths], sample_rate=16_000)
+    assert [output.shape for output in outputs] == [(frames_of(n), 8) for n in lengths]
+    assert all(np.isfinite(output).all() for output in outputs)
+
+
+def test_no_samples_give_no_words(model):
+    assert model.transcribe(NOISE[:0], sample_rate=16_000) == sonant.Transcript(None, 0, "", ())
+
+
+@pytest.mark.parametrize("window", [Window(400, 320), Window.centred(400, 640)])
+@pytest.mark.parametrize("num_samples", [0, 640_000, 640_001, 1_152_000, 1_152_032, 57_600_000])
+def test_pieces_of_long_audio_give_each_frame_once_at_its_time(window, num_samples):
+    frames = []
+    for samples, kept in cut_into_pieces(num_samples, 16_000, window):
+        assert samples.stop - samples.start <= WINDOW_SECONDS * 16_000
+        count = window.output_length(samples.stop - samples.start)
+        frames += (samples.start / window.stride + np.arange(count))[kept].tolist()
+    assert frames == list(range(window.output_length(num_samples)))
+
+
+def test_a_bad_file_takes_its_place_among_the_results(model, tmp_path):
+    soundfile.write(tmp_path / "good.wav", NOISE[:8000], 16_000)
+    paths = [tmp_path / name for name in ("missing.wav", "good.wav", "missing.wav")]
+    first, second, third = model.transcribe_all(paths)
+    assert isinstance(first, AudioError)
+    assert isinstance(third, AudioError)
+    assert second == model.transcribe(tmp_path / "good.wav")
+    assert (second.audio, second.duration) == (str(tmp_path / "good.wav"), 0.5)
+
+
+def test_wrong_calls(model, small_wav2vec2):
+    with pytest.raises(UsageError, match="sample_rate"):
+        model.transcribe(NOISE[:800])
+    with pytest.raises(UsageError, match="list"):
+        model.log_probs(NOISE[:800], sample_rate=16_000)
+    with pytest.raises(UsageError, match="list"):
+        next(model.transcribe_all("talk.wav"))
+    with pytest.raises(UsageError, match="precision"):
+        sonant.load(small_wav2vec2, precision="int4")
+    with pytest.raises(UsageError, match="batch_seconds"):
+        sonant.load(small_wav2vec2, batch_seconds=0)
+
+
+COUNT_COMPILES = """
+import sys, jax, numpy as np, sonant
+model, events = sonant.load(sys.argv[1]), []
+jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
+for length in range(8_000, 24_000, 80):
+    model.transcribe(np.ones(length), sample_rate=16_000)
+print(events.count("/jax/compilation_cache/cache_misses"))
+"""
+
+
+def test_200_lengths_compile_once_for_each_bucket_and_never_again(small_wav2vec2, tmp_path):
+    env = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+    env |= {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path)}
+    command = [sys.executable, "-c", COUNT_COMPILES, small_wav2vec2]
+    assert [int(subprocess.check_output(command, env=env)) for _ in range(2)] == [3, 0]

@@ -1,0 +1,131 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+import transformers
+
+import sonant
+from sonant.errors import ModelError
+from sonant.store import load_model
+
+WAVES = [np.random.default_rng(n).normal(0.1, 0.2, n).astype(np.float32) for n in (3000, 15_000)]
+POSITIONS = "wav2vec2.encoder.pos_conv_embed.conv"
+
+
+@pytest.fixture
+def folder(small_wav2vec2, tmp_path):
+    return shutil.copytree(small_wav2vec2, tmp_path / "model")
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def edit_weights(folder, change):
+    weights = safetensors.numpy.load_file(folder / "model.safetensors")
+    change(weights)
+    safetensors.numpy.save_file(weights, folder / "model.safetensors")
+
+
+def log_probs(folder):
+    return np.concatenate(sonant.load(folder).log_probs(WAVES, sample_rate=16_000))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias": True}],
+    ids=["group norm, post-norm", "layer norm, pre-norm"],
+)
+def test_a_batch_equals_transformers_on_each_clip_alone(save_wav2vec2, options):
+    folder, theirs = save_wav2vec2(**options)
+    processor = transformers.Wav2Vec2Processor.from_pretrained(folder)
+    ours = sonant.load(folder, batch_seconds=2)
+    for wave, actual in zip(WAVES, ours.log_probs(WAVES, sample_rate=16_000), strict=True):
+        with torch.no_grad():
+            inputs = processor(wave, sampling_rate=16_000, return_tensors="pt").input_values
+            expected = theirs(inputs).logits[0].log_softmax(-1)
+        np.testing.assert_allclose(actual, expected, atol=1e-4)
+    assert ours.vocabulary.blank == 5
+    assert ours.vocabulary.decode(range(8)) == "ABC"
+    assert ours.normalizer("Cab!") == "CAB"
+
+
+def test_both_spellings_of_weight_norm_give_equal_output(folder):
+    spellings = [
+        [f"{POSITIONS}.weight_g", f"{POSITIONS}.weight_v"],
+        [f"{POSITIONS}.parametrizations.weight.original{n}" for n in (0, 1)],
+    ]
+
+    def respell(weights):
+        old, new = spellings if spellings[0][0] in weights else spellings[::-1]
+        weights.update({name: weights.pop(before) for before, name in zip(old, new, strict=True)})
+
+    expected = log_probs(folder)
+    edit_weights(folder, respell)
+    np.testing.assert_array_equal(log_probs(folder), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_sharded_half_precision_weights(folder, dtype):
+    model = transformers.Wav2Vec2ForCTC.from_pretrained(folder).to(dtype)
+    (folder / "model.safetensors").unlink()
+    model.save_pretrained(folder, max_shard_size="4KB")
+    assert len(list(folder.glob("*.safetensors"))) > 1
+    head = load_model(folder).network.head.weight
+    np.testing.assert_array_equal(head, model.lm_head.weight.detach().float().T)
+
+
+NAME = "wav2vec2.encoder.layers.1.attention.k_proj.bias"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda weights: weights.pop(NAME), f"lack the tensor {NAME}"),
+        (lambda weights: weights.update({NAME: np.zeros(3, "f")}), rf"{NAME}.*\(3,\).*\(16,\)"),
+        (lambda weights: weights.update({NAME: np.full(16, np.nan, "f")}), f"{NAME}.*NaN"),
+        (lambda weights: weights.pop("lm_head.weight"), "no CTC head"),
+    ],
+)
+def test_a_bad_tensor_is_named(folder, change, message):
+    edit_weights(folder, change)
+    with pytest.raises(ModelError, match=message):
+        load_model(folder)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model_type": "whisper"}, "of type 'whisper'"),
+        ({"add_adapter": True}, "add_adapter"),
+        ({"hidden_act": "relu"}, "hidden_act"),
+        ({"num_hidden_layers": 10**9}, "num_hidden_layers"),
+        ({"num_hidden_layers": 1}, "layers.1"),
+        ({"num_attention_heads": 3}, "num_heads must divide"),
+        ({"conv_kernel": [10]}, "as many"),
+        ({"vocab_size": 10**9}, "vocab.json has 8 tokens"),
+    ],
+)
+def test_a_config_that_cannot_be_followed_is_refused(folder, changes, message):
+    edit_json(folder / "config.json", **changes)
+    with pytest.raises(ModelError, match=message):
+        load_model(folder)
+
+
+@pytest.mark.parametrize("name", ["config.json", "vocab.json", "model.safetensors"])
+def test_a_truncated_or_missing_file_is_named(folder, name):
+    (folder / name).write_bytes((folder / name).read_bytes()[:-9])
+    with pytest.raises(ModelError, match=name):
+        load_model(folder)
+    (folder / name).unlink()
+    with pytest.raises(ModelError, match=name):
+        load_model(folder)
+
+
+def test_pickled_weights_are_never_read(folder):
+    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
+    with pytest.raises(ModelError, match="never reads pickled weights"):
+        load_model(folder)

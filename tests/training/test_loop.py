@@ -1,0 +1,75 @@
+"""The loop, on a task that has nothing to do with speech."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+
+from sonant.errors import SonantWarning, TrainingError
+from sonant.training import Batch, OptimizerConfig, Ratio, fit
+
+INPUTS = np.random.default_rng(0).normal(size=(7, 3)).astype(np.float32)
+TARGETS = INPUTS @ np.arange(6, dtype=np.float32).reshape(3, 2)
+MODEL = {"weight": jnp.ones((3, 2)), "bias": jnp.ones(2)}
+CONSTANT = OptimizerConfig(learning_rate=0.1, warmup_share=0, decay_share=0, weight_decay=0.1)
+
+
+class Regression:
+    def __init__(self, poisoned=()):
+        self.poisoned = poisoned
+
+    def batches(self):
+        for step in itertools.count(1):
+            inputs = INPUTS * (np.nan if step in self.poisoned else 1)
+            yield Batch([f"row-{n}" for n in range(7)], (inputs, TARGETS, np.ones(7, np.float32)))
+
+    def loss(self, model, arrays, noise):
+        inputs, targets, weights = arrays
+        errors = ((inputs @ model["weight"] + model["bias"][None] - targets) ** 2).sum(axis=1)
+        return {"loss": Ratio((errors * weights).sum(), weights.sum()), "rows": weights.sum()}
+
+    def validate(self, model):
+        return {"bias": float(model["bias"][0])}
+
+    def diagnose(self, step, recent):
+        return None
+
+
+def test_steps_equal_pytorch():
+    weight, bias = torch.ones(3, 2, requires_grad=True), torch.ones(2, requires_grad=True)
+    groups = [{"params": [weight], "weight_decay": 0.1}, {"params": [bias], "weight_decay": 0}]
+    optimizer = torch.optim.AdamW(groups, lr=0.1, betas=(0.9, 0.98))
+    for step in fit(MODEL, Regression(), CONSTANT, steps=10):
+        optimizer.zero_grad()
+        loss = (torch.tensor(INPUTS) @ weight + bias - torch.tensor(TARGETS)).square().sum(1).mean()
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_([weight, bias], 1.0)
+        optimizer.step()
+        assert step.metrics["loss"] == pytest.approx(loss.item(), rel=1e-4)
+        assert step.metrics["gradient_norm"] == pytest.approx(norm.item(), rel=1e-4)
+        assert step.metrics["rows"] == 7
+    np.testing.assert_allclose(step.model["weight"], weight.detach(), atol=1e-4)
+
+
+def test_schedule_and_validation():
+    config = OptimizerConfig(learning_rate=1, warmup_share=0.2, decay_share=0.4)
+    steps = list(fit(MODEL, Regression(), config, steps=10, validate_every=4))
+    rates = [step.metrics["learning_rate"] for step in steps]
+    assert rates == [0.5, 1, 1, 1, 1, 1, 1, 0.75, 0.5, 0.25]
+    assert [step.number for step in steps if step.validation] == [4, 8, 10]
+    assert steps[-1].validation == {"bias": float(steps[-1].model["bias"][0])}
+
+
+def test_a_nan_batch_changes_nothing_and_names_its_utterances():
+    with pytest.warns(SonantWarning, match="Step 3 was skipped.*row-0, row-1.*row-6"):
+        *_, after_nan = fit(MODEL, Regression(poisoned={3}), CONSTANT, steps=6)
+    *_, clean = fit(MODEL, Regression(), CONSTANT, steps=5)
+    jax.tree.map(np.testing.assert_array_equal, after_nan.model, clean.model)
+
+
+def test_a_run_that_stays_non_finite_stops():
+    with pytest.warns(SonantWarning), pytest.raises(TrainingError, match="diverged"):
+        list(fit(MODEL, Regression(poisoned=range(2, 100)), CONSTANT, steps=100))
