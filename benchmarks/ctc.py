@@ -8,17 +8,15 @@ mean anything. The exit status is 1 if a result is wrong or a speed-up is below 
 
 import argparse
 import functools
-import os
-import platform
 import sys
 import time
-from pathlib import Path
 from unittest import mock
 
 import jax
 import numpy as np
 import optax
 import torch
+from setting import describe_machine
 
 from sonant.kernels import describe_ctc
 from sonant.kernels.ctc import native_ctc
@@ -92,14 +90,6 @@ def best_milliseconds(contenders, rounds):
     return best
 
 
-def cpu_model():
-    info = Path("/proc/cpuinfo")
-    for line in info.read_text().splitlines() if info.exists() else []:
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
-
-
 def compare(shape, peaked, rounds):
     """Print one line of the table, and return whether it meets the targets."""
     problem = make_problem(shape, peaked)
@@ -135,7 +125,7 @@ def main():
     jax.config.update("jax_platforms", "cpu")
 
     kernel = f"native ({options.instruction_set})" if options.instruction_set else describe_ctc()
-    print(f"{cpu_model()}, {os.cpu_count()} cores; Sonant's CTC: {kernel}")
+    print(f"{describe_machine()}; Sonant's CTC: {kernel}")
     print(f"JAX {jax.__version__}, Optax {optax.__version__}, PyTorch {torch.__version__}")
     print("In brackets: the largest error against PyTorch in float64.\n")
     print("| Shape | Logits | Sonant | Sonant, pure JAX | Optax | PyTorch | Speed-up |")

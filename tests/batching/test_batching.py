@@ -21,7 +21,9 @@ def test_chosen_rungs_equal_brute_force(seed):
     def padded(rungs):
         return np.take(rungs, np.searchsorted(rungs, lengths)).sum()
 
-    best = min(padded([*lower, candidates[-1]]) for lower in itertools.combinations(candidates[:-1], 2))
+    best = min(
+        padded([*lower, candidates[-1]]) for lower in itertools.combinations(candidates[:-1], 2)
+    )
     assert padded(choose_rungs(lengths, 3)) == best
 
 
@@ -43,7 +45,9 @@ def test_an_epoch_holds_every_utterance_once_in_few_shapes(seed):
 
 @pytest.mark.parametrize(("fill_batches", "shapes_per_rung"), [(False, 2), (True, 1)])
 def test_map_padded_keeps_order_and_bounds_shapes(fill_batches, shapes_per_rung):
-    arrays = [np.full(length, length, np.float32) for length in np.random.default_rng(0).permutation(200)]
+    arrays = [
+        np.full(length, length, np.float32) for length in np.random.default_rng(0).permutation(200)
+    ]
     shapes = set()
 
     def identity(x):

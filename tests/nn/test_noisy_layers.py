@@ -17,7 +17,9 @@ def test_dropout_keeps_the_mean_and_is_off_without_noise():
 def test_spec_augment_masks_one_band_and_one_stretch_of_every_allowed_size_and_place():
     rows, layer = 2000, nn.SpecAugment(band_masks=1, band_width=3, time_masks=1, time_share=0.25)
     x = nn.Seq.from_lengths(jnp.ones((rows, 30, 10)), [20] * rows)
-    masked = np.asarray(jax.jit(layer)(x, nn.Noise.create(0, 0, np.arange(rows))).values)[:, :20] == 0
+    masked = (
+        np.asarray(jax.jit(layer)(x, nn.Noise.create(0, 0, np.arange(rows))).values)[:, :20] == 0
+    )
     bands, stretches = masked.all(axis=1), masked.all(axis=2)
     np.testing.assert_array_equal(masked, bands[:, None] | stretches[:, :, None])
     for spans, widest in ((bands, 3), (stretches, 5)):

@@ -5,7 +5,13 @@ import pytest
 from sonant.nn import Seq, Window
 from sonant.nn.window import chain
 
-WINDOWS = [Window(10, 5), Window(2, 3), Window.centred(3, 2), Window.centred(4), Window(3, 2, (2, 0))]
+WINDOWS = [
+    Window(10, 5),
+    Window(2, 3),
+    Window.centred(3, 2),
+    Window.centred(4),
+    Window(3, 2, (2, 0)),
+]
 
 
 @pytest.mark.parametrize("window", WINDOWS)
@@ -14,7 +20,9 @@ def test_windows_of_every_length_equal_brute_force(window):
     x = Seq.from_lengths(jnp.tile(jnp.arange(1.0, len(lengths)), (len(lengths), 1)), lengths)
     unfolded = window.output(x, window.unfold(x))
     np.testing.assert_array_equal(jnp.stack(window.taps(x), axis=2), window.unfold(x))
-    for length, values, valid in zip(lengths, *map(np.asarray, (unfolded.values, unfolded.mask)), strict=True):
+    for length, values, valid in zip(
+        lengths, *map(np.asarray, (unfolded.values, unfolded.mask)), strict=True
+    ):
         padded = np.pad(np.arange(1.0, length + 1), window.padding).tolist()
         starts = range(0, len(padded) - window.size + 1, window.stride)
         assert values[valid].tolist() == [padded[at : at + window.size] for at in starts]

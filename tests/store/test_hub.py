@@ -39,7 +39,12 @@ def hub(small_wav2vec2):
                 body = repo.get(parts[-1])
             elif parts[2:3] == ["tree"]:
                 listing = [
-                    {"type": "file", "path": name, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
+                    {
+                        "type": "file",
+                        "path": name,
+                        "size": len(data),
+                        "oid": hashlib.sha1(data).hexdigest(),
+                    }
                     for name, data in repo.items()
                 ]
                 body = json.dumps(listing).encode()

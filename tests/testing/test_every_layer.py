@@ -67,6 +67,8 @@ def test_contract(case, randomized):
 def test_every_exported_layer_has_a_case():
     exported = {name: getattr(module, name) for module in (nn, models) for name in module.__all__}
     layers = {
-        name for name, value in exported.items() if inspect.isclass(value) and "__call__" in dir(value)
+        name
+        for name, value in exported.items()
+        if inspect.isclass(value) and "__call__" in dir(value)
     }
     assert layers == {case.partition("-")[0] for case in CASES}

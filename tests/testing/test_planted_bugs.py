@@ -27,7 +27,9 @@ def averages_over_padding(x, noise):
 def keys_noise_by_shape(x, noise):
     if noise is None:
         return x.with_values(x.values)
-    return x.with_values(x.cleaned() + jax.random.normal(jax.random.key(noise.keys[0, 0]), x.values.shape))
+    return x.with_values(
+        x.cleaned() + jax.random.normal(jax.random.key(noise.keys[0, 0]), x.values.shape)
+    )
 
 
 def leaves_padding_dirty(x, noise):

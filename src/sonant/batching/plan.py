@@ -32,7 +32,9 @@ def plan_epoch(
         waiting = np.concatenate([waiting, order[buckets == bucket]])
         # What does not fill a batch moves up a bucket, so that an epoch has one partial batch.
         end = len(waiting) if length == rungs[-1] else len(waiting) // rows * rows
-        batches += [PlannedBatch(waiting[at : at + rows], rows, length) for at in range(0, end, rows)]
+        batches += [
+            PlannedBatch(waiting[at : at + rows], rows, length) for at in range(0, end, rows)
+        ]
         waiting = waiting[end:]
     return [batches[index] for index in rng.permutation(len(batches))]
 

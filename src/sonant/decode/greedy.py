@@ -1,7 +1,7 @@
 """Greedy CTC decoding: the likeliest token of each frame."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -37,13 +37,15 @@ def greedy_words(
             characters, starts, ends, peaks = zip(*group, strict=True)
             start, end = (min(frame * frame_seconds, duration) for frame in (starts[0], ends[-1]))
             confidence = float(np.exp(np.mean(peaks)))
-            words.append(Word("".join(characters), round(start, 3), round(end, 3), round(confidence, 4)))
+            words.append(
+                Word("".join(characters), round(start, 3), round(end, 3), round(confidence, 4))
+            )
     return tuple(words)
 
 
 def _emissions(log_probs: np.ndarray, vocabulary: Vocabulary) -> Iterator[_Emission]:
     path, peaks = log_probs.argmax(axis=1), log_probs.max(axis=1)
     edges = np.flatnonzero(np.diff(path, prepend=-1, append=-1)).tolist()
-    for start, end in zip(edges, edges[1:], strict=False):
+    for start, end in pairwise(edges):
         for character in vocabulary.spell(int(path[start])):
             yield _Emission(character, start, end, float(peaks[start:end].max()))

@@ -80,7 +80,9 @@ class ConformerLayer(eqx.Module):
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         for site, weight in enumerate((0.5, 1.0, 1.0, 0.5)):
             update = self.branches[site](self.branch_norms[site](x))
-            x = x.with_values(x.values + weight * self.dropout(update, Noise.at(noise, site)).values)
+            x = x.with_values(
+                x.values + weight * self.dropout(update, Noise.at(noise, site)).values
+            )
         return self.norm(x)
 
 

@@ -92,7 +92,9 @@ class Wav2Vec2(eqx.Module):
         self.projection = nn.Linear(config.conv_sizes[-1], config.size, key=next(keys))
         self.positions = PositionalConv(config, key=next(keys))
         self.norm = nn.LayerNorm(config.size, eps=config.eps)
-        self.encoder = nn.Stack(partial(TransformerLayer, config), config.num_layers, key=next(keys))
+        self.encoder = nn.Stack(
+            partial(TransformerLayer, config), config.num_layers, key=next(keys)
+        )
         self.head = nn.Linear(config.size, num_tokens, key=next(keys))
 
     @property

@@ -85,7 +85,7 @@ def _output_moments(conv: nn.Conv, x: Seq) -> tuple[Array, Array]:
 
 
 def _map_tiles(function: Callable[[Seq], Seq], x: Seq, window: Window) -> Seq:
-    """`function(x)`, for a function that sees only `window`, skipping tiles that are all padding."""
+    """`function(x)`, for a function that sees only `window`, skipping tiles of padding."""
     rows, length = x.segments.shape
     frames = window.output_length(length)
     if frames <= _TILE_FRAMES:
@@ -101,4 +101,6 @@ def _map_tiles(function: Callable[[Seq], Seq], x: Seq, window: Window) -> Seq:
         return jax.lax.cond(part.mask.any(), lambda: function(part).values, lambda: empty)
 
     tiles = jax.lax.map(run_tile, jnp.arange(count) * tile.stride)
-    return window.output(x, tiles.swapaxes(0, 1).reshape(rows, count * _TILE_FRAMES, -1)[:, :frames])
+    return window.output(
+        x, tiles.swapaxes(0, 1).reshape(rows, count * _TILE_FRAMES, -1)[:, :frames]
+    )

@@ -84,7 +84,9 @@ class GroupNorm(eqx.Module):
         groups = (math.prod(shape[2:-1]), self.num_groups, group_size)
         grouped = x.with_values(x.values.reshape(*shape[:2], *groups))
         mean, variance = (
-            jnp.expand_dims(jnp.repeat(moment[:, :, 0, :, 0], group_size, 2), range(2, len(shape) - 1))
+            jnp.expand_dims(
+                jnp.repeat(moment[:, :, 0, :, 0], group_size, 2), range(2, len(shape) - 1)
+            )
             for moment in utterance_moments(grouped, axes=(2, 4))
         )
         return self.normalize(x, mean, variance)

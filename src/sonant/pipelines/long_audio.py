@@ -22,9 +22,13 @@ def cut_into_pieces(num_samples: int, sample_rate: int, window: Window) -> list[
     Each starts on a multiple of the model's stride, so that times never drift.
     """
     stride = window.stride
-    size, context = (seconds * sample_rate // stride for seconds in (WINDOW_SECONDS, CONTEXT_SECONDS))
+    size, context = (
+        seconds * sample_rate // stride for seconds in (WINDOW_SECONDS, CONTEXT_SECONDS)
+    )
     pieces, start, skip = [], 0, 0
     while (start + size) * stride < num_samples:
-        pieces.append(Piece(slice(start * stride, (start + size) * stride), slice(skip, size - context)))
+        pieces.append(
+            Piece(slice(start * stride, (start + size) * stride), slice(skip, size - context))
+        )
         start, skip = start + size - 2 * context, context
     return [*pieces, Piece(slice(start * stride, num_samples), slice(skip, None))]

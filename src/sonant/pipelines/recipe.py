@@ -31,14 +31,16 @@ class DataConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class LengthConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    epochs: Annotated[float, Meta(gt=0, le=1e6)]
+    epochs_per_minute: Annotated[float, Meta(gt=0, le=1e6)]
+    max_epochs: Annotated[float, Meta(gt=0, le=1e6)]
     min_steps: _Steps
     max_steps: _Steps
     validations: _Steps
     steps: _Steps | None = None
 
-    def total_steps(self, steps_per_epoch: int) -> int:
-        wanted = max(self.min_steps, round(self.epochs * steps_per_epoch))
+    def total_steps(self, minutes: float, steps_per_epoch: int) -> int:
+        epochs = min(self.epochs_per_minute * minutes, self.max_epochs)
+        wanted = max(self.min_steps, round(epochs * steps_per_epoch))
         return self.steps or min(wanted, self.max_steps)
 
 

@@ -54,7 +54,7 @@ def load(
         raise UsageError(f"The precision must be float32, not {precision!r}.")
     if batch_seconds is not None and not 0 < batch_seconds <= _MAX_BATCH_SECONDS:
         raise UsageError(
-            f"batch_seconds must be above 0 and at most {_MAX_BATCH_SECONDS:,}, not {batch_seconds}."
+            f"batch_seconds must be above 0 and up to {_MAX_BATCH_SECONDS:,}, not {batch_seconds}."
         )
     keep_compiled_programs()
     return Recognizer(load_model(model), batch_seconds)

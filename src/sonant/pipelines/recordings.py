@@ -22,6 +22,9 @@ def read_recordings(
     """Each utterance with its samples, or with the reason why they cannot be read."""
     for each in utterances:
         try:
-            yield each, read_audio(each.audio, sample_rate, offset=each.offset, duration=each.duration)
+            yield (
+                each,
+                read_audio(each.audio, sample_rate, offset=each.offset, duration=each.duration),
+            )
         except AudioError as error:
             yield each, error

@@ -28,10 +28,12 @@ class RunFolder:
             (self.path / "metrics.jsonl").touch(exist_ok=False)
         except FileExistsError:
             raise self._taken() from None
-        write_atomically(self.path / "recipe.toml", tomli_w.dumps(msgspec.to_builtins(recipe)).encode())
+        write_atomically(
+            self.path / "recipe.toml", tomli_w.dumps(msgspec.to_builtins(recipe)).encode()
+        )
 
     def write_manifest(self, name: str, utterances: Iterable[Utterance], **notes: Any) -> None:
-        """Write utterances as a corpus. Each note maps their ids to the values of one more field."""
+        """Write utterances as a corpus. Each note maps their ids to one more field."""
         rows = []
         for utterance in utterances:
             row = msgspec.structs.asdict(utterance) | {"audio": str(utterance.audio)}

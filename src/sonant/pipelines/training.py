@@ -99,7 +99,7 @@ def train(
             num_shapes=config.data.num_shapes,
             seed=config.seed,
         )
-        total = config.length.total_steps(task.steps_per_epoch)
+        total = config.length.total_steps(_minutes(examples), task.steps_per_epoch)
         length = msgspec.structs.replace(config.length, steps=total)
         problems = loader.problems | _too_short(task, len(examples), config, run)
         run.start(msgspec.structs.replace(config, length=length))
@@ -197,18 +197,21 @@ def _too_short(task: CtcTask, num_examples: int, config: Recipe, run: RunFolder)
     }
 
 
+def _minutes(examples: Sequence[Example]) -> float:
+    return sum(example.seconds for example in examples) / 60
+
+
 def _card(step: Step, total: int, examples: Sequence[Example], config: Recipe) -> str:
     weights = sum(leaf.size for leaf in jax.tree.leaves(step.model))
-    minutes = sum(example.seconds for example in examples) / 60
     rows = {
         "Network": f"{type(step.model).__name__}, {weights:,} weights",
         "Sample rate": f"{config.model.sample_rate:,} Hz",
-        "Training data": f"{len(examples):,} utterances, {minutes:,.1f} minutes",
+        "Training data": f"{len(examples):,} utterances, {_minutes(examples):,.1f} minutes",
         "Steps": f"{step.number:,} of {total:,}",
     } | {f"Validation {k.upper()}": f"{v:.2%}" for k, v in (step.validation or {}).items()}
     return (
         "---\nlibrary_name: sonant\npipeline_tag: automatic-speech-recognition\n---\n\n"
         "# A CTC speech recogniser\n\n"
-        "Trained from scratch with Sonant. Run it with `sonant transcribe AUDIO --model FOLDER`.\n\n"
+        "Trained from scratch with Sonant. Run it: `sonant transcribe AUDIO --model FOLDER`.\n\n"
         "| | |\n|---|---|\n" + "".join(f"| {name} | {value} |\n" for name, value in rows.items())
     )

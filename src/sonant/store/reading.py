@@ -57,7 +57,9 @@ class Tensors:
 
     def check_all_read(self, prefix: str | tuple[str, ...] = "") -> None:
         """Refuse weights that the config has no place for: without them the model is another."""
-        if unused := sorted(name for name in self._paths.keys() - self._read if name.startswith(prefix)):
+        if unused := sorted(
+            name for name in self._paths.keys() - self._read if name.startswith(prefix)
+        ):
             raise ModelError(
                 f"The weights in {self._folder} have a tensor {unused[0]} that the model's config "
                 "has no place for."

@@ -60,7 +60,9 @@ def read_weight(tensors: Tensors, name: str, shape: tuple[int, ...]) -> np.ndarr
     """Our weight of that name and shape."""
     if name.startswith("encoder.layers."):  # Ours are stacked.
         part = name.removeprefix("encoder.layers.")
-        return np.stack([read_weight(tensors, f"layers.{n}.{part}", shape[1:]) for n in range(shape[0])])
+        return np.stack(
+            [read_weight(tensors, f"layers.{n}.{part}", shape[1:]) for n in range(shape[0])]
+        )
     theirs = name
     for pattern, replacement in _RENAMES:
         theirs = re.sub(pattern, replacement, theirs)

@@ -77,7 +77,9 @@ class CtcTask:
             for indices, rows, length in plan:
                 takes = [self._train[index].takes[speeds[index]] for index in indices]
                 features = pad_rows([self._cache[take.cache_index] for take in takes], rows, length)
-                labels = pad_rows([self._labels[i] for i in indices], rows, self._max_labels[length])
+                labels = pad_rows(
+                    [self._labels[i] for i in indices], rows, self._max_labels[length]
+                )
                 yield Batch([self._train[i].utterance.id for i in indices], (features, labels))
 
     def loss(
@@ -120,7 +122,7 @@ class CtcTask:
             return None
         return (
             f"After {step} steps the model writes almost nothing: the blank rate is "
-            f"{recent['blank_rate']:.1%} of frames. Likely causes: a learning rate that is too high "
+            f"{recent['blank_rate']:.1%} of frames. Likely causes: too high a learning rate "
             "(lower optimizer.learning_rate), transcripts that do not match their audio, or too "
             "little speech to learn from."
         )

@@ -47,8 +47,7 @@ def build_optimizer(config: OptimizerConfig) -> optax.GradientTransformation:
     if config.type == "muon":
         optimizer = optax.contrib.muon(
             1.0,
-            ns_steps=int(__import__("os").environ.get("NS", 5)),
-            beta=float(__import__("os").environ.get("BETA", 0.9)),
+            beta=0.9,
             weight_decay=config.weight_decay,
             adam_b2=0.98,
             muon_weight_dimension_numbers=_matrix_axes,
