@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 from sonant.errors import SonantError, SonantWarning
 
 if TYPE_CHECKING:
+    from sonant.audio import read_audio
+    from sonant.corpus import read_corpus
     from sonant.pipelines.evaluation import Evaluation, evaluate
     from sonant.pipelines.recognizer import Recognizer, load
     from sonant.pipelines.training import TrainingResult, train
-    from sonant.records import Transcript, Word
+    from sonant.records import Transcript, Utterance, Word
 
 __all__ = [
     "Evaluation",
@@ -22,14 +24,19 @@ __all__ = [
     "SonantWarning",
     "TrainingResult",
     "Transcript",
+    "Utterance",
     "Word",
     "evaluate",
     "load",
+    "read_audio",
+    "read_corpus",
     "train",
 ]
 
 # Importing JAX takes seconds, so these names are imported when they are first used.
 _HOMES = {
+    "read_audio": "audio",
+    "read_corpus": "corpus",
     "Evaluation": "pipelines.evaluation",
     "evaluate": "pipelines.evaluation",
     "Recognizer": "pipelines.recognizer",
@@ -37,6 +44,7 @@ _HOMES = {
     "TrainingResult": "pipelines.training",
     "train": "pipelines.training",
     "Transcript": "records",
+    "Utterance": "records",
     "Word": "records",
 }
 
