@@ -22,10 +22,10 @@ def test_another_type_of_model_inherits_no_keys():
 
 
 def test_length_follows_the_corpus_within_bounds():
-    settings = {"length.epochs": 10, "length.min_steps": 50, "length.max_steps": 500}
-    length = load_recipe("conformer-small", settings).length
-    assert [length.total_steps(batches) for batches in (1, 20, 900)] == [50, 200, 500]
-    assert load_recipe("conformer-small", {"length.steps": 3}).length.total_steps(900) == 3
+    keys = {"epochs_per_minute": 1, "max_epochs": 10, "min_steps": 50, "max_steps": 500}
+    length = load_recipe("conformer-small", {"length": keys}).length
+    assert [length.total_steps(size, 2 * size) for size in (1, 8, 20, 900)] == [50, 128, 400, 500]
+    assert load_recipe("conformer-small", {"length.steps": 3}).length.total_steps(450, 900) == 3
 
 
 @pytest.mark.parametrize(

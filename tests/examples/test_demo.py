@@ -1,0 +1,17 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def test_the_demo_learns_a_users_corpus_of_real_speech(data, tmp_path):
+    command = [sys.executable, EXAMPLES / "demo.py", data / "fsdd" / "train.jsonl", "--steps=200"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert float(re.search(r"^WER ([\d.]+)%", done.stdout, re.MULTILINE)[1]) < 20
+    assert re.search(r"\d\.\d\d to +\d\.\d\d s  \w+", done.stdout)
+    # A healthy run warns of nothing else, and least of all of its blank rate.
+    [warning] = done.stderr.splitlines()
+    assert re.match(r"warning: \d+ of 2592 utterances are too short .* 3_nicolas_\d+", warning)

@@ -1,0 +1,69 @@
+"""Sonant's model folder. `format-1` holds a tiny model as format version 1 stores it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import sonant
+from sonant.errors import ModelError
+from sonant.store import load_model, save_model
+
+STORED = Path(__file__).parent / "format-1"
+CLIP = Path(__file__).parents[2] / "examples" / "demo-corpus" / "audio" / "test-000.opus"
+
+
+def test_format_1_opens_and_gives_what_it_gave_when_it_was_saved():
+    expected = json.loads((STORED.parent / "format-1.json").read_text())
+    model = sonant.load(STORED)
+    assert model.transcribe(CLIP).text == expected["text"]
+    np.testing.assert_allclose(model.log_probs([CLIP])[0][::10], expected["log_probs"], atol=5e-3)
+
+
+def test_a_transformers_model_survives_a_round_trip(small_wav2vec2, tmp_path):
+    model = load_model(small_wav2vec2)
+    save_model(model, tmp_path, "A card")
+    assert load_model(tmp_path)[1:] == model[1:]
+    before, after = (sonant.load(each).log_probs([CLIP]) for each in (small_wav2vec2, tmp_path))
+    np.testing.assert_array_equal(before, after)
+
+
+def edit_config(old, new):
+    def edit(folder):
+        (folder / "config.json").write_text((folder / "config.json").read_text().replace(old, new))
+
+    return edit
+
+
+def edit_weights(change):
+    def edit(folder):
+        weights = safetensors.numpy.load_file(folder / "model.safetensors")
+        change(weights)
+        safetensors.numpy.save_file(weights, folder / "model.safetensors")
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (edit_config('"format_version": 1', '"format_version": 99'), "version 99.*Upgrade"),
+        (edit_config('"num_layers": 1', '"num_layers": 2'), "has shape"),
+        (edit_config('"num_layers": 1', '"num_layers": 1000000'), "num_layers"),
+        (edit_config('"num_heads": 2', '"num_heads": 5'), "impossible model.*num_heads"),
+        (edit_config("}", ""), "config.json is not valid"),
+        (edit_weights(lambda weights: weights.pop("head.bias")), "lack the tensor head.bias"),
+        (edit_weights(lambda weights: weights.update(tail=np.ones(1))), "tail"),
+        (edit_weights(lambda weights: weights["head.bias"].fill(np.nan)), "head.bias.*NaN"),
+        (lambda folder: (folder / "model.safetensors").write_bytes(b"cut"), "model.safetensors"),
+        (lambda folder: (folder / "vocabulary.json").unlink(), "vocabulary.json"),
+    ],
+)
+def test_damage_is_named(tmp_path, damage, message):
+    folder = shutil.copytree(STORED, tmp_path / "model")
+    damage(folder)
+    with pytest.raises(ModelError, match=message):
+        sonant.load(folder)
