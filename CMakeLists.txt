@@ -56,7 +56,8 @@ add_compile_options(-fno-fast-math -ffp-contract=fast -Wall -Wextra)
 add_link_options(-fno-fast-math)
 
 find_package(Threads REQUIRED)
-add_library(sonant_kernels MODULE "${native}/ctc_ffi.cc")
+add_library(sonant_kernels MODULE
+  "${native}/library.cc" "${native}/ctc_ffi.cc" "${native}/inference_ffi.cc")
 set_target_properties(sonant_kernels PROPERTIES PREFIX lib SUFFIX .so)
 target_include_directories(sonant_kernels SYSTEM PRIVATE "${jaxlib_folder}/include")
 target_compile_definitions(sonant_kernels PRIVATE SONANT_JAXLIB_VERSION="${jaxlib_version}")
@@ -64,8 +65,9 @@ target_link_libraries(sonant_kernels PRIVATE Threads::Threads)
 
 # Only these objects get instruction set flags, so the library loads on any CPU and then chooses.
 function(add_instruction_set name)
-  add_library(${name} OBJECT "${native}/ctc_row.cc")
-  target_compile_definitions(${name} PRIVATE SONANT_CTC_ROW=ctc_row_${name})
+  add_library(${name} OBJECT
+    "${native}/ctc_row.cc" "${native}/product.cc" "${native}/attention_head.cc")
+  target_compile_definitions(${name} PRIVATE SONANT_INSTRUCTION_SET=${name})
   target_compile_options(${name} PRIVATE ${ARGN})
   target_link_libraries(sonant_kernels PRIVATE ${name})
 endfunction()

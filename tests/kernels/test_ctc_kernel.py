@@ -18,13 +18,6 @@ def kernel(instruction_set="", with_gradient=True):
     return jax.jit(functools.partial(native_ctc, blank=0, **options))
 
 
-@pytest.fixture(params=["AVX-512", "AVX2", "portable"])
-def instruction_set(request, built):
-    if request.param not in built.instruction_sets:
-        pytest.skip(f"this CPU has no {request.param}")
-    return request.param
-
-
 def random_batch(num_frames, num_classes, num_labels, num_rows):
     """Rows of every label count, from flat to very peaked, and from one frame short to roomy."""
     rng = np.random.default_rng([num_frames, num_classes])

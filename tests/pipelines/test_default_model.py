@@ -15,6 +15,7 @@ from sonant.audio import read_audio
 from sonant.corpus import read_corpus
 from sonant.nn import Seq
 from sonant.pipelines.defaults import DEFAULT_MODEL
+from sonant.store import load_model
 from sonant.text import score
 
 pytestmark = pytest.mark.xdist_group("default model")
@@ -36,16 +37,17 @@ def test_a_short_clip_beside_a_long_one_equals_transformers_on_each_alone(model,
     padded = np.full((2, len(long)), np.nan, np.float32)
     padded[0, : len(waves[0])], padded[1] = waves
     together = jax.jit(lambda network, x: network(x).map(jax.nn.log_softmax))(
-        model.network, Seq.from_lengths(padded, [len(wave) for wave in waves])
+        load_model(DEFAULT_MODEL).network, Seq.from_lengths(padded, [len(wave) for wave in waves])
     )
-    theirs = transformers.Wav2Vec2ForCTC.from_pretrained(DEFAULT_MODEL).eval()
+    # In float32, Transformers is further than this from itself on another number of threads.
+    theirs = transformers.Wav2Vec2ForCTC.from_pretrained(DEFAULT_MODEL).double().eval()
     extractor = transformers.Wav2Vec2FeatureExtractor.from_pretrained(DEFAULT_MODEL)
     for row, (wave, ours) in enumerate(
         zip(waves, model.log_probs(waves, sample_rate=16_000), strict=True)
     ):
         with torch.no_grad():
             inputs = extractor(wave, sampling_rate=16_000, return_tensors="pt").input_values
-            expected = theirs(inputs).logits[0].log_softmax(-1)
+            expected = theirs(inputs.double()).logits[0].log_softmax(-1)
         np.testing.assert_allclose(ours, expected, atol=2e-3)
         np.testing.assert_allclose(together.values[row][together.mask[row]], expected, atol=2e-3)
 
@@ -77,7 +79,7 @@ def test_word_times_of_an_mp3_match_the_original(model, clip):
 
 def test_audio_longer_than_a_window(model, data):
     lines = (data / "long" / "chapter.segments.jsonl").read_text().splitlines()
-    segments = [row for row in map(json.loads, lines) if row["end"] < 60]
+    segments = [row for row in map(json.loads, lines) if row["end"] < 70]
     seconds = segments[-1]["end"]
     assert seconds > 44
     samples = read_audio(data / "long" / "chapter.opus", 16_000, offset=0, duration=seconds)

@@ -1,15 +1,11 @@
 """Calls the C++ CTC kernel from JAX. It runs on a CPU only, and has no derivative of its own."""
 
-import functools
-
 import jax
 import numpy as np
 from jaxtyping import Array, Float32, Int32
 
-from sonant.kernels import library
 from sonant.kernels.rowwise import rowwise
-
-_TARGET = "sonant_ctc"
+from sonant.kernels.targets import registered
 
 
 def native_ctc(
@@ -26,24 +22,16 @@ def native_ctc(
 
     By default the kernel takes the fastest instruction set of the CPU that it finds itself on.
     """
-    _register()
+    target = registered("sonant_ctc")
 
     def call(logits: Array, lengths: Array, *targets: Array) -> tuple[Array, ...]:
         # Types made from the inputs keep the mesh axes that those vary over under shard_map.
         results = [jax.typeof(lengths).update(dtype=logits.dtype)]
         if with_gradient:
             results.append(jax.typeof(logits))
-        kernel = jax.ffi.ffi_call(_TARGET, results)
+        kernel = jax.ffi.ffi_call(target, results)
         options = {"blank": np.int64(blank), "instruction_set": instruction_set}
         return tuple(kernel(logits, lengths, *targets, **options))
 
     signature = "b t k, b, b u, b -> b" + (", b t k" if with_gradient else "")
     return rowwise(call, signature)(logits, lengths, labels, label_lengths)
-
-
-@functools.cache
-def _register() -> None:
-    loaded = library.load()
-    if isinstance(loaded, library.Unavailable):
-        raise ValueError(f"backend 'native' cannot run, because {loaded.reason}")
-    jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(loaded.symbols[_TARGET]), platform="cpu")

@@ -28,10 +28,21 @@ class PositionalConv(eqx.Module):
         )
         self.magnitude = _tap_lengths(self.direction.weight)
 
+    @property
+    def window(self) -> Window:
+        return self.direction.window
+
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
-        weight = self.direction.weight
+        return self._normalized()(x)
+
+    def prepared(self) -> nn.Conv:
+        """The plain convolution that this amounts to, for inference on a CPU."""
+        return jax.jit(PositionalConv._normalized)(self).prepared()
+
+    def _normalized(self) -> nn.Conv:
+        weight = jnp.asarray(self.direction.weight)
         weight = weight * (self.magnitude / _tap_lengths(weight))[:, None, None]
-        return eqx.tree_at(lambda conv: conv.weight, self.direction, weight)(x).map(gelu)
+        return eqx.tree_at(lambda conv: conv.weight, self.direction, weight)
 
 
 def _tap_lengths(weight: Float[Array, "window in_size out_size"]) -> Float[Array, " window"]:
@@ -99,7 +110,7 @@ class Wav2Vec2(eqx.Module):
 
     @property
     def window(self) -> Window:
-        return chain([self.front_end.window, self.positions.direction.window])
+        return chain([self.front_end.window, self.positions.window])
 
     def features(self, waveform: Seq) -> Seq:
         """The output of the convolutional front end."""
@@ -109,7 +120,7 @@ class Wav2Vec2(eqx.Module):
         config = self.config
         x = self.projection(self.projection_norm(features))
         x = nn.Dropout(config.projection_dropout)(x, Noise.at(noise, "projection"))
-        x = x + self.positions(x)
+        x = x + self.positions(x).map(gelu)
         x = x if config.pre_norm else self.norm(x)
         x = nn.Dropout(config.dropout)(x, Noise.at(noise, "positions"))
         x = self.encoder(x, Noise.at(noise, "encoder"))

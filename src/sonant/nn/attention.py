@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from sonant.core import Noise, Seq
+from sonant.kernels.inference import Panels, native_attention
 from sonant.nn.dropout import Dropout
 from sonant.nn.linear import Linear
 from sonant.nn.norms import widened
@@ -48,9 +49,21 @@ class SelfAttention(eqx.Module):
         self.rotary = rotary
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
-        query, key, value = (self._heads(part(x)) for part in (self.query, self.key, self.value))
+        # Unless it is rotated, the key's bias adds a constant to each query's scores, which the
+        # softmax removes. Pretrained models have let it drift, until it costs four digits.
+        to_key = self.key if self.rotary else eqx.tree_at(lambda key: key.bias, self.key, None)
+        query, key, value = (self._heads(part(x)) for part in (self.query, to_key, self.value))
         if self.rotary:
             query, key = _rotate(query, x.positions), _rotate(key, x.positions)
+        if isinstance(self.query.weight, Panels):
+            mixed = native_attention(*(a.swapaxes(1, 2) for a in (query, key, value)), x.segments)
+        else:
+            mixed = self._attend(x, query, key, value, noise).swapaxes(1, 2)
+        return self.output(x.with_values(mixed.reshape(x.values.shape)))
+
+    def _attend(
+        self, x: Seq, query: Array, key: Array, value: Array, noise: Noise | None
+    ) -> Float[Array, "batch heads time head_size"]:
         scores = widened(jnp.einsum("bhqd,bhkd->bhqk", query * query.shape[-1] ** -0.5, key))
         # Padding attends to padding, whose values are zero, so that no softmax is empty.
         together = x.segments[:, None, :, None] == x.segments[:, None, None, :]
@@ -61,8 +74,7 @@ class SelfAttention(eqx.Module):
             weights = self.dropout.drop(weights, noise.per_pair(x, self.num_heads))
         # Dividing after the product spares the softmax a pass over its [time, time] weights.
         mixed = jnp.einsum("bhqk,bhkd->bhqd", weights.astype(value.dtype), value) / total
-        mixed = mixed.astype(value.dtype).swapaxes(1, 2)
-        return self.output(x.with_values(mixed.reshape(x.values.shape)))
+        return mixed.astype(value.dtype)
 
     def _heads(self, x: Seq) -> Float[Array, "batch heads time head_size"]:
         rows, time, size = x.values.shape

@@ -1,6 +1,7 @@
 """Convolutions along time."""
 
 import functools
+from typing import Self
 
 import equinox as eqx
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from sonant.core import Noise, Seq
+from sonant.kernels.inference import Panels
 from sonant.nn.linear import add_bias, along_channels, check_width, fan_in_uniform
 from sonant.nn.window import Window
 
@@ -15,7 +17,7 @@ from sonant.nn.window import Window
 class Conv(eqx.Module):
     """A 1-D convolution of `[batch, time, in_size]` frames: dense, grouped or depthwise."""
 
-    weight: Float[Array, "window in_size_per_group out_size"]
+    weight: Float[Array, "window in_size_per_group out_size"] | Panels
     bias: Float[Array, " out_size"] | None
     window: Window = eqx.field(static=True)
     groups: int = eqx.field(static=True)
@@ -41,6 +43,10 @@ class Conv(eqx.Module):
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         size, group_size, out_size = self.weight.shape
         check_width(x, group_size * self.groups)
+        if isinstance(self.weight, Panels):
+            padded, valid = self.window.padded(x), self.window.segments(x)
+            values = self.weight.product(padded, valid, self.window.stride)
+            return self.window.output(x, add_bias(values, self.bias))
         weight = self.weight.astype(x.values.dtype)
         if self.groups == 1:
             windows = self.window.unfold(x)
@@ -58,6 +64,13 @@ class Conv(eqx.Module):
                 feature_group_count=self.groups,
             )
         return self.window.output(x, add_bias(values, self.bias))
+
+    def prepared(self) -> Self:
+        """This layer on the native product, for inference on a CPU."""
+        if self.weight.shape[-2] == 1:  # Too little work for each value to gain anything.
+            return self
+        panels = Panels.of(self.weight, rank=3, groups=self.groups)
+        return eqx.tree_at(lambda conv: conv.weight, self, panels)
 
 
 def _shifted_products(values: Array, weight: Array) -> Array:

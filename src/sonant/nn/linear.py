@@ -1,6 +1,8 @@
 """Layers that treat each frame alone."""
 
+import math
 from collections.abc import Callable
+from typing import Self
 
 import equinox as eqx
 import jax
@@ -8,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from sonant.core import Noise, Seq
+from sonant.kernels.inference import Panels
 from sonant.nn.dropout import Dropout
 
 
@@ -40,7 +43,7 @@ def along_channels(vector: Array, values: Array) -> Array:
 class Linear(eqx.Module):
     """`x @ weight + bias` on the last axis."""
 
-    weight: Float[Array, "in_size out_size"]
+    weight: Float[Array, "in_size out_size"] | Panels
     bias: Float[Array, " out_size"] | None
 
     def __init__(
@@ -54,8 +57,16 @@ class Linear(eqx.Module):
         check_width(x, in_size)
         # One matrix of frames, so that the product and both its gradients are plain 2-D ones.
         frames = x.cleaned().reshape(-1, in_size)
-        product = add_bias(frames @ self.weight.astype(frames.dtype), self.bias)
-        return x.with_values(product.reshape(*x.values.shape[:-1], out_size))
+        if isinstance(self.weight, Panels):
+            valid = jnp.repeat(x.segments, math.prod(x.values.shape[2:-1]))
+            product = self.weight.product(frames[None], valid[None])[0]
+        else:
+            product = frames @ self.weight.astype(frames.dtype)
+        return x.with_values(add_bias(product, self.bias).reshape(*x.values.shape[:-1], out_size))
+
+    def prepared(self) -> Self:
+        """This layer on the native product, for inference on a CPU."""
+        return eqx.tree_at(lambda layer: layer.weight, self, Panels.of(self.weight, rank=2))
 
 
 class FeedForward(eqx.Module):

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from sonant.core import Noise, Seq
+from sonant.kernels.inference import Panels
 from sonant.nn.window import Window
 
 
@@ -34,9 +35,17 @@ class Stack(eqx.Module):
         return getattr(self.layers, "window", Window(1))
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        panels, sliced = eqx.partition(self.layers, _is_panels, is_leaf=_is_panels)
+
         def apply(values: Array, item: tuple[Any, Array]) -> tuple[Array, None]:
-            layer, index = item
+            rest, index = item
+            chosen = jax.tree.map(lambda each: each.at(index), panels, is_leaf=_is_panels)
+            layer = eqx.combine(rest, chosen, is_leaf=_is_panels)
             return layer(Seq(values, x.segments, x.packed), Noise.at(noise, index)).values, None
 
-        values, _ = jax.lax.scan(apply, x.values, (self.layers, jnp.arange(self.count)))
+        values, _ = jax.lax.scan(apply, x.values, (sliced, jnp.arange(self.count)))
         return Seq(values, x.segments, x.packed)
+
+
+def _is_panels(node: Any) -> bool:
+    return isinstance(node, Panels)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import jax.numpy as jnp
-from jaxtyping import Array, Shaped
+from jaxtyping import Array, Int, Shaped
 
 from sonant.core import Seq
 
@@ -65,12 +65,16 @@ class Window:
         ]
         return jnp.concatenate(parts, axis=2)
 
-    def output(self, x: Seq, values: Shaped[Array, "batch windows ..."]) -> Seq:
-        """Wrap one value for each window of `x`; a window that leaves its utterance is padding."""
-        count, reach = values.shape[1], self.size - 1 - sum(self.padding)
+    def segments(self, x: Seq) -> Int[Array, "batch windows"]:
+        """The utterance of each window. One that leaves its utterance is padding."""
+        count, reach = self.output_length(x.segments.shape[1]), self.size - 1 - sum(self.padding)
         first = x.segments[:, :: self.stride][:, :count]
         last = x.segments[:, reach :: self.stride][:, :count]
-        return Seq(values, jnp.where(first == last, first, 0), x.packed).with_values(values)
+        return jnp.where(first == last, first, 0)
+
+    def output(self, x: Seq, values: Shaped[Array, "batch windows ..."]) -> Seq:
+        """Wrap one value for each window of `x`."""
+        return Seq(values, self.segments(x), x.packed).with_values(values)
 
 
 def chain(windows: list[Window]) -> Window:

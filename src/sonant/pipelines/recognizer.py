@@ -16,7 +16,9 @@ from sonant.core import Seq
 from sonant.core.compiler import jit, keep_compiled_programs
 from sonant.decode import greedy_words
 from sonant.errors import AudioError, UsageError
+from sonant.kernels import inference
 from sonant.models import Network
+from sonant.nn.prepared import prepared
 from sonant.pipelines.defaults import DEFAULT_MODEL
 from sonant.pipelines.long_audio import cut_into_pieces
 from sonant.pipelines.recordings import read_recordings
@@ -64,17 +66,17 @@ class Recognizer:
     """A CTC model that is ready to use. Make one with `sonant.load`.
 
     Attributes:
-        network: The JAX model, from waveforms to logits.
-        vocabulary: Its tokens.
+        vocabulary: The tokens that `log_probs` scores.
         normalizer: Puts a text in the form that the model writes.
         sample_rate: The rate that audio is resampled to.
         frame_seconds: The time between frames of `log_probs`.
     """
 
     def __init__(self, model: StoredModel, batch_seconds: float | None = None) -> None:
-        self.network, self.vocabulary, self.normalizer = model
-        self.sample_rate = self.network.config.sample_rate
-        self.frame_seconds = self.network.window.stride / self.sample_rate
+        network, self.vocabulary, self.normalizer = model
+        self._network = prepared(network) if inference.is_faster() else network
+        self.sample_rate = network.config.sample_rate
+        self.frame_seconds = network.window.stride / self.sample_rate
         on_cpu = jax.default_backend() == "cpu"
         seconds = batch_seconds or (_CPU_BATCH_SECONDS if on_cpu else _ACCELERATOR_BATCH_SECONDS)
         self._batch_samples = round(seconds * self.sample_rate)
@@ -131,10 +133,10 @@ class Recognizer:
         return convert_samples(audio, sample_rate, self.sample_rate)
 
     def _run(self, waveforms: list[np.ndarray]) -> list[np.ndarray]:
-        cuts = [cut_into_pieces(len(w), self.sample_rate, self.network.window) for w in waveforms]
+        cuts = [cut_into_pieces(len(w), self.sample_rate, self._network.window) for w in waveforms]
         outputs = iter(
             map_padded(
-                partial(self._compiled, self.network),
+                partial(self._compiled, self._network),
                 [w[piece.samples] for w, cut in zip(waveforms, cuts, strict=True) for piece in cut],
                 batch_length=self._batch_samples,
                 shortest=self.sample_rate,

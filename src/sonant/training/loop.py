@@ -1,7 +1,7 @@
 """The training loop."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -38,8 +38,9 @@ def fit(
     steps: int,
     seed: int = 0,
     validate_every: int | None = None,
+    devices: Sequence[jax.Device] | None = None,
 ) -> Iterator[Step]:
-    """Train `model` on all local devices, yielding after each step.
+    """Train `model`, yielding after each step.
 
     A step whose loss or gradient is not finite changes nothing, and is reported with its
     utterances. The last step is always validated.
@@ -51,13 +52,15 @@ def fit(
         steps: The number of optimiser steps.
         seed: Keys the noise, together with the step and each utterance's id.
         validate_every: Steps between validations.
+        devices: Those that share out the rows of each batch. By default, all local ones.
 
     Raises:
         TrainingError: So many steps in a row were not finite that the run is lost.
     """
     if steps < 1:
         raise UsageError(f"steps must be at least 1, got {steps}.")
-    stepper, alarms = Stepper(task, build_optimizer(optimizer), seed), Alarms(task)
+    stepper = Stepper(task, build_optimizer(optimizer), seed, devices or jax.local_devices())
+    alarms = Alarms(task)
     state, started = stepper.start(model), time.monotonic()
     batches = prefetch((batch.ids, stepper.place(batch)) for batch in task.batches())
     for number, (ids, placed) in zip(range(1, steps + 1), batches, strict=False):

@@ -1,6 +1,6 @@
 """One optimiser step, with the rows of the batch shared out between devices."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -28,9 +28,15 @@ class State(NamedTuple):
 class Stepper:
     """The compiled programs of a run: a gradient for each batch shape, and one update."""
 
-    def __init__(self, task: Task, optimizer: optax.GradientTransformation, seed: int) -> None:
+    def __init__(
+        self,
+        task: Task,
+        optimizer: optax.GradientTransformation,
+        seed: int,
+        devices: Sequence[jax.Device],
+    ) -> None:
         self._task, self._optimizer, self._seed = task, optimizer, np.uint32(seed)
-        self._mesh = Mesh(np.array(jax.local_devices()), (_AXIS,))
+        self._mesh = Mesh(np.array(devices), (_AXIS,))
         self._gradient = jit(
             jax.shard_map(
                 self._gradient_of_rows,

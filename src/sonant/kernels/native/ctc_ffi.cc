@@ -1,4 +1,4 @@
-// What the library exports: the XLA handler for a batch, and facts for `sonant.kernels.library`.
+// The XLA handler for the CTC loss of a batch.
 
 #include <algorithm>
 #include <atomic>
@@ -6,13 +6,10 @@
 #include <limits>
 #include <optional>
 #include <string_view>
-#include <vector>
 
-#include "ctc_row.h"
+#include "library.h"
 #include "parallel_for.h"
 #include "xla/ffi/api/ffi.h"
-
-#define SONANT_EXPORT extern "C" __attribute__((visibility("default")))
 
 namespace sonant {
 namespace {
@@ -21,29 +18,6 @@ namespace ffi = xla::ffi;
 
 // Below this many lattice positions and logits, waking a thread costs more than it saves.
 constexpr int64_t kWorkPerThread = 20'000;
-
-struct InstructionSet {
-  const char* name;
-  CtcRowFunction* ctc_row;
-};
-
-// Those that this CPU can run, fastest first.
-const std::vector<InstructionSet>& instruction_sets() {
-  static const auto sets = [] {
-    std::vector<InstructionSet> found;
-#ifdef SONANT_X86_64
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-      if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")) {
-        found.push_back({"AVX-512", ctc_row_avx512});
-      }
-      found.push_back({"AVX2", ctc_row_avx2});
-    }
-#endif
-    found.push_back({"portable", ctc_row_portable});
-    return found;
-  }();
-  return sets;
-}
 
 bool has_good_values(const CtcRow& row, int64_t max_frames, int64_t max_labels) {
   if (row.num_frames < 0 || row.num_frames > max_frames) return false;
@@ -54,10 +28,10 @@ bool has_good_values(const CtcRow& row, int64_t max_frames, int64_t max_labels) 
 }
 
 // Deals with padding and bad values, so that `ctc_row` meets neither.
-bool run_row(CtcRowFunction* ctc_row, const CtcRow& row, int64_t max_frames, int64_t max_labels) {
+bool run_row(const InstructionSet& set, const CtcRow& row, int64_t max_frames, int64_t max_labels) {
   const int64_t valid = std::clamp<int64_t>(row.num_frames, 0, max_frames) * row.num_classes;
   if (row.gradient) std::fill(row.gradient + valid, row.gradient + max_frames * row.num_classes, 0);
-  if (has_good_values(row, max_frames, max_labels)) return ctc_row(row);
+  if (has_good_values(row, max_frames, max_labels)) return set.ctc_row(row);
 
   *row.loss = std::numeric_limits<float>::quiet_NaN();
   if (row.gradient) std::fill_n(row.gradient, valid, *row.loss);
@@ -82,13 +56,8 @@ ffi::Error ctc(ffi::ThreadPool pool, ffi::BufferR3<ffi::F32> logits,
   if (blank < 0 || blank >= num_classes) {
     return ffi::Error::InvalidArgument("blank is not one of the logits' classes");
   }
-  const auto& sets = instruction_sets();
-  const auto chosen = std::find_if(sets.begin(), sets.end(), [&](const InstructionSet& set) {
-    return instruction_set.empty() || instruction_set == set.name;
-  });
-  if (chosen == sets.end()) {
-    return ffi::Error::InvalidArgument("instruction_set is not one that this CPU can run");
-  }
+  const InstructionSet* set = find_instruction_set(instruction_set);
+  if (!set) return ffi::Error::InvalidArgument(kUnknownInstructionSet);
 
   const int64_t work = num_rows * max_frames * (num_classes + max_labels);
   const int64_t num_threads = std::min(pool.num_threads(), work / kWorkPerThread);
@@ -103,7 +72,7 @@ ffi::Error ctc(ffi::ThreadPool pool, ffi::BufferR3<ffi::F32> logits,
                      blank,
                      loss->typed_data() + b,
                      gradient ? (*gradient)->typed_data() + offset : nullptr};
-    if (!run_row(chosen->ctc_row, row, max_frames, max_labels)) out_of_memory = true;
+    if (!run_row(*set, row, max_frames, max_labels)) out_of_memory = true;
   });
   if (out_of_memory) {
     return ffi::Error(ffi::ErrorCode::kResourceExhausted, "no memory for the CTC lattice");
@@ -126,14 +95,5 @@ XLA_FFI_DEFINE_HANDLER(kCtcHandler, ctc,
 }  // namespace
 
 SONANT_EXPORT XLA_FFI_Error* sonant_ctc(XLA_FFI_CallFrame* frame) { return kCtcHandler(frame); }
-
-// Returns null past the last one.
-SONANT_EXPORT const char* sonant_instruction_set(int index) {
-  const auto& sets = instruction_sets();
-  return static_cast<size_t>(index) < sets.size() ? sets[index].name : nullptr;
-}
-
-// The version of jaxlib whose headers this was compiled against.
-SONANT_EXPORT const char* sonant_jaxlib_version() { return SONANT_JAXLIB_VERSION; }
 
 }  // namespace sonant

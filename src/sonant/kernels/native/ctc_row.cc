@@ -7,35 +7,18 @@
 // The backward pass needs every frame's forward variables. To keep them in the cache, the forward
 // pass saves one column per stretch of frames, and each stretch is replayed when its turn comes.
 
-#include "ctc_row.h"
-
 #include <math.h>
-#include <stdlib.h>
 
+#include "buffer.h"
 #include "softmax.h"
 #include "wide.h"
+#include "work.h"
 
-namespace sonant {
+namespace sonant::SONANT_INSTRUCTION_SET {
 namespace {
 
 // What the cells of one stretch may take, chosen to fit in a second-level cache.
 constexpr int64_t kStretchBytes = 256 * 1024;
-
-// Uninitialised memory, aligned for vectors. Its pointer is null if there was none to be had.
-template <typename T>
-class Buffer {
- public:
-  explicit Buffer(int64_t count) {
-    if (posix_memalign(&data_, 64, (count + 1) * sizeof(T)) != 0) data_ = nullptr;
-  }
-  Buffer(const Buffer&) = delete;
-  Buffer& operator=(const Buffer&) = delete;
-  ~Buffer() { free(data_); }
-  operator T*() const { return static_cast<T*>(data_); }
-
- private:
-  void* data_;
-};
 
 // A value for each position, which also reads as zero at one position beyond either end.
 class Track {
@@ -285,7 +268,7 @@ class Lattice {
 
 }  // namespace
 
-bool SONANT_CTC_ROW(const CtcRow& row) {
+bool ctc_row(const CtcRow& row) {
   Lattice lattice(row);
   if (!lattice.allocated()) return false;
   const float loss = static_cast<float>(lattice.forward());
@@ -301,4 +284,4 @@ bool SONANT_CTC_ROW(const CtcRow& row) {
   return true;
 }
 
-}  // namespace sonant
+}  // namespace sonant::SONANT_INSTRUCTION_SET

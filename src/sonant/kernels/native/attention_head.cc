@@ -1,0 +1,84 @@
+// One head of self-attention, a few queries at a time, so that no [time, time] array is stored.
+
+#include <math.h>
+
+#include "buffer.h"
+#include "softmax.h"
+#include "tile.h"
+
+namespace sonant::SONANT_INSTRUCTION_SET {
+namespace {
+
+int64_t whole_panels(int64_t count) { return (count + kPanelWidth - 1) / kPanelWidth * kPanelWidth; }
+
+// outputs = inputs x panels, for a tile of rows and every column.
+void multiply_all(Tile tile, const float* panels, int64_t num_columns) {
+  tile.prefetch = panels;
+  for (int64_t column = 0; column < num_columns; column += kTileColumns) {
+    multiply(tile, Strip(panels, tile.depth, 0, column), num_columns - column);
+    for (float*& output : tile.outputs) output += kTileColumns;
+  }
+}
+
+// The frames from `first` to `end` hold one utterance, and perhaps padding inside it.
+bool attend(const AttentionHead& head, int64_t first, int64_t end) {
+  Buffer<int64_t> offsets(end - first);
+  if (!offsets) return false;
+  int64_t count = 0;
+  for (int64_t t = first; t < end; ++t) {
+    if (head.segments[t]) offsets[count++] = t * head.stride;
+  }
+
+  const int64_t size = head.size, wide_size = whole_panels(size), wide_count = whole_panels(count);
+  const int64_t panel_floats = wide_count * size + count * wide_size;
+  Buffer<float> memory(panel_floats + kTileRows * (wide_count + wide_size));
+  if (!memory) return false;
+  float* keys = memory;
+  float* values = keys + wide_count * size;
+  float* scores = memory + panel_floats;
+  float* mixed = scores + kTileRows * wide_count;
+  memset(memory, 0, panel_floats * sizeof(float));
+  const float scale = 1 / sqrtf(size);
+  for (int64_t t = 0; t < count; ++t) {
+    float* key = keys + t / kPanelWidth * size * kPanelWidth + t % kPanelWidth;
+    for (int64_t d = 0; d < size; ++d) key[d * kPanelWidth] = head.key[offsets[t] + d] * scale;
+    for (int64_t d = 0; d < size; d += kPanelWidth) {
+      memcpy(values + d * count + t * kPanelWidth, head.value + offsets[t] + d,
+             smaller(kPanelWidth, size - d) * sizeof(float));
+    }
+  }
+
+  for (int64_t t = 0; t < count; t += kTileRows) {
+    Tile compare{{}, {}, size, false, nullptr}, mix{{}, {}, count, false, nullptr};
+    for (int r = 0; r < kTileRows; ++r) {
+      compare.inputs[r] = head.query + offsets[smaller(t + r, count - 1)];
+      mix.inputs[r] = compare.outputs[r] = scores + r * wide_count;
+      mix.outputs[r] = mixed + r * wide_size;
+    }
+    multiply_all(compare, keys, wide_count);
+    for (float* row : compare.outputs) softmax(row, count, row);
+    multiply_all(mix, values, wide_size);
+    for (int r = 0; r < smaller(kTileRows, count - t); ++r) {
+      memcpy(head.output + offsets[t + r], mix.outputs[r], size * sizeof(float));
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+bool attention_head(const AttentionHead& head) {
+  for (int64_t t = 0; t < head.num_frames; ++t) {
+    if (!head.segments[t]) memset(head.output + t * head.stride, 0, head.size * sizeof(float));
+  }
+  for (int64_t first = 0, end; first < head.num_frames; first = end) {
+    const int32_t segment = head.segments[first];
+    end = first + 1;
+    if (!segment) continue;
+    while (end < head.num_frames && (head.segments[end] == segment || !head.segments[end])) ++end;
+    if (!attend(head, first, end)) return false;
+  }
+  return true;
+}
+
+}  // namespace sonant::SONANT_INSTRUCTION_SET

@@ -1,0 +1,24 @@
+// What the XLA handlers share: the choice of an instruction set, and the export macro.
+#pragma once
+
+#include <string_view>
+
+#include "work.h"
+
+#define SONANT_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace sonant {
+
+struct InstructionSet {
+  const char* name;
+  bool (*ctc_row)(const CtcRow&);
+  void (*product)(const Product&);
+  bool (*attention_head)(const AttentionHead&);
+};
+
+// The one with this name, or the fastest for an empty name. Null if this CPU cannot run it.
+const InstructionSet* find_instruction_set(std::string_view name);
+
+constexpr char kUnknownInstructionSet[] = "instruction_set is not one that this CPU can run";
+
+}  // namespace sonant
