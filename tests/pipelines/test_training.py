@@ -97,7 +97,7 @@ def test_a_hundred_times_the_learning_rate_is_diagnosed(tiny_recipe, tmp_path):
     settings = {"optimizer.learning_rate": 0.4, "data.valid_share": 0}
     with pytest.warns(SonantWarning, match=r"blank rate is [\d.]+%.*too high a learning rate"):
         sonant.train(
-            CORPUS / "test.jsonl", tmp_path, recipe=tiny_recipe, settings=settings, steps=500
+            CORPUS / "test.jsonl", tmp_path, recipe=tiny_recipe, settings=settings, steps=150
         )
 
 

@@ -42,7 +42,7 @@ def map_padded(
     buckets = defaultdict(list)
     for index, array in enumerate(arrays):
         buckets[rung_for(len(array), shortest, per_octave)].append(index)
-    outputs = {}
+    outputs: dict[int, np.ndarray] = {}
     for length, waiting in sorted(buckets.items(), reverse=True):
         rows = max(1, batch_length // length)
         while waiting:

@@ -19,7 +19,7 @@ def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
 
 def keep_compiled_programs() -> None:
     """Turn on JAX's persistent cache, unless the user has, so that a shape compiles once."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = platformdirs.user_cache_path("sonant") / "compiled"
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -26,7 +26,7 @@ class PositionalConv(eqx.Module):
         self.direction = nn.Conv(
             config.size, config.size, window, groups=config.position_groups, key=key
         )
-        self.magnitude = _tap_lengths(self.direction.weight)
+        self.magnitude = _tap_lengths(jnp.asarray(self.direction.weight))
 
     @property
     def window(self) -> Window:

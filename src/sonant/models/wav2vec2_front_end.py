@@ -79,7 +79,7 @@ def _output_moments(conv: nn.Conv, x: Seq) -> tuple[Array, Array]:
     mean = utterance_mean(windows, windows.values)
     centred = windows.values - mean
     covariance = utterance_mean(windows, centred[..., :, None] * centred[..., None, :])
-    weight = conv.weight[:, 0]
+    weight = jnp.asarray(conv.weight)[:, 0]
     variance = jnp.einsum("btij,ic,jc->btc", covariance, weight, weight, precision="highest")
     return add_bias(mean @ weight, conv.bias), jnp.maximum(variance, 0)
 

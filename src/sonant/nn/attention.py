@@ -56,7 +56,8 @@ class SelfAttention(eqx.Module):
         if self.rotary:
             query, key = _rotate(query, x.positions), _rotate(key, x.positions)
         if isinstance(self.query.weight, Panels):
-            mixed = native_attention(*(a.swapaxes(1, 2) for a in (query, key, value)), x.segments)
+            query, key, value = (part.swapaxes(1, 2) for part in (query, key, value))
+            mixed = native_attention(query, key, value, x.segments)
         else:
             mixed = self._attend(x, query, key, value, noise).swapaxes(1, 2)
         return self.output(x.with_values(mixed.reshape(x.values.shape)))

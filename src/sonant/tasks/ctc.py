@@ -1,6 +1,7 @@
 """Training a recogniser with CTC."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
@@ -19,8 +20,8 @@ from sonant.tasks.feature_cache import FeatureCache
 from sonant.tasks.protocol import Batch, Ratio
 from sonant.text import Normalizer, Vocabulary, score
 
-# Every CTC run starts by writing only blanks. A healthy one is well past that by this step.
-_PATIENCE_STEPS = 300
+# A healthy run soon does better than guessing, by writing only blanks, and later learns to spell.
+_GUESSING_STEPS, _BLANK_STEPS = 100, 300
 
 
 class CtcTask:
@@ -118,11 +119,16 @@ class CtcTask:
         return {"wer": result.wer, "cer": result.cer}
 
     def diagnose(self, step: int, recent: Mapping[str, float]) -> str | None:
-        if step < _PATIENCE_STEPS or recent["blank_rate"] < 0.98:
+        loss, blank_rate, chance = recent["loss"], recent["blank_rate"], math.log(len(self._vocabulary))
+        if step >= _BLANK_STEPS and blank_rate >= 0.98:
+            symptom = "writes almost nothing"
+        elif step >= _GUESSING_STEPS and loss > chance + 1:
+            symptom = f"is worse than guessing, with a loss of {loss:.1f} against {chance:.1f}"
+        else:
             return None
         return (
-            f"After {step} steps the model writes almost nothing: the blank rate is "
-            f"{recent['blank_rate']:.1%} of frames. Likely causes: too high a learning rate "
+            f"After {step} steps the model {symptom}: the blank rate is "
+            f"{blank_rate:.1%} of frames. Likely causes: too high a learning rate "
             "(lower optimizer.learning_rate), transcripts that do not match their audio, or too "
             "little speech to learn from."
         )

@@ -13,10 +13,10 @@ _MAX_SKIPPED_IN_A_ROW = 25
 
 
 class Alarms:
-    """Reports each step that was skipped, and the task's first diagnosis."""
+    """Reports each step that was skipped, and the task's first diagnosis after the warm-up."""
 
-    def __init__(self, task: Task) -> None:
-        self._task = task
+    def __init__(self, task: Task, warmup_steps: float) -> None:
+        self._task, self._warmup_steps = task, warmup_steps
         self._recent: deque[Mapping[str, float]] = deque(maxlen=_RECENT_STEPS)
         self._skipped_in_a_row = 0
         self._diagnosed = False
@@ -27,7 +27,7 @@ class Alarms:
             return
         self._skipped_in_a_row = 0
         self._recent.append(dict(metrics))
-        if step % _RECENT_STEPS == 0 and not self._diagnosed:
+        if step % _RECENT_STEPS == 0 and step > self._warmup_steps and not self._diagnosed:
             means = {name: fmean(each[name] for each in self._recent) for name in metrics}
             if diagnosis := self._task.diagnose(step, means):
                 self._diagnosed = True

@@ -60,7 +60,7 @@ def fit(
     if steps < 1:
         raise UsageError(f"steps must be at least 1, got {steps}.")
     stepper = Stepper(task, build_optimizer(optimizer), seed, devices or jax.local_devices())
-    alarms = Alarms(task)
+    alarms = Alarms(task, optimizer.warmup_share * steps)
     state, started = stepper.start(model), time.monotonic()
     batches = prefetch((batch.ids, stepper.place(batch)) for batch in task.batches())
     for number, (ids, placed) in zip(range(1, steps + 1), batches, strict=False):
