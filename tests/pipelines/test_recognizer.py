@@ -76,7 +76,7 @@ COUNT_COMPILES = """
 import sys, jax, numpy as np, sonant
 model, events = sonant.load(sys.argv[1]), []
 jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
-for length in range(8_000, 24_000, 80):
+for length in range(32_000, 160_000, 640):
     model.transcribe(np.ones(length), sample_rate=16_000)
 print(events.count("/jax/compilation_cache/cache_misses"))
 """

@@ -33,6 +33,8 @@ _ACCELERATOR_BATCH_SECONDS = 200.0
 _MAX_BATCH_SECONDS = 100_000
 # Clips are sorted into batches within this many batches' worth of audio.
 _LOOKAHEAD_BATCHES = 16
+# A network with fewer weights than this computes padding in less time than it compiles a shape.
+_SMALL_NETWORK = 5_000_000
 
 
 def load(
@@ -80,6 +82,7 @@ class Recognizer:
         on_cpu = jax.default_backend() == "cpu"
         seconds = batch_seconds or (_CPU_BATCH_SECONDS if on_cpu else _ACCELERATOR_BATCH_SECONDS)
         self._batch_samples = round(seconds * self.sample_rate)
+        self._small = sum(leaf.size for leaf in jax.tree.leaves(network)) < _SMALL_NETWORK
         self._compiled = jit(_log_probs)
 
     def transcribe(self, audio: Audio, *, sample_rate: int | None = None) -> Transcript:
@@ -139,8 +142,8 @@ class Recognizer:
                 partial(self._compiled, self._network),
                 [w[piece.samples] for w, cut in zip(waveforms, cuts, strict=True) for piece in cut],
                 batch_length=self._batch_samples,
-                shortest=self.sample_rate,
-                per_octave=4,
+                shortest=self.sample_rate * (4 if self._small else 1),
+                per_octave=1 if self._small else 4,
             )
         )
         return [np.concatenate([next(outputs)[piece.frames] for piece in cut]) for cut in cuts]
