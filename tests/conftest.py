@@ -2,9 +2,13 @@ import json
 import os
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
+
+jax.config.update("jax_num_cpu_devices", 8)
 
 
 @pytest.fixture(scope="session")
@@ -22,8 +26,6 @@ def data():
 @pytest.fixture(scope="session")
 def randomized():
     """Build a layer with every weight random, so that no zero bias or unit scale hides a fault."""
-    import jax
-    import numpy as np
 
     def build_randomized(build):
         rng = np.random.default_rng(0)
@@ -87,8 +89,6 @@ def tiny_recipe(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def compiled_programs(tmp_path_factory):
     """Keep what the tests compile out of the user's cache, and share it with their commands."""
-    import jax
-
     settings = {
         "jax_compilation_cache_dir": str(tmp_path_factory.mktemp("compiled")),
         "jax_persistent_cache_min_compile_time_secs": 0.5,

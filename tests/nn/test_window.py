@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 from sonant.nn import Seq, Window
-from sonant.nn.window import chain
 
 WINDOWS = [
     Window(10, 5),
@@ -34,4 +33,4 @@ def test_windows_of_every_length_equal_brute_force(window):
 def test_a_chain_has_the_length_of_its_parts(first, second):
     for length in range(120):
         expected = second.output_length(first.output_length(length))
-        assert chain([first, second]).output_length(length) == expected
+        assert first.then(second).output_length(length) == expected

@@ -62,9 +62,10 @@ def test_an_impossible_row_is_counted_and_adds_no_gradient(make_task, randomized
     jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, atol=1e-4), gradient, expected)
 
 
-def test_the_number_of_devices_changes_no_loss_and_no_score(make_task, randomized):
-    config = ConformerConfig(**SHAPE)
-    model = randomized(lambda: Conformer(config, 4, key=jax.random.key(0)))
+@pytest.mark.parametrize("norm", ["layer", "batch"])
+def test_the_number_of_devices_changes_no_loss_and_no_score(make_task, norm):
+    config = ConformerConfig(**SHAPE, conv_norm=norm)
+    model = jax.jit(lambda: Conformer(config, 4, key=jax.random.key(0)))()
     task = make_task(TEXTS)
     one, four = (
         list(fit(model, task, OptimizerConfig(), steps=4, devices=jax.devices("cpu")[:count]))

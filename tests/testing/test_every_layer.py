@@ -1,23 +1,32 @@
-"""Every exported layer and model keeps the contract."""
+"""Every exported layer, loss and model keeps the contract."""
 
 import inspect
 from functools import partial
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.sharding import PartitionSpec
 
-from sonant import models, nn
+from sonant import losses, models, nn
+from sonant.losses import Ratio
 from sonant.testing import check_invariance
 
 KEY = jax.random.key(0)
 FRAMES = [(7, 8), (12, 8), (1, 8)]
+TWO = FRAMES[:2]
+BANDS = [(5, 3, 4), (2, 3, 4)]
 WAVEFORMS = [(2900,), (1300,)]
 
-CONFORMER = models.ConformerConfig(
-    num_mels=8, subsampling_channels=2, size=8, num_layers=2, num_heads=2, hidden_size=8,
-    kernel_size=3, band_width=3, time_share=0.3,
-)  # fmt: skip
+
+def conformer(**options):
+    config = models.ConformerConfig(
+        num_mels=8, subsampling_channels=2, size=8, num_layers=2, num_heads=2, hidden_size=8,
+        kernel_size=3, band_width=3, time_share=0.3, conv_norm_groups=2, **options,
+    )  # fmt: skip
+    return models.Conformer(config, 5, key=KEY)
 
 
 def wav2vec2(**options):
@@ -28,47 +37,200 @@ def wav2vec2(**options):
     return models.Wav2Vec2(config, 5, key=KEY)
 
 
-CASES = {
+class ScannedCell(eqx.Module):
+    cell: nn.LSTMCell
+
+    def __call__(self, x, noise):
+        def step(state, frame):
+            values, mask, reset, draws = frame
+            inputs = jnp.split(values, [3], axis=1)
+            state = self.cell(inputs, state, mask=mask, reset=reset, draws=draws)
+            return state, state.output
+
+        draws = noise and noise.per_frame(x, self.cell.state_size)
+        frames = jax.tree.map(lambda a: a.swapaxes(0, 1), (x.values, x.mask, x.starts, draws))
+        start = jax.tree.map(
+            lambda a: jnp.zeros_like(x.values, shape=a.shape), self.cell.init_state(len(x.mask))
+        )
+        return x.with_values(jax.lax.scan(step, start, frames)[1].swapaxes(0, 1))
+
+
+class CodeUsage(eqx.Module):
+    quantizer: nn.GumbelQuantizer
+
+    def __call__(self, x, noise):
+        return self.quantizer.quantize(x, noise).usage
+
+
+def prefix_moments(x, noise):
+    mean, variance = nn.moments(x.values, x.mask[..., None], 2, cumulative_axis=1, keepdims=True)
+    return x.with_values(mean + variance)
+
+
+def spelled(x):
+    """Labels that follow from an utterance: one for every third frame, from that frame's values."""
+    labels = 1 + x.cleaned()[..., :7].argmax(-1)
+    return nn.Seq(labels, jnp.where(x.positions % 3 == 2, x.segments, 0), x.packed)
+
+
+def ctc_arrays(x):
+    """A packed batch as the plain CTC functions take it."""
+    logits, labels = x.unpacked(2) if x.packed else x, spelled(x).unpacked(1 + x.packed)
+    return logits.values, logits.lengths, labels.values, labels.lengths
+
+
+def ctc(x, noise):
+    return Ratio(losses.ctc_loss(*ctc_arrays(x)).sum(), x.starts.sum())
+
+
+def packed_ctc(x, noise):
+    return Ratio(losses.packed_ctc_loss(x, spelled(x), num_segments=2).sum(), x.starts.sum())
+
+
+def lattice(x, noise):
+    terms = [
+        jnp.where(jnp.isinf(term), 0, term).sum() for term in losses.ctc_lattice(*ctc_arrays(x))
+    ]
+    return Ratio(jnp.stack(terms), x.starts.sum())
+
+
+def feasible(x, noise):
+    _, lengths, *labels = ctc_arrays(x)
+    return Ratio((losses.ctc_feasible(lengths // 3, *labels) & (lengths > 0)).sum(), x.starts.sum())
+
+
+def guide(x, noise):
+    weights = losses.attention_guide(x, spelled(x), (*x.mask.shape, x.mask.shape[1]), 0.3)
+    return x.with_values(weights @ x.cleaned())
+
+
+def guided_attention(x, noise):
+    attention = x.cleaned() @ x.cleaned().swapaxes(1, 2)
+    attention = jnp.where(x.mask[:, None] & x.mask[..., None], attention, jnp.nan)
+    return losses.guided_attention_loss.ratio(attention, x, spelled(x), 0.3)
+
+
+def mean(x, noise):
+    return losses.weighted_mean.ratio(x, x.values[..., :1] > 0)
+
+
+def l1(x, noise):
+    return losses.masked_l1.ratio(x, x.values[..., :1])
+
+
+def cross_entropy(x, noise):
+    return losses.masked_cross_entropy.ratio(x, jnp.where(x.mask, x.values.argmin(-1), -100))
+
+
+LAYERS = {
     "Linear": (lambda: nn.Linear(8, 3, key=KEY), FRAMES),
-    "FeedForward": (lambda: nn.FeedForward(8, 6, dropout=0.3, key=KEY), FRAMES),
+    "FeedForward": (lambda: nn.FeedForward(8, 6, dropout=0.3, key=KEY), TWO),
     "Dropout": (lambda: nn.Dropout(0.4), FRAMES),
-    "LayerNorm": (lambda: nn.LayerNorm(8), FRAMES),
-    "GroupNorm": (lambda: nn.GroupNorm(8, num_groups=2), FRAMES),
-    "GroupNorm-rank4": (lambda: nn.GroupNorm(4, num_groups=2), [(5, 3, 4), (2, 3, 4)]),
+    "LayerNorm": (lambda: nn.LayerNorm(8), TWO),
+    "BatchNorm": (lambda: nn.BatchNorm(8), FRAMES),
+    "BatchNorm-running": (lambda: nn.BatchNorm(4, use_running=True), BANDS),
+    "GroupNorm": (lambda: nn.GroupNorm(4, num_groups=2), BANDS),
+    "GroupNorm-cumulative": (lambda: nn.GroupNorm(8, num_groups=2, cumulative=True), TWO),
     "Conv-strided": (lambda: nn.Conv(8, 3, nn.Window(3, 2), key=KEY), FRAMES),
-    "Conv-grouped": (lambda: nn.Conv(8, 4, nn.Window.centred(4), groups=2, key=KEY), FRAMES),
-    "Conv-depthwise": (lambda: nn.Conv(8, 8, nn.Window.centred(5), groups=8, key=KEY), FRAMES),
-    "SelfAttention": (lambda: nn.SelfAttention(8, 2, rotary=True, dropout=0.3, key=KEY), FRAMES),
-    "LogMel": (lambda: nn.LogMel(num_mels=8), WAVEFORMS),
-    "SpecAugment": (lambda: nn.SpecAugment(1, 3, 2, 0.3), FRAMES),
-    "Stack": (
-        lambda: nn.Stack(partial(nn.Conv, 8, 8, nn.Window.centred(3)), 2, key=KEY),
-        FRAMES,
+    "Conv-grouped": (lambda: nn.Conv(8, 4, nn.Window.centred(4), groups=2, key=KEY), TWO),
+    "Conv-depthwise": (lambda: nn.Conv(8, 8, nn.Window.centred(3), groups=8, key=KEY), TWO),
+    "SelfAttention": (lambda: nn.SelfAttention(8, 2, rotary=True, dropout=0.3, key=KEY), TWO),
+    "LSTMCell": (lambda: ScannedCell(nn.LSTMCell([3, 5], 4, zoneout=0.3, key=KEY)), TWO),
+    "LSTM": (lambda: nn.LSTM(8, 5, projection_size=3, zoneout=0.3, cell_cap=0.5, key=KEY), FRAMES),
+    "LSTM-bidirectional": (
+        lambda: nn.LSTM(8, 3, coupled=True, zoneout=0.3, bidirectional=True, key=KEY),
+        TWO,
     ),
-    "Subsampling": (lambda: nn.Subsampling(8, 3, 4, key=KEY), FRAMES),
-    "Conformer": (lambda: models.Conformer(CONFORMER, 5, key=KEY), WAVEFORMS),
+    "GumbelQuantizer": (lambda: nn.GumbelQuantizer(8, 6, entries=5, depth=2, key=KEY), TWO),
+    "GumbelQuantizer-usage": (lambda: CodeUsage(nn.GumbelQuantizer(8, 6, entries=5, key=KEY)), TWO),
+    "SpanMask": (lambda: nn.SpanMask(0.6, 2, "poisson"), FRAMES),
+    "SpanMask-apart": (lambda: nn.SpanMask(0.6, 2, "normal", 1, no_overlap=True, min_gap=1), TWO),
+    "SpanMask-channels": (lambda: nn.SpanMask(0.5, 1, "uniform", axis="channels"), BANDS),
+    "LogMel": (lambda: nn.LogMel(num_mels=8), WAVEFORMS),
+    "SpecAugment": (lambda: nn.SpecAugment(1, 3, 2, 0.3), TWO),
+    "Stack": (lambda: nn.Stack(partial(nn.Conv, 8, 8, nn.Window.centred(3)), 2, key=KEY), TWO),
+    "Stack-streaming": (lambda: nn.Stack(partial(nn.LSTM, 8, 8, zoneout=0.3), 2, key=KEY), TWO),
+    "Subsampling": (lambda: nn.Subsampling(8, 3, 4, key=KEY), TWO),
+    "Conformer": (conformer, WAVEFORMS),
+    "Conformer-group": (partial(conformer, conv_norm="group"), WAVEFORMS),
+    "Conformer-batch": (partial(conformer, conv_norm="batch"), WAVEFORMS),
     "Wav2Vec2-group": (wav2vec2, [(731,), (64,)]),
     "Wav2Vec2-layer": (
         lambda: wav2vec2(conv_norm="layer", conv_bias=True, pre_norm=True),
         [(131,), (64,)],
     ),
 }
+FUNCTIONS = {
+    "moments": prefix_moments,
+    "ctc_loss": ctc,
+    "packed_ctc_loss": packed_ctc,
+    "ctc_lattice": lattice,
+    "ctc_feasible": feasible,
+    "attention_guide": guide,
+    "guided_attention_loss": guided_attention,
+    "weighted_mean": mean,
+    "masked_l1": l1,
+    "masked_cross_entropy": cross_entropy,
+}
+# They take no frames. tests/nn/test_batch_norm.py holds the last two to the same layouts.
+NOT_LAYERS = {"hash_ids", "gradient_and_statistics", "update_statistics"}
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_contract(case, randomized):
-    build, shapes = CASES[case]
-    layer = randomized(build)
-    assert type(layer).__name__ == case.partition("-")[0]
+def utterances(shapes, dtype=np.float32):
     rng = np.random.default_rng(0)
-    check_invariance(layer, [rng.normal(1, 1, shape).astype(np.float32) for shape in shapes])
+    return [rng.normal(1, 1, shape).astype(dtype) for shape in shapes]
 
 
-def test_every_exported_layer_has_a_case():
-    exported = {name: getattr(module, name) for module in (nn, models) for name in module.__all__}
-    layers = {
+def build(case, randomized):
+    layer = randomized(LAYERS[case][0])
+    return jax.tree.map_with_path(
+        lambda path, leaf: 1 + leaf if "variance" in jax.tree_util.keystr(path) else leaf, layer
+    )
+
+
+@pytest.mark.parametrize("case", LAYERS)
+def test_a_layer_keeps_the_contract(case, randomized):
+    layer = build(case, randomized)
+    assert case.partition("-")[0] in repr(layer)
+    # A variant of a model differs by a layer that has its own case, and takes long to compile.
+    fewer = {"devices": [4]} if case.startswith("Conformer-") else {}
+    check_invariance(layer, utterances(LAYERS[case][1]), **fewer)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_function_keeps_the_contract(name):
+    check_invariance(FUNCTIONS[name], utterances(TWO), packing=name != "moments")
+
+
+@pytest.mark.parametrize("case", LAYERS)
+def test_a_layer_keeps_bfloat16_and_can_be_differentiated_under_a_typed_shard_map(case, randomized):
+    """The contract's own `shard_map` does not check types, as the one that users get does."""
+    layer, (shape, *_) = build(case, randomized), LAYERS[case][1]
+    mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")[:2]), ("rows",))
+
+    def gradient(layer, x, ids):
+        def total(layer):
+            output = layer(x, nn.Noise.create(0, 0, ids, axis_name="rows"))
+            if isinstance(output, Ratio):
+                return jax.lax.psum(output.total.sum(), "rows"), None
+            assert output.values.dtype == jnp.bfloat16
+            return jax.lax.psum(output.values.sum(), "rows"), None
+
+        return nn.gradient_and_statistics(total, layer)[0]
+
+    x = nn.Seq.from_lengths(jnp.ones((2, *shape), jnp.bfloat16))
+    rows, whole = PartitionSpec("rows"), PartitionSpec()
+    sharded = jax.shard_map(gradient, mesh=mesh, in_specs=(whole, rows, rows), out_specs=whole)
+    result = jax.eval_shape(sharded, layer, x, np.arange(2))
+    assert jax.tree.map(jnp.shape, result) == jax.tree.map(jnp.shape, layer)
+
+
+def test_every_exported_layer_loss_and_model_has_a_case():
+    modules = (nn, losses, models)
+    exported = {name: getattr(module, name) for module in modules for name in module.__all__}
+    called = {
         name
         for name, value in exported.items()
-        if inspect.isclass(value) and "__call__" in dir(value)
+        if ("__call__" in dir(value) if inspect.isclass(value) else callable(value))
     }
-    assert layers == {case.partition("-")[0] for case in CASES}
+    assert called - NOT_LAYERS == {case.partition("-")[0] for case in LAYERS | FUNCTIONS}

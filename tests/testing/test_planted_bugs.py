@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from sonant.nn import Seq
+from sonant.losses import Ratio
+from sonant.nn import BatchNorm, Noise, Seq
 from sonant.testing import InvarianceError, check_invariance
 
 UTTERANCES = [np.random.default_rng(n).normal(size=(n, 3)).astype(np.float32) for n in (5, 8)]
@@ -43,20 +44,84 @@ class CleansOnlyItsOutput(eqx.Module):
         return x.with_values(x.values * self.scale)
 
 
+class RunningSum(eqx.Module):
+    """Correct offline. As a stream, it keeps what `carry` gives it."""
+
+    carry: object = eqx.field(static=True)
+
+    def __call__(self, x, noise):
+        same = x.segments[:, :, None] == x.segments[:, None]
+        return x.with_values(jnp.tril(same) @ x.cleaned())
+
+    def init_state(self, batch_size):
+        return jnp.zeros((batch_size, 1, 3))
+
+    def step(self, x, state, noise):
+        y = x.with_values(state + self(x, noise).values)
+        return y, self.carry(x, y, state)
+
+
+class PoolsOnlyItsOwnDevice(eqx.Module):
+    norm: BatchNorm
+
+    def __call__(self, x, noise):
+        return self.norm(x, noise and Noise(noise.keys, noise.step))
+
+
+def pools_padding_into_the_batch(x, noise):
+    centre = x.cleaned().mean((0, 1), keepdims=True) if noise else 0
+    return x.with_values(x.cleaned() - centre)
+
+
+def counts_padding_in_a_loss(x, noise):
+    return Ratio((x.cleaned() ** 2).sum(), x.values.size)
+
+
+def divides_by_an_empty_length(x, noise):
+    return Ratio((x.cleaned().sum((1, 2)) / x.lengths).sum(), x.starts.sum())
+
+
 @pytest.mark.parametrize(
     ("layer", "message"),
     [
         (masks_by_multiplication, "padding with NaN, with noise off: the output on padding"),
-        (leaks_across_segments, r"packing, with noise off: the output of utterance 1 \(row 0\)"),
+        (leaks_across_segments, r"packing, with noise off: the output of utterance 1 \(row 1\)"),
         (averages_over_padding, "padding with zeros, with noise off: the output of utterance 0"),
         (keys_noise_by_shape, "padding with zeros, with noise on: the output"),
         (leaves_padding_dirty, "the output on padding is 1 at index"),
         (CleansOnlyItsOutput(jnp.array(2.0)), "NaN.*the gradient of the weight scale is nan"),
+        (RunningSum(lambda x, y, state: state), r"streaming, .* output of utterance 0 \(row 0\)"),
+        (RunningSum(lambda x, y, state: y.values[:, -1:]), "streaming, with noise off"),
+        (PoolsOnlyItsOwnDevice(BatchNorm(3)), "sharding over 2 devices, with noise on"),
+        (counts_padding_in_a_loss, "padding with zeros, with noise off: the loss's weight is 66"),
+        (divides_by_an_empty_length, "a batch of empty rows, .*: the loss's total is nan"),
     ],
 )
 def test_a_planted_bug_is_caught(layer, message):
     with pytest.raises(InvarianceError, match=message):
         check_invariance(layer, UTTERANCES)
+
+
+def test_a_right_stream_passes():
+    carry = lambda x, y, state: state + x.cleaned().sum(1, keepdims=True)  # noqa: E731
+    check_invariance(RunningSum(carry), UTTERANCES, devices=[1])
+
+
+def test_a_layer_that_pools_its_batch_must_still_ignore_padding():
+    with pytest.raises(InvarianceError, match="padding with zeros, with noise on"):
+        check_invariance(pools_padding_into_the_batch, UTTERANCES, pools_batch=True, devices=[1])
+
+
+def test_devices_that_the_process_lacks_are_simulated():
+    count = 2 * jax.local_device_count()
+    check_invariance(BatchNorm(3), UTTERANCES, devices=[count])
+    with pytest.raises(InvarianceError, match=f"sharding over {count} devices"):
+        check_invariance(PoolsOnlyItsOwnDevice(BatchNorm(3)), UTTERANCES, devices=[count])
+
+
+def test_what_is_not_a_layer_is_refused():
+    with pytest.raises(ValueError, match=r"what the layer returns.*Seq or Ratio"):
+        check_invariance(lambda x, noise: x.values, UTTERANCES)
 
 
 def test_one_utterance_is_not_enough():

@@ -1,6 +1,7 @@
-"""The two values that every layer takes: a sequence, and the noise of its utterances."""
+"""The values that layers and losses pass around: sequences, their noise, and undivided means."""
 
 from sonant.core.noise import Noise, hash_ids
+from sonant.core.ratio import Ratio
 from sonant.core.seq import Seq
 
-__all__ = ["Noise", "Seq", "hash_ids"]
+__all__ = ["Noise", "Ratio", "Seq", "hash_ids"]

@@ -8,13 +8,14 @@ import jax
 import platformdirs
 from jax.experimental.compilation_cache import compilation_cache
 
-# By default XLA also hands reductions and element-wise work to YNNPACK, which is slower at them.
-_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
-
 
 def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """`jax.jit` for a whole program, with the compiler settings that suit speech models."""
-    return jax.jit(function, compiler_options=_compiler_options(), **options)
+    # By default XLA also gives YNNPACK reductions and element-wise work, which it is slower at.
+    settings = cpu_options(
+        xla_cpu_experimental_ynn_fusion_type="LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    )
+    return jax.jit(function, compiler_options=settings, **options)
 
 
 def keep_compiled_programs() -> None:
@@ -27,11 +28,12 @@ def keep_compiled_programs() -> None:
 
 
 @functools.cache
-def _compiler_options() -> dict[str, str] | None:
+def cpu_options(**options: Any) -> dict[str, Any] | None:
+    """Experimental compiler options, or None off a CPU or in a release of XLA that lacks them."""
     if jax.default_backend() != "cpu":
         return None
-    try:  # The option is experimental, so another release of XLA may not know it.
-        jax.jit(lambda: 0, compiler_options=_CPU_OPTIONS).lower().compile()
+    try:
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
     except jax.errors.JaxRuntimeError:
         return None
-    return _CPU_OPTIONS
+    return options

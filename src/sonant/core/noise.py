@@ -5,16 +5,20 @@ shape, and an utterance gets the same dropout and masks wherever it lies in whic
 hash is a 32-bit integer mixer: two multiplications a draw, where Threefry takes twenty rounds.
 """
 
+import dataclasses
 import math
 import zlib
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, UInt32
+from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
+from sonant import checks
+from sonant.core.arrays import is_concrete
 from sonant.core.seq import Seq
 
 
@@ -31,9 +35,19 @@ class Noise(eqx.Module):
     """
 
     keys: UInt32[Array, "batch segments"]
+    step: Int[Array, ""]
+    frames_before: Int[Array, " batch"] | None = None
+    axis_name: str | tuple[str, ...] | None = eqx.field(static=True, default=None)
 
     @classmethod
-    def create(cls, seed: ArrayLike, step: ArrayLike, ids: ArrayLike) -> Self:
+    def create(
+        cls,
+        seed: ArrayLike,
+        step: ArrayLike,
+        ids: ArrayLike,
+        *,
+        axis_name: str | tuple[str, ...] | None = None,
+    ) -> Self:
         """The noise of one step.
 
         Args:
@@ -41,20 +55,34 @@ class Noise(eqx.Module):
             step: The optimiser step.
             ids: One integer for each utterance, as from `hash_ids`: `[batch]`, or, for packed
                 rows, `[batch, segments]` with segment 1 in column 0.
+            axis_name: The `shard_map` axis that splits the rows of the batch, if one does. Layers
+                whose training pools the batch, such as batch norm, then pool across it.
         """
-        keys = jnp.asarray(ids).astype(jnp.uint32)
-        if keys.ndim not in (1, 2):
-            raise ValueError(f"ids must be [batch] or [batch, segments], got shape {keys.shape}")
+        keys, seed, step = _words("ids", ids), _words("seed", seed), _words("step", step)
+        checks.member("the rank of ids", keys.ndim, (1, 2))
+        checks.equal("the shapes of seed and step", (seed.shape, step.shape), ((), ()))
         base = _fold(_fold(jnp.uint32(0), seed), step)
-        return cls(_fold(base, keys[:, None] if keys.ndim == 1 else keys))
+        return cls(_fold(base, keys[:, None] if keys.ndim == 1 else keys), step, None, axis_name)
 
     @staticmethod
     def at(noise: "Noise | None", site: str | ArrayLike) -> "Noise | None":
-        """Independent noise for a named or numbered part of a layer. None stays None."""
-        if noise is None:
-            return None
+        """`noise.site(site)`, where None stays None."""
+        return None if noise is None else noise.site(site)
+
+    def site(self, site: str | ArrayLike) -> Self:
+        """Independent noise for a named or numbered part of a layer."""
         number = np.uint32(zlib.crc32(site.encode())) if isinstance(site, str) else site
-        return Noise(_fold(noise.keys, number))
+        return dataclasses.replace(self, keys=_fold(self.keys, number))
+
+    def after(self, frames: Int[ArrayLike, " batch"]) -> Self:
+        """The noise for a push of a stream, whose rows have each had so many `frames` already."""
+        frames = jnp.asarray(frames)
+        checks.equal("the shape of frames", frames.shape, self.keys.shape[:1])
+        return dataclasses.replace(self, frames_before=frames)
+
+    def per_segment(self, count: int) -> Float[Array, "batch segments count"]:
+        """Uniform draws in (0, 1) for each id. A larger `count` adds draws, and changes none."""
+        return _uniform(_spread(self.keys, (count,)))
 
     def per_utterance(self, x: Seq, *shape: int) -> Float[Array, "batch #time *shape"]:
         """Uniform draws in (0, 1) that all frames of an utterance share."""
@@ -62,21 +90,46 @@ class Noise(eqx.Module):
 
     def per_frame(self, x: Seq, *shape: int) -> Float[Array, "batch time *shape"]:
         """Uniform draws in (0, 1) for each frame."""
-        return _uniform(_spread(_fold(self._keys_of(x), x.positions), shape))
+        return _uniform(_spread(_fold(self._keys_of(x), self._positions(x)), shape))
 
     def per_pair(self, x: Seq, heads: int) -> Float[Array, "batch heads time time"]:
         """Uniform draws in (0, 1) for each pair of frames, as attention needs."""
-        queries = _spread(_fold(self._keys_of(x), x.positions), (heads,)).swapaxes(1, 2)
-        return _uniform(_fold(queries[..., None], x.positions[:, None, None, :]))
+        positions = self._positions(x)
+        queries = _spread(_fold(self._keys_of(x), positions), (heads,)).swapaxes(1, 2)
+        return _uniform(_fold(queries[..., None], positions[:, None, None, :]))
+
+    def columns(self, x: Seq) -> Int[Array, "batch time"]:
+        """For each frame of `x`, the column of `keys` that belongs to its utterance."""
+        rows, columns = self.keys.shape
+        checks.equal("the rows of noise", rows, len(x.segments), other_name="the rows of x")
+        if not x.packed:
+            return jnp.zeros_like(x.segments)
+        if is_concrete(x.segments):
+            highest = np.asarray(x.segments).max(initial=0)
+            checks.at_least("the ids in a row of noise", columns, highest, other_name="segments")
+        return jnp.clip(x.segments - 1, 0, columns - 1)
 
     def _keys_of(self, x: Seq) -> UInt32[Array, "batch #time"]:
-        if self.keys.shape[0] != x.segments.shape[0]:
-            raise ValueError(
-                f"noise has ids for {self.keys.shape[0]} rows, but x has {x.segments.shape[0]}"
-            )
-        if not x.packed:
-            return self.keys[:, :1]
-        return jnp.take_along_axis(self.keys, jnp.maximum(x.segments - 1, 0), axis=1, mode="clip")
+        columns = self.columns(x)
+        return jnp.take_along_axis(self.keys, columns, axis=1) if x.packed else self.keys[:, :1]
+
+    def _positions(self, x: Seq) -> Int[Array, "batch time"]:
+        if self.frames_before is None:
+            return x.positions
+        continues = jnp.cumsum(x.restarts, axis=1) == 0
+        return x.positions + jnp.where(continues, self.frames_before[:, None], 0)
+
+
+def _words(name: str, numbers: ArrayLike) -> UInt32[Array, "..."]:
+    """Integers as 32 bits. NumPy converts those that it can, since JAX refuses 2**31 and above."""
+    array: Any = (
+        np.asarray(numbers)
+        if all(map(is_concrete, jax.tree.leaves(numbers)))
+        else jnp.asarray(numbers)
+    )
+    if array.size and not jnp.issubdtype(array.dtype, jnp.integer):
+        raise ValueError(f"{name} must be integers, not {array.dtype}; hash_ids turns names to ids")
+    return jnp.asarray(array.astype(np.uint32))
 
 
 def _fold(key: Array, number: ArrayLike) -> Array:

@@ -1,6 +1,6 @@
 """The one sequence type: values, and the utterance that each frame belongs to."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Self
 
 import equinox as eqx
@@ -8,6 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, Shaped
+
+from sonant import checks
+from sonant.core.arrays import Lengths, is_concrete, length_mask
 
 
 class Seq(eqx.Module):
@@ -31,22 +34,25 @@ class Seq(eqx.Module):
             )
 
     @classmethod
-    def from_lengths(
-        cls, values: ArrayLike, lengths: ArrayLike | Sequence[int] | None = None
-    ) -> Self:
-        """One utterance a row, padded on the right. Without `lengths`, every frame is valid."""
+    def from_lengths(cls, values: ArrayLike, lengths: Lengths | None = None) -> Self:
+        """One utterance a row, padded on the right. Without `lengths`, every frame is valid.
+
+        A length that is out of range raises. If it is traced, it turns its row of floats to NaN.
+        """
         values = jnp.asarray(values)
-        if values.ndim < 2:
-            raise ValueError(f"values must be [batch, time, ...], got shape {values.shape}")
-        rows, time = values.shape[:2]
-        if lengths is None:
-            return cls(values, jnp.ones((rows, time), jnp.int32), packed=False)
-        counts = lengths if isinstance(lengths, jax.core.Tracer) else np.asarray(lengths)
-        if counts.shape != (rows,):
-            raise ValueError(f"lengths must have shape ({rows},), got {counts.shape}")
-        if isinstance(counts, np.ndarray) and ((counts < 0) | (counts > time)).any():
-            raise ValueError(f"lengths must be between 0 and {time}, got {counts.tolist()}")
-        return cls(values, (jnp.arange(time) < counts[:, None]).astype(jnp.int32), packed=False)
+        checks.at_least("the rank of values", values.ndim, 2)
+        mask, bad = length_mask("lengths", lengths, values.shape[:2])
+        traced = not all(map(is_concrete, jax.tree.leaves(lengths)))
+        if traced and jnp.issubdtype(values.dtype, jnp.inexact):
+            values = jnp.where(jnp.expand_dims(bad, range(1, values.ndim)), jnp.nan, values)
+        return cls.from_mask(values, mask)
+
+    @classmethod
+    def from_mask(cls, values: ArrayLike, mask: ArrayLike) -> Self:
+        """One utterance a row, made of the frames where `mask` `[batch, time]` is nonzero."""
+        values, mask = jnp.asarray(values), jnp.asarray(mask)
+        checks.equal("the shape of mask", mask.shape, values.shape[:2])
+        return cls(values, (mask != 0).astype(jnp.int32), packed=False)
 
     @property
     def mask(self) -> Bool[Array, "batch time"]:
@@ -65,6 +71,14 @@ class Seq(eqx.Module):
         current = jnp.take_along_axis(self.segments, last_valid, axis=1)
         previous = jnp.pad(current, ((0, 0), (1, 0)))[:, :-1]
         return self.mask & (self.segments != previous)
+
+    @property
+    def restarts(self) -> Bool[Array, "batch time"]:
+        """True on the first frame of each utterance that follows another in its row."""
+        if not self.packed:
+            return jnp.zeros_like(self.mask)
+        starts = self.starts
+        return starts & (jnp.cumsum(starts, axis=1) > 1)
 
     @property
     def positions(self) -> Int[Array, "batch time"]:
@@ -104,10 +118,34 @@ class Seq(eqx.Module):
 
         return jax.vmap(sum_row)(values, self._latest(self.starts))
 
+    def unpacked(self, num_segments: int, max_length: int | None = None) -> Self:
+        """One utterance a row: segment s of row b becomes row `b * num_segments + s - 1`.
+
+        `max_length` defaults to the longest utterance or, if the segments are traced, to the whole
+        row. A frame past either bound raises, or is left out if they are traced.
+        """
+        checks.count("num_segments", num_segments)
+        (rows, longest), positions = self.segments.shape, self.positions
+        if is_concrete(positions):
+            longest = int(np.asarray(positions).max(initial=0)) + 1
+            checks.at_least("num_segments", num_segments, np.asarray(self.segments).max(initial=0))
+            checks.at_least("the bound on an utterance's length", max_length or longest, longest)
+        length = longest if max_length is None else max_length
+        checks.count("max_length", length, 0)
+        column = jnp.where(self.mask, self.segments - 1, num_segments)
+
+        def scatter(array: Array) -> Array:
+            empty = jnp.zeros((rows, num_segments, length, *array.shape[2:]), array.dtype)
+            filled = empty.at[jnp.arange(rows)[:, None], column, positions].set(array, mode="drop")
+            return jax.lax.collapse(filled, 0, 2)
+
+        return type(self)(scatter(self.cleaned()), scatter(self.mask.astype(jnp.int32)), False)
+
     def _latest(self, flags: Bool[Array, "batch time"]) -> Int[Array, "batch time"]:
         """The index of the last flagged frame up to each frame, or 0 before the first."""
         return jax.lax.cummax(jnp.where(flags, jnp.arange(flags.shape[1]), 0), axis=1)
 
     def _zero_padding(self, values: Array) -> Array:
+        values = jnp.asarray(values)
         mask = jnp.expand_dims(self.mask, range(2, values.ndim))
         return jnp.where(mask, values, jnp.zeros((), values.dtype))

@@ -1,5 +1,21 @@
-"""Training losses on plain arrays. Padding affects no loss and no gradient."""
+"""Training losses. Padding affects no loss and no gradient."""
 
+from sonant.core import Ratio
 from sonant.losses.ctc import CtcLattice, ctc_feasible, ctc_lattice, ctc_loss
+from sonant.losses.ctc_packed import packed_ctc_loss
+from sonant.losses.guided_attention import attention_guide, guided_attention_loss
+from sonant.losses.means import masked_cross_entropy, masked_l1, weighted_mean
 
-__all__ = ["CtcLattice", "ctc_feasible", "ctc_lattice", "ctc_loss"]
+__all__ = [
+    "CtcLattice",
+    "Ratio",
+    "attention_guide",
+    "ctc_feasible",
+    "ctc_lattice",
+    "ctc_loss",
+    "guided_attention_loss",
+    "masked_cross_entropy",
+    "masked_l1",
+    "packed_ctc_loss",
+    "weighted_mean",
+]

@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int32
 
+from sonant.core.arrays import is_concrete
+
 Values: TypeAlias = Array | np.ndarray | Sequence[Any]
 
 _INT32_MAX = np.iinfo(np.int32).max
@@ -49,7 +51,7 @@ def checked_batch(
     labels = _integers("labels", labels, (num_rows, "labels"))
     lengths = _lengths("lengths", lengths, num_rows, num_frames)
     label_lengths = _lengths("label_lengths", label_lengths, num_rows, labels.shape[1])
-    if _is_concrete(labels) and _is_concrete(label_lengths):
+    if is_concrete(labels) and is_concrete(label_lengths):
         _check_labels(np.asarray(labels), np.asarray(label_lengths), num_classes, blank)
 
     logits = jnp.asarray(logits)
@@ -101,7 +103,7 @@ def _lengths(name: str, values: Values | None, num_rows: int, limit: int) -> Arr
     if values is None:
         return np.full(num_rows, limit)
     lengths = _integers(name, values, (num_rows,))
-    if _is_concrete(lengths):
+    if is_concrete(lengths):
         for row, length in enumerate(np.asarray(lengths).tolist()):
             if not 0 <= length <= limit:
                 raise ValueError(f"{name}[{row}] is {length}, outside 0 to {limit}")
@@ -120,13 +122,6 @@ def _check_labels(labels: np.ndarray, lengths: np.ndarray, num_classes: int, bla
             else f"but logits have classes 0 to {num_classes - 1}"
         )
         raise ValueError(f"labels[{row}, {position}] is {label}, {fault}")
-
-
-def _is_concrete(array: Array | np.ndarray) -> bool:
-    """Whether this process can read every value."""
-    if isinstance(array, jax.core.Tracer):
-        return False
-    return not isinstance(array, jax.Array) or array.is_fully_addressable
 
 
 def _int32(array: Array | np.ndarray) -> Int32[Array, "..."]:

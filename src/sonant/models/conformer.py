@@ -1,7 +1,7 @@
 """A Conformer (Gulati et al., 2020) on log-mels, with rotary positions and a CTC head."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 import equinox as eqx
 import jax
@@ -9,11 +9,11 @@ import msgspec
 from jaxtyping import PRNGKeyArray
 from msgspec import Meta
 
-from sonant import nn
+from sonant import checks, nn
 from sonant.core import Noise, Seq
 from sonant.models.sizes import Count, Rate, SampleRate, Width
-from sonant.nn.norms import standardize, utterance_mean
-from sonant.nn.window import Window, chain
+from sonant.nn.statistics import standardize, utterance_mean
+from sonant.nn.window import Window
 
 
 class ConformerConfig(
@@ -29,6 +29,8 @@ class ConformerConfig(
     num_heads: Count = 4
     hidden_size: Width = 192
     kernel_size: Count = 15
+    conv_norm: Literal["layer", "group", "batch"] = "layer"
+    conv_norm_groups: Count = 8
     dropout: Rate = 0.1
     band_masks: Annotated[int, Meta(ge=0, le=64)] = 2
     band_width: Count = 8
@@ -41,7 +43,7 @@ class ConvolutionBlock(eqx.Module):
 
     gate: nn.Linear
     depthwise: nn.Conv
-    norm: nn.LayerNorm
+    norm: nn.LayerNorm | nn.GroupNorm | nn.BatchNorm
     output: nn.Linear
 
     def __init__(self, config: ConformerConfig, *, key: PRNGKeyArray) -> None:
@@ -49,12 +51,20 @@ class ConvolutionBlock(eqx.Module):
         window = Window.centred(config.kernel_size)
         self.gate = nn.Linear(size, 2 * size, key=keys[0])
         self.depthwise = nn.Conv(size, size, window, groups=size, key=keys[1])
-        self.norm = nn.LayerNorm(size)
+        match config.conv_norm:
+            case "group":
+                checks.divides("conv_norm_groups", config.conv_norm_groups, size, other_name="size")
+                self.norm = nn.GroupNorm(size, num_groups=config.conv_norm_groups)
+            case "batch":  # The usual 0.999 would remember the untrained model for a whole run.
+                self.norm = nn.BatchNorm(size, decay=0.95)
+            case _:
+                checks.member("conv_norm", config.conv_norm, ("layer", "group", "batch"))
+                self.norm = nn.LayerNorm(size)
         self.output = nn.Linear(size, size, key=keys[2])
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         x = self.depthwise(self.gate(x).map(jax.nn.glu))
-        return self.output(self.norm(x).map(jax.nn.silu))
+        return self.output(self.norm(x, noise).map(jax.nn.silu))
 
 
 class ConformerLayer(eqx.Module):
@@ -79,7 +89,7 @@ class ConformerLayer(eqx.Module):
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         for site, weight in enumerate((0.5, 1.0, 1.0, 0.5)):
-            update = self.branches[site](self.branch_norms[site](x))
+            update = self.branches[site](self.branch_norms[site](x), noise)
             x = x.with_values(
                 x.values + weight * self.dropout(update, Noise.at(noise, site)).values
             )
@@ -113,8 +123,8 @@ class Conformer(eqx.Module):
 
     @property
     def window(self) -> Window:
-        return chain(
-            [self.log_mel.window, self.subsampling.window, Window.centred(self.config.kernel_size)]
+        return self.log_mel.window.then(
+            self.subsampling.window, Window.centred(self.config.kernel_size)
         )
 
     def features(self, waveform: Seq) -> Seq:

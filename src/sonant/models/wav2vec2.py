@@ -12,7 +12,7 @@ from sonant.core import Noise, Seq
 from sonant.models.wav2vec2_config import Wav2Vec2Config
 from sonant.models.wav2vec2_front_end import FrontEnd
 from sonant.nn.linear import gelu
-from sonant.nn.window import Window, chain
+from sonant.nn.window import Window
 
 
 class PositionalConv(eqx.Module):
@@ -110,7 +110,7 @@ class Wav2Vec2(eqx.Module):
 
     @property
     def window(self) -> Window:
-        return chain([self.front_end.window, self.positions.window])
+        return self.front_end.window.then(self.positions.window)
 
     def features(self, waveform: Seq) -> Seq:
         """The output of the convolutional front end."""

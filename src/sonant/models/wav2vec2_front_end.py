@@ -13,10 +13,11 @@ from jaxtyping import Array, PRNGKeyArray
 
 from sonant import nn
 from sonant.core import Noise, Seq
+from sonant.core.arrays import widened
 from sonant.models.wav2vec2_config import Wav2Vec2Config
 from sonant.nn.linear import add_bias, gelu
-from sonant.nn.norms import standardize, utterance_mean, widened
-from sonant.nn.window import Window, chain
+from sonant.nn.statistics import standardize, utterance_mean
+from sonant.nn.window import Window
 
 _TILE_FRAMES = 50
 
@@ -49,7 +50,7 @@ class FrontEnd(eqx.Module):
 
     @property
     def window(self) -> Window:
-        return chain([conv.window for conv in self.convs])
+        return Window.then(*(conv.window for conv in self.convs))
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         x = standardize(x, eps=1e-7) if self.normalize_waveform else x
@@ -90,7 +91,7 @@ def _map_tiles(function: Callable[[Seq], Seq], x: Seq, window: Window) -> Seq:
     frames = window.output_length(length)
     if frames <= _TILE_FRAMES:
         return function(x)
-    tile = chain([window, Window(_TILE_FRAMES, _TILE_FRAMES)])
+    tile = window.then(Window(_TILE_FRAMES, _TILE_FRAMES))
     count = -(-frames // _TILE_FRAMES)
     extra = [(0, 0), (0, max(0, (count - 1) * tile.stride + tile.size - length))]
     whole = Seq(jnp.pad(x.values, [*extra, (0, 0)]), jnp.pad(x.segments, extra), packed=False)

@@ -2,35 +2,53 @@
 
 Each is called as `layer(x, noise=None)` and maps a `Seq` to a `Seq` that is zero on padding. It is
 training when it is given a `Noise`. One that looks along time has a `window`, which says how its
-utterances may be packed.
+utterances may be packed. One that `streams` has `init_state` and `step`.
 """
 
 from sonant.core import Noise, Seq, hash_ids
 from sonant.nn.attention import SelfAttention
+from sonant.nn.batch_norm import BatchNorm, gradient_and_statistics, update_statistics
 from sonant.nn.conv import Conv
 from sonant.nn.dropout import Dropout
+from sonant.nn.group_norm import GroupNorm
+from sonant.nn.layer_norm import LayerNorm
 from sonant.nn.linear import FeedForward, Linear
 from sonant.nn.log_mel import LogMel
-from sonant.nn.norms import GroupNorm, LayerNorm
+from sonant.nn.lstm import LSTM, LSTMCell, LSTMState
+from sonant.nn.quantizer import GumbelQuantizer, Quantized, Temperature
+from sonant.nn.span_mask import SpanMask, Spans
 from sonant.nn.spec_augment import SpecAugment
 from sonant.nn.stack import Stack
+from sonant.nn.statistics import moments
 from sonant.nn.subsampling import Subsampling
 from sonant.nn.window import Window
 
 __all__ = [
+    "LSTM",
+    "BatchNorm",
     "Conv",
     "Dropout",
     "FeedForward",
     "GroupNorm",
+    "GumbelQuantizer",
+    "LSTMCell",
+    "LSTMState",
     "LayerNorm",
     "Linear",
     "LogMel",
     "Noise",
+    "Quantized",
     "SelfAttention",
     "Seq",
+    "SpanMask",
+    "Spans",
     "SpecAugment",
     "Stack",
     "Subsampling",
+    "Temperature",
     "Window",
+    "gradient_and_statistics",
     "hash_ids",
+    "moments",
+    "update_statistics",
 ]

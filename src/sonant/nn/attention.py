@@ -6,11 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from sonant import checks
 from sonant.core import Noise, Seq
+from sonant.core.arrays import widened
 from sonant.kernels.inference import Panels, native_attention
 from sonant.nn.dropout import Dropout
-from sonant.nn.linear import Linear
-from sonant.nn.norms import widened
+from sonant.nn.linear import Linear, check_width
 
 
 class SelfAttention(eqx.Module):
@@ -37,10 +38,11 @@ class SelfAttention(eqx.Module):
         dropout: float = 0.0,
         key: PRNGKeyArray,
     ) -> None:
-        if num_heads < 1 or size % num_heads:
-            raise ValueError(f"num_heads must divide size {size}, got {num_heads}")
-        if rotary and size // num_heads % 2:
-            raise ValueError(f"rotary needs an even size / num_heads, got {size} / {num_heads}")
+        checks.count("size", size)
+        checks.divides("num_heads", num_heads, size, other_name="size")
+        if rotary:
+            checks.divides("with rotary, 2 * num_heads", 2 * num_heads, size, other_name="size")
+        checks.between("dropout", dropout, 0, 1, open_high=True)
         self.query, self.key, self.value, self.output = (
             Linear(size, size, key=part) for part in jax.random.split(key, 4)
         )
@@ -49,6 +51,7 @@ class SelfAttention(eqx.Module):
         self.rotary = rotary
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        check_width(x, self.query.weight.shape[0], rank=3)
         # Unless it is rotated, the key's bias adds a constant to each query's scores, which the
         # softmax removes. Pretrained models have let it drift, until it costs four digits.
         to_key = self.key if self.rotary else eqx.tree_at(lambda key: key.bias, self.key, None)
@@ -69,7 +72,9 @@ class SelfAttention(eqx.Module):
         # Padding attends to padding, whose values are zero, so that no softmax is empty.
         together = x.segments[:, None, :, None] == x.segments[:, None, None, :]
         scores = jnp.where(together, scores, -jnp.inf)
-        weights = jnp.exp(scores - jax.lax.stop_gradient(scores).max(-1, keepdims=True))
+        weights = jnp.exp(
+            scores - jax.lax.stop_gradient(scores).max(-1, keepdims=True, initial=-jnp.inf)
+        )
         total = weights.sum(-1, keepdims=True)
         if noise is not None and self.dropout.rate:
             weights = self.dropout.drop(weights, noise.per_pair(x, self.num_heads))

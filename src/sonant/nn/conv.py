@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from sonant import checks
 from sonant.core import Noise, Seq
+from sonant.core.arrays import varying_like
 from sonant.kernels.inference import Panels
 from sonant.nn.linear import add_bias, along_channels, check_width, fan_in_uniform
 from sonant.nn.window import Window
@@ -32,8 +34,10 @@ class Conv(eqx.Module):
         use_bias: bool = True,
         key: PRNGKeyArray,
     ) -> None:
-        if groups < 1 or in_size % groups or out_size % groups:
-            raise ValueError(f"groups must divide {in_size} and {out_size}, got {groups}")
+        for name, size in (("in_size", in_size), ("out_size", out_size)):
+            checks.count(name, size)
+            checks.divides("groups", groups, size, other_name=name)
+        checks.instance("window", window, Window)
         shape = (window.size, in_size // groups, out_size)
         self.weight = fan_in_uniform(key, shape, shape[0] * shape[1])
         self.bias = jnp.zeros(out_size, jnp.float32) if use_bias else None
@@ -42,7 +46,7 @@ class Conv(eqx.Module):
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         size, group_size, out_size = self.weight.shape
-        check_width(x, group_size * self.groups)
+        check_width(x, group_size * self.groups, rank=3)
         if isinstance(self.weight, Panels):
             padded, valid = self.window.padded(x), self.window.segments(x)
             values = self.weight.product(padded, valid, self.window.stride)
@@ -53,7 +57,8 @@ class Conv(eqx.Module):
             product = windows.reshape(-1, size * group_size) @ weight.reshape(-1, out_size)
             values = product.reshape(*windows.shape[:2], out_size)
         elif self.groups == out_size and group_size == 1 and self.window.stride == 1:
-            values = _depthwise(self.window.padded(x), weight[:, 0])
+            padded = self.window.padded(x)
+            values = _depthwise(padded, varying_like(weight[:, 0], padded))
         else:
             values = jax.lax.conv_general_dilated(
                 self.window.padded(x),

@@ -4,6 +4,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from sonant import checks
 from sonant.core import Noise, Seq
 
 
@@ -13,10 +14,10 @@ class Dropout(eqx.Module):
     rate: float = eqx.field(static=True)
 
     def __check_init__(self) -> None:
-        if not 0 <= self.rate < 1:
-            raise ValueError(f"rate must be at least 0 and below 1, got {self.rate}")
+        checks.between("rate", self.rate, 0, 1, open_high=True)
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        checks.instance("x", x, Seq)
         if noise is None or self.rate == 0:
             return x.with_values(x.values)
         return x.with_values(self.drop(x.values, noise.per_frame(x, *x.values.shape[2:])))

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.kernels.inference import Panels
 from sonant.nn.dropout import Dropout
@@ -24,10 +25,15 @@ def fan_in_uniform(key: PRNGKeyArray, shape: tuple[int, ...], fan_in: int) -> Ar
     return jax.random.uniform(key, shape, jnp.float32, -1, 1) * fan_in**-0.5
 
 
-def check_width(x: Seq, size: int) -> None:
-    """Refuse frames of another width than the layer was built for."""
-    if x.values.ndim < 3 or x.values.shape[-1] != size:
-        raise ValueError(f"x must be [batch, time, ..., {size}], got shape {x.values.shape}")
+def check_width(x: Seq, size: int, rank: int | None = None) -> None:
+    """Refuse anything but a `Seq` of float frames as wide as the layer was built for."""
+    checks.instance("x", x, Seq, description=f"x, of type {type(x).__name__},")
+    shape = x.values.shape
+    if len(shape) < 3 or shape[-1] != size or rank not in (None, len(shape)):
+        wanted = f"[batch, time, {'' if rank else '..., '}{size}]"
+        raise ValueError(f"x must be {wanted}, got shape {shape}")
+    if not jnp.issubdtype(x.values.dtype, jnp.floating):
+        raise ValueError(f"x must be floating point, not {x.values.dtype}")
 
 
 def add_bias(values: Array, bias: Array | None) -> Array:
@@ -49,6 +55,8 @@ class Linear(eqx.Module):
     def __init__(
         self, in_size: int, out_size: int, *, use_bias: bool = True, key: PRNGKeyArray
     ) -> None:
+        checks.count("in_size", in_size)
+        checks.count("out_size", out_size)
         self.weight = fan_in_uniform(key, (in_size, out_size), in_size)
         self.bias = jnp.zeros(out_size, jnp.float32) if use_bias else None
 
@@ -86,6 +94,9 @@ class FeedForward(eqx.Module):
         dropout: float = 0.0,
         key: PRNGKeyArray,
     ) -> None:
+        checks.count("size", size)
+        checks.count("hidden_size", hidden_size)
+        checks.between("dropout", dropout, 0, 1, open_high=True)
         expand_key, contract_key = jax.random.split(key)
         self.expand = Linear(size, hidden_size, key=expand_key)
         self.dropout = Dropout(dropout)

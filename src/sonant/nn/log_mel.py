@@ -1,12 +1,14 @@
 """Waveforms to log-mel spectrograms."""
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from sonant import checks
 from sonant.core import Noise, Seq
-from sonant.nn.norms import widened
+from sonant.core.arrays import widened
 from sonant.nn.window import Window
 
 
@@ -20,13 +22,19 @@ class LogMel(eqx.Module):
     num_mels: int = eqx.field(static=True, default=80)
     floor: float = eqx.field(static=True, default=1e-6)
 
+    def __check_init__(self) -> None:
+        checks.count("sample_rate", self.sample_rate, 100)
+        checks.count("num_mels", self.num_mels)
+        checks.greater("floor", self.floor, 0)
+
     @property
     def window(self) -> Window:
         return Window.centred(self.sample_rate // 40, self.sample_rate // 100)
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
-        if x.values.ndim != 2:
-            raise ValueError(f"x must be [batch, samples], got shape {x.values.shape}")
+        checks.instance("x", x, Seq)
+        if x.values.ndim != 2 or not jnp.issubdtype(x.values.dtype, jnp.floating):
+            raise ValueError(f"x must be [batch, samples] floats, got {jax.typeof(x.values)}")
         frames = widened(self.window.unfold(x))
         fft_size = 1 << (self.window.size - 1).bit_length()
         hann = jnp.asarray(np.hanning(self.window.size + 1)[None, None, :-1], frames.dtype)

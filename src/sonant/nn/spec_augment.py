@@ -4,6 +4,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
+from sonant import checks
 from sonant.core import Noise, Seq
 
 
@@ -23,9 +24,14 @@ class SpecAugment(eqx.Module):
     time_masks: int = eqx.field(static=True, default=10)
     time_share: float = eqx.field(static=True, default=0.05)
 
+    def __check_init__(self) -> None:
+        for name in ("band_masks", "band_width", "time_masks"):
+            checks.count(name, getattr(self, name), 0)
+        checks.between("time_share", self.time_share, 0, 1)
+
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
-        if x.values.ndim != 3:
-            raise ValueError(f"x must be [batch, time, channels], got shape {x.values.shape}")
+        checks.instance("x", x, Seq)
+        checks.equal("the rank of x", x.values.ndim, 3)
         if noise is None:
             return x.with_values(x.values)
         channels = x.values.shape[2]

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.kernels.inference import Panels
 from sonant.nn.window import Window
@@ -24,8 +25,7 @@ class Stack(eqx.Module):
     count: int = eqx.field(static=True)
 
     def __init__(self, build: Callable[..., Any], count: int, *, key: PRNGKeyArray) -> None:
-        if count < 1:
-            raise ValueError(f"count must be at least 1, got {count}")
+        checks.count("count", count)
         self.layers = jax.vmap(lambda part: build(key=part))(jax.random.split(key, count))
         self.count = count
 
@@ -34,17 +34,47 @@ class Stack(eqx.Module):
         # Each layer zeroes its padding, so the gap that one needs serves them all.
         return getattr(self.layers, "window", Window(1))
 
+    @property
+    def streams(self) -> bool:
+        """Whether `init_state` and `step` can be used, as they can if its layers stream."""
+        return streams(self.layers)
+
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        return self._scan(lambda layer, x, _, noise: (layer(x, noise), None), x, None, noise)[0]
+
+    def init_state(self, batch_size: int) -> Any:
+        """The states of the layers, stacked on a first axis."""
+        if not self.streams:
+            raise ValueError("a Stack streams only if build makes layers that do")
+        return jax.vmap(lambda layer: layer.init_state(batch_size), axis_size=self.count)(
+            self.layers
+        )
+
+    def step(self, x: Seq, state: Any, noise: Noise | None = None) -> tuple[Seq, Any]:
+        """Continue each row's stream with the valid frames of `x`."""
+        return self._scan(lambda layer, *rest: layer.step(*rest), x, state, noise)
+
+    def _scan(
+        self, run: Callable[..., tuple[Seq, Any]], x: Seq, state: Any, noise: Noise | None
+    ) -> tuple[Seq, Any]:
+        checks.instance("x", x, Seq)
         panels, sliced = eqx.partition(self.layers, _is_panels, is_leaf=_is_panels)
 
-        def apply(values: Array, item: tuple[Any, Array]) -> tuple[Array, None]:
-            rest, index = item
+        def apply(values: Array, item: tuple[Any, Any, Array]) -> tuple[Array, Any]:
+            rest, state, index = item
             chosen = jax.tree.map(lambda each: each.at(index), panels, is_leaf=_is_panels)
             layer = eqx.combine(rest, chosen, is_leaf=_is_panels)
-            return layer(Seq(values, x.segments, x.packed), Noise.at(noise, index)).values, None
+            y, state = run(layer, Seq(values, x.segments, x.packed), state, Noise.at(noise, index))
+            checks.equal("the shape of a stacked layer's output", y.values.shape, values.shape)
+            return y.values, state
 
-        values, _ = jax.lax.scan(apply, x.values, (sliced, jnp.arange(self.count)))
-        return Seq(values, x.segments, x.packed)
+        values, state = jax.lax.scan(apply, x.values, (sliced, state, jnp.arange(self.count)))
+        return Seq(values, x.segments, x.packed), state
+
+
+def streams(layer: Any) -> bool:
+    """Whether a layer has `init_state` and `step`, and does not say that it cannot use them."""
+    return getattr(layer, "streams", hasattr(layer, "init_state") and hasattr(layer, "step"))
 
 
 def _is_panels(node: Any) -> bool:

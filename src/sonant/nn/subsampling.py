@@ -5,9 +5,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
+from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.nn.linear import Linear, check_width
-from sonant.nn.window import Window, chain
+from sonant.nn.window import Window
 
 _HALVE = Window.centred(3, stride=2)
 
@@ -25,6 +26,8 @@ class Subsampling(eqx.Module):
     num_mels: int = eqx.field(static=True)
 
     def __init__(self, num_mels: int, channels: int, size: int, *, key: PRNGKeyArray) -> None:
+        for name, value in (("num_mels", num_mels), ("channels", channels), ("size", size)):
+            checks.count(name, value)
         first_key, second_key, projection_key = jax.random.split(key, 3)
         self.first = Linear(9, channels, key=first_key)
         self.second = Linear(9 * channels, channels, key=second_key)
@@ -34,10 +37,10 @@ class Subsampling(eqx.Module):
 
     @property
     def window(self) -> Window:
-        return chain([_HALVE, _HALVE])
+        return _HALVE.then(_HALVE)
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
-        check_width(x, self.num_mels)
+        check_width(x, self.num_mels, rank=3)
         x = x.with_values(x.values[..., None])
         for kernel in (self.first, self.second):
             x = kernel(_patches(x)).map(jax.nn.relu)

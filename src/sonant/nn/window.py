@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jaxtyping import Array, Int, Shaped
 
+from sonant import checks
 from sonant.core import Seq
 
 
@@ -21,10 +22,12 @@ class Window:
     padding: tuple[int, int] = (0, 0)
 
     def __post_init__(self) -> None:
-        if self.size < 1 or self.stride < 1:
-            raise ValueError(f"size and stride must be positive, got {self.size}, {self.stride}")
-        if min(self.padding) < 0 or sum(self.padding) >= self.size:
-            raise ValueError(f"padding must total 0 to {self.size - 1}, got {self.padding}")
+        checks.count("size", self.size)
+        checks.count("stride", self.stride)
+        checks.equal("the length of padding", len(self.padding), 2)
+        for side in self.padding:
+            checks.count("padding", side, 0)
+        checks.less("the total of padding", sum(self.padding), self.size, other_name="size")
 
     @classmethod
     def centred(cls, size: int, stride: int = 1) -> "Window":
@@ -35,6 +38,16 @@ class Window:
     def gap(self) -> int:
         """The padding needed between packed utterances."""
         return max(self.padding)
+
+    def then(self, *others: "Window") -> "Window":
+        """The single window that covers what this and the others do, one after another."""
+        size, stride, (before, after) = self.size, self.stride, self.padding
+        for window in others:
+            size += (window.size - 1) * stride
+            before += window.padding[0] * stride
+            after += window.padding[1] * stride
+            stride *= window.stride
+        return Window(size, stride, (before, after))
 
     def output_length(self, length: int) -> int:
         """The number of windows in an utterance."""
@@ -75,14 +88,3 @@ class Window:
     def output(self, x: Seq, values: Shaped[Array, "batch windows ..."]) -> Seq:
         """Wrap one value for each window of `x`."""
         return Seq(values, self.segments(x), x.packed).with_values(values)
-
-
-def chain(windows: list[Window]) -> Window:
-    """The single window that covers what several do, one after another."""
-    size, stride, before, after = 1, 1, 0, 0
-    for window in windows:
-        size += (window.size - 1) * stride
-        before += window.padding[0] * stride
-        after += window.padding[1] * stride
-        stride *= window.stride
-    return Window(size, stride, (before, after))

@@ -10,14 +10,14 @@ import numpy as np
 from jaxtyping import Array
 
 from sonant.batching import PlannedBatch, choose_rungs, map_padded, pad_rows, plan_epoch
-from sonant.core import Noise, Seq
+from sonant.core import Noise, Ratio, Seq
 from sonant.core.compiler import jit
 from sonant.decode import greedy_words
 from sonant.losses import ctc_feasible, ctc_loss
 from sonant.models import Network
 from sonant.tasks.examples import Example
 from sonant.tasks.feature_cache import FeatureCache
-from sonant.tasks.protocol import Batch, Ratio
+from sonant.tasks.protocol import Batch
 from sonant.text import Normalizer, Vocabulary, score
 
 # A healthy run soon does better than guessing, by writing only blanks, and later learns to spell.
@@ -119,7 +119,11 @@ class CtcTask:
         return {"wer": result.wer, "cer": result.cer}
 
     def diagnose(self, step: int, recent: Mapping[str, float]) -> str | None:
-        loss, blank_rate, chance = recent["loss"], recent["blank_rate"], math.log(len(self._vocabulary))
+        loss, blank_rate, chance = (
+            recent["loss"],
+            recent["blank_rate"],
+            math.log(len(self._vocabulary)),
+        )
         if step >= _BLANK_STEPS and blank_rate >= 0.98:
             symptom = "writes almost nothing"
         elif step >= _GUESSING_STEPS and loss > chance + 1:

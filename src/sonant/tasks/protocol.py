@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from jaxtyping import Array, PyTree
 
-from sonant.core import Noise
+from sonant.core import Noise, Ratio
 
 
 class Batch(NamedTuple):
@@ -21,15 +21,8 @@ class Batch(NamedTuple):
     arrays: PyTree
 
 
-class Ratio(NamedTuple):
-    """A mean that is not divided yet, so that the parts of a batch can be added up."""
-
-    total: Array
-    weight: Array
-
-
 class Task(Protocol):
-    """A corpus and an objective."""
+    """A corpus and an objective. A subclass needs only `batches` and `loss`."""
 
     def batches(self) -> Iterator[Batch]:
         """Training batches, without end."""
@@ -42,6 +35,8 @@ class Task(Protocol):
 
     def validate(self, model: Any) -> Mapping[str, float]:
         """Scores on held-out data; none if there is none."""
+        return {}
 
     def diagnose(self, step: int, recent: Mapping[str, float]) -> str | None:
         """What has gone wrong, if anything, given the mean of each term over recent steps."""
+        return None

@@ -1,5 +1,10 @@
-"""Ways to lay the same utterances out in a batch."""
+"""Ways to lay the same utterances out in a batch.
 
+Each adds one hazard to those before it, so the first failure names its cause.
+"""
+
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -8,79 +13,123 @@ import numpy as np
 from sonant.core import Seq
 from sonant.nn import Window
 
+Utterances = Sequence[np.ndarray]
+
+# In strides. Each row starts at another of them.
+_PUSH_SIZES = (1, 0, 3, 2)
+
 
 class Place(NamedTuple):
     """Where an utterance lies in a batch."""
 
     row: int
     segment: int
-    start: int
+    frames: np.ndarray
 
 
 class Layout(NamedTuple):
-    """A batch, the utterance id of each of its segments, and the place of each utterance."""
+    """A batch, the utterance id of each of its segments, and the place of each utterance.
+
+    Attributes:
+        devices: The number that share its rows, if it is sharded.
+        push: If it is streamed, the width of each push. Its padding lies between its frames.
+    """
 
     name: str
     x: Seq
     ids: np.ndarray
     places: dict[int, Place]
+    devices: int | None = None
+    push: int | None = None
 
 
-def alone(utterances: Sequence[np.ndarray], index: int) -> Layout:
-    """One utterance with no padding: the reference."""
-    return _lay_out("alone", utterances, {index: Place(0, 1, 0)}, (1, len(utterances[index])), 0)
+def alone(utterances: Utterances) -> list[Layout]:
+    """Each utterance with no padding: the reference."""
+    return [
+        _lay_out("alone", utterances, {index: _run_of(utterance, 0)}, (1, len(utterance)), 0)
+        for index, utterance in enumerate(utterances)
+    ]
 
 
-def layouts(utterances: Sequence[np.ndarray], window: Window) -> Iterator[Layout]:
-    """Each layout adds one hazard to those before it, so the first failure names its cause.
+def tight(utterances: Utterances) -> Layout:
+    """The reference for a layer that pools its batch."""
+    shape = (len(utterances), max(map(len, utterances)))
+    return _lay_out("tight", utterances, _in_rows(utterances, range(len(utterances))), shape, 0)
 
-    The padded ones share a shape, and so a compilation.
-    """
-    count = len(utterances)
-    shape = (count + 2, max(map(len, utterances)) + 2 * window.stride + 1)
-    in_order = {index: Place(index, 1, 0) for index in range(count)}
-    # Spare rows hold copies until the layout that tests empty ones.
-    filled = in_order | {count + spare: Place(count + spare, 1, 0) for spare in range(2)}
+
+def padded(utterances: Utterances, window: Window) -> Iterator[Layout]:
+    """These share a shape, and so a compilation."""
+    rows, shape = range(len(utterances)), (len(utterances), _padded_length(utterances, window))
     for name, fill in (("zeros", 0), ("junk", -1234.5), ("NaN", np.nan), ("inf", np.inf)):
-        yield _lay_out(f"padding with {name}", utterances, filled, shape, fill)
-    backwards = {index: Place(shape[0] - 1 - place.row, 1, 0) for index, place in filled.items()}
-    yield _lay_out("order", utterances, backwards, shape, np.nan)
-    shifted = {index: Place(index + 1, 1, 0) for index in range(count)}
-    yield _lay_out("empty rows", utterances, shifted, shape, np.nan)
+        yield _lay_out(f"padding with {name}", utterances, _in_rows(utterances, rows), shape, fill)
+    yield _lay_out("order", utterances, _in_rows(utterances, rows[::-1]), shape, np.nan)
     yield _lay_out("a batch of empty rows", utterances, {}, shape, np.nan)
-    yield _packed(utterances, window)
 
 
-def _packed(utterances: Sequence[np.ndarray], window: Window) -> Layout:
-    """All utterances in one row, as close as the layer allows, and one more after padding."""
-    places, start = {}, 0
+def sharded(utterances: Utterances, window: Window, counts: Sequence[int]) -> Iterator[Layout]:
+    """Utterances spread among empty rows, so that shards are uneven and some are all padding."""
+    multiple = math.lcm(*counts)
+    shape = (multiple * (len(utterances) // multiple + 1), _padded_length(utterances, window))
+    rows = np.linspace(1, shape[0] - 1, len(utterances)).round().astype(int).tolist()
+    layout = _lay_out("empty rows", utterances, _in_rows(utterances, rows), shape, np.nan)
+    yield layout._replace(devices=1 if 1 in counts else None)
+    for count in sorted(set(counts) - {1}):
+        yield layout._replace(name=f"sharding over {count} devices", devices=count)
+
+
+def packed(utterances: Utterances, window: Window) -> Layout:
+    """All utterances in one row, after some padding, and as close as the layer allows."""
+    places, start = {}, window.stride
     for index, utterance in enumerate(utterances):
-        places[index] = Place(0, index + 1, start)
+        places[index] = Place(1, index + 1, start + np.arange(len(utterance)))
         start += -(-(len(utterance) + window.gap) // window.stride) * window.stride
-    places[len(utterances)] = Place(1, 1, window.stride)
-    shape = (2, start + window.stride)
-    return _lay_out("packing", utterances, places, shape, np.nan, packed=True)
+    return _lay_out("packing", utterances, places, (2, start + 1), np.nan, packed=True)
+
+
+def streamed(utterances: Utterances, window: Window) -> Layout:
+    """Pushes of one width, each holding another number of frames in each row, or none."""
+    push, places = max(_PUSH_SIZES) * window.stride, {}
+    for row, utterance in enumerate(utterances):
+        sizes = itertools.islice(itertools.cycle(_PUSH_SIZES), row, None)
+        frames = (
+            number * push + frame
+            for number, size in enumerate(sizes)
+            for frame in range(size * window.stride)
+        )
+        places[row] = Place(row, 1, np.fromiter(frames, int, len(utterance)))
+    pushes = max(place.frames[-1] for place in places.values()) // push + 1
+    shape = (len(utterances), pushes * push)
+    return _lay_out("streaming", utterances, places, shape, np.nan)._replace(push=push)
+
+
+def _padded_length(utterances: Utterances, window: Window) -> int:
+    return max(map(len, utterances)) + 2 * window.stride + 1
+
+
+def _run_of(utterance: np.ndarray, row: int) -> Place:
+    return Place(row, 1, np.arange(len(utterance)))
+
+
+def _in_rows(utterances: Utterances, rows: Sequence[int]) -> dict[int, Place]:
+    return dict(enumerate(map(_run_of, utterances, rows)))
 
 
 def _lay_out(
     name: str,
-    utterances: Sequence[np.ndarray],
+    utterances: Utterances,
     places: dict[int, Place],
     shape: tuple[int, int],
     fill: float,
     *,
     packed: bool = False,
 ) -> Layout:
-    """A place numbered beyond the utterances holds another copy of one of them."""
     dtype = utterances[0].dtype
     if dtype.kind in "iub":  # Token ids cannot be NaN, but they can be out of range.
         fill = fill and np.iinfo(np.int32).max
     values = np.full((*shape, *utterances[0].shape[1:]), fill).astype(dtype)
     segments = np.zeros(shape, np.int32)
     ids = np.zeros((shape[0], len(utterances) if packed else 1), np.uint32)
-    for number, (row, segment, start) in places.items():
-        index = number % len(utterances)
-        frames = slice(start, start + len(utterances[index]))
+    for index, (row, segment, frames) in places.items():
         values[row, frames], segments[row, frames] = utterances[index], segment
         ids[row, segment - 1] = index + 1
     return Layout(name, Seq(values, segments, packed), ids, places)  # type: ignore[arg-type]

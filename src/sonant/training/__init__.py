@@ -1,6 +1,7 @@
 """The one training loop. It knows a model only as a pytree, and its data only as a `Task`."""
 
-from sonant.tasks import Batch, Ratio, Task
+from sonant.core import Ratio
+from sonant.tasks import Batch, Task
 from sonant.training.loop import Step, fit
 from sonant.training.optimizer import OptimizerConfig
 

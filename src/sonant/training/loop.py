@@ -46,7 +46,7 @@ def fit(
     utterances. The last step is always validated.
 
     Args:
-        model: A pytree whose leaves are all float arrays, such as an Equinox module.
+        model: A pytree, such as an Equinox module. Its float arrays are trained.
         task: The data and the objective.
         optimizer: How to update the weights.
         steps: The number of optimiser steps.
@@ -72,5 +72,5 @@ def fit(
         validation = None
         if number == steps or (validate_every and number % validate_every == 0):
             on_one_device = jax.tree.map(lambda leaf: leaf.addressable_data(0), state.model)
-            validation = dict(task.validate(on_one_device))
-        yield Step(number, state.model, metrics, validation)
+            validation = dict(task.validate(stepper.model(on_one_device)))
+        yield Step(number, stepper.model(state.model), metrics, validation)

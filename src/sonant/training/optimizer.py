@@ -60,7 +60,7 @@ def build_optimizer(config: OptimizerConfig) -> optax.GradientTransformation:
 
 def _is_matrix(path: tuple[Any, ...], leaf: Array) -> bool:
     """By name as well as rank, since the biases of stacked layers have two axes too."""
-    named_weight = jax.tree_util.keystr(path[-1:], simple=True) == "weight"
+    named_weight = jax.tree_util.keystr(path[-1:], simple=True).endswith("weight")
     return named_weight and leaf.ndim >= 2 and min(leaf.shape[-2:]) > 1
 
 

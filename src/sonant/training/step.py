@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,9 +11,11 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
-from sonant.core import Noise, hash_ids
+from sonant import checks
+from sonant.core import Noise, Ratio, hash_ids
 from sonant.core.compiler import jit
-from sonant.tasks import Batch, Ratio, Task
+from sonant.nn import gradient_and_statistics, update_statistics
+from sonant.tasks import Batch, Task
 
 _AXIS = "data"
 _ROWS, _WHOLE = PartitionSpec(_AXIS), PartitionSpec()
@@ -49,9 +52,14 @@ class Stepper:
         self._update = jit(self._updated)
 
     def start(self, model: PyTree) -> State:
-        """The state before the first step."""
+        """The state before the first step. Only the model's float arrays are trained."""
+        model, self._fixed = eqx.partition(model, eqx.is_inexact_array)
         state = State(model, jax.jit(self._optimizer.init)(model))
         return jax.device_put(state, NamedSharding(self._mesh, _WHOLE))
+
+    def model(self, weights: PyTree) -> PyTree:
+        """The whole model around the weights of a state."""
+        return eqx.combine(weights, self._fixed)
 
     def place(self, batch: Batch) -> PyTree:
         """Put a batch on the devices, with as many empty rows as make it divide evenly."""
@@ -68,31 +76,35 @@ class Stepper:
         self, state: State, placed: PyTree, step: int, learning_rate: float
     ) -> tuple[State, dict[str, Array]]:
         """Start a step. Returns the next state, and the step's metrics."""
-        gradient, terms = self._gradient(state.model, self._seed, np.uint32(step), placed)
-        return self._update(state, gradient, terms, np.float32(learning_rate))
+        sums = self._gradient(state.model, self._seed, np.uint32(step), placed)
+        return self._update(state, *sums, np.float32(learning_rate))
 
     def _gradient_of_rows(
         self, model: PyTree, seed: Array, step: Array, placed: PyTree
-    ) -> tuple[PyTree, Mapping[str, Ratio | Array]]:
+    ) -> tuple[PyTree, PyTree, Mapping[str, Ratio | Array]]:
         ids, arrays = placed
 
         def total(model: PyTree) -> tuple[Array, Any]:
-            terms = self._task.loss(model, arrays, Noise.create(seed, step, ids))
+            noise = Noise.create(seed, step, ids, axis_name=_AXIS)
+            terms = self._task.loss(eqx.combine(model, self._fixed), arrays, noise)
+            checks.instance('the term "loss"', terms.get("loss"), Ratio)
             return terms["loss"][0], dict(terms)
 
-        return jax.lax.psum(jax.grad(total, has_aux=True)(model), _AXIS)
+        return jax.lax.psum(gradient_and_statistics(total, model), _AXIS)
 
     def _updated(
-        self, state: State, gradient: PyTree, terms: dict[str, Any], learning_rate: Array
+        self,
+        state: State,
+        gradient: PyTree,
+        statistics: PyTree,
+        terms: dict[str, Any],
+        learning_rate: Array,
     ) -> tuple[State, dict[str, Array]]:
-        gradient = jax.tree.map(lambda part: _mean(Ratio(part, terms["loss"].weight)), gradient)
-        metrics = {name: _mean(t) if isinstance(t, Ratio) else t for name, t in terms.items()}
+        gradient = jax.tree.map(lambda part: Ratio(part, terms["loss"].weight).mean(), gradient)
+        metrics = {name: t.mean() if isinstance(t, Ratio) else t for name, t in terms.items()}
         metrics["gradient_norm"] = optax.tree.norm(gradient)
         updates, optimizer = self._optimizer.update(gradient, state.optimizer, state.model)
         model = optax.apply_updates(state.model, optax.tree.scale(learning_rate, updates))
+        model = update_statistics(model, statistics)
         finite = jnp.isfinite(metrics["loss"]) & jnp.isfinite(metrics["gradient_norm"])
         return optax.tree.where(finite, State(model, optimizer), state), metrics
-
-
-def _mean(ratio: Ratio) -> Array:
-    return ratio.total / jnp.where(ratio.weight > 0, ratio.weight, 1)

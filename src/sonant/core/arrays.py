@@ -1,0 +1,80 @@
+"""What layers and losses do to their array arguments before any arithmetic."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool
+
+from sonant import checks
+
+Lengths = ArrayLike | Sequence[int]
+
+
+def widened(values: ArrayLike) -> Array:
+    """`values` in at least float32, as sums and statistics need."""
+    values = jnp.asarray(values)
+    return values if values.dtype == jnp.float64 else values.astype(jnp.float32)
+
+
+def is_concrete(value: Any) -> bool:
+    """Whether this process can read every element now."""
+    if isinstance(value, jax.core.Tracer):
+        return False
+    return not isinstance(value, jax.Array) or value.is_fully_addressable
+
+
+def length_mask(
+    name: str, lengths: Lengths | None, shape: Sequence[int]
+) -> tuple[Bool[Array, "batch time"], Bool[Array, " batch"]]:
+    """The valid frames of a `[batch, time]` shape, and the rows whose traced length is bad.
+
+    A bad row is all valid, so that the NaN which its caller owes it is not hidden as padding.
+    """
+    rows, time = shape
+    if lengths is None:
+        lengths = np.full(rows, time)
+    concrete = all(map(is_concrete, jax.tree.leaves(lengths)))
+    counts: Any = np.asarray(lengths) if concrete else jnp.asarray(lengths)
+    checks.equal(f"the shape of {name}", counts.shape, (rows,))
+    if rows and not jnp.issubdtype(counts.dtype, jnp.integer):
+        raise ValueError(f"{name} must be integers, not {counts.dtype}")
+    if concrete:
+        checks.between(name, counts, 0, time)
+    counts = jnp.asarray(counts, jnp.int32)
+    bad = (counts < 0) | (counts > time)
+    return (jnp.arange(time)[None] < counts[:, None]) | bad[:, None], bad
+
+
+def common_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
+    """What named shapes broadcast to. Each must have the same rank, or be a scalar's.
+
+    NumPy would align a `[batch, time]` mask with the wrong axes of `[batch, time, 1]` values.
+    """
+    if len({len(shape) for shape in shapes.values() if shape}) > 1:
+        fault = "must have the same rank, or be scalars"
+    else:
+        try:
+            return np.broadcast_shapes(*shapes.values())
+        except ValueError:
+            fault = "must broadcast to one shape"
+    named = " and ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
+    raise ValueError(f"{named} {fault}")
+
+
+def axis_index(name: str, axis: int, rank: int) -> int:
+    """An axis counted from the start."""
+    checks.instance(name, axis, (int, np.integer))
+    checks.between(name, axis, -rank, rank, open_high=True)
+    return int(axis) % rank
+
+
+def varying_like(array: Array, other: Array) -> Array:
+    """`array`, typed as differing between the same devices as `other`.
+
+    Under `shard_map`, a scan's carry and a custom gradient must keep their type.
+    """
+    mine, theirs = (jax.typeof(each).manual_axis_type.varying for each in (array, other))
+    return jax.lax.pcast(array, tuple(theirs - mine), to="varying") if theirs - mine else array

@@ -1,0 +1,197 @@
+"""Batch normalisation, and the way its running statistics get out of a pure function."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from sonant import checks
+from sonant.core import Noise, Seq
+from sonant.core.arrays import varying_like, widened
+from sonant.nn.linear import add_bias, along_channels, check_width
+from sonant.nn.statistics import AxisName, Summary
+
+_Model = TypeVar("_Model")
+
+BatchStatistics = Float[Array, "*layers 3 size"]
+"""The count, count x mean and count x variance of a batch. Those of several batches add up."""
+
+
+class BatchNorm(eqx.Module):
+    """Normalise each channel over the valid frames of the batch (Ioffe and Szegedy, 2015).
+
+    Training uses the moments of the batch, and evaluation the running ones. A call changes
+    nothing: the running moments move through `apply`, through `update_statistics`, or in
+    `sonant.training.fit`. They get no gradient, and must be kept from weight decay.
+
+    Args:
+        size: The number of channels, on the last axis.
+        decay: A batch makes each running moment `decay * running + (1 - decay) * batch`.
+        eps: Added to the variance.
+        axis_name: A `shard_map` axis whose devices pool their moments. The default is that of the
+            `Noise`, which `fit` sets.
+        zero_padding: If false, padding gets what a frame of zeros would.
+        use_running: Normalise with the running moments in training too, with no scale or bias.
+    """
+
+    gamma: Float[Array, " size"] | None
+    bias: Float[Array, " size"] | None
+    running_mean: Float[Array, " size"]
+    running_variance: Float[Array, " size"]
+    probe: BatchStatistics | None
+    decay: float = eqx.field(static=True)
+    eps: float = eqx.field(static=True)
+    axis_name: AxisName | None = eqx.field(static=True)
+    zero_padding: bool = eqx.field(static=True)
+    use_running: bool = eqx.field(static=True)
+
+    def __init__(
+        self,
+        size: int,
+        *,
+        decay: float = 0.999,
+        eps: float = 1e-3,
+        axis_name: AxisName | None = None,
+        zero_padding: bool = True,
+        use_running: bool = False,
+    ) -> None:
+        checks.count("size", size)
+        checks.between("decay", decay, 0, 1)
+        checks.greater("eps", eps, 0)
+        self.gamma = None if use_running else jnp.zeros(size, jnp.float32)
+        self.bias = None if use_running else jnp.zeros(size, jnp.float32)
+        self.running_mean = jnp.zeros(size, jnp.float32)
+        self.running_variance = jnp.ones(size, jnp.float32)
+        self.probe = None
+        self.decay, self.eps, self.axis_name = decay, eps, axis_name
+        self.zero_padding, self.use_running = zero_padding, use_running
+
+    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        check_width(x, self.running_mean.size)
+        mask = jnp.expand_dims(x.mask, range(2, x.values.ndim))
+        axis_name = self.axis_name or (noise.axis_name if noise else None)
+        values, _ = self._forward(x.values, mask, noise is not None, axis_name)
+        return Seq(values, x.segments, x.packed)
+
+    def apply(
+        self, x: ArrayLike, mask: ArrayLike | None = None, *, training: bool
+    ) -> tuple[Array, Self]:
+        """Normalise a plain `[..., size]` array. Returns it, and the layer after this batch.
+
+        `mask` is nonzero on valid frames. It has the shape of `x` without its last axis, or with
+        a last axis of 1; other axes of 1 broadcast.
+        """
+        x = jnp.asarray(x)
+        checks.at_least("the rank of x", x.ndim, 2)
+        checks.equal("the last axis of x", x.shape[-1], self.running_mean.size, other_name="size")
+        valid = jnp.ones(x.shape[:-1], bool) if mask is None else jnp.asarray(mask) != 0
+        valid = valid[..., None] if valid.ndim == x.ndim - 1 else valid
+        wanted = (*x.shape[:-1], 1)
+        sizes = zip(valid.shape, wanted, strict=False)
+        if valid.ndim != x.ndim or any(size not in (1, full) for size, full in sizes):
+            raise ValueError(f"mask must have one value for each frame of x {list(x.shape)}")
+        values, statistics = self._forward(x, valid, training, self.axis_name)
+        return values, self if statistics is None else self._after(statistics)
+
+    def _forward(
+        self, x: Array, mask: Array, training: bool, axis_name: AxisName | None
+    ) -> tuple[Array, BatchStatistics | None]:
+        values, statistics = widened(jnp.where(mask, x, 0)), None
+        if training:
+            batch = Summary.of(values, mask, tuple(range(x.ndim - 1)))
+            if axis_name is not None:
+                batch = batch.pooled(partial(jax.lax.psum, axis_name=axis_name))
+            parts = (batch.count, batch.count * batch.mean, batch.scatter)
+            statistics = jax.lax.stop_gradient(jnp.stack([part.ravel() for part in parts]))
+        if training and not self.use_running:
+            centred, variance = batch.centred(values), batch.variance
+        else:
+            running = jax.lax.stop_gradient((self.running_mean, self.running_variance))
+            mean, variance = (along_channels(moment, values) for moment in running)
+            centred = values - mean
+        normal = centred * jax.lax.rsqrt(variance + self.eps)
+        if self.gamma is not None:
+            normal = add_bias(normal * along_channels(1 + self.gamma, normal), self.bias)
+        if statistics is not None and self.probe is not None:
+            probe = varying_like(self.probe, statistics)
+            normal = _report(normal, probe, statistics.astype(probe.dtype))
+        normal = jnp.where(mask, normal, 0) if self.zero_padding else normal
+        return normal.astype(x.dtype if jnp.issubdtype(x.dtype, jnp.floating) else None), statistics
+
+    def _after(self, statistics: BatchStatistics) -> Self:
+        count, *totals = jnp.unstack(statistics, axis=-2)
+        moved = (
+            jnp.where(
+                count > 0, old + (1 - self.decay) * (total / jnp.maximum(count, 1) - old), old
+            )
+            for old, total in zip((self.running_mean, self.running_variance), totals, strict=True)
+        )
+        return eqx.tree_at(lambda norm: (norm.running_mean, norm.running_variance), self, (*moved,))
+
+
+# A layer deep inside scans has no way to return a second result, but a gradient finds its way out
+# of anything. So the statistics of a batch leave as the gradient of a probe that is never read.
+@jax.custom_vjp
+def _report(values: Array, probe: Array, statistics: Array) -> Array:
+    return values
+
+
+_report.defvjp(
+    lambda values, probe, statistics: (values, statistics),
+    lambda statistics, cotangent: (cotangent, statistics, None),
+)
+
+
+def gradient_and_statistics(
+    loss: Callable[[_Model], tuple[Array, Any]], model: _Model
+) -> tuple[_Model, list[BatchStatistics], Any]:
+    """Differentiate a loss, and collect what each `BatchNorm` in the model saw, in one pass.
+
+    Args:
+        loss: Returns a scalar, and anything else.
+        model: A pytree of float arrays.
+
+    Returns:
+        The gradient, the statistics for `update_statistics`, and that second result of `loss`.
+    """
+
+    def probed(model: _Model, probes: list[BatchStatistics]) -> tuple[Array, Any]:
+        def attach(norm: BatchNorm, probe: Array) -> BatchNorm:
+            return eqx.tree_at(lambda n: n.probe, norm, probe, is_leaf=lambda node: node is None)
+
+        return loss(_map_norms(attach, model, probes))
+
+    means = [widened(norm.running_mean) for norm in batch_norms(model)]
+    probes = [jnp.stack([jnp.zeros_like(mean)] * 3, axis=-2) for mean in means]
+    (gradient, statistics), rest = jax.grad(probed, (0, 1), has_aux=True)(model, probes)
+    return gradient, statistics, rest
+
+
+def update_statistics(model: _Model, statistics: list[BatchStatistics]) -> _Model:
+    """Move the running moments of each `BatchNorm`. One that saw no valid frame keeps its own."""
+    checks.equal("the length of statistics", len(statistics), len(batch_norms(model)))
+    return _map_norms(BatchNorm._after, model, statistics)
+
+
+def batch_norms(model: Any) -> list[BatchNorm]:
+    """Those in a pytree, in its order."""
+    return list(filter(_is_norm, jax.tree.leaves(model, is_leaf=_is_norm)))
+
+
+def _is_norm(node: Any) -> bool:
+    return isinstance(node, BatchNorm)
+
+
+def _map_norms(
+    change: Callable[[BatchNorm, Array], BatchNorm], model: _Model, arrays: list[Array]
+) -> _Model:
+    remaining = iter(arrays)
+    return jax.tree.map(
+        lambda node: change(node, next(remaining)) if _is_norm(node) else node,
+        model,
+        is_leaf=_is_norm,
+    )
