@@ -10,7 +10,6 @@ import random
 import sys
 
 import numpy as np
-import torch
 from peer import Peer
 from setting import DATA, describe_machine
 
@@ -66,14 +65,6 @@ def main():
         met &= within == len(clips)
     batched = peer.transcribe([clip.audio for clip in clips], batch_size=8)
     report("Transformers, batch 8, as listed", dict(zip(alone, batched, strict=True)), "")
-
-    exact, errors = Peer(torch.float64), []
-    for clip in sorted(clips, key=lambda clip: gaps[clip.id])[-5:]:
-        truth = exact.log_probs(clip.audio)
-        errors.append([np.abs(each[clip.id] - truth).max() for each in (log_probs, alone)])
-    ours, theirs = np.max(errors, axis=0)
-    print("\nOn the five clips that differ most, the distance from Transformers in float64:")
-    print(f"Sonant {ours:.1e}, Transformers in float32 {theirs:.1e}")
     return 0 if met else 1
 
 

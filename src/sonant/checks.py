@@ -79,22 +79,22 @@ def not_equal(name: str, value: Any, other: Any, **overrides: Unpack[Overrides])
 
 def less(name: str, value: Any, other: Any, **overrides: Unpack[Overrides]) -> None:
     """Require `value < other`."""
-    _require(_all(operator.lt, value, other), name, value, "be less than", other, overrides)
+    _require(_each(operator.lt, value, other), name, value, "be less than", other, overrides)
 
 
 def at_most(name: str, value: Any, other: Any, **overrides: Unpack[Overrides]) -> None:
     """Require `value <= other`."""
-    _require(_all(operator.le, value, other), name, value, "be at most", other, overrides)
+    _require(_each(operator.le, value, other), name, value, "be at most", other, overrides)
 
 
 def greater(name: str, value: Any, other: Any, **overrides: Unpack[Overrides]) -> None:
     """Require `value > other`."""
-    _require(_all(operator.gt, value, other), name, value, "be greater than", other, overrides)
+    _require(_each(operator.gt, value, other), name, value, "be greater than", other, overrides)
 
 
 def at_least(name: str, value: Any, other: Any, **overrides: Unpack[Overrides]) -> None:
     """Require `value >= other`."""
-    _require(_all(operator.ge, value, other), name, value, "be at least", other, overrides)
+    _require(_each(operator.ge, value, other), name, value, "be at least", other, overrides)
 
 
 def between(
@@ -108,10 +108,10 @@ def between(
     **overrides: Unpack[Overrides],
 ) -> None:
     """Require `low <= value <= high`. An open end is left out of the interval."""
-    above = _all(operator.gt if open_low else operator.ge, value, low)
-    below = _all(operator.lt if open_high else operator.le, value, high)
+    above = _each(operator.gt if open_low else operator.ge, value, low)
+    below = _each(operator.lt if open_high else operator.le, value, high)
     interval = _Verbatim(f"{'(' if open_low else '['}{low}, {high}{')' if open_high else ']'}")
-    _require(above and below, name, value, "be in", interval, overrides)
+    _require(above & below, name, value, "be in", interval, overrides)
 
 
 def instance(
@@ -147,12 +147,15 @@ class _Verbatim(str):
 
 
 def _require(
-    holds: bool, name: str, value: Any, relation: str, other: Any, overrides: Overrides
+    holds: Any, name: str, value: Any, relation: str, other: Any, overrides: Overrides
 ) -> None:
     if unknown := overrides.keys() - Overrides.__optional_keys__:
         raise TypeError(f"a check has no keyword {min(unknown)!r}")
-    if holds:
+    if np.all(holds):
         return
+    if np.size(holds) > _SHORT.maxlist and np.shape(holds) == np.shape(value):
+        index = tuple(np.argwhere(~holds)[0].tolist())
+        name, value = f"{name}{list(index)}", np.asarray(value)[index]
     first = overrides.get("description", f"{name} ({_shown(value)})")
     second = _shown(other)
     if "other_name" in overrides:
@@ -176,12 +179,14 @@ def _same(first: Any, second: Any) -> bool:
         return len(first) == len(second) and all(map(_same, first, second))
     if isinstance(first, dict) and isinstance(second, dict):
         return first.keys() == second.keys() and all(_same(first[k], second[k]) for k in first)
+    # Converted here, so that a traced array raises and does not pass for one that differs.
+    first, second = (np.asarray(a) if hasattr(a, "__array__") else a for a in (first, second))
     return bool(np.array_equal(first, second))
 
 
-def _all(relation: Callable[[Any, Any], Any], first: Any, second: Any) -> bool:
+def _each(relation: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
     try:
         with np.errstate(invalid="ignore"):
-            return bool(np.all(relation(np.asarray(first), np.asarray(second))))
+            return relation(np.asarray(first), np.asarray(second))
     except (TypeError, ValueError):  # They cannot be compared, so the relation does not hold.
         return False

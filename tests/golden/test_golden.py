@@ -40,7 +40,7 @@ def precision(given):
     """float64 for values so far from 0 that float32 cannot hold them to the tolerance."""
     values = np.array(given["x"], np.float64)
     valid = values[np.arange(values.shape[1]) < np.array(given["lengths"])[:, None]]
-    return jax.enable_x64(bool(valid.size and np.abs(valid).min() > 100))
+    return jax.enable_x64(bool(valid.size and np.abs(valid).max() > 100))
 
 
 def replace(layer, **weights):
@@ -50,6 +50,7 @@ def replace(layer, **weights):
 
 
 def compare(expected, **found):
+    assert expected
     for name, values in expected.items():
         if name != "lingvo_variance":
             actual, wanted = np.asarray(found[name], np.float64), np.array(values, np.float64)

@@ -93,3 +93,10 @@ def test_bad_values_that_are_traced_give_nan():
             jax.jit(masked_cross_entropy)(logits, labels + label_shift, lengths=lengths)
         )
     assert jnp.isnan(jax.jit(masked_l1)(logits, 1.0, lengths=jnp.array([3])))
+    spoiled = jax.jit(lambda n: masked_cross_entropy(logits, Seq.from_lengths(labels, n)))
+    assert jnp.isnan(spoiled(jnp.array([-1])))
+
+
+def test_lengths_apply_after_broadcasting():
+    assert weighted_mean([[1], [3]], [[1, 1], [1, 9]], lengths=[1, 1]) == 2
+    assert masked_l1([[0.0], [0.0]], [[1, 3], [2, np.nan]], lengths=[2, 1]) == 2

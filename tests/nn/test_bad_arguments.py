@@ -28,6 +28,18 @@ CASES = [
     ("ids", lambda: nn.Noise.create(0, 0, ["a", "b"])),
     ("rows of noise", lambda: nn.Dropout(0.5)(X, nn.Noise.create(0, 0, [1]))),
     ("ids in a row", lambda: nn.Dropout(0.5)(PACKED, nn.Noise.create(0, 0, [1, 2]))),
+    ("noise", lambda: nn.BatchNorm(4)(X, False)),
+    ("noise", lambda: nn.LSTM(4, 3, **KEY)(X, KEY["key"])),
+    ("segments", lambda: nn.Seq(ONES, LABELS - 1)),
+    ("segments", lambda: nn.Seq(ONES, LABELS + 0.5)),
+    ("segments", lambda: nn.Seq(ONES, np.array([[1, 2, 1], [0, 0, 0]]))),
+    ("segments", lambda: X + PACKED),
+    ("segments", lambda: nn.LSTM([4, 4], 3, **KEY)([X, PACKED])),
+    ("packed", lambda: nn.Seq(ONES, PACKED.segments, packed=False)),
+    (r"lengths\[99\] \(9\)", lambda: nn.Seq.from_lengths(np.ones((100, 4)), [4] * 99 + [9])),
+    ("floating", lambda: nn.LSTM(4, 3, **KEY)(nn.Seq.from_lengths(ONES.astype(int)))),
+    ("forget_bias", lambda: nn.LSTM(4, 3, forget_bias=None, **KEY)),
+    ("activation", lambda: nn.FeedForward(4, 4, activation="gelu", **KEY)),
     ("axes", lambda: nn.moments(ONES, None, 3)),
     ("axes", lambda: nn.moments(ONES, None, (1, -2))),
     ("mask", lambda: nn.moments(ONES, LABELS, 1)),
@@ -96,6 +108,23 @@ CASES = [
 def test_the_argument_is_named(name, call):
     with pytest.raises(ValueError, match=name):
         call()
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.Dropout(0.01),
+        nn.SpanMask(0),
+        nn.SpecAugment(0, 0, 1, 0),
+        nn.SelfAttention(4, 2, dropout=0.1, **KEY),
+        nn.LSTM(4, 4, zoneout=0.1, **KEY),
+        nn.GumbelQuantizer(4, 4, entries=3, **KEY),
+    ],
+    ids=lambda layer: type(layer).__name__,
+)
+def test_a_traced_utterance_without_an_id_gives_nan_in_its_row(layer):
+    y = jax.jit(lambda x: layer(x, nn.Noise.create(0, 0, [1, 2])))(PACKED)
+    assert np.isnan(y.values).any((1, 2)).tolist() == [True, False]
 
 
 @pytest.mark.parametrize(

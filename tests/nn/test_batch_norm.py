@@ -91,3 +91,15 @@ def test_padding_that_is_not_zeroed_is_that_of_a_frame_of_zeros():
     x, layer = ragged(6), nn.BatchNorm(3, zero_padding=False)
     y, valid = layer(x, nn.Noise.create(0, 0, range(4))), np.float64(x.values)[x.mask]
     np.testing.assert_allclose(y.values[1, 0], -valid.mean(0) / np.sqrt(valid.var(0) + 1e-3), 1e-5)
+
+
+def test_micro_batches_count_as_one_batch():
+    layer, noise = nn.BatchNorm(1, decay=0), nn.Noise.create(0, 0, [0])
+
+    @jax.jit
+    def seen(values):
+        x = nn.Seq.from_lengths(values[None, :, None])
+        return nn.gradient_and_statistics(lambda norm: (norm(x, noise).values.sum(), 0), layer)[1]
+
+    after = nn.update_statistics(layer, seen(jnp.array([-1.0, 1])), seen(jnp.array([9.0, 11])))
+    np.testing.assert_allclose([after.running_mean, after.running_variance], [[5], [26]], 1e-6)

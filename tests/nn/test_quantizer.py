@@ -87,9 +87,10 @@ def test_extreme_draws_and_a_code_of_probability_0_stay_finite(dtype):
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient))
 
 
-def test_a_frame_of_nan_is_not_hidden():
-    vectors = with_logits([0, 1]).quantize(jnp.array([[[1.0], [jnp.nan]]])).vectors
-    assert np.isnan(vectors).all(-1).tolist() == [[False, True]]
+def test_a_frame_that_is_not_finite_is_not_hidden():
+    layer = nn.GumbelQuantizer(1, 2, key=KEY)
+    vectors = layer.quantize(jnp.array([[[1.0], [jnp.nan], [jnp.inf]]])).vectors
+    assert np.isnan(vectors).all(-1).tolist() == [[False, True, True]]
 
 
 def test_layouts_a_callers_mask_and_devices_give_one_diversity_loss(sharded):

@@ -194,12 +194,16 @@ def test_a_layer_keeps_the_contract(case, randomized):
     assert case.partition("-")[0] in repr(layer)
     # A variant of a model differs by a layer that has its own case, and takes long to compile.
     fewer = {"devices": [4]} if case.startswith("Conformer-") else {}
-    check_invariance(layer, utterances(LAYERS[case][1]), **fewer)
+    check_invariance(
+        layer, utterances(LAYERS[case][1]), holes=not hasattr(layer, "window"), **fewer
+    )
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_function_keeps_the_contract(name):
-    check_invariance(FUNCTIONS[name], utterances(TWO), packing=name != "moments")
+    # Plain arrays have a mask and no segments, or, for CTC, lengths and no mask.
+    options = {"packing": name != "moments", "holes": not name.startswith("ctc")}
+    check_invariance(FUNCTIONS[name], utterances(TWO), **options)
 
 
 @pytest.mark.parametrize("case", LAYERS)

@@ -127,3 +127,16 @@ def test_what_is_not_a_layer_is_refused():
 def test_one_utterance_is_not_enough():
     with pytest.raises(ValueError, match="utterances"):
         check_invariance(leaks_across_segments, UTTERANCES[:1])
+
+
+def test_holes_are_checked_on_request():
+    def delays(x, noise):
+        return x.with_values(jnp.where(x.positions[..., None] > 0, jnp.roll(x.cleaned(), 1, 1), 0))
+
+    with pytest.raises(InvarianceError, match="holes in the mask"):
+        check_invariance(delays, UTTERANCES, holes=True)
+
+
+def test_nan_of_the_layers_own_is_not_blamed_on_padding():
+    with pytest.raises(InvarianceError, match=r"NaN before any padding.*output of utterance 0"):
+        check_invariance(lambda x, noise: x.map(jnp.log), UTTERANCES)

@@ -9,7 +9,9 @@ import pytest
 import torch
 
 from sonant.errors import SonantWarning, TrainingError
-from sonant.training import Batch, OptimizerConfig, Ratio, fit
+from sonant.losses import weighted_mean
+from sonant.nn import Dropout, Seq
+from sonant.training import Batch, OptimizerConfig, Ratio, Task, fit
 
 INPUTS = np.random.default_rng(0).normal(size=(7, 3)).astype(np.float32)
 TARGETS = INPUTS @ np.arange(6, dtype=np.float32).reshape(3, 2)
@@ -73,3 +75,25 @@ def test_a_nan_batch_changes_nothing_and_names_its_utterances():
 def test_a_run_that_stays_non_finite_stops():
     with pytest.warns(SonantWarning), pytest.raises(TrainingError, match="diverged"):
         list(fit(MODEL, Regression(poisoned=range(2, 100)), CONSTANT, steps=100))
+
+
+def test_packed_utterances_get_the_noise_that_they_get_in_rows_of_their_own():
+    class Dropped(Task):
+        def __init__(self, ids, segments):
+            self.batch = Batch(ids, Seq(np.ones((*segments.shape, 9), np.float32), segments))
+
+        def batches(self):
+            return itertools.repeat(self.batch)
+
+        def loss(self, model, x, noise):
+            return {"loss": weighted_mean.ratio(Dropout(0.5)(x, noise).map(lambda v: v * model))}
+
+    tasks = [
+        Dropped([["a", "b", "c"]], np.repeat([[1, 2, 3]], 5, axis=1)),
+        Dropped(["c", "a", "b"], np.ones((3, 5), int)),
+    ]
+    packed, padded = (
+        [step.metrics["loss"] for step in fit(jnp.ones(()), task, CONSTANT, steps=3)]
+        for task in tasks
+    )
+    np.testing.assert_allclose(packed, padded, rtol=1e-6)

@@ -9,7 +9,7 @@ import dataclasses
 import math
 import zlib
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 import equinox as eqx
 import jax
@@ -67,7 +67,7 @@ class Noise(eqx.Module):
     @staticmethod
     def at(noise: "Noise | None", site: str | ArrayLike) -> "Noise | None":
         """`noise.site(site)`, where None stays None."""
-        return None if noise is None else noise.site(site)
+        return noise.site(site) if is_training(noise) else None
 
     def site(self, site: str | ArrayLike) -> Self:
         """Independent noise for a named or numbered part of a layer."""
@@ -109,6 +109,13 @@ class Noise(eqx.Module):
             checks.at_least("the ids in a row of noise", columns, highest, other_name="segments")
         return jnp.clip(x.segments - 1, 0, columns - 1)
 
+    def covering(self, x: Seq) -> Seq:
+        """`x`, with NaN in each utterance that has no id, since it would share another's draws."""
+        if not x.packed:
+            return x
+        nameless = jnp.expand_dims(self.columns(x) < x.segments - 1, range(2, x.values.ndim))
+        return x.with_values(jnp.where(nameless, jnp.nan, x.values))
+
     def _keys_of(self, x: Seq) -> UInt32[Array, "batch #time"]:
         columns = self.columns(x)
         return jnp.take_along_axis(self.keys, columns, axis=1) if x.packed else self.keys[:, :1]
@@ -118,6 +125,13 @@ class Noise(eqx.Module):
             return x.positions
         continues = jnp.cumsum(x.restarts, axis=1) == 0
         return x.positions + jnp.where(continues, self.frames_before[:, None], 0)
+
+
+def is_training(noise: Noise | None) -> TypeGuard[Noise]:
+    """Whether a layer was given a `Noise`. Anything else but None is refused."""
+    if noise is not None:
+        checks.instance("noise", noise, Noise)
+    return noise is not None
 
 
 def _words(name: str, numbers: ArrayLike) -> UInt32[Array, "..."]:

@@ -27,24 +27,33 @@ class Seq(eqx.Module):
     packed: bool = eqx.field(static=True, default=True)
 
     def __check_init__(self) -> None:
+        for name in ("values", "segments"):
+            checks.instance(name, getattr(self, name), (jax.Array, np.ndarray))
         if self.segments.ndim != 2 or self.values.shape[:2] != self.segments.shape:
             raise ValueError(
                 f"segments must have the [batch, time] shape of values {self.values.shape}, "
                 f"got {self.segments.shape}"
             )
+        if not jnp.issubdtype(self.segments.dtype, jnp.integer):
+            raise ValueError(f"segments must be integers, not {self.segments.dtype}")
+        if is_concrete(self.segments):
+            _check_numbers(np.asarray(self.segments), self.packed)
 
     @classmethod
     def from_lengths(cls, values: ArrayLike, lengths: Lengths | None = None) -> Self:
         """One utterance a row, padded on the right. Without `lengths`, every frame is valid.
 
-        A length that is out of range raises. If it is traced, it turns its row of floats to NaN.
+        A length that is out of range raises. If it is traced, it fills its row with NaN or, for
+        integers, with an id that is out of range.
         """
         values = jnp.asarray(values)
         checks.at_least("the rank of values", values.ndim, 2)
         mask, bad = length_mask("lengths", lengths, values.shape[:2])
         traced = not all(map(is_concrete, jax.tree.leaves(lengths)))
-        if traced and jnp.issubdtype(values.dtype, jnp.inexact):
-            values = jnp.where(jnp.expand_dims(bad, range(1, values.ndim)), jnp.nan, values)
+        if traced and values.dtype != bool:
+            whole = jnp.issubdtype(values.dtype, jnp.integer)
+            poison = jnp.asarray(jnp.iinfo(values.dtype).max if whole else jnp.nan, values.dtype)
+            values = jnp.where(jnp.expand_dims(bad, range(1, values.ndim)), poison, values)
         return cls.from_mask(values, mask)
 
     @classmethod
@@ -105,7 +114,16 @@ class Seq(eqx.Module):
 
     def __add__(self, other: "Seq") -> Self:
         """The frame-wise sum, as in a residual connection."""
-        return self.with_values(self.values + other.values)
+        self.check_aligned(other)
+        return self.with_values(self.values + other.cleaned())
+
+    def check_aligned(self, other: "Seq") -> None:
+        """Refuse a `Seq` of other utterances. Of traced segments, only the shape is known."""
+        checks.instance("the other operand", other, Seq)
+        mine, theirs = self.segments, other.segments
+        known = mine is not theirs and is_concrete(mine) and is_concrete(theirs)
+        if mine.shape != theirs.shape or (known and not np.array_equal(mine, theirs)):
+            raise ValueError("the two sequences must have the same segments")
 
     def utterance_sum(self, values: Shaped[Array, "batch time ..."]) -> Array:
         """Sum `values` over each utterance. The result broadcasts against its frames."""
@@ -149,3 +167,14 @@ class Seq(eqx.Module):
         values = jnp.asarray(values)
         mask = jnp.expand_dims(self.mask, range(2, values.ndim))
         return jnp.where(mask, values, jnp.zeros((), values.dtype))
+
+
+def _check_numbers(segments: np.ndarray, packed: bool) -> None:
+    checks.at_least("segments", segments, 0)
+    for index, row in enumerate(segments if segments.max(initial=0) > 1 else ()):
+        numbers = row[row != 0]
+        runs = numbers[np.diff(numbers, prepend=0) != 0]
+        if len(runs) > len(set(runs.tolist())):
+            raise ValueError(f"segments must not interleave, as those of row {index} do")
+        if len(runs) > 1 and not packed:
+            raise ValueError(f"packed must be true, since row {index} has several segments")

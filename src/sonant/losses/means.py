@@ -60,12 +60,12 @@ def masked_l1(
         mask: Weights, likewise. `[batch, time, 1]` averages over frames and channels.
         lengths: For an array `[batch, time, ...]`: frames beyond them have weight 0.
     """
-    values, weights = _weighted("prediction", prediction, "mask", mask, lengths)
-    if isinstance(target, Seq):
-        wanted, target_weights = _weighted("target", target, "mask", mask, None)
-    else:
-        wanted, target_weights = widened(target), weights
-    common_shape(prediction=values.shape, target=wanted.shape, mask=weights.shape)
+    wanted, target_weights = _weighted("target", target, "mask", None, None)
+    values = widened(prediction.values if isinstance(prediction, Seq) else prediction)
+    shape = common_shape(prediction=values.shape, target=wanted.shape)
+    values = jnp.broadcast_to(values, shape)
+    broadcast = prediction.with_values(values) if isinstance(prediction, Seq) else values
+    values, weights = _weighted("prediction", broadcast, "mask", mask, lengths)
     weights = jnp.where(target_weights == 0, 0, weights)
     difference = jnp.where(weights == 0, 0, values) - jnp.where(weights == 0, 0, wanted)
     # At a difference of 0, `abs` has a gradient of 1, and this has 0.
@@ -134,13 +134,14 @@ def _weighted(
     lengths: Lengths | None,
 ) -> tuple[Array, Array]:
     """The values, and weights of the common shape that are 0 on padding."""
-    if lengths is not None:
-        if isinstance(x, Seq):
-            raise ValueError(f"lengths are for a plain array, and {name} is a Seq")
-        x = Seq.from_lengths(widened(x), lengths)
     values = widened(x.values if isinstance(x, Seq) else x)
     weights = widened(1 if weights is None else weights)
     shape = common_shape(**{name: values.shape, weights_name: weights.shape})
+    if lengths is not None:
+        if isinstance(x, Seq):
+            raise ValueError(f"lengths are for a plain array, and {name} is a Seq")
+        x = Seq.from_lengths(jnp.broadcast_to(values, shape), lengths)
+        values = x.values
     if isinstance(x, Seq):
         weights = jnp.where(jnp.expand_dims(x.mask, range(2, values.ndim)), weights, 0)
     return values, jnp.broadcast_to(weights, shape)

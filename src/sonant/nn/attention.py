@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.core.arrays import widened
+from sonant.core.noise import is_training
 from sonant.kernels.inference import Panels, native_attention
 from sonant.nn.dropout import Dropout
 from sonant.nn.linear import Linear, check_width
@@ -52,6 +53,8 @@ class SelfAttention(eqx.Module):
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         check_width(x, self.query.weight.shape[0], rank=3)
+        noise = noise if is_training(noise) and self.dropout.rate else None
+        x = noise.covering(x) if noise else x
         # Unless it is rotated, the key's bias adds a constant to each query's scores, which the
         # softmax removes. Pretrained models have let it drift, until it costs four digits.
         to_key = self.key if self.rotary else eqx.tree_at(lambda key: key.bias, self.key, None)
@@ -76,7 +79,7 @@ class SelfAttention(eqx.Module):
             scores - jax.lax.stop_gradient(scores).max(-1, keepdims=True, initial=-jnp.inf)
         )
         total = weights.sum(-1, keepdims=True)
-        if noise is not None and self.dropout.rate:
+        if noise is not None:
             weights = self.dropout.drop(weights, noise.per_pair(x, self.num_heads))
         # Dividing after the product spares the softmax a pass over its [time, time] weights.
         mixed = jnp.einsum("bhqk,bhkd->bhqd", weights.astype(value.dtype), value) / total

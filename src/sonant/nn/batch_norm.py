@@ -12,13 +12,14 @@ from jaxtyping import Array, ArrayLike, Float
 from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.core.arrays import varying_like, widened
+from sonant.core.noise import is_training
 from sonant.nn.linear import add_bias, along_channels, check_width
 from sonant.nn.statistics import AxisName, Summary
 
 _Model = TypeVar("_Model")
 
 BatchStatistics = Float[Array, "*layers 3 size"]
-"""The count, count x mean and count x variance of a batch. Those of several batches add up."""
+"""The count, count x mean and count x variance of a batch."""
 
 
 class BatchNorm(eqx.Module):
@@ -73,8 +74,8 @@ class BatchNorm(eqx.Module):
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         check_width(x, self.running_mean.size)
         mask = jnp.expand_dims(x.mask, range(2, x.values.ndim))
-        axis_name = self.axis_name or (noise.axis_name if noise else None)
-        values, _ = self._forward(x.values, mask, noise is not None, axis_name)
+        axis_name = self.axis_name or (noise.axis_name if is_training(noise) else None)
+        values, _ = self._forward(x.values, mask, is_training(noise), axis_name)
         return Seq(values, x.segments, x.packed)
 
     def apply(
@@ -122,15 +123,14 @@ class BatchNorm(eqx.Module):
         normal = jnp.where(mask, normal, 0) if self.zero_padding else normal
         return normal.astype(x.dtype if jnp.issubdtype(x.dtype, jnp.floating) else None), statistics
 
-    def _after(self, statistics: BatchStatistics) -> Self:
-        count, *totals = jnp.unstack(statistics, axis=-2)
-        moved = (
-            jnp.where(
-                count > 0, old + (1 - self.decay) * (total / jnp.maximum(count, 1) - old), old
-            )
-            for old, total in zip((self.running_mean, self.running_variance), totals, strict=True)
-        )
-        return eqx.tree_at(lambda norm: (norm.running_mean, norm.running_variance), self, (*moved,))
+    def _after(self, *statistics: BatchStatistics) -> Self:
+        count, total, scatter = jnp.unstack(jnp.stack(statistics), axis=-2)
+        parts = Summary(count, total / jnp.maximum(count, 1), jnp.zeros_like(total), scatter)
+        batch = parts.pooled(lambda each: each.sum(axis=0))
+        pairs = ((self.running_mean, batch.mean), (self.running_variance, batch.variance))
+        share = jnp.where(batch.count > 0, 1 - self.decay, 0)
+        moved = tuple(old + share * (new - old) for old, new in pairs)
+        return eqx.tree_at(lambda norm: (norm.running_mean, norm.running_variance), self, moved)
 
 
 # A layer deep inside scans has no way to return a second result, but a gradient finds its way out
@@ -150,6 +150,8 @@ def gradient_and_statistics(
     loss: Callable[[_Model], tuple[Array, Any]], model: _Model
 ) -> tuple[_Model, list[BatchStatistics], Any]:
     """Differentiate a loss, and collect what each `BatchNorm` in the model saw, in one pass.
+
+    A norm that no gradient reaches, as behind `stop_gradient`, reports nothing.
 
     Args:
         loss: Returns a scalar, and anything else.
@@ -171,10 +173,15 @@ def gradient_and_statistics(
     return gradient, statistics, rest
 
 
-def update_statistics(model: _Model, statistics: list[BatchStatistics]) -> _Model:
-    """Move the running moments of each `BatchNorm`. One that saw no valid frame keeps its own."""
-    checks.equal("the length of statistics", len(statistics), len(batch_norms(model)))
-    return _map_norms(BatchNorm._after, model, statistics)
+def update_statistics(model: _Model, *statistics: list[BatchStatistics]) -> _Model:
+    """Move the running moments of each `BatchNorm`. One that saw no valid frame keeps its own.
+
+    The statistics of several micro-batches, given together, count as those of one batch.
+    """
+    lengths = {len(each) for each in statistics}
+    checks.equal("the lengths of statistics", lengths, {len(batch_norms(model))})
+    by_norm = list(zip(*statistics, strict=True))
+    return _map_norms(lambda norm, parts: norm._after(*parts), model, by_norm)
 
 
 def batch_norms(model: Any) -> list[BatchNorm]:
@@ -187,7 +194,7 @@ def _is_norm(node: Any) -> bool:
 
 
 def _map_norms(
-    change: Callable[[BatchNorm, Array], BatchNorm], model: _Model, arrays: list[Array]
+    change: Callable[[BatchNorm, Any], BatchNorm], model: _Model, arrays: list[Any]
 ) -> _Model:
     remaining = iter(arrays)
     return jax.tree.map(

@@ -6,6 +6,7 @@ from jaxtyping import Array
 
 from sonant import checks
 from sonant.core import Noise, Seq
+from sonant.core.noise import is_training
 
 
 class Dropout(eqx.Module):
@@ -18,8 +19,9 @@ class Dropout(eqx.Module):
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         checks.instance("x", x, Seq)
-        if noise is None or self.rate == 0:
+        if not is_training(noise) or self.rate == 0:
             return x.with_values(x.values)
+        x = noise.covering(x)
         return x.with_values(self.drop(x.values, noise.per_frame(x, *x.values.shape[2:])))
 
     def drop(self, values: Array, draws: Array) -> Array:

@@ -97,6 +97,7 @@ class FeedForward(eqx.Module):
         checks.count("size", size)
         checks.count("hidden_size", hidden_size)
         checks.between("dropout", dropout, 0, 1, open_high=True)
+        checks.instance("activation", activation, Callable)  # type: ignore[arg-type]
         expand_key, contract_key = jax.random.split(key)
         self.expand = Linear(size, hidden_size, key=expand_key)
         self.dropout = Dropout(dropout)

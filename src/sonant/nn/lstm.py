@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.core.arrays import varying_like, widened
-from sonant.nn.linear import add_bias, fan_in_uniform
+from sonant.nn.linear import add_bias, check_width, fan_in_uniform
 
 
 class LSTMState(NamedTuple):
@@ -75,7 +75,7 @@ class LSTMCell(eqx.Module):
         checks.count("projection_size", self.out_size)
         if cell_cap is not None:
             checks.greater("cell_cap", cell_cap, 0)
-        checks.less("the size of forget_bias", abs(forget_bias), jnp.inf)
+        checks.between("forget_bias", forget_bias, -jnp.inf, jnp.inf, open_low=True, open_high=True)
         checks.between("zoneout", zoneout, 0, 1)
         weight_key, projection_key = jax.random.split(key)
         shape = (sum(self.in_sizes) + self.out_size, (3 if coupled else 4) * hidden_size)
@@ -120,18 +120,15 @@ class LSTMCell(eqx.Module):
             draws = jnp.asarray(draws)
             checks.equal("the shape of draws", draws.shape, (rows, self.state_size))
             draws = draws[:, None]
-        self._check_inputs(arrays, (rows,))
+        checks.equal("the number of inputs", len(arrays), len(self.in_sizes))
+        for array, size in zip(arrays, self.in_sizes, strict=True):
+            checks.equal("the shape of an input", array.shape, (rows, size))
         return self._unroll([each[:, None] for each in arrays], state, valid, restart, draws)[1]
 
     @property
     def state_size(self) -> int:
         """The number of elements in h and c together."""
         return self.out_size + self.hidden_size
-
-    def _check_inputs(self, inputs: Sequence[Array], leading: tuple[int, ...]) -> None:
-        checks.equal("the number of inputs", len(inputs), len(self.in_sizes))
-        for array, size in zip(inputs, self.in_sizes, strict=True):
-            checks.equal("the shape of an input", array.shape, (*leading, size))
 
     def _unroll(
         self,
@@ -257,9 +254,10 @@ class LSTM(eqx.Module):
 
     def _joined(self, x: Seq | Sequence[Seq]) -> Seq:
         inputs: list[Any] = list(x) if isinstance(x, list | tuple) else [x]
-        for each in inputs or [x]:
-            checks.instance("x", each, Seq)
-        self.forward._check_inputs([each.values for each in inputs], inputs[0].segments.shape)
+        checks.equal("the number of inputs", len(inputs), len(self.forward.in_sizes))
+        for each, size in zip(inputs, self.forward.in_sizes, strict=True):
+            check_width(each, size, rank=3)
+            inputs[0].check_aligned(each)
         return inputs[0].with_values(jnp.concatenate([each.cleaned() for each in inputs], axis=-1))
 
 
@@ -272,7 +270,9 @@ def _run(
 ) -> tuple[Array, LSTMState]:
     state = cell.init_state(len(x.segments)) if state is None else state
     restarts = x.restarts | _flags("reset", reset, x.segments.shape, False)
-    draws = noise.per_frame(x, cell.state_size) if noise and cell.zoneout else None
+    draws = None
+    if noise is not None and cell.zoneout:
+        x, draws = noise.covering(x), noise.per_frame(x, cell.state_size)
     values, state = cell._unroll([x.values], state, x.mask, restarts, draws)
     return values.astype(x.values.dtype), state
 

@@ -15,6 +15,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from sonant import checks
 from sonant.core import Noise, Ratio, Seq
 from sonant.core.arrays import is_concrete, widened
+from sonant.core.noise import is_training
 from sonant.nn.linear import Linear, check_width, gelu
 from sonant.nn.statistics import AxisName
 
@@ -31,7 +32,7 @@ class Temperature:
 
     def __post_init__(self) -> None:
         checks.greater("start", self.start, 0)
-        checks.greater("floor", self.floor, 0)
+        checks.at_least("floor", self.floor, 0)
         checks.between("decay", self.decay, 0, 1, open_low=True)
 
     def at(self, step: ArrayLike) -> Array:
@@ -104,6 +105,7 @@ class GumbelQuantizer(eqx.Module):
         for name, value in (sizes | {"depth": depth, "factor": factor}).items():
             checks.count(name, value)
         checks.divides("groups", groups, out_size, other_name="out_size")
+        checks.instance("activation", activation, Callable)  # type: ignore[arg-type]
         checks.instance("temperature", temperature, Temperature)
         codebook_key, *keys = jax.random.split(key, 1 + depth)
         widths = [in_size, *[factor * in_size] * (depth - 1), groups * entries]
@@ -145,6 +147,7 @@ class GumbelQuantizer(eqx.Module):
             temperature: In place of the schedule's.
         """
         frames = _as_seq(x, mask, channels_first)
+        frames = noise.covering(frames) if is_training(noise) else frames
         logits = self._logits(frames)
         if temperature is None:
             temperature = self.temperature.at(0 if noise is None else noise.step)
@@ -159,7 +162,8 @@ class GumbelQuantizer(eqx.Module):
         scores = logits if gumbel is None else logits + frames.with_values(widened(gumbel)).values
         codes = jnp.where(frames.mask[..., None], scores.argmax(-1), -1)
         # An argmax would hide a frame that is not finite, and with it a run that has diverged.
-        vectors = jnp.where(jnp.isnan(scores).any((2, 3))[..., None], jnp.nan, self.lookup(codes))
+        finite = jnp.isfinite(scores.max(-1)).all(-1, keepdims=True)
+        vectors = jnp.where(finite, self.lookup(codes), jnp.nan)
         if gumbel is not None:
             soft = jax.nn.softmax(scores / temperature)
             tables = jax.lax.stop_gradient(self._tables())

@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.core.arrays import Lengths, length_mask, varying_like
+from sonant.core.noise import is_training
 
 _MAX_SPAN = 1_000_000
 
@@ -59,10 +60,10 @@ class SpanMask(eqx.Module):
     axis: Literal["time", "channels"] = eqx.field(static=True, default="time")
 
     def __check_init__(self) -> None:
-        checks.between("rate", self.rate, 0, 1)
         for name, least in (("span", 1), ("min_spans", 0), ("min_gap", 0)):
             checks.count(name, getattr(self, name), least)
             checks.at_most(name, getattr(self, name), _MAX_SPAN)
+        checks.between("rate", self.rate, 0, self.span)  # That high, every frame starts a span.
         checks.member("kind", self.kind, ("static", "uniform", "normal", "poisson"))
         widest = 2 * self.span if self.kind == "uniform" else _MAX_SPAN
         checks.between("spread", self.spread, 0, widest)
@@ -70,9 +71,9 @@ class SpanMask(eqx.Module):
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         checks.instance("x", x, Seq)
-        if noise is None:
+        if not is_training(noise):
             return x.with_values(x.values)
-        mask = self.mask(x, noise)
+        x, mask = noise.covering(x), self.mask(x, noise)
         others = range(2, x.values.ndim - (self.axis == "channels"))
         return x.with_values(jnp.where(jnp.expand_dims(mask, others), 0, x.values))
 

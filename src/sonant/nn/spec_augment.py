@@ -6,6 +6,7 @@ from jaxtyping import Array, Bool
 
 from sonant import checks
 from sonant.core import Noise, Seq
+from sonant.core.noise import is_training
 
 
 class SpecAugment(eqx.Module):
@@ -32,8 +33,9 @@ class SpecAugment(eqx.Module):
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         checks.instance("x", x, Seq)
         checks.equal("the rank of x", x.values.ndim, 3)
-        if noise is None:
+        if not is_training(noise):
             return x.with_values(x.values)
+        x = noise.covering(x)
         channels = x.values.shape[2]
         draws = noise.per_utterance(x, 2, self.band_masks + self.time_masks, 1)
         band_draws, time_draws = jnp.split(draws, [self.band_masks], axis=3)

@@ -12,13 +12,19 @@ class Batch(NamedTuple):
     """One logical batch.
 
     Attributes:
-        ids: The utterances, by row. Rows beyond them are empty.
+        ids: The utterances, by row. Rows beyond them are empty. For packed rows, a list for each
+            row, in the order of its segments.
         arrays: Arrays whose first axis is the row. A row of zeros must count as empty: the loop
             adds such rows to share the batch out between devices.
     """
 
-    ids: Sequence[str]
+    ids: Sequence[str] | Sequence[Sequence[str]]
     arrays: PyTree
+
+    @property
+    def ids_by_row(self) -> list[Sequence[str]]:
+        """`ids`, as a list for each row."""
+        return [[row] if isinstance(row, str) else row for row in self.ids]
 
 
 class Task(Protocol):

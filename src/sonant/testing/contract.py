@@ -27,6 +27,7 @@ def check_invariance(
     tolerance: float | None = None,
     devices: Sequence[int] = (1, 2, 4, 8),
     packing: bool = True,
+    holes: bool = False,
     pools_batch: bool | None = None,
 ) -> None:
     """Check that each utterance gets the same answer however it is laid out.
@@ -38,15 +39,16 @@ def check_invariance(
 
     Args:
         layer: Called as `layer(x, noise)`. It returns a `Seq` or, if it is a loss, a `Ratio`. If it
-            is a pytree, its float arrays are its weights. If it strides, or reads frames beside
-            its utterance, its `window` must say so. If it has `init_state` and `step`, and no
-            false `streams`, it is streamed too.
+            is a pytree, its float arrays are its weights; a function has none. If it strides, or
+            reads frames beside its utterance, its `window` must say so. If it has `init_state` and
+            `step`, and no false `streams`, it is streamed too.
         utterances: At least two `[time, ...]` arrays, best of different lengths.
         tolerance: The largest difference allowed, as a share of the largest reference value.
             The default follows the dtype.
         devices: The numbers of devices to share the rows between, under `shard_map`. A number
             that this process lacks is simulated, by `vmap` over a named axis.
         packing: False for a layer that takes only one utterance a row.
+        holes: Put padding inside the utterances too, for a layer that takes any mask.
         pools_batch: Whether training mixes utterances on purpose. With noise on, the reference is
             then the batch with the least padding. By default, whether it holds a `BatchNorm`.
 
@@ -68,22 +70,27 @@ def check_invariance(
         pools_batch = any(not norm.use_running for norm in batch_norms(layer))
 
     window, programs = getattr(layer, "window", Window(1)), Programs(layer)
+    checks.instance("the layer's window", window, Window)
     for noisy in (False, True):
         pooled = noisy and pools_batch
         cases = [
             *layouts.padded(arrays, window),
+            *([layouts.with_holes(arrays)] if holes else []),
             *layouts.sharded(arrays, window, devices),
             *([layouts.packed(arrays, window)] if packing else []),
             *([layouts.streamed(arrays, window)] if streams(layer) and not pooled else []),
         ]
         references = [layouts.tight(arrays)] if pooled else layouts.alone(arrays)
         whole = combined([programs.run(layout, noisy) for layout in references])
+        name, noise = getattr(layer, "__name__", type(layer).__name__), "on" if noisy else "off"
+        if spoiled := whole.first_nan():
+            raise InvarianceError(
+                f"{name} gives NaN before any padding, with noise {noise}: in {spoiled}."
+            )
         for layout in cases:
             try:
                 expected = whole if layout.places else Outcome.of_nothing(whole)
                 assert_same(programs.run(layout, noisy), expected, layout, tolerance)
             except InvarianceError as error:
-                name = getattr(layer, "__name__", type(layer).__name__)
-                noise = "on" if noisy else "off"
                 message = f"{name} is not invariant to {layout.name}, with noise {noise}: {error}."
                 raise InvarianceError(message) from None

@@ -15,8 +15,8 @@ from sonant.nn import Window
 
 Utterances = Sequence[np.ndarray]
 
-# In strides. Each row starts at another of them.
-_PUSH_SIZES = (1, 0, 3, 2)
+# In strides. Each row starts at another of them, and the first rows meet an empty push early.
+_PUSH_SIZES = (1, 0, 1, 0, 3, 2)
 
 
 class Place(NamedTuple):
@@ -64,6 +64,16 @@ def padded(utterances: Utterances, window: Window) -> Iterator[Layout]:
         yield _lay_out(f"padding with {name}", utterances, _in_rows(utterances, rows), shape, fill)
     yield _lay_out("order", utterances, _in_rows(utterances, rows[::-1]), shape, np.nan)
     yield _lay_out("a batch of empty rows", utterances, {}, shape, np.nan)
+
+
+def with_holes(utterances: Utterances) -> Layout:
+    """Padding before each utterance, and after every second frame."""
+    places = {
+        row: Place(row, 1, 1 + np.arange(len(utterance)) * 3 // 2)
+        for row, utterance in enumerate(utterances)
+    }
+    shape = (len(utterances), 2 * max(map(len, utterances)))
+    return _lay_out("holes in the mask", utterances, places, shape, np.nan)
 
 
 def sharded(utterances: Utterances, window: Window, counts: Sequence[int]) -> Iterator[Layout]:

@@ -47,6 +47,15 @@ class Outcome(NamedTuple):
         totals = {name: np.zeros_like(total) for name, total in like.totals.items()}
         return cls({name: {} for name in like.utterances}, {}, totals)
 
+    def first_nan(self) -> str | None:
+        """What holds NaN, if anything does."""
+        arrays = {
+            f"the {name} of utterance {index}": array
+            for name, each in self.utterances.items()
+            for index, array in each.items()
+        } | {f"the {name}": total for name, total in self.totals.items()}
+        return next((name for name, array in arrays.items() if np.isnan(array).any()), None)
+
 
 def combined(parts: Sequence[Outcome]) -> Outcome:
     """What one batch must give, if it holds the utterances of all these."""
@@ -62,7 +71,8 @@ def assert_same(actual: Outcome, expected: Outcome, layout: Layout, tolerance: f
     """Raise `InvarianceError` at the first difference."""
     gradients = [name for name in expected.totals if name.startswith("gradient")]
     for name in sorted(expected.totals.keys() - gradients):
-        allowed = tolerance * _largest([expected.totals[name]])
+        # Its terms may cancel, and leave only their rounding error.
+        allowed = tolerance * _largest([expected.totals[name], 0.01 * expected.totals["weight"]])
         _assert_close(actual.totals[name], expected.totals[name], f"the loss's {name}", allowed)
     for name, references in expected.utterances.items():
         allowed = tolerance * _largest(list(references.values()))

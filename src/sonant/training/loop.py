@@ -62,12 +62,12 @@ def fit(
     stepper = Stepper(task, build_optimizer(optimizer), seed, devices or jax.local_devices())
     alarms = Alarms(task, optimizer.warmup_share * steps)
     state, started = stepper.start(model), time.monotonic()
-    batches = prefetch((batch.ids, stepper.place(batch)) for batch in task.batches())
+    batches = prefetch((batch.ids_by_row, stepper.place(batch)) for batch in task.batches())
     for number, (ids, placed) in zip(range(1, steps + 1), batches, strict=False):
         rate = learning_rate(optimizer, number, steps)
         state, terms = stepper(state, placed, number, rate)
         metrics = {name: value.item() for name, value in jax.device_get(terms).items()}
-        alarms.watch(number, metrics, ids)
+        alarms.watch(number, metrics, [name for row in ids for name in row])
         metrics |= {"learning_rate": rate, "seconds": round(time.monotonic() - started, 3)}
         validation = None
         if number == steps or (validate_every and number % validate_every == 0):

@@ -63,13 +63,20 @@ class Stepper:
 
     def place(self, batch: Batch) -> PyTree:
         """Put a batch on the devices, with as many empty rows as make it divide evenly."""
-        rows = len(jax.tree.leaves(batch.arrays)[0])
+        rows, names = len(jax.tree.leaves(batch.arrays)[0]), batch.ids_by_row
+        checks.at_most(
+            "the rows of a batch's ids", len(names), rows, other_name="those of its arrays"
+        )
+        # A power of two, so that packed batches have few shapes.
+        ids = np.zeros((rows, 1 << (max([1, *map(len, names)]) - 1).bit_length()), np.uint32)
+        for row, each in enumerate(names):
+            ids[row, : len(each)] = hash_ids(each)
         rows += -rows % self._mesh.size
 
         def fill(array: np.ndarray) -> np.ndarray:
             return np.pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))
 
-        filled = jax.tree.map(fill, (hash_ids(batch.ids), batch.arrays))
+        filled = jax.tree.map(fill, (ids, batch.arrays))
         return jax.device_put(filled, NamedSharding(self._mesh, _ROWS))
 
     def __call__(

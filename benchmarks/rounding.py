@@ -1,0 +1,35 @@
+"""Measures the rounding error of the default model, in Sonant and in Transformers.
+
+    python benchmarks/rounding.py
+
+The truth is Transformers in float64, on each clip alone.
+"""
+
+import numpy as np
+import torch
+from parity import TOLERANCE
+from peer import Peer
+from setting import DATA, describe_machine
+
+import sonant
+
+
+def main():
+    paths = [clip.audio for clip in sonant.read_corpus(DATA / "librispeech" / "test.jsonl")]
+    truth = list(map(Peer(torch.float64).log_probs, paths))
+    results = {
+        "Sonant": sonant.load().log_probs(paths),
+        "Transformers": list(map(Peer().log_probs, paths)),
+    }
+    print(describe_machine(), end="\n\n")
+    print(
+        f"| float32 | Clips within {TOLERANCE:.0e} | Median clip | Worst clip |\n|---|---|---|---|"
+    )
+    for name, outputs in results.items():
+        errors = np.array([np.abs(a - b).max() for a, b in zip(outputs, truth, strict=True)])
+        within = f"{(errors <= TOLERANCE).sum()} of {len(paths)}"
+        print(f"| {name} | {within} | {np.median(errors):.1e} | {errors.max():.1e} |")
+
+
+if __name__ == "__main__":
+    main()
