@@ -1,5 +1,6 @@
 """The plain records that pass between stages. Times are seconds from the start of the file."""
 
+import json
 from pathlib import Path
 
 import msgspec
@@ -41,3 +42,9 @@ class Transcript(msgspec.Struct, frozen=True):
     duration: float
     text: str
     words: tuple[Word, ...]
+
+
+def to_json(record: object) -> str:
+    """One line of JSON. The bytes of a file name that is not UTF-8 are escaped, as Python does."""
+    line = json.dumps(msgspec.to_builtins(record), ensure_ascii=False, separators=(",", ":"))
+    return line.encode(errors="backslashreplace").decode()

@@ -62,3 +62,9 @@ def test_every_other_file_is_read_right_or_refused_with_its_cause(data):
             if len(samples) > 10:
                 size = min(len(samples), len(channels))
                 assert np.corrcoef(samples[:size], channels[:size].mean(axis=1))[0, 1] > 0.99, path
+
+
+def test_an_offset_past_the_end_of_a_flac_file_is_called_that(data):
+    for path in sorted((data / "fsdd").rglob("*.flac"))[:40]:
+        with pytest.raises(AudioError, match="ends before the offset"):
+            read_audio(path, 16_000, offset=9000)

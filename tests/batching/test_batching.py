@@ -84,3 +84,9 @@ def test_prefetch_reads_no_further_than_its_depth():
 
 def test_chunks():
     assert list(chunks([1, 2, 3, 9, 1], float, 3)) == [[1, 2], [3], [9], [1]]
+
+
+@pytest.mark.parametrize(("batch_length", "rows"), [(50, 1), (104, 1), (190, 2), (10**6, 30)])
+def test_rows_follow_the_batch_length_up_to_the_size_of_the_corpus(batch_length, rows):
+    plan = plan_epoch(np.full(30, 100), [100], batch_length, np.random.default_rng(0))
+    assert {batch.rows for batch in plan} == {rows}

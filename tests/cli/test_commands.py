@@ -1,6 +1,8 @@
 """The commands as a user meets them: what goes to which stream, and the exit status."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 import warnings
@@ -84,6 +86,8 @@ def test_json_output_is_a_manifest_that_scores_zero(sonant, tmp_path, monkeypatc
         ("transcribe a.wav --model whisper", 1, "of type 'whisper'"),
         ("transcribe whisper", 1, "holds no audio"),
         ("transcribe a.wav --batch-seconds 0", 2, "batch_seconds"),
+        ("transcribe a.wav --model ~nobody2/model", 1, "no folder"),
+        ("train good.jsonl --out good.jsonl/run", 2, "Cannot create --out"),
         ("train bad.jsonl --out run", 1, "line 2"),
         ("train bad.jsonl --out whisper", 2, "already exists"),
         ("train bad.jsonl --out run --set model.szie=3", 2, "szie"),
@@ -95,6 +99,7 @@ def test_a_mistake_gets_one_message(sonant, tmp_path, monkeypatch, command, stat
     monkeypatch.chdir(tmp_path)
     Path("bad.jsonl").write_text('{"audio": "a.wav", "text": "a"}\n{"audio": \n')
     Path("untranscribed.jsonl").write_text('{"audio": "a.wav"}\n')
+    Path("good.jsonl").write_text('{"audio": "a.wav", "text": "a"}\n')
     Path("whisper").mkdir()
     Path("whisper/config.json").write_text('{"model_type": "whisper"}')
     before = sorted(tmp_path.rglob("*"))
@@ -107,3 +112,10 @@ def test_a_mistake_gets_one_message(sonant, tmp_path, monkeypatch, command, stat
 def test_a_file_name_cannot_drive_the_terminal(sonant):
     _, _, [message] = sonant("transcribe", "\x1b[2J\n.wav", "--model", STORED)
     assert "\\x1b[2J\\x0a.wav" in message
+
+
+def test_odd_file_names_do_not_stop_the_rest(sonant, tmp_path):
+    latin_1 = shutil.copy(CLIP, tmp_path.resolve() / os.fsdecode(b"caf\xe9.opus"))
+    status, out, err = sonant("transcribe", "x" * 300, latin_1, "--model", STORED, "--format=json")
+    assert (status, len(err)) == (1, 1)
+    assert [json.loads(line)["audio"] for line in out] == [str(latin_1)]

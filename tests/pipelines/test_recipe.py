@@ -31,7 +31,9 @@ def test_length_follows_the_corpus_within_bounds():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"model.szie": 3}, "unknown field `szie` - at `model`"),
+        ({"model.szie": 3}, "unknown field `szie` - at `model`. Did you mean model.size"),
+        ({"learning_rate": 1}, "Did you mean optimizer.learning_rate"),
+        ({"text.remove_punctuation": "False"}, "Values are TOML.*false"),
         ({"optimizer.learning_rate": "fast"}, "optimizer.learning_rate"),
         ({"optimizer.learning_rate": float("nan")}, "optimizer.learning_rate"),
         ({"data.speeds": []}, "data.speeds"),

@@ -59,6 +59,15 @@ def test_a_bad_file_takes_its_place_among_the_results(model, tmp_path):
     assert (second.audio, second.duration) == (str(tmp_path / "good.wav"), 0.5)
 
 
+def test_the_words_of_a_part_are_timed_from_the_start_of_its_file(model, tmp_path):
+    path = tmp_path / "long.wav"
+    soundfile.write(path, np.concatenate([np.zeros(48_000), NOISE[:8000]]), 16_000, "FLOAT")
+    [part] = model.transcribe_all([sonant.Utterance("part", path, offset=3)])
+    alone = model.transcribe(NOISE[:8000], sample_rate=16_000)
+    assert alone.words
+    assert [w.start for w in part.words] == pytest.approx([w.start + 3 for w in alone.words])
+
+
 def test_wrong_calls(model, small_wav2vec2):
     with pytest.raises(UsageError, match="sample_rate"):
         model.transcribe(NOISE[:800])
@@ -66,6 +75,10 @@ def test_wrong_calls(model, small_wav2vec2):
         model.log_probs(NOISE[:800], sample_rate=16_000)
     with pytest.raises(UsageError, match="list"):
         next(model.transcribe_all("talk.wav"))
+    with pytest.raises(UsageError, match="For an array"):
+        next(model.transcribe_all([NOISE[:800]]))
+    with pytest.raises(UsageError, match="use transcribe_all"):
+        model.transcribe(["a.wav", "b.wav"])
     with pytest.raises(UsageError, match="precision"):
         sonant.load(small_wav2vec2, precision="int4")
     with pytest.raises(UsageError, match="batch_seconds"):

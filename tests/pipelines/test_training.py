@@ -109,3 +109,26 @@ def test_a_corpus_with_nothing_to_learn(rows, tiny_recipe, tmp_path, text, messa
     with pytest.raises(CorpusError, match=message):
         sonant.train(corpus, tmp_path / "run", recipe=tiny_recipe)
     assert not list(tmp_path.glob("run/*"))
+
+
+def test_a_validation_corpus_with_nothing_to_score_stops_the_run(rows, tiny_recipe, tmp_path):
+    valid = write_manifest(tmp_path / "valid.jsonl", [rows[0] | {"text": ""}])
+    with pytest.raises(CorpusError, match=r"valid\.jsonl has no utterance"):
+        sonant.train(CORPUS / "test.jsonl", tmp_path / "run", recipe=tiny_recipe, valid=valid)
+
+
+def test_a_run_stopped_before_its_first_step_can_start_again(rows, tiny_recipe, tmp_path):
+    valid = write_manifest(tmp_path / "valid.jsonl", [rows[0], rows[1] | {"audio": "gone.wav"}])
+
+    def interrupt(stage, done, total):
+        if stage == "Training":
+            # Not the training utterance of the same id.
+            [problem] = read_lines(tmp_path / "run" / "problems.jsonl")
+            assert problem["audio"].endswith("gone.wav")
+            raise KeyboardInterrupt
+
+    options = {"recipe": tiny_recipe, "valid": valid, "progress": interrupt}
+    with pytest.warns(SonantWarning) as caught, pytest.raises(KeyboardInterrupt):
+        sonant.train(CORPUS / "test.jsonl", tmp_path / "run", **options)
+    assert str(caught[-1].message) == "Stopped after 0 of 600 steps. No model was saved."
+    assert not list(tmp_path.glob("run/*"))

@@ -54,6 +54,7 @@ def edit_weights(change):
         (edit_config('"num_layers": 1', '"num_layers": 2'), "has shape"),
         (edit_config('"num_layers": 1', '"num_layers": 1000000'), "num_layers"),
         (edit_config('"num_heads": 2', '"num_heads": 5'), "impossible model.*num_heads"),
+        (edit_weights(lambda weights: weights.update({"head.bias": np.ones(1, "i1")})), "as I8"),
         (edit_config("}", ""), "config.json is not valid"),
         (edit_weights(lambda weights: weights.pop("head.bias")), "lack the tensor head.bias"),
         (edit_weights(lambda weights: weights.update(tail=np.ones(1))), "tail"),

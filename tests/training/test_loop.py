@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from sonant.errors import SonantWarning, TrainingError
+from sonant.errors import SonantWarning, TrainingError, UsageError
 from sonant.losses import weighted_mean
 from sonant.nn import Dropout, Seq
 from sonant.training import Batch, OptimizerConfig, Ratio, Task, fit
@@ -97,3 +97,12 @@ def test_packed_utterances_get_the_noise_that_they_get_in_rows_of_their_own():
         for task in tasks
     )
     np.testing.assert_allclose(packed, padded, rtol=1e-6)
+
+
+def test_a_bad_optimizer_and_batches_that_end_are_refused():
+    with pytest.raises(ValueError, match=r"optimizer\.type"):
+        OptimizerConfig(type="sgd")
+    task, batches = Regression(), itertools.islice(Regression().batches(), 3)
+    task.batches = lambda: batches
+    with pytest.raises(UsageError, match="ended before step 4 of 5"):
+        list(fit(MODEL, task, CONSTANT, steps=5))

@@ -141,7 +141,10 @@ class Decoder:
         # A seek in MP3 lands by estimate, so there the packets are counted, though not decoded.
         is_counting = first_pts > 0 and container.format.name == "mp3"
         if first_pts > 0 and not is_counting:
-            container.seek(first_pts, stream=stream)
+            try:
+                container.seek(first_pts, stream=stream)
+            except av.FFmpegError:  # As past the end of a FLAC file. Decoding will tell.
+                container.seek(0, stream=stream)
         try:
             for packet in container.demux(stream):
                 if not (is_counting and packet.pts is not None and packet.pts < first_pts):

@@ -28,7 +28,7 @@ def plan_epoch(
     buckets = np.searchsorted(rungs, lengths[order])
     batches, waiting = [], order[:0]
     for bucket, length in enumerate(rungs):
-        rows = _rows_for(length, batch_length)
+        rows = _rows_for(min(batch_length / length, len(lengths) + 0.5))
         waiting = np.concatenate([waiting, order[buckets == bucket]])
         # What does not fill a batch moves up a bucket, so that an epoch has one partial batch.
         end = len(waiting) if length == rungs[-1] else len(waiting) // rows * rows
@@ -39,6 +39,6 @@ def plan_epoch(
     return [batches[index] for index in rng.permutation(len(batches))]
 
 
-def _rows_for(length: int, batch_length: int) -> int:
+def _rows_for(wanted: float) -> int:
     """An even number where possible, since the rows are shared out between devices."""
-    return max(1, 2 * round(batch_length / length / 2))
+    return 1 if wanted < 1.75 else 2 * round(wanted / 2)

@@ -17,14 +17,14 @@ def evaluate(
     precision: options.Precision = "float32",
 ) -> None:
     """Score a model on a corpus: word and character error rates."""
-    import msgspec
+    from sonant.records import to_json
 
     process.keep_freed_memory()
     with terminal.progress_bar() as progress:
         result = sonant.evaluate(
             corpus, model, precision=precision, batch_seconds=batch_seconds, progress=progress
         )
-    print(msgspec.json.encode(result).decode() if json else _summary(result))
+    print(to_json(result) if json else _summary(result))
     raise typer.Exit(int(bool(result.failed)))
 
 

@@ -33,7 +33,7 @@ def progress_bar(enabled: bool = True) -> Iterator[Callable[[str, int, int], Non
         progress.MofNCompleteColumn(),
         progress.TimeRemainingColumn(),
         progress.TextColumn("left"),
-        console=Console(stderr=True),
+        console=Console(stderr=True, soft_wrap=True),
         refresh_per_second=2,
         speed_estimate_period=60,
         transient=True,

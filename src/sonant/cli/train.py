@@ -52,6 +52,8 @@ def train(
     print(f"Trained for {result.steps:,} steps. The model is in {terminal.plain(result.model)}")
     if result.validation:
         print(f"Validation: WER {result.validation['wer']:.2%}  CER {result.validation['cer']:.2%}")
+    else:
+        print("It was not validated: nothing with words was held out, and there is no --valid.")
     raise typer.Exit(int(bool(result.failed)))
 
 

@@ -1,5 +1,6 @@
 """`sonant transcribe`."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -24,14 +25,13 @@ def transcribe(
     precision: options.Precision = "float32",
 ) -> None:
     """Turn recordings into text."""
-    import msgspec
-
     from sonant.audio import find_audio
+    from sonant.records import to_json
 
     process.keep_freed_memory()
     files, failed = [], False
     for path in audio:
-        found = find_audio(path) if path.is_dir() else [path]
+        found = find_audio(path) if os.path.isdir(path) else [path]  # noqa: PTH112 (never raises)
         files += found
         if not found:
             terminal.report("error", f"{path} holds no audio files.")
@@ -45,7 +45,7 @@ def transcribe(
                     terminal.report("error", result)
                     failed = True
                 elif format == "json":
-                    print(msgspec.json.encode(result).decode(), flush=True)
+                    print(to_json(result), flush=True)
                 else:
                     print(terminal.plain(result.text), flush=True)
                 progress("Transcribing", done, len(files))

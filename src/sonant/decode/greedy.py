@@ -23,11 +23,13 @@ def greedy_words(
     vocabulary: Vocabulary,
     frame_seconds: float,
     duration: float,
+    offset: float = 0,
 ) -> tuple[Word, ...]:
     """The words on the best path, once repeats are merged and blanks deleted.
 
     A word lasts from the first frame of its first token to the end of its last, and no later than
-    `duration`. Its confidence is the geometric mean of its tokens' peak probabilities.
+    `duration`. Its confidence is the geometric mean of its tokens' peak probabilities. Times count
+    from `offset`.
     """
     words = []
     for is_space, group in groupby(
@@ -35,7 +37,9 @@ def greedy_words(
     ):
         if not is_space:
             characters, starts, ends, peaks = zip(*group, strict=True)
-            start, end = (min(frame * frame_seconds, duration) for frame in (starts[0], ends[-1]))
+            start, end = (
+                offset + min(frame * frame_seconds, duration) for frame in (starts[0], ends[-1])
+            )
             confidence = float(np.exp(np.mean(peaks)))
             words.append(
                 Word("".join(characters), round(start, 3), round(end, 3), round(confidence, 4))

@@ -1,6 +1,8 @@
 """Recipes: everything that decides a training run, as TOML."""
 
+import difflib
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -105,4 +107,17 @@ def _convert(tables: dict[str, Any], source: str) -> Recipe:
     try:
         return msgspec.convert(tables, Recipe)
     except msgspec.ValidationError as error:
-        raise UsageError(f"In {source}: {str(error).replace('`$.', '`')}.") from error
+        fault = str(error).replace("`$.", "`")
+        raise UsageError(f"In {source}: {fault}. {_advice(fault)}") from error
+
+
+def _advice(fault: str) -> str:
+    default = _BUILT_IN / f"{DEFAULT_RECIPE}.toml"
+    if "got `str`" in fault:
+        return "Values are TOML, such as 0.001, false or [0.9, 1.0]."
+    if unknown := re.search(r"unknown field `(.*?)`", fault):
+        tables = {name: keys for name, keys in _read(default).items() if isinstance(keys, dict)}
+        known = {key: f"{name}.{key}" for name, keys in tables.items() for key in keys}
+        for nearest in difflib.get_close_matches(unknown[1].lower(), known, 1, cutoff=0.7):
+            return f"Did you mean {known[nearest]}?"
+    return f"{default} explains every key."

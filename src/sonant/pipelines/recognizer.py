@@ -100,16 +100,13 @@ class Recognizer:
     ) -> Iterator[Transcript | AudioError]:
         """Transcribe many files in batches, reading ahead, and yield results in input order.
 
-        A file that cannot be read yields its error, and the rest go on.
+        A file that cannot be read yields its error, and the rest go on. The word times of an
+        `Utterance` with an offset count from the start of its file.
         """
         if isinstance(recordings, str | os.PathLike):
             raise UsageError("transcribe_all takes a list of files. For one file, use transcribe.")
-        utterances = (
-            each if isinstance(each, Utterance) else Utterance(os.fspath(each), Path(each))
-            for each in recordings
-        )
         ahead = chunks(
-            read_recordings(utterances, self.sample_rate),
+            read_recordings(map(_as_utterance, recordings), self.sample_rate),
             lambda item: 0 if isinstance(item[1], AudioError) else len(item[1]),
             _LOOKAHEAD_BATCHES * self._batch_samples,
         )
@@ -120,7 +117,9 @@ class Recognizer:
                 if isinstance(samples, AudioError):
                     yield samples
                 else:
-                    yield self._transcript(utterance.audio, samples, next(log_probs))
+                    yield self._transcript(
+                        utterance.audio, samples, next(log_probs), utterance.offset or 0
+                    )
 
     def log_probs(
         self, audio: Sequence[Audio], *, sample_rate: int | None = None
@@ -133,6 +132,9 @@ class Recognizer:
     def _samples(self, audio: Audio, sample_rate: int | None) -> np.ndarray:
         if isinstance(audio, str | os.PathLike):
             return read_audio(audio, self.sample_rate)
+        listed = audio if isinstance(audio, list | tuple) else [audio]
+        if any(isinstance(each, str | os.PathLike | Utterance) for each in listed[:1]):
+            raise UsageError("For several files, or for an Utterance, use transcribe_all.")
         return convert_samples(audio, sample_rate, self.sample_rate)
 
     def _run(self, waveforms: list[np.ndarray]) -> list[np.ndarray]:
@@ -149,12 +151,24 @@ class Recognizer:
         return [np.concatenate([next(outputs)[piece.frames] for piece in cut]) for cut in cuts]
 
     def _transcript(
-        self, path: str | os.PathLike[str] | None, samples: np.ndarray, log_probs: np.ndarray
+        self,
+        path: str | os.PathLike[str] | None,
+        samples: np.ndarray,
+        log_probs: np.ndarray,
+        offset: float = 0,
     ) -> Transcript:
         duration = len(samples) / self.sample_rate
-        words = greedy_words(log_probs, self.vocabulary, self.frame_seconds, duration)
+        words = greedy_words(log_probs, self.vocabulary, self.frame_seconds, duration, offset)
         audio = None if path is None else str(Path(path).parent.resolve() / Path(path).name)
         return Transcript(audio, duration, " ".join(word.word for word in words), words)
+
+
+def _as_utterance(recording: object) -> Utterance:
+    if isinstance(recording, str | os.PathLike):
+        return Utterance(os.fspath(recording), Path(recording))
+    if not isinstance(recording, Utterance):
+        raise UsageError("transcribe_all takes paths or Utterances. For an array, use transcribe.")
+    return recording
 
 
 def _log_probs(network: Network, waveforms: Seq) -> Seq:

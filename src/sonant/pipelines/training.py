@@ -1,27 +1,26 @@
 """From a corpus to a trained recogniser."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import jax
 import msgspec
-import numpy as np
 
 from sonant.core.compiler import keep_compiled_programs
-from sonant.errors import AudioError, CorpusError, UsageError, warn
+from sonant.errors import CorpusError, UsageError, warn
 from sonant.models import Network, build_network
 from sonant.pipelines.defaults import DEFAULT_RECIPE
+from sonant.pipelines.loading import Loader, name_too_short
 from sonant.pipelines.recipe import Recipe, load_recipe
-from sonant.pipelines.recordings import Progress, no_progress, read_recordings
+from sonant.pipelines.recordings import Progress, no_progress
 from sonant.pipelines.run_folder import RunFolder
-from sonant.pipelines.transcribed import hold_out, name_some, read_transcribed
-from sonant.records import Utterance
+from sonant.pipelines.transcribed import hold_out, read_transcribed
 from sonant.store import StoredModel, save_model
 from sonant.tasks.ctc import CtcTask
-from sonant.tasks.examples import Example, cache_examples
+from sonant.tasks.examples import Example
 from sonant.tasks.feature_cache import FeatureCache
 from sonant.text import Vocabulary
 from sonant.training import Step, fit
@@ -81,17 +80,20 @@ def train(
     if len(vocabulary) == 1:
         raise CorpusError(f"Every transcript in {corpus} is empty, so there is nothing to learn.")
 
+    run.create()
     keep_compiled_programs()
     network = _new_network(config, len(vocabulary))
-    run.path.mkdir(parents=True, exist_ok=True)
     with closing(FeatureCache(run.path)) as cache:
-        loader = _Loader(network, config, cache, progress)
+        loader = Loader(network, config, cache, progress)
         examples = loader.load(train_set, config.data.speeds, "Reading training audio")
         if not examples:
             raise CorpusError(f"No utterance of {corpus} can be trained on: see the warnings.")
+        held_out = loader.load(valid_set, (1.0,), "Reading validation audio")
+        if valid is not None and not any(config.text(e.utterance.text or "") for e in held_out):
+            raise CorpusError(f"{valid} has no utterance with both readable audio and words.")
         task = CtcTask(
             examples,
-            loader.load(valid_set, (1.0,), "Reading validation audio"),
+            held_out,
             cache,
             config.text,
             vocabulary,
@@ -101,28 +103,53 @@ def train(
         )
         total = config.length.total_steps(_minutes(examples), task.steps_per_epoch)
         length = msgspec.structs.replace(config.length, steps=total)
-        problems = loader.problems | _too_short(task, len(examples), config, run)
+        problems = loader.problems | name_too_short(task, examples, config, run)
         run.start(msgspec.structs.replace(config, length=length))
         if problems:
-            faulty = [each for each in train_set + valid_set if each.id in problems]
-            run.write_manifest("problems.jsonl", faulty, problem=problems)
+            run.write_manifest("problems.jsonl", problems, problem=problems)
         if valid is None and valid_set:
             run.write_manifest("held_out.jsonl", valid_set)
 
-        scores: dict[str, float] = {}
         interval = -(-total // length.validations)
-        progress("Training", 0, total)
-        for step in fit(
+        stepping = fit(
             network, task, config.optimizer, steps=total, seed=config.seed, validate_every=interval
-        ):
+        )
+
+        def save(step: Step) -> None:
+            model = StoredModel(step.model, vocabulary, config.text)
+            save_model(model, run.path / "model", _card(step, total, examples, config))
+
+        scores = _follow(stepping, total, run, save, progress)
+    return TrainingResult(run.path / "model", total, scores, tuple(loader.failed))
+
+
+def _follow(
+    steps: Iterator[Step],
+    total: int,
+    run: RunFolder,
+    save: Callable[[Step], None],
+    progress: Progress,
+) -> dict[str, float]:
+    """Log each step, and save each that is validated. Returns the last scores."""
+    scores: dict[str, float] = {}
+    done = saved = 0
+    try:
+        progress("Training", 0, total)
+        for step in steps:
+            done = step.number
             run.log(step)
             if step.validation is not None:
-                scores = step.validation
-                model = StoredModel(step.model, vocabulary, config.text)
-                save_model(model, run.path / "model", _card(step, total, examples, config))
+                save(step)
+                scores, saved = step.validation, done
             status = f", valid WER {scores['wer']:.1%}" if scores else ""
-            progress(f"Training: loss {step.metrics['loss']:.3f}{status}", step.number, total)
-    return TrainingResult(run.path / "model", total, scores, tuple(loader.failed))
+            progress(f"Training: loss {step.metrics['loss']:.3f}{status}", done, total)
+    except KeyboardInterrupt:
+        if not done:
+            run.clear()
+        kept = f"{run.path / 'model'} is that of step {saved:,}" if saved else "No model was saved"
+        warn(f"Stopped after {done:,} of {total:,} steps. {kept}.")
+        raise
+    return scores
 
 
 def _new_network(config: Recipe, num_tokens: int) -> Network:
@@ -131,70 +158,6 @@ def _new_network(config: Recipe, num_tokens: int) -> Network:
         return build(jax.random.key(config.seed, impl="rbg"))
     except ValueError as error:
         raise UsageError(f"The recipe's model is impossible: {error}.") from error
-
-
-class _Loader:
-    """Turns utterances into examples, and notes those that it has to leave out."""
-
-    def __init__(
-        self, network: Network, config: Recipe, cache: FeatureCache, progress: Progress
-    ) -> None:
-        self._network, self._config, self._cache, self._progress = network, config, cache, progress
-        self.problems: dict[str, str] = {}
-        self.failed: list[str] = []
-
-    def load(
-        self, utterances: Sequence[Utterance], speeds: Sequence[float], stage: str
-    ) -> list[Example]:
-        recordings = self._usable(utterances, stage)
-        return list(cache_examples(recordings, self._network, speeds, self._cache))
-
-    def _usable(
-        self, utterances: Sequence[Utterance], stage: str
-    ) -> Iterator[tuple[Utterance, np.ndarray]]:
-        rate, limit = self._config.model.sample_rate, self._config.data.max_seconds
-        too_long = []
-        for done, (utterance, samples) in enumerate(read_recordings(utterances, rate), 1):
-            self._progress(stage, done, len(utterances))
-            if isinstance(samples, AudioError):
-                warn(f"Leaving out {utterance.id}: {samples}")
-                self.problems[utterance.id] = str(samples)
-                self.failed.append(utterance.id)
-            elif len(samples) > limit * rate:
-                too_long.append(utterance.id)
-                self.problems[utterance.id] = f"Longer than {limit:g} s."
-            elif len(samples):
-                yield utterance, samples
-            else:
-                self.problems[utterance.id] = "Has no samples."
-        if too_long:
-            warn(
-                f"Leaving out {len(too_long)} of {len(utterances)} utterances that are longer than "
-                f"{limit:g} s: {name_some(too_long)}. Cut them up, or raise data.max_seconds."
-            )
-
-
-def _too_short(task: CtcTask, num_examples: int, config: Recipe, run: RunFolder) -> dict[str, str]:
-    """Name and count the utterances that have fewer frames than their transcript needs."""
-    counts, num_speeds = task.too_short(), len(config.data.speeds)
-    always = [name for name, count in counts.items() if count == num_speeds]
-    sometimes = [name for name, count in counts.items() if count < num_speeds]
-    if len(always) == num_examples:
-        raise CorpusError(
-            f"Every utterance is too short for its transcript: {name_some(always)}. "
-            "Check that the transcripts belong to the audio."
-        )
-    for names, when in ((always, "at every speed"), (sometimes, "at some speeds")):
-        if names:
-            warn(
-                f"{len(names)} of {num_examples} utterances are too short for their transcript "
-                f"{when}, and add no gradient then: {name_some(names)}. "
-                f"All are listed in {run.path / 'problems.jsonl'}."
-            )
-    return {
-        name: f"Too short for its transcript at {count} of {num_speeds} speeds."
-        for name, count in counts.items()
-    }
 
 
 def _minutes(examples: Sequence[Example]) -> float:

@@ -1,7 +1,7 @@
 """Sonant's model folder: config.json, vocabulary.json, model.safetensors and a card."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import jax
 import msgspec
@@ -26,7 +26,7 @@ class StoredModel(NamedTuple):
 
 
 class _Version(msgspec.Struct):
-    format_version: int
+    format_version: Annotated[int, msgspec.Meta(ge=1)]
 
 
 class _Config(_Version, forbid_unknown_fields=True):

@@ -34,7 +34,7 @@ def fetch_model(hub_id: str) -> Path:
     except hub.errors.LocalEntryNotFoundError as error:
         raise ModelError(
             f"Cannot reach the Hugging Face hub to download {hub_id}, and no folder has that name. "
-            "Check the connection, or give a model folder."
+            "Check the connection and that HF_HUB_OFFLINE is not set, or give a model folder."
         ) from error
     except (hub.errors.HfHubHTTPError, hub.errors.HFValidationError) as error:
         raise ModelError(

@@ -23,7 +23,7 @@ def load_model(name: str | os.PathLike[str]) -> StoredModel:
 
 
 def _locate(name: str | os.PathLike[str]) -> Path:
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (it leaves an unknown ~user as it is)
     if path.is_dir():
         for folder in (path, path / "model"):
             if (folder / "config.json").is_file():

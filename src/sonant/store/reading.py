@@ -45,6 +45,10 @@ class Tensors:
         self._read.add(name)
         # Opened anew each time, so that the pages of earlier tensors leave memory.
         with _open(self._paths[name]) as file:
+            if (kind := file.get_slice(name).get_dtype()) not in ("F64", "F32", "F16", "BF16"):
+                raise ModelError(
+                    f"The tensor {name} in {self._paths[name]} is quantised, as {kind}."
+                )
             tensor = file.get_tensor(name).astype(np.float32, copy=False)
         if tensor.shape != shape:
             raise ModelError(

@@ -51,8 +51,9 @@ def open_tensors(folder: Path) -> Tensors:
     if index.exists() and (shards := set(read_json(index, _Index).weight_map.values())):
         return Tensors([folder / Path(shard).name for shard in sorted(shards)])
     raise ModelError(
-        f"{folder} has no model.safetensors. Sonant never reads pickled weights such as "
-        "pytorch_model.bin: load the model in Transformers and call save_pretrained to convert it."
+        f"{folder} has no model.safetensors. If a download was cut short, run again with a "
+        "connection. Sonant never reads pickled weights such as pytorch_model.bin: to convert "
+        "those, load the model in Transformers and call save_pretrained."
     )
 
 

@@ -63,7 +63,10 @@ def fit(
     alarms = Alarms(task, optimizer.warmup_share * steps)
     state, started = stepper.start(model), time.monotonic()
     batches = prefetch((batch.ids_by_row, stepper.place(batch)) for batch in task.batches())
-    for number, (ids, placed) in zip(range(1, steps + 1), batches, strict=False):
+    for number in range(1, steps + 1):
+        ids, placed = next(batches, (None, None))
+        if ids is None:
+            raise UsageError(f"The task's batches ended before step {number} of {steps}.")
         rate = learning_rate(optimizer, number, steps)
         state, terms = stepper(state, placed, number, rate)
         metrics = {name: value.item() for name, value in jax.device_get(terms).items()}

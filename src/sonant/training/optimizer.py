@@ -1,14 +1,13 @@
 """The optimiser and its learning-rate schedule."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import jax
 import msgspec
 import optax
 from jaxtyping import Array, PyTree
-from msgspec import Meta
 
-_Share = Annotated[float, Meta(ge=0, le=1)]
+from sonant import checks
 
 
 class OptimizerConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -25,11 +24,18 @@ class OptimizerConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """
 
     type: Literal["adamw", "muon"] = "adamw"
-    learning_rate: Annotated[float, Meta(gt=0, le=1e6)] = 1e-3
-    warmup_share: _Share = 0.1
-    decay_share: _Share = 0.5
-    weight_decay: _Share = 0.01
-    clip_norm: Annotated[float, Meta(gt=0)] = 1.0
+    learning_rate: float = 1e-3
+    warmup_share: float = 0.1
+    decay_share: float = 0.5
+    weight_decay: float = 0.01
+    clip_norm: float = 1.0
+
+    def __post_init__(self) -> None:
+        checks.member("optimizer.type", self.type, ("adamw", "muon"))
+        checks.between("optimizer.learning_rate", self.learning_rate, 0, 1e6, open_low=True)
+        for name in ("warmup_share", "decay_share", "weight_decay"):
+            checks.between(f"optimizer.{name}", getattr(self, name), 0, 1)
+        checks.greater("optimizer.clip_norm", self.clip_norm, 0)
 
 
 def learning_rate(config: OptimizerConfig, step: int, steps: int) -> float:
