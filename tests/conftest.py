@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -9,6 +10,12 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 jax.config.update("jax_num_cpu_devices", 8)
+
+
+def pytest_collection_finish():
+    """Tracing makes many objects, and each full collection would walk PyTorch's and JAX's too."""
+    gc.freeze()
+    gc.set_threshold(100_000, 20, 100)
 
 
 @pytest.fixture(scope="session")
@@ -96,3 +103,13 @@ def compiled_programs(tmp_path_factory):
     for name, value in settings.items():
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)
+
+
+@pytest.fixture(autouse=True)
+def quick_compiles(request):
+    """Compiling is most of the time. Tests of rounding or of real work keep the users' compiler."""
+    before = jax.config.values["jax_disable_most_optimizations"]
+    quick = request.node.get_closest_marker("optimized") is None
+    jax.config.update("jax_disable_most_optimizations", quick)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)

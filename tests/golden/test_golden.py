@@ -179,6 +179,7 @@ def test_temperature(given, expected):
 
 
 @cases("span_mask")
+@pytest.mark.optimized
 def test_span_mask(given, expected):
     """These are laws, so each estimate may be off by 5 standard errors: 0 where nothing varies."""
     draws, shape = 20_000, np.shape(expected["frame_probability"])

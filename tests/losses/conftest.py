@@ -8,15 +8,6 @@ from sonant.kernels import library
 from sonant.losses import ctc_loss
 
 
-@pytest.fixture(autouse=True)
-def quick_compiles(request):
-    """Compiling is most of the time here. Tests of rounding keep the compiler that users get."""
-    before = jax.config.values["jax_disable_most_optimizations"]
-    jax.config.update("jax_disable_most_optimizations", "long_rows" not in request.node.name)
-    yield
-    jax.config.update("jax_disable_most_optimizations", before)
-
-
 @pytest.fixture(params=["native", "jax"])
 def backend(request):
     # tests/kernels fails if the kernel is missing although a compiler is present.

@@ -86,6 +86,7 @@ def test_differentiating_the_lattice_gives_the_analytic_gradient(batch):
 
 
 @pytest.mark.parametrize("scale", [0.1, 3, 30, 1000])
+@pytest.mark.optimized
 def test_long_rows_match_pytorch_however_sure_and_wrong_the_logits(ctc, scale):
     rng = np.random.default_rng(2)
     logits = (scale * rng.normal(size=(2, 3000, 29)) + 50).astype(np.float32)

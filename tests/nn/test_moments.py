@@ -52,6 +52,7 @@ def test_the_cumulative_variance_is_that_of_the_prefix():
 
 
 @pytest.mark.parametrize("cumulative_axis", [None, 0])
+@pytest.mark.optimized
 def test_a_mean_of_ten_thousand_costs_no_digits(cumulative_axis):
     x = np.random.default_rng(0).normal(1e4, 1, (200, 2)).astype(np.float32)
     axes = (0, 1) if cumulative_axis is None else (1,)

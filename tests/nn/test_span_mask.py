@@ -52,6 +52,7 @@ def brute_force(masker, length, rng):
 
 @pytest.mark.parametrize("no_overlap", [False, True])
 @pytest.mark.parametrize(("kind", "spread"), KINDS)
+@pytest.mark.optimized
 def test_the_law_is_that_of_brute_force(kind, spread, no_overlap):
     masker = nn.SpanMask(0.6, 3, kind, spread, min_spans=1, no_overlap=no_overlap, min_gap=1)
     rng, lengths, draws = np.random.default_rng(0), [2, 17], 4000

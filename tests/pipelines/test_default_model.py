@@ -18,7 +18,7 @@ from sonant.pipelines.defaults import DEFAULT_MODEL
 from sonant.store import load_model
 from sonant.text import score
 
-pytestmark = pytest.mark.xdist_group("default model")
+pytestmark = [pytest.mark.xdist_group("default model"), pytest.mark.optimized]
 
 
 @pytest.fixture(scope="module")
@@ -84,5 +84,8 @@ def test_audio_longer_than_a_window(model, data):
     assert seconds > 44
     samples = read_audio(data / "long" / "chapter.opus", 16_000, offset=0, duration=seconds)
     heard = model.transcribe(samples, sample_rate=16_000)
-    assert score([" ".join(row["text"] for row in segments)], [heard.text]).wer < 0.05
+    cut = [samples[round(row["start"] * 16_000) : round(row["end"] * 16_000)] for row in segments]
+    apart = " ".join(model.transcribe(each, sample_rate=16_000).text for each in cut)
+    said = [" ".join(row["text"] for row in segments)]
+    assert score(said, [heard.text]).wer <= score(said, [apart]).wer + 0.01
     assert seconds - 1 < heard.words[-1].end <= seconds

@@ -27,6 +27,7 @@ def frames_of(num_samples):
     return num_samples
 
 
+@pytest.mark.optimized
 def test_every_length_over_two_strides_has_its_own_number_of_frames(model):
     lengths = [0, 1, *range(300, 300 + 2 * 320 + 30), WINDOW_SECONDS * 16_000 + 32]
     outputs = model.log_probs([NOISE[:length] for length in lengths], sample_rate=16_000)

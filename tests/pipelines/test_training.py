@@ -12,7 +12,7 @@ from sonant.errors import CorpusError, SonantWarning, UsageError
 
 CORPUS = Path(__file__).parents[2] / "examples" / "demo-corpus"
 
-pytestmark = pytest.mark.xdist_group("training")
+pytestmark = [pytest.mark.xdist_group("training"), pytest.mark.optimized]
 
 
 def read_lines(path):
@@ -94,10 +94,11 @@ def test_a_used_folder_is_left_as_it_was(run):
 
 
 def test_a_hundred_times_the_learning_rate_is_diagnosed(tiny_recipe, tmp_path):
-    settings = {"optimizer.learning_rate": 0.4, "data.valid_share": 0}
+    # At the default width: a very narrow model survives such a rate.
+    settings = {"optimizer.learning_rate": 0.4, "model.size": 96, "model.hidden_size": 192}
     with pytest.warns(SonantWarning, match=r"blank rate is [\d.]+%.*too high a learning rate"):
         sonant.train(
-            CORPUS / "test.jsonl", tmp_path, recipe=tiny_recipe, settings=settings, steps=150
+            CORPUS / "test.jsonl", tmp_path, recipe=tiny_recipe, settings=settings, steps=300
         )
 
 

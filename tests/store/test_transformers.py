@@ -104,7 +104,7 @@ def test_a_bad_tensor_is_named(folder, change, message):
         ({"hidden_act": "relu"}, "hidden_act"),
         ({"num_hidden_layers": 10**9}, "num_hidden_layers"),
         ({"num_hidden_layers": 1}, "layers.1"),
-        ({"num_attention_heads": 3}, "num_heads must divide"),
+        ({"num_attention_heads": 3}, "num_heads.*divisor"),
         ({"conv_kernel": [10]}, "as many"),
         ({"vocab_size": 10**9}, "vocab.json has 8 tokens"),
     ],

@@ -33,9 +33,10 @@ def make_task(tmp_path):
             take = Take(cache.append(features), len(features), -(-len(features) // 4))
             utterance = Utterance(f"clip-{number}", Path(), text)
             examples.append(Example(utterance, len(features) / 100, (take,)))
+        spoken = [example for example in examples if example.utterance.text]
         vocabulary = Vocabulary.from_texts(TEXTS)
         options = {"batch_seconds": 3.2, "num_shapes": 1, "seed": 0}
-        return CtcTask(examples, examples, cache, Normalizer(), vocabulary, **options)
+        return CtcTask(examples, spoken, cache, Normalizer(), vocabulary, **options)
 
     yield make
     cache.close()

@@ -192,8 +192,9 @@ def build(case, randomized):
 def test_a_layer_keeps_the_contract(case, randomized):
     layer = build(case, randomized)
     assert case.partition("-")[0] in repr(layer)
-    # A variant of a model differs by a layer that has its own case, and takes long to compile.
-    fewer = {"devices": [4]} if case.startswith("Conformer-") else {}
+    # Each number of devices is one more compilation, so only a layer's first case takes them all.
+    first = next(name for name in LAYERS if name.partition("-")[0] == case.partition("-")[0])
+    fewer = {} if case == first else {"devices": [4]}
     check_invariance(
         layer, utterances(LAYERS[case][1]), holes=not hasattr(layer, "window"), **fewer
     )

@@ -143,8 +143,8 @@ class Decoder:
         if first_pts > 0 and not is_counting:
             try:
                 container.seek(first_pts, stream=stream)
-            except av.FFmpegError:  # As past the end of a FLAC file. Decoding will tell.
-                container.seek(0, stream=stream)
+            except av.FFmpegError:  # This is how a FLAC file says that it ends before there.
+                return
         try:
             for packet in container.demux(stream):
                 if not (is_counting and packet.pts is not None and packet.pts < first_pts):

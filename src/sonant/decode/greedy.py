@@ -1,5 +1,6 @@
 """Greedy CTC decoding: the likeliest token of each frame."""
 
+import math
 from collections.abc import Iterator
 from itertools import groupby, pairwise
 from typing import NamedTuple
@@ -31,19 +32,16 @@ def greedy_words(
     `duration`. Its confidence is the geometric mean of its tokens' peak probabilities. Times count
     from `offset`.
     """
-    words = []
+    words, last = [], math.floor(round((offset + duration) * 1000, 6)) / 1000
     for is_space, group in groupby(
         _emissions(log_probs, vocabulary), lambda emission: emission.character.isspace()
     ):
         if not is_space:
             characters, starts, ends, peaks = zip(*group, strict=True)
-            start, end = (
-                offset + min(frame * frame_seconds, duration) for frame in (starts[0], ends[-1])
-            )
+            times = (round(offset + frame * frame_seconds, 3) for frame in (starts[0], ends[-1]))
+            start, end = (min(time, last) for time in times)
             confidence = float(np.exp(np.mean(peaks)))
-            words.append(
-                Word("".join(characters), round(start, 3), round(end, 3), round(confidence, 4))
-            )
+            words.append(Word("".join(characters), start, end, round(confidence, 4)))
     return tuple(words)
 
 

@@ -28,18 +28,25 @@ class Programs:
     def __init__(self, layer: Any) -> None:
         self._weights, self._rest = eqx.partition(layer, eqx.is_inexact_array)
         self._traced = jax.jit(self._on_devices, static_argnums=(3, 4, 5), keep_unused=True)
-        self._compiled: dict[str, jax.stages.Compiled] = {}
+        self._by_call: dict[tuple[Any, ...], jax.stages.Compiled] = {}
+        self._by_text: dict[str, jax.stages.Compiled] = {}
 
     def run(self, layout: Layout, noisy: bool) -> Outcome:
         arguments = (self._weights, layout.x, layout.ids)
-        lowered = self._traced.lower(*arguments, noisy, layout.push, layout.devices)
+        options = (noisy, layout.push, layout.devices)
+        call = (layout.x.values.shape, layout.x.packed, *options)
+        if call not in self._by_call:
+            self._by_call[call] = self._compiled(self._traced.lower(*arguments, *options))
+        return Outcome.of(layout, *jax.device_get(self._by_call[call](*arguments)))
+
+    def _compiled(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
         # Found by its text, since a layer that draws nothing has the same program with noise on.
         name = f"{lowered.in_tree}{lowered.as_text()}"
-        if name not in self._compiled:
+        if name not in self._by_text:
             # It runs a few times, so optimising it would cost more than it saves.
             quick = cpu_options(xla_backend_optimization_level=0, xla_cpu_use_fusion_emitters=False)
-            self._compiled[name] = lowered.compile(quick)
-        return Outcome.of(layout, *jax.device_get(self._compiled[name](*arguments)))
+            self._by_text[name] = lowered.compile(quick)
+        return self._by_text[name]
 
     def _on_devices(
         self, weights: PyTree, x: Seq, ids: Array, noisy: bool, push: int | None, count: int | None
