@@ -2,6 +2,7 @@ import gc
 import json
 import os
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -10,6 +11,10 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 jax.config.update("jax_num_cpu_devices", 8)
+# XLA's older code generator compiles twice as fast. The commands that tests start keep the default.
+if jax.__version__.startswith("0.10.") and "XLA_FLAGS" not in os.environ:
+    with mock.patch.dict(os.environ, XLA_FLAGS="--xla_cpu_use_fusion_emitters=false"):
+        jax.jit(lambda: 0)()
 
 
 def pytest_collection_finish():
@@ -107,7 +112,7 @@ def compiled_programs(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def quick_compiles(request):
-    """Compiling is most of the time. Tests of rounding or of real work keep the users' compiler."""
+    """Compiling is most of the time. Tests of rounding, or of real work, are marked `optimized`."""
     before = jax.config.values["jax_disable_most_optimizations"]
     quick = request.node.get_closest_marker("optimized") is None
     jax.config.update("jax_disable_most_optimizations", quick)

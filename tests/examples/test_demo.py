@@ -7,7 +7,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def test_the_demo_learns_a_users_corpus_of_real_speech(data, tmp_path):
-    command = [sys.executable, EXAMPLES / "demo.py", data / "fsdd" / "train.jsonl", "--steps=200"]
+    command = [sys.executable, EXAMPLES / "demo.py", data / "fsdd" / "train.jsonl", "--steps=150"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert float(re.search(r"^WER ([\d.]+)%", done.stdout, re.MULTILINE)[1]) < 20

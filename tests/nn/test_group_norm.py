@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from sonant import nn
+from sonant.core.compiler import cpu_options
 
 SEGMENTS = np.array([[1, 1, 0, 1, 2, 2, 2, 0], [0, 1, 1, 1, 1, 1, 1, 1], [0] * 8])
 
@@ -33,7 +34,9 @@ def oracle(layer, x):
 @pytest.mark.optimized
 def test_packed_rows_with_holes_match_pytorch(randomized, frame, cumulative, dtype):
     layer = randomized(lambda: nn.GroupNorm(6, num_groups=2, cumulative=cumulative))
-    run = jax.jit(lambda x: layer(x).values)
+    # The default code generator, which fuses products into the sums that follow them.
+    options = cpu_options(xla_cpu_use_fusion_emitters=True)
+    run = jax.jit(lambda x: layer(x).values, compiler_options=options)
     for seed, mean in enumerate([0, 10, 1e4 if dtype == "float32" else 100]):
         x = batch(frame, dtype, seed, mean)
         assert run(x).dtype == dtype

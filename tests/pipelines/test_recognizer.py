@@ -11,7 +11,7 @@ import soundfile
 import sonant
 from sonant.errors import AudioError, UsageError
 from sonant.nn import Window
-from sonant.pipelines.long_audio import WINDOW_SECONDS, cut_into_pieces
+from sonant.pipelines.long_audio import WHOLE_SECONDS, cut_into_pieces
 
 NOISE = np.random.default_rng(0).normal(0, 0.1, 16_000 * 41).astype(np.float32)
 
@@ -29,7 +29,7 @@ def frames_of(num_samples):
 
 @pytest.mark.optimized
 def test_every_length_over_two_strides_has_its_own_number_of_frames(model):
-    lengths = [0, 1, *range(300, 300 + 2 * 320 + 30), WINDOW_SECONDS * 16_000 + 32]
+    lengths = [0, 1, *range(300, 300 + 2 * 320 + 30), WHOLE_SECONDS * 16_000 + 32]
     outputs = model.log_probs([NOISE[:length] for length in lengths], sample_rate=16_000)
     assert [output.shape for output in outputs] == [(frames_of(n), 8) for n in lengths]
     assert all(np.isfinite(output).all() for output in outputs)
@@ -40,11 +40,11 @@ def test_no_samples_give_no_words(model):
 
 
 @pytest.mark.parametrize("window", [Window(400, 320), Window.centred(400, 640)])
-@pytest.mark.parametrize("num_samples", [0, 640_000, 640_001, 1_152_000, 1_152_032, 57_600_000])
+@pytest.mark.parametrize("num_samples", [0, 640_000, 640_001, 768_000, 768_032, 57_600_000])
 def test_pieces_of_long_audio_give_each_frame_once_at_its_time(window, num_samples):
     frames = []
     for samples, kept in cut_into_pieces(num_samples, 16_000, window):
-        assert samples.stop - samples.start <= WINDOW_SECONDS * 16_000
+        assert samples.stop - samples.start <= WHOLE_SECONDS * 16_000
         count = window.output_length(samples.stop - samples.start)
         frames += (samples.start / window.stride + np.arange(count))[kept].tolist()
     assert frames == list(range(window.output_length(num_samples)))

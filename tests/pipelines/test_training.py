@@ -96,7 +96,8 @@ def test_a_used_folder_is_left_as_it_was(run):
 def test_a_hundred_times_the_learning_rate_is_diagnosed(tiny_recipe, tmp_path):
     # At the default width: a very narrow model survives such a rate.
     settings = {"optimizer.learning_rate": 0.4, "model.size": 96, "model.hidden_size": 192}
-    with pytest.warns(SonantWarning, match=r"blank rate is [\d.]+%.*too high a learning rate"):
+    # Warnings are errors here, so the run ends with its diagnosis.
+    with pytest.raises(SonantWarning, match=r"blank rate is [\d.]+%.*too high a learning rate"):
         sonant.train(
             CORPUS / "test.jsonl", tmp_path, recipe=tiny_recipe, settings=settings, steps=300
         )

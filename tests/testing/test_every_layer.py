@@ -151,14 +151,13 @@ LAYERS = {
     "Stack": (lambda: nn.Stack(partial(nn.Conv, 8, 8, nn.Window.centred(3)), 2, key=KEY), TWO),
     "Stack-streaming": (lambda: nn.Stack(partial(nn.LSTM, 8, 8, zoneout=0.3), 2, key=KEY), TWO),
     "Subsampling": (lambda: nn.Subsampling(8, 3, 4, key=KEY), TWO),
-    "Conformer": (conformer, WAVEFORMS),
-    "Conformer-group": (partial(conformer, conv_norm="group"), WAVEFORMS),
+    "Conformer": (partial(conformer, conv_norm="group"), WAVEFORMS),
     "Conformer-batch": (partial(conformer, conv_norm="batch"), WAVEFORMS),
-    "Wav2Vec2-group": (wav2vec2, [(731,), (64,)]),
     "Wav2Vec2-layer": (
         lambda: wav2vec2(conv_norm="layer", conv_bias=True, pre_norm=True),
         [(131,), (64,)],
     ),
+    "Wav2Vec2-group": (wav2vec2, [(731,), (64,)]),
 }
 FUNCTIONS = {
     "moments": prefix_moments,

@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 from sonant.nn import Window
 
-# Attention's memory grows with the square of this. It is above any LibriSpeech utterance.
-WINDOW_SECONDS = 40
-CONTEXT_SECONDS = 4
+# A recording up to this long, as any LibriSpeech utterance is, is heard whole.
+WHOLE_SECONDS = 40
+# A longer one is heard in windows nearer the length of the utterances that models are trained on.
+WINDOW_SECONDS = 20
+CONTEXT_SECONDS = 3
 
 
 class Piece(NamedTuple):
@@ -21,6 +23,8 @@ def cut_into_pieces(num_samples: int, sample_rate: int, window: Window) -> list[
 
     Each starts on a multiple of the model's stride, so that times never drift.
     """
+    if num_samples <= WHOLE_SECONDS * sample_rate:
+        return [Piece(slice(0, num_samples), slice(None))]
     stride = window.stride
     size, context = (
         seconds * sample_rate // stride for seconds in (WINDOW_SECONDS, CONTEXT_SECONDS)
