@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 SOURCES = pyproject.toml CMakeLists.txt $(wildcard src/sonant/kernels/native/*)
 
+# The test tools are installed uncompiled, which is quicker: Python compiles the few files it uses.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint
 
 # Train, score and transcribe: on the bundled corpus, or on CORPUS=path.

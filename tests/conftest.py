@@ -66,9 +66,9 @@ def save_wav2vec2(tmp_path_factory):
         transformers.Wav2Vec2Processor(extractor, tokenizer).save_pretrained(folder)
         config = transformers.Wav2Vec2Config(
             vocab_size=len(tokenizer), pad_token_id=5, conv_dim=(8, 8, 6), conv_kernel=(10, 8, 8),
-            conv_stride=(5, 8, 8), hidden_size=16, num_hidden_layers=2, num_attention_heads=2,
+            conv_stride=(5, 8, 8), hidden_size=16, num_attention_heads=2,
             intermediate_size=24, num_conv_pos_embeddings=8, num_conv_pos_embedding_groups=2,
-            **options,
+            **{"num_hidden_layers": 2} | options,
         )  # fmt: skip
         torch.manual_seed(0)
         model = transformers.Wav2Vec2ForCTC(config).eval()
@@ -91,7 +91,7 @@ def tiny_recipe(tmp_path_factory):
     """A recipe that compiles and trains in seconds."""
     path = tmp_path_factory.mktemp("recipe") / "tiny.toml"
     path.write_text(
-        "[data]\nnum_shapes = 1\nbatch_seconds = 8\n"
+        "[length]\nvalidations = 3\n[data]\nnum_shapes = 1\nbatch_seconds = 8\n"
         "[model]\nnum_layers = 1\nsize = 32\nhidden_size = 32\nsubsampling_channels = 8\n"
         "kernel_size = 5\n"
     )

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from sonant.audio import read_audio
     from sonant.corpus import read_corpus
     from sonant.pipelines.evaluation import Evaluation, evaluate
+    from sonant.pipelines.exporting import export
     from sonant.pipelines.recognizer import Recognizer, load
     from sonant.pipelines.training import TrainingResult, train
     from sonant.records import Transcript, Utterance, Word
@@ -27,6 +28,7 @@ __all__ = [
     "Utterance",
     "Word",
     "evaluate",
+    "export",
     "load",
     "read_audio",
     "read_corpus",
@@ -39,6 +41,7 @@ _HOMES = {
     "read_corpus": "corpus",
     "Evaluation": "pipelines.evaluation",
     "evaluate": "pipelines.evaluation",
+    "export": "pipelines.exporting",
     "Recognizer": "pipelines.recognizer",
     "load": "pipelines.recognizer",
     "TrainingResult": "pipelines.training",

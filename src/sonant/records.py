@@ -44,6 +44,15 @@ class Transcript(msgspec.Struct, frozen=True):
     words: tuple[Word, ...]
 
 
+class Heard(msgspec.Struct, frozen=True):
+    """What an utterance says and what a model made of it, both normalised."""
+
+    id: str
+    speaker: str | None
+    reference: str
+    hypothesis: str
+
+
 def to_json(record: object) -> str:
     """One line of JSON. The bytes of a file name that is not UTF-8 are escaped, as Python does."""
     line = json.dumps(msgspec.to_builtins(record), ensure_ascii=False, separators=(",", ":"))

@@ -68,12 +68,21 @@ def test_json_output_is_a_manifest_that_scores_zero(sonant, tmp_path, monkeypatc
     assert all(0 <= word["start"] < word["end"] <= heard["duration"] for word in heard["words"])
 
     (tmp_path / "heard.jsonl").write_text(f'{out[0]}\n{{"audio": "gone.wav", "text": "a"}}\n')
-    status, out, err = sonant("evaluate", tmp_path / "heard.jsonl", "--model", STORED, "--json")
+    status, out, err = sonant(
+        "evaluate",
+        tmp_path / "heard.jsonl",
+        "--model",
+        STORED,
+        "--json",
+        "--report",
+        tmp_path / "new" / "page.html",
+    )
     [score] = map(json.loads, out)
     assert (status, score["wer"], score["utterances"], score["failed"]) == (1, 0, 1, ["gone.wav"])
     assert score["words"] == len(heard["words"])
     assert score["audio_seconds"] == pytest.approx(heard["duration"], abs=1e-3)
     assert "gone.wav" in err[0]
+    assert "gone.wav was not scored" in (tmp_path / "new" / "page.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -93,6 +102,15 @@ def test_json_output_is_a_manifest_that_scores_zero(sonant, tmp_path, monkeypatc
         ("train bad.jsonl --out run --set model.szie=3", 2, "szie"),
         ("train bad.jsonl --out run --set size", 2, "KEY=VALUE"),
         ("train bad.jsonl --out run --recipe huge", 2, "no recipe huge"),
+        ("train good.jsonl --out run --recipe finetune", 2, "--init"),
+        ("train good.jsonl --out run --init whisper", 1, "of type 'whisper'"),
+        ("train good.jsonl --out run --mesh 2x2", 2, "REPLICA,DATA,MODEL"),
+        ("train good.jsonl --out run --mesh 3,3,3", 2, "needs 27 devices"),
+        ("train good.jsonl --out run --num-processes 2", 2, "--coordinator"),
+        ("evaluate good.jsonl --report good.jsonl", 2, ".html"),
+        ("evaluate good.jsonl --report page.html", 2, "not an evaluation report"),
+        ("evaluate good.jsonl --report good.jsonl/page.html", 2, "Cannot write"),
+        ("export nowhere --output whisper", 2, "already exists"),
     ],
 )
 def test_a_mistake_gets_one_message(sonant, tmp_path, monkeypatch, command, status, message):
@@ -100,6 +118,7 @@ def test_a_mistake_gets_one_message(sonant, tmp_path, monkeypatch, command, stat
     Path("bad.jsonl").write_text('{"audio": "a.wav", "text": "a"}\n{"audio": \n')
     Path("untranscribed.jsonl").write_text('{"audio": "a.wav"}\n')
     Path("good.jsonl").write_text('{"audio": "a.wav", "text": "a"}\n')
+    Path("page.html").write_text("<title>Mine</title>")
     Path("whisper").mkdir()
     Path("whisper/config.json").write_text('{"model_type": "whisper"}')
     before = sorted(tmp_path.rglob("*"))

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from sonant import losses, nn
+from sonant import losses, nn, training
 
 FOLDER = Path(os.environ.get("SONANT_GOLDEN") or Path(__file__).parent)
 KEY = jax.random.key(0)
@@ -227,3 +227,11 @@ def test_masked_cross_entropy(given, expected):
         floats(given["logits"]), np.array(given["labels"]), weights, lengths=given["lengths"]
     )
     compare(expected, loss=loss, grad_logits=gradient)
+
+
+@cases("mesh")
+def test_mesh(given, expected):
+    mesh = training.make_mesh(given["mesh_shape"], jax.devices("cpu"))
+    rows = training.batch_sharding(mesh).devices_indices_map((given["batch"],))
+    ranges = [list(rows[device][0].indices(given["batch"])[:2]) for device in mesh.devices.flat]
+    assert {"device_ids": mesh.device_ids.tolist(), "rows": ranges} == expected

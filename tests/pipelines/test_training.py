@@ -1,14 +1,19 @@
 """`sonant.train` with a tiny model, on the synthetic demo corpus."""
 
 import json
+import signal
 import tomllib
 import warnings
 from pathlib import Path
 
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import sonant
 from sonant.errors import CorpusError, SonantWarning, UsageError
+from sonant.pipelines.lengths import measure
+from sonant.pipelines.problems import Problems
+from sonant.pipelines.recordings import no_progress
 
 CORPUS = Path(__file__).parents[2] / "examples" / "demo-corpus"
 
@@ -43,7 +48,7 @@ def run(rows, tiny_recipe, tmp_path_factory):
     corpus = write_manifest(folder / "corpus.jsonl", rows + faulty)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        result = sonant.train(corpus, folder / "run", recipe=tiny_recipe, steps=30)
+        result = sonant.train(corpus, folder / "run", recipe=tiny_recipe, steps=30, mesh=(2, 1, 1))
     return folder / "run", result, [str(warning.message) for warning in caught]
 
 
@@ -53,9 +58,15 @@ def test_the_run_folder(run):
     steps = [line for line in lines if "loss" in line]
     assert [line["step"] for line in steps] == list(range(1, 31))
     assert steps[-1]["loss"] < 0.7 * steps[0]["loss"]
-    assert lines[-1] == {"step": 30, **{f"valid_{k}": v for k, v in result.validation.items()}}
+    scores = [line for line in lines if "loss" not in line]
+    assert {
+        "step": result.best_step,
+        **{f"valid_{k}": v for k, v in result.validation.items()},
+    } in scores
+    assert result.validation["cer"] == min(line["valid_cer"] for line in scores)
+    assert (folder / "checkpoints" / str(result.best_step)).is_dir()
     assert tomllib.loads((folder / "recipe.toml").read_text())["length"]["steps"] == 30
-    assert "30 of 30" in (result.model / "README.md").read_text()
+    assert f"{result.best_step} of 30" in (result.model / "README.md").read_text()
 
 
 def test_the_saved_model_scores_as_it_did_in_validation(run):
@@ -77,20 +88,93 @@ def test_faulty_rows_are_named_and_counted(run):
     assert sum(line.get("too_short", 0) for line in read_lines(folder / "metrics.jsonl")) >= 3
 
 
-def test_the_recorded_recipe_repeats_the_run_exactly(run, tmp_path):
-    folder, _, _ = run
-    with pytest.warns(SonantWarning):
-        sonant.train(folder.parent / "corpus.jsonl", tmp_path, recipe=folder / "recipe.toml")
+def test_tensorboard_reads_each_step_once(run):
+    events = EventAccumulator(str(run[0])).Reload()
+    expected = [line["loss"] for line in read_lines(run[0] / "metrics.jsonl") if "loss" in line]
+    assert [event.value for event in events.Scalars("loss")] == pytest.approx(expected)
+    assert [event.step for event in events.Scalars("valid_cer")] == [10, 20, 30]
+
+
+def test_ctrl_c_and_a_damaged_checkpoint_change_nothing_in_a_run_of_the_recorded_recipe(
+    run, tmp_path
+):
+    folder, result, _ = run
+
+    def train(**options):
+        corpus, recipe = folder.parent / "corpus.jsonl", folder / "recipe.toml"
+        return sonant.train(corpus, tmp_path, recipe=recipe, **options)
+
+    def interrupt(stage, done, total):
+        if stage.startswith("Training") and done == 17:
+            with pytest.raises(UsageError, match="Another run is training"):
+                train()
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.warns(SonantWarning) as caught, pytest.raises(KeyboardInterrupt):
+        train(progress=interrupt)
+    assert str(caught[-1].message).startswith("Stopped and saved after 17 of 30 steps.")
+    assert "17 of 30" in (tmp_path / "report.html").read_text()
+    (tmp_path / "checkpoints" / "17" / "manifest.ocdbt").write_bytes(b"")
+    with (tmp_path / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 18, "lo')
+    with pytest.warns(SonantWarning) as caught:
+        resumed = train(checkpoint_every=7)
+    assert str(caught[-1].message).endswith("Falling back to step 10.")
+    assert (resumed.resumed_from, resumed.validation) == (10, result.validation)
+    lines = [
+        [x | {"seconds": 0} for x in read_lines(f / "metrics.jsonl")] for f in (folder, tmp_path)
+    ]
+    assert lines[0] == lines[1]
+    assert len(EventAccumulator(str(tmp_path)).Reload().Scalars("loss")) == 30
     first, second = (each / "model" / "model.safetensors" for each in (folder, tmp_path))
     assert first.read_bytes() == second.read_bytes()
 
 
-def test_a_used_folder_is_left_as_it_was(run):
-    folder, _, _ = run
-    before = {path: path.read_bytes() for path in folder.rglob("*.*")}
-    with pytest.raises(UsageError, match="already exists"):
-        sonant.train(CORPUS / "test.jsonl", folder)
-    assert {path: path.read_bytes() for path in folder.rglob("*.*")} == before
+@pytest.mark.filterwarnings("ignore::sonant.errors.SonantWarning")
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"seed": 1}, "--seed was 0, and is now 1"),
+        ({"batch_seconds": 9}, "--batch-seconds was 8.0, and is now 9.0"),
+        ({"steps": 29}, "may only grow"),
+        ({"settings": {"optimizer.type": "adamw"}}, "optimizer.type was muon"),
+        ({"settings": {"model.size": 16}}, "model.size was 32"),
+        ({"settings": {"layout.meesh": [1, 1, 1]}}, "Did you mean layout.mesh"),
+        ({"init": CORPUS.parents[1] / "tests" / "store" / "format-1"}, "--init had other weights"),
+        ({"corpus": CORPUS / "test.jsonl"}, "its corpus had 31 usable utterances, and now has 29"),
+        ({"valid": CORPUS / "test.jsonl"}, "holds another run"),
+        ({"mesh": (1, 64, 1)}, "needs 64 devices"),
+        ("text", "other ids, transcripts"),
+    ],
+)
+def test_a_resume_with_a_change_leaves_the_folder_as_it_was(
+    run, tiny_recipe, tmp_path, change, message
+):
+    folder, corpus = run[0], run[0].parent / "corpus.jsonl"
+    if change == "text":
+        edited = [row | {"text": row["text"].replace("u", "o")} for row in read_lines(corpus)]
+        change = {"corpus": write_manifest(tmp_path / "edited.jsonl", edited)}
+
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+    before = contents()
+    with pytest.raises(UsageError, match=message):
+        sonant.train(**{"corpus": corpus, "out": folder, "recipe": tiny_recipe} | change)
+    assert contents() == before
+
+
+def test_a_large_corpus_is_planned_from_its_stated_durations(rows, tmp_path, monkeypatch):
+    monkeypatch.setattr("sonant.pipelines.lengths._DECODED_UTTERANCES", 2)
+    stated = [
+        sonant.Utterance("unopened", tmp_path / "gone.wav", duration=2),
+        sonant.Utterance("long", tmp_path / "gone.wav", duration=1e12),
+        sonant.Utterance("unstated", Path(rows[0]["audio"])),
+    ]
+    with pytest.warns(SonantWarning, match="longer than 40 s: long"):
+        _, lengths, exact = measure(stated, 16_000, 40, Problems(tmp_path), no_progress)
+    assert (exact, lengths[0]) == (False, 33_600)
+    assert 0 <= lengths[1] - len(sonant.read_audio(rows[0]["audio"], 16_000)) < 3_200
 
 
 def test_a_hundred_times_the_learning_rate_is_diagnosed(tiny_recipe, tmp_path):
@@ -99,7 +183,12 @@ def test_a_hundred_times_the_learning_rate_is_diagnosed(tiny_recipe, tmp_path):
     # Warnings are errors here, so the run ends with its diagnosis.
     with pytest.raises(SonantWarning, match=r"blank rate is [\d.]+%.*too high a learning rate"):
         sonant.train(
-            CORPUS / "test.jsonl", tmp_path, recipe=tiny_recipe, settings=settings, steps=300
+            CORPUS / "test.jsonl",
+            tmp_path,
+            recipe=tiny_recipe,
+            settings=settings,
+            steps=300,
+            mesh=(1, 1, 1),
         )
 
 
@@ -117,20 +206,3 @@ def test_a_validation_corpus_with_nothing_to_score_stops_the_run(rows, tiny_reci
     valid = write_manifest(tmp_path / "valid.jsonl", [rows[0] | {"text": ""}])
     with pytest.raises(CorpusError, match=r"valid\.jsonl has no utterance"):
         sonant.train(CORPUS / "test.jsonl", tmp_path / "run", recipe=tiny_recipe, valid=valid)
-
-
-def test_a_run_stopped_before_its_first_step_can_start_again(rows, tiny_recipe, tmp_path):
-    valid = write_manifest(tmp_path / "valid.jsonl", [rows[0], rows[1] | {"audio": "gone.wav"}])
-
-    def interrupt(stage, done, total):
-        if stage == "Training":
-            # Not the training utterance of the same id.
-            [problem] = read_lines(tmp_path / "run" / "problems.jsonl")
-            assert problem["audio"].endswith("gone.wav")
-            raise KeyboardInterrupt
-
-    options = {"recipe": tiny_recipe, "valid": valid, "progress": interrupt}
-    with pytest.warns(SonantWarning) as caught, pytest.raises(KeyboardInterrupt):
-        sonant.train(CORPUS / "test.jsonl", tmp_path / "run", **options)
-    assert str(caught[-1].message) == "Stopped after 0 of 600 steps. No model was saved."
-    assert not list(tmp_path.glob("run/*"))

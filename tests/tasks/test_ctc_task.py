@@ -1,21 +1,22 @@
-"""The CTC task through the loop, on random features."""
-
-from pathlib import Path
+"""The CTC task through the loop, on short recordings of noise."""
 
 import jax
 import numpy as np
 import pytest
+import soundfile
 
 from sonant.models import Conformer, ConformerConfig
+from sonant.models.split import split_whole
 from sonant.nn import Noise, hash_ids
 from sonant.records import Utterance
+from sonant.tasks.batches import Batches
+from sonant.tasks.clips import Clips
 from sonant.tasks.ctc import CtcTask
-from sonant.tasks.examples import Example, Take
 from sonant.tasks.feature_cache import FeatureCache
 from sonant.text import Normalizer, Vocabulary
-from sonant.training import OptimizerConfig, fit
+from sonant.training import OptimizerConfig, fit, make_mesh
 
-TEXTS = ["ab", "ba a", "b", "", "aab", "a b", "bb"]
+TEXTS = ["ab", "ba a", "b", "a", "aab", "a b", "bb"]
 SHAPE = dict(  # noqa: C408
     num_mels=8, subsampling_channels=2, size=8, num_layers=1, num_heads=2, hidden_size=8,
     kernel_size=3, band_width=2, time_share=0.2,
@@ -23,55 +24,83 @@ SHAPE = dict(  # noqa: C408
 
 
 @pytest.fixture
-def make_task(tmp_path):
-    cache = FeatureCache(tmp_path)
-
-    def make(texts):
-        examples = []
-        for number, text in enumerate(texts):
-            features = np.random.default_rng(number).normal(size=(40 - 2 * number, 8))
-            take = Take(cache.append(features), len(features), -(-len(features) // 4))
-            utterance = Utterance(f"clip-{number}", Path(), text)
-            examples.append(Example(utterance, len(features) / 100, (take,)))
-        spoken = [example for example in examples if example.utterance.text]
+def make_task(tmp_path, randomized):
+    def make(texts, norm="layer", pack=False, stated=None):
+        config = ConformerConfig(**SHAPE, conv_norm=norm)
+        model = randomized(lambda: Conformer(config, 4, key=jax.random.key(0)))
+        model = jax.tree.map_with_path(lambda p, x: abs(x) if "variance" in str(p) else x, model)
+        lengths = np.array([9_600, 6_080, 1_600, 1_000, 5_120, 4_800, 4_480, 4_160])[: len(texts)]
+        utterances, noted = [], {}
+        for n, (text, length) in enumerate(zip(texts, lengths, strict=True)):
+            path = tmp_path / f"{n}.wav"
+            soundfile.write(path, np.random.default_rng(n).normal(0, 0.1, length), 16_000)
+            utterances.append(Utterance(f"clip-{n}", path, text))
+        split, cache = split_whole(model, cache=True), FeatureCache(tmp_path / "cache")
+        planned = lengths if stated is None else stated(lengths)
+        clips = Clips(utterances, planned, [1], 16_000, split, cache, noted.__setitem__)
+        window = split.upper_window if pack else None
+        batches = Batches(clips, seconds=5, num_shapes=1, seed=0, pack_for=window)
         vocabulary = Vocabulary.from_texts(TEXTS)
-        options = {"batch_seconds": 3.2, "num_shapes": 1, "seed": 0}
-        return CtcTask(examples, spoken, cache, Normalizer(), vocabulary, **options)
+        return (
+            model,
+            CtcTask(batches, clips, split, Normalizer(), vocabulary, noted.setdefault),
+            noted,
+        )
 
-    yield make
-    cache.close()
+    return make
 
 
-def test_an_impossible_row_is_counted_and_adds_no_gradient(make_task, randomized):
-    model = randomized(lambda: Conformer(ConformerConfig(**SHAPE), 4, key=jax.random.key(0)))
+def test_an_impossible_row_is_counted_and_adds_no_gradient(make_task):
+    model, spoiled, noted = make_task([*TEXTS, "aaaaa"])
 
-    def gradient_and_terms(task):
-        batch = next(task.batches())
-        ids = np.resize(hash_ids(batch.ids), 8)
-
+    @jax.jit
+    def gradient_and_terms(arrays, ids):
         def total(model):
-            terms = task.loss(model, batch.arrays, Noise.create(0, 1, ids))
+            terms = spoiled.loss(model, arrays, Noise.create(0, 1, ids))
             return terms["loss"].total, terms
 
-        return jax.jit(jax.grad(total, has_aux=True))(model)
+        return jax.grad(total, has_aux=True)(model)
 
-    spoiled = make_task([*TEXTS, "aaaaa"])
-    assert spoiled.too_short() == {"clip-7": 1}
-    (gradient, terms), (expected, clean) = map(gradient_and_terms, (spoiled, make_task(TEXTS)))
+    assert {each.id: speeds for each, speeds in spoiled.too_short().items()} == {"clip-7": 1}
+    batch = next(spoiled.batches())
+    ids, arrays = np.concatenate(batch.ids), batch.load(range(8))
+    assert [each.id for each in noted] == ["clip-7"]
+    without = jax.tree.map(lambda x: (x.T * (ids != "clip-7")).T, arrays)
+    (gradient, terms), (expected, clean) = (
+        gradient_and_terms(x, hash_ids(ids)) for x in (arrays, without)
+    )
     assert (terms["too_short"], clean["too_short"]) == (1, 0)
     np.testing.assert_allclose(terms["loss"], clean["loss"], rtol=1e-5)
     jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, atol=1e-4), gradient, expected)
 
 
-@pytest.mark.parametrize("norm", ["layer", "batch"])
-def test_the_number_of_devices_changes_no_loss_and_no_score(make_task, norm):
-    config = ConformerConfig(**SHAPE, conv_norm=norm)
-    model = jax.jit(lambda: Conformer(config, 4, key=jax.random.key(0)))()
-    task = make_task(TEXTS)
-    one, four = (
-        list(fit(model, task, OptimizerConfig(), steps=4, devices=jax.devices("cpu")[:count]))
-        for count in (1, 4)
+def test_devices_and_packing_change_no_loss_and_no_score_even_with_batch_norm(make_task):
+    def run(shape, pack):
+        model, task, _ = make_task(TEXTS, "batch", pack)
+        mesh = make_mesh(shape, jax.devices("cpu"))
+        steps = list(fit(model, task, OptimizerConfig(), steps=4, mesh=mesh))
+        assert sorted(each.id for each in task.heard) == [f"clip-{n}" for n in range(7)]
+        return [step.metrics["loss"] for step in steps], steps[-1]
+
+    (plain, last), (packed, packed_last) = run((1, 1, 1), False), run((2, 2, 1), True)
+    np.testing.assert_allclose(packed, plain, rtol=1e-4)
+    assert packed_last.validation == last.validation
+
+
+def test_a_clip_that_is_longer_than_stated_is_left_out_and_named(make_task):
+    _, task, noted = make_task(TEXTS, stated=lambda lengths: np.minimum(lengths, 6_080) + 100)
+    inputs, labels = next(task.batches()).load(range(8))
+    [(each, fault)] = noted.items()
+    assert (each.id, fault) == (
+        "clip-0",
+        'It lasts 0.60 s, longer than stated. Fix its "duration".',
     )
-    losses = [[step.metrics["loss"] for step in steps] for steps in (one, four)]
-    np.testing.assert_allclose(*losses, rtol=1e-4)
-    assert one[-1].validation == four[-1].validation
+    assert np.count_nonzero(inputs.lengths) == np.count_nonzero(labels.lengths) == 6
+
+
+def test_a_cached_file_that_was_cut_short_is_computed_again(make_task, tmp_path):
+    _, task, _ = make_task(TEXTS)
+    before = next(task.batches()).load(range(8))
+    for size, path in enumerate(sorted(tmp_path.glob("cache/*/*.npy"))):
+        path.write_bytes(path.read_bytes()[: 25 * size])
+    jax.tree.map(np.testing.assert_array_equal, next(task.batches()).load(range(8)), before)

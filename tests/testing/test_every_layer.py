@@ -148,7 +148,12 @@ LAYERS = {
     "SpanMask-channels": (lambda: nn.SpanMask(0.5, 1, "uniform", axis="channels"), BANDS),
     "LogMel": (lambda: nn.LogMel(num_mels=8), WAVEFORMS),
     "SpecAugment": (lambda: nn.SpecAugment(1, 3, 2, 0.3), TWO),
-    "Stack": (lambda: nn.Stack(partial(nn.Conv, 8, 8, nn.Window.centred(3)), 2, key=KEY), TWO),
+    "Stack": (
+        lambda: nn.Stack(
+            partial(nn.Conv, 8, 8, nn.Window.centred(3)), 2, drop=0.4, remat=True, key=KEY
+        ),
+        TWO,
+    ),
     "Stack-streaming": (lambda: nn.Stack(partial(nn.LSTM, 8, 8, zoneout=0.3), 2, key=KEY), TWO),
     "Subsampling": (lambda: nn.Subsampling(8, 3, 4, key=KEY), TWO),
     "Conformer": (partial(conformer, conv_norm="group"), WAVEFORMS),

@@ -1,17 +1,19 @@
 """The loop, on a task that has nothing to do with speech."""
 
 import itertools
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
+from jax.sharding import PartitionSpec
 
 from sonant.errors import SonantWarning, TrainingError, UsageError
 from sonant.losses import weighted_mean
-from sonant.nn import Dropout, Seq
-from sonant.training import Batch, OptimizerConfig, Ratio, Task, fit
+from sonant.nn import BatchNorm, Dropout, Seq
+from sonant.training import Batch, Checkpoints, OptimizerConfig, Ratio, Task, fit, make_mesh
 
 INPUTS = np.random.default_rng(0).normal(size=(7, 3)).astype(np.float32)
 TARGETS = INPUTS @ np.arange(6, dtype=np.float32).reshape(3, 2)
@@ -106,3 +108,62 @@ def test_a_bad_optimizer_and_batches_that_end_are_refused():
     task.batches = lambda: batches
     with pytest.raises(UsageError, match="ended before step 4 of 5"):
         list(fit(MODEL, task, CONSTANT, steps=5))
+
+
+def test_a_rate_factor_of_zero_freezes_a_weight_against_decay_too():
+    def factor(name, done):
+        return float(name == "bias" or done > 0.5)
+
+    steps = list(fit(MODEL, Regression(), CONSTANT, steps=4, rate_factor=factor))
+    assert [bool((step.model["weight"] == 1).all()) for step in steps] == [True, True, False, False]
+    assert (steps[0].model["bias"] != 1).all()
+
+
+def test_a_model_can_bring_its_own_partition():
+    mesh = make_mesh((2, 1, 2), jax.devices("cpu"))
+
+    def partition(name, shape):
+        return PartitionSpec(*[None] * (len(shape) - 1), "model")
+
+    sharded = list(fit(MODEL, Regression(), CONSTANT, steps=3, mesh=mesh, partition=partition))
+    assert sharded[0].model["weight"].addressable_data(0).shape == (3, 1)
+    *_, plain = fit(MODEL, Regression(), CONSTANT, steps=3)
+    np.testing.assert_allclose(sharded[-1].model["weight"], plain.model["weight"], rtol=1e-5)
+
+
+class Lazy(Regression):
+    """Other rows at each step, loaded on request."""
+
+    def __init__(self):
+        self.loaded = []
+
+    def batches(self):
+        for step in itertools.count(1):
+            ids = [f"row-{n}" for n in range(7)]
+            whole = Batch(ids, (INPUTS, TARGETS, np.arange(7, dtype=np.float32) % (step + 1)))
+            yield Batch(ids, partial(self.load, step, whole))
+
+    def load(self, step, whole, rows):
+        self.loaded.append((step, rows))
+        return whole.load(rows)
+
+
+def test_twenty_steps_equal_seven_and_thirteen_and_skipped_batches_are_not_loaded(tmp_path):
+    def run(task, **options):
+        mesh = make_mesh((2, 1, 1), jax.devices("cpu"))
+        return fit(MODEL, task, OptimizerConfig(), steps=20, accumulate=3, mesh=mesh, **options)
+
+    *_, unbroken = run(Lazy())
+    asked, task = itertools.count(1), Lazy()
+    with Checkpoints(tmp_path) as saved:
+        assert len(list(run(Lazy(), checkpoints=saved, should_stop=lambda: next(asked) == 7))) == 7
+        rest = list(run(task, checkpoints=saved))
+        assert list(run(Lazy(), checkpoints=saved)) == []
+    assert [step.number for step in rest] == list(range(8, 21))
+    assert task.loaded[:3] == [(8, range(4)), (8, range(4, 8)), (9, range(4))]
+    jax.tree.map(np.testing.assert_array_equal, rest[-1].model, unbroken.model)
+
+
+def test_batch_norm_under_accumulation_gets_a_warning():
+    with pytest.raises(SonantWarning, match="accumulation changes the result"):
+        next(fit(BatchNorm(2), Regression(), CONSTANT, steps=1, accumulate=2))

@@ -10,6 +10,7 @@ import typer
 import sonant
 from sonant.cli import terminal
 from sonant.cli.evaluate import evaluate
+from sonant.cli.export import export
 from sonant.cli.train import train
 from sonant.cli.transcribe import transcribe
 from sonant.errors import SonantError, SonantWarning, UsageError
@@ -22,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (transcribe, evaluate, train):
+for command in (transcribe, evaluate, train, export):
     app.command()(command)
 
 

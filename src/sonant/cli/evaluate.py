@@ -1,5 +1,6 @@
 """`sonant evaluate`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,6 +14,10 @@ def evaluate(
     corpus: options.Corpus,
     model: options.Model = DEFAULT_MODEL,
     json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    report: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.html", help="Write a page of errors, speakers and intervals."),
+    ] = None,
     batch_seconds: options.BatchSeconds = None,
     precision: options.Precision = "float32",
 ) -> None:
@@ -22,7 +27,12 @@ def evaluate(
     process.keep_freed_memory()
     with terminal.progress_bar() as progress:
         result = sonant.evaluate(
-            corpus, model, precision=precision, batch_seconds=batch_seconds, progress=progress
+            corpus,
+            model,
+            precision=precision,
+            batch_seconds=batch_seconds,
+            report=report,
+            progress=progress,
         )
     print(to_json(result) if json else _summary(result))
     raise typer.Exit(int(bool(result.failed)))

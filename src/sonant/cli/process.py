@@ -3,6 +3,11 @@
 import ctypes
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sonant.cli import terminal
+from sonant.errors import TrainingError
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _MAX_CPU_DEVICES = 4
@@ -17,12 +22,34 @@ def keep_freed_memory() -> None:
         mallopt(_M_ARENA_MAX, 1)
 
 
-def make_cores_devices() -> None:
-    """Have JAX treat CPU cores as devices, unless the user has chosen a number.
+@contextmanager
+def training_devices(
+    coordinator: str | None, num_processes: int | None, process_id: int | None
+) -> Iterator[None]:
+    """Join the other processes of the job or, where there are none, make cores into devices."""
+    from sonant.training import join_cluster
+
+    if not join_cluster(coordinator, num_processes, process_id):
+        _make_cores_devices()
+        yield
+        return
+    try:
+        yield
+    except (TrainingError, OSError) as error:
+        # An orderly exit would wait minutes for processes that are gone, or that wait for this one.
+        terminal.report("error", error)
+        os._exit(1)
+
+
+def _make_cores_devices() -> None:
+    """Unless the user has chosen a number of devices.
 
     The operations of a small model are too short for XLA to spread over cores, so a step is much
-    faster when each core takes its own rows of the batch. Call this before JAX is imported.
+    faster when each core takes its own rows of the batch.
     """
-    if "xla_force_host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
+    import jax
+
+    flagged = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if not flagged and jax.config.values["jax_num_cpu_devices"] < 0:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores or 1, _MAX_CPU_DEVICES)))
+        jax.config.update("jax_num_cpu_devices", min(cores or 1, _MAX_CPU_DEVICES))

@@ -39,13 +39,14 @@ def progress_bar(enabled: bool = True) -> Iterator[Callable[[str, int, int], Non
         transient=True,
         redirect_stdout=sys.stdout.isatty(),
     ) as bar:
-        task, before = bar.add_task("Starting", total=None), 0
+        task, before = bar.add_task("Starting", total=None), ("", 0)
 
         def show(stage: str, done: int, total: int) -> None:
             nonlocal before
-            if done < before:
-                bar.reset(task)
+            name = stage.partition(":")[0]
+            if name != before[0] or done < before[1]:
+                bar.reset(task, completed=done)
             bar.update(task, description=stage, completed=done, total=total)
-            before = done
+            before = name, done
 
         yield show

@@ -123,9 +123,11 @@ class Conformer(eqx.Module):
 
     @property
     def window(self) -> Window:
-        return self.log_mel.window.then(
-            self.subsampling.window, Window.centred(self.config.kernel_size)
-        )
+        return self.log_mel.window.then(self.classify_window)
+
+    @property
+    def classify_window(self) -> Window:
+        return self.subsampling.window.then(Window.centred(self.config.kernel_size))
 
     def features(self, waveform: Seq) -> Seq:
         """Log-mels, free of the recording's level and of its microphone's colour."""

@@ -116,16 +116,26 @@ class Wav2Vec2(eqx.Module):
         """The output of the convolutional front end."""
         return self.front_end(waveform)
 
-    def classify(self, features: Seq, noise: Noise | None = None) -> Seq:
-        config = self.config
+    def project(self, features: Seq, noise: Noise | None = None) -> Seq:
+        """Features at the encoder's width. This is what training masks."""
         x = self.projection(self.projection_norm(features))
-        x = nn.Dropout(config.projection_dropout)(x, Noise.at(noise, "projection"))
+        return nn.Dropout(self.config.projection_dropout)(x, Noise.at(noise, "projection"))
+
+    def add_positions(self, x: Seq, noise: Noise | None = None) -> Seq:
+        """The input of the first Transformer layer."""
         x = x + self.positions(x).map(gelu)
-        x = x if config.pre_norm else self.norm(x)
-        x = nn.Dropout(config.dropout)(x, Noise.at(noise, "positions"))
+        x = x if self.config.pre_norm else self.norm(x)
+        return nn.Dropout(self.config.dropout)(x, Noise.at(noise, "positions"))
+
+    def logits(self, x: Seq, noise: Noise | None = None) -> Seq:
+        """The Transformer layers and the head."""
         x = self.encoder(x, Noise.at(noise, "encoder"))
-        x = self.norm(x) if config.pre_norm else x
-        return self.head(nn.Dropout(config.head_dropout)(x, Noise.at(noise, "head")))
+        x = self.norm(x) if self.config.pre_norm else x
+        x = nn.Dropout(self.config.head_dropout)(x, Noise.at(noise, "head"))
+        return self.head(x)
+
+    def classify(self, features: Seq, noise: Noise | None = None) -> Seq:
+        return self.logits(self.add_positions(self.project(features, noise), noise), noise)
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         return self.classify(self.features(x), noise)

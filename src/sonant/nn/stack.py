@@ -10,6 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from sonant import checks
 from sonant.core import Noise, Seq
+from sonant.core.noise import is_training
 from sonant.kernels.inference import Panels
 from sonant.nn.window import Window
 
@@ -18,16 +19,34 @@ class Stack(eqx.Module):
     """`count` layers that keep the shape of their input, applied one after another.
 
     Their weights are stacked on a first axis and scanned, so XLA compiles one layer, however many
-    there are. `build(key=...)` makes one.
+    there are.
+
+    Args:
+        build: `build(key=...)` makes one layer.
+        count: The number of layers.
+        drop: In training, each utterance skips each layer with this probability: LayerDrop (Fan
+            et al., 2020), drawn by utterance so that no layout of the batch changes it.
+        remat: Keep only each layer's input for the gradient, and compute the rest again.
     """
 
     layers: Any
     count: int = eqx.field(static=True)
+    drop: float = eqx.field(static=True)
+    remat: bool = eqx.field(static=True)
 
-    def __init__(self, build: Callable[..., Any], count: int, *, key: PRNGKeyArray) -> None:
+    def __init__(
+        self,
+        build: Callable[..., Any],
+        count: int,
+        *,
+        drop: float = 0.0,
+        remat: bool = False,
+        key: PRNGKeyArray,
+    ) -> None:
         checks.count("count", count)
+        checks.between("drop", drop, 0, 1, open_high=True)
         self.layers = jax.vmap(lambda part: build(key=part))(jax.random.split(key, count))
-        self.count = count
+        self.count, self.drop, self.remat = count, drop, remat
 
     @property
     def window(self) -> Window:
@@ -64,12 +83,26 @@ class Stack(eqx.Module):
             rest, state, index = item
             chosen = jax.tree.map(lambda each: each.at(index), panels, is_leaf=_is_panels)
             layer = eqx.combine(rest, chosen, is_leaf=_is_panels)
-            y, state = run(layer, Seq(values, x.segments, x.packed), state, Noise.at(noise, index))
+            before = Seq(values, x.segments, x.packed)
+            y, state = run(layer, before, state, Noise.at(noise, index))
             checks.equal("the shape of a stacked layer's output", y.values.shape, values.shape)
+            if self.drop and is_training(noise):
+                draws = noise.site("drop").site(index).per_utterance(x, *(1,) * (values.ndim - 2))
+                y = y.with_values(jnp.where(draws < self.drop, before.cleaned(), y.values))
             return y.values, state
 
-        values, state = jax.lax.scan(apply, x.values, (sliced, state, jnp.arange(self.count)))
+        body = jax.checkpoint(apply, prevent_cse=False) if self.remat else apply
+        values, state = jax.lax.scan(body, x.values, (sliced, state, jnp.arange(self.count)))
         return Seq(values, x.segments, x.packed), state
+
+
+def restacked(layers: Any, *, drop: float = 0.0, remat: bool = False) -> Stack:
+    """A `Stack` of layers whose weights are stacked already, such as a slice of another's."""
+    count = len(jax.tree.leaves(layers)[0])
+    stack = jax.eval_shape(
+        lambda: Stack(lambda key: (), count, drop=drop, remat=remat, key=jax.random.key(0))
+    )
+    return eqx.tree_at(lambda each: each.layers, stack, layers)
 
 
 def streams(layer: Any) -> bool:

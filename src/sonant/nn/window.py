@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Int, Shaped
 
 from sonant import checks
@@ -52,6 +53,10 @@ class Window:
     def output_length(self, length: int) -> int:
         """The number of windows in an utterance."""
         return max(0, (length + sum(self.padding) - self.size) // self.stride + 1)
+
+    def output_lengths(self, lengths: Int[np.ndarray, "..."]) -> Int[np.ndarray, "..."]:
+        """`output_length` of each of many utterances."""
+        return np.maximum(0, (lengths + sum(self.padding) - self.size) // self.stride + 1)
 
     def padded(self, x: Seq) -> Shaped[Array, "batch padded_time ..."]:
         """The cleaned values, with the zeros that the first and last windows read."""

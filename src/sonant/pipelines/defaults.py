@@ -1,4 +1,3 @@
 """Defaults that the command line shows in its help, before anything heavy is imported."""
 
 DEFAULT_MODEL = "facebook/wav2vec2-base-960h"
-DEFAULT_RECIPE = "conformer-small"

@@ -8,16 +8,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
+import jax
 import msgspec
 from msgspec import Meta
 
 from sonant.errors import UsageError
-from sonant.models import NetworkConfig
-from sonant.pipelines.defaults import DEFAULT_RECIPE
+from sonant.models import NetworkConfig, Wav2Vec2Config
+from sonant.models.fine_tuning import FineTuningConfig
 from sonant.text import Normalizer
 from sonant.training import OptimizerConfig
 
 _BUILT_IN = Path(__file__).parent / "recipes"
+_FROM_SCRATCH = "conformer-small"
 
 _Steps = Annotated[int, Meta(ge=1, lt=2**31)]
 
@@ -30,6 +32,16 @@ class DataConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     ]
     max_seconds: Annotated[float, Meta(gt=0, le=600)]
     valid_share: Annotated[float, Meta(ge=0, le=0.5)]
+    cache: bool
+    subwords: Annotated[int, Meta(ge=0, le=32_768)]
+
+
+class LayoutConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    mesh: tuple[int, ...]
+    accumulate: Annotated[int, Meta(ge=1, le=4_096)]
+    pack: bool
+    checkpoint_every: _Steps
+    keep_checkpoints: _Steps
 
 
 class LengthConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -46,30 +58,53 @@ class LengthConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return self.steps or min(wanted, self.max_steps)
 
 
-class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The built-in `conformer-small.toml` explains each key."""
+class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The built-in `conformer-small.toml` and `finetune-cpu.toml` explain each key."""
 
     seed: Annotated[int, Meta(ge=0, lt=2**32)]
     length: LengthConfig
     data: DataConfig
+    layout: LayoutConfig
     text: Normalizer
     optimizer: OptimizerConfig
     model: NetworkConfig
+    finetune: FineTuningConfig | None = None
 
 
-def load_recipe(name: str | os.PathLike[str], settings: Mapping[str, Any]) -> Recipe:
+def load_recipe(
+    name: str | os.PathLike[str] | None,
+    settings: Mapping[str, Any],
+    init: NetworkConfig | None = None,
+) -> Recipe:
     """A built-in recipe or a TOML file, with `settings` such as `{"model.size": 144}` on top.
 
-    What a file leaves out comes from the default recipe.
+    What a file leaves out comes from the default recipe, which follows the device and `init`, the
+    shape of the model that the run starts from.
     """
-    tables = _read(_BUILT_IN / f"{DEFAULT_RECIPE}.toml")
-    _merge(tables, _read(_find(name)))
-    _convert(tables, f"the recipe {name}")
+    default, on_cpu = _FROM_SCRATCH, jax.default_backend() == "cpu"
+    if isinstance(init, Wav2Vec2Config):
+        default = "finetune-cpu" if on_cpu else "finetune"
+    path = _find(name or default)
+    tables, own = _read(_find(_FROM_SCRATCH)), _read(path)
+    if init is not None:
+        tables["model"] = msgspec.to_builtins(init)
+    if default != _FROM_SCRATCH:
+        _merge(tables, _read(_find(default)))
+    elif "finetune" in own or any(key.startswith("finetune") for key in settings):
+        raise UsageError("Fine-tuning needs a wav2vec 2.0 model to start from. Give one as --init.")
+    if path != _find(_FROM_SCRATCH):
+        _merge(tables, own)
+    elif default != _FROM_SCRATCH:
+        raise UsageError(f"{name} is for a Conformer. With this --init, use {default}.")
+    _convert(tables, f"the recipe {name}", default)
     for key, value in settings.items():
         for part in reversed(key.split(".")):
             value = {part: value}
         _merge(tables, value)
-    return _convert(tables, "the options")
+    recipe = _convert(tables, "the options", default)
+    if init is not None and type(recipe.model) is not type(init):
+        raise UsageError("model.type must stay that of --init.")
+    return recipe
 
 
 def _find(name: str | os.PathLike[str]) -> Path:
@@ -103,21 +138,21 @@ def _merge(tables: dict[str, Any], changes: Mapping[str, Any]) -> None:
             tables[key] = value
 
 
-def _convert(tables: dict[str, Any], source: str) -> Recipe:
+def _convert(tables: dict[str, Any], source: str, default: str) -> Recipe:
     try:
         return msgspec.convert(tables, Recipe)
     except msgspec.ValidationError as error:
         fault = str(error).replace("`$.", "`")
-        raise UsageError(f"In {source}: {fault}. {_advice(fault)}") from error
+        raise UsageError(f"In {source}: {fault}. {_advice(fault, _find(default))}") from error
 
 
-def _advice(fault: str) -> str:
-    default = _BUILT_IN / f"{DEFAULT_RECIPE}.toml"
+def _advice(fault: str, default: Path) -> str:
     if "got `str`" in fault:
         return "Values are TOML, such as 0.001, false or [0.9, 1.0]."
     if unknown := re.search(r"unknown field `(.*?)`", fault):
-        tables = {name: keys for name, keys in _read(default).items() if isinstance(keys, dict)}
+        both = _read(_find(_FROM_SCRATCH)) | _read(default)
+        tables = {name: keys for name, keys in both.items() if isinstance(keys, dict)}
         known = {key: f"{name}.{key}" for name, keys in tables.items() for key in keys}
         for nearest in difflib.get_close_matches(unknown[1].lower(), known, 1, cutoff=0.7):
             return f"Did you mean {known[nearest]}?"
-    return f"{default} explains every key."
+    return f"{default} explains the keys."

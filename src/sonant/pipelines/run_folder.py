@@ -1,70 +1,143 @@
-"""What a training run leaves on disk."""
+"""The folder of a training run: who may use it, and the files that describe the run."""
 
+import contextlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import filelock
 import msgspec
 import tomli_w
 
 from sonant.errors import UsageError
 from sonant.files import write_atomically
+from sonant.pipelines.identity import FORMAT_VERSION, Identity
 from sonant.pipelines.recipe import Recipe
 from sonant.records import Utterance, to_json
-from sonant.training import Step
+from sonant.tasks.feature_cache import FeatureCache
+from sonant.training.cluster import is_first_process, together
+
+_LOCK, _IDENTITY = ".lock", "run.json"
 
 
 class RunFolder:
-    """A new or empty folder, which one run fills."""
+    """A new or empty folder, or that of a run to resume. A `with` block holds it for one job.
+
+    Only the first process writes. Nothing is changed before `start`.
+
+    Attributes:
+        earlier: The run that is there already, unless it made no step.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        if path.exists() and (not path.is_dir() or any(path.iterdir())):
-            raise self._taken()
+        self.metrics, self.problems = path / "metrics.jsonl", path / "problems.jsonl"
+        self.earlier: Identity | None = None
+        self._lock = filelock.FileLock(path / _LOCK, blocking=False)
+        self._is_new = False
 
-    def create(self) -> None:
+    def __enter__(self) -> Self:
+        with together():
+            if is_first_process():
+                self._claim()
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UsageError(f"Cannot create --out {self.path}: {error.strerror}.") from error
+            self.earlier = self._read_identity()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
 
-    def start(self, recipe: Recipe) -> None:
-        """Claim the folder, and record the recipe as it is run."""
-        try:
-            (self.path / "metrics.jsonl").touch(exist_ok=False)
-        except FileExistsError:
-            raise self._taken() from None
-        write_atomically(
-            self.path / "recipe.toml", tomli_w.dumps(msgspec.to_builtins(recipe)).encode()
-        )
+    def __exit__(self, *_: object) -> None:
+        if not self._lock.is_locked:
+            return
+        unused = not (self.path / _IDENTITY).exists()
+        if unused:
+            (self.path / _LOCK).unlink(missing_ok=True)
+        self._lock.release()
+        if unused and self._is_new:
+            with contextlib.suppress(OSError):
+                self.path.rmdir()
 
-    def clear(self) -> None:
-        """Take back what a run wrote before its first step, so that it can be started again."""
-        for name in ("recipe.toml", "held_out.jsonl", "problems.jsonl", "metrics.jsonl"):
-            (self.path / name).unlink(missing_ok=True)
+    def cache(self, name: str = "") -> FeatureCache:
+        return FeatureCache(self.path / "cache" / name)
 
-    def write_manifest(self, name: str, utterances: Iterable[Utterance], **notes: Any) -> None:
-        """Write utterances as a corpus. Each note maps them to one more field."""
-        rows = []
-        for utterance in utterances:
-            row = msgspec.structs.asdict(utterance) | {"audio": str(utterance.audio)}
-            row |= {field: values[utterance] for field, values in notes.items()}
-            rows.append({field: value for field, value in row.items() if value is not None})
-        write_atomically(self.path / name, "".join(f"{to_json(row)}\n" for row in rows).encode())
-
-    def log(self, step: Step) -> None:
-        """Add a step's lines to metrics.jsonl. A value that is not finite is written as null."""
-        lines: list[Mapping[str, float]] = [
-            {"step": step.number, "loss": step.metrics["loss"], **step.metrics}
-        ]
-        if step.validation:
-            scores = {f"valid_{name}": value for name, value in step.validation.items()}
-            lines.append({"step": step.number, **scores})
-        with (self.path / "metrics.jsonl").open("ab") as file:
-            file.write(msgspec.json.Encoder().encode_lines(lines))
-
-    def _taken(self) -> UsageError:
+    def refusal(self, change: str) -> UsageError:
+        """The error for a resume that is not of the same run."""
         return UsageError(
-            f"{self.path} already exists and is not an empty folder. Nothing was changed: "
-            "give --out a new folder."
+            f"{self.path} holds another run: {change}. Nothing was changed. To resume it, repeat "
+            "its command; for a new run, give --out a new folder."
         )
+
+    def start(self, identity: Identity, recipe: Recipe, held_out: Iterable[Utterance]) -> None:
+        """Record the run as it is now."""
+        with together():
+            if not is_first_process():
+                return
+            if self.earlier is None:
+                self.cache().clear()
+            for unfinished in (*self.path.glob(".*.tmp"), *self.path.glob("model/.*.tmp")):
+                unfinished.unlink()
+            write_atomically(
+                self.path / _IDENTITY, msgspec.json.format(msgspec.json.encode(identity))
+            )
+            tables = tomli_w.dumps(msgspec.to_builtins(recipe))
+            write_atomically(self.path / "recipe.toml", tables.encode())
+            self._write_manifest(self.path / "held_out.jsonl", dict.fromkeys(held_out))
+
+    def write_problems(self, problems: Mapping[Utterance, str]) -> None:
+        if is_first_process():
+            self._write_manifest(self.problems, dict(problems))
+
+    def _write_manifest(self, path: Path, problems: Mapping[Utterance, str | None]) -> None:
+        """Write utterances as a corpus, each with its problem. With none, there is no file."""
+        rows: list[dict[str, Any]] = []
+        for utterance, problem in problems.items():
+            row = msgspec.structs.asdict(utterance) | {
+                "audio": str(utterance.audio),
+                "problem": problem,
+            }
+            rows.append({field: value for field, value in row.items() if value is not None})
+        if rows:
+            write_atomically(path, "".join(f"{to_json(row)}\n" for row in rows).encode())
+        else:
+            path.unlink(missing_ok=True)
+
+    def _claim(self) -> None:
+        path, self._is_new = self.path, not self.path.exists()
+        if not (self._is_new or (path / _IDENTITY).is_file() or _is_empty(path)):
+            raise UsageError(
+                f"{path} already exists, and is neither a run nor an empty folder. Nothing was "
+                "changed: give --out a new folder."
+            )
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise UsageError(
+                f"Another run is training in {path}. Stop it first, or give --out another folder."
+            ) from None
+        except OSError as error:
+            raise UsageError(f"Cannot write to --out {path}: {error.strerror}.") from error
+
+    def _read_identity(self) -> Identity | None:
+        file = self.path / _IDENTITY
+        if not file.exists():
+            return None
+        try:
+            version = msgspec.json.decode(file.read_bytes(), type=dict).get("format_version")
+            if isinstance(version, int) and version > FORMAT_VERSION:
+                raise UsageError(f"A later Sonant wrote {file}. Upgrade Sonant to resume it.")
+            identity = msgspec.json.decode(file.read_bytes(), type=Identity)
+        except msgspec.MsgspecError as error:
+            raise self.refusal(f"{file} cannot be read ({error})") from error
+        made_steps = any(
+            (self.path / name).exists() for name in ("metrics.jsonl", "checkpoints", "model")
+        )
+        return identity if made_steps else None
+
+
+def _is_empty(folder: Path) -> bool:
+    """Apart from what a run that was killed before its start may have left."""
+    return folder.is_dir() and all(
+        path.name == _LOCK or path.match(f".{_IDENTITY}.*.tmp") for path in folder.iterdir()
+    )

@@ -1,6 +1,7 @@
 """Corpora whose every utterance has a transcript, as training and scoring need."""
 
 import hashlib
+import heapq
 import os
 from collections.abc import Sequence
 
@@ -25,8 +26,8 @@ def read_transcribed(corpus: str | os.PathLike[str]) -> list[Utterance]:
 def hold_out(utterances: list[Utterance], share: float) -> tuple[list[Utterance], list[Utterance]]:
     """Split off `share` of a corpus, chosen by id, so that neither order nor seed changes it."""
     count = min(int(share * len(utterances)), _MAX_HELD_OUT)
-    ranked = sorted(utterances, key=lambda each: hashlib.blake2s(each.id.encode()).digest())
-    held = {utterance.id for utterance in ranked[:count]}
+    ids = (utterance.id for utterance in utterances)
+    held = set(heapq.nsmallest(count, ids, key=lambda id: hashlib.blake2s(id.encode()).digest()))
     return (
         [utterance for utterance in utterances if utterance.id not in held],
         [utterance for utterance in utterances if utterance.id in held],

@@ -25,6 +25,19 @@ class StoredModel(NamedTuple):
     normalizer: Normalizer
 
 
+class Pretrained(NamedTuple):
+    """A model to fine-tune.
+
+    Attributes:
+        recognizer: None if it has no CTC head. The head of `network` is then a placeholder.
+        mask_embedding: What pretraining put in the place of masked frames, if it was saved.
+    """
+
+    network: Network
+    recognizer: StoredModel | None
+    mask_embedding: np.ndarray | None = None
+
+
 class _Version(msgspec.Struct):
     format_version: Annotated[int, msgspec.Meta(ge=1)]
 
@@ -42,11 +55,11 @@ def save_model(model: StoredModel, folder: Path, card: str) -> None:
         for path, leaf in jax.tree.leaves_with_path(model.network)
     }
     write_atomically(folder / "model.safetensors", safetensors.numpy.save(weights))
-    write_atomically(folder / "vocabulary.json", _as_json(model.vocabulary))
+    write_atomically(folder / "vocabulary.json", as_json(model.vocabulary))
     write_atomically(folder / "README.md", card.encode())
     # The config marks a folder as a model, so it comes last.
     config = _Config(FORMAT_VERSION, model.network.config, model.normalizer)
-    write_atomically(folder / "config.json", _as_json(config))
+    write_atomically(folder / "config.json", as_json(config))
 
 
 def load_folder(folder: Path) -> StoredModel:
@@ -65,5 +78,5 @@ def load_folder(folder: Path) -> StoredModel:
     return StoredModel(network, vocabulary, config.text)
 
 
-def _as_json(value: msgspec.Struct) -> bytes:
+def as_json(value: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value)) + b"\n"

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from sonant.errors import ModelError
-from sonant.store.folder import StoredModel, load_folder
+from sonant.store.folder import Pretrained, StoredModel, load_folder
 from sonant.store.hub import fetch_model
 from sonant.store.reading import read_json
-from sonant.store.transformers import load_transformers
+from sonant.store.transformers import load_transformers, load_transformers_pretrained
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
@@ -17,9 +17,20 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 def load_model(name: str | os.PathLike[str]) -> StoredModel:
     """Load a hub id, a Transformers folder, a Sonant model folder or a run folder."""
     folder = _locate(name)
-    if "format_version" in read_json(folder / "config.json", dict[str, Any]):
-        return load_folder(folder)
-    return load_transformers(folder)
+    return load_folder(folder) if _is_ours(folder) else load_transformers(folder)
+
+
+def load_pretrained(name: str | os.PathLike[str]) -> Pretrained:
+    """The same, for training, which also takes a wav2vec 2.0 model that has no CTC head."""
+    folder = _locate(name)
+    if not _is_ours(folder):
+        return load_transformers_pretrained(folder)
+    model = load_folder(folder)
+    return Pretrained(model.network, model)
+
+
+def _is_ours(folder: Path) -> bool:
+    return "format_version" in read_json(folder / "config.json", dict[str, Any])
 
 
 def _locate(name: str | os.PathLike[str]) -> Path:

@@ -25,15 +25,18 @@ def read_json(path: Path, schema: type[T]) -> T:
 
 
 class Tensors:
-    """The tensors of some safetensors files, by name."""
+    """The tensors of some safetensors files, by name, or by what `rename` makes of it."""
 
-    def __init__(self, paths: list[Path]) -> None:
+    def __init__(self, paths: list[Path], rename: Callable[[str], str] = str) -> None:
         self._folder = paths[0].parent
         self._paths: dict[str, Path] = {}
+        self._keys: dict[str, str] = {}
         self._read: set[str] = set()
         for path in paths:
             with _open(path) as file:
-                self._paths |= dict.fromkeys(file.keys(), path)
+                keys = {rename(key): key for key in file.keys()}  # noqa: SIM118 (not a dict)
+            self._keys |= keys
+            self._paths |= dict.fromkeys(keys, path)
 
     def __contains__(self, name: str) -> bool:
         return name in self._paths
@@ -45,11 +48,16 @@ class Tensors:
         self._read.add(name)
         # Opened anew each time, so that the pages of earlier tensors leave memory.
         with _open(self._paths[name]) as file:
-            if (kind := file.get_slice(name).get_dtype()) not in ("F64", "F32", "F16", "BF16"):
+            if (kind := file.get_slice(self._keys[name]).get_dtype()) not in (
+                "F64",
+                "F32",
+                "F16",
+                "BF16",
+            ):
                 raise ModelError(
                     f"The tensor {name} in {self._paths[name]} is quantised, as {kind}."
                 )
-            tensor = file.get_tensor(name).astype(np.float32, copy=False)
+            tensor = file.get_tensor(self._keys[name]).astype(np.float32, copy=False)
         if tensor.shape != shape:
             raise ModelError(
                 f"The tensor {name} in {self._paths[name]} has shape {tensor.shape}, "

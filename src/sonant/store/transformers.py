@@ -5,16 +5,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+import numpy as np
 
 from sonant.errors import ModelError
 from sonant.models import Wav2Vec2Config
-from sonant.store.folder import StoredModel
+from sonant.store.folder import Pretrained, StoredModel
 from sonant.store.reading import fill_network, read_json
 from sonant.store.transformers_weights import open_tensors, read_weight
 from sonant.text import Normalizer, Vocabulary
 
 # Our name for each key of their config. Keys that a file leaves out have the same defaults.
-_CONFIG_KEYS = {
+CONFIG_KEYS = {
     "conv_dim": "conv_sizes",
     "conv_kernel": "conv_kernels",
     "conv_stride": "conv_strides",
@@ -41,6 +42,8 @@ _REQUIRED = {
     "add_adapter": False,
     "adapter_attn_dim": None,
 }
+_ENCODER = ("wav2vec2.encoder.", "wav2vec2.feature_")
+_MASK = "wav2vec2.masked_spec_embed"
 
 
 class _Head(msgspec.Struct):
@@ -94,12 +97,30 @@ def load_transformers(folder: Path) -> StoredModel:
     if "lm_head.weight" not in tensors:
         raise ModelError(
             f"The weights in {folder} lack the tensor lm_head.weight: the model has no CTC head, "
-            "so it cannot write text. Use one that was fine-tuned for recognition."
+            "so it cannot write text. Fine-tune it first, with `sonant train --init`."
         )
     vocabulary = _read_vocabulary(folder, read_json(config_path, _Head))
     network = fill_network(config, len(vocabulary), partial(read_weight, tensors), config_path)
-    tensors.check_all_read(("wav2vec2.encoder.", "wav2vec2.feature_"))
+    tensors.check_all_read(_ENCODER)
     return StoredModel(network, vocabulary, Normalizer(case=_letter_case(vocabulary)))
+
+
+def load_transformers_pretrained(folder: Path) -> Pretrained:
+    """A `Wav2Vec2ForCTC`, a `Wav2Vec2ForPreTraining` or a bare `Wav2Vec2Model`."""
+    check_architecture(folder / "config.json", str(folder))
+    config, tensors = _read_config(folder), open_tensors(folder)
+    mask = tensors.read(_MASK, (config.size,)) if _MASK in tensors else None
+    if "lm_head.weight" in tensors:
+        model = load_transformers(folder)
+        return Pretrained(model.network, model, mask)
+
+    def read(name: str, shape: tuple[int, ...]) -> np.ndarray:
+        is_head = name.startswith("head.")
+        return np.zeros(shape, np.float32) if is_head else read_weight(tensors, name, shape)
+
+    network = fill_network(config, 1, read, folder / "config.json")
+    tensors.check_all_read(_ENCODER)
+    return Pretrained(network, None, mask)
 
 
 def _read_config(folder: Path) -> Wav2Vec2Config:
@@ -110,13 +131,13 @@ def _read_config(folder: Path) -> Wav2Vec2Config:
     else:
         extractor = _Extractor()
     theirs = {"feat_proj_dropout": 0.0} | read_json(folder / "config.json", dict[str, Any])
-    fields = {ours: theirs[key] for key, ours in _CONFIG_KEYS.items() if key in theirs}
+    fields = {ours: theirs[key] for key, ours in CONFIG_KEYS.items() if key in theirs}
     fields |= {"sample_rate": extractor.sampling_rate, "normalize_waveform": extractor.do_normalize}
     try:
         return msgspec.convert(fields, Wav2Vec2Config)
     except msgspec.ValidationError as error:
         message = str(error)
-        for key, ours in _CONFIG_KEYS.items():
+        for key, ours in CONFIG_KEYS.items():
             message = message.replace(f"`$.{ours}`", key).replace(f"`$.{ours}[", f"`{key}[")
         raise ModelError(f"{folder / 'config.json'} is not valid: {message}.") from error
 

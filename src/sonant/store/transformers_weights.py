@@ -47,9 +47,9 @@ def open_tensors(folder: Path) -> Tensors:
     """The tensors of a folder, in one file or in shards."""
     single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
     if single.exists():
-        return Tensors([single])
+        return Tensors([single], _full_name)
     if index.exists() and (shards := set(read_json(index, _Index).weight_map.values())):
-        return Tensors([folder / Path(shard).name for shard in sorted(shards)])
+        return Tensors([folder / Path(shard).name for shard in sorted(shards)], _full_name)
     raise ModelError(
         f"{folder} has no model.safetensors. If a download was cut short, run again with a "
         "connection. Sonant never reads pickled weights such as pytorch_model.bin: to convert "
@@ -64,9 +64,7 @@ def read_weight(tensors: Tensors, name: str, shape: tuple[int, ...]) -> np.ndarr
         return np.stack(
             [read_weight(tensors, f"layers.{n}.{part}", shape[1:]) for n in range(shape[0])]
         )
-    theirs = name
-    for pattern, replacement in _RENAMES:
-        theirs = re.sub(pattern, replacement, theirs)
+    theirs = _their_name(name)
     if _NEWER_SPELLINGS.get(theirs, "") in tensors:
         theirs = _NEWER_SPELLINGS[theirs]
     if name.endswith(".magnitude"):
@@ -74,3 +72,26 @@ def read_weight(tensors: Tensors, name: str, shape: tuple[int, ...]) -> np.ndarr
     # PyTorch orders the axes of matrices and kernels the other way round.
     weight = tensors.read(theirs, shape[::-1]).T
     return weight - 1 if name.endswith(".gamma") else weight
+
+
+def their_weights(name: str, weight: np.ndarray) -> dict[str, np.ndarray]:
+    """The tensors that `read_weight` reads one of our weights from."""
+    if name.startswith("encoder.layers."):
+        part = name.removeprefix("encoder.layers.")
+        layers = (their_weights(f"layers.{n}.{part}", each) for n, each in enumerate(weight))
+        return {theirs: tensor for layer in layers for theirs, tensor in layer.items()}
+    theirs = _their_name(name)
+    tensor = weight[None, None] if name.endswith(".magnitude") else weight.T
+    tensor = tensor + 1 if name.endswith(".gamma") else tensor
+    return {_NEWER_SPELLINGS.get(theirs, theirs): np.ascontiguousarray(tensor)}
+
+
+def _their_name(name: str) -> str:
+    for pattern, replacement in _RENAMES:
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
+def _full_name(theirs: str) -> str:
+    """A model that was saved without a head has no prefix."""
+    return re.sub(r"^(?=encoder\.|feature_|masked_spec_embed)", "wav2vec2.", theirs)

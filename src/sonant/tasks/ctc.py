@@ -2,97 +2,97 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from sonant.batching import PlannedBatch, choose_rungs, map_padded, pad_rows, plan_epoch
+from sonant.batching import map_padded, pad_rows
 from sonant.core import Noise, Ratio, Seq
 from sonant.core.compiler import jit
 from sonant.decode import greedy_words
 from sonant.losses import ctc_feasible, ctc_loss
-from sonant.models import Network
-from sonant.tasks.examples import Example
-from sonant.tasks.feature_cache import FeatureCache
+from sonant.models.split import Split
+from sonant.records import Heard, Utterance
+from sonant.tasks.batches import Batches, Layout
+from sonant.tasks.clips import Clips
 from sonant.tasks.protocol import Batch
 from sonant.text import Normalizer, Vocabulary, score
 
 # A healthy run soon does better than guessing, by writing only blanks, and later learns to spell.
 _GUESSING_STEPS, _BLANK_STEPS = 100, 300
+_VALIDATED_AT_ONCE = 128
+_NO_LABELS = np.zeros(0, np.int32)
 
 
 class CtcTask:
-    """Bucketed batches of cached features, the CTC loss for each token, and greedy WER.
+    """The CTC loss for each token, and greedy WER.
 
     Args:
-        train: In each epoch, every example is heard at one of its speeds.
         valid: Scored at their first speed.
-        cache: Holds the features of both.
-        batch_seconds: The audio in a batch, padding included.
-        num_shapes: The number of batch shapes, each of which is compiled.
+        note_too_short: Told of an utterance that is loaded with too few frames for its text.
+
+    Attributes:
+        heard: What the last validation made of each utterance.
     """
 
     def __init__(
         self,
-        train: Sequence[Example],
-        valid: Sequence[Example],
-        cache: FeatureCache,
+        train: Batches,
+        valid: Clips,
+        split: Split,
         normalizer: Normalizer,
         vocabulary: Vocabulary,
-        *,
-        batch_seconds: float,
-        num_shapes: int,
-        seed: int,
+        note_too_short: Callable[[Utterance], None],
     ) -> None:
-        self._train, self._valid, self._cache = train, valid, cache
-        self._normalizer, self._vocabulary, self._seed = normalizer, vocabulary, seed
-        self._labels = [np.array(vocabulary.encode(self._text(each)), np.int32) for each in train]
-        self._lengths = np.array([[take.num_features for take in each.takes] for each in train])
-        features_per_second = self._lengths.mean(axis=1).sum() / sum(e.seconds for e in train)
-        self._batch_length = round(batch_seconds * features_per_second)
-        self._rungs = choose_rungs(self._lengths.ravel(), num_shapes)
-        # A short utterance may ride in any longer bucket, so each has room for the labels below.
-        shortest, counts = self._lengths.min(axis=1), np.array([len(x) for x in self._labels])
-        self._max_labels = {rung: int(counts[shortest <= rung].max()) for rung in self._rungs}
-        self._classify = jit(lambda network, features: network.classify(features))
+        self._train, self._valid, self._normalizer = train, valid, normalizer
+        self._logits, self._window = split.logits, split.upper_window
+        self._vocabulary, self._note_too_short = vocabulary, note_too_short
+        # No token is shorter than a character.
+        counts = np.fromiter((len(self._text(each)) or 1 for each in train.clips.utterances), int)
+        # A short utterance may ride in any longer row, so each has room for the labels below. One
+        # label more than there are frames is enough to show that a text cannot fit.
+        shortest = train.clips.lengths.min(axis=1)
+        self._max_labels = {
+            length: min(
+                int(counts[shortest <= length].max()), self._window.output_length(length) + 1
+            )
+            for length in train.lengths
+        }
+        self._classify = jit(lambda model, inputs: self._logits(model, inputs, None))
+        self.heard: list[Heard] = []
 
-    @property
-    def steps_per_epoch(self) -> int:
-        return len(self._plan(epoch=0)[1])
-
-    def too_short(self) -> dict[str, int]:
+    def too_short(self) -> dict[Utterance, int]:
         """The utterances with fewer frames than their text needs, and at how many speeds."""
-        found = {}
-        for example, labels in zip(self._train, self._labels, strict=True):
-            needed = len(labels) + np.count_nonzero(labels[1:] == labels[:-1])
-            if speeds := sum(int(take.num_frames < needed) for take in example.takes):
-                found[example.utterance.id] = speeds
-        return found
+        clips = self._train.clips
+        needed = np.array([_frames_needed(self._labels(each)) for each in clips.utterances])
+        speeds = (self._window.output_lengths(clips.lengths) < needed[:, None]).sum(axis=1)
+        return {clips.utterances[index]: int(speeds[index]) for index in np.flatnonzero(speeds)}
 
     def batches(self) -> Iterator[Batch]:
-        for epoch in itertools.count():
-            speeds, plan = self._plan(epoch)
-            for indices, rows, length in plan:
-                takes = [self._train[index].takes[speeds[index]] for index in indices]
-                features = pad_rows([self._cache[take.cache_index] for take in takes], rows, length)
-                labels = pad_rows(
-                    [self._labels[i] for i in indices], rows, self._max_labels[length]
-                )
-                yield Batch([self._train[i].utterance.id for i in indices], (features, labels))
+        utterances, segments = self._train.clips.utterances, self._train.segments
+        for layout in self._train:
+            names = ([utterances[index].id for index, _ in row] for row in layout.rows)
+            ids = [row + [""] * (segments - len(row)) for row in names]
+            yield Batch(ids, partial(self._load, layout))
 
-    def loss(
-        self, model: Network, arrays: tuple[Seq, Seq], noise: Noise
-    ) -> dict[str, Ratio | Array]:
-        features, labels = arrays
-        logits, blank = model.classify(features, noise), self._vocabulary.blank
-        targets = (logits.lengths, labels.values, labels.lengths)
-        losses = ctc_loss(logits.values, *targets, blank, zero_infeasible=True)
+    def loss(self, model: Any, arrays: tuple[Seq, Seq], noise: Noise) -> dict[str, Ratio | Array]:
+        inputs, labels = arrays
+        logits, blank = self._logits(model, inputs, noise), self._vocabulary.blank
+        apart = logits.unpacked(self._train.segments) if logits.packed else logits
+        count = len(apart.segments)
+        targets = (
+            apart.lengths,
+            labels.values.reshape(count, -1),
+            labels.mask.reshape(count, -1).sum(1),
+        )
+        losses = ctc_loss(apart.values, *targets, blank, zero_infeasible=True)
         feasible = ctc_feasible(*targets)
         # An utterance with no words still teaches silence, so it weighs as one token.
-        tokens = jnp.where(feasible & (logits.lengths > 0), jnp.maximum(labels.lengths, 1), 0)
+        tokens = jnp.where(feasible & (apart.lengths > 0), jnp.maximum(targets[2], 1), 0)
         # A lost model may write only spaces, which leaves its transcripts as empty as blanks do.
         writes = [bool(self._vocabulary.spell(id).strip()) for id in range(len(self._vocabulary))]
         blanks = logits.mask & ~jnp.array(writes)[logits.values.argmax(axis=-1)]
@@ -100,30 +100,35 @@ class CtcTask:
             "loss": Ratio(losses.sum(), tokens.sum()),
             "blank_rate": Ratio(blanks.sum(), logits.mask.sum()),
             "too_short": (~feasible).sum(),
+            "audio_seconds": inputs.mask.sum() / self._train.clips.inputs_per_second,
+            "padding_share": Ratio((~inputs.mask).sum(dtype=float), jnp.float32(inputs.mask.size)),
         }
 
-    def validate(self, model: Network) -> dict[str, float]:
-        references = [self._text(example) for example in self._valid]
-        if not any(references):
+    def validate(self, model: Any) -> dict[str, float]:
+        self.heard, utterances = [], self._valid.utterances
+        for first in range(0, len(utterances), _VALIDATED_AT_ONCE):
+            indices = range(first, min(first + _VALIDATED_AT_ONCE, len(utterances)))
+            loaded = {n: x for n in indices if (x := self._valid.load(n, 0)) is not None}
+            logits = map_padded(
+                partial(self._classify, model),
+                list(loaded.values()),
+                batch_length=self._train.batch_length,
+                shortest=4 * round(self._valid.inputs_per_second),
+                per_octave=1,
+                fill_batches=True,
+            )
+            for index, scores in zip(loaded, logits, strict=True):
+                words = greedy_words(scores, self._vocabulary, 0, 0)
+                each, text = utterances[index], " ".join(word.word for word in words)
+                self.heard.append(Heard(each.id, each.speaker, self._text(each), text))
+        if not any(each.reference for each in self.heard):
             return {}
-        logits = map_padded(
-            partial(self._classify, model),
-            [self._cache[example.takes[0].cache_index] for example in self._valid],
-            batch_length=self._batch_length,
-            shortest=self._rungs[-1],
-            per_octave=1,
-            fill_batches=True,
-        )
-        heard = (greedy_words(scores, self._vocabulary, 0, 0) for scores in logits)
-        result = score(references, [" ".join(word.word for word in words) for words in heard])
+        result = score([e.reference for e in self.heard], [e.hypothesis for e in self.heard])
         return {"wer": result.wer, "cer": result.cer}
 
     def diagnose(self, step: int, recent: Mapping[str, float]) -> str | None:
-        loss, blank_rate, chance = (
-            recent["loss"],
-            recent["blank_rate"],
-            math.log(len(self._vocabulary)),
-        )
+        loss, blank_rate = recent["loss"], recent["blank_rate"]
+        chance = math.log(len(self._vocabulary))
         if step >= _BLANK_STEPS and blank_rate >= 0.98:
             symptom = "writes almost nothing"
         elif step >= _GUESSING_STEPS and loss > chance + 1:
@@ -137,12 +142,34 @@ class CtcTask:
             "little speech to learn from."
         )
 
-    def _text(self, example: Example) -> str:
-        return self._normalizer(example.utterance.text or "")
+    def _load(self, layout: Layout, wanted: range) -> tuple[Seq, Seq]:
+        """Inputs, and labels with a stretch of the same width for each segment of a row."""
+        segments, width = self._train.segments, self._max_labels[layout.length]
+        rows = [layout.rows[n] if n < len(layout.rows) else [] for n in wanted]
+        loaded = [[self._example(*take) for take in row] for row in rows]
+        inputs = self._train.lay_out([[x for x, _ in row] for row in loaded], layout.length)
+        places = (
+            [y[:width] for _, y in row] + [_NO_LABELS] * (segments - len(row)) for row in loaded
+        )
+        labels = pad_rows(list(itertools.chain(*places)), len(rows) * segments, width)
+        parts = (array.reshape(len(rows), -1) for array in (labels.values, labels.segments))
+        return inputs, Seq(*parts, packed=False)
 
-    def _plan(self, epoch: int) -> tuple[np.ndarray, list[PlannedBatch]]:
-        """Each example's speed in an epoch, and the batches."""
-        rng = np.random.default_rng([self._seed, epoch])
-        speeds = rng.integers(self._lengths.shape[1], size=len(self._lengths))
-        lengths = self._lengths[np.arange(len(speeds)), speeds]
-        return speeds, plan_epoch(lengths, self._rungs, self._batch_length, rng)
+    def _example(self, index: int, speed: int) -> tuple[np.ndarray, np.ndarray]:
+        clips = self._train.clips
+        if (inputs := clips.load(index, speed)) is None:
+            return clips.empty, _NO_LABELS
+        labels = self._labels(clips.utterances[index])
+        if self._window.output_length(len(inputs)) < _frames_needed(labels):
+            self._note_too_short(clips.utterances[index])
+        return inputs, labels
+
+    def _text(self, utterance: Utterance) -> str:
+        return self._normalizer(utterance.text or "")
+
+    def _labels(self, utterance: Utterance) -> np.ndarray:
+        return np.array(self._vocabulary.encode(self._text(utterance)), np.int32)
+
+
+def _frames_needed(labels: np.ndarray) -> int:
+    return len(labels) + int(np.count_nonzero(labels[1:] == labels[:-1]))

@@ -1,44 +1,41 @@
 """Features that are computed once and read in every epoch."""
 
-import tempfile
-import threading
-from array import array
+import io
+import shutil
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Float16
+
+from sonant.files import write_atomically
+
+_FILES_IN_A_FOLDER = 1_000
 
 
 class FeatureCache:
-    """A list of `[frames, width]` arrays, kept on disk as float16 so that memory stays flat.
+    """Numbered arrays on disk, so that memory stays flat.
 
-    The file has no name, so it goes with the process however that ends.
+    Each is a file that appears whole, so processes share the cache and a resumed run keeps it.
     """
 
     def __init__(self, folder: Path) -> None:
-        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (it lives until `close`)
-        self._lock = threading.Lock()
-        self._first_frames = array("q", [0])
-        self._width = 0
+        self._folder = folder
 
-    def append(self, features: np.ndarray) -> int:
-        """Store an array, and return its index."""
-        self._width = features.shape[1]
-        with self._lock:
-            self._seek(self._first_frames[-1])
-            self._file.write(features.astype(np.float16).tobytes())
-        self._first_frames.append(self._first_frames[-1] + len(features))
-        return len(self._first_frames) - 2
+    def get(self, number: int) -> Float16[np.ndarray, "frames width"] | None:
+        """None if it is missing, or was cut short by a power failure."""
+        try:
+            return np.load(self._path(number))
+        except (FileNotFoundError, ValueError, EOFError):
+            return None
 
-    def __getitem__(self, index: int) -> np.ndarray:
-        first, end = self._first_frames[index : index + 2]
-        features = np.empty((end - first, self._width), np.float16)
-        with self._lock:
-            self._seek(first)
-            self._file.readinto(features.data)
-        return features.astype(np.float32)
+    def put(self, number: int, features: Float16[np.ndarray, "frames width"]) -> None:
+        path, content = self._path(number), io.BytesIO()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        np.save(content, features)
+        write_atomically(path, content.getvalue(), durable=False)
 
-    def close(self) -> None:
-        self._file.close()
+    def clear(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _seek(self, frame: int) -> None:
-        self._file.seek(frame * self._width * np.dtype(np.float16).itemsize)
+    def _path(self, number: int) -> Path:
+        return self._folder / str(number // _FILES_IN_A_FOLDER) / f"{number}.npy"

@@ -3,8 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+import jax
+import numpy as np
 from jaxtyping import Array, PyTree
 
+from sonant import checks
 from sonant.core import Noise, Ratio
 
 
@@ -13,9 +16,11 @@ class Batch(NamedTuple):
 
     Attributes:
         ids: The utterances, by row. Rows beyond them are empty. For packed rows, a list for each
-            row, in the order of its segments.
+            row, in the order of its segments, where "" holds a place that is empty.
         arrays: Arrays whose first axis is the row. A row of zeros must count as empty: the loop
-            adds such rows to share the batch out between devices.
+            adds such rows to share the batch out between devices. Or a function from a `range` of
+            rows, which may reach past `ids`, to their arrays: each process then loads only its own
+            rows, and a resumed run loads none of the batches that it skips.
     """
 
     ids: Sequence[str] | Sequence[Sequence[str]]
@@ -26,12 +31,31 @@ class Batch(NamedTuple):
         """`ids`, as a list for each row."""
         return [[row] if isinstance(row, str) else row for row in self.ids]
 
+    @property
+    def num_rows(self) -> int:
+        if callable(self.arrays):
+            return len(self.ids)
+        rows = len(jax.tree.leaves(self.arrays)[0])
+        checks.at_most("the rows of a batch's ids", len(self.ids), rows, other_name="its arrays'")
+        return rows
+
+    def load(self, rows: range) -> PyTree:
+        """The arrays of some rows."""
+        if callable(self.arrays):
+            return self.arrays(rows)
+
+        def cut(array: np.ndarray) -> np.ndarray:
+            part = array[rows.start : rows.stop]
+            return np.pad(part, [(0, len(rows) - len(part))] + [(0, 0)] * (part.ndim - 1))
+
+        return jax.tree.map(cut, self.arrays)
+
 
 class Task(Protocol):
     """A corpus and an objective. A subclass needs only `batches` and `loss`."""
 
     def batches(self) -> Iterator[Batch]:
-        """Training batches, without end."""
+        """Training batches, without end. A run resumes exactly if every call gives the same."""
 
     def loss(self, model: Any, arrays: Any, noise: Noise) -> Mapping[str, Ratio | Array]:
         """Terms for some rows of a batch. It is traced.

@@ -1,6 +1,5 @@
 """The one spelling in which text is trained on and scored."""
 
-import functools
 import re
 import unicodedata
 from typing import Literal
@@ -12,6 +11,7 @@ from sonant.errors import UsageError
 _APOSTROPHES = "'’‘ʼ`´′＇"
 # Punctuation that is part of the spelling between letters: don't, Catalan col·legi, Hebrew צה״ל.
 _INSIDE_WORDS = "'\N{MIDDLE DOT}\N{HEBREW PUNCTUATION GERESH}\N{HEBREW PUNCTUATION GERSHAYIM}"
+_MAY_BE_INSIDE = re.compile(f"[{_INSIDE_WORDS}]")
 _NOT_INSIDE_WORDS = re.compile(f"[{_INSIDE_WORDS}]{{2,}}")
 # Invisible, yet part of the spelling in Persian, the Indic scripts and Mongolian.
 _JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}\N{MONGOLIAN VOWEL SEPARATOR}"
@@ -39,8 +39,8 @@ class Normalizer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def __call__(self, text: str) -> str:
         text = self._change_case(unicodedata.normalize("NFC", text))
-        text = "".join([_replacement(character, self.remove_punctuation) for character in text])
-        if self.remove_punctuation:
+        text = text.translate(_REPLACEMENTS[self.remove_punctuation])
+        if self.remove_punctuation and _MAY_BE_INSIDE.search(text):
             words = [word.strip(_INSIDE_WORDS) for word in _NOT_INSIDE_WORDS.sub(" ", text).split()]
         else:
             words = text.split()
@@ -57,7 +57,19 @@ class Normalizer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return text
 
 
-@functools.lru_cache(maxsize=1 << 16)
+class _Replacements(dict[int, str]):
+    """A table for `str.translate` that is filled as characters are met."""
+
+    def __init__(self, remove_punctuation: bool) -> None:
+        self._remove_punctuation = remove_punctuation
+
+    def __missing__(self, code: int) -> str:
+        return self.setdefault(code, _replacement(chr(code), self._remove_punctuation))
+
+
+_REPLACEMENTS = (_Replacements(False), _Replacements(True))
+
+
 def _replacement(character: str, remove_punctuation: bool) -> str:
     if character in _APOSTROPHES:
         return "'"

@@ -3,11 +3,15 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from itertools import zip_longest
 
 import msgspec
+import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from sonant.errors import CorpusError, UsageError, warn
+
+_RESAMPLINGS = 2_000
 
 
 class Score(msgspec.Struct, frozen=True):
@@ -82,6 +86,34 @@ def score(references: Iterable[str], hypotheses: Iterable[str]) -> Score:
     return Score(
         words, edits["replace"], edits["delete"], edits["insert"], characters, character_errors
     )
+
+
+def count_errors(reference: str, hypothesis: str) -> tuple[int, int, int, int]:
+    """One utterance's word errors, words, character errors and characters."""
+    said, heard = _words(reference), _words(hypothesis)
+    line = " ".join(said)
+    in_characters = Levenshtein.distance(line, " ".join(heard))
+    return Levenshtein.distance(said, heard), len(said), in_characters, len(line)
+
+
+def align_words(reference: str, hypothesis: str) -> list[tuple[str, str]]:
+    """Each word that was said beside the one that was heard, with "" where one is missing."""
+    said, heard = _words(reference), _words(hypothesis)
+    return [
+        pair
+        for _, start, end, heard_start, heard_end in Levenshtein.opcodes(said, heard)
+        for pair in zip_longest(said[start:end], heard[heard_start:heard_end], fillvalue="")
+    ]
+
+
+def bootstrap_interval(errors: np.ndarray, lengths: np.ndarray) -> tuple[float, float]:
+    """The 95% interval of a pooled rate, from resampled utterances (Bisani and Ney, 2004)."""
+    rng, rates = np.random.default_rng(0), []
+    for _ in range(_RESAMPLINGS):
+        drawn = rng.integers(len(errors), size=len(errors))
+        rates.append(errors[drawn].sum() / max(1, lengths[drawn].sum()))
+    low, high = np.quantile(rates, [0.025, 0.975])
+    return float(low), float(high)
 
 
 def _words(text: str) -> list[str]:

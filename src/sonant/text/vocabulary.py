@@ -78,10 +78,14 @@ class Vocabulary(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=T
     def encode(self, text: str) -> list[int]:
         """The ids that spell `text`, taking the longest token at each place.
 
+        Where tokens hold the space before a word, the first word may take one of those too.
+
         Raises:
             UnknownCharacterError: Some characters start no token.
         """
         pieces = self._splitter.findall(text)
+        if self._starts_words and (spaced := self._splitter.findall(f" {text}"))[0] != " ":
+            pieces = spaced
         if unknown := set(pieces).difference(self._ids):
             raise UnknownCharacterError(tuple(sorted(unknown)))
         return [self._ids[piece] for piece in pieces]
@@ -101,6 +105,10 @@ class Vocabulary(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=T
     @functools.cached_property
     def _ids(self) -> dict[str, int]:
         return {spelling: id for id, spelling in enumerate(self._spellings) if spelling}
+
+    @functools.cached_property
+    def _starts_words(self) -> bool:
+        return any(len(token) > 1 and token.startswith(" ") for token in self._ids)
 
     @functools.cached_property
     def _splitter(self) -> re.Pattern[str]:

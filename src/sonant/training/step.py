@@ -1,4 +1,4 @@
-"""One optimiser step, with the rows of the batch shared out between devices."""
+"""One optimiser step, on a mesh."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,13 +12,14 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
 from sonant import checks
-from sonant.core import Noise, Ratio, hash_ids
+from sonant.core import Noise, Ratio
 from sonant.core.compiler import jit
 from sonant.nn import gradient_and_statistics, update_statistics
-from sonant.tasks import Batch, Task
+from sonant.store.reading import weight_name
+from sonant.tasks import Task
+from sonant.training.mesh import AXES, BATCH_AXES, Partition, place, weight_shardings
 
-_AXIS = "data"
-_ROWS, _WHOLE = PartitionSpec(_AXIS), PartitionSpec()
+_ROWS, _WHOLE = PartitionSpec(BATCH_AXES), PartitionSpec()
 
 
 class State(NamedTuple):
@@ -29,62 +30,81 @@ class State(NamedTuple):
 
 
 class Stepper:
-    """The compiled programs of a run: a gradient for each batch shape, and one update."""
+    """The compiled programs of a run: a gradient for each batch shape, and one update.
+
+    Each device holds a share of the weights and of the optimiser's state. For the gradient, the
+    weights are gathered over "data" and each device takes its own rows, so that the task's code
+    and its kernels see plain arrays. The compiler splits that work over "model".
+
+    Attributes:
+        names: Those of the weights, in order.
+        template: The shape, dtype and sharding of each array of the state.
+    """
 
     def __init__(
         self,
+        model: PyTree,
         task: Task,
         optimizer: optax.GradientTransformation,
         seed: int,
-        devices: Sequence[jax.Device],
+        mesh: Mesh,
+        partition: Partition,
     ) -> None:
         self._task, self._optimizer, self._seed = task, optimizer, np.uint32(seed)
-        self._mesh = Mesh(np.array(devices), (_AXIS,))
-        self._gradient = jit(
-            jax.shard_map(
-                self._gradient_of_rows,
-                mesh=self._mesh,
-                in_specs=(_WHOLE, _WHOLE, _WHOLE, _ROWS),
-                out_specs=_WHOLE,
-                check_vma=False,
-            )
+        weights, self._fixed = eqx.partition(model, _is_trained)
+        self.names = [weight_name(path) for path, _ in jax.tree.leaves_with_path(weights)]
+        shapes = jax.eval_shape(lambda each: State(each, optimizer.init(each)), weights)
+        self._shardings = weight_shardings(shapes, mesh, partition)
+        self.template = jax.tree.map(
+            lambda leaf, on: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=on),
+            shapes,
+            self._shardings,
         )
-        self._update = jit(self._updated)
+        self._whole = whole = NamedSharding(mesh, _WHOLE)
+        gradient = jax.shard_map(
+            self._gradient_of_rows,
+            mesh=mesh,
+            in_specs=(_WHOLE, _WHOLE, _WHOLE, _ROWS),
+            out_specs=_WHOLE,
+            axis_names=set(BATCH_AXES if mesh.shape["model"] > 1 else AXES),
+            check_vma=False,
+        )
+        self.gradient = jit(gradient, out_shardings=(self._shardings.model, whole, whole))
+        self._add = jit(optax.tree.add, donate_argnums=0)
+        # Not the weights, which the caller may still hold.
+        self.update = jit(self._updated, out_shardings=(self._shardings, whole), donate_argnums=1)
 
     def start(self, model: PyTree) -> State:
         """The state before the first step. Only the model's float arrays are trained."""
-        model, self._fixed = eqx.partition(model, eqx.is_inexact_array)
-        state = State(model, jax.jit(self._optimizer.init)(model))
-        return jax.device_put(state, NamedSharding(self._mesh, _WHOLE))
+        weights = jax.tree.map(place, eqx.filter(model, _is_trained), self._shardings.model)
+        start = jax.jit(self._optimizer.init, out_shardings=self._shardings.optimizer)
+        return State(weights, start(weights))
 
     def model(self, weights: PyTree) -> PyTree:
         """The whole model around the weights of a state."""
         return eqx.combine(weights, self._fixed)
 
-    def place(self, batch: Batch) -> PyTree:
-        """Put a batch on the devices, with as many empty rows as make it divide evenly."""
-        rows, names = len(jax.tree.leaves(batch.arrays)[0]), batch.ids_by_row
-        checks.at_most(
-            "the rows of a batch's ids", len(names), rows, other_name="those of its arrays"
-        )
-        # A power of two, so that packed batches have few shapes.
-        ids = np.zeros((rows, 1 << (max([1, *map(len, names)]) - 1).bit_length()), np.uint32)
-        for row, each in enumerate(names):
-            ids[row, : len(each)] = hash_ids(each)
-        rows += -rows % self._mesh.size
-
-        def fill(array: np.ndarray) -> np.ndarray:
-            return np.pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))
-
-        filled = jax.tree.map(fill, (ids, batch.arrays))
-        return jax.device_put(filled, NamedSharding(self._mesh, _ROWS))
+    def local_model(self, weights: PyTree) -> PyTree:
+        """The same, on one device of this process. Every process must call it."""
+        whole = jax.device_put(weights, self._whole)
+        return self.model(jax.tree.map(lambda leaf: leaf.addressable_data(0), whole))
 
     def __call__(
-        self, state: State, placed: PyTree, step: int, learning_rate: float
+        self,
+        state: State,
+        parts: Sequence[PyTree],
+        step: int,
+        learning_rate: float,
+        rate_factors: Sequence[float],
     ) -> tuple[State, dict[str, Array]]:
-        """Start a step. Returns the next state, and the step's metrics."""
-        sums = self._gradient(state.model, self._seed, np.uint32(step), placed)
-        return self._update(state, *sums, np.float32(learning_rate))
+        """Start a step on the parts of a batch. Returns the next state, and the step's metrics."""
+        sums, statistics = None, []
+        for part in parts:
+            gradient, seen, terms = self.gradient(state.model, self._seed, np.uint32(step), part)
+            sums = self._add(sums, (gradient, terms)) if sums else (gradient, terms)
+            statistics += [seen] if seen else []
+        factors = np.array(rate_factors, np.float32)
+        return self.update(*state, sums, statistics, np.float32(learning_rate), factors)
 
     def _gradient_of_rows(
         self, model: PyTree, seed: Array, step: Array, placed: PyTree
@@ -92,26 +112,39 @@ class Stepper:
         ids, arrays = placed
 
         def total(model: PyTree) -> tuple[Array, Any]:
-            noise = Noise.create(seed, step, ids, axis_name=_AXIS)
+            noise = Noise.create(seed, step, ids, axis_name=BATCH_AXES)
             terms = self._task.loss(eqx.combine(model, self._fixed), arrays, noise)
             checks.instance('the term "loss"', terms.get("loss"), Ratio)
             return terms["loss"][0], dict(terms)
 
-        return jax.lax.psum(gradient_and_statistics(total, model), _AXIS)
+        return jax.lax.psum(gradient_and_statistics(total, model), BATCH_AXES)
 
     def _updated(
         self,
-        state: State,
-        gradient: PyTree,
-        statistics: PyTree,
-        terms: dict[str, Any],
+        model: PyTree,
+        optimizer: optax.OptState,
+        sums: tuple[PyTree, dict[str, Any]],
+        statistics: list[PyTree],
         learning_rate: Array,
+        rate_factors: Array,
     ) -> tuple[State, dict[str, Array]]:
-        gradient = jax.tree.map(lambda part: Ratio(part, terms["loss"].weight).mean(), gradient)
+        (totals, terms), state = sums, State(model, optimizer)
+        factors = jax.tree.unflatten(jax.tree.structure(model), jnp.unstack(rate_factors))
+
+        def mean(total: Array, factor: Array) -> Array:
+            # A frozen weight counts neither towards clipping nor in the optimiser's averages.
+            return jnp.where(factor > 0, Ratio(total, terms["loss"].weight).mean(), 0)
+
+        gradient = jax.tree.map(mean, totals, factors)
         metrics = {name: t.mean() if isinstance(t, Ratio) else t for name, t in terms.items()}
         metrics["gradient_norm"] = optax.tree.norm(gradient)
-        updates, optimizer = self._optimizer.update(gradient, state.optimizer, state.model)
-        model = optax.apply_updates(state.model, optax.tree.scale(learning_rate, updates))
-        model = update_statistics(model, statistics)
+        updates, optimizer = self._optimizer.update(gradient, optimizer, model)
+        updates = jax.tree.map(lambda update, f: learning_rate * f * update, updates, factors)
+        model = optax.apply_updates(model, updates)
+        model = update_statistics(model, *statistics) if statistics else model
         finite = jnp.isfinite(metrics["loss"]) & jnp.isfinite(metrics["gradient_norm"])
         return optax.tree.where(finite, State(model, optimizer), state), metrics
+
+
+def _is_trained(leaf: Any) -> bool:
+    return eqx.is_inexact_array(leaf) or isinstance(leaf, jax.ShapeDtypeStruct)

@@ -1,0 +1,96 @@
+"""What makes a run the same run, so that a resume with anything else changed is refused."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import msgspec
+import numpy as np
+
+from sonant.pipelines.lengths import Measured
+from sonant.pipelines.recipe import Recipe
+from sonant.store import Pretrained
+
+FORMAT_VERSION = 1
+# These change how a run is computed, or for how long, and not what any step computes.
+_FREE_TABLES = ("layout", "length")
+_OPTIONS = {"seed": "--seed", "data.batch_seconds": "--batch-seconds"}
+
+
+class Fingerprint(msgspec.Struct, frozen=True):
+    """A digest, and words for what it is of."""
+
+    digest: str
+    about: str
+
+
+class Identity(msgspec.Struct, frozen=True):
+    """The content of run.json. The number of steps is the one thing that may change, by growing."""
+
+    format_version: int
+    steps: int
+    init: Fingerprint
+    settings: dict[str, Any]
+    corpus: Fingerprint
+    valid: Fingerprint
+
+
+def settings_of(config: Recipe) -> dict[str, Any]:
+    """The keys that a resume may not change, with their values as JSON gives them back."""
+    tables = msgspec.json.decode(msgspec.json.encode(config))
+    return dict(
+        _flattened({key: value for key, value in tables.items() if key not in _FREE_TABLES})
+    )
+
+
+def corpus_fingerprint(corpus: Measured) -> Fingerprint:
+    """Of ids, texts and lengths, in order. The files may move."""
+    digest = hashlib.sha256(corpus.num_samples.tobytes())
+    for each in corpus.utterances:
+        digest.update(f"{each.id}\0{each.text}\0{each.offset}\0".encode(errors="surrogatepass"))
+    return Fingerprint(digest.hexdigest(), f"{len(corpus.utterances):,} usable utterances")
+
+
+def model_fingerprint(init: Pretrained | None, name: object) -> Fingerprint:
+    """Of the weights. The folder may move."""
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(init and init.network):
+        digest.update(np.ascontiguousarray(leaf).data)
+    about = str(name).encode(errors="backslashreplace").decode()
+    return Fingerprint(digest.hexdigest(), "none" if init is None else about)
+
+
+def changed_setup(old: Identity, init: Fingerprint, config: Recipe) -> str | None:
+    """How the model, the recipe or the number of steps differs from the run's, if it does."""
+    if old.init.digest != init.digest:
+        return f"--init had other weights: it was {old.init.about}, and is now {init.about}"
+    settings = settings_of(config)
+    # A key that a later release adds has a default that keeps to what earlier runs did.
+    for key, before in old.settings.items():
+        if (now := settings.get(key)) != before:
+            return f"{_OPTIONS.get(key, key)} was {before}, and is now {now}"
+    if (config.length.steps or old.steps) < old.steps:
+        return f"--steps was {old.steps} and may only grow, but is now {config.length.steps}"
+    return None
+
+
+def changed_data(old: Identity, new: Identity) -> str | None:
+    """How the utterances differ from the run's, if they do."""
+    for name, before, now in (
+        ("corpus", old.corpus, new.corpus),
+        ("validation set", old.valid, new.valid),
+    ):
+        if before.digest != now.digest:
+            if before.about != now.about:
+                return f"its {name} had {before.about}, and now has {now.about}"
+            return f"its {name} had other ids, transcripts or lengths of audio, or another order"
+    return None
+
+
+def _flattened(tables: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tables.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

@@ -1,0 +1,115 @@
+"""What a run writes as it goes: metrics, TensorBoard events, its best model and its report."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from sonant.files import write_atomically
+from sonant.pipelines.problems import Problems
+from sonant.records import Heard
+from sonant.reports.events import EventFile
+from sonant.reports.training import training_page
+from sonant.training import Step
+
+BEST_BY = "cer"
+_REPORT_SECONDS = 120
+_SAMPLES = 12
+
+Line = dict[str, Any]
+
+
+class Journal:
+    """Records steps in a run folder. The first one replaces what a stopped run left from there on.
+
+    Args:
+        save_model: Called with each validated step that is the best so far.
+        facts: Head the report.
+        problems: End it.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        save_model: Callable[[Step], None],
+        facts: Mapping[str, str],
+        problems: Problems,
+    ) -> None:
+        self._problems = problems
+        self._folder, self._save_model, self._facts = folder, save_model, facts
+        self._metrics, self._samples = folder / "metrics.jsonl", folder / "samples.json"
+        self._events: EventFile | None = None
+        self._best = math.inf
+        self._reported = time.monotonic()
+
+    def record(self, step: Step, heard: Sequence[Heard]) -> None:
+        """Add a step's lines to metrics.jsonl. A value that is not finite is written as null."""
+        if self._events is None:
+            self._events = self._rewind(step.number)
+        lines: list[Line] = [{"step": step.number, "loss": step.metrics["loss"], **step.metrics}]
+        if step.alarm:
+            lines[0]["alarm"] = step.alarm
+        if step.validation:
+            lines.append(
+                {"step": step.number} | {f"valid_{k}": v for k, v in step.validation.items()}
+            )
+        with self._metrics.open("ab") as file:
+            file.write(msgspec.json.Encoder().encode_lines(lines))
+        self._events.write(lines)
+        if step.validation is None:
+            return
+        # With nothing to validate on, the latest model is the best.
+        if (score := step.validation.get(BEST_BY, math.inf)) <= self._best:
+            self._best = score
+            self._save_model(step)
+        samples = heard[:: max(1, len(heard) // _SAMPLES)][:_SAMPLES]
+        write_atomically(self._samples, msgspec.json.encode(samples))
+        if time.monotonic() - self._reported > _REPORT_SECONDS:
+            self.report()
+
+    def report(self) -> None:
+        """Write report.html from what has been recorded."""
+        samples = []
+        if self._samples.exists():
+            samples = msgspec.json.decode(self._samples.read_bytes(), type=list[Heard])
+        page = training_page(
+            self._facts, read_metrics(self._metrics), samples, self._problems.by_id
+        )
+        write_atomically(self._folder / "report.html", page.encode())
+        self._reported = time.monotonic()
+
+    def close(self) -> None:
+        if self._events is not None:
+            with contextlib.suppress(OSError):  # A failed write has been reported already.
+                self._events.close()
+
+    def _rewind(self, step: int) -> EventFile:
+        lines = [line for line in read_metrics(self._metrics) if line["step"] < step]
+        write_atomically(self._metrics, msgspec.json.Encoder().encode_lines(lines))
+        self._best = best_validation(lines)[1].get(BEST_BY, math.inf)
+        events = EventFile(self._folder)
+        events.write(lines)
+        return events
+
+
+def read_metrics(path: Path) -> Iterator[Line]:
+    """The lines of metrics.jsonl, without one that a kill or a full disk cut short."""
+    if path.exists():
+        with path.open("rb") as file:
+            for text in file:
+                try:
+                    yield msgspec.json.decode(text, type=dict)
+                except msgspec.MsgspecError:
+                    continue
+
+
+def best_validation(lines: Iterable[Line]) -> tuple[int | None, dict[str, float]]:
+    """The step whose model was kept, and its scores."""
+    key = f"valid_{BEST_BY}"
+    best = min((x for x in lines if key in x), key=lambda x: (x[key], -x["step"]), default={})
+    scores = {name.removeprefix("valid_"): value for name, value in best.items() if name != "step"}
+    return best.get("step"), scores

@@ -1,0 +1,74 @@
+"""How long each utterance is, which is all that planning a run needs from its audio."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from sonant.audio import read_audio
+from sonant.audio.duration import stated_seconds
+from sonant.errors import AudioError
+from sonant.pipelines.problems import Problems
+from sonant.pipelines.recordings import Progress
+from sonant.records import Utterance
+from sonant.training.cluster import sum_over_processes
+
+# A corpus within both limits is decoded in a few minutes, and its faults are named at the start.
+_DECODED_UTTERANCES, _DECODED_SECONDS = 20_000, 36_000
+# Stated lengths are rounded, and a codec may add a frame or two.
+_SLACK_SECONDS = 0.1
+_UNREADABLE, _MAX_SAMPLES = -1, 2**31 - 1
+
+
+class Measured(NamedTuple):
+    """The utterances that can be trained on. If not `exact`, the lengths are upper bounds."""
+
+    utterances: list[Utterance]
+    num_samples: Int[np.ndarray, " utterances"]
+    exact: bool
+
+
+def measure(
+    utterances: Sequence[Utterance],
+    sample_rate: int,
+    max_seconds: float,
+    problems: Problems,
+    progress: Progress,
+) -> Measured:
+    """Decode a small corpus, and take a large one at its word. Each process does a share."""
+    exact = len(utterances) <= _DECODED_UTTERANCES
+    exact = exact and sum(each.duration or 0 for each in utterances) <= _DECODED_SECONDS
+    length_of = _decoded if exact else _stated
+    lengths, faults = np.zeros(len(utterances), np.int32), {}
+    share = range(jax.process_index(), len(utterances), jax.process_count())
+    for done, index in enumerate(share):
+        if done % (1 + len(share) // 1_000) == 0:
+            progress("Reading audio", done, len(share))
+        try:
+            lengths[index] = min(length_of(utterances[index], sample_rate), _MAX_SAMPLES)
+        except AudioError as error:
+            lengths[index], faults[index] = _UNREADABLE, str(error)
+    lengths = sum_over_processes(lengths)
+    for index in np.flatnonzero(lengths == _UNREADABLE).tolist():
+        fault = faults.get(index, f"Process {index % jax.process_count()} cannot read it.")
+        problems.unreadable(utterances[index], fault)
+    for index in np.flatnonzero(lengths == 0):
+        problems.no_samples(utterances[index])
+    too_long = lengths > (max_seconds + _SLACK_SECONDS * (not exact)) * sample_rate
+    problems.too_long([utterances[n] for n in np.flatnonzero(too_long)], len(lengths), max_seconds)
+    usable = np.flatnonzero((lengths > 0) & ~too_long)
+    return Measured([utterances[index] for index in usable], lengths[usable], exact)
+
+
+def _decoded(each: Utterance, sample_rate: int) -> int:
+    return len(read_audio(each.audio, sample_rate, offset=each.offset, duration=each.duration))
+
+
+def _stated(each: Utterance, sample_rate: int) -> int:
+    seconds = each.duration or (stated_seconds(each.audio) if each.offset is None else None)
+    if seconds is None:
+        return _decoded(each, sample_rate)
+    return math.ceil(min(seconds + _SLACK_SECONDS, _MAX_SAMPLES) * sample_rate)

@@ -1,0 +1,163 @@
+"""The model that a run starts from: new, or `--init` with its own vocabulary or another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import equinox as eqx
+import jax
+import msgspec
+import numpy as np
+
+from sonant import nn
+from sonant.errors import CorpusError, UsageError
+from sonant.kernels import inference
+from sonant.models import Network, Wav2Vec2, build_network
+from sonant.models.fine_tuning import FineTuningConfig, split_pretrained
+from sonant.models.split import Split, split_whole
+from sonant.nn.prepared import prepared
+from sonant.pipelines.recipe import Recipe
+from sonant.pipelines.recognizer import Recognizer
+from sonant.records import Transcript, Utterance
+from sonant.store import Pretrained, StoredModel
+from sonant.store.reading import weight_name
+from sonant.text import Normalizer, Vocabulary, score
+from sonant.text.subwords import learn_subwords
+
+_SAMPLE_SECONDS = 40
+# They change no weight's shape, and would change what the weights compute.
+_FIXED_BY_INIT = ("sample_rate", "num_heads", "pre_norm", "conv_strides", "conv_norm_groups")
+
+
+@dataclass(frozen=True)
+class Start:
+    """A network that is ready to train, and what it writes.
+
+    Attributes:
+        summary: One line on what was kept, frozen and dropped.
+        rate_share: Scales the learning rate of the whole run.
+    """
+
+    split: Split
+    vocabulary: Vocabulary
+    normalizer: Normalizer
+    summary: str
+    rate_share: float = 1.0
+
+    def rate_factor(self, name: str, done: float) -> float:
+        """What `fit` takes under that name."""
+        by_weight = getattr(self.split.upper, "rate_factor", None)
+        return by_weight(name, done) if by_weight else 1.0
+
+
+def choose_start(config: Recipe, init: Pretrained | None, corpus: Sequence[Utterance]) -> Start:
+    """Keep the vocabulary and the head of `init` if they can spell the corpus."""
+    kept = None if init is None or config.data.subwords else _that_spells(init, corpus)
+    if kept is not None:
+        vocabulary, normalizer, summary = kept.vocabulary, kept.normalizer, "Its vocabulary is kept"
+    else:
+        vocabulary, normalizer = _new_vocabulary(config, corpus), config.text
+        summary = f"Its vocabulary of {len(vocabulary):,} tokens is new"
+    if init is None:
+        network = _new_network(config, len(vocabulary))
+        split = split_whole(network, cache=config.data.cache)
+        return Start(split, vocabulary, normalizer, "Trained from scratch")
+
+    tuning, rate_share = config.finetune, 1.0
+    num_frozen, num_layers = 0, config.model.num_layers
+    if tuning is not None:
+        num_frozen = min(round(tuning.frozen_share * num_layers), num_layers - 1)
+        if kept is not None and _knows_the_language(kept, corpus, config, tuning):
+            num_frozen = max(num_frozen, num_layers - tuning.trained_layers)
+            rate_share = tuning.known_rate_share
+        num_layers = min(num_layers, num_frozen + tuning.trained_layers)
+    network = _continued(init.network, config, num_layers, None if kept else len(vocabulary))
+    if tuning is not None and isinstance(network, Wav2Vec2):
+        options = {"mask_embedding": init.mask_embedding, "cache": config.data.cache}
+        split = split_pretrained(network, num_frozen, tuning, **options)  # type: ignore[arg-type]
+        if inference.is_faster():
+            split = split._replace(lower=prepared(split.lower))
+    else:
+        split = split_whole(network, cache=config.data.cache)
+    dropped = init.network.config.num_layers - num_layers
+    layers = f"{num_frozen} layers are frozen, {num_layers - num_frozen} trained, {dropped} dropped"
+    return Start(split, vocabulary, normalizer, f"Fine-tuned. {summary}; {layers}", rate_share)
+
+
+def _that_spells(init: Pretrained, corpus: Sequence[Utterance]) -> StoredModel | None:
+    model = init.recognizer
+    if model is None:
+        return None
+    alphabet = Vocabulary.from_texts(model.normalizer(each.text or "") for each in corpus).tokens[
+        1:
+    ]
+    known = set(map(model.vocabulary.spell, range(len(model.vocabulary))))
+    return model if alphabet and known.issuperset(alphabet) else None
+
+
+def _new_vocabulary(config: Recipe, corpus: Sequence[Utterance]) -> Vocabulary:
+    characters = Vocabulary.from_texts(config.text(each.text or "") for each in corpus)
+    if len(characters) == 1:
+        raise CorpusError("Every transcript of the corpus is empty, so there is nothing to learn.")
+    if not config.data.subwords:
+        return characters
+    texts = [config.text(each.text or "") for each in corpus]
+    return learn_subwords([text for text in texts if text], characters, config.data.subwords)
+
+
+def _knows_the_language(
+    model: StoredModel, corpus: Sequence[Utterance], config: Recipe, tuning: FineTuningConfig
+) -> bool:
+    """A shared alphabet does not show it, and the top layers are of use in their language only."""
+    if tuning.trained_layers >= config.model.num_layers and tuning.known_rate_share == 1:
+        return False  # The answer would change nothing.
+    recognizer, said, heard, seconds = Recognizer(model), [], [], 0.0
+    spread = np.random.default_rng(0).permutation(len(corpus))[:100]
+    for each in (corpus[index] for index in spread):
+        [result] = recognizer.transcribe_all([each])
+        if isinstance(result, Transcript) and (text := model.normalizer(each.text or "")):
+            said.append(text)
+            heard.append(model.normalizer(result.text))
+            if (seconds := seconds + result.duration) >= _SAMPLE_SECONDS:
+                break
+    return bool(said) and score(said, heard).cer <= tuning.known_cer
+
+
+def _new_network(config: Recipe, num_tokens: int) -> Network:
+    build = jax.jit(lambda key: build_network(config.model, num_tokens, key=key))
+    try:
+        return build(jax.random.key(config.seed, impl="rbg"))
+    except ValueError as error:
+        raise UsageError(f"The recipe's model is impossible: {error}.") from error
+
+
+def _continued(old: Network, config: Recipe, num_layers: int, num_tokens: int | None) -> Network:
+    """The recipe's model with the weights of `old`, and a new head if `num_tokens` is given."""
+    for key in _FIXED_BY_INIT:
+        if getattr(old.config, key, None) != getattr(config.model, key, None):
+            raise UsageError(f"model.{key} must stay that of --init.")
+    key, shape = (
+        jax.random.key(config.seed),
+        msgspec.structs.replace(config.model, num_layers=num_layers),
+    )
+    if num_tokens is not None:
+        old = eqx.tree_at(lambda n: n.head, old, nn.Linear(old.config.size, num_tokens, key=key))
+    weights = {weight_name(path): leaf for path, leaf in jax.tree.leaves_with_path(old)}
+
+    def weight(path: tuple[Any, ...], wanted: jax.ShapeDtypeStruct) -> np.ndarray:
+        name = weight_name(path)
+        found = np.asarray(weights.get(name))
+        if name.startswith("encoder.layers.") and name in weights:
+            found = found[:num_layers].copy()  # A view would keep the dropped layers in memory.
+        if found.shape != wanted.shape:
+            raise UsageError(
+                f"The recipe's [model] does not fit the weights of --init, as at {name}. "
+                "Change only its dropouts, or lower model.num_layers."
+            )
+        return found
+
+    try:
+        shapes = jax.eval_shape(lambda: build_network(shape, old.head.weight.shape[1], key=key))
+    except ValueError as error:
+        raise UsageError(f"The recipe's model is impossible: {error}.") from error
+    return jax.tree.map_with_path(lambda *item: jax.device_put(weight(*item)), shapes)

@@ -1,0 +1,80 @@
+"""The page of a training run."""
+
+import itertools
+import math
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sonant.records import Heard
+from sonant.reports.charts import Curve, line_chart
+from sonant.reports.page import render
+
+_MAX_LISTED = 30
+# The title of each chart, its curves by metric, and how it is drawn.
+_CHARTS: list[tuple[str, dict[str, str], dict[str, bool]]] = [
+    ("Loss, in nats for each token", {"loss": "Loss"}, {"log": True}),
+    ("Validation error", {"valid_wer": "WER", "valid_cer": "CER"}, {"percent": True}),
+    ("Frames that write nothing", {"blank_rate": "Blank"}, {"percent": True}),
+    ("Learning rate", {"learning_rate": "Rate"}, {}),
+    ("Gradient norm", {"gradient_norm": "Norm"}, {"log": True}),
+    ("Throughput, in seconds of audio a second", {"throughput": "Throughput"}, {}),
+    ("Padding share", {"padding_share": "Padding"}, {"percent": True}),
+]
+
+
+def training_page(
+    facts: Mapping[str, str],
+    lines: Iterable[Mapping[str, Any]],
+    samples: Sequence[Heard],
+    problems: Mapping[str, str],
+) -> str:
+    """Curves from the lines of metrics.jsonl, alarms, and sample transcripts."""
+    curves, alarms = _columns(lines)
+    facts = dict(facts)
+    if "seconds" in curves and "audio_seconds" in curves:
+        (steps, clock), audio = curves["seconds"], curves["audio_seconds"][1]
+        curves["throughput"] = steps, audio / np.maximum(np.diff(clock, prepend=0), 1e-3)
+        facts["Steps"] = f"{steps[-1]:,.0f} of {facts['Steps']}, in {clock[-1] / 60:,.1f} minutes"
+        facts["Throughput"] = f"{audio.sum() / clock[-1]:,.1f} s of audio a second, all told"
+        facts["Padding share"] = f"{curves['padding_share'][1].mean():.1%} in the average step"
+    if "valid_cer" in curves:
+        steps, rates = curves["valid_cer"]
+        best = len(rates) - 1 - rates[::-1].argmin()
+        facts["Best validation CER"] = f"{rates[best]:.2%}, at step {steps[best]:,.0f}"
+    if impossible := "too_short" in curves and int(curves["too_short"][1].sum()):
+        alarms.insert(
+            0, f"Utterances too short for their transcript added no gradient {impossible:,} times."
+        )
+    charts = {
+        title: line_chart({label: curves[name] for name, label in names.items()}, **style)
+        for title, names, style in _CHARTS
+        if names.keys() <= curves.keys()
+    }
+    return render(
+        "training.html",
+        facts=facts,
+        alarms=alarms[:_MAX_LISTED],
+        num_alarms=len(alarms),
+        charts=charts,
+        samples=samples,
+        problems=list(itertools.islice(problems.items(), _MAX_LISTED)),
+        num_problems=len(problems),
+    )
+
+
+def _columns(lines: Iterable[Mapping[str, Any]]) -> tuple[dict[str, Curve], list[str]]:
+    points: dict[str, array[float]] = defaultdict(lambda: array("d"))
+    alarms = []
+    for line in lines:
+        for name, value in line.items():
+            if name == "alarm":
+                alarms.append(value)
+            else:
+                points[name].extend((line["step"], math.nan if value is None else value))
+    return {
+        name: (np.array(each[::2]), np.array(each[1::2])) for name, each in points.items()
+    }, alarms

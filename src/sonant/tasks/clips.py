@@ -1,0 +1,106 @@
+"""The utterances of a run as the inputs of its network, each read only when a batch needs it."""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+from jaxtyping import Float32, Int
+
+from sonant.audio import read_audio, resample
+from sonant.batching import pad_rows, rung_for
+from sonant.core import Seq
+from sonant.core.compiler import jit
+from sonant.errors import AudioError
+from sonant.models.split import Split
+from sonant.records import Utterance
+from sonant.tasks.feature_cache import FeatureCache
+
+_FLOAT16_MAX = float(np.finfo(np.float16).max)
+
+
+class Clips:
+    """Utterances at each speed that training plays them (Ko et al., 2015).
+
+    Args:
+        num_samples: For each utterance, the most that it may turn out to have.
+        split: Its lower half is applied to each, and the result is cached.
+        leave_out: Told of an utterance that turns out to be unusable, which then counts as empty.
+
+    Attributes:
+        lengths: `[utterances, speeds]`, the most that `load` can give. Batches are planned on it.
+        inputs_per_second: The rate of what `load` gives.
+        empty: An input with no frames.
+    """
+
+    def __init__(
+        self,
+        utterances: Sequence[Utterance],
+        num_samples: Int[np.ndarray, " utterances"],
+        speeds: Sequence[float],
+        sample_rate: int,
+        split: Split,
+        cache: FeatureCache,
+        leave_out: Callable[[Utterance, str], None],
+    ) -> None:
+        self.utterances, self._num_samples, self._speeds = utterances, num_samples, speeds
+        self._rate, self._lower, self._cache = sample_rate, split.lower, cache
+        self._leave_out, self._apply = leave_out, jit(_applied)
+        played = np.stack([_played(num_samples, speed) for speed in speeds], axis=1)
+        self.lengths = split.lower_window.output_lengths(played)
+        self.inputs_per_second = sample_rate / split.lower_window.stride
+        self.minutes = float(num_samples.sum()) / sample_rate / 60
+        second = pad_rows([np.zeros(0, np.float32)], 1, sample_rate)
+        inputs = second if split.lower is None else jax.eval_shape(_applied, split.lower, second)
+        self.empty = np.zeros((0, *inputs.values.shape[2:]), np.float32)
+
+    def load(self, index: int, speed: int) -> Float32[np.ndarray, "time ..."] | None:
+        """The inputs of an utterance at the speed of that number, or None if it is unusable."""
+        first = index * len(self._speeds)
+        if self._lower is not None and (cached := self._cache.get(first + speed)) is not None:
+            return cached.astype(np.float32)
+        if (samples := self._read(index)) is None:
+            return None
+        if self._lower is None:
+            return self._at_speed(samples, self._speeds[speed])
+        takes = self._features([self._at_speed(samples, each) for each in self._speeds])
+        for number, take in enumerate(takes, first):
+            self._cache.put(number, take)
+        return takes[speed].astype(np.float32)
+
+    def _read(self, index: int) -> np.ndarray | None:
+        each = self.utterances[index]
+        try:
+            samples = read_audio(each.audio, self._rate, offset=each.offset, duration=each.duration)
+        except AudioError as error:
+            self._leave_out(each, str(error))
+            return None
+        if len(samples) > self._num_samples[index]:
+            seconds = len(samples) / self._rate
+            self._leave_out(
+                each, f'It lasts {seconds:.2f} s, longer than stated. Fix its "duration".'
+            )
+            return None
+        return samples
+
+    def _at_speed(self, samples: np.ndarray, speed: float) -> np.ndarray:
+        length = int(_played(np.array(len(samples)), speed))
+        played = resample(samples, self._rate * speed, self._rate)[:length]
+        return np.pad(played, (0, length - len(played)))
+
+    def _features(self, waveforms: list[np.ndarray]) -> list[np.ndarray]:
+        """A batch of one utterance, so that no rounding depends on when it was first needed."""
+        length = rung_for(max(map(len, waveforms)), self._rate, per_octave=1)
+        output: Seq = self._apply(self._lower, pad_rows(waveforms, len(waveforms), length))
+        rows = zip(np.asarray(output.values), np.asarray(output.segments), strict=True)
+        return [
+            values[valid != 0].clip(-_FLOAT16_MAX, _FLOAT16_MAX).astype(np.float16)
+            for values, valid in rows
+        ]
+
+
+def _applied(lower: Callable[[Seq], Seq], waveforms: Seq) -> Seq:
+    return lower(waveforms)
+
+
+def _played(num_samples: np.ndarray, speed: float) -> np.ndarray:
+    return np.floor(num_samples / speed + 0.5).astype(np.int32)

@@ -1,0 +1,89 @@
+"""The (replica, data, model) mesh, and how batches and weights are spread over it."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
+
+from sonant.errors import UsageError
+from sonant.store.reading import weight_name
+
+AXES = ("replica", "data", "model")
+BATCH_AXES = AXES[:2]
+
+Partition = Callable[[str, tuple[int, ...]], PartitionSpec]
+"""Given a weight's name and shape, the mesh axis that splits each of its axes."""
+
+# Gathering a smaller matrix costs more than holding it everywhere.
+_LARGE_MATRIX = 1_024
+# These take the output of a layer that is split over "model", so that it need not be gathered.
+_SECOND_OF_A_PAIR = ("contract.weight", "attention.output.weight")
+
+
+def make_mesh(shape: Sequence[int], devices: Sequence[jax.Device] | None = None) -> Mesh:
+    """Fill a (replica, data, model) mesh with devices, in row-major order.
+
+    A mesh that is smaller than `devices`, by default all, takes the first few of each process.
+
+    Raises:
+        ValueError: The shape is not three positive sizes, or does not fit the devices.
+    """
+    devices = jax.devices() if devices is None else list(devices)
+    named = ",".join(map(str, shape))
+    if len(shape) != len(AXES) or not all(isinstance(n, int | np.integer) and n > 0 for n in shape):
+        raise UsageError(f"A mesh is three sizes from 1 up, REPLICA,DATA,MODEL, not {named}.")
+    size = math.prod(shape)
+    if size > len(devices):
+        on_cpu = all(device.platform == "cpu" for device in devices)
+        raise UsageError(
+            f"The mesh {named} needs {size:,} devices, and there are {len(devices)}. Give a "
+            f"smaller one{', or set JAX_NUM_CPU_DEVICES to try it on a CPU' if on_cpu else ''}."
+        )
+    if size < len(devices):
+        devices.sort(key=lambda device: device.process_index)
+        hosts = [list(own) for _, own in groupby(devices, lambda device: device.process_index)]
+        devices = [device for own in hosts for device in own[: size // len(hosts)]]
+        if len(devices) != size:
+            raise UsageError(
+                f"The mesh {named} cannot be shared equally by {len(hosts)} processes."
+            )
+    return Mesh(np.array(devices).reshape(shape), AXES)
+
+
+def batch_sharding(mesh: Mesh) -> NamedSharding:
+    """Splits the rows of a batch over "replica" and "data" together."""
+    return NamedSharding(mesh, PartitionSpec(BATCH_AXES))
+
+
+def partition_matrices(name: str, shape: tuple[int, ...]) -> PartitionSpec:
+    """The default `Partition`: a large matrix is split over "data" and "model", and no other."""
+    if not name.endswith("weight") or len(shape) < 2 or math.prod(shape[-2:]) < _LARGE_MATRIX:
+        return PartitionSpec()
+    axes = ("model", "data") if name.endswith(_SECOND_OF_A_PAIR) else ("data", "model")
+    return PartitionSpec(*[None] * (len(shape) - 2), *axes)
+
+
+def weight_shardings(tree: PyTree, mesh: Mesh, partition: Partition) -> PyTree:
+    """A sharding for each leaf. An axis that the mesh does not divide evenly stays whole."""
+
+    def sharding(path: tuple[Any, ...], leaf: Any) -> NamedSharding:
+        spec = partition(weight_name(path), leaf.shape)
+        return NamedSharding(mesh, PartitionSpec(*map(fitting, spec, leaf.shape)))
+
+    def fitting(axes: str | tuple[str, ...] | None, length: int) -> str | tuple[str, ...] | None:
+        size = math.prod(mesh.shape[axis] for axis in jax.tree.leaves(axes))
+        return axes if size > 1 and length % size == 0 else None
+
+    return jax.tree.map_with_path(sharding, tree)
+
+
+def place(array: Any, sharding: NamedSharding) -> jax.Array:
+    """Spread an array that every process holds, with no traffic between them."""
+    if isinstance(array, jax.Array) and not array.is_fully_addressable:
+        return jax.device_put(array, sharding)
+    return jax.make_array_from_callback(array.shape, sharding, np.asarray(array).__getitem__)

@@ -1,0 +1,204 @@
+"""`sonant.train(init=...)` and `sonant.export`, on small random models that Transformers saved."""
+
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+import transformers
+
+import sonant
+from sonant import nn
+from sonant.errors import ModelError, UsageError
+from sonant.pipelines.recipe import load_recipe
+from sonant.pipelines.start import choose_start
+from sonant.store import load_pretrained
+
+CORPUS = Path(__file__).parents[2] / "examples" / "demo-corpus" / "test.jsonl"
+CONFORMER = Path(__file__).parents[1] / "store" / "format-1"
+CLIP = CORPUS.parent / "audio" / "test-000.opus"
+SMALL = {
+    "data.num_shapes": 1,
+    "data.speeds": [1.0],
+    "data.batch_seconds": 14,
+    "length.validations": 1,
+}
+SMALL |= {"finetune.channel_mask_span": 2, "optimizer.learning_rate": 3e-3}
+
+pytestmark = pytest.mark.xdist_group("fine-tuning")
+
+
+def tensors(folder):
+    return safetensors.numpy.load_file(folder / "model.safetensors")
+
+
+def losses(run):
+    lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return [line["loss"] for line in lines if "loss" in line]
+
+
+def start_of(folder, text, recipe=None, **settings):
+    init = load_pretrained(folder)
+    config = load_recipe(recipe, settings, init.network.config)
+    return choose_start(config, init, [sonant.Utterance("a", CLIP, text)])
+
+
+@pytest.fixture(scope="module")
+def deep(save_wav2vec2):
+    return save_wav2vec2(num_hidden_layers=12)[0]
+
+
+@pytest.fixture(scope="module")
+def tuned(deep, tmp_path_factory):
+    """With the default recipe, and subwords."""
+    run, settings = tmp_path_factory.mktemp("tuned"), SMALL | {"data.subwords": 40}
+    return sonant.train(CORPUS, run, init=deep, settings=settings, steps=3, mesh=(1, 1, 1))
+
+
+def test_finetune_cpu_changes_only_the_layers_that_it_trains(deep, tuned, tmp_path):
+    tuning = load_recipe(None, {}, load_pretrained(deep).network.config).finetune
+    frozen = round(12 * tuning.frozen_share)
+    before, after = tensors(deep), tensors(sonant.export(tuned.model, tmp_path))
+
+    def layers(names):
+        return {int(name.split(".")[3]) for name in names if ".encoder.layers." in name}
+
+    changed = [
+        n for n in after if not n.startswith("lm_head") and abs(after[n] - before[n]).max() > 1e-6
+    ]
+    assert layers(after) == set(range(frozen + tuning.trained_layers))
+    assert layers(changed) == set(range(frozen, frozen + tuning.trained_layers))
+    assert all(".encoder.layers." in name for name in changed)
+    assert not (tuned.model.parent / "cache").exists()
+
+
+@pytest.mark.parametrize("kind", ["subwords", "characters", "pre-norm"])
+def test_transformers_hears_the_same_in_an_exported_model(tuned, save_wav2vec2, tmp_path, kind):
+    variant = {"do_stable_layer_norm": True, "feat_extract_norm": "layer", "conv_bias": True}
+    source = (
+        tuned.model
+        if kind == "subwords"
+        else save_wav2vec2(**variant if kind == "pre-norm" else {})[0]
+    )
+    folder = sonant.export(source, tmp_path / "out")
+    model, info = transformers.Wav2Vec2ForCTC.from_pretrained(folder, output_loading_info=True)
+    assert not any(info.values())
+    processor, samples = (
+        transformers.AutoProcessor.from_pretrained(folder),
+        sonant.read_audio(CLIP, 16_000),
+    )
+    with torch.no_grad():
+        logits = model(**processor(samples, sampling_rate=16_000, return_tensors="pt")).logits[0]
+    ours = sonant.load(source)
+    np.testing.assert_allclose(ours.log_probs([CLIP])[0], logits.log_softmax(-1), atol=1e-3)
+    written = [id for id in range(len(ours.vocabulary)) if id not in ours.vocabulary.silent]
+    assert processor.decode(written).split() == ours.vocabulary.decode(written).split()
+    assert list(map(load_pretrained(folder).recognizer.vocabulary.spell, written)) == list(
+        map(ours.vocabulary.spell, written)
+    )
+
+
+def test_export_refuses_a_conformer_and_a_used_folder(small_wav2vec2, tmp_path):
+    with pytest.raises(ModelError, match="is a Conformer"):
+        sonant.export(CONFORMER, tmp_path / "out")
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(UsageError, match="not an empty folder"):
+        sonant.export(small_wav2vec2, tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_the_vocabulary_and_head_are_kept_only_if_they_can_spell_the_corpus(deep):
+    old = load_pretrained(deep)
+    kept, new = (start_of(deep, text, "finetune") for text in ("a cab!", "à cab"))
+    assert (kept.vocabulary, kept.normalizer.case) == (old.recognizer.vocabulary, "upper")
+    np.testing.assert_array_equal(kept.split.upper.top.head.weight, old.network.head.weight)
+    assert new.vocabulary.tokens == ("<blank>", " ", "a", "b", "c", "à")
+    assert new.split.upper.top.head.weight.shape == (16, 6)
+
+
+def test_a_model_that_knows_the_language_loses_no_layer(deep):
+    heard = sonant.load(deep).transcribe(CLIP).text
+    known, foreign = start_of(deep, heard), start_of(deep, "c")
+    assert (known.summary.endswith(" 0 dropped"), known.rate_share < 1) == (True, True)
+    assert (foreign.summary.endswith(" 0 dropped"), foreign.rate_share) == (False, 1)
+
+
+@pytest.mark.parametrize("cache", [True, False])
+@pytest.mark.parametrize(("share", "pre_norm"), [(0, False), (0.5, False), (0.5, True)])
+def test_the_halves_of_a_split_make_the_whole(save_wav2vec2, share, pre_norm, cache):
+    folder, model = save_wav2vec2(do_stable_layer_norm=pre_norm)
+    settings = {"finetune.frozen_share": share, "data.cache": cache}
+    split = start_of(folder, "abc", "finetune", **settings).split
+    samples = np.random.default_rng(0).normal(size=(1, 4_000)).astype(np.float32)
+    samples = (samples - samples.mean()) / samples.std()
+
+    @jax.jit
+    def logits(lower, upper, x):
+        return split.logits(upper, lower(x) if cache else x, None).values
+
+    with torch.no_grad():
+        expected = model(torch.tensor(samples)).logits
+    ours = logits(split.lower, split.upper, nn.Seq.from_lengths(samples))
+    np.testing.assert_allclose(ours, expected, atol=1e-3)
+    whole = (split.join(split.upper), load_pretrained(folder).network)
+    for joined, original in zip(*map(jax.tree.leaves, whole), strict=True):
+        np.testing.assert_array_equal(joined, original)
+
+
+@pytest.mark.parametrize("kind", [transformers.Wav2Vec2ForPreTraining, transformers.Wav2Vec2Model])
+def test_a_model_with_no_head_can_be_fine_tuned(small_wav2vec2, tmp_path, kind):
+    model = kind(transformers.Wav2Vec2Config.from_pretrained(small_wav2vec2))
+    model.save_pretrained(tmp_path)
+    upper = start_of(tmp_path, "xy", "finetune").split.upper
+    np.testing.assert_array_equal(upper.mask_embedding, model.base_model.masked_spec_embed.detach())
+    expected = model.base_model.feature_projection.projection.weight.detach().T
+    np.testing.assert_array_equal(upper.top.projection.weight, expected)
+
+
+def test_the_paper_s_recipe_warms_the_head_up_and_never_trains_the_front_end(deep):
+    start = start_of(deep, "xy", "finetune")
+    names = ("frozen.network.front_end.convs.0.weight", "top.encoder.layers.x", "top.head.bias")
+    assert [start.rate_factor(name, 0.05) for name in names] == [0, 0, 1]
+    assert [start.rate_factor(name, 0.5) for name in names] == [0, 1, 1]
+    x, noise = nn.Seq.from_lengths(np.ones((1, 4_000), np.float32)), nn.Noise.create(0, 0, [1])
+    assert (
+        jax.eval_shape(start.split.logits, start.split.upper, x, noise).values.dtype == "bfloat16"
+    )
+
+
+def test_a_conformer_trains_on_and_keeps_its_shape():
+    start = start_of(CONFORMER, "up")
+    assert start.split.upper.config == load_pretrained(CONFORMER).network.config
+    assert start.summary.startswith("Fine-tuned. Its vocabulary is kept")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model.size": 32}, "does not fit the weights"),
+        ({"model.num_layers": 3}, "does not fit the weights"),
+        ({"model.num_heads": 4}, "model.num_heads must stay"),
+        ({"model.type": "conformer"}, "model.type must stay"),
+        ({"finetune.layerdrop": 0.1}, "Did you mean finetune.layer_drop"),
+        ({"data.subwords": 3}, "characters alone take 3"),
+    ],
+)
+def test_a_recipe_that_does_not_suit_the_model_is_refused(small_wav2vec2, settings, message):
+    with pytest.raises(UsageError, match=message):
+        start_of(small_wav2vec2, "xy", **settings)
+
+
+def test_every_layout_gives_the_same_losses_with_all_noise_on(small_wav2vec2, tmp_path):
+    settings = SMALL | {"finetune.precision": "float32", "finetune.layer_drop": 0.3}
+    settings |= {"model.dropout": 0.1, "model.attention_dropout": 0.1, "data.valid_share": 0}
+    options = {"init": small_wav2vec2, "recipe": "finetune", "settings": settings, "steps": 6}
+    sonant.train(CORPUS, tmp_path / "plain", mesh=(1, 1, 1), **options)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sonant.training.mesh._LARGE_MATRIX", 1)
+        sonant.train(CORPUS, tmp_path / "all", mesh=(2, 2, 2), accumulate=3, pack=True, **options)
+    plain = losses(tmp_path / "plain")
+    np.testing.assert_allclose(losses(tmp_path / "all"), plain, rtol=1e-4)
+    assert plain[-1] < plain[0]
