@@ -1,9 +1,10 @@
-"""Trains with the default recipe, as a user would, and scores the model on the test set.
+"""Trains with the default options, as a user would, and scores the model on the test set.
 
-    python benchmarks/training.py fsdd an4 demo [--seeds N] [--set KEY=VALUE]
+    python benchmarks/training.py fsdd an4 demo french russian [--seeds N] [--set KEY=VALUE]
 
-The time is that of the whole `sonant train` process, with nothing compiled beforehand. The exit
-status is 1 if a run misses its target.
+The first three start from scratch. The last two fine-tune the default model, which is then exported
+and run in Transformers too. Time and memory are those of the whole `sonant train` process, with
+nothing compiled beforehand. The exit status is 1 if a run misses its target.
 """
 
 import argparse
@@ -14,49 +15,101 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
+from runs import steps_of
 from setting import DATA, ROOT, SONANT, describe_machine
 
-# The folder, the highest WER and the most minutes.
-CORPORA = {
-    "fsdd": (DATA / "fsdd", 0.03, 5),
-    "an4": (DATA / "an4", 0.10, 20),
-    "demo": (ROOT / "examples" / "demo-corpus", 0.10, 3),
+from sonant.pipelines.defaults import DEFAULT_MODEL
+
+TARGET_BYTES = 4e9
+
+
+class Job(NamedTuple):
+    folder: Path
+    rate: str
+    max_rate: float
+    max_minutes: int
+    init: str | None = None
+
+
+JOBS = {
+    "fsdd": Job(DATA / "fsdd", "wer", 0.03, 5),
+    "an4": Job(DATA / "an4", "wer", 0.10, 20),
+    "demo": Job(ROOT / "examples" / "demo-corpus", "wer", 0.10, 3),
+    "french": Job(DATA / "french", "cer", 0.12, 30, DEFAULT_MODEL),
+    "russian": Job(DATA / "russian", "cer", 0.12, 30, DEFAULT_MODEL),
 }
 
 
-def train_and_score(name, seed, settings):
+def train(corpus, run, options):
+    """Returns the minutes that it took, and its peak memory."""
+    env = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(run.with_name("compiled"))}
+    env |= {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    start, command = time.perf_counter(), [*SONANT, "train", corpus, "--out", run, *options]
+    _, status, usage = os.wait4(subprocess.Popen(command, env=env, stdout=sys.stderr).pid, 0)
+    if status:
+        sys.exit("sonant train failed.")
+    unit = 1 if sys.platform == "darwin" else 1_024
+    return (time.perf_counter() - start) / 60, usage.ru_maxrss * unit
+
+
+def same_in_transformers(manifest, run):
+    """For each utterance, whether Transformers hears in the exported model what Sonant does."""
+    import torch
+    import transformers
+
+    import sonant
+
+    ours, folder = sonant.load(run), sonant.export(run, run.with_name("exported"))
+    theirs = transformers.AutoModelForCTC.from_pretrained(folder)
+    processor = transformers.AutoProcessor.from_pretrained(folder)
+    for line in manifest.read_text().splitlines():
+        path = manifest.parent / json.loads(line)["audio"]
+        samples = sonant.read_audio(path, 16_000)
+        with torch.no_grad():
+            logits = theirs(**processor(samples, sampling_rate=16_000, return_tensors="pt")).logits
+        yield processor.decode(logits[0].argmax(-1)).split() == ours.transcribe(path).text.split()
+
+
+def train_and_score(name, seed, settings, scratch):
     """Print one line of the table, and return whether it meets the targets."""
-    folder, max_wer, max_minutes = CORPORA[name]
+    job, run = JOBS[name], Path(scratch, f"{name}-{seed}", "run")
     options = [f"--seed={seed}", *(f"--set={setting}" for setting in settings)]
-    with tempfile.TemporaryDirectory() as scratch:
-        run, env = Path(scratch, "run"), os.environ | {"XDG_CACHE_HOME": scratch}
-        start = time.perf_counter()
-        command = [*SONANT, "train", folder / "train.jsonl", "--out", run, *options]
-        subprocess.check_call(command, env=env, stdout=sys.stderr)
-        minutes = (time.perf_counter() - start) / 60
-        steps = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])["step"]
-        command = [*SONANT, "evaluate", folder / "test.jsonl", "--model", run, "--json"]
-        score = json.loads(subprocess.check_output(command, env=env))
+    options += [f"--init={job.init}"] if job.init else []
+    minutes, peak = train(job.folder / "train.jsonl", run, options)
+    command = [*SONANT, "evaluate", job.folder / "test.jsonl", "--model", run, "--json"]
+    score = json.loads(subprocess.check_output(command))
+    same = list(same_in_transformers(job.folder / "test.jsonl", run)) if job.init else []
     print(
-        f"| {name} | {seed} | {steps:,} | {minutes:.1f} | {score['wer']:.2%} | {score['cer']:.2%} "
-        f"| {max_wer:.0%} in {max_minutes} min |",
+        f"| {name} | {seed} | {len(steps_of(run)):,} | {minutes:.1f} | {peak / 1e9:.1f} GB "
+        f"| {score['wer']:.2%} | {score['cer']:.2%} "
+        f"| {job.max_rate:.0%} {job.rate.upper()} in {job.max_minutes} min "
+        f"| {f'{sum(same)} of {len(same)}' if same else ''} |",
         flush=True,
     )
-    return score["wer"] <= max_wer and minutes <= max_minutes
+    in_time = minutes <= job.max_minutes and peak <= TARGET_BYTES
+    return score[job.rate] <= job.max_rate and in_time and all(same)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("corpora", nargs="+", choices=list(CORPORA))
+    parser.add_argument("corpora", nargs="+", choices=list(JOBS))
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--keep", metavar="DIR", help="Leave the runs in this new folder.")
     options = parser.parse_args()
     print(describe_machine(), *options.set, sep="; ")
-    print("\n| Corpus | Seed | Steps | Minutes | Test WER | Test CER | Target |")
-    print("|---|---|---|---|---|---|---|", flush=True)
-    runs = [(name, seed) for name in options.corpora for seed in range(options.seeds)]
-    met = [train_and_score(name, seed, options.set) for name, seed in runs]
+    columns = ["Corpus", "Seed", "Steps", "Minutes", "Memory", "Test WER", "Test CER", "Target"]
+    print(f"\n| {' | '.join(columns)} | Same in Transformers |\n{'|---' * 9}|", flush=True)
+    if options.keep:
+        Path(options.keep).mkdir()
+    with tempfile.TemporaryDirectory() as scratch:
+        met = [
+            train_and_score(name, seed, options.set, options.keep or scratch)
+            for name in options.corpora
+            for seed in range(options.seeds)
+        ]
     return 0 if all(met) else 1
 
 

@@ -14,7 +14,7 @@ PAGES = {
     "losses": "losses.md",
     "checks": "checks.md",
     "testing": "promise.md",
-    "training": "training.md",
+    "training": "own-model.md",
 }
 WITH_EXAMPLES = sorted(path.name for path in DOCS.glob("*.md") if ">>>" in path.read_text("utf-8"))
 

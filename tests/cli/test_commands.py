@@ -96,7 +96,7 @@ def test_json_output_is_a_manifest_that_scores_zero(sonant, tmp_path, monkeypatc
         ("transcribe whisper", 1, "holds no audio"),
         ("transcribe a.wav --batch-seconds 0", 2, "batch_seconds"),
         ("transcribe a.wav --model ~nobody2/model", 1, "no folder"),
-        ("train good.jsonl --out good.jsonl/run", 2, "Cannot create --out"),
+        ("train good.jsonl --out good.jsonl/run", 2, "Cannot write to --out"),
         ("train bad.jsonl --out run", 1, "line 2"),
         ("train bad.jsonl --out whisper", 2, "already exists"),
         ("train bad.jsonl --out run --set model.szie=3", 2, "szie"),
