@@ -1,6 +1,7 @@
 """`sonant.train(init=...)` and `sonant.export`, on small random models that Transformers saved."""
 
 import json
+import shutil
 from pathlib import Path
 
 import jax
@@ -117,11 +118,14 @@ def test_the_vocabulary_and_head_are_kept_only_if_they_can_spell_the_corpus(deep
     np.testing.assert_array_equal(kept.split.upper.top.head.weight, old.network.head.weight)
     assert new.vocabulary.tokens == ("<blank>", " ", "a", "b", "c", "à")
     assert new.split.upper.top.head.weight.shape == (16, 6)
+    assert new.split.upper.top.head.bias.argmax() == new.vocabulary.blank
 
 
-def test_a_model_that_knows_the_language_loses_no_layer(deep):
-    heard = sonant.load(deep).transcribe(CLIP).text
-    known, foreign = start_of(deep, heard), start_of(deep, "c")
+def test_a_model_that_knows_the_language_loses_no_layer(deep, tmp_path):
+    folder, weights = shutil.copytree(deep, tmp_path / "model"), tensors(deep)
+    weights["lm_head.bias"][1] = 100  # It hears "A" in everything.
+    safetensors.numpy.save_file(weights, folder / "model.safetensors")
+    known, foreign = start_of(folder, "a"), start_of(folder, "c")
     assert (known.summary.endswith(" 0 dropped"), known.rate_share < 1) == (True, True)
     assert (foreign.summary.endswith(" 0 dropped"), foreign.rate_share) == (False, 1)
 
@@ -167,6 +171,13 @@ def test_the_paper_s_recipe_warms_the_head_up_and_never_trains_the_front_end(dee
     assert (
         jax.eval_shape(start.split.logits, start.split.upper, x, noise).values.dtype == "bfloat16"
     )
+
+
+def test_layers_thaw_gradually_once_the_head_has_learned(deep):
+    shares = {"finetune.head_only_share": 0.1, "finetune.thaw_share": 0.2}
+    start = start_of(deep, "xy", **shares)
+    factors = [start.rate_factor("top.encoder.layers.x", done) for done in (0.1, 0.15, 0.3, 1)]
+    assert factors == pytest.approx([0, 0.25, 1, 1])
 
 
 def test_a_conformer_trains_on_and_keeps_its_shape():

@@ -37,7 +37,7 @@ def hub(small_wav2vec2):
             repo, body = repos.get("/".join(parts[:2]), {}), None
             if parts[2:3] == ["resolve"]:
                 body = repo.get(parts[-1])
-            elif parts[2:3] == ["tree"]:
+            elif parts[2:4] == ["tree", "main"]:  # Like some mirrors, it lists no commit.
                 listing = [
                     {
                         "type": "file",
@@ -48,9 +48,6 @@ def hub(small_wav2vec2):
                     for name, data in repo.items()
                 ]
                 body = json.dumps(listing).encode()
-            elif repo:
-                siblings = [{"rfilename": name} for name in repo]
-                body = json.dumps({"id": parts[1], "sha": "a" * 40, "siblings": siblings}).encode()
             self.send_response(404 if body is None else 200)
             self.send_header("X-Repo-Commit", "a" * 40)
             self.send_header("ETag", hashlib.sha1(body or b"").hexdigest())

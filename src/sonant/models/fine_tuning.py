@@ -30,6 +30,7 @@ class FineTuningConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     known_cer: _Share
     known_rate_share: _Share
     head_only_share: _Share
+    thaw_share: _Share
     head_rate_factor: Annotated[float, Meta(gt=0, le=1_000)]
     time_mask_rate: _Share
     time_mask_span: Count
@@ -79,9 +80,12 @@ class FineTuning(eqx.Module):
 
     def rate_factor(self, name: str, done: float) -> float:
         """Scales the learning rate of a weight, once that share of the run is `done`."""
+        config = self.config
         if name.startswith("top.head."):
-            return self.config.head_rate_factor
-        return float(name.split(".")[0] != "frozen" and done > self.config.head_only_share)
+            return config.head_rate_factor
+        if name.startswith("frozen.") or (thawed := done - config.head_only_share) <= 0:
+            return 0.0
+        return thawed / max(thawed, config.thaw_share)
 
     def _masked(self, x: Seq, noise: Noise | None) -> Seq:
         if not is_training(noise):

@@ -25,6 +25,7 @@ from sonant.text import Normalizer, Vocabulary, score
 from sonant.text.subwords import learn_subwords
 
 _SAMPLE_SECONDS = 40
+_BLANK_BIAS = 3.0
 # They change no weight's shape, and would change what the weights compute.
 _FIXED_BY_INIT = ("sample_rate", "num_heads", "pre_norm", "conv_strides", "conv_norm_groups")
 
@@ -131,6 +132,12 @@ def _new_network(config: Recipe, num_tokens: int) -> Network:
         raise UsageError(f"The recipe's model is impossible: {error}.") from error
 
 
+def _new_head(size: int, num_tokens: int, key: jax.Array) -> nn.Linear:
+    """It starts out writing blanks, the first token, so that no pretrained layer has to learn to."""
+    head = nn.Linear(size, num_tokens, key=key)
+    return eqx.tree_at(lambda each: each.bias, head, _BLANK_BIAS * jax.nn.one_hot(0, num_tokens))
+
+
 def _continued(old: Network, config: Recipe, num_layers: int, num_tokens: int | None) -> Network:
     """The recipe's model with the weights of `old`, and a new head if `num_tokens` is given."""
     for key in _FIXED_BY_INIT:
@@ -141,7 +148,7 @@ def _continued(old: Network, config: Recipe, num_layers: int, num_tokens: int | 
         msgspec.structs.replace(config.model, num_layers=num_layers),
     )
     if num_tokens is not None:
-        old = eqx.tree_at(lambda n: n.head, old, nn.Linear(old.config.size, num_tokens, key=key))
+        old = eqx.tree_at(lambda n: n.head, old, _new_head(old.config.size, num_tokens, key))
     weights = {weight_name(path): leaf for path, leaf in jax.tree.leaves_with_path(old)}
 
     def weight(path: tuple[Any, ...], wanted: jax.ShapeDtypeStruct) -> np.ndarray:

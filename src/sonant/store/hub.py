@@ -1,9 +1,11 @@
 """Fetching a model from the Hugging Face hub, once."""
 
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from sonant.errors import ModelError
 from sonant.store.transformers import check_architecture
+from sonant.store.transformers_weights import weight_files
 
 _FILES = [
     "config.json",
@@ -23,14 +25,18 @@ def fetch_model(hub_id: str) -> Path:
     """The folder of a model in the hub's cache. One that is already there needs no network."""
     import huggingface_hub as hub  # It is slow to import, and a local model has no need of it.
 
-    weights = hub.try_to_load_from_cache(hub_id, "model.safetensors")
-    if isinstance(weights, str) and _is_complete(Path(weights).parent):
-        return Path(weights).parent
+    cached = hub.try_to_load_from_cache(hub_id, "config.json")
+    if isinstance(cached, str) and _is_complete(Path(cached).parent):
+        return Path(cached).parent
     try:
         # The config alone first: a model of another kind is refused before its weights travel.
-        config = hub.hf_hub_download(hub_id, "config.json", etag_timeout=_TIMEOUT_SECONDS)
-        check_architecture(Path(config), hub_id)
-        return Path(hub.snapshot_download(hub_id, allow_patterns=_FILES))
+        config = Path(hub.hf_hub_download(hub_id, "config.json", etag_timeout=_TIMEOUT_SECONDS))
+        check_architecture(config, hub_id)
+        # Not `snapshot_download`: some mirrors list the files of a branch, and not of a commit.
+        for name in hub.list_repo_files(hub_id):
+            if any(fnmatchcase(name, pattern) for pattern in _FILES):
+                hub.hf_hub_download(hub_id, name, revision=config.parent.name)
+        return config.parent
     except hub.errors.LocalEntryNotFoundError as error:
         raise ModelError(
             f"Cannot reach the Hugging Face hub to download {hub_id}, and no folder has that name. "
@@ -52,4 +58,6 @@ def _is_complete(folder: Path) -> bool:
     names = {path.name for path in folder.iterdir()}
     processor = names & {"preprocessor_config.json", "processor_config.json"}
     transformers = bool(processor) and {"vocab.json", "tokenizer_config.json"} <= names
-    return "config.json" in names and (transformers or "vocabulary.json" in names)
+    files = weight_files(folder)
+    has_weights = bool(files) and all(path.exists() for path in files)
+    return has_weights and (transformers or "vocabulary.json" in names)

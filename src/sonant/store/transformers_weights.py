@@ -43,13 +43,19 @@ class _Index(msgspec.Struct):
     weight_map: dict[str, str]
 
 
-def open_tensors(folder: Path) -> Tensors:
-    """The tensors of a folder, in one file or in shards."""
+def weight_files(folder: Path) -> list[Path]:
+    """The one file of a folder's weights, or the shards that its index names, or none."""
     single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
     if single.exists():
-        return Tensors([single], _full_name)
-    if index.exists() and (shards := set(read_json(index, _Index).weight_map.values())):
-        return Tensors([folder / Path(shard).name for shard in sorted(shards)], _full_name)
+        return [single]
+    shards = set(read_json(index, _Index).weight_map.values()) if index.exists() else ()
+    return [folder / Path(shard).name for shard in sorted(shards)]
+
+
+def open_tensors(folder: Path) -> Tensors:
+    """The tensors of a folder."""
+    if files := weight_files(folder):
+        return Tensors(files, _full_name)
     raise ModelError(
         f"{folder} has no model.safetensors. If a download was cut short, run again with a "
         "connection. Sonant never reads pickled weights such as pytorch_model.bin: to convert "

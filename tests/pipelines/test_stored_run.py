@@ -1,0 +1,21 @@
+"""`run-format-1` is a tiny run, stopped after 3 of 6 steps, as format version 1 stores it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import sonant
+
+STORED = Path(__file__).parent / "run-format-1"
+CORPUS = Path(__file__).parents[2] / "examples" / "demo-corpus" / "test.jsonl"
+
+
+def test_format_1_resumes_to_the_losses_of_the_unbroken_run(tmp_path):
+    run = shutil.copytree(STORED, tmp_path / "run")
+    result = sonant.train(CORPUS, run, recipe=STORED / "recipe.toml", mesh=(1, 1, 1))
+    lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    losses = [line["loss"] for line in lines if "loss" in line]
+    assert result.resumed_from == 3
+    assert losses == pytest.approx(json.loads(STORED.with_suffix(".json").read_text()), rel=1e-3)
