@@ -1,8 +1,13 @@
 """Writing a file so that a reader finds all of it or none."""
 
+import itertools
 import os
 import secrets
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
@@ -19,3 +24,20 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def free_name(path: Path) -> Path:
+    """`path` or, if that is taken, the first of `path-2`, `path-3` and so on that is not."""
+    numbered = (path.with_name(f"{path.name}-{n}") for n in itertools.count(2))
+    return next(each for each in itertools.chain([path], numbered) if not each.exists())
+
+
+def read_records(path: Path) -> Iterator[dict[str, Any]]:
+    """The JSON lines of a run's own file, without one that a kill or a full disk cut short."""
+    if path.exists():
+        with path.open("rb") as file:
+            for text in file:
+                try:
+                    yield msgspec.json.decode(text, type=dict)
+                except msgspec.MsgspecError:
+                    continue

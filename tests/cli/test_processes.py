@@ -85,13 +85,24 @@ def test_a_run_that_is_stopped_and_killed_in_a_save_ends_as_the_unbroken_one(
     assert ours.read_bytes() == theirs.read_bytes()
 
 
-def test_two_processes_train_as_one_and_resume_after_one_dies(start, unbroken, tmp_path):
-    def start_both():
+@pytest.fixture
+def start_both(start, tmp_path):
+    def start_pair(*of_second):
         with socket.create_server(("127.0.0.1", 0)) as free:
             address = f"127.0.0.1:{free.getsockname()[1]}"
         options = ["--mesh=1,2,1", "--num-processes=2", f"--coordinator={address}"]
-        return [start(tmp_path, *options, f"--process-id={n}") for n in (0, 1)]
+        return [start(tmp_path, *options, f"--process-id={n}", *of_second * n) for n in (0, 1)]
 
+    return start_pair
+
+
+def test_two_processes_with_different_commands_are_refused(start_both):
+    for status, _, err in map(finish, start_both("--seed=1")):
+        assert status == 2
+        assert "differ in --init or the recipe" in err
+
+
+def test_two_processes_train_as_one_and_resume_after_one_dies(start_both, unbroken, tmp_path):
     first, second = start_both()
     wait_for(tmp_path, "checkpoints/10", first, second)
     second.kill()

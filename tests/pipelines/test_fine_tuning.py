@@ -13,10 +13,11 @@ import transformers
 
 import sonant
 from sonant import nn
-from sonant.errors import ModelError, UsageError
+from sonant.errors import ModelError, SonantWarning, UsageError
 from sonant.pipelines.recipe import load_recipe
 from sonant.pipelines.start import choose_start
 from sonant.store import load_pretrained
+from sonant.store.transformers_export import save_transformers
 
 CORPUS = Path(__file__).parents[2] / "examples" / "demo-corpus" / "test.jsonl"
 CONFORMER = Path(__file__).parents[1] / "store" / "format-1"
@@ -102,6 +103,14 @@ def test_transformers_hears_the_same_in_an_exported_model(tuned, save_wav2vec2, 
     )
 
 
+def test_an_exported_bar_stays_a_bar(small_wav2vec2, tmp_path):
+    start = start_of(small_wav2vec2, "x |y")
+    save_transformers(start.split.join(start.split.upper), start.vocabulary, tmp_path)
+    ids = start.vocabulary.encode("x| y")
+    assert transformers.AutoProcessor.from_pretrained(tmp_path).decode(ids) == "x| y"
+    assert load_pretrained(tmp_path).recognizer.vocabulary.decode(ids) == "x| y"
+
+
 def test_export_refuses_a_conformer_and_a_used_folder(small_wav2vec2, tmp_path):
     with pytest.raises(ModelError, match="is a Conformer"):
         sonant.export(CONFORMER, tmp_path / "out")
@@ -119,6 +128,18 @@ def test_the_vocabulary_and_head_are_kept_only_if_they_can_spell_the_corpus(deep
     assert new.vocabulary.tokens == ("<blank>", " ", "a", "b", "c", "à")
     assert new.split.upper.top.head.weight.shape == (16, 6)
     assert new.split.upper.top.head.bias.argmax() == new.vocabulary.blank
+
+
+def test_a_few_transcripts_that_cost_the_vocabulary_are_named(deep):
+    init = load_pretrained(deep)
+    corpus = [sonant.Utterance(f"u{n}", CLIP, "cab" if n else "cab 2") for n in range(10)]
+    with pytest.warns(SonantWarning, match="1 of 10 transcripts, such as u0.*without '2'"):
+        choose_start(load_recipe(None, {}, init.network.config), init, corpus)
+
+
+def test_another_normalisation_makes_a_new_vocabulary(deep):
+    start = start_of(deep, "a Cab", "finetune", **{"text.case": "keep"})
+    assert start.vocabulary.tokens == ("<blank>", " ", "C", "a", "b")
 
 
 def test_a_model_that_knows_the_language_loses_no_layer(deep, tmp_path):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import sonant
+from sonant.errors import SonantWarning, UsageError
 
 STORED = Path(__file__).parent / "run-format-1"
 CORPUS = Path(__file__).parents[2] / "examples" / "demo-corpus" / "test.jsonl"
@@ -19,3 +20,19 @@ def test_format_1_resumes_to_the_losses_of_the_unbroken_run(tmp_path):
     losses = [line["loss"] for line in lines if "loss" in line]
     assert result.resumed_from == 3
     assert losses == pytest.approx(json.loads(STORED.with_suffix(".json").read_text()), rel=1e-3)
+
+
+def test_a_run_without_its_checkpoints_keeps_its_earlier_model(tmp_path):
+    run = shutil.copytree(STORED, tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints"))
+    with pytest.warns(SonantWarning, match="starts again"):
+        sonant.train(CORPUS, run, recipe=STORED / "recipe.toml", mesh=(1, 1, 1))
+    weights = "model.safetensors"
+    assert (run / "model.earlier" / weights).read_bytes() == (
+        STORED / "model" / weights
+    ).read_bytes()
+
+
+def test_a_run_without_its_model_is_refused(tmp_path):
+    run = shutil.copytree(STORED, tmp_path / "run", ignore=shutil.ignore_patterns("model"))
+    with pytest.raises(UsageError, match="model is missing"):
+        sonant.train(CORPUS, run, recipe=STORED / "recipe.toml")

@@ -1,16 +1,18 @@
 """`sonant.train` with a tiny model, on the synthetic demo corpus."""
 
 import json
+import shutil
 import signal
 import tomllib
 import warnings
+from functools import partial
 from pathlib import Path
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import sonant
-from sonant.errors import CorpusError, SonantWarning, UsageError
+from sonant.errors import CorpusError, SonantWarning, TrainingError, UsageError
 from sonant.pipelines.lengths import measure
 from sonant.pipelines.problems import Problems
 from sonant.pipelines.recordings import no_progress
@@ -175,6 +177,23 @@ def test_a_large_corpus_is_planned_from_its_stated_durations(rows, tmp_path, mon
         _, lengths, exact = measure(stated, 16_000, 40, Problems(tmp_path), no_progress)
     assert (exact, lengths[0]) == (False, 33_600)
     assert 0 <= lengths[1] - len(sonant.read_audio(rows[0]["audio"], 16_000)) < 3_200
+
+
+@pytest.mark.filterwarnings("ignore::sonant.errors.SonantWarning")
+def test_a_large_corpus_stops_without_audio_and_remembers_what_it_left_out(
+    rows, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("sonant.pipelines.lengths._DECODED_UTTERANCES", 2)
+    stated = [{"id": f"u{n}", "audio": f"{n}.opus", "text": "up", "duration": 3} for n in range(3)]
+    corpus = write_manifest(tmp_path / "corpus.jsonl", stated)
+    recipe = Path(__file__).parent / "run-format-1" / "recipe.toml"
+    train = partial(sonant.train, corpus, tmp_path / "run", recipe=recipe, mesh=(1, 1, 1))
+    with pytest.raises(TrainingError, match="No audio could be read"):
+        train()
+    shutil.rmtree(tmp_path / "run")
+    for name in ("0.opus", "1.opus"):
+        shutil.copy(rows[0]["audio"], tmp_path / name)
+    assert train().failed == train().failed == ("u2",)
 
 
 def test_a_hundred_times_the_learning_rate_is_diagnosed(tiny_recipe, tmp_path):

@@ -69,6 +69,13 @@ def test_an_earlier_step_is_saved_only_on_request_and_deletes_no_later_one(tmp_p
     assert sorted(path.name for path in tmp_path.iterdir()) == ["5", "9"]
 
 
+def test_folders_of_other_tools_are_never_deleted(tmp_path):
+    for name in ("19", "26", "2024.results.tmp_old"):
+        (tmp_path / name).mkdir()
+    saved(tmp_path, [100, 101], keep=1)
+    assert {path.name for path in tmp_path.iterdir()} == {"19", "26", "2024.results.tmp_old", "101"}
+
+
 def test_a_template_of_another_state_is_refused_by_leaf(tmp_path):
     checkpoints = saved(tmp_path, [1])
     for template, message in [

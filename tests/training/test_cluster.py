@@ -1,5 +1,6 @@
 """Which job a process takes itself to be in. tests/cli/test_processes.py starts real ones."""
 
+import socket
 from unittest import mock
 
 import pytest
@@ -16,6 +17,7 @@ def joined(variables, *arguments):
     with (
         mock.patch.dict("os.environ", variables, clear=True),
         mock.patch("jax.config.update"),
+        mock.patch("socket.create_server"),
         mock.patch("jax.distributed.initialize") as initialize,
     ):
         assert join_cluster(*arguments) == initialize.called
@@ -60,3 +62,8 @@ def test_options_and_variables(variables, arguments, expected):
 def test_a_half_described_job_is_refused(variables, arguments, message):
     with pytest.raises(UsageError, match=message):
         joined(variables, *arguments)
+
+
+def test_a_port_in_use_is_refused():
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(UsageError, match="in use"):
+        join_cluster(f"127.0.0.1:{taken.getsockname()[1]}", 2, 0)

@@ -40,7 +40,7 @@ def greedy_words(
             characters, starts, ends, peaks = zip(*group, strict=True)
             times = (round(offset + frame * frame_seconds, 3) for frame in (starts[0], ends[-1]))
             start, end = (min(time, last) for time in times)
-            confidence = float(np.exp(np.mean(peaks)))
+            confidence = float(np.exp(min(np.mean(peaks), 0)))
             words.append(Word("".join(characters), start, end, round(confidence, 4)))
     return tuple(words)
 

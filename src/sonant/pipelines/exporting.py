@@ -27,6 +27,8 @@ def export(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> Pat
             f"{output} already exists and is not an empty folder. Nothing was changed: "
             "give --output a new folder."
         )
+    if folder == Path.cwd():  # It would be replaced under the caller's feet.
+        raise UsageError("--output cannot be the current folder. Name a folder inside it.")
     network, vocabulary, _ = load_model(model)
     if not isinstance(network, Wav2Vec2):
         raise ModelError(

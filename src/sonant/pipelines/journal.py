@@ -3,13 +3,14 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from sonant.files import write_atomically
+from sonant.errors import warn
+from sonant.files import free_name, read_records, write_atomically
 from sonant.pipelines.problems import Problems
 from sonant.records import Heard
 from sonant.reports.events import EventFile
@@ -74,10 +75,10 @@ class Journal:
     def report(self) -> None:
         """Write report.html from what has been recorded."""
         samples = []
-        if self._samples.exists():
+        with contextlib.suppress(FileNotFoundError, msgspec.MsgspecError):
             samples = msgspec.json.decode(self._samples.read_bytes(), type=list[Heard])
         page = training_page(
-            self._facts, read_metrics(self._metrics), samples, self._problems.by_id
+            self._facts, read_records(self._metrics), samples, self._problems.by_id
         )
         write_atomically(self._folder / "report.html", page.encode())
         self._reported = time.monotonic()
@@ -88,23 +89,18 @@ class Journal:
                 self._events.close()
 
     def _rewind(self, step: int) -> EventFile:
-        lines = [line for line in read_metrics(self._metrics) if line["step"] < step]
+        if step == 1 and (model := self._folder / "model").exists():
+            self._samples.unlink(missing_ok=True)
+            aside = model.rename(free_name(self._folder / "model.earlier"))
+            with contextlib.suppress(FileNotFoundError):
+                self._metrics.rename(aside / self._metrics.name)
+            warn(f"With no checkpoint, the run starts again. Its earlier model is in {aside}.")
+        lines = [line for line in read_records(self._metrics) if line["step"] < step]
         write_atomically(self._metrics, msgspec.json.Encoder().encode_lines(lines))
         self._best = best_validation(lines)[1].get(BEST_BY, math.inf)
         events = EventFile(self._folder)
         events.write(lines)
         return events
-
-
-def read_metrics(path: Path) -> Iterator[Line]:
-    """The lines of metrics.jsonl, without one that a kill or a full disk cut short."""
-    if path.exists():
-        with path.open("rb") as file:
-            for text in file:
-                try:
-                    yield msgspec.json.decode(text, type=dict)
-                except msgspec.MsgspecError:
-                    continue
 
 
 def best_validation(lines: Iterable[Line]) -> tuple[int | None, dict[str, float]]:

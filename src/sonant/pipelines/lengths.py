@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import jax
@@ -55,12 +56,12 @@ def measure(
     for index in np.flatnonzero(lengths == _UNREADABLE).tolist():
         fault = faults.get(index, f"Process {index % jax.process_count()} cannot read it.")
         problems.unreadable(utterances[index], fault)
-    for index in np.flatnonzero(lengths == 0):
+    for index in np.flatnonzero(lengths == 0).tolist():
         problems.no_samples(utterances[index])
     too_long = lengths > (max_seconds + _SLACK_SECONDS * (not exact)) * sample_rate
-    problems.too_long([utterances[n] for n in np.flatnonzero(too_long)], len(lengths), max_seconds)
-    usable = np.flatnonzero((lengths > 0) & ~too_long)
-    return Measured([utterances[index] for index in usable], lengths[usable], exact)
+    problems.too_long(list(compress(utterances, too_long)), len(lengths), max_seconds)
+    usable = (lengths > 0) & ~too_long
+    return Measured(list(compress(utterances, usable)), lengths[usable], exact)
 
 
 def _decoded(each: Utterance, sample_rate: int) -> int:

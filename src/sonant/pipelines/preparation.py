@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from sonant.tasks.batches import Batches
 from sonant.tasks.clips import Clips
 from sonant.tasks.ctc import CtcTask
 from sonant.training import make_mesh
+from sonant.training.cluster import check_same_in_all
 
 _Path = str | os.PathLike[str]
 
@@ -53,6 +55,7 @@ def prepare(sources: Sources, run: RunFolder, progress: Progress) -> Prepared:
     if config.layout.mesh:
         make_mesh(config.layout.mesh)
     init_print = identity.model_fingerprint(init, sources.init)
+    check_same_in_all("--init or the recipe", msgspec.json.encode((init_print.digest, config)))
     if run.earlier and (change := identity.changed_setup(run.earlier, init_print, config)):
         raise run.refusal(change)
 
@@ -62,8 +65,11 @@ def prepare(sources: Sources, run: RunFolder, progress: Progress) -> Prepared:
     now = identity.Identity(
         identity.FORMAT_VERSION, 0, init_print, identity.settings_of(config), *prints
     )
+    check_same_in_all("their utterances", msgspec.json.encode((now.corpus, now.valid)))
     if run.earlier and (change := identity.changed_data(run.earlier, now)):
         raise run.refusal(change)
+    if run.earlier and not train_set.exact:
+        problems.recall(chain(train_set.utterances, valid_set.utterances))
 
     start = choose_start(config, init, train_set.utterances)
     train, valid = (
@@ -111,6 +117,7 @@ def _read(
         parts = hold_out(utterances, config.data.valid_share)
     else:
         parts = utterances, read_transcribed(sources.valid)
+    check_same_in_all("their number of utterances", msgspec.json.encode(list(map(len, parts))))
     limits = config.model.sample_rate, config.data.max_seconds
     train, valid = (measure(part, *limits, problems, progress) for part in parts)
     if not train.utterances:

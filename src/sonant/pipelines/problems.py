@@ -1,14 +1,16 @@
 """Naming and counting every utterance that cannot be trained on."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from sonant.errors import CorpusError, warn
+from sonant.files import read_records
 from sonant.pipelines.transcribed import name_some
 from sonant.records import Utterance
 
 _MAX_WARNINGS = 50
+_TOO_SHORT = "Too short for its transcript."
 
 
 class Problems:
@@ -36,6 +38,14 @@ class Problems:
             self.failed.append(utterance.id)
             self._warn("cannot be read", f"Leaving out {utterance.id}: {fault}")
 
+    def recall(self, utterances: Iterable[Utterance]) -> None:
+        """Take up what the batches of a stopped run had found, since none will load them again."""
+        earlier = {row.get("id"): row.get("problem") for row in read_records(self.file)}
+        for each in utterances if earlier else ():
+            if problem := earlier.get(each.id):
+                self.found[each] = problem
+                self.failed += [each.id] * (problem != _TOO_SHORT)
+
     def no_samples(self, utterance: Utterance) -> None:
         self.found[utterance] = "Has no samples."
 
@@ -45,7 +55,7 @@ class Problems:
             warn(
                 f"Leaving out {len(utterances)} of {total} utterances that are longer than "
                 f"{limit:g} s: {name_some([each.id for each in utterances])}. "
-                "Cut them up, or raise data.max_seconds."
+                'Cut them up, raise data.max_seconds, or check that "duration" is in seconds.'
             )
 
     def too_short(self, counts: Mapping[Utterance, int], total: int, num_speeds: int) -> None:
@@ -70,7 +80,7 @@ class Problems:
     def met_too_short(self, utterance: Utterance) -> None:
         """The same, for one that is found only when a batch loads it."""
         if utterance not in self.found:
-            self.found[utterance] = "Too short for its transcript."
+            self.found[utterance] = _TOO_SHORT
             message = f"{utterance.id} is too short for its transcript, and adds no gradient."
             self._warn("are too short", message)
 

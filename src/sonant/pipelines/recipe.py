@@ -153,6 +153,7 @@ def _advice(fault: str, default: Path) -> str:
         both = _read(_find(_FROM_SCRATCH)) | _read(default)
         tables = {name: keys for name, keys in both.items() if isinstance(keys, dict)}
         known = {key: f"{name}.{key}" for name, keys in tables.items() for key in keys}
+        known |= {name: name for name in tables}
         for nearest in difflib.get_close_matches(unknown[1].lower(), known, 1, cutoff=0.7):
             return f"Did you mean {known[nearest]}?"
     return f"{default} explains the keys."

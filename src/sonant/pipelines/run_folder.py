@@ -109,6 +109,7 @@ class RunFolder:
                 f"{path} already exists, and is neither a run nor an empty folder. Nothing was "
                 "changed: give --out a new folder."
             )
+        self._read_identity()  # Another tool's folder is refused before it gains a lock file.
         try:
             path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
@@ -130,6 +131,9 @@ class RunFolder:
             identity = msgspec.json.decode(file.read_bytes(), type=Identity)
         except msgspec.MsgspecError as error:
             raise self.refusal(f"{file} cannot be read ({error})") from error
+        # Samples follow the first model, and a resumed run writes another only if it is better.
+        if (self.path / "samples.json").exists() and not (model := self.path / "model").exists():
+            raise UsageError(f"{model} is missing. Put it back, or give --out a new folder.")
         made_steps = any(
             (self.path / name).exists() for name in ("metrics.jsonl", "checkpoints", "model")
         )

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from sonant import nn
-from sonant.errors import CorpusError, UsageError
+from sonant.errors import CorpusError, UsageError, warn
 from sonant.kernels import inference
 from sonant.models import Network, Wav2Vec2, build_network
 from sonant.models.fine_tuning import FineTuningConfig, split_pretrained
@@ -18,6 +18,7 @@ from sonant.models.split import Split, split_whole
 from sonant.nn.prepared import prepared
 from sonant.pipelines.recipe import Recipe
 from sonant.pipelines.recognizer import Recognizer
+from sonant.pipelines.transcribed import name_some
 from sonant.records import Transcript, Utterance
 from sonant.store import Pretrained, StoredModel
 from sonant.store.reading import weight_name
@@ -26,6 +27,7 @@ from sonant.text.subwords import learn_subwords
 
 _SAMPLE_SECONDS = 40
 _BLANK_BIAS = 3.0
+_FEW_MISFITS = 0.1
 # They change no weight's shape, and would change what the weights compute.
 _FIXED_BY_INIT = ("sample_rate", "num_heads", "pre_norm", "conv_strides", "conv_norm_groups")
 
@@ -53,7 +55,7 @@ class Start:
 
 def choose_start(config: Recipe, init: Pretrained | None, corpus: Sequence[Utterance]) -> Start:
     """Keep the vocabulary and the head of `init` if they can spell the corpus."""
-    kept = None if init is None or config.data.subwords else _that_spells(init, corpus)
+    kept = None if init is None or config.data.subwords else _that_spells(init, corpus, config.text)
     if kept is not None:
         vocabulary, normalizer, summary = kept.vocabulary, kept.normalizer, "Its vocabulary is kept"
     else:
@@ -85,15 +87,26 @@ def choose_start(config: Recipe, init: Pretrained | None, corpus: Sequence[Utter
     return Start(split, vocabulary, normalizer, f"Fine-tuned. {summary}; {layers}", rate_share)
 
 
-def _that_spells(init: Pretrained, corpus: Sequence[Utterance]) -> StoredModel | None:
+def _that_spells(
+    init: Pretrained, corpus: Sequence[Utterance], wanted: Normalizer
+) -> StoredModel | None:
     model = init.recognizer
-    if model is None:
+    if model is None or wanted not in (Normalizer(), model.normalizer):
         return None
-    alphabet = Vocabulary.from_texts(model.normalizer(each.text or "") for each in corpus).tokens[
-        1:
-    ]
     known = set(map(model.vocabulary.spell, range(len(model.vocabulary))))
-    return model if alphabet and known.issuperset(alphabet) else None
+    alphabet, misfits = set[str](), []
+    for each in corpus:
+        text = model.normalizer(each.text or "")
+        alphabet.update(text)
+        if not known.issuperset(text):
+            misfits.append(each.id)
+    if 0 < len(misfits) <= _FEW_MISFITS * len(corpus):
+        warn(
+            f"--init gets a new vocabulary and head only because it cannot spell {len(misfits)} of "
+            f"{len(corpus)} transcripts, such as {name_some(misfits)}. To keep what it knows, "
+            f"respell them without {name_some([repr(c) for c in sorted(alphabet - known)])}."
+        )
+    return model if alphabet and not misfits else None
 
 
 def _new_vocabulary(config: Recipe, corpus: Sequence[Utterance]) -> Vocabulary:
@@ -133,7 +146,7 @@ def _new_network(config: Recipe, num_tokens: int) -> Network:
 
 
 def _new_head(size: int, num_tokens: int, key: jax.Array) -> nn.Linear:
-    """It starts out writing blanks, the first token, so that no pretrained layer has to learn to."""
+    """It starts out writing blanks, the first token, so no pretrained layer has to learn to."""
     head = nn.Linear(size, num_tokens, key=key)
     return eqx.tree_at(lambda each: each.bias, head, _BLANK_BIAS * jax.nn.one_hot(0, num_tokens))
 

@@ -12,7 +12,8 @@ from jax.sharding import Mesh
 
 from sonant.core.compiler import keep_compiled_programs
 from sonant.errors import TrainingError, warn
-from sonant.pipelines.journal import BEST_BY, Journal, best_validation, read_metrics
+from sonant.files import read_records
+from sonant.pipelines.journal import BEST_BY, Journal, best_validation
 from sonant.pipelines.preparation import Prepared, Sources, prepare
 from sonant.pipelines.recordings import Progress, no_progress
 from sonant.pipelines.run_folder import RunFolder
@@ -24,6 +25,7 @@ from sonant.training.signals import StopSignals
 
 # Up to this many trained weights, every device holds them all unless a mesh is given.
 _REPLICATED_WEIGHTS = 10_000_000
+_MAX_STEPS_WITHOUT_AUDIO = 25
 
 
 class TrainingResult(msgspec.Struct, frozen=True):
@@ -105,7 +107,7 @@ def train(
         with together():
             if is_first_process():
                 run.cache().clear()
-        best_step, scores = best_validation(read_metrics(run.metrics))
+        best_step, scores = best_validation(read_records(run.metrics))
     failed, summary = tuple(job.problems.failed), job.start.summary
     best_step = best_step or job.steps
     return TrainingResult(
@@ -115,7 +117,7 @@ def train(
 
 def _run(job: Prepared, run: RunFolder, progress: Progress) -> int:
     """Make and record the steps that remain. Returns the number that had been made before."""
-    mesh, first, done, status = _mesh(job), None, 0, ""
+    mesh, first, done, heard, status = _mesh(job), None, 0, 0, ""
     facts = job.facts | {"Mesh": ",".join(map(str, mesh.devices.shape))}
     journal = Journal(
         run.path, lambda step: _save_model(job, step, run.path / "model"), facts, job.problems
@@ -131,6 +133,12 @@ def _run(job: Prepared, run: RunFolder, progress: Progress) -> int:
         try:
             for step in steps:
                 first, done = first or step.number, step.number
+                heard = done if step.metrics["audio_seconds"] else heard
+                if done - max(heard, first - 1) >= min(_MAX_STEPS_WITHOUT_AUDIO, job.steps):
+                    raise TrainingError(
+                        f"No audio could be read for the steps up to {done:,}: see the warnings. "
+                        "Once it can be, the same command resumes."
+                    )
                 if is_first_process():
                     journal.record(step, job.task.heard)
                 if step.validation:
@@ -139,6 +147,7 @@ def _run(job: Prepared, run: RunFolder, progress: Progress) -> int:
         except TrainingError:
             if is_first_process():  # The report helps to find out why, if the disk can take it.
                 with suppress(OSError):
+                    run.write_problems(job.problems.found.copy())
                     journal.report()
             raise
         with together():
@@ -174,10 +183,14 @@ def _steps(
 
 
 def _mesh(job: Prepared) -> Mesh:
-    weights = sum(leaf.size for leaf in jax.tree.leaves(job.start.split.upper))
+    if job.config.layout.mesh:
+        return make_mesh(job.config.layout.mesh)
+    if sum(leaf.size for leaf in jax.tree.leaves(job.start.split.upper)) <= _REPLICATED_WEIGHTS:
+        return make_mesh((jax.device_count(), 1, 1))
+    if jax.default_backend() == "cpu" and jax.process_count() == 1:
+        return make_mesh((1, 1, 1))  # XLA spreads products of this size over the cores itself.
     # Weights are split among the devices of a host, whose links are the fastest.
-    data = 1 if weights <= _REPLICATED_WEIGHTS else jax.local_device_count()
-    return make_mesh(job.config.layout.mesh or (jax.device_count() // data, data, 1))
+    return make_mesh((jax.process_count(), jax.local_device_count(), 1))
 
 
 def _save_model(job: Prepared, step: Step, folder: Path) -> None:

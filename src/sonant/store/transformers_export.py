@@ -18,7 +18,7 @@ from sonant.text import Vocabulary
 
 def save_transformers(network: Wav2Vec2, vocabulary: Vocabulary, folder: Path) -> None:
     config = network.config
-    weights = {}
+    weights: dict[str, np.ndarray] = {}
     for path, leaf in jax.tree.leaves_with_path(network):
         weights |= their_weights(weight_name(path), np.asarray(leaf))
     tokens, tokenizer = _tokenizer(vocabulary)
@@ -54,9 +54,14 @@ def save_transformers(network: Wav2Vec2, vocabulary: Vocabulary, folder: Path) -
 def _tokenizer(vocabulary: Vocabulary) -> tuple[list[str], dict[str, Any]]:
     """The tokens under their names there, and the tokenizer's config."""
     tokens, delimiter = list(vocabulary.tokens), vocabulary.delimiter
-    if delimiter in (" ", None):  # The tokenizer needs one, and cannot take a space.
-        delimiter = "<space>" if "|" in tokens else "|"
-        tokens = [delimiter if token == " " else token for token in tokens]
+    written_as = " "
+    if delimiter != "|" and "|" in tokens:
+        # Transformers 5 takes a bar for the delimiter whatever it is told, so let it write a bar.
+        tokens = [" " if token == delimiter else token for token in tokens]
+        delimiter, written_as = "<space>", "|"
+    else:
+        tokens = ["|" if token == delimiter else token for token in tokens]
+        delimiter = "|"
     silent = [tokens[id] for id in vocabulary.silent]
     named = {"bos_token": "<s>", "eos_token": "</s>"}
     special = {key: token if token in silent else None for key, token in named.items()}
@@ -67,6 +72,7 @@ def _tokenizer(vocabulary: Vocabulary) -> tuple[list[str], dict[str, Any]]:
         "pad_token": tokens[vocabulary.blank],
         "unk_token": unknown,
         "word_delimiter_token": delimiter,
+        "replace_word_delimiter_char": written_as,
         "do_lower_case": False,
         "clean_up_tokenization_spaces": False,
     }

@@ -70,7 +70,7 @@ class CtcTask:
         clips = self._train.clips
         needed = np.array([_frames_needed(self._labels(each)) for each in clips.utterances])
         speeds = (self._window.output_lengths(clips.lengths) < needed[:, None]).sum(axis=1)
-        return {clips.utterances[index]: int(speeds[index]) for index in np.flatnonzero(speeds)}
+        return {each: n for each, n in zip(clips.utterances, speeds.tolist(), strict=True) if n}
 
     def batches(self) -> Iterator[Batch]:
         utterances, segments = self._train.clips.utterances, self._train.segments
@@ -152,8 +152,8 @@ class CtcTask:
             [y[:width] for _, y in row] + [_NO_LABELS] * (segments - len(row)) for row in loaded
         )
         labels = pad_rows(list(itertools.chain(*places)), len(rows) * segments, width)
-        parts = (array.reshape(len(rows), -1) for array in (labels.values, labels.segments))
-        return inputs, Seq(*parts, packed=False)
+        values, valid = (array.reshape(len(rows), -1) for array in (labels.values, labels.segments))
+        return inputs, Seq(values, valid, packed=False)
 
     def _example(self, index: int, speed: int) -> tuple[np.ndarray, np.ndarray]:
         clips = self._train.clips

@@ -101,8 +101,10 @@ def align_words(reference: str, hypothesis: str) -> list[tuple[str, str]]:
     said, heard = _words(reference), _words(hypothesis)
     return [
         pair
-        for _, start, end, heard_start, heard_end in Levenshtein.opcodes(said, heard)
-        for pair in zip_longest(said[start:end], heard[heard_start:heard_end], fillvalue="")
+        for op in Levenshtein.opcodes(said, heard)
+        for pair in zip_longest(
+            said[op.src_start : op.src_end], heard[op.dest_start : op.dest_end], fillvalue=""
+        )
     ]
 
 

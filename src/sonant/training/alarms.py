@@ -43,7 +43,7 @@ class Alarms:
         if self._skipped_in_a_row == _MAX_SKIPPED_IN_A_ROW:
             raise TrainingError(
                 f"Training diverged: {_MAX_SKIPPED_IN_A_ROW} steps in a row, up to step {step}, "
-                "were not finite. Lower optimizer.learning_rate."
+                "were not finite. Start a new run with a lower optimizer.learning_rate."
             )
         return (
             f"Step {step} was skipped, because its loss or gradient is not finite. "

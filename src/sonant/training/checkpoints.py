@@ -1,11 +1,11 @@
 """Checkpoints on Orbax: one format, for one process or many, sharded or not."""
 
-import itertools
 import math
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -17,10 +17,12 @@ from jaxtyping import PyTree
 
 from sonant import checks
 from sonant.errors import TrainingError, warn
+from sonant.files import free_name
 from sonant.training import leaves
 from sonant.training.cluster import in_any_process, is_first_process, together
 
 _FORMAT_VERSION = 1
+_UNFINISHED = re.compile(r"\d+(\.tmp|\.discarded-tmp|(\.tmp)?\.orbax-checkpoint-tmp.*)")
 
 
 class Checkpoint(NamedTuple):
@@ -83,13 +85,8 @@ class Checkpoints:
 
     def best_step(self) -> int | None:
         """The step with the lowest score and, of those, the latest. None if none has a score."""
-        scored = []
-        for step in self.steps():
-            try:
-                scored.append((self._contents(step).score, -step))
-            except _UnreadableError:
-                continue
-        return next((-step for _, step in sorted(s for s in scored if s[0] is not None)), None)
+        scored = [(score, -step) for step, score in self._scores().items() if score is not None]
+        return -min(scored)[1] if scored else None
 
     def save(
         self,
@@ -148,7 +145,7 @@ class Checkpoints:
                 if path.suffix:
                     self._discard(step)
                     path.rename(path.with_suffix(""))
-                steps = self.steps()
+                steps = list(self._scores())
                 for old in set(steps[: -(self._keep or len(steps))]) - {step, self.best_step()}:
                     self._discard(old)
                 self._remove_unfinished()
@@ -216,10 +213,17 @@ class Checkpoints:
         except (OSError, msgspec.MsgspecError) as error:
             raise _UnreadableError("its metadata is missing or damaged") from error
 
+    def _scores(self) -> dict[int, float | None]:
+        """By step. Folders that are damaged or another tool's are left out, and never deleted."""
+        scores = {}
+        for step in self.steps():
+            with suppress(_UnreadableError):
+                scores[step] = self._contents(step).score
+        return scores
+
     def _set_aside(self, step: int) -> Path:
-        names = (self.folder / f"{step}.unreadable{f'-{n}' * (n > 1)}" for n in itertools.count(1))
         with together():
-            free = next(path for path in names if not path.exists())
+            free = free_name(self.folder / f"{step}.unreadable")
         with together():
             if is_first_process():
                 (self.folder / str(step)).rename(free)
@@ -230,8 +234,9 @@ class Checkpoints:
         (self.folder / str(step)).rename(self.folder / f"{step}.discarded-tmp")
 
     def _remove_unfinished(self) -> None:
-        for path in self.folder.glob("[0-9]*.*tmp*"):
-            shutil.rmtree(path, ignore_errors=True)
+        for path in self.folder.glob("*"):
+            if _UNFINISHED.fullmatch(path.name):
+                shutil.rmtree(path, ignore_errors=True)
 
     @contextmanager
     def _writing(self, step: int) -> Iterator[None]:

@@ -2,6 +2,8 @@
 
 import os
 import re
+import socket
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -52,10 +54,14 @@ def join_cluster(
     # It would take SIGTERM for itself.
     jax.config.update("jax_enable_preemption_service", False)
     on_loopback = address and re.fullmatch(r"localhost|127(\.\d+){3}|\[::1\]", address[1])
+    if address and rank == 0:
+        _check_port(int(address[2]))
+    shares_a_host = (_number(None, "LOCAL_WORLD_SIZE") or 1) > 1
     jax.distributed.initialize(
         coordinator,
         count,
         rank,
+        local_device_ids=_number(None, "LOCAL_RANK") if shares_a_host else None,
         cluster_detection_method=None if launched else "deactivate",
         coordinator_bind_address=coordinator if on_loopback else None,
         initialization_timeout=_JOIN_SECONDS,
@@ -79,6 +85,16 @@ def sum_over_processes(values: np.ndarray) -> np.ndarray:
 def in_any_process(flag: bool) -> bool:
     """Whether any process holds `flag`. Every process must call it."""
     return bool(sum_over_processes(np.array(flag, np.int32)))
+
+
+def check_same_in_all(what: str, content: bytes) -> None:
+    """Refuse a job whose processes were given different things. Every process must call it."""
+    if jax.process_count() > 1:
+        checksums = multihost_utils.process_allgather(np.array(zlib.crc32(content), np.uint32))
+        if len(np.unique(checksums)) > 1:
+            raise UsageError(
+                f"The processes of this job differ in {what}. Give each the same command and files."
+            )
 
 
 @contextmanager
@@ -115,6 +131,16 @@ def _number(given: int | None, *variables: str) -> int | None:
                 raise UsageError(f"{name} must be a whole number, not {value!r}.")
             return int(value)
     return given
+
+
+def _check_port(port: int) -> None:
+    """JAX crashes on a port that it cannot have."""
+    try:
+        socket.create_server(("localhost", port)).close()
+    except OSError as error:
+        raise UsageError(
+            f"The coordinator cannot listen on port {port}: {os.strerror(error.errno or 0)}."
+        ) from error
 
 
 def _is_launched() -> bool:

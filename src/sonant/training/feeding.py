@@ -1,5 +1,8 @@
 """A logical batch onto the devices: in parts, and with each process loading only its own rows."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import jax
 import numpy as np
 from jax.sharding import Mesh
@@ -22,9 +25,8 @@ def feed(batch: Batch, mesh: Mesh, accumulate: int) -> list[PyTree]:
 
 def _part(batch: Batch, first: int, size: int, mesh: Mesh) -> PyTree:
     sharding, names = batch_sharding(mesh), batch.ids_by_row
-    own = [
-        rows.indices(size) for (rows,) in sharding.addressable_devices_indices_map((size,)).values()
-    ]
+    indices: Mapping[jax.Device, Any] = sharding.addressable_devices_indices_map((size,))
+    own = [rows.indices(size) for (rows,) in indices.values()]
     start, stop = min(each[0] for each in own), max(each[1] for each in own)
     # A power of two, so that packed batches have few shapes.
     ids = np.zeros((stop - start, 1 << (max([1, *map(len, names)]) - 1).bit_length()), np.uint32)
@@ -32,7 +34,7 @@ def _part(batch: Batch, first: int, size: int, mesh: Mesh) -> PyTree:
         ids[row, : len(each)] = hash_ids(each)
 
     def spread(array: np.ndarray) -> jax.Array:
-        def shard(index: tuple[slice, ...]) -> np.ndarray:
+        def shard(index: Any) -> np.ndarray:
             low, high, _ = index[0].indices(size)
             return array[low - start : high - start]
 
