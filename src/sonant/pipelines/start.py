@@ -153,13 +153,11 @@ def _new_head(size: int, num_tokens: int, key: jax.Array) -> nn.Linear:
 
 def _continued(old: Network, config: Recipe, num_layers: int, num_tokens: int | None) -> Network:
     """The recipe's model with the weights of `old`, and a new head if `num_tokens` is given."""
-    for key in _FIXED_BY_INIT:
-        if getattr(old.config, key, None) != getattr(config.model, key, None):
-            raise UsageError(f"model.{key} must stay that of --init.")
-    key, shape = (
-        jax.random.key(config.seed),
-        msgspec.structs.replace(config.model, num_layers=num_layers),
-    )
+    for field in _FIXED_BY_INIT:
+        if getattr(old.config, field, None) != getattr(config.model, field, None):
+            raise UsageError(f"model.{field} must stay that of --init.")
+    key = jax.random.key(config.seed)
+    shape = msgspec.structs.replace(config.model, num_layers=num_layers)
     if num_tokens is not None:
         old = eqx.tree_at(lambda n: n.head, old, _new_head(old.config.size, num_tokens, key))
     weights = {weight_name(path): leaf for path, leaf in jax.tree.leaves_with_path(old)}
