@@ -1,6 +1,7 @@
 """Settings of the whole process, which a command may change and a library may not."""
 
 import ctypes
+import logging
 import os
 import platform
 from collections.abc import Iterator
@@ -20,6 +21,13 @@ def keep_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_ARENA_MAX, 1)
+
+
+def quiet_checkpoint_logs() -> None:
+    """Orbax logs a traceback for each array that it cannot write. Sonant reports the cause once."""
+    from absl.logging import get_absl_logger
+
+    get_absl_logger().disabled = logging.getLogger("asyncio").disabled = True
 
 
 @contextmanager

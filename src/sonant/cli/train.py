@@ -55,6 +55,7 @@ def train(
     changes = dict(_parse_setting(setting) for setting in settings or [])
     shape = None if mesh is None else _parse_mesh(mesh)
     process.keep_freed_memory()
+    process.quiet_checkpoint_logs()
     with process.training_devices(coordinator, num_processes, process_id):
         with terminal.progress_bar() as progress:
             result = sonant.train(

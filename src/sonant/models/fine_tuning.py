@@ -20,6 +20,8 @@ from sonant.nn.linear import along_channels
 from sonant.nn.stack import Stack, restacked
 
 _Share = Annotated[float, Meta(ge=0, le=1)]
+# Attention's memory grows with the square of a row, so longer ones are always rematerialised.
+_REMAT_FRAMES = 768
 
 
 class FineTuningConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -73,6 +75,9 @@ class FineTuning(eqx.Module):
         if self.frozen is not None:
             x = jax.lax.stop_gradient(self.frozen)(x)
         top = self.top
+        if is_training(noise) and x.segments.shape[1] > _REMAT_FRAMES:
+            stack = restacked(top.encoder.layers, drop=top.encoder.drop, remat=True)
+            top = _with(top, stack, {})
         if top.positions is None:
             return top.logits(self._masked(x, noise), noise)
         x = self._masked(top.project(x, noise), noise)

@@ -16,6 +16,7 @@ from sonant.records import Utterance
 from sonant.tasks.feature_cache import FeatureCache
 
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
+_LONG_SECONDS = 8
 
 
 class Clips:
@@ -89,7 +90,11 @@ class Clips:
 
     def _features(self, waveforms: list[np.ndarray]) -> list[np.ndarray]:
         """A batch of one utterance, so that no rounding depends on when it was first needed."""
-        length = rung_for(max(map(len, waveforms)), self._rate, per_octave=1)
+        longest = max(map(len, waveforms))
+        is_long = longest > _LONG_SECONDS * self._rate
+        if is_long and len(waveforms) > 1:  # One speed at a time, to bound the memory.
+            return [self._features([each])[0] for each in waveforms]
+        length = rung_for(longest, self._rate, per_octave=2 if is_long else 1)
         output: Seq = self._apply(self._lower, pad_rows(waveforms, len(waveforms), length))
         rows = zip(np.asarray(output.values), np.asarray(output.segments), strict=True)
         return [
