@@ -1,4 +1,4 @@
-"""Writing a file so that a reader finds all of it or none."""
+"""Writing, naming and reading Sonant's own files, so that a crash loses none."""
 
 import itertools
 import os

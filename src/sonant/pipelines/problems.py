@@ -44,7 +44,8 @@ class Problems:
         for each in utterances if earlier else ():
             if problem := earlier.get(each.id):
                 self.found[each] = problem
-                self.failed += [each.id] * (problem != _TOO_SHORT)
+                if problem != _TOO_SHORT:
+                    self.failed.append(each.id)
 
     def no_samples(self, utterance: Utterance) -> None:
         self.found[utterance] = "Has no samples."

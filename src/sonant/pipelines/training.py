@@ -117,7 +117,7 @@ def train(
 
 def _run(job: Prepared, run: RunFolder, progress: Progress) -> int:
     """Make and record the steps that remain. Returns the number that had been made before."""
-    mesh, first, done, heard, status = _mesh(job), None, 0, 0, ""
+    mesh, first, done, without_audio, status = _mesh(job), None, 0, 0, ""
     facts = job.facts | {"Mesh": ",".join(map(str, mesh.devices.shape))}
     journal = Journal(
         run.path, lambda step: _save_model(job, step, run.path / "model"), facts, job.problems
@@ -133,8 +133,8 @@ def _run(job: Prepared, run: RunFolder, progress: Progress) -> int:
         try:
             for step in steps:
                 first, done = first or step.number, step.number
-                heard = done if step.metrics["audio_seconds"] else heard
-                if done - max(heard, first - 1) >= min(_MAX_STEPS_WITHOUT_AUDIO, job.steps):
+                without_audio = 0 if step.metrics["audio_seconds"] else without_audio + 1
+                if without_audio >= min(_MAX_STEPS_WITHOUT_AUDIO, job.steps):
                     raise TrainingError(
                         f"No audio could be read for the steps up to {done:,}: see the warnings. "
                         "Once it can be, the same command resumes."
