@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import sonant
 from sonant.errors import CorpusError, SonantWarning, TrainingError, UsageError
-from sonant.pipelines.lengths import measure
+from sonant.pipelines.lengths import is_small, measure
 from sonant.pipelines.problems import Problems
 from sonant.pipelines.recordings import no_progress
 
@@ -174,8 +174,8 @@ def test_a_large_corpus_is_planned_from_its_stated_durations(rows, tmp_path, mon
         sonant.Utterance("unstated", Path(rows[0]["audio"])),
     ]
     with pytest.warns(SonantWarning, match="longer than 40 s: long"):
-        _, lengths, exact = measure(stated, 16_000, 40, Problems(tmp_path), no_progress)
-    assert (exact, lengths[0]) == (False, 33_600)
+        _, lengths, _ = measure(stated, 16_000, 40, Problems(tmp_path), no_progress, exact=False)
+    assert (is_small(stated), is_small(stated[:1]), lengths[0]) == (False, True, 33_600)
     assert 0 <= lengths[1] - len(sonant.read_audio(rows[0]["audio"], 16_000)) < 3_200
 
 

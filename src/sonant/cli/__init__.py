@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import sonant
-from sonant.cli import terminal
+from sonant.cli import process, terminal
 from sonant.cli.evaluate import evaluate
 from sonant.cli.export import export
 from sonant.cli.train import train
@@ -53,6 +53,7 @@ def _options(
 def main() -> None:
     """Run a command. A user's mistake gets one message and no traceback."""
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    process.collect_garbage_rarely()
     warnings.simplefilter("always", SonantWarning)
     warnings.showwarning = lambda message, *_, **__: terminal.report("warning", message)
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")

@@ -1,6 +1,7 @@
 """Settings of the whole process, which a command may change and a library may not."""
 
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -21,6 +22,11 @@ def keep_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_ARENA_MAX, 1)
+
+
+def collect_garbage_rarely() -> None:
+    """Imports, tracing and large corpora make millions of objects, and almost no cycles."""
+    gc.set_threshold(200_000)
 
 
 def quiet_checkpoint_logs() -> None:

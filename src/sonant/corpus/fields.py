@@ -31,7 +31,7 @@ def make_utterance(fields: Mapping[str, str], folder: Path) -> Utterance:
     speaker = fields.get("speaker", "").strip()
     return Utterance(
         id=fields.get("id", "").strip() or (audio if offset is None else f"{audio}@{offset}"),
-        audio=_home(audio) if audio.startswith("~/") else folder / audio,
+        audio=_home(audio) if audio.startswith("~/") else _joined(folder, audio),
         text=fields.get("text"),
         speaker=sys.intern(speaker) if speaker else None,
         duration=_seconds("duration", fields.get("duration", "")),
@@ -42,6 +42,8 @@ def make_utterance(fields: Mapping[str, str], folder: Path) -> Utterance:
 def _audio_path(audio: str) -> str:
     if not audio:
         raise EntryError('"audio" is missing or empty. Give the path of the recording.')
+    if audio.isprintable() and ":" not in audio and "\\" not in audio:
+        return audio
     if _CONTROL.search(audio):
         raise EntryError(
             f"the path {audio!r} holds a control character, as when a backslash makes \\t or \\n. "
@@ -54,6 +56,17 @@ def _audio_path(audio: str) -> str:
             f"{audio} is a place on a Windows machine. Give the path from this file's folder."
         )
     return audio.replace("\\", "/")
+
+
+def _joined(folder: Path, audio: str) -> Path:
+    """`folder / audio`. Parsing paths is most of the time that a large corpus takes to read."""
+    parent, slash, name = audio.rpartition("/")
+    return _subfolder(folder, parent + slash) / name
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _subfolder(folder: Path, relative: str) -> Path:
+    return folder / relative
 
 
 def _home(audio: str) -> Path:

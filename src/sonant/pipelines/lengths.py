@@ -32,16 +32,22 @@ class Measured(NamedTuple):
     exact: bool
 
 
+def is_small(corpus: Sequence[Utterance]) -> bool:
+    """Whether to measure a corpus exactly."""
+    few = len(corpus) <= _DECODED_UTTERANCES
+    return few and sum(each.duration or 0 for each in corpus) <= _DECODED_SECONDS
+
+
 def measure(
     utterances: Sequence[Utterance],
     sample_rate: int,
     max_seconds: float,
     problems: Problems,
     progress: Progress,
+    *,
+    exact: bool,
 ) -> Measured:
-    """Decode a small corpus, and take a large one at its word. Each process does a share."""
-    exact = len(utterances) <= _DECODED_UTTERANCES
-    exact = exact and sum(each.duration or 0 for each in utterances) <= _DECODED_SECONDS
+    """Decode each utterance or, unless `exact`, take it at its word. Each process does a share."""
     length_of = _decoded if exact else _stated
     lengths, faults = np.zeros(len(utterances), np.int32), {}
     share = range(jax.process_index(), len(utterances), jax.process_count())

@@ -10,7 +10,7 @@ import msgspec
 
 from sonant.errors import CorpusError
 from sonant.pipelines import identity
-from sonant.pipelines.lengths import Measured, measure
+from sonant.pipelines.lengths import Measured, is_small, measure
 from sonant.pipelines.problems import Problems
 from sonant.pipelines.recipe import Recipe, load_recipe
 from sonant.pipelines.recordings import Progress
@@ -119,7 +119,9 @@ def _read(
         parts = utterances, read_transcribed(sources.valid)
     check_same_in_all("their number of utterances", msgspec.json.encode(list(map(len, parts))))
     limits = config.model.sample_rate, config.data.max_seconds
-    train, valid = (measure(part, *limits, problems, progress) for part in parts)
+    train = measure(parts[0], *limits, problems, progress, exact=is_small(parts[0]))
+    exact = train.exact if sources.valid is None else is_small(parts[1])
+    valid = measure(parts[1], *limits, problems, progress, exact=exact)
     if not train.utterances:
         raise CorpusError(f"No utterance of {sources.corpus} can be trained on: see the warnings.")
     if sources.valid is not None and not any(config.text(e.text or "") for e in valid.utterances):

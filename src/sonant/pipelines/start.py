@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from sonant import nn
+from sonant.core.compiler import cpu_options
 from sonant.errors import CorpusError, UsageError, warn
 from sonant.kernels import inference
 from sonant.models import Network, Wav2Vec2, build_network
@@ -138,7 +139,10 @@ def _knows_the_language(
 
 
 def _new_network(config: Recipe, num_tokens: int) -> Network:
-    build = jax.jit(lambda key: build_network(config.model, num_tokens, key=key))
+    build = jax.jit(
+        lambda key: build_network(config.model, num_tokens, key=key),
+        compiler_options=cpu_options(xla_backend_optimization_level=0),  # It runs once.
+    )
     try:
         return build(jax.random.key(config.seed, impl="rbg"))
     except ValueError as error:
