@@ -8,7 +8,7 @@ from sonant.kernels import library
 from sonant.losses import ctc_loss
 
 
-@pytest.fixture(params=["native", "jax"])
+@pytest.fixture(params=["native", "jax", "pallas"])
 def backend(request):
     # tests/kernels fails if the kernel is missing although a compiler is present.
     if request.param == "native" and isinstance(library.load(), library.Unavailable):

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from sonant.kernels import library
+from sonant.kernels import gpu, library
 from sonant.kernels.ctc import native_ctc
 from sonant.kernels.rowwise import on_own_rows
 from sonant.losses import ctc_jax
@@ -38,7 +38,7 @@ def ctc_loss(
     blank: int = 0,
     *,
     zero_infeasible: bool = False,
-    backend: Literal["native", "jax"] | None = None,
+    backend: Literal["native", "jax", "pallas"] | None = None,
 ) -> Float[Array, " B"]:
     """Return the CTC loss of each row, in nats and not divided by any length.
 
@@ -53,17 +53,19 @@ def ctc_loss(
         label_lengths: [B] numbers of valid labels, or None if all are valid.
         blank: The blank's class. A negative one counts from the end.
         zero_infeasible: Report 0 in place of +inf.
-        backend: "native" for the C++ kernel or "jax" for pure JAX. By default the kernel runs
-            where it can: on a CPU, if it was built, unless the logits are float64.
+        backend: "native" for the C++ kernel, "jax" for pure JAX, or "pallas" for the GPU kernel.
+            By default the C++ kernel runs where it can: on a CPU, if it was built, unless the
+            logits are float64.
 
     Raises:
         ValueError: For a bad shape or option, or a concrete length or label out of range.
     """
     batch, blank = checked_batch(logits, lengths, labels, label_lengths, blank)
-    if backend not in (None, "native", "jax"):
-        raise ValueError(f"backend must be 'native', 'jax' or None, not {backend!r}")
+    if backend not in (None, "native", "jax", "pallas"):
+        raise ValueError(f"backend must be 'native', 'jax', 'pallas' or None, not {backend!r}")
     if backend == "native" and batch.logits.dtype == jnp.float64:
         raise ValueError("backend 'native' works in float32: cast the logits, or leave it unset")
+    backend = "pallas" if backend is None and gpu.is_wanted() else backend
     return _compiled_loss(batch, _Options(blank, bool(zero_infeasible), backend))
 
 
@@ -106,7 +108,9 @@ def _evaluate(
     batch: CtcBatch, options: _Options, with_gradient: bool
 ) -> tuple[Float[Array, " B"], Float[Array, "B T K"] | None]:
     def pure(*arrays: Array) -> tuple[Array, ...]:
-        results = jax.vmap(partial(ctc_jax.loss_and_gradient, blank=options.blank))(*arrays)
+        pallas = options.backend == "pallas" and batch.logits.size > 0
+        row = partial(ctc_jax.loss_and_gradient, blank=options.blank, pallas=pallas)
+        results = jax.vmap(row)(*arrays)
         return results if with_gradient else results[:1]
 
     native = partial(native_ctc, blank=options.blank, with_gradient=with_gradient)

@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32
 
+from sonant.kernels import gpu
+
 _Tree = TypeVar("_Tree")
 
 
@@ -39,15 +41,16 @@ def loss_and_gradient(
     label_length: Int32[Array, ""],
     *,
     blank: int,
+    pallas: bool = False,
 ) -> tuple[Float[Array, ""], Float[Array, "T K"]]:
     """Return the loss, and its gradient: the softmax minus each class's posterior occupancy."""
     row = _lay_out(logits, length, labels, label_length, blank)
     states = jnp.arange(len(row.classes))
     is_last = states == 2 * label_length
 
-    before, end = _sweep(row.emissions, row.classes, row.live_frames, states == 0)
+    before, end = _sweep(row.emissions, row.classes, row.live_frames, states == 0, pallas)
     # The backward recursion is the forward one, with both time and the states reversed.
-    after, _ = _sweep(*_flip((row.emissions, row.classes, row.live_frames, is_last)))
+    after, _ = _sweep(*_flip((row.emissions, row.classes, row.live_frames, is_last)), pallas)
     through = _times(_times(before, row.emissions), _flip(after))
 
     loss = jnp.maximum(-jnp.where(is_last, end.whole + end.rest, 0).sum(), 0)
@@ -118,7 +121,11 @@ def _lay_out(
 
 
 def _sweep(
-    emissions: _Log, classes: Int32[Array, " S"], live: Bool[Array, " T"], start: Bool[Array, " S"]
+    emissions: _Log,
+    classes: Int32[Array, " S"],
+    live: Bool[Array, " T"],
+    start: Bool[Array, " S"],
+    pallas: bool = False,
 ) -> tuple[_Log, _Log]:
     """Return the mass that enters each state at each frame, and one step past the last frame."""
     can_skip = classes != _shift(classes, 2, -1)
@@ -144,6 +151,9 @@ def _sweep(
     # Made from the emissions so that, under shard_map, it varies over the same mesh axes.
     zeros = jnp.zeros_like(emissions.rest).sum(axis=0)
     first = enter(_Log(jnp.where(start, zeros, -jnp.inf), zeros))
+    if pallas:
+        whole, rest = gpu.ctc_sweep(first, emissions, can_skip, live)
+        return _Log(whole[:-1], rest[:-1]), _Log(whole[-1], rest[-1])
     end, entering = jax.lax.scan(step, first, (emissions, live))
     return entering, end
 

@@ -1,0 +1,49 @@
+"""The Pallas kernels, interpreted. tests/losses runs the CTC kernel on every case of the others."""
+
+import jax
+import numpy as np
+import pytest
+
+from sonant import nn
+from sonant.kernels import gpu
+from sonant.losses import ctc_loss
+
+
+@pytest.fixture
+def attend(randomized):
+    """The output and the gradients of attention on packed rows with NaN between."""
+    layer = randomized(lambda: nn.SelfAttention(24, 2, rotary=True, key=jax.random.key(0)))
+    segments = np.zeros((2, 70), np.int32)
+    segments[0, :9], segments[0, 11:69] = 1, 2
+    values, cotangent = np.random.default_rng(0).normal(size=(2, 2, 70, 24)).astype(np.float32)
+    values[segments == 0] = np.nan
+
+    def run():
+        output, pull_back = jax.vjp(lambda f, x: f(nn.Seq(x, segments)).values, layer, values)
+        return output, pull_back(cotangent)
+
+    return run
+
+
+def test_fused_attention_equals_the_plain_one(attend, monkeypatch):
+    plain = jax.jit(lambda: attend())()
+    monkeypatch.setenv("SONANT_GPU_KERNELS", "1")
+    fused = jax.jit(lambda: attend())
+    assert "pallas_call" in str(fused.trace().jaxpr)
+    for found, expected in zip(*map(jax.tree.leaves, (fused(), plain)), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
+
+
+def test_both_kernels_lower_for_a_gpu(attend, monkeypatch):
+    monkeypatch.setenv("SONANT_GPU_KERNELS", "1")
+    monkeypatch.setattr(gpu, "_is_interpreted", lambda: False)
+    labels = np.ones((3, 41), np.int32)
+
+    def both(logits):
+        return attend(), jax.grad(lambda x: ctc_loss(x, None, labels, None).sum())(logits)
+
+    traced = jax.jit(both).trace(np.zeros((3, 97, 7), np.float32))
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert all(
+        name in text for name in ("triton", "sonant_ctc_sweep", "mha_forward", "mha_backward")
+    )
