@@ -24,7 +24,7 @@ class Peer:
     def log_probs(self, path):
         return self.logits([path])[0].log_softmax(-1).numpy()
 
-    def transcribe(self, paths, batch_size):
+    def transcribe(self, paths, batch_size=1):
         batches = (paths[at : at + batch_size] for at in range(0, len(paths), batch_size))
         tokens = (self.logits(batch).argmax(-1) for batch in batches)
         return [text for batch in tokens for text in self.processor.batch_decode(batch)]

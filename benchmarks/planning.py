@@ -9,14 +9,13 @@ if 1,000,000 lines take over 30 s or 1 GB, or if memory grows with the hours. It
 
 import itertools
 import json
-import re
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import runs
-from setting import DATA, describe_machine
+from setting import DATA, describe_machine, peak_bytes
 
 TARGET_SECONDS, TARGET_BYTES, STEPS = 30, 1e9, 30
 LINES, FEWER_LINES, ALLOWED_GROWTH = 1_000_000, 50_000, 1.1
@@ -32,11 +31,6 @@ def write_manifest(path, lines, clips):
     return seconds / 3_600
 
 
-def peak_bytes(process):
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return 1_024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
-
-
 def measure(lines, clips):
     """Print a row. Returns the seconds and bytes once planned, and the bytes in training."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -44,9 +38,9 @@ def measure(lines, clips):
         hours, started = write_manifest(manifest, lines, clips), time.perf_counter()
         process = runs.start(manifest, run, "--set=data.num_shapes=1")
         runs.wait_until((run / "run.json").exists, process)
-        seconds, planned = time.perf_counter() - started, peak_bytes(process)
+        seconds, planned = time.perf_counter() - started, peak_bytes(process.pid)
         runs.wait_until(lambda: len(runs.steps_of(run)) >= STEPS, process)
-        training = peak_bytes(process)
+        training = peak_bytes(process.pid)
         process.kill()
         runs.ending(process)
     print(

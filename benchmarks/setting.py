@@ -2,11 +2,13 @@
 
 import os
 import platform
+import re
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("SONANT_TEST_DATA", ROOT.parent / "shared" / "data")).resolve()
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 SONANT = [sys.executable, "-m", "sonant"]
 
 
@@ -14,4 +16,9 @@ def describe_machine():
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    return f"{names[0] if names else platform.machine()}, {os.cpu_count()} cores"
+    return f"{names[0] if names else platform.machine()}, {CORES} cores"
+
+
+def peak_bytes(pid="self"):
+    """The most memory that a process has held. Unlike `ru_maxrss`, it leaves out its parent's."""
+    return 1_024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])

@@ -1,104 +1,193 @@
-"""Times the default model, from files to text, against Transformers at its best batch size.
+"""Times the default model, from files to text, beside Transformers, ONNX Runtime and OpenVINO.
 
-    python benchmarks/transcribe.py [MANIFEST] [--every N]
+    python benchmarks/transcribe.py [MANIFEST] [--every N] [--onnx DIR] [--docs]
 
-Each runs warm in a process of its own, and they take turns on groups of clips, so that a busy
-moment costs both alike. Clips are sorted by length, which spares Transformers most of its padding.
-The exit status is 1 if a target is missed.
+Each runs warm in a process of its own, and they take turns on small groups of clips, so that a busy
+moment costs all alike. It needs Linux and the `benchmarks` extra. The exit status is 1 if a target
+is missed.
 """
 
 import argparse
-import functools
 import multiprocessing
-import resource
+import re
 import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
 
-from setting import DATA, describe_machine
+import runtimes
+from setting import CORES, DATA, ROOT, describe_machine, peak_bytes
 
 import sonant
+from sonant.kernels import library
 from sonant.text import score
 
-TARGET_SPEED_UP = 1.1
-TARGET_BYTES = 1.5e9
-BATCH_SIZES = (1, 2, 4, 8)
-GROUP_SIZE = 24
+GROUP_SIZE = 4
+# The multiplications and additions of the default model: for each frame, and each pair of frames.
+FRAME_OPERATIONS, PAIR_OPERATIONS, FRAMES_PER_SECOND = 278.3e6, 36_864, 50
+# A peer whose WER is this much worse than that of Transformers is broken, and its speed is void.
+BROKEN_WER = 0.01
+
+loaded = []  # In a worker, its runtime.
 
 
-@functools.cache
-def load(name):
-    if name == "Sonant":
-        return sonant.load()
-    from peer import Peer
-
-    return Peer()
+class Result(NamedTuple):
+    seconds: float
+    peak: int
+    wer: float
 
 
-def transcribe(name, clips, batch_size):
+def start(load, folder):
+    loaded.append(load(folder))
+
+
+def transcribe(paths):
     """In a worker: the texts, the seconds taken, and the process's peak memory so far."""
-    model, paths = load(name), [clip.audio for clip in clips]
-    start = time.perf_counter()
-    if name == "Sonant":
-        texts = [transcript.text for transcript in model.transcribe_all(paths)]
-    else:
-        texts = model.transcribe(paths, batch_size)
-    seconds = time.perf_counter() - start
-    unit = 1 if sys.platform == "darwin" else 1024
-    return texts, seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    began = time.perf_counter()
+    texts = loaded[0](paths)
+    return texts, time.perf_counter() - began, peak_bytes()
 
 
-def worker(name):
-    pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-    return lambda clips, batch_size: pool.submit(transcribe, name, clips, batch_size).result()
+def product_rates():
+    """The most operations a second that PyTorch reaches in a large product, by precision."""
+    import torch
+
+    torch.set_num_threads(CORES)
+    rates, size = {}, 1_536
+    for name in ("float32", "bfloat16", "int8"):
+        if name == "bfloat16" and not runtimes.has_instructions("bf16"):
+            continue
+        matrix = (10 * torch.randn(size, size)).to(getattr(torch, name))
+        multiply, times = torch._int_mm if name == "int8" else torch.mm, []
+        for _ in range(20):
+            began = time.perf_counter()
+            multiply(matrix, matrix)
+            times.append(time.perf_counter() - began)
+        rates[name] = 2 * size**3 / min(times)
+    return rates
 
 
-def best_batch_size(clips):
-    """Tried on runs of eight clips, around the first quartile of length and the median."""
-    run = worker("Transformers")
-    sample = [clip for at in (len(clips) // 4, len(clips) // 2) for clip in clips[at : at + 8]]
-    run(sample[:2], 1)
-    seconds = {size: run(sample, size)[1] for size in BATCH_SIZES}
-    tried = ", ".join(f"{size}: {taken:.1f} s" for size, taken in seconds.items())
-    print(f"Transformers on {len(sample)} clips, by batch size: {tried}")
-    return min(seconds, key=seconds.get)
+def process():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def race(clips, folder):
+    """Each runtime's result, and the machine's rates."""
+    with process() as exporter:
+        exporter.submit(runtimes.export, folder).result()
+    workers, runs = {name: process() for name in runtimes.available()}, {}
+    by_length = [clip.audio for clip in sorted(clips, key=lambda clip: clip.duration)]
+    # Sonant compiles a shape for each doubling of length, when it first meets it.
+    octaves = {int(clip.duration).bit_length(): clip.audio for clip in clips}
+    for name, load in runtimes.available().items():
+        workers[name].submit(start, load, folder).result()
+        warm_up = list(octaves.values()) if name[0] == "Sonant" else by_length[:2]
+        workers[name].submit(transcribe, warm_up).result()
+    for at in range(0, len(clips), GROUP_SIZE):
+        paths = [clip.audio for clip in clips[at : at + GROUP_SIZE]]
+        for name in list(workers)[:: -1 if at // GROUP_SIZE % 2 else 1]:
+            runs.setdefault(name, []).append(workers[name].submit(transcribe, paths).result())
+    results = {}
+    for name, worker in workers.items():
+        worker.shutdown()
+        texts, seconds, peaks = zip(*runs[name], strict=True)
+        wer = score([clip.text for clip in clips], [text for each in texts for text in each]).wer
+        results[name] = Result(sum(seconds), max(peaks), wer)
+    with process() as timer:
+        return results, timer.submit(product_rates).result()
+
+
+def claims(results):
+    """Each figure that has a target: its name, its value, the target, and whether it is met."""
+    exact, int8 = results["Sonant", "float32"], results["Sonant", "int8"]
+    reference = results["Transformers", "float32"]
+    peers = {
+        name: result.seconds
+        for name, result in results.items()
+        if name[0] != "Sonant" and result.wer < reference.wer + BROKEN_WER
+    }
+    fastest_exact = min(seconds for name, seconds in peers.items() if name[1] == "float32")
+    for name, ratio, target in (
+        ("float32, against the fastest float32 peer", fastest_exact / exact.seconds, 1),
+        ("float32, against Transformers", reference.seconds / exact.seconds, 1.3),
+        ("int8, against the fastest peer", min(peers.values()) / int8.seconds, 1.3),
+    ):
+        yield name, f"{ratio:.2f} times", f"{target:g}", ratio >= target
+    change = 100 * (int8.wer - exact.wer)
+    yield "int8, WER against float32", f"{change:+.2f} points", "0.2", abs(change) <= 0.2
+    for name, peak, limit in (("float32", exact.peak, 1e9), ("int8", int8.peak, 6e8)):
+        yield f"{name}, peak memory", f"{peak / 1e6:.0f} MB", f"{limit / 1e6:,.0f}", peak <= limit
+
+
+def tables(results, limits, audio_seconds):
+    yield "| Runtime | Precision | Seconds | Times real time | Share of the limit | Memory | WER |"
+    yield "|---" * 7 + "|"
+    for (name, precision), (seconds, peak, wer) in results.items():
+        share = f"{limits[precision] / seconds:.0%}" if precision in limits else ""
+        yield (
+            f"| {name} | {precision} | {seconds:.1f} | {audio_seconds / seconds:.1f} | {share} "
+            f"| {peak / 1e9:.2f} GB | {wer:.2%} |"
+        )
+    yield "\n| Sonant | Measured | Target |\n|---|---|---|"
+    for name, value, target, met in claims(results):
+        yield f"| {name} | {value} | {target}{'' if met else ', missed'} |"
+
+
+def plot(results, limits, audio_seconds, path):
+    from matplotlib.figure import Figure
+
+    precisions = ("float32", "bfloat16", "int8")
+    figure = Figure(figsize=(7, 3.6), layout="constrained")
+    groups = [{n: r for (n, p), r in results.items() if p == each} for each in precisions]
+    rows = figure.subplots(3, sharex=True, height_ratios=[len(group) for group in groups])
+    for axes, precision, group in zip(rows, precisions, groups, strict=True):
+        speeds = [audio_seconds / result.seconds for result in group.values()]
+        colours = ["#1f6feb" if name == "Sonant" else "#9aa4b2" for name in group]
+        axes.bar_label(axes.barh(list(group), speeds, color=colours), fmt="%.1f", padding=3)
+        limit = (
+            f": its products alone allow {audio_seconds / limits[precision]:.0f}"
+            if precision in limits
+            else ""
+        )
+        axes.set_title(precision + limit, loc="left", fontsize=10)
+        axes.invert_yaxis()
+        axes.spines[["top", "right"]].set_visible(False)
+    rows[-1].set_xlabel("Seconds of speech transcribed in one second")
+    figure.savefig(path, metadata={"Date": None})
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("manifest", nargs="?", default=DATA / "librispeech" / "test.jsonl")
     parser.add_argument("--every", type=int, default=1, help="use only every Nth clip")
+    parser.add_argument("--onnx", type=Path, help="a folder to keep the exported models in")
+    parser.add_argument("--docs", action="store_true", help="renew docs/speed.md and its plot")
     options = parser.parse_args()
-    clips = sorted(sonant.read_corpus(options.manifest), key=lambda clip: clip.duration)
-    clips = clips[:: options.every]
-    groups = [clips[at : at + GROUP_SIZE] for at in range(0, len(clips), GROUP_SIZE)]
+    clips = sonant.read_corpus(options.manifest)[:: options.every]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.onnx or Path(scratch)
+        folder.mkdir(exist_ok=True)
+        results, rates = race(clips, folder)
+
+    frames = [clip.duration * FRAMES_PER_SECOND for clip in clips]
+    operations = sum(n * (FRAME_OPERATIONS + n * PAIR_OPERATIONS) for n in frames)
+    limits = {precision: operations / rate for precision, rate in rates.items()}
     audio_seconds = sum(clip.duration for clip in clips)
-    print(f"{describe_machine()}; {len(clips)} clips, {audio_seconds:.0f} s of audio")
-
-    batch_size = best_batch_size(clips)
-    workers = {name: worker(name) for name in ("Sonant", "Transformers")}
-    workers["Transformers"](clips[-2:], batch_size)
-    for group in groups:  # Sonant compiles each shape when it first meets it.
-        workers["Sonant"](group, None)
-    results = {name: [] for name in workers}
-    for group in groups:
-        for name, run in workers.items():
-            results[name].append(run(group, batch_size))
-
-    print("\n| Runtime | Seconds | Times real time | Peak memory | WER |\n|---|---|---|---|---|")
-    seconds, peaks = {}, {}
-    for name, runs in results.items():
-        texts, times, memory = zip(*runs, strict=True)
-        seconds[name], peaks[name] = sum(times), max(memory)
-        wer = score([clip.text for clip in clips], [text for each in texts for text in each]).wer
-        label = name if name == "Sonant" else f"{name}, batch {batch_size}"
-        print(
-            f"| {label} | {seconds[name]:.1f} | {audio_seconds / seconds[name]:.1f} "
-            f"| {peaks[name] / 1e9:.2f} GB | {wer:.2%} |"
-        )
-    speed_up = seconds["Transformers"] / seconds["Sonant"]
-    print(f"\nSonant is {speed_up:.2f} times as fast.")
-    return 0 if speed_up >= TARGET_SPEED_UP and peaks["Sonant"] < TARGET_BYTES else 1
+    peaks = ", ".join(f"{rate / 1e9:,.0f} in {precision}" for precision, rate in rates.items())
+    heading = (
+        f"{describe_machine()}, {library.load().instruction_sets[0]}; {len(clips)} clips, "
+        f"{audio_seconds:.0f} s of audio.\nThe peak, in billions of operations a second: {peaks}.\n"
+    )
+    text = "\n".join([heading, *tables(results, limits, audio_seconds)])
+    print(text)
+    if options.docs:
+        page = ROOT / "docs" / "speed.md"
+        block = r"(?s)(?<=<!-- measured -->\n).*?(?=\n<!-- end -->)"
+        page.write_text(re.sub(block, lambda _: text, page.read_text(), count=1))
+        plot(results, limits, audio_seconds, page.with_suffix(".svg"))
+    return int(not all(met for *_, met in claims(results)))
 
 
 if __name__ == "__main__":
