@@ -45,38 +45,64 @@ if(NOT SONANT_COMPILER_SUFFICES)
   skip_kernels("${CMAKE_CXX_COMPILER} cannot compile them; use a recent GCC or Clang")
 endif()
 check_cxx_source_compiles([[
+  int main() { return __builtin_cpu_supports("avx512vnni"); }
   #ifndef __x86_64__
   #error
   #endif
-  int main() { return __builtin_cpu_supports("avx512dq"); }
 ]] SONANT_X86_64)
+check_cxx_source_compiles([[
+  int main() { return __builtin_cpu_supports("avxvnni") + __builtin_cpu_supports("amx-int8"); }
+]] SONANT_X86_EXTENSIONS)
+check_cxx_source_compiles([[
+  #if !defined(__aarch64__) || !(defined(__linux__) || defined(__APPLE__))
+  #error
+  #endif
+  int main() {}
+]] SONANT_NEON_DOT)
 
-# The kernels depend on IEEE rounding, infinities and NaN, whatever CXXFLAGS asks for.
-add_compile_options(-fno-fast-math -ffp-contract=fast -Wall -Wextra)
+# The kernels depend on IEEE rounding, infinities and NaN, whatever CXXFLAGS asks for. They read
+# floats as words.
+add_compile_options(-fno-strict-aliasing -fno-fast-math -ffp-contract=fast -Wall -Wextra)
 add_link_options(-fno-fast-math)
 
 find_package(Threads REQUIRED)
 add_library(sonant_kernels MODULE
-  "${native}/library.cc" "${native}/ctc_ffi.cc" "${native}/inference_ffi.cc")
+  "${native}/library.cc" "${native}/ctc_ffi.cc" "${native}/product_ffi.cc"
+  "${native}/attention_ffi.cc" "${native}/layer_norm_ffi.cc")
 set_target_properties(sonant_kernels PROPERTIES PREFIX lib SUFFIX .so)
 target_include_directories(sonant_kernels SYSTEM PRIVATE "${jaxlib_folder}/include")
 target_compile_definitions(sonant_kernels PRIVATE SONANT_JAXLIB_VERSION="${jaxlib_version}")
 target_link_libraries(sonant_kernels PRIVATE Threads::Threads)
 
 # Only these objects get instruction set flags, so the library loads on any CPU and then chooses.
-function(add_instruction_set name)
-  add_library(${name} OBJECT
-    "${native}/ctc_row.cc" "${native}/product.cc" "${native}/attention_head.cc")
+function(add_instruction_set name sources)
+  list(TRANSFORM sources PREPEND "${native}/")
+  add_library(${name} OBJECT ${sources})
   target_compile_definitions(${name} PRIVATE SONANT_INSTRUCTION_SET=${name})
   target_compile_options(${name} PRIVATE ${ARGN})
   target_link_libraries(sonant_kernels PRIVATE ${name})
 endfunction()
 
-add_instruction_set(portable)
-if(SONANT_X86_64)
-  add_instruction_set(avx2 -mavx2 -mfma)
-  add_instruction_set(avx512 -mavx512f -mavx512dq -mfma)
+set(everything ctc_row.cc layer_norm.cc lay_out.cc product.cc attention_head.cc)
+add_instruction_set(portable "${everything}")
+if(SONANT_NEON_DOT)
+  add_instruction_set(neon_dot product.cc -march=armv8.2-a+dotprod)
+  target_compile_definitions(sonant_kernels PRIVATE SONANT_NEON_DOT)
+elseif(SONANT_X86_64)
+  set(avx2 -mavx2 -mfma)
+  set(avx512 -mavx512f -mavx512dq -mavx512bw -mfma)
+  add_instruction_set(avx2 "${everything}" ${avx2})
+  add_instruction_set(avx512 "${everything}" ${avx512})
+  add_instruction_set(avx512_vnni product.cc ${avx512} -mavx512vnni)
   target_compile_definitions(sonant_kernels PRIVATE SONANT_X86_64)
+  if(SONANT_X86_EXTENSIONS)
+    set(bf16 ${avx512} -mavx512vnni -mavx512bf16)
+    add_instruction_set(avx2_vnni product.cc ${avx2} -mavxvnni)
+    add_instruction_set(avx512_bf16 product.cc ${bf16})
+    add_instruction_set(avx512_amx "product.cc;attention_amx.cc"
+      ${bf16} -mamx-tile -mamx-int8 -mamx-bf16)
+    target_compile_definitions(sonant_kernels PRIVATE SONANT_X86_EXTENSIONS)
+  endif()
 endif()
 
 install(TARGETS sonant_kernels LIBRARY DESTINATION sonant/kernels)

@@ -1,7 +1,14 @@
+import platform
+
 import jax
 import pytest
 
 from sonant.kernels import library
+
+INSTRUCTION_SETS = [
+    ["AVX-512+AMX", "AVX-512+BF16", "AVX-512+VNNI", "AVX-512", "AVX2+VNNI", "AVX2", "portable"],
+    ["NEON+dot", "NEON"],
+]
 
 
 @pytest.fixture
@@ -14,7 +21,7 @@ def built():
         yield loaded
 
 
-@pytest.fixture(params=["AVX-512", "AVX2", "portable"])
+@pytest.fixture(params=INSTRUCTION_SETS[platform.machine() in ("arm64", "aarch64")])
 def instruction_set(request, built):
     if request.param not in built.instruction_sets:
         pytest.skip(f"this CPU has no {request.param}")

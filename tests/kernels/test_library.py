@@ -19,7 +19,15 @@ def run_python(code):
 def test_the_kernel_is_built_wherever_there_is_a_compiler():
     if not shutil.which(shlex.split(os.environ.get("CXX") or "c++")[0]):
         pytest.skip("no C++ compiler")
-    assert describe_ctc() in ("native (AVX-512)", "native (AVX2)", "native (portable)")
+    assert describe_ctc() in [
+        f"native ({name})" for name in ("AVX-512", "AVX2", "NEON", "portable")
+    ]
+
+
+def test_the_instruction_set_can_be_capped(built, monkeypatch):
+    monkeypatch.setenv("SONANT_INSTRUCTION_SET", built.instruction_sets[-1])
+    code = "from sonant.kernels import library; print(*library.load().instruction_sets)"
+    assert run_python(code) == [built.instruction_sets[-1]]
 
 
 def test_describing_the_back_end_does_not_import_jax():

@@ -91,13 +91,16 @@ def test_conv(randomized, window, groups, dtype):
     assert_matches(layer, lambda x: convolve(window, groups, x, weight) + bias, (2, 23, 6), dtype)
 
 
-def test_depthwise_weight_gradient(randomized):
-    layer = randomized(lambda: nn.Conv(6, 6, nn.Window.centred(5), groups=6, key=KEY))
-    values = np.random.default_rng(0).normal(size=(2, 9, 6)).astype(np.float32)
-    weight = tensor(layer.weight).requires_grad_()
-    (convolve(layer.window, 6, tensor(values), weight) + tensor(layer.bias)).sin().sum().backward()
-    loss = lambda layer: jnp.sin(layer(nn.Seq.from_lengths(values)).values).sum()  # noqa: E731
-    np.testing.assert_allclose(jax.jit(jax.grad(loss))(layer).weight, weight.grad, atol=1e-5)
+@pytest.mark.parametrize(("size", "groups"), [(5, 6), (48, 2)])
+def test_the_gradients_of_convolutions_that_are_written_as_products(randomized, size, groups):
+    layer = randomized(lambda: nn.Conv(6, 6, nn.Window.centred(size), groups=groups, key=KEY))
+    values = np.random.default_rng(0).normal(size=(2, 2 * size - 1, 6)).astype(np.float32)
+    weight, x = (tensor(each).requires_grad_() for each in (layer.weight, values))
+    (convolve(layer.window, groups, x, weight) + tensor(layer.bias)).sin().sum().backward()
+    loss = lambda layer, x: jnp.sin(layer(nn.Seq.from_lengths(x)).values).sum()  # noqa: E731
+    of_layer, of_values = jax.jit(jax.grad(loss, (0, 1)))(layer, values)
+    np.testing.assert_allclose(of_layer.weight, weight.grad, atol=2e-6 * size)
+    np.testing.assert_allclose(of_values, x.grad, atol=2e-6 * size)
 
 
 @both_dtypes

@@ -89,3 +89,15 @@ def test_audio_longer_than_a_window(model, data):
     said = [" ".join(row["text"] for row in segments)]
     assert score(said, [heard.text]).wer <= score(said, [apart]).wer + 0.01
     assert seconds - 1 < heard.words[-1].end <= seconds
+
+
+@pytest.mark.parametrize(("precision", "divergence"), [("bfloat16", 2e-3), ("int8", 5e-2)])
+def test_a_lower_precision_keeps_the_words_in_any_batch(model, data, precision, divergence):
+    corpus = read_corpus(data / "librispeech" / "dev.jsonl")
+    clips = [each.audio for each in corpus if 2.1 < each.duration < 4][:8]
+    alone, together = (sonant.load(precision=precision, batch_seconds=s) for s in (4, 32))
+    exact, rounded = (np.concatenate(each.log_probs(clips)) for each in (model, alone))
+    assert 0 < (np.exp(exact) * (exact - rounded)).sum(axis=1).mean() < divergence
+    np.testing.assert_array_equal(np.concatenate(together.log_probs(clips)), rounded)
+    texts = ([heard.text for heard in each.transcribe_all(clips)] for each in (model, alone))
+    assert score(*texts).cer < 0.01

@@ -194,6 +194,16 @@ def test_the_paper_s_recipe_warms_the_head_up_and_never_trains_the_front_end(dee
     )
 
 
+def test_only_long_rows_are_rematerialised_unasked(deep):
+    split, noise = start_of(deep, "xy").split, nn.Noise.create(0, 0, [1])
+
+    def program(frames):
+        x = nn.Seq.from_lengths(np.ones((1, frames, 16), np.float32))
+        return str(jax.make_jaxpr(split.logits)(split.upper, x, noise))
+
+    assert ["remat" in program(frames) for frames in (768, 769)] == [False, True]
+
+
 def test_layers_thaw_gradually_once_the_head_has_learned(deep):
     shares = {"finetune.head_only_share": 0.1, "finetune.thaw_share": 0.2}
     start = start_of(deep, "xy", **shares)

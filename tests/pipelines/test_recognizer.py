@@ -10,6 +10,7 @@ import soundfile
 
 import sonant
 from sonant.errors import AudioError, UsageError
+from sonant.kernels import library
 from sonant.nn import Window
 from sonant.pipelines.long_audio import WHOLE_SECONDS, cut_into_pieces
 
@@ -84,6 +85,19 @@ def test_wrong_calls(model, small_wav2vec2):
         sonant.load(small_wav2vec2, precision="int4")
     with pytest.raises(UsageError, match="batch_seconds"):
         sonant.load(small_wav2vec2, batch_seconds=0)
+
+
+def test_without_the_kernels_bfloat16_runs_in_jax_and_int8_is_refused(
+    model, small_wav2vec2, monkeypatch
+):
+    [exact] = model.log_probs([NOISE[:8000]], sample_rate=16_000)
+    monkeypatch.setattr(library, "load", lambda: library.Unavailable("it was not built"))
+    with pytest.raises(UsageError, match="int8 is not available, because it was not built"):
+        sonant.load(small_wav2vec2, precision="int8")
+    rounding = sonant.load(small_wav2vec2, precision="bfloat16")
+    [rounded] = rounding.log_probs([NOISE[:8000]], sample_rate=16_000)
+    assert rounded.dtype == np.float32
+    assert 1e-4 < np.abs(rounded - exact).max() < 0.1
 
 
 COUNT_COMPILES = """

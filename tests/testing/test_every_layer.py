@@ -133,6 +133,7 @@ LAYERS = {
     "GroupNorm-cumulative": (lambda: nn.GroupNorm(8, num_groups=2, cumulative=True), TWO),
     "Conv-strided": (lambda: nn.Conv(8, 3, nn.Window(3, 2), key=KEY), FRAMES),
     "Conv-grouped": (lambda: nn.Conv(8, 4, nn.Window.centred(4), groups=2, key=KEY), TWO),
+    "Conv-long": (lambda: nn.Conv(8, 4, nn.Window.centred(32), groups=2, key=KEY), TWO),
     "Conv-depthwise": (lambda: nn.Conv(8, 8, nn.Window.centred(3), groups=8, key=KEY), TWO),
     "SelfAttention": (lambda: nn.SelfAttention(8, 2, rotary=True, dropout=0.3, key=KEY), TWO),
     "LSTMCell": (lambda: ScannedCell(nn.LSTMCell([3, 5], 4, zoneout=0.3, key=KEY)), TWO),

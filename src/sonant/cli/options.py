@@ -23,4 +23,7 @@ BatchSeconds = Annotated[
     float | None,
     typer.Option(metavar="S", help="The audio in a batch, padding included."),
 ]
-Precision = Annotated[Literal["float32"], typer.Option(help="The arithmetic of the model.")]
+Precision = Annotated[
+    Literal["float32", "bfloat16", "int8"],
+    typer.Option(help="The arithmetic of the model. On a CPU, int8 is the fastest."),
+]

@@ -30,7 +30,7 @@ def describe_ctc() -> str:
     library = load()
     if isinstance(library, Unavailable):
         return f"pure JAX ({library.reason})"
-    return f"native ({library.instruction_sets[0]})"
+    return f"native ({library.instruction_sets[0].partition('+')[0]})"
 
 
 @functools.cache

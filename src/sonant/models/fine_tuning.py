@@ -13,10 +13,12 @@ from msgspec import Meta
 from sonant import nn
 from sonant.core import Noise, Seq
 from sonant.core.noise import is_training
+from sonant.kernels.panels import Precision
 from sonant.models.sizes import Count, Rate
 from sonant.models.split import Split
 from sonant.models.wav2vec2 import Wav2Vec2
 from sonant.nn.linear import along_channels
+from sonant.nn.prepared import prepared
 from sonant.nn.stack import Stack, restacked
 
 _Share = Annotated[float, Meta(ge=0, le=1)]
@@ -41,15 +43,23 @@ class FineTuningConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     layer_drop: Rate
     precision: Literal["float32", "bfloat16"]
     remat: bool
+    frozen_precision: Precision = "float32"
 
 
 class Frozen(eqx.Module):
-    """The front end and, if there are any, the frozen Transformer layers."""
+    """The front end and, if there are any, the frozen Transformer layers.
+
+    Attributes:
+        native: Lay the front end out for the native kernels in each call, as it needs no gradient.
+    """
 
     network: Wav2Vec2
+    native: bool = eqx.field(static=True, default=False)
 
     def __call__(self, waveform: Seq) -> Seq:
-        network, x = self.network, self.network.features(waveform)
+        network = self.network
+        front_end = prepared(network.front_end) if self.native else network.front_end
+        x = front_end(waveform).map(lambda values: values.astype(waveform.values.dtype))
         if network.encoder is None:
             return x
         return network.encoder(network.add_positions(network.project(x)))
@@ -111,6 +121,7 @@ def split_pretrained(
     *,
     mask_embedding: np.ndarray | None,
     cache: bool,
+    native: bool = False,
 ) -> Split:
     """Freeze the front end and the first `num_frozen` Transformer layers."""
     below, above = ["front_end"], ["head"]
@@ -126,7 +137,9 @@ def split_pretrained(
     # The paper's embedding belongs to the projection's output, and means nothing higher up.
     if mask_embedding is None or num_frozen:
         mask_embedding = np.zeros(network.config.size, np.float32)
-    upper = FineTuning(None if cache else Frozen(bottom), top, jnp.asarray(mask_embedding), config)
+    upper = FineTuning(
+        None if cache else Frozen(bottom, native), top, jnp.asarray(mask_embedding), config
+    )
 
     def join(trained: FineTuning) -> Wav2Vec2:
         layers = jax.tree.map(

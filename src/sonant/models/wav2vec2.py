@@ -5,13 +5,16 @@ from functools import partial
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from sonant import nn
 from sonant.core import Noise, Seq
+from sonant.core.noise import is_training
+from sonant.kernels.panels import Precision
 from sonant.models.wav2vec2_config import Wav2Vec2Config
 from sonant.models.wav2vec2_front_end import FrontEnd
-from sonant.nn.linear import gelu
+from sonant.nn.linear import Activation, gelu
 from sonant.nn.window import Window
 
 
@@ -35,9 +38,13 @@ class PositionalConv(eqx.Module):
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         return self._normalized()(x)
 
-    def prepared(self) -> nn.Conv:
+    def activated(self, x: Seq, activation: Activation) -> Seq:
+        return self._normalized().activated(x, activation)
+
+    def prepared(self, precision: Precision = "float32") -> nn.Conv:
         """The plain convolution that this amounts to, for inference on a CPU."""
-        return jax.jit(PositionalConv._normalized)(self).prepared()
+        read = jax.tree.map(np.asarray, self)
+        return jax.jit(PositionalConv._normalized)(read).prepared(precision)
 
     def _normalized(self) -> nn.Conv:
         weight = jnp.asarray(self.direction.weight)
@@ -78,8 +85,9 @@ class TransformerLayer(eqx.Module):
             ("feed_forward", self.feed_forward, self.feed_forward_norm),
         ):
             update = branch(norm(x) if self.pre_norm else x, Noise.at(noise, site))
-            x = x + self.dropout(update, Noise.at(noise, f"after {site}"))
-            x = x if self.pre_norm else norm(x)
+            if is_training(noise):
+                update = self.dropout(update, noise.site(f"after {site}"))
+            x = x + update if self.pre_norm else norm.of_sum(x, update)
         return x
 
 
@@ -123,8 +131,8 @@ class Wav2Vec2(eqx.Module):
 
     def add_positions(self, x: Seq, noise: Noise | None = None) -> Seq:
         """The input of the first Transformer layer."""
-        x = x + self.positions(x).map(gelu)
-        x = x if self.config.pre_norm else self.norm(x)
+        positions = self.positions.activated(x, gelu)
+        x = x + positions if self.config.pre_norm else self.norm.of_sum(x, positions)
         return nn.Dropout(self.config.dropout)(x, Noise.at(noise, "positions"))
 
     def logits(self, x: Seq, noise: Noise | None = None) -> Seq:

@@ -55,16 +55,15 @@ class FrontEnd(eqx.Module):
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         x = standardize(x, eps=1e-7) if self.normalize_waveform else x
         x = x.with_values(x.values[..., None])
-        moments = None if self.group_norm is None else _output_moments(self.convs[0], x)
+        norm = self.group_norm
+        affine = None if norm is None else norm.affine(*_output_moments(self.convs[0], x))
 
         def convolve(x: Seq) -> Seq:
             for index, conv in enumerate(self.convs):
-                x = conv(x)
                 if self.layer_norms:
-                    x = self.layer_norms[index](x)
-                elif index == 0 and self.group_norm and moments:
-                    x = self.group_norm.normalize(x, *moments)
-                x = x.map(gelu)
+                    x = self.layer_norms[index](conv(x)).map(gelu)
+                else:
+                    x = conv.activated(x, gelu, None if index else affine)
             return x
 
         # The moments of a packed row change along it, so it stays whole.
@@ -80,7 +79,7 @@ def _output_moments(conv: nn.Conv, x: Seq) -> tuple[Array, Array]:
     mean = utterance_mean(windows, windows.values)
     centred = windows.values - mean
     covariance = utterance_mean(windows, centred[..., :, None] * centred[..., None, :])
-    weight = jnp.asarray(conv.weight)[:, 0]
+    weight = conv.matrix()
     variance = jnp.einsum("btij,ic,jc->btc", covariance, weight, weight, precision="highest")
     return add_bias(mean @ weight, conv.bias), jnp.maximum(variance, 0)
 

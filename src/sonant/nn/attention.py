@@ -10,7 +10,9 @@ from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.core.arrays import widened
 from sonant.core.noise import is_training
-from sonant.kernels.inference import Panels, native_attention
+from sonant.kernels import gpu
+from sonant.kernels.attention import native_attention
+from sonant.kernels.panels import Panels
 from sonant.nn.dropout import Dropout
 from sonant.nn.linear import Linear, check_width
 
@@ -63,10 +65,14 @@ class SelfAttention(eqx.Module):
             query, key = _rotate(query, x.positions), _rotate(key, x.positions)
         if isinstance(self.query.weight, Panels):
             query, key, value = (part.swapaxes(1, 2) for part in (query, key, value))
-            mixed = native_attention(query, key, value, x.segments)
+            rounded = self.query.weight.matrices.dtype != jnp.float32
+            mixed = native_attention(query, key, value, x.segments, may_round=rounded)
+        elif gpu.is_wanted() and noise is None and x.segments.size:  # It has no dropout.
+            query, key, value = (part.swapaxes(1, 2) for part in (query, key, value))
+            mixed = gpu.fused_attention(query, key, value, x.segments)
         else:
             mixed = self._attend(x, query, key, value, noise).swapaxes(1, 2)
-        return self.output(x.with_values(mixed.reshape(x.values.shape)))
+        return self.output(Seq(mixed.reshape(x.values.shape), x.segments, x.packed))
 
     def _attend(
         self, x: Seq, query: Array, key: Array, value: Array, noise: Noise | None

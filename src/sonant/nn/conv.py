@@ -1,6 +1,7 @@
 """Convolutions along time."""
 
 import functools
+import math
 from typing import Self
 
 import equinox as eqx
@@ -11,9 +12,21 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.core.arrays import varying_like
-from sonant.kernels.inference import Panels
-from sonant.nn.linear import add_bias, along_channels, check_width, fan_in_uniform
+from sonant.kernels.panels import Panels, Precision
+from sonant.nn.linear import (
+    Activation,
+    add_bias,
+    along_channels,
+    check_width,
+    fan_in_uniform,
+    gelu,
+    worth_using,
+)
 from sonant.nn.window import Window
+
+Affine = tuple[Float[Array, "batch #time size"], Float[Array, "batch #time size"]]
+
+_TAPS_AT_ONCE = 16
 
 
 class Conv(eqx.Module):
@@ -45,12 +58,58 @@ class Conv(eqx.Module):
         self.groups = groups
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
-        size, group_size, out_size = self.weight.shape
-        check_width(x, group_size * self.groups, rank=3)
+        return self.activated(x, None)
+
+    def activated(self, x: Seq, activation: Activation | None, affine: Affine | None = None) -> Seq:
+        """`self(x).map(activation)`, in one pass over the frames where a kernel can do both.
+
+        Args:
+            affine: A gain and then a shift, to apply before the activation. They broadcast against
+                the output.
+        """
+        check_width(x, self.weight.shape[1] * self.groups, rank=3)
         if isinstance(self.weight, Panels):
-            padded, valid = self.window.padded(x), self.window.segments(x)
-            values = self.weight.product(padded, valid, self.window.stride)
-            return self.window.output(x, add_bias(values, self.bias))
+            if affine is None or affine[0].shape[1] == 1:
+                return self._native(self.weight, x, activation, affine)
+            y = self._native(self.weight, x, None, None)
+        else:
+            y = self._plain(x)
+        if affine is not None:
+            gain, shift = affine
+            y = y.with_values((y.values * gain + shift).astype(y.values.dtype))
+        return y if activation is None else y.map(activation)
+
+    def matrix(self) -> Float[Array, "window_times_in_size out_size"]:
+        """What a dense convolution multiplies each window by."""
+        if isinstance(self.weight, Panels):
+            depth = math.prod(self.weight.shape[:2])
+            return self.weight.product(jnp.eye(depth)[None], jnp.ones((1, depth), jnp.int32))[0]
+        return jax.lax.collapse(self.weight, 0, 2)
+
+    def prepared(self, precision: Precision = "float32") -> Self:
+        """This layer on the native product, for inference on a CPU."""
+        if self.groups > 1 and self.weight.shape[-2] == 1:  # Too little work for each value.
+            return self
+        precision = worth_using(precision, self.weight.shape[-3:])
+        panels = Panels.of(self.weight, rank=3, groups=self.groups, precision=precision)
+        return eqx.tree_at(lambda conv: conv.weight, self, panels)
+
+    def _native(
+        self, weight: Panels, x: Seq, activation: Activation | None, affine: Affine | None
+    ) -> Seq:
+        window, gain, bias, fused = self.window, None, self.bias, activation is gelu
+        if affine is not None:
+            gain, shift = (part[:, 0] for part in affine)
+            bias = shift if bias is None else shift + gain * bias[None]
+        # The kernel reads only windows that lie inside an utterance, or reach into its zeros.
+        frames, valid = window.padded(x) if window.gap else x.values, window.segments(x)
+        values = weight.product(frames, valid, window.stride, gain=gain, bias=bias, gelu=fused)
+        y = Seq(values, valid, x.packed)
+        return y if fused or activation is None else y.map(activation)
+
+    def _plain(self, x: Seq) -> Seq:
+        assert not isinstance(self.weight, Panels)
+        size, group_size, out_size = self.weight.shape
         weight = self.weight.astype(x.values.dtype)
         if self.groups == 1:
             windows = self.window.unfold(x)
@@ -59,6 +118,10 @@ class Conv(eqx.Module):
         elif self.groups == out_size and group_size == 1 and self.window.stride == 1:
             padded = self.window.padded(x)
             values = _depthwise(padded, varying_like(weight[:, 0], padded))
+        elif (
+            self.window.stride == 1 and size % _TAPS_AT_ONCE == 0 and jax.default_backend() == "cpu"
+        ):
+            values = _grouped(self.window.padded(x), weight, self.groups)
         else:
             values = jax.lax.conv_general_dilated(
                 self.window.padded(x),
@@ -70,12 +133,28 @@ class Conv(eqx.Module):
             )
         return self.window.output(x, add_bias(values, self.bias))
 
-    def prepared(self) -> Self:
-        """This layer on the native product, for inference on a CPU."""
-        if self.weight.shape[-2] == 1:  # Too little work for each value to gain anything.
-            return self
-        panels = Panels.of(self.weight, rank=3, groups=self.groups)
-        return eqx.tree_at(lambda conv: conv.weight, self, panels)
+
+def _grouped(values: Array, weight: Array, groups: int) -> Array:
+    """A long grouped convolution as matrix products, whose gradients are products too.
+
+    On a CPU, the gradient of XLA's own is many times slower. Unfolding whole windows would copy
+    each frame once for every tap, so a product takes a few taps, and the results are added shifted.
+    """
+    (rows, time, _), (size, group_size, out_size) = values.shape, weight.shape
+    starts, count, parts = (
+        max(0, time - _TAPS_AT_ONCE + 1),
+        max(0, time - size + 1),
+        size // _TAPS_AT_ONCE,
+    )
+    depth, width = _TAPS_AT_ONCE * group_size, out_size // groups
+    by_group = jnp.moveaxis(values.reshape(rows, time, groups, group_size), 2, 0)
+    taps = [by_group[:, :, tap : tap + starts] for tap in range(_TAPS_AT_ONCE)]
+    windows = jnp.concatenate(taps, axis=3).reshape(groups, rows * starts, depth)
+    matrices = weight.reshape(parts, depth, groups, width).transpose(2, 1, 0, 3)
+    products = windows @ matrices.reshape(groups, depth, parts * width)
+    products = products.reshape(groups, rows, starts, parts, width)
+    shifted = (products[:, :, n * _TAPS_AT_ONCE :, n][:, :, :count] for n in range(parts))
+    return jnp.moveaxis(functools.reduce(jnp.add, shifted), 0, 2).reshape(rows, count, out_size)
 
 
 def _shifted_products(values: Array, weight: Array) -> Array:

@@ -101,11 +101,10 @@ class GroupNorm(eqx.Module):
         summary = where(restarted, summary, state.joined(summary))
         return self._normalized(x, summary), jax.tree.map(lambda part: part[:, -1:], summary)
 
-    def normalize(self, x: Seq, mean: Array, variance: Array) -> Seq:
-        """Apply moments that are known already. They broadcast against the values of `x`."""
-        scale = jax.lax.rsqrt(variance + self.eps) * along_channels(1 + self.gamma, variance)
-        scaled = add_bias((widened(x.cleaned()) - mean) * scale, self.bias)
-        return x.with_values(scaled.astype(x.values.dtype))
+    def affine(self, mean: Array, variance: Array) -> tuple[Array, Array]:
+        """The gain and the shift that this layer comes to, for moments that are known already."""
+        gain = jax.lax.rsqrt(variance + self.eps) * along_channels(1 + self.gamma, variance)
+        return gain, add_bias(-mean * gain, self.bias)
 
     def _check_streams(self) -> None:
         if not self.streams:

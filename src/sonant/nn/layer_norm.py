@@ -1,5 +1,7 @@
 """Layer normalisation."""
 
+from typing import Self
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -8,13 +10,14 @@ from jaxtyping import Array, Float
 from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.core.arrays import widened
+from sonant.kernels.layer_norm import NativeScale
 from sonant.nn.linear import add_bias, along_channels, check_width
 
 
 class LayerNorm(eqx.Module):
     """Normalise each frame over its last axis (Ba et al., 2016)."""
 
-    scale: Float[Array, " size"]
+    scale: Float[Array, " size"] | NativeScale
     bias: Float[Array, " size"]
     eps: float = eqx.field(static=True)
 
@@ -26,9 +29,27 @@ class LayerNorm(eqx.Module):
         self.eps = eps
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
-        check_width(x, self.scale.size)
+        check_width(x, self.bias.size)
+        if isinstance(self.scale, NativeScale):
+            return self._native(self.scale, x)
         values = widened(x.cleaned())
         centred = values - values.mean(-1, keepdims=True)
         normal = centred * jax.lax.rsqrt((centred**2).mean(-1, keepdims=True) + self.eps)
         scaled = add_bias(normal * along_channels(self.scale, normal), self.bias)
         return x.with_values(scaled.astype(x.values.dtype))
+
+    def of_sum(self, x: Seq, update: Seq) -> Seq:
+        """`self(x + update)`, in one pass over the frames where a kernel can do both."""
+        if isinstance(self.scale, NativeScale):
+            return self._native(self.scale, x, update)
+        return self(x + update)
+
+    def prepared(self, precision: str = "float32") -> Self:
+        """This layer on the native kernel, for inference on a CPU. It is always in float32."""
+        if isinstance(self.scale, NativeScale):
+            return self
+        return eqx.tree_at(lambda layer: layer.scale, self, NativeScale(self.scale))
+
+    def _native(self, scale: NativeScale, x: Seq, *others: Seq) -> Seq:
+        terms = [each.values for each in (x, *others)]
+        return Seq(scale.normalize(terms, x.segments, self.bias, self.eps), x.segments, x.packed)

@@ -11,8 +11,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from sonant import checks
 from sonant.core import Noise, Seq
-from sonant.kernels.inference import Panels
+from sonant.kernels.panels import Panels, Precision
 from sonant.nn.dropout import Dropout
+
+Activation = Callable[[Array], Array]
+
+_FEWEST_ROUNDED_WEIGHTS = 50_000
 
 
 def gelu(x: Array) -> Array:
@@ -46,6 +50,11 @@ def along_channels(vector: Array, values: Array) -> Array:
     return jnp.expand_dims(vector.astype(values.dtype), range(values.ndim - 1))
 
 
+def worth_using(precision: Precision, shape: tuple[int, ...]) -> Precision:
+    """A small layer, such as a head, stays in float32: rounding it would save nothing."""
+    return precision if math.prod(shape) >= _FEWEST_ROUNDED_WEIGHTS else "float32"
+
+
 class Linear(eqx.Module):
     """`x @ weight + bias` on the last axis."""
 
@@ -61,20 +70,31 @@ class Linear(eqx.Module):
         self.bias = jnp.zeros(out_size, jnp.float32) if use_bias else None
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        return self.activated(x, None)
+
+    def activated(self, x: Seq, activation: Activation | None) -> Seq:
+        """`self(x).map(activation)`, in one pass over the frames where a kernel can do both."""
         in_size, out_size = self.weight.shape
         check_width(x, in_size)
+        shape = (*x.values.shape[:-1], out_size)
+        if isinstance(self.weight, Panels):
+            valid = jnp.repeat(x.segments, math.prod(x.values.shape[2:-1]))[None]
+            frames, fused = x.values.reshape(1, -1, in_size), activation is gelu
+            values = self.weight.product(frames, valid, bias=self.bias, gelu=fused)
+            y = Seq(values.reshape(shape), x.segments, x.packed)
+            return y if fused or activation is None else y.map(activation)
         # One matrix of frames, so that the product and both its gradients are plain 2-D ones.
         frames = x.cleaned().reshape(-1, in_size)
-        if isinstance(self.weight, Panels):
-            valid = jnp.repeat(x.segments, math.prod(x.values.shape[2:-1]))
-            product = self.weight.product(frames[None], valid[None])[0]
-        else:
-            product = frames @ self.weight.astype(frames.dtype)
-        return x.with_values(add_bias(product, self.bias).reshape(*x.values.shape[:-1], out_size))
+        product = frames @ self.weight.astype(frames.dtype)
+        y = x.with_values(add_bias(product, self.bias).reshape(shape))
+        return y if activation is None else y.map(activation)
 
-    def prepared(self) -> Self:
+    def prepared(self, precision: Precision = "float32") -> Self:
         """This layer on the native product, for inference on a CPU."""
-        return eqx.tree_at(lambda layer: layer.weight, self, Panels.of(self.weight, rank=2))
+        panels = Panels.of(
+            self.weight, rank=2, precision=worth_using(precision, self.weight.shape[-2:])
+        )
+        return eqx.tree_at(lambda layer: layer.weight, self, panels)
 
 
 class FeedForward(eqx.Module):
@@ -83,14 +103,14 @@ class FeedForward(eqx.Module):
     expand: Linear
     dropout: Dropout
     contract: Linear
-    activation: Callable[[Array], Array] = eqx.field(static=True)
+    activation: Activation = eqx.field(static=True)
 
     def __init__(
         self,
         size: int,
         hidden_size: int,
         *,
-        activation: Callable[[Array], Array] = gelu,
+        activation: Activation = gelu,
         dropout: float = 0.0,
         key: PRNGKeyArray,
     ) -> None:
@@ -105,4 +125,5 @@ class FeedForward(eqx.Module):
         self.activation = activation
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
-        return self.contract(self.dropout(self.expand(x).map(self.activation), noise))
+        hidden = self.expand.activated(x, self.activation)
+        return self.contract(hidden if noise is None else self.dropout(hidden, noise))

@@ -4,16 +4,38 @@ from typing import Any, TypeVar
 
 import jax
 
+from sonant.kernels import library
+from sonant.kernels.panels import Precision
+
 _Network = TypeVar("_Network")
 
 
-def prepared(network: _Network) -> _Network:
+def why_not_native() -> str | None:
+    """The reason why the native kernels cannot run a network here, if there is one."""
+    if jax.default_backend() != "cpu":
+        return "it runs on a CPU only: set JAX_PLATFORMS=cpu"
+    loaded = library.load()
+    return loaded.reason if isinstance(loaded, library.Unavailable) else None
+
+
+def prepared(network: _Network, precision: Precision = "float32") -> _Network:
     """The same network, with each layer that has a `prepared` method replaced by its result.
 
-    Its weights are laid out for the kernels, so it can be neither trained nor saved.
+    Its weights are laid out for the kernels, so it can be neither trained nor saved. Where the
+    kernels cannot run, or were not measured to beat XLA's own float32, it is left as it is.
     """
+    if why_not_native() or (precision == "float32" and not _beats_xla()):
+        return network
 
     def offers(node: Any) -> bool:
         return hasattr(node, "prepared")
 
-    return jax.tree.map(lambda n: n.prepared() if offers(n) else n, network, is_leaf=offers)
+    def swap(node: Any) -> Any:
+        return node.prepared(precision) if offers(node) else node
+
+    return jax.tree.map(swap, network, is_leaf=offers)
+
+
+def _beats_xla() -> bool:
+    loaded = library.load()
+    return isinstance(loaded, library.Library) and "AVX2" in loaded.instruction_sets

@@ -11,7 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.core.noise import is_training
-from sonant.kernels.inference import Panels
+from sonant.kernels.panels import Panels
 from sonant.nn.window import Window
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import cast, get_args
 
 import jax
 import numpy as np
@@ -13,12 +14,13 @@ from numpy.typing import ArrayLike
 from sonant.audio import convert_samples, read_audio
 from sonant.batching import chunks, map_padded, prefetch
 from sonant.core import Seq
+from sonant.core.arrays import widened
 from sonant.core.compiler import jit, keep_compiled_programs
 from sonant.decode import greedy_words
 from sonant.errors import AudioError, UsageError
-from sonant.kernels import inference
+from sonant.kernels.panels import Panels, Precision
 from sonant.models import Network
-from sonant.nn.prepared import prepared
+from sonant.nn.prepared import prepared, why_not_native
 from sonant.pipelines.defaults import DEFAULT_MODEL
 from sonant.pipelines.long_audio import cut_into_pieces
 from sonant.pipelines.recordings import read_recordings
@@ -34,6 +36,7 @@ _MAX_BATCH_SECONDS = 100_000
 # Clips are sorted into batches within this many batches' worth of audio.
 _LOOKAHEAD_BATCHES = 16
 # A network with fewer weights than this computes padding in less time than it compiles a shape.
+# So does any on the native kernels, which skip padding.
 _SMALL_NETWORK = 5_000_000
 
 
@@ -47,21 +50,24 @@ def load(
 
     Args:
         model: A hub id, a Transformers folder, a Sonant model folder or a run folder.
-        precision: Only "float32".
+        precision: "float32", "bfloat16" or, on a CPU, "int8": that of the large matrix products.
         batch_seconds: The audio computed at once, padding included. It changes speed and memory,
             and not the result. The default follows the device.
 
     Raises:
         ModelError: The model cannot be found, or is not one that Sonant can run.
     """
-    if precision != "float32":
-        raise UsageError(f"The precision must be float32, not {precision!r}.")
+    if precision not in get_args(Precision):
+        raise UsageError(f"The precision must be float32, bfloat16 or int8, not {precision!r}.")
+    if precision == "int8" and (reason := why_not_native()):
+        raise UsageError(f"Use bfloat16 or float32. int8 is not available, because {reason}.")
     if batch_seconds is not None and not 0 < batch_seconds <= _MAX_BATCH_SECONDS:
         raise UsageError(
             f"batch_seconds must be above 0 and up to {_MAX_BATCH_SECONDS:,}, not {batch_seconds}."
         )
     keep_compiled_programs()
-    return Recognizer(load_model(model), batch_seconds)
+    known = cast(Precision, precision)
+    return Recognizer(load_model(model, partial(prepared, precision=known)), batch_seconds, known)
 
 
 class Recognizer:
@@ -74,16 +80,24 @@ class Recognizer:
         frame_seconds: The time between frames of `log_probs`.
     """
 
-    def __init__(self, model: StoredModel, batch_seconds: float | None = None) -> None:
+    def __init__(
+        self,
+        model: StoredModel,
+        batch_seconds: float | None = None,
+        precision: Precision = "float32",
+    ) -> None:
         network, self.vocabulary, self.normalizer = model
-        self._network = prepared(network) if inference.is_faster() else network
+        self._network = prepared(network, precision)
         self.sample_rate = network.config.sample_rate
         self.frame_seconds = network.window.stride / self.sample_rate
         on_cpu = jax.default_backend() == "cpu"
         seconds = batch_seconds or (_CPU_BATCH_SECONDS if on_cpu else _ACCELERATOR_BATCH_SECONDS)
         self._batch_samples = round(seconds * self.sample_rate)
-        self._small = sum(leaf.size for leaf in jax.tree.leaves(network)) < _SMALL_NETWORK
-        self._compiled = jit(_log_probs)
+        native = isinstance(self._network.head.weight, Panels)
+        small = sum(leaf.size for leaf in jax.tree.leaves(network)) < _SMALL_NETWORK
+        self._shortest = self.sample_rate * (4 if small else 1)
+        self._per_octave = 1 if small or native else 4
+        self._compiled = jit(_log_probs if native or precision == "float32" else _in_bfloat16)
 
     def transcribe(self, audio: Audio, *, sample_rate: int | None = None) -> Transcript:
         """The words of a file, or of an array of samples at `sample_rate`.
@@ -144,8 +158,8 @@ class Recognizer:
                 partial(self._compiled, self._network),
                 [w[piece.samples] for w, cut in zip(waveforms, cuts, strict=True) for piece in cut],
                 batch_length=self._batch_samples,
-                shortest=self.sample_rate * (4 if self._small else 1),
-                per_octave=1 if self._small else 4,
+                shortest=self._shortest,
+                per_octave=self._per_octave,
             )
         )
         return [np.concatenate([next(outputs)[piece.frames] for piece in cut]) for cut in cuts]
@@ -173,3 +187,9 @@ def _as_utterance(recording: object) -> Utterance:
 
 def _log_probs(network: Network, waveforms: Seq) -> Seq:
     return network(waveforms).map(jax.nn.log_softmax)
+
+
+def _in_bfloat16(network: Network, waveforms: Seq) -> Seq:
+    """Without the native kernels: layers compute in the dtype that they are given."""
+    features = network.features(waveforms).map(lambda values: values.astype("bfloat16"))
+    return network.classify(features).map(lambda logits: jax.nn.log_softmax(widened(logits)))

@@ -12,7 +12,6 @@ import numpy as np
 from sonant import nn
 from sonant.core.compiler import cpu_options
 from sonant.errors import CorpusError, UsageError, warn
-from sonant.kernels import inference
 from sonant.models import Network, Wav2Vec2, build_network
 from sonant.models.fine_tuning import FineTuningConfig, split_pretrained
 from sonant.models.split import Split, split_whole
@@ -77,10 +76,11 @@ def choose_start(config: Recipe, init: Pretrained | None, corpus: Sequence[Utter
         num_layers = min(num_layers, num_frozen + tuning.trained_layers)
     network = _continued(init.network, config, num_layers, None if kept else len(vocabulary))
     if tuning is not None and isinstance(network, Wav2Vec2):
-        options = {"mask_embedding": init.mask_embedding, "cache": config.data.cache}
-        split = split_pretrained(network, num_frozen, tuning, **options)  # type: ignore[arg-type]
-        if inference.is_faster():
-            split = split._replace(lower=prepared(split.lower))
+        embedding, cache = init.mask_embedding, config.data.cache
+        split = split_pretrained(
+            network, num_frozen, tuning, mask_embedding=embedding, cache=cache, native=True
+        )
+        split = split._replace(lower=prepared(split.lower, tuning.frozen_precision))
     else:
         split = split_whole(network, cache=config.data.cache)
     dropped = init.network.config.num_layers - num_layers

@@ -117,7 +117,7 @@ def train(
 
 def _run(job: Prepared, run: RunFolder, progress: Progress) -> int:
     """Make and record the steps that remain. Returns the number that had been made before."""
-    mesh, first, done, without_audio, status = _mesh(job), None, 0, 0, ""
+    mesh, first, done, without_audio, status = default_mesh(job), None, 0, 0, ""
     facts = job.facts | {"Mesh": ",".join(map(str, mesh.devices.shape))}
     journal = Journal(
         run.path, lambda step: _save_model(job, step, run.path / "model"), facts, job.problems
@@ -182,7 +182,7 @@ def _steps(
     )
 
 
-def _mesh(job: Prepared) -> Mesh:
+def default_mesh(job: Prepared) -> Mesh:
     if job.config.layout.mesh:
         return make_mesh(job.config.layout.mesh)
     if sum(leaf.size for leaf in jax.tree.leaves(job.start.split.upper)) <= _REPLICATED_WEIGHTS:

@@ -11,7 +11,7 @@ import safetensors.numpy
 from sonant.errors import ModelError
 from sonant.files import write_atomically
 from sonant.models import Network, NetworkConfig
-from sonant.store.reading import Tensors, fill_network, read_json, weight_name
+from sonant.store.reading import Convert, Tensors, fill_network, read_json, weight_name
 from sonant.text import Normalizer, Vocabulary
 
 FORMAT_VERSION = 1
@@ -62,7 +62,7 @@ def save_model(model: StoredModel, folder: Path, card: str) -> None:
     write_atomically(folder / "config.json", as_json(config))
 
 
-def load_folder(folder: Path) -> StoredModel:
+def load_folder(folder: Path, convert: Convert = None) -> StoredModel:
     config_path = folder / "config.json"
     version = read_json(config_path, _Version).format_version
     if version != FORMAT_VERSION:
@@ -73,7 +73,7 @@ def load_folder(folder: Path) -> StoredModel:
     config = read_json(config_path, _Config)
     vocabulary = read_json(folder / "vocabulary.json", Vocabulary)
     tensors = Tensors([folder / "model.safetensors"])
-    network = fill_network(config.network, len(vocabulary), tensors.read, config_path)
+    network = fill_network(config.network, len(vocabulary), tensors.read, config_path, convert)
     tensors.check_all_read()
     return StoredModel(network, vocabulary, config.text)
 

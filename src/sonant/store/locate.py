@@ -8,16 +8,16 @@ from typing import Any
 from sonant.errors import ModelError
 from sonant.store.folder import Pretrained, StoredModel, load_folder
 from sonant.store.hub import fetch_model
-from sonant.store.reading import read_json
+from sonant.store.reading import Convert, read_json
 from sonant.store.transformers import load_transformers, load_transformers_pretrained
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
-def load_model(name: str | os.PathLike[str]) -> StoredModel:
+def load_model(name: str | os.PathLike[str], convert: Convert = None) -> StoredModel:
     """Load a hub id, a Transformers folder, a Sonant model folder or a run folder."""
     folder = _locate(name)
-    return load_folder(folder) if _is_ours(folder) else load_transformers(folder)
+    return (load_folder if _is_ours(folder) else load_transformers)(folder, convert)
 
 
 def load_pretrained(name: str | os.PathLike[str]) -> Pretrained:

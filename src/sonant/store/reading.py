@@ -1,6 +1,7 @@
 """Reading a model's JSON files and tensors, with errors that name what is wrong."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +14,9 @@ from sonant.errors import ModelError
 from sonant.models import Network, NetworkConfig, build_network
 
 T = TypeVar("T")
+_Read = Callable[[str, tuple[int, ...], int | None], np.ndarray]
+Convert = Callable[[Network], Network] | None
+"""Changes a network before its weights are read, so that they are never in memory in two forms."""
 
 
 def read_json(path: Path, schema: type[T]) -> T:
@@ -41,28 +45,25 @@ class Tensors:
     def __contains__(self, name: str) -> bool:
         return name in self._paths
 
-    def read(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
-        """A tensor as float32, which must have the shape that the config implies."""
+    def read(self, name: str, shape: tuple[int, ...], layer: int | None = None) -> np.ndarray:
+        """A tensor of the shape that the config implies, or one layer of it, as float32."""
         if name not in self:
             raise ModelError(f"The weights in {self._folder} lack the tensor {name}.")
         self._read.add(name)
-        # Opened anew each time, so that the pages of earlier tensors leave memory.
+        # Mapped anew each time, so that the pages of earlier tensors leave memory.
         with _open(self._paths[name]) as file:
-            if (kind := file.get_slice(self._keys[name]).get_dtype()) not in (
-                "F64",
-                "F32",
-                "F16",
-                "BF16",
-            ):
+            stored = file.get_slice(self._keys[name])
+            if (kind := stored.get_dtype()) not in ("F64", "F32", "F16", "BF16"):
                 raise ModelError(
                     f"The tensor {name} in {self._paths[name]} is quantised, as {kind}."
                 )
-            tensor = file.get_tensor(self._keys[name]).astype(np.float32, copy=False)
-        if tensor.shape != shape:
-            raise ModelError(
-                f"The tensor {name} in {self._paths[name]} has shape {tensor.shape}, "
-                f"but the model's config and vocabulary need {shape}."
-            )
+            if (found := tuple(stored.get_shape())) != shape:
+                raise ModelError(
+                    f"The tensor {name} in {self._paths[name]} has shape {found}, "
+                    f"but the model's config and vocabulary need {shape}."
+                )
+            tensor = file.get_tensor(self._keys[name]) if layer is None else stored[layer]
+        tensor = tensor.astype(np.float32, copy=False)
         if not np.isfinite(tensor).all():
             raise ModelError(f"The tensor {name} in {self._paths[name]} holds NaN or infinity.")
         return tensor
@@ -78,19 +79,35 @@ class Tensors:
             )
 
 
+@dataclass(frozen=True)
+class _Unread:
+    """A weight that is still on disk. NumPy can read it whole, or a layer at a time."""
+
+    read: _Read
+    name: str
+    shape: tuple[int, ...]
+
+    def __getitem__(self, layer: int) -> np.ndarray:
+        return self.read(self.name, self.shape, layer)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return self.read(self.name, self.shape, None)
+
+
 def fill_network(
-    config: NetworkConfig,
-    num_tokens: int,
-    read: Callable[[str, tuple[int, ...]], np.ndarray],
-    config_path: Path,
+    config: NetworkConfig, num_tokens: int, read: _Read, config_path: Path, convert: Convert = None
 ) -> Network:
-    """A network whose every weight is `read(name, shape)`. None is ever initialised."""
+    """A network whose every weight is `read(name, shape, None)`. None is ever initialised."""
     try:
         shapes = jax.eval_shape(lambda: build_network(config, num_tokens, key=jax.random.key(0)))
     except ValueError as error:
         raise ModelError(f"{config_path} describes an impossible model: {error}.") from error
-    return jax.tree.map_with_path(
-        lambda path, leaf: jax.device_put(read(weight_name(path), leaf.shape)), shapes
+    unread = jax.tree.map_with_path(
+        lambda at, leaf: _Unread(read, weight_name(at), leaf.shape), shapes
+    )
+    return jax.tree.map(
+        lambda leaf: leaf if isinstance(leaf, jax.Array) else jax.device_put(np.asarray(leaf)),
+        convert(unread) if convert else unread,
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from sonant.errors import ModelError
 from sonant.models import Wav2Vec2Config
 from sonant.store.folder import Pretrained, StoredModel
-from sonant.store.reading import fill_network, read_json
+from sonant.store.reading import Convert, fill_network, read_json
 from sonant.store.transformers_weights import open_tensors, read_weight
 from sonant.text import Normalizer, Vocabulary
 
@@ -90,7 +90,7 @@ def check_architecture(config_path: Path, name: str) -> None:
             raise ModelError(f"{name} sets {key} to {config[key]!r}; Sonant runs only {value!r}.")
 
 
-def load_transformers(folder: Path) -> StoredModel:
+def load_transformers(folder: Path, convert: Convert = None) -> StoredModel:
     config_path = folder / "config.json"
     check_architecture(config_path, str(folder))
     config, tensors = _read_config(folder), open_tensors(folder)
@@ -100,7 +100,8 @@ def load_transformers(folder: Path) -> StoredModel:
             "so it cannot write text. Fine-tune it first, with `sonant train --init`."
         )
     vocabulary = _read_vocabulary(folder, read_json(config_path, _Head))
-    network = fill_network(config, len(vocabulary), partial(read_weight, tensors), config_path)
+    read = partial(read_weight, tensors)
+    network = fill_network(config, len(vocabulary), read, config_path, convert)
     tensors.check_all_read(_ENCODER)
     return StoredModel(network, vocabulary, Normalizer(case=_letter_case(vocabulary)))
 
@@ -114,9 +115,9 @@ def load_transformers_pretrained(folder: Path) -> Pretrained:
         model = load_transformers(folder)
         return Pretrained(model.network, model, mask)
 
-    def read(name: str, shape: tuple[int, ...]) -> np.ndarray:
+    def read(name: str, shape: tuple[int, ...], layer: int | None) -> np.ndarray:
         is_head = name.startswith("head.")
-        return np.zeros(shape, np.float32) if is_head else read_weight(tensors, name, shape)
+        return np.zeros(shape, np.float32) if is_head else read_weight(tensors, name, shape, layer)
 
     network = fill_network(config, 1, read, folder / "config.json")
     tensors.check_all_read(_ENCODER)

@@ -63,13 +63,14 @@ def open_tensors(folder: Path) -> Tensors:
     )
 
 
-def read_weight(tensors: Tensors, name: str, shape: tuple[int, ...]) -> np.ndarray:
-    """Our weight of that name and shape."""
+def read_weight(
+    tensors: Tensors, name: str, shape: tuple[int, ...], layer: int | None = None
+) -> np.ndarray:
+    """Our weight of that name and shape, or one layer of it."""
     if name.startswith("encoder.layers."):  # Ours are stacked.
-        part = name.removeprefix("encoder.layers.")
-        return np.stack(
-            [read_weight(tensors, f"layers.{n}.{part}", shape[1:]) for n in range(shape[0])]
-        )
+        if layer is None:
+            return np.stack([read_weight(tensors, name, shape, n) for n in range(shape[0])])
+        name, shape = f"layers.{layer}.{name.removeprefix('encoder.layers.')}", shape[1:]
     theirs = _their_name(name)
     if _NEWER_SPELLINGS.get(theirs, "") in tensors:
         theirs = _NEWER_SPELLINGS[theirs]

@@ -117,7 +117,9 @@ class Stepper:
             checks.instance('the term "loss"', terms.get("loss"), Ratio)
             return terms["loss"][0], dict(terms)
 
-        return jax.lax.psum(gradient_and_statistics(total, model), BATCH_AXES)
+        own = gradient_and_statistics(total, model)
+        # Even over one device, a sum would copy the gradient.
+        return jax.lax.psum(own, BATCH_AXES) if jax.lax.axis_size(BATCH_AXES) > 1 else own
 
     def _updated(
         self,

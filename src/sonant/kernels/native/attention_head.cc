@@ -2,33 +2,27 @@
 
 #include <math.h>
 
-#include "buffer.h"
 #include "softmax.h"
 #include "tile.h"
+#include "utterances.h"
 
 namespace sonant::SONANT_INSTRUCTION_SET {
 namespace {
 
-int64_t whole_panels(int64_t count) { return (count + kPanelWidth - 1) / kPanelWidth * kPanelWidth; }
+int64_t whole_panels(int64_t count) {
+  return (count + kPanelWidth - 1) / kPanelWidth * kPanelWidth;
+}
 
 // outputs = inputs x panels, for a tile of rows and every column.
-void multiply_all(Tile tile, const float* panels, int64_t num_columns) {
-  tile.prefetch = panels;
+void multiply_all(Tile tile, const float* matrix, int64_t num_columns) {
+  const Word* panels = tile.prefetch = reinterpret_cast<const Word*>(matrix);
   for (int64_t column = 0; column < num_columns; column += kTileColumns) {
-    multiply(tile, Strip(panels, tile.depth, 0, column), num_columns - column);
-    for (float*& output : tile.outputs) output += kTileColumns;
+    multiply<Float32>(tile, Strip(panels, tile.depth, 0, column), num_columns - column);
+    for (Word*& output : tile.outputs) output += kTileColumns;
   }
 }
 
-// The frames from `first` to `end` hold one utterance, and perhaps padding inside it.
-bool attend(const AttentionHead& head, int64_t first, int64_t end) {
-  Buffer<int64_t> offsets(end - first);
-  if (!offsets) return false;
-  int64_t count = 0;
-  for (int64_t t = first; t < end; ++t) {
-    if (head.segments[t]) offsets[count++] = t * head.stride;
-  }
-
+bool attend(const AttentionHead& head, const int64_t* offsets, int64_t count) {
   const int64_t size = head.size, wide_size = whole_panels(size), wide_count = whole_panels(count);
   const int64_t panel_floats = wide_count * size + count * wide_size;
   Buffer<float> memory(panel_floats + kTileRows * (wide_count + wide_size));
@@ -51,12 +45,13 @@ bool attend(const AttentionHead& head, int64_t first, int64_t end) {
   for (int64_t t = 0; t < count; t += kTileRows) {
     Tile compare{{}, {}, size, false, nullptr}, mix{{}, {}, count, false, nullptr};
     for (int r = 0; r < kTileRows; ++r) {
-      compare.inputs[r] = head.query + offsets[smaller(t + r, count - 1)];
-      mix.inputs[r] = compare.outputs[r] = scores + r * wide_count;
-      mix.outputs[r] = mixed + r * wide_size;
+      compare.inputs[r] =
+          reinterpret_cast<const Word*>(head.query + offsets[smaller(t + r, count - 1)]);
+      mix.inputs[r] = compare.outputs[r] = reinterpret_cast<Word*>(scores + r * wide_count);
+      mix.outputs[r] = reinterpret_cast<Word*>(mixed + r * wide_size);
     }
     multiply_all(compare, keys, wide_count);
-    for (float* row : compare.outputs) softmax(row, count, row);
+    for (float* row = scores; row < mixed; row += wide_count) softmax(row, count, row);
     multiply_all(mix, values, wide_size);
     for (int r = 0; r < smaller(kTileRows, count - t); ++r) {
       memcpy(head.output + offsets[t + r], mix.outputs[r], size * sizeof(float));
@@ -67,18 +62,6 @@ bool attend(const AttentionHead& head, int64_t first, int64_t end) {
 
 }  // namespace
 
-bool attention_head(const AttentionHead& head) {
-  for (int64_t t = 0; t < head.num_frames; ++t) {
-    if (!head.segments[t]) memset(head.output + t * head.stride, 0, head.size * sizeof(float));
-  }
-  for (int64_t first = 0, end; first < head.num_frames; first = end) {
-    const int32_t segment = head.segments[first];
-    end = first + 1;
-    if (!segment) continue;
-    while (end < head.num_frames && (head.segments[end] == segment || !head.segments[end])) ++end;
-    if (!attend(head, first, end)) return false;
-  }
-  return true;
-}
+bool attention_head(const AttentionHead& head) { return for_each_utterance(head, attend); }
 
 }  // namespace sonant::SONANT_INSTRUCTION_SET

@@ -2,26 +2,81 @@
 
 #include "library.h"
 
+#include <algorithm>
+#include <cstdlib>
 #include <vector>
 
-#define SONANT_WORK_OF(set) set::ctc_row, set::product, set::attention_head
+#if defined(__linux__)
+#include <sys/auxv.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
+// An extension has products of its own, and the rest from the set that it extends.
+#define SONANT_WORK_OF(set, extension) \
+  set::ctc_row, set::layer_norm, set::lay_out, extension::product, set::attention_head
 
 namespace sonant {
 namespace {
 
-// Fastest first.
+#if defined(SONANT_X86_EXTENSIONS)
+// Linux lets a process use the matrix registers only once it has asked.
+bool may_use_amx() {
+#if defined(__linux__)
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
+}
+#endif
+
+// Slowest first.
+std::vector<InstructionSet> detect() {
+  std::vector<InstructionSet> sets;
+#if defined(__aarch64__)
+  sets.push_back({"NEON", SONANT_WORK_OF(portable, portable)});
+#else
+  sets.push_back({"portable", SONANT_WORK_OF(portable, portable)});
+#endif
+#if defined(SONANT_NEON_DOT)
+#if defined(__linux__)
+  if (!(getauxval(AT_HWCAP) & HWCAP_ASIMDDP)) return sets;
+#endif  // Every Apple processor has it.
+  sets.push_back({"NEON+dot", SONANT_WORK_OF(portable, neon_dot)});
+#elif defined(SONANT_X86_64)
+#define SONANT_HAS __builtin_cpu_supports
+  if (!SONANT_HAS("avx2") || !SONANT_HAS("fma")) return sets;
+  sets.push_back({"AVX2", SONANT_WORK_OF(avx2, avx2)});
+#if defined(SONANT_X86_EXTENSIONS)
+  if (SONANT_HAS("avxvnni")) sets.push_back({"AVX2+VNNI", SONANT_WORK_OF(avx2, avx2_vnni)});
+#endif
+  if (!SONANT_HAS("avx512dq") || !SONANT_HAS("avx512bw")) return sets;
+  sets.push_back({"AVX-512", SONANT_WORK_OF(avx512, avx512)});
+  if (!SONANT_HAS("avx512vnni")) return sets;
+  sets.push_back({"AVX-512+VNNI", SONANT_WORK_OF(avx512, avx512_vnni)});
+#if defined(SONANT_X86_EXTENSIONS)
+  if (!SONANT_HAS("avx512bf16")) return sets;
+  sets.push_back({"AVX-512+BF16", SONANT_WORK_OF(avx512, avx512_bf16)});
+  if (SONANT_HAS("amx-int8") && SONANT_HAS("amx-bf16") && may_use_amx()) {
+    sets.push_back({"AVX-512+AMX", SONANT_WORK_OF(avx512, avx512_amx)});
+    sets.back().attention_head = avx512_amx::attention_head;
+  }
+#endif
+#endif
+  return sets;
+}
+
+// Fastest first, from the one that SONANT_INSTRUCTION_SET names if this CPU has it.
 const std::vector<InstructionSet>& instruction_sets() {
   static const auto sets = [] {
-    std::vector<InstructionSet> found;
-#ifdef SONANT_X86_64
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-      if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")) {
-        found.push_back({"AVX-512", SONANT_WORK_OF(avx512)});
-      }
-      found.push_back({"AVX2", SONANT_WORK_OF(avx2)});
-    }
-#endif
-    found.push_back({"portable", SONANT_WORK_OF(portable)});
+    std::vector<InstructionSet> found = detect();
+    const char* cap = std::getenv("SONANT_INSTRUCTION_SET");
+    const auto named = std::find_if(found.begin(), found.end(), [&](const InstructionSet& set) {
+      return cap && std::string_view(cap) == set.name;
+    });
+    if (named != found.end()) found.erase(named + 1, found.end());
+    std::reverse(found.begin(), found.end());
     return found;
   }();
   return sets;
@@ -34,6 +89,10 @@ const InstructionSet* find_instruction_set(std::string_view name) {
     if (name.empty() || name == set.name) return &set;
   }
   return nullptr;
+}
+
+SONANT_EXPORT int sonant_lay_out(const Weights* weights) {
+  return find_instruction_set("")->lay_out(*weights);
 }
 
 // Returns null past the last one.

@@ -12,7 +12,9 @@ namespace sonant {
 struct InstructionSet {
   const char* name;
   bool (*ctc_row)(const CtcRow&);
-  void (*product)(const Product&);
+  void (*layer_norm)(const NormFrame&);
+  bool (*lay_out)(const Weights&);
+  bool (*product)(const Product&);
   bool (*attention_head)(const AttentionHead&);
 };
 

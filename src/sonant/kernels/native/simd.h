@@ -39,6 +39,14 @@ inline Floats load(const float* from) {
 
 inline void store(float* to, Floats values) { memcpy(to, &values, sizeof values); }
 
+inline Bits load(const uint32_t* from) {
+  Bits values;
+  memcpy(&values, from, sizeof values);
+  return values;
+}
+
+inline void store(uint32_t* to, Bits values) { memcpy(to, &values, sizeof values); }
+
 inline Floats gather(const float* from, Ints indices) {
   Floats values{};
   for (int lane = 0; lane < kLanes; ++lane) values[lane] = from[indices[lane]];

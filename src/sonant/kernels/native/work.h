@@ -17,18 +17,53 @@ struct CtcRow {
   float* gradient;  // [num_frames, num_classes], or null for the loss alone
 };
 
+enum class Precision { kFloat32, kBFloat16, kInt8 };
+
+// One float32, two bfloat16 or four int8: what a lane of a vector multiplies in one step.
+using Word = uint32_t;
+
 // A weight matrix is stored as panels of this many columns, so that a product reads it in order.
 constexpr int64_t kPanelWidth = 16;
+// A column of bfloat16 or int8 is padded to whole chunks of this many words. Word j of a chunk
+// holds its values j, j + 16 and so on, so that shifts alone put vectors of inputs in the same
+// order.
+constexpr int64_t kChunkWords = 16;
+// One of int8 is padded further, to whole blocks of this many values: see `mix` in narrow.h.
+constexpr int64_t kMixedValues = 256;
 
-// A block of a matrix product. Rows of the input may overlap, which makes it a convolution.
+// A matrix of weights to put into panels. Its value (k, c) is at `k * row_stride + c *
+// column_stride`.
+struct Weights {
+  Precision precision;
+  const float* values;
+  int64_t depth;
+  int64_t num_columns;
+  int64_t row_stride;
+  int64_t column_stride;
+  int64_t words;
+  Word* panels;  // [ceil(num_columns / kPanelWidth), words, kPanelWidth]
+  // For int8 only. `Product` explains them.
+  float* balance;
+  float* gain;
+  Word* totals;
+};
+
+// A block of `input x weights * gain + bias`. Rows of the input may overlap, as in a convolution.
 struct Product {
+  Precision precision;
+  bool gelu;             // Whether to apply it to the result.
+  const int32_t* rows;   // [num_rows]. No other row is read or written.
   const float* input;    // Row r is the `depth` floats from `r * input_stride`.
-  const float* panels;   // [num_columns / kPanelWidth, depth, kPanelWidth]
-  const int32_t* valid;  // [num_rows]. A row marked 0 is not read, and gives zeros.
+  const Word* panels;    // [num_columns / kPanelWidth, words, kPanelWidth]
+  const float* balance;  // [4 * words], for int8: what each input is multiplied by.
+  const Word* totals;    // [num_columns], for int8: the sum of each column of weights.
+  const float* gain;     // [num_columns]
+  const float* bias;     // [num_columns]
   float* output;         // Row r is the `num_columns` floats from `r * output_stride`.
   int64_t num_rows;
   int64_t num_columns;
   int64_t depth;
+  int64_t words;
   int64_t input_stride;
   int64_t output_stride;
 };
@@ -43,18 +78,37 @@ struct AttentionHead {
   int64_t num_frames;
   int64_t size;
   int64_t stride;
+  bool may_round;  // To bfloat16, where that is faster.
+};
+
+// The layer norm of one frame. Every array has `size` floats.
+struct NormFrame {
+  const float* input;
+  const float* added;  // To the input, unless it is null.
+  const float* scale;
+  const float* bias;
+  float* output;
+  int64_t size;
+  float eps;
 };
 
 // Those that return a bool give false if there is no memory for the work.
 #define SONANT_DECLARE_WORK(instruction_set)      \
   namespace instruction_set {                     \
   bool ctc_row(const CtcRow& row);                \
-  void product(const Product& block);             \
+  void layer_norm(const NormFrame& frame);        \
+  bool lay_out(const Weights& weights);           \
+  bool product(const Product& block);             \
   bool attention_head(const AttentionHead& head); \
   }
 
 SONANT_DECLARE_WORK(portable)
+SONANT_DECLARE_WORK(neon_dot)
 SONANT_DECLARE_WORK(avx2)
+SONANT_DECLARE_WORK(avx2_vnni)
 SONANT_DECLARE_WORK(avx512)
+SONANT_DECLARE_WORK(avx512_vnni)
+SONANT_DECLARE_WORK(avx512_bf16)
+SONANT_DECLARE_WORK(avx512_amx)
 
 }  // namespace sonant

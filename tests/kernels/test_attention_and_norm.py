@@ -1,0 +1,43 @@
+"""The native attention and layer norm on each instruction set, against NumPy in float64."""
+
+import numpy as np
+import pytest
+import scipy.special
+
+from sonant.kernels.attention import native_attention
+from sonant.kernels.layer_norm import NativeScale
+
+
+@pytest.mark.parametrize(("may_round", "error"), [(False, 5e-5), (True, 0.15)])
+@pytest.mark.parametrize("size", [1, 24, 80])
+def test_attention_of_packed_rows_with_nan_between(instruction_set, size, may_round, error):
+    segments = np.zeros((3, 90), np.int32)
+    segments[0, :83], segments[0, 5:7] = 1, 0
+    segments[1, 2:3], segments[1, 3:20], segments[1, 30:] = 1, 2, 3
+    arrays = np.random.default_rng(size).normal(0, 2, (3, 3, 90, 2, size)).astype(np.float32)
+    arrays[:, segments == 0] = np.nan
+    expected = np.zeros(arrays.shape[1:])
+    for row, segment in [(0, 1), (1, 1), (1, 2), (1, 3)]:
+        frames = segments[row] == segment
+        query, key, value = arrays[:, row, frames].astype(np.float64)
+        weights = scipy.special.softmax(np.einsum("qhd,khd->hqk", query, key) / size**0.5, -1)
+        expected[row, frames] = np.einsum("hqk,khd->qhd", weights, value)
+    options = {"may_round": may_round, "instruction_set": instruction_set}
+    result = native_attention(*arrays, segments, **options)
+    np.testing.assert_allclose(result, expected, atol=error)
+    assert np.abs(result - expected).mean() < error / 30
+
+
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("size", [3, 777])
+def test_layer_norm_of_a_sum_with_a_large_mean(instruction_set, size, count):
+    rng = np.random.default_rng(size)
+    terms = rng.normal(10, 1, (count, 2, 40, 2, size)).astype(np.float32)
+    scale, bias = rng.normal(size=(2, size)).astype(np.float32)
+    segments = rng.integers(2, size=(2, 40))
+    total = terms.sum(axis=0).astype(np.float64)
+    centred = total - total.mean(-1, keepdims=True)
+    expected = centred / np.sqrt(total.var(-1, keepdims=True) + 0.01) * scale + bias
+    terms[:, segments == 0], expected[segments == 0] = np.nan, 0
+    result = NativeScale(scale).normalize(list(terms), segments, bias, 0.01, instruction_set)
+    np.testing.assert_allclose(result, expected, atol=5e-5)
