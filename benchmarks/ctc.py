@@ -1,6 +1,6 @@
 """Times the CTC loss and gradient against Optax and PyTorch, and checks that all agree.
 
-    python benchmarks/ctc.py [--rounds N] [--instruction-set AVX2]
+    python benchmarks/ctc.py [--rounds N] [--instruction-set AVX2] [--gpu]
 
 Contenders take turns within each round, and each keeps its best time. Only ratios from one run
 mean anything. The exit status is 1 if a result is wrong or a speed-up is below the target.
@@ -58,8 +58,8 @@ def jax_contender(loss, problem):
     return lambda: jax.block_until_ready(step(*arrays))
 
 
-def torch_contender(problem, dtype):
-    logits, lengths, labels, label_lengths = map(torch.from_numpy, problem)
+def torch_contender(problem, dtype, device="cpu"):
+    logits, lengths, labels, label_lengths = (torch.from_numpy(x).to(device) for x in problem)
     # Time first and contiguous, as PyTorch likes it.
     logits = logits.transpose(0, 1).contiguous().to(dtype).requires_grad_()
 
@@ -67,14 +67,17 @@ def torch_contender(problem, dtype):
         loss = torch.nn.functional.ctc_loss(
             logits.log_softmax(-1), labels, lengths, label_lengths, reduction="sum"
         )
-        return loss.detach(), torch.autograd.grad(loss, logits)[0].transpose(0, 1)
+        gradient = torch.autograd.grad(loss, logits)[0].transpose(0, 1)
+        return loss.item(), gradient  # Reading the loss waits for all that a GPU has been given.
 
     return step
 
 
 def error(result, exact):
     """The larger of the loss's relative error and the gradient's absolute error."""
-    (loss, gradient), (exact_loss, exact_gradient) = map(np.asarray, result), map(np.asarray, exact)
+    (loss, gradient), (exact_loss, exact_gradient) = (
+        [np.asarray(x.cpu() if torch.is_tensor(x) else x) for x in each] for each in (result, exact)
+    )
     return np.maximum(abs(loss / exact_loss - 1), np.abs(gradient - exact_gradient).max())
 
 
@@ -90,14 +93,16 @@ def best_milliseconds(contenders, rounds):
     return best
 
 
-def compare(shape, peaked, rounds):
+def compare(shape, peaked, rounds, gpu):
     """Print one line of the table, and return whether it meets the targets."""
     problem = make_problem(shape, peaked)
     contenders = {
-        "sonant": jax_contender(ctc_loss, problem),
+        "sonant": jax_contender(
+            functools.partial(ctc_loss, backend="pallas" if gpu else None), problem
+        ),
         "pure": jax_contender(functools.partial(ctc_loss, backend="jax"), problem),
         "optax": jax_contender(optax_loss, problem),
-        "torch": torch_contender(problem, torch.float32),
+        "torch": torch_contender(problem, torch.float32, "cuda" if gpu else "cpu"),
     }
     exact = torch_contender(problem, torch.float64)()
     errors = {name: error(step(), exact) for name, step in contenders.items()}
@@ -121,10 +126,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--instruction-set", choices=["AVX-512", "AVX2", "portable"], default="")
+    parser.add_argument("--gpu", action="store_true", help="time the Pallas kernel on a GPU")
     options = parser.parse_args()
-    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_platforms", "cuda" if options.gpu else "cpu")
 
     kernel = f"native ({options.instruction_set})" if options.instruction_set else describe_ctc()
+    kernel = f"Pallas, on {jax.devices()[0].device_kind}" if options.gpu else kernel
     print(f"{describe_machine()}; Sonant's CTC: {kernel}")
     print(f"JAX {jax.__version__}, Optax {optax.__version__}, PyTorch {torch.__version__}")
     print("In brackets: the largest error against PyTorch in float64.\n")
@@ -132,7 +139,11 @@ def main():
     print("|---|---|---|---|---|---|---|")
     forced = functools.partial(native_ctc, instruction_set=options.instruction_set)
     with mock.patch("sonant.losses.ctc.native_ctc", forced):
-        met = [compare(s, peaked, options.rounds) for s in SHAPES for peaked in (False, True)]
+        met = [
+            compare(s, peaked, options.rounds, options.gpu)
+            for s in SHAPES
+            for peaked in (False, True)
+        ]
     return 0 if all(met) else 1
 
 

@@ -199,7 +199,8 @@ def test_a_layer_keeps_the_contract(case, randomized):
     assert case.partition("-")[0] in repr(layer)
     # Each number of devices is one more compilation, so only a layer's first case takes them all.
     first = next(name for name in LAYERS if name.partition("-")[0] == case.partition("-")[0])
-    fewer = {} if case == first else {"devices": [4]}
+    is_model = case.partition("-")[0] in models.__all__  # Each of its layers has taken them all.
+    fewer = {} if case == first and not is_model else {"devices": [4]}
     check_invariance(
         layer, utterances(LAYERS[case][1]), holes=not hasattr(layer, "window"), **fewer
     )

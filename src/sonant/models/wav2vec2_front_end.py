@@ -95,6 +95,8 @@ def _map_tiles(function: Callable[[Seq], Seq], x: Seq, window: Window) -> Seq:
     extra = [(0, 0), (0, max(0, (count - 1) * tile.stride + tile.size - length))]
     whole = Seq(jnp.pad(x.values, [*extra, (0, 0)]), jnp.pad(x.segments, extra), packed=False)
 
+    function = jax.jit(function)  # So that it is traced once for both uses.
+
     def run_tile(start: Array) -> Array:
         part = jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, start, tile.size, 1), whole)
         empty = jnp.zeros_like(jax.eval_shape(function, part).values)

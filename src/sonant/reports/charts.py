@@ -6,7 +6,13 @@ from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import FormatStrFormatter, MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import (
+    FormatStrFormatter,
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    PercentFormatter,
+)
 
 _MAX_POINTS = 300
 _MARKED_POINTS = 40
@@ -28,6 +34,7 @@ def line_chart(curves: Mapping[str, Curve], *, percent: bool = False, log: bool 
     low, high = axes.dataLim.intervaly
     if log and low > 0 and high > 20 * low:
         axes.set_yscale("log")
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
         axes.yaxis.set(major_formatter=FormatStrFormatter("%g"), minor_formatter=NullFormatter())
     else:
         axes.set_ylim(bottom=0)

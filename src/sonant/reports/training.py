@@ -21,7 +21,7 @@ _CHARTS: list[tuple[str, dict[str, str], dict[str, bool]]] = [
     ("Frames that write nothing", {"blank_rate": "Blank"}, {"percent": True}),
     ("Learning rate", {"learning_rate": "Rate"}, {}),
     ("Gradient norm", {"gradient_norm": "Norm"}, {"log": True}),
-    ("Throughput, in seconds of audio a second", {"throughput": "Throughput"}, {}),
+    ("Seconds of audio a second", {"throughput": "Throughput"}, {}),
     ("Padding share", {"padding_share": "Padding"}, {"percent": True}),
 ]
 
