@@ -1,7 +1,5 @@
 """The CTC task through the loop, on short recordings of noise."""
 
-import itertools
-
 import jax
 import numpy as np
 import pytest
@@ -27,7 +25,7 @@ SHAPE = dict(  # noqa: C408
 
 @pytest.fixture
 def make_task(tmp_path, randomized):
-    def make(texts, norm="layer", pack=False, stated=None, **changes):
+    def make(texts, norm="layer", pack=False, stated=None):
         config = ConformerConfig(**SHAPE, conv_norm=norm)
         model = randomized(lambda: Conformer(config, 4, key=jax.random.key(0)))
         model = jax.tree.map_with_path(lambda p, x: abs(x) if "variance" in str(p) else x, model)
@@ -41,7 +39,7 @@ def make_task(tmp_path, randomized):
         planned = lengths if stated is None else stated(lengths)
         clips = Clips(utterances, planned, [1], 16_000, split, cache, noted.__setitem__)
         window = split.upper_window if pack else None
-        batches = Batches(clips, seconds=5, num_shapes=1, seed=0, pack_for=window, **changes)
+        batches = Batches(clips, seconds=5, num_shapes=1, seed=0, pack_for=window)
         vocabulary = Vocabulary.from_texts(TEXTS)
         return (
             model,
@@ -50,25 +48,6 @@ def make_task(tmp_path, randomized):
         )
 
     return make
-
-
-def test_perturbed_features_follow_the_utterance_and_the_epoch_and_not_the_layout(make_task):
-    def heard(**options):
-        """In each of two epochs, the frames of each utterance."""
-        for batch in itertools.islice(make_task(TEXTS, **options)[1].batches(), 2):
-            x, _ = batch.load(range(batch.num_rows))
-            yield {
-                name: x.values[row, x.segments[row] == segment].tolist()
-                for row, names in enumerate(batch.ids)
-                for segment, name in enumerate(names, 1)
-                if name
-            }
-
-    plain, changes = list(heard()), {"warp": 0.2, "blend": 0.3}
-    first, second = heard(**changes)
-    assert [first, second] == list(heard(pack=True, **changes))
-    assert plain[0] == plain[1]
-    assert all(second[name] != first[name] != frames for name, frames in plain[0].items())
 
 
 def test_an_impossible_row_is_counted_and_adds_no_gradient(make_task):

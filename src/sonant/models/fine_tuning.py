@@ -13,7 +13,6 @@ from msgspec import Meta
 from sonant import nn
 from sonant.core import Noise, Seq
 from sonant.core.noise import is_training
-from sonant.kernels.panels import Precision
 from sonant.models.sizes import Count, Rate
 from sonant.models.split import Split
 from sonant.models.wav2vec2 import Wav2Vec2
@@ -43,7 +42,6 @@ class FineTuningConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     layer_drop: Rate
     precision: Literal["float32", "bfloat16"]
     remat: bool
-    frozen_precision: Precision = "float32"
 
 
 class Frozen(eqx.Module):

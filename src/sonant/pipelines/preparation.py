@@ -82,8 +82,6 @@ def prepare(sources: Sources, run: RunFolder, progress: Progress) -> Prepared:
         num_shapes=data.num_shapes,
         seed=config.seed,
         pack_for=start.split.upper_window if config.layout.pack else None,
-        warp=data.warp,
-        blend=data.blend,
     )
     task = CtcTask(
         batches, valid, start.split, start.normalizer, start.vocabulary, problems.met_too_short

@@ -34,8 +34,6 @@ class DataConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     valid_share: Annotated[float, Meta(ge=0, le=0.5)]
     cache: bool
     subwords: Annotated[int, Meta(ge=0, le=32_768)]
-    warp: Annotated[float, Meta(ge=0, le=0.9)] = 0.0
-    blend: Annotated[float, Meta(ge=0, le=0.5)] = 0.0
 
 
 class LayoutConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

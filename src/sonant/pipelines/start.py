@@ -80,7 +80,7 @@ def choose_start(config: Recipe, init: Pretrained | None, corpus: Sequence[Utter
         split = split_pretrained(
             network, num_frozen, tuning, mask_embedding=embedding, cache=cache, native=True
         )
-        split = split._replace(lower=prepared(split.lower, tuning.frozen_precision))
+        split = split._replace(lower=prepared(split.lower))
     else:
         split = split_whole(network, cache=config.data.cache)
     dropped = init.network.config.num_layers - num_layers

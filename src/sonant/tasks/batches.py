@@ -11,7 +11,6 @@ from sonant.batching.packing import pack_rows, plan_rows, room_for
 from sonant.core import Seq
 from sonant.nn import Window
 from sonant.tasks.clips import Clips
-from sonant.tasks.perturbation import blended, warped
 
 _MAX_IN_A_ROW = 64
 
@@ -22,12 +21,10 @@ class Layout(NamedTuple):
     Attributes:
         rows: For each, its utterances as (index, number of the speed). Some are empty.
         length: That of each row.
-        epoch: Counted from 0.
     """
 
     rows: list[list[tuple[int, int]]]
     length: int
-    epoch: int
 
 
 class Batches:
@@ -39,8 +36,6 @@ class Batches:
         seconds: The audio in a batch, with the padding that it has when it is not packed.
         num_shapes: The number of padded lengths.
         pack_for: To pack, the window of the network, which decides the gap between utterances.
-        warp: How far the pace of cached features wanders, as a share of itself.
-        blend: The largest share of them that is taken from another utterance.
 
     Attributes:
         batch_length: `seconds`, in inputs.
@@ -49,18 +44,9 @@ class Batches:
     """
 
     def __init__(
-        self,
-        clips: Clips,
-        *,
-        seconds: float,
-        num_shapes: int,
-        seed: int,
-        pack_for: Window | None,
-        warp: float = 0,
-        blend: float = 0,
+        self, clips: Clips, *, seconds: float, num_shapes: int, seed: int, pack_for: Window | None
     ) -> None:
         self.clips, self._seed, self._window = clips, seed, pack_for
-        self._warp, self._blend = warp * clips.cached, blend * clips.cached
         self.batch_length = round(seconds * clips.inputs_per_second)
         self._rungs = self.lengths = choose_rungs(clips.lengths.ravel(), num_shapes)
         self.segments = 1
@@ -87,19 +73,7 @@ class Batches:
                         [takes[n] for n in row] for row in plan_rows(rooms, length, self.segments)
                     ]
                     num_rows = rung_for(len(rows), shortest=2, per_octave=2)
-                yield Layout(rows + [[]] * (num_rows - len(rows)), length, epoch)
-
-    def load(self, index: int, speed: int, epoch: int) -> np.ndarray | None:
-        """The inputs of an utterance as an epoch hears them, or None if it is unusable."""
-        if (inputs := self.clips.load(index, speed)) is None:
-            return None
-        rng = np.random.default_rng([self._seed, epoch, index, 1])
-        if self._warp:
-            inputs = warped(inputs, self._warp, rng)
-        if self._blend:
-            other = self.clips.load(*rng.integers(self.clips.lengths.shape).tolist())
-            inputs = inputs if other is None else blended(inputs, other, self._blend, rng)
-        return inputs
+                yield Layout(rows + [[]] * (num_rows - len(rows)), length)
 
     def lay_out(self, rows: list[list[np.ndarray]], length: int) -> Seq:
         """The loaded inputs of some rows of a layout, as one batch."""

@@ -30,7 +30,6 @@ class Clips:
     Attributes:
         lengths: `[utterances, speeds]`, the most that `load` can give. Batches are planned on it.
         inputs_per_second: The rate of what `load` gives.
-        cached: Whether that is features from the cache, and not samples.
         empty: An input with no frames.
     """
 
@@ -47,7 +46,6 @@ class Clips:
         self.utterances, self._num_samples, self._speeds = utterances, num_samples, speeds
         self._rate, self._lower, self._cache = sample_rate, split.lower, cache
         self._leave_out, self._apply = leave_out, jit(_applied)
-        self.cached = split.lower is not None
         played = np.stack([_played(num_samples, speed) for speed in speeds], axis=1)
         self.lengths = split.lower_window.output_lengths(played)
         self.inputs_per_second = sample_rate / split.lower_window.stride

@@ -146,7 +146,7 @@ class CtcTask:
         """Inputs, and labels with a stretch of the same width for each segment of a row."""
         segments, width = self._train.segments, self._max_labels[layout.length]
         rows = [layout.rows[n] if n < len(layout.rows) else [] for n in wanted]
-        loaded = [[self._example(*take, layout.epoch) for take in row] for row in rows]
+        loaded = [[self._example(*take) for take in row] for row in rows]
         inputs = self._train.lay_out([[x for x, _ in row] for row in loaded], layout.length)
         places = (
             [y[:width] for _, y in row] + [_NO_LABELS] * (segments - len(row)) for row in loaded
@@ -155,9 +155,9 @@ class CtcTask:
         values, valid = (array.reshape(len(rows), -1) for array in (labels.values, labels.segments))
         return inputs, Seq(values, valid, packed=False)
 
-    def _example(self, index: int, speed: int, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+    def _example(self, index: int, speed: int) -> tuple[np.ndarray, np.ndarray]:
         clips = self._train.clips
-        if (inputs := self._train.load(index, speed, epoch)) is None:
+        if (inputs := clips.load(index, speed)) is None:
             return clips.empty, _NO_LABELS
         labels = self._labels(clips.utterances[index])
         if self._window.output_length(len(inputs)) < _frames_needed(labels):
