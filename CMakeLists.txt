@@ -102,6 +102,8 @@ elseif(SONANT_X86_64)
     add_instruction_set(avx512_amx "product.cc;attention_amx.cc"
       ${bf16} -mamx-tile -mamx-int8 -mamx-bf16)
     target_compile_definitions(sonant_kernels PRIVATE SONANT_X86_EXTENSIONS)
+  else()
+    message(WARNING "This compiler is too old for Sonant's AMX, BF16 and AVX2+VNNI kernels")
   endif()
 endif()
 

@@ -60,6 +60,8 @@ def one_clip(clip):
     print(f"| `sonant transcribe`, warm | {warm:.2f} | {warm / theirs:.2f} | {WARM_SHARE} |")
     print(f"| `sonant --help` | {help:.2f} | | {HELP_SECONDS} s |", flush=True)
     same = len({output for each in rounds for *_, output in each[:3]}) == 1
+    if not same:
+        print("\nThe transcripts differ.")
     return (
         same
         and first <= FIRST_SHARE * theirs

@@ -139,6 +139,8 @@ def measure(name, steps, scratch):
                 totals += audio_seconds, between - began, time.perf_counter() - between
             compiled.add(inputs.values.shape)
     audio, own, peer = totals
+    if not audio:
+        sys.exit("Sonant compiled in every step. Give more --steps.")
     figures = " | ".join(f"{each:.2f}" for each in (audio / own, audio / peer, peer / own))
     print(f"| {name} | {audio:.0f} s | {figures} | {target} |", flush=True)
     return peer / own >= target

@@ -17,6 +17,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import runtimes
 from setting import CORES, DATA, ROOT, describe_machine, peak_bytes
 
@@ -34,9 +35,13 @@ loaded = []  # In a worker, its runtime.
 
 
 class Result(NamedTuple):
-    seconds: float
+    by_group: np.ndarray
     peak: int
     wer: float
+
+    @property
+    def seconds(self):
+        return self.by_group.sum()
 
 
 def start(load, folder):
@@ -78,13 +83,12 @@ def race(clips, folder):
     with process() as exporter:
         exporter.submit(runtimes.export, folder).result()
     workers, runs = {name: process() for name in runtimes.available()}, {}
-    by_length = [clip.audio for clip in sorted(clips, key=lambda clip: clip.duration)]
-    # Sonant compiles a shape for each doubling of length, when it first meets it.
-    octaves = {int(clip.duration).bit_length(): clip.audio for clip in clips}
+    # The longest clip of each doubling of length: Sonant compiles those, and the others allocate.
+    by_length = sorted(clips, key=lambda clip: clip.duration)
+    octaves = {int(clip.duration).bit_length(): clip.audio for clip in by_length}
     for name, load in runtimes.available().items():
         workers[name].submit(start, load, folder).result()
-        warm_up = list(octaves.values()) if name[0] == "Sonant" else by_length[:2]
-        workers[name].submit(transcribe, warm_up).result()
+        workers[name].submit(transcribe, list(octaves.values())).result()
     for at in range(0, len(clips), GROUP_SIZE):
         paths = [clip.audio for clip in clips[at : at + GROUP_SIZE]]
         for name in list(workers)[:: -1 if at // GROUP_SIZE % 2 else 1]:
@@ -94,27 +98,29 @@ def race(clips, folder):
         worker.shutdown()
         texts, seconds, peaks = zip(*runs[name], strict=True)
         wer = score([clip.text for clip in clips], [text for each in texts for text in each]).wer
-        results[name] = Result(sum(seconds), max(peaks), wer)
+        results[name] = Result(np.array(seconds), max(peaks), wer)
     with process() as timer:
         return results, timer.submit(product_rates).result()
+
+
+def is_broken(name, results):
+    return results[name].wer >= results["Transformers", "float32"].wer + BROKEN_WER
 
 
 def claims(results):
     """Each figure that has a target: its name, its value, the target, and whether it is met."""
     exact, int8 = results["Sonant", "float32"], results["Sonant", "int8"]
-    reference = results["Transformers", "float32"]
-    peers = {
-        name: result.seconds
-        for name, result in results.items()
-        if name[0] != "Sonant" and result.wer < reference.wer + BROKEN_WER
-    }
-    fastest_exact = min(seconds for name, seconds in peers.items() if name[1] == "float32")
-    for name, ratio, target in (
-        ("float32, against the fastest float32 peer", fastest_exact / exact.seconds, 1),
-        ("float32, against Transformers", reference.seconds / exact.seconds, 1.3),
-        ("int8, against the fastest peer", min(peers.values()) / int8.seconds, 1.3),
+    peers = [name for name in results if name[0] != "Sonant" and not is_broken(name, results)]
+    peers.sort(key=lambda name: results[name].seconds)
+    fastest_exact = next(name for name in peers if name[1] == "float32")
+    for name, ours, theirs, target in (
+        ("float32, against the fastest float32 peer", exact, results[fastest_exact], 1),
+        ("float32, against Transformers", exact, results["Transformers", "float32"], 1.3),
+        ("int8, against the fastest peer", int8, results[peers[0]], 1.3),
     ):
-        yield name, f"{ratio:.2f} times", f"{target:g}", ratio >= target
+        ratio, each = theirs.seconds / ours.seconds, theirs.by_group / ours.by_group
+        measured = f"{ratio:.2f} times ({each.min():.2f} to {each.max():.2f})"
+        yield name, measured, f"{target:g}", ratio >= target
     change = 100 * (int8.wer - exact.wer)
     yield "int8, WER against float32", f"{change:+.2f} points", "0.2", abs(change) <= 0.2
     for name, peak, limit in (("float32", exact.peak, 1e9), ("int8", int8.peak, 6e8)):
@@ -124,11 +130,12 @@ def claims(results):
 def tables(results, limits, audio_seconds):
     yield "| Runtime | Precision | Seconds | Times real time | Share of the limit | Memory | WER |"
     yield "|---" * 7 + "|"
-    for (name, precision), (seconds, peak, wer) in results.items():
+    for (name, precision), (by_group, peak, wer) in results.items():
+        seconds, flag = by_group.sum(), ", broken" * is_broken((name, precision), results)
         share = f"{limits[precision] / seconds:.0%}" if precision in limits else ""
         yield (
             f"| {name} | {precision} | {seconds:.1f} | {audio_seconds / seconds:.1f} | {share} "
-            f"| {peak / 1e9:.2f} GB | {wer:.2%} |"
+            f"| {peak / 1e9:.2f} GB | {wer:.2%}{flag} |"
         )
     yield "\n| Sonant | Measured | Target |\n|---|---|---|"
     for name, value, target, met in claims(results):

@@ -28,6 +28,8 @@ def attend(randomized):
 def test_fused_attention_equals_the_plain_one(attend, monkeypatch):
     plain = jax.jit(lambda: attend())()
     monkeypatch.setenv("SONANT_GPU_KERNELS", "1")
+    assert gpu.is_wanted() == (jax.default_backend() == "gpu")
+    monkeypatch.setattr(gpu, "is_wanted", lambda: True)
     fused = jax.jit(lambda: attend())
     assert "pallas_call" in str(fused.trace().jaxpr)
     for found, expected in zip(*map(jax.tree.leaves, (fused(), plain)), strict=True):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from sonant.errors import SonantWarning
 from sonant.kernels import describe_ctc, library
 
 
@@ -25,9 +26,15 @@ def test_the_kernel_is_built_wherever_there_is_a_compiler():
 
 
 def test_the_instruction_set_can_be_capped(built, monkeypatch):
-    monkeypatch.setenv("SONANT_INSTRUCTION_SET", built.instruction_sets[-1])
+    monkeypatch.setenv("SONANT_INSTRUCTION_SET", built.instruction_sets[-1].swapcase())
     code = "from sonant.kernels import library; print(*library.load().instruction_sets)"
     assert run_python(code) == [built.instruction_sets[-1]]
+
+
+def test_an_unknown_instruction_set_is_named(built, monkeypatch):
+    monkeypatch.setenv("SONANT_INSTRUCTION_SET", "AVX3")
+    with pytest.warns(SonantWarning, match=f"AVX3 is ignored.*{built.instruction_sets[-1]}"):
+        library.open_library(Path(built.symbols._name), "0.100.0")
 
 
 def test_describing_the_back_end_does_not_import_jax():

@@ -75,7 +75,7 @@ def observe(backend):
         "explicit": run(loss, AxisType.Explicit, (ROWS, P(), ROWS, P()), set_mesh=False),
         "shard_map": run(per_shard(absent_lengths, ROWS)),
     }
-    if backend == "jax":
+    if backend is not None:
         return layouts
     # These try the kernel's own partitioning and batching rules.
     return layouts | {
@@ -90,4 +90,4 @@ def observe(backend):
 
 if __name__ == "__main__":
     # Left to choose, the loss takes the kernel here, by the route that users' code does.
-    print(json.dumps(observe(None if sys.argv[1] == "native" else "jax")))
+    print(json.dumps(observe(None if sys.argv[1] == "native" else sys.argv[1])))

@@ -99,5 +99,11 @@ def test_a_lower_precision_keeps_the_words_in_any_batch(model, data, precision, 
     exact, rounded = (np.concatenate(each.log_probs(clips)) for each in (model, alone))
     assert 0 < (np.exp(exact) * (exact - rounded)).sum(axis=1).mean() < divergence
     np.testing.assert_array_equal(np.concatenate(together.log_probs(clips)), rounded)
+    waves = [
+        read_audio(clip, 16_000)[:length]
+        for clip, length in zip(clips, (31_000, 20_000), strict=False)
+    ]
+    one, both = (alone.log_probs(some, sample_rate=16_000)[0] for some in (waves[:1], waves))
+    np.testing.assert_array_equal(one, both)
     texts = ([heard.text for heard in each.transcribe_all(clips)] for each in (model, alone))
     assert score(*texts).cer < 0.01

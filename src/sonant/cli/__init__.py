@@ -29,9 +29,10 @@ for command in (transcribe, evaluate, train, export):
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from sonant.kernels import describe_ctc
+        from sonant.kernels import describe_ctc, describe_products
 
         print(f"sonant {sonant.__version__}\nCTC on a CPU: {describe_ctc()}")
+        print(f"Native products: {describe_products()}")
         raise typer.Exit
 
 
@@ -43,7 +44,7 @@ def _options(
             "--version",
             callback=_print_version,
             is_eager=True,
-            help="Show the version, and which CTC kernel is in use.",
+            help="Show the version, and which kernels are in use.",
         ),
     ] = False,
 ) -> None:

@@ -25,5 +25,5 @@ BatchSeconds = Annotated[
 ]
 Precision = Annotated[
     Literal["float32", "bfloat16", "int8"],
-    typer.Option(help="The arithmetic of the model. On a CPU, int8 is the fastest."),
+    typer.Option(help="The arithmetic of the model. On x86-64, int8 is the fastest."),
 ]

@@ -11,8 +11,8 @@ _ATTENTION_BLOCK = 64
 
 
 def is_wanted() -> bool:
-    """They have not been measured on a GPU, so they run only on request."""
-    return os.environ.get("SONANT_GPU_KERNELS") == "1"
+    """They have not been measured on a GPU, so they run there only on request."""
+    return os.environ.get("SONANT_GPU_KERNELS") == "1" and not _is_interpreted()
 
 
 def ctc_sweep(
@@ -70,7 +70,13 @@ def ctc_sweep(
     )
     wholes, rests = pallas.pallas_call(
         kernel,
-        out_shape=[jax.ShapeDtypeStruct(each.shape, each.dtype) for each in arrays[4:]],
+        out_shape=[
+            # Under shard_map, the results vary over the mesh axes that the inputs do.
+            jax.ShapeDtypeStruct(
+                each.shape, each.dtype, manual_axis_type=jax.typeof(each).manual_axis_type
+            )
+            for each in arrays[4:]
+        ],
         input_output_aliases={4: 0, 5: 1},
         # With more stages, Triton would load a frame before it has been written.
         compiler_params=triton.CompilerParams(min(max(width // 64, 1), 16), num_stages=1),

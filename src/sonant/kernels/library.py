@@ -4,10 +4,13 @@ import ctypes
 import functools
 import importlib.metadata
 import itertools
+import os
 import re
 import sys
 from pathlib import Path
 from typing import NamedTuple
+
+from sonant.errors import warn
 
 _FILE_NAME = "libsonant_kernels.so"
 
@@ -31,6 +34,12 @@ def describe_ctc() -> str:
     if isinstance(library, Unavailable):
         return f"pure JAX ({library.reason})"
     return f"native ({library.instruction_sets[0].partition('+')[0]})"
+
+
+def describe_products() -> str:
+    """Say which instruction set the native matrix products use, such as "AVX-512+VNNI"."""
+    library = load()
+    return "not built" if isinstance(library, Unavailable) else library.instruction_sets[0]
 
 
 @functools.cache
@@ -60,7 +69,10 @@ def open_library(path: Path, jaxlib_version: str) -> Library | Unavailable:
             "upgrade JAX or reinstall Sonant"
         )
     names = itertools.takewhile(bool, map(symbols.sonant_instruction_set, itertools.count()))
-    return Library(symbols, tuple(name.decode() for name in names))
+    sets = tuple(name.decode() for name in names)
+    if (cap := os.environ.get("SONANT_INSTRUCTION_SET")) and cap.lower() != sets[0].lower():
+        warn(f"SONANT_INSTRUCTION_SET={cap} is ignored. This CPU has: {', '.join(sets)}.")
+    return Library(symbols, sets)
 
 
 def _release(version: str) -> list[int]:

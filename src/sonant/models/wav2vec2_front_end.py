@@ -80,8 +80,13 @@ def _output_moments(conv: nn.Conv, x: Seq) -> tuple[Array, Array]:
     centred = windows.values - mean
     covariance = utterance_mean(windows, centred[..., :, None] * centred[..., None, :])
     weight = conv.matrix()
-    variance = jnp.einsum("btij,ic,jc->btc", covariance, weight, weight, precision="highest")
-    return add_bias(mean @ weight, conv.bias), jnp.maximum(variance, 0)
+
+    def of_row(row: tuple[Array, Array]) -> tuple[Array, Array]:
+        variance = jnp.einsum("tij,ic,jc->tc", row[1], weight, weight, precision="highest")
+        return add_bias(row[0] @ weight, conv.bias), jnp.maximum(variance, 0)
+
+    # A product of several rows would round each differently, and int8 magnifies a last bit.
+    return jax.lax.map(of_row, (mean, covariance))
 
 
 def _map_tiles(function: Callable[[Seq], Seq], x: Seq, window: Window) -> Seq:

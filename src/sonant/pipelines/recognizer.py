@@ -59,8 +59,6 @@ def load(
     """
     if precision not in get_args(Precision):
         raise UsageError(f"The precision must be float32, bfloat16 or int8, not {precision!r}.")
-    if precision == "int8" and (reason := why_not_native()):
-        raise UsageError(f"Use bfloat16 or float32. int8 is not available, because {reason}.")
     if batch_seconds is not None and not 0 < batch_seconds <= _MAX_BATCH_SECONDS:
         raise UsageError(
             f"batch_seconds must be above 0 and up to {_MAX_BATCH_SECONDS:,}, not {batch_seconds}."
@@ -86,8 +84,10 @@ class Recognizer:
         batch_seconds: float | None = None,
         precision: Precision = "float32",
     ) -> None:
+        if precision == "int8" and (reason := why_not_native()):
+            raise UsageError(f"Use bfloat16 or float32. int8 is not available, because {reason}.")
         network, self.vocabulary, self.normalizer = model
-        self._network = prepared(network, precision)
+        self._network = prepared(network, precision)  # Unless `load` has, as it read.
         self.sample_rate = network.config.sample_rate
         self.frame_seconds = network.window.stride / self.sample_rate
         on_cpu = jax.default_backend() == "cpu"

@@ -14,9 +14,6 @@ namespace {
 
 namespace ffi = xla::ffi;
 
-// Below this many multiplications, waking a thread costs more than it saves.
-constexpr int64_t kWorkPerThread = 2'000'000;
-
 // Every array but `segments` is [batch, time, heads, size].
 ffi::Error attention(ffi::ThreadPool pool, ffi::BufferR4<ffi::F32> query,
                      ffi::BufferR4<ffi::F32> key, ffi::BufferR4<ffi::F32> value,
@@ -33,7 +30,7 @@ ffi::Error attention(ffi::ThreadPool pool, ffi::BufferR4<ffi::F32> query,
 
   const int64_t work = 2 * batch * heads * frames * frames * size;
   std::atomic<bool> out_of_memory{false};
-  parallel_for(pool, std::min(pool.num_threads(), work / kWorkPerThread), batch * heads,
+  parallel_for(pool, std::min(pool.num_threads(), work / kProductsPerThread), batch * heads,
                [&](int64_t task) {
                  const int64_t b = task / heads, at = (b * frames * heads + task % heads) * size;
                  const AttentionHead head{query.typed_data() + at,

@@ -64,14 +64,11 @@ ffi::Error ctc(ffi::ThreadPool pool, ffi::BufferR3<ffi::F32> logits,
   std::atomic<bool> out_of_memory{false};
   parallel_for(pool, num_threads, num_rows, [&](int64_t b) {
     const int64_t offset = b * max_frames * num_classes;
-    const CtcRow row{logits.typed_data() + offset,
-                     labels.typed_data() + b * max_labels,
-                     lengths.typed_data()[b],
-                     num_classes,
-                     label_lengths.typed_data()[b],
-                     blank,
-                     loss->typed_data() + b,
-                     gradient ? (*gradient)->typed_data() + offset : nullptr};
+    const CtcRow row{
+        logits.typed_data() + offset,  labels.typed_data() + b * max_labels,
+        lengths.typed_data()[b],       num_classes,
+        label_lengths.typed_data()[b], blank,
+        loss->typed_data() + b,        gradient ? (*gradient)->typed_data() + offset : nullptr};
     if (!run_row(*set, row, max_frames, max_labels)) out_of_memory = true;
   });
   if (out_of_memory) {

@@ -2,6 +2,8 @@
 
 #include "library.h"
 
+#include <strings.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <vector>
@@ -73,7 +75,7 @@ const std::vector<InstructionSet>& instruction_sets() {
     std::vector<InstructionSet> found = detect();
     const char* cap = std::getenv("SONANT_INSTRUCTION_SET");
     const auto named = std::find_if(found.begin(), found.end(), [&](const InstructionSet& set) {
-      return cap && std::string_view(cap) == set.name;
+      return cap && strcasecmp(cap, set.name) == 0;
     });
     if (named != found.end()) found.erase(named + 1, found.end());
     std::reverse(found.begin(), found.end());

@@ -21,6 +21,9 @@ struct InstructionSet {
 // The one with this name, or the fastest for an empty name. Null if this CPU cannot run it.
 const InstructionSet* find_instruction_set(std::string_view name);
 
+// Below this many multiplications, waking a thread costs more than it saves.
+constexpr int64_t kProductsPerThread = 2'000'000;
+
 constexpr char kUnknownInstructionSet[] = "instruction_set is not one that this CPU can run";
 
 }  // namespace sonant

@@ -16,8 +16,6 @@ namespace {
 
 namespace ffi = xla::ffi;
 
-// Below this many multiplications, waking a thread costs more than it saves.
-constexpr int64_t kWorkPerThread = 2'000'000;
 // A block reads its inputs and its weights from memory once, and works on them in the cache.
 constexpr int64_t kFloatRows = 240, kFloatColumns = 128, kRoundedWords = 200'000;
 // Blocks start on a multiple of this, which is one of every instruction set's tile.
@@ -101,7 +99,7 @@ ffi::Error product(ffi::ThreadPool pool, ffi::BufferR3<ffi::F32> input, ffi::Any
 
   const int64_t work = batch * frames * columns * (depth + 32);
   const int64_t num_threads =
-      std::clamp<int64_t>(work / kWorkPerThread, 1, std::max<int64_t>(1, pool.num_threads()));
+      std::clamp<int64_t>(work / kProductsPerThread, 1, std::max<int64_t>(1, pool.num_threads()));
   std::vector<int32_t> rows(batch * frames);
   std::vector<Product> blocks;
   for (int64_t b = 0; b < batch; ++b) {
