@@ -9,6 +9,7 @@ operations are counted with loops unrolled, at one and two layers, and extended 
 import argparse
 import contextlib
 import math
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -48,7 +49,8 @@ def compile_step(shape, mesh, rows, seconds, *, unrolled):
     network = jax.tree.map(lambda leaf: np.broadcast_to(np.float32(0), leaf.shape), network)
     model = split_pretrained(network, 0, recipe.finetune, mask_embedding=None, cache=False).upper
     optimizer = build_optimizer(recipe.optimizer)
-    stepper = Stepper(model, Ctc(unrolled), optimizer, 0, mesh, partition_matrices)
+    with mock.patch("sonant.training.step.beats_xla", lambda: False):  # As on an accelerator.
+        stepper = Stepper(model, Ctc(unrolled), optimizer, 0, mesh, partition_matrices)
 
     def array(dtype, *shape):
         return jax.ShapeDtypeStruct((rows, *shape), dtype, sharding=batch_sharding(mesh))

@@ -1,8 +1,12 @@
 """The native attention and layer norm on each instruction set, against NumPy in float64."""
 
+from functools import partial
+
+import jax
 import numpy as np
 import pytest
 import scipy.special
+import torch
 
 from sonant.kernels.attention import native_attention
 from sonant.kernels.layer_norm import NativeScale
@@ -26,6 +30,24 @@ def test_attention_of_packed_rows_with_nan_between(instruction_set, size, may_ro
     result = native_attention(*arrays, segments, **options)
     np.testing.assert_allclose(result, expected, atol=error)
     assert np.abs(result - expected).mean() < error / 30
+
+
+@pytest.mark.parametrize("size", [1, 24, 80])
+def test_the_gradient_of_attention_equals_that_of_pytorch(instruction_set, size):
+    segments = np.zeros((3, 110), np.int32)
+    segments[0, :103], segments[0, 5:7] = 1, 0
+    segments[1, 2:3], segments[1, 3:20], segments[1, 30:78], segments[1, 78:] = 1, 2, 3, 4
+    arrays = np.random.default_rng(size).normal(size=(4, 3, 110, 2, size)).astype(np.float32)
+    arrays[:, segments == 0] = np.nan
+    expected = np.zeros(arrays[:3].shape)
+    for row, segment in [(0, 1), (1, 1), (1, 2), (1, 3), (1, 4)]:
+        frames = segments[row] == segment
+        own = torch.tensor(arrays[:, row, frames], dtype=torch.float64, requires_grad=True)
+        *inputs, cotangent = own.transpose(1, 2)
+        torch.nn.functional.scaled_dot_product_attention(*inputs).backward(cotangent.detach())
+        expected[:, row, frames] = own.grad[:3]
+    attend = partial(native_attention, segments=segments, instruction_set=instruction_set)
+    np.testing.assert_allclose(jax.vjp(attend, *arrays[:3])[1](arrays[3]), expected, atol=2e-5)
 
 
 @pytest.mark.parametrize("count", [1, 2])

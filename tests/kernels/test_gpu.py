@@ -49,3 +49,15 @@ def test_both_kernels_lower_for_a_gpu(attend, monkeypatch):
     assert all(
         name in text for name in ("triton", "sonant_ctc_sweep", "mha_forward", "mha_backward")
     )
+
+
+def test_the_ctc_kernel_lowers_for_a_gpu_on_each_device_s_own_rows(monkeypatch):
+    monkeypatch.setattr(gpu, "_is_interpreted", lambda: False)
+    mesh, rows = jax.sharding.Mesh(np.array(jax.devices("cpu")[:2]), ("rows",)), jax.P("rows")
+
+    def loss(logits, labels):
+        return ctc_loss(logits, None, labels, None, backend="pallas")
+
+    sharded = jax.jit(jax.shard_map(loss, mesh=mesh, in_specs=rows, out_specs=rows))
+    traced = sharded.trace(np.zeros((4, 53, 7), np.float32), np.ones((4, 11), np.int32))
+    assert "sonant_ctc_sweep" in traced.lower(lowering_platforms=("cuda",)).as_text()

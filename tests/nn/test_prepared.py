@@ -43,7 +43,7 @@ def logits_of(network, layout):
 )
 def test_a_prepared_network(randomized, monkeypatch, kind, precision):
     monkeypatch.setattr("sonant.nn.linear._FEWEST_ROUNDED_WEIGHTS", 100)
-    monkeypatch.setattr("sonant.nn.prepared._beats_xla", lambda: True)
+    monkeypatch.setattr("sonant.nn.prepared.beats_xla", lambda: True)
     network = randomized(lambda: models.build_network(CONFIGS[kind], 5, key=jax.random.key(0)))
     fast, (accuracy, invariance) = prepared(network, precision), TOLERANCES[precision]
     assert "sonant_attention" in run.lower(fast, layouts.tight([np.ones(3000, "f")]).x).as_text()

@@ -1,26 +1,51 @@
-"""Calls the C++ attention from JAX: on a CPU, with no derivative."""
+"""Calls the C++ attention, and its gradient, from JAX on a CPU."""
+
+from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float32, Int32
+from jaxtyping import Array, Float, Int
 
 from sonant.kernels.targets import registered
 
+_Heads = Float[Array, "batch time heads size"]
+
 
 def native_attention(
-    query: Float32[Array, "batch time heads size"],
-    key: Float32[Array, "batch time heads size"],
-    value: Float32[Array, "batch time heads size"],
-    segments: Int32[Array, "batch time"],
+    query: _Heads,
+    key: _Heads,
+    value: _Heads,
+    segments: Int[Array, "batch time"],
     *,
     may_round: bool = False,
     instruction_set: str = "",
-) -> Float32[Array, "batch time heads size"]:
+) -> _Heads:
     """Scaled dot-product attention within each utterance. Padding costs nothing, and gives 0.
 
-    With `may_round`, its products are in bfloat16 on a CPU that has matrix registers.
+    It works in float32 or, with `may_round` and on a CPU that has matrix registers, in bfloat16. It
+    has a first derivative in reverse mode only.
     """
-    result = jax.ShapeDtypeStruct(query.shape, jnp.float32)
-    return jax.ffi.ffi_call(registered("sonant_attention"), result)(
-        query, key, value, segments, may_round=may_round, instruction_set=instruction_set
+    arrays = (
+        *(part.astype(jnp.float32) for part in (query, key, value)),
+        segments.astype(jnp.int32),
     )
+    return _attention(arrays, may_round, instruction_set).astype(value.dtype)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+def _attention(arrays: tuple[Array, ...], may_round: bool, instruction_set: str) -> Array:
+    result = jax.ShapeDtypeStruct(arrays[0].shape, jnp.float32)
+    kernel = jax.ffi.ffi_call(registered("sonant_attention"), result, vmap_method="sequential")
+    return kernel(*arrays, may_round=may_round, instruction_set=instruction_set)
+
+
+def _pull_back(
+    may_round: bool, instruction_set: str, arrays: tuple[Array, ...], cotangent: Array
+) -> tuple[tuple[Array | None, ...]]:
+    results = [jax.ShapeDtypeStruct(cotangent.shape, jnp.float32)] * 3
+    target = registered("sonant_attention_gradient")
+    kernel = jax.ffi.ffi_call(target, results, vmap_method="sequential")
+    return ((*kernel(*arrays, cotangent, instruction_set=instruction_set), None),)
+
+
+_attention.defvjp(lambda arrays, *options: (_attention(arrays, *options), arrays), _pull_back)

@@ -15,6 +15,11 @@ def is_wanted() -> bool:
     return os.environ.get("SONANT_GPU_KERNELS") == "1" and not _is_interpreted()
 
 
+def accepts(array: Array) -> bool:
+    """Pallas has no empty blocks, and its interpreter cannot follow the types of a `shard_map`."""
+    return array.size > 0 and not (_is_interpreted() and jax.typeof(array).manual_axis_type.varying)
+
+
 def ctc_sweep(
     first: tuple[Float[Array, " S"], Float[Array, " S"]],
     emissions: tuple[Float[Array, "T S"], Float[Array, "T S"]],

@@ -72,6 +72,10 @@ class Panels(eqx.Module):
         matrices, balance, scales, totals = jax.device_put(arrays)
         return cls(matrices, balance, scales, totals, np.int32(0), shape, groups)
 
+    @property
+    def is_rounded(self) -> bool:
+        return self.matrices.dtype != jnp.float32
+
     def at(self, layer: Int[Array, ""]) -> Self:
         """The weight of one layer of a stack."""
         return dataclasses.replace(self, layer=layer.astype(jnp.int32))

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from sonant.kernels import gpu, library
-from sonant.kernels.ctc import native_ctc
-from sonant.kernels.rowwise import on_own_rows
+from sonant.kernels.ctc import native_ctc, signature
+from sonant.kernels.rowwise import on_own_rows, rowwise
 from sonant.losses import ctc_jax
 from sonant.losses.ctc_inputs import CtcBatch, Values, checked_batch, checked_targets
 
@@ -107,15 +107,15 @@ class _Options(NamedTuple):
 def _evaluate(
     batch: CtcBatch, options: _Options, with_gradient: bool
 ) -> tuple[Float[Array, " B"], Float[Array, "B T K"] | None]:
-    def pure(*arrays: Array) -> tuple[Array, ...]:
-        pallas = options.backend == "pallas" and batch.logits.size > 0
+    def pure(*arrays: Array, pallas: bool = False) -> tuple[Array, ...]:
         row = partial(ctc_jax.loss_and_gradient, blank=options.blank, pallas=pallas)
-        results = jax.vmap(row)(*arrays)
-        return results if with_gradient else results[:1]
+        return jax.vmap(row)(*arrays)[: 1 + with_gradient]
 
     native = partial(native_ctc, blank=options.blank, with_gradient=with_gradient)
     if options.backend == "native":
         loss, *gradient = native(*batch)
+    elif options.backend == "pallas" and gpu.accepts(batch.logits):
+        loss, *gradient = rowwise(partial(pure, pallas=True), signature(with_gradient))(*batch)
     elif options.backend is None and _kernel_accepts(batch):
         loss, *gradient = jax.lax.platform_dependent(*batch, cpu=native, default=pure)
     else:

@@ -55,6 +55,7 @@ class SelfAttention(eqx.Module):
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         check_width(x, self.query.weight.shape[0], rank=3)
+        native = is_training(noise) and noise.native and x.values.dtype != jnp.float64
         noise = noise if is_training(noise) and self.dropout.rate else None
         x = noise.covering(x) if noise else x
         # Unless it is rotated, the key's bias adds a constant to each query's scores, which the
@@ -63,13 +64,14 @@ class SelfAttention(eqx.Module):
         query, key, value = (self._heads(part(x)) for part in (self.query, to_key, self.value))
         if self.rotary:
             query, key = _rotate(query, x.positions), _rotate(key, x.positions)
-        if isinstance(self.query.weight, Panels):
-            query, key, value = (part.swapaxes(1, 2) for part in (query, key, value))
-            rounded = self.query.weight.matrices.dtype != jnp.float32
-            mixed = native_attention(query, key, value, x.segments, may_round=rounded)
-        elif gpu.is_wanted() and noise is None and x.segments.size:  # It has no dropout.
-            query, key, value = (part.swapaxes(1, 2) for part in (query, key, value))
-            mixed = gpu.fused_attention(query, key, value, x.segments)
+        by_time = query.swapaxes(1, 2), key.swapaxes(1, 2), value.swapaxes(1, 2)
+        # Neither kernel has dropout.
+        if isinstance(weight := self.query.weight, Panels):
+            mixed = native_attention(*by_time, x.segments, may_round=weight.is_rounded)
+        elif native and noise is None:
+            mixed = native_attention(*by_time, x.segments)
+        elif gpu.is_wanted() and noise is None and gpu.accepts(query):
+            mixed = gpu.fused_attention(*by_time, x.segments)
         else:
             mixed = self._attend(x, query, key, value, noise).swapaxes(1, 2)
         return self.output(Seq(mixed.reshape(x.values.shape), x.segments, x.packed))

@@ -18,13 +18,19 @@ def why_not_native() -> str | None:
     return loaded.reason if isinstance(loaded, library.Unavailable) else None
 
 
+def beats_xla() -> bool:
+    """Whether the float32 kernels run here, on an instruction set where they were measured to win."""
+    loaded = library.load()
+    return not why_not_native() and "AVX2" in getattr(loaded, "instruction_sets", ())
+
+
 def prepared(network: _Network, precision: Precision = "float32") -> _Network:
     """The same network, with each layer that has a `prepared` method replaced by its result.
 
     Its weights are laid out for the kernels, so it can be neither trained nor saved. Where the
     kernels cannot run, or were not measured to beat XLA's own float32, it is left as it is.
     """
-    if why_not_native() or (precision == "float32" and not _beats_xla()):
+    if why_not_native() or (precision == "float32" and not beats_xla()):
         return network
 
     def offers(node: Any) -> bool:
@@ -34,8 +40,3 @@ def prepared(network: _Network, precision: Precision = "float32") -> _Network:
         return node.prepared(precision) if offers(node) else node
 
     return jax.tree.map(swap, network, is_leaf=offers)
-
-
-def _beats_xla() -> bool:
-    loaded = library.load()
-    return isinstance(loaded, library.Library) and "AVX2" in loaded.instruction_sets

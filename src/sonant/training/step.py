@@ -1,5 +1,6 @@
 """One optimiser step, on a mesh."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from sonant import checks
 from sonant.core import Noise, Ratio
 from sonant.core.compiler import jit
 from sonant.nn import gradient_and_statistics, update_statistics
+from sonant.nn.prepared import beats_xla
 from sonant.store.reading import weight_name
 from sonant.tasks import Task
 from sonant.training.mesh import AXES, BATCH_AXES, Partition, place, weight_shardings
@@ -51,6 +53,7 @@ class Stepper:
         partition: Partition,
     ) -> None:
         self._task, self._optimizer, self._seed = task, optimizer, np.uint32(seed)
+        self._native = mesh.shape["model"] == 1 and beats_xla()
         weights, self._fixed = eqx.partition(model, _is_trained)
         self.names = [weight_name(path) for path, _ in jax.tree.leaves_with_path(weights)]
         shapes = jax.eval_shape(lambda each: State(each, optimizer.init(each)), weights)
@@ -113,6 +116,7 @@ class Stepper:
 
         def total(model: PyTree) -> tuple[Array, Any]:
             noise = Noise.create(seed, step, ids, axis_name=BATCH_AXES)
+            noise = dataclasses.replace(noise, native=self._native)
             terms = self._task.loss(eqx.combine(model, self._fixed), arrays, noise)
             checks.instance('the term "loss"', terms.get("loss"), Ratio)
             return terms["loss"][0], dict(terms)

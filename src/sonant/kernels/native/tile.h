@@ -39,14 +39,16 @@ struct Tile {
   int64_t depth;
   bool accumulate;
   const Word* prefetch;  // The next `4 * depth` words are fetched into the second-level cache.
+  int64_t input_step =
+      1;  // Between the words of a row, if `multiply` is told that they are spaced.
 };
 
 // Each output is summed in the order of the depth, so it does not depend on the rows beside it.
-template <typename Dot, int kVectors = kTileVectors>
+template <typename Dot, bool kSpaced = false, int kVectors = kTileVectors>
 inline void multiply(const Tile& tile, const Strip& strip, int64_t num_columns) {
   if constexpr (kVectors > 1) {
     if (num_columns < kVectors * kLanes)
-      return multiply<Dot, kVectors - 1>(tile, strip, num_columns);
+      return multiply<Dot, kSpaced, kVectors - 1>(tile, strip, num_columns);
   }
   typename Dot::Sums sums[kTileRows][kVectors] = {};
   for (int64_t k = 0; k < tile.depth; ++k) {
@@ -56,7 +58,7 @@ inline void multiply(const Tile& tile, const Strip& strip, int64_t num_columns) 
     for (int v = 0; v < kVectors; ++v) weights[v] = load(strip.vector(v) + k * kPanelWidth);
 #pragma GCC unroll 6
     for (int r = 0; r < kTileRows; ++r) {
-      const Bits input = tile.inputs[r][k] + Bits{};
+      const Bits input = tile.inputs[r][kSpaced ? k * tile.input_step : k] + Bits{};
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) sums[r][v] = Dot::dot(sums[r][v], input, weights[v]);
     }

@@ -19,7 +19,10 @@ bool for_each_utterance(const AttentionHead& head, Attend attend) {
   int32_t segment = 0;
   for (int64_t t = 0; t < head.num_frames; ++t) {
     if (!head.segments[t]) {
-      memset(head.output + t * head.stride, 0, head.size * sizeof(float));
+      float* const results[] = {head.output, head.of_key, head.of_value};
+      for (float* result : results) {
+        if (result) memset(result + t * head.stride, 0, head.size * sizeof(float));
+      }
       continue;
     }
     if (head.segments[t] != segment) {

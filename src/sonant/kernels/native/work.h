@@ -73,12 +73,16 @@ struct AttentionHead {
   const float* query;
   const float* key;
   const float* value;
-  const int32_t* segments;  // [num_frames]
+  // With a cotangent, the gradient is computed instead, and `output` gets that of the query.
+  const float* cotangent;
   float* output;
-  int64_t num_frames;
-  int64_t size;
-  int64_t stride;
-  bool may_round;  // To bfloat16, where that is faster.
+  float* of_key;
+  float* of_value;
+  bool may_round;                     // To bfloat16, where that is faster.
+  const int32_t* segments = nullptr;  // [num_frames]
+  int64_t num_frames = 0;
+  int64_t size = 0;
+  int64_t stride = 0;
 };
 
 // The layer norm of one frame. Every array has `size` floats.
