@@ -58,15 +58,10 @@ def _audio_path(audio: str) -> str:
     return audio.replace("\\", "/")
 
 
+# The parts of a long recording share one path, which is the costliest thing in an utterance.
+@functools.lru_cache(maxsize=1 << 12)
 def _joined(folder: Path, audio: str) -> Path:
-    """`folder / audio`. Parsing paths is most of the time that a large corpus takes to read."""
-    parent, slash, name = audio.rpartition("/")
-    return _subfolder(folder, parent + slash) / name
-
-
-@functools.lru_cache(maxsize=1 << 10)
-def _subfolder(folder: Path, relative: str) -> Path:
-    return folder / relative
+    return folder / audio
 
 
 def _home(audio: str) -> Path:

@@ -19,7 +19,7 @@ def why_not_native() -> str | None:
 
 
 def beats_xla() -> bool:
-    """Whether the float32 kernels run here, on an instruction set where they were measured to win."""
+    """Whether the float32 kernels run here, on an instruction set where they were seen to win."""
     loaded = library.load()
     return not why_not_native() and "AVX2" in getattr(loaded, "instruction_sets", ())
 

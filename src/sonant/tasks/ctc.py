@@ -51,8 +51,9 @@ class CtcTask:
         self._train, self._valid, self._normalizer = train, valid, normalizer
         self._logits, self._window = split.logits, split.upper_window
         self._vocabulary, self._note_too_short = vocabulary, note_too_short
-        # No token is shorter than a character.
-        counts = np.fromiter((len(self._text(each)) or 1 for each in train.clips.utterances), int)
+        # No token is shorter than a character, and normalising never lengthens ASCII.
+        texts = (each.text or "" for each in train.clips.utterances)
+        counts = np.fromiter((len(t if t.isascii() else normalizer(t)) or 1 for t in texts), int)
         # A short utterance may ride in any longer row, so each has room for the labels below. One
         # label more than there are frames is enough to show that a text cannot fit.
         shortest = train.clips.lengths.min(axis=1)
