@@ -53,10 +53,16 @@ class FrontEnd(eqx.Module):
         return Window.then(*(conv.window for conv in self.convs))
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
-        x = standardize(x, eps=1e-7) if self.normalize_waveform else x
-        x = x.with_values(x.values[..., None])
-        norm = self.group_norm
-        affine = None if norm is None else norm.affine(*_output_moments(self.convs[0], x))
+        def measure(row: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array] | None]:
+            one, norm = Seq(*row, x.packed), self.group_norm
+            one = standardize(one, eps=1e-7) if self.normalize_waveform else one
+            one = one.with_values(one.values[..., None])
+            return one.values, norm and norm.affine(*_output_moments(self.convs[0], one))
+
+        # Row by row, or the last bit of a statistic would depend on the number of rows, and a lower
+        # precision would magnify it.
+        measured = jax.lax.map(measure, (x.values[:, None], x.segments[:, None]))
+        samples, affine = jax.tree.map(lambda each: each[:, 0], measured)
 
         def convolve(x: Seq) -> Seq:
             for index, conv in enumerate(self.convs):
@@ -66,6 +72,7 @@ class FrontEnd(eqx.Module):
                     x = conv.activated(x, gelu, None if index else affine)
             return x
 
+        x = Seq(samples, x.segments, x.packed)
         # The moments of a packed row change along it, so it stays whole.
         return convolve(x) if x.packed else _map_tiles(convolve, x, self.window)
 
@@ -80,13 +87,8 @@ def _output_moments(conv: nn.Conv, x: Seq) -> tuple[Array, Array]:
     centred = windows.values - mean
     covariance = utterance_mean(windows, centred[..., :, None] * centred[..., None, :])
     weight = conv.matrix()
-
-    def of_row(row: tuple[Array, Array]) -> tuple[Array, Array]:
-        variance = jnp.einsum("tij,ic,jc->tc", row[1], weight, weight, precision="highest")
-        return add_bias(row[0] @ weight, conv.bias), jnp.maximum(variance, 0)
-
-    # A product of several rows would round each differently, and int8 magnifies a last bit.
-    return jax.lax.map(of_row, (mean, covariance))
+    variance = jnp.einsum("btij,ic,jc->btc", covariance, weight, weight, precision="highest")
+    return add_bias(mean @ weight, conv.bias), jnp.maximum(variance, 0)
 
 
 def _map_tiles(function: Callable[[Seq], Seq], x: Seq, window: Window) -> Seq:
