@@ -57,7 +57,7 @@ class FrontEnd(eqx.Module):
             one, norm = Seq(*row, x.packed), self.group_norm
             one = standardize(one, eps=1e-7) if self.normalize_waveform else one
             one = one.with_values(one.values[..., None])
-            return one.values, norm and norm.affine(*_output_moments(self.convs[0], one))
+            return one.values, norm.affine(*_output_moments(self.convs[0], one)) if norm else None
 
         # Row by row, or the last bit of a statistic would depend on the number of rows, and a lower
         # precision would magnify it.
