@@ -68,7 +68,7 @@ add_link_options(-fno-fast-math)
 find_package(Threads REQUIRED)
 add_library(sonant_kernels MODULE
   "${native}/library.cc" "${native}/ctc_ffi.cc" "${native}/product_ffi.cc"
-  "${native}/attention_ffi.cc" "${native}/layer_norm_ffi.cc")
+  "${native}/dense_ffi.cc" "${native}/attention_ffi.cc" "${native}/layer_norm_ffi.cc")
 set_target_properties(sonant_kernels PROPERTIES PREFIX lib SUFFIX .so)
 target_include_directories(sonant_kernels SYSTEM PRIVATE "${jaxlib_folder}/include")
 target_compile_definitions(sonant_kernels PRIVATE SONANT_JAXLIB_VERSION="${jaxlib_version}")
@@ -83,7 +83,7 @@ function(add_instruction_set name sources)
   target_link_libraries(sonant_kernels PRIVATE ${name})
 endfunction()
 
-set(everything ctc_row.cc layer_norm.cc lay_out.cc product.cc attention_head.cc)
+set(everything ctc_row.cc layer_norm.cc lay_out.cc product.cc dense.cc attention_head.cc)
 add_instruction_set(portable "${everything}")
 if(SONANT_NEON_DOT)
   add_instruction_set(neon_dot product.cc -march=armv8.2-a+dotprod)

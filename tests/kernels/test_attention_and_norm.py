@@ -63,3 +63,25 @@ def test_layer_norm_of_a_sum_with_a_large_mean(instruction_set, size, count):
     terms[:, segments == 0], expected[segments == 0] = np.nan, 0
     result = NativeScale(scale).normalize(list(terms), segments, bias, 0.01, instruction_set)
     np.testing.assert_allclose(result, expected, atol=5e-5)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("size", [3, 777])
+def test_the_gradient_of_layer_norm_equals_that_of_pytorch(instruction_set, size, count):
+    rng = np.random.default_rng(size)
+    *terms, cotangent = rng.normal(3, 1, (count + 1, 2, 100, size)).astype(np.float32)
+    scale, bias = rng.normal(size=(2, size)).astype(np.float32)
+    valid = rng.random((2, 100)) < 0.7
+    exact = [torch.tensor(each).double().requires_grad_() for each in (scale, bias, *terms)]
+    normal = torch.nn.functional.layer_norm(sum(exact[2:]), [size], *exact[:2], eps=0.01)
+    normal.backward(torch.tensor(cotangent * valid[..., None]))
+    for each in (*terms, cotangent):
+        each[~valid] = np.nan
+
+    def normalize(scale, bias, *terms):
+        return NativeScale(scale).normalize(terms, valid, bias, 0.01, instruction_set)
+
+    for ours, theirs in zip(
+        jax.vjp(normalize, scale, bias, *terms)[1](cotangent), exact, strict=True
+    ):
+        np.testing.assert_allclose(ours, theirs.grad, atol=2e-4, rtol=1e-5)

@@ -38,8 +38,6 @@ class Noise(eqx.Module):
     step: Int[Array, ""]
     frames_before: Int[Array, " batch"] | None = None
     axis_name: str | tuple[str, ...] | None = eqx.field(static=True, default=None)
-    # Set by the training loop, where rows are whole on a CPU and one derivative is all it takes.
-    native: bool = eqx.field(static=True, default=False)
 
     @classmethod
     def create(

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from sonant.kernels.targets import registered
+from sonant.kernels.targets import call
 
 _Heads = Float[Array, "batch time heads size"]
 
@@ -34,18 +34,15 @@ def native_attention(
 
 @partial(jax.custom_vjp, nondiff_argnums=(1, 2))
 def _attention(arrays: tuple[Array, ...], may_round: bool, instruction_set: str) -> Array:
-    result = jax.ShapeDtypeStruct(arrays[0].shape, jnp.float32)
-    kernel = jax.ffi.ffi_call(registered("sonant_attention"), result, vmap_method="sequential")
-    return kernel(*arrays, may_round=may_round, instruction_set=instruction_set)
+    options = {"may_round": may_round, "instruction_set": instruction_set}
+    return call("sonant_attention", [arrays[0].shape], *arrays, **options)[0]
 
 
 def _pull_back(
     may_round: bool, instruction_set: str, arrays: tuple[Array, ...], cotangent: Array
 ) -> tuple[tuple[Array | None, ...]]:
-    results = [jax.ShapeDtypeStruct(cotangent.shape, jnp.float32)] * 3
-    target = registered("sonant_attention_gradient")
-    kernel = jax.ffi.ffi_call(target, results, vmap_method="sequential")
-    return ((*kernel(*arrays, cotangent, instruction_set=instruction_set), None),)
+    name, shapes = "sonant_attention_gradient", [cotangent.shape] * 3
+    return ((*call(name, shapes, *arrays, cotangent, instruction_set=instruction_set), None),)
 
 
 _attention.defvjp(lambda arrays, *options: (_attention(arrays, *options), arrays), _pull_back)

@@ -1,7 +1,9 @@
-"""Calls the C++ layer norm from JAX: on a CPU, in float32, with no derivative."""
+"""Calls the C++ layer norm, and its gradient, from JAX: on a CPU, in float32."""
 
 import math
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -9,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Float32, Int
 
-from sonant.kernels.targets import registered
+from sonant.kernels.targets import call
 
 
 class NativeScale(eqx.Module):
@@ -25,11 +27,32 @@ class NativeScale(eqx.Module):
         eps: float,
         instruction_set: str = "",
     ) -> Float32[Array, "batch time ... size"]:
-        """Normalise one array, or the sum of two. Padding is not read, and gives zeros."""
+        """Normalise one array, or the sum of two. Padding is not read, and gives zeros.
+
+        There is a first derivative, in reverse mode only.
+        """
         shape = terms[0].shape
         valid = jnp.repeat(segments, math.prod(shape[2:-1])).astype(jnp.int32)
         frames = [term.reshape(-1, shape[-1]).astype(jnp.float32) for term in terms]
-        result = jax.ShapeDtypeStruct(frames[0].shape, jnp.float32)
-        return jax.ffi.ffi_call(registered("sonant_layer_norm"), result)(
-            valid, self.values, bias, *frames, eps=np.float32(eps), instruction_set=instruction_set
-        ).reshape(shape)
+        return _normalize((valid, self.values, bias, *frames), eps, instruction_set).reshape(shape)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+def _normalize(arrays: tuple[Array, ...], eps: float, instruction_set: str) -> Array:
+    options = {"eps": np.float32(eps), "instruction_set": instruction_set}
+    return call("sonant_layer_norm", [arrays[-1].shape], *arrays, **options)[0]
+
+
+def _pull_back(
+    eps: float, instruction_set: str, arrays: tuple[Array, ...], cotangent: Array
+) -> tuple[tuple[Any, ...]]:
+    valid, scale, _, *frames = arrays
+    shapes = [cotangent.shape, (2, len(scale))]
+    options = {"eps": np.float32(eps), "instruction_set": instruction_set}
+    of_frames, of_weights = call(
+        "sonant_layer_norm_gradient", shapes, valid, scale, cotangent, *frames, **options
+    )
+    return ((None, *of_weights, *[of_frames] * len(frames)),)
+
+
+_normalize.defvjp(lambda arrays, *options: (_normalize(arrays, *options), arrays), _pull_back)

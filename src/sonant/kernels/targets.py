@@ -1,10 +1,31 @@
-"""Makes the native library's handlers known to XLA."""
+"""Makes the native library's handlers known to XLA, and calls them."""
 
 import functools
+from collections.abc import Sequence
+from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jaxtyping import Array
 
 from sonant.kernels import library
+
+# `with native_training(True)` hands the layers that are traced within to the native kernels. The
+# training loop sets it where rows are whole on a CPU and one derivative is all that it takes.
+native_training = jax.make_user_context(False)
+
+
+def trains_natively(values: Array) -> bool:
+    """Whether a layer should give these values to its native kernel."""
+    return bool(native_training.value) and values.dtype == jnp.float32
+
+
+def call(
+    name: str, shapes: Sequence[tuple[int, ...]], *arrays: Array, **options: Any
+) -> Sequence[Array]:
+    """Run a handler whose results are float32 arrays of these shapes."""
+    results = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
+    return jax.ffi.ffi_call(registered(name), results, vmap_method="sequential")(*arrays, **options)
 
 
 @functools.cache

@@ -13,6 +13,7 @@ from msgspec import Meta
 from sonant import nn
 from sonant.core import Noise, Seq
 from sonant.core.noise import is_training
+from sonant.kernels.targets import native_training
 from sonant.models.sizes import Count, Rate
 from sonant.models.split import Split
 from sonant.models.wav2vec2 import Wav2Vec2
@@ -21,7 +22,7 @@ from sonant.nn.prepared import prepared
 from sonant.nn.stack import Stack, restacked
 
 _Share = Annotated[float, Meta(ge=0, le=1)]
-# Attention's memory grows with the square of a row, so longer ones are always rematerialised.
+# Attention's scores grow with the square of a row, so longer ones are rematerialised.
 _REMAT_FRAMES = 768
 
 
@@ -45,18 +46,14 @@ class FineTuningConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Frozen(eqx.Module):
-    """The front end and, if there are any, the frozen Transformer layers.
-
-    Attributes:
-        native: Lay the front end out for the native kernels in each call, as it needs no gradient.
-    """
+    """The front end and, if there are any, the frozen Transformer layers."""
 
     network: Wav2Vec2
-    native: bool = eqx.field(static=True, default=False)
 
     def __call__(self, waveform: Seq) -> Seq:
         network = self.network
-        front_end = prepared(network.front_end) if self.native else network.front_end
+        # It needs no gradient, so it can run on the kernels for inference.
+        front_end = prepared(network.front_end) if native_training.value else network.front_end
         x = front_end(waveform).map(lambda values: values.astype(waveform.values.dtype))
         if network.encoder is None:
             return x
@@ -83,7 +80,8 @@ class FineTuning(eqx.Module):
         if self.frozen is not None:
             x = jax.lax.stop_gradient(self.frozen)(x)
         top = self.top
-        if is_training(noise) and x.segments.shape[1] > _REMAT_FRAMES:
+        keeps_scores = not native_training.value or top.config.attention_dropout > 0
+        if is_training(noise) and keeps_scores and x.segments.shape[1] > _REMAT_FRAMES:
             stack = restacked(top.encoder.layers, drop=top.encoder.drop, remat=True)
             top = _with(top, stack, {})
         if top.positions is None:
@@ -119,7 +117,6 @@ def split_pretrained(
     *,
     mask_embedding: np.ndarray | None,
     cache: bool,
-    native: bool = False,
 ) -> Split:
     """Freeze the front end and the first `num_frozen` Transformer layers."""
     below, above = ["front_end"], ["head"]
@@ -135,9 +132,7 @@ def split_pretrained(
     # The paper's embedding belongs to the projection's output, and means nothing higher up.
     if mask_embedding is None or num_frozen:
         mask_embedding = np.zeros(network.config.size, np.float32)
-    upper = FineTuning(
-        None if cache else Frozen(bottom, native), top, jnp.asarray(mask_embedding), config
-    )
+    upper = FineTuning(None if cache else Frozen(bottom), top, jnp.asarray(mask_embedding), config)
 
     def join(trained: FineTuning) -> Wav2Vec2:
         layers = jax.tree.map(

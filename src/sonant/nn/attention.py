@@ -13,6 +13,7 @@ from sonant.core.noise import is_training
 from sonant.kernels import gpu
 from sonant.kernels.attention import native_attention
 from sonant.kernels.panels import Panels
+from sonant.kernels.targets import trains_natively
 from sonant.nn.dropout import Dropout
 from sonant.nn.linear import Linear, check_width
 
@@ -55,7 +56,6 @@ class SelfAttention(eqx.Module):
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         check_width(x, self.query.weight.shape[0], rank=3)
-        native = is_training(noise) and noise.native and x.values.dtype != jnp.float64
         noise = noise if is_training(noise) and self.dropout.rate else None
         x = noise.covering(x) if noise else x
         # Unless it is rotated, the key's bias adds a constant to each query's scores, which the
@@ -68,7 +68,7 @@ class SelfAttention(eqx.Module):
         # Neither kernel has dropout.
         if isinstance(weight := self.query.weight, Panels):
             mixed = native_attention(*by_time, x.segments, may_round=weight.is_rounded)
-        elif native and noise is None:
+        elif trains_natively(widened(query)) and noise is None:
             mixed = native_attention(*by_time, x.segments)
         elif gpu.is_wanted() and noise is None and gpu.accepts(query):
             mixed = gpu.fused_attention(*by_time, x.segments)

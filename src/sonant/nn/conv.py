@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.core.arrays import varying_like
+from sonant.kernels.dense import dense, suits_dense
 from sonant.kernels.panels import Panels, Precision
 from sonant.nn.linear import (
     Activation,
@@ -111,7 +112,9 @@ class Conv(eqx.Module):
         assert not isinstance(self.weight, Panels)
         size, group_size, out_size = self.weight.shape
         weight = self.weight.astype(x.values.dtype)
-        if self.groups == 1:
+        if self.window.stride == 1 and suits_dense(x.values, group_size, out_size // self.groups):
+            values = _natively(self.window.padded(x), self.window.segments(x), weight, self.groups)
+        elif self.groups == 1:
             windows = self.window.unfold(x)
             product = windows.reshape(-1, size * group_size) @ weight.reshape(-1, out_size)
             values = product.reshape(*windows.shape[:2], out_size)
@@ -132,6 +135,16 @@ class Conv(eqx.Module):
                 feature_group_count=self.groups,
             )
         return self.window.output(x, add_bias(values, self.bias))
+
+
+def _natively(values: Array, valid: Array, weight: Array, groups: int) -> Array:
+    """A convolution on the training kernel, with the rows end to end. Their seams are not valid."""
+    (rows, time, _), (size, group_size, out_size) = values.shape, weight.shape
+    frames = jnp.pad(values.reshape(-1, groups, group_size), [(0, size - 1), (0, 0), (0, 0)])
+    starts = jnp.pad(valid, [(0, 0), (0, time - valid.shape[1])]).ravel()
+    by_group = jax.vmap(lambda x, matrix: dense(x, matrix, None, starts), 1, 1)
+    products = by_group(frames, weight.reshape(size * group_size, groups, -1))
+    return products.reshape(rows, time, out_size)[:, : valid.shape[1]]
 
 
 def _grouped(values: Array, weight: Array, groups: int) -> Array:

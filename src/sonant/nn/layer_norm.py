@@ -11,6 +11,7 @@ from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.core.arrays import widened
 from sonant.kernels.layer_norm import NativeScale
+from sonant.kernels.targets import trains_natively
 from sonant.nn.linear import add_bias, along_channels, check_width
 
 
@@ -30,8 +31,8 @@ class LayerNorm(eqx.Module):
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         check_width(x, self.bias.size)
-        if isinstance(self.scale, NativeScale):
-            return self._native(self.scale, x)
+        if isinstance(self.scale, NativeScale) or trains_natively(x.values):
+            return self._native(x)
         values = widened(x.cleaned())
         centred = values - values.mean(-1, keepdims=True)
         normal = centred * jax.lax.rsqrt((centred**2).mean(-1, keepdims=True) + self.eps)
@@ -40,8 +41,8 @@ class LayerNorm(eqx.Module):
 
     def of_sum(self, x: Seq, update: Seq) -> Seq:
         """`self(x + update)`, in one pass over the frames where a kernel can do both."""
-        if isinstance(self.scale, NativeScale):
-            return self._native(self.scale, x, update)
+        if isinstance(self.scale, NativeScale) or trains_natively(x.values):
+            return self._native(x, update)
         return self(x + update)
 
     def prepared(self, precision: str = "float32") -> Self:
@@ -50,6 +51,7 @@ class LayerNorm(eqx.Module):
             return self
         return eqx.tree_at(lambda layer: layer.scale, self, NativeScale(self.scale))
 
-    def _native(self, scale: NativeScale, x: Seq, *others: Seq) -> Seq:
+    def _native(self, x: Seq, *others: Seq) -> Seq:
+        scale = self.scale if isinstance(self.scale, NativeScale) else NativeScale(self.scale)
         terms = [each.values for each in (x, *others)]
         return Seq(scale.normalize(terms, x.segments, self.bias, self.eps), x.segments, x.packed)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from sonant import checks
 from sonant.core import Noise, Seq
+from sonant.kernels.dense import dense, suits_dense
 from sonant.kernels.panels import Panels, Precision
 from sonant.nn.dropout import Dropout
 
@@ -77,17 +78,19 @@ class Linear(eqx.Module):
         in_size, out_size = self.weight.shape
         check_width(x, in_size)
         shape = (*x.values.shape[:-1], out_size)
-        if isinstance(self.weight, Panels):
-            valid = jnp.repeat(x.segments, math.prod(x.values.shape[2:-1]))[None]
-            frames, fused = x.values.reshape(1, -1, in_size), activation is gelu
-            values = self.weight.product(frames, valid, bias=self.bias, gelu=fused)
-            y = Seq(values.reshape(shape), x.segments, x.packed)
-            return y if fused or activation is None else y.map(activation)
         # One matrix of frames, so that the product and both its gradients are plain 2-D ones.
-        frames = x.cleaned().reshape(-1, in_size)
-        product = frames @ self.weight.astype(frames.dtype)
-        y = x.with_values(add_bias(product, self.bias).reshape(shape))
-        return y if activation is None else y.map(activation)
+        frames, fused = x.values.reshape(-1, in_size), False
+        valid = jnp.repeat(x.segments, math.prod(x.values.shape[2:-1]))
+        if isinstance(self.weight, Panels):
+            fused = activation is gelu
+            values = self.weight.product(frames[None], valid[None], bias=self.bias, gelu=fused)
+        elif suits_dense(frames, in_size, out_size):
+            values = dense(frames, self.weight, self.bias, valid)
+        else:
+            product = x.cleaned().reshape(frames.shape) @ self.weight.astype(frames.dtype)
+            values = x.with_values(add_bias(product, self.bias).reshape(shape)).values
+        y = Seq(values.reshape(shape), x.segments, x.packed)
+        return y if fused or activation is None else y.map(activation)
 
     def prepared(self, precision: Precision = "float32") -> Self:
         """This layer on the native product, for inference on a CPU."""

@@ -77,9 +77,7 @@ def choose_start(config: Recipe, init: Pretrained | None, corpus: Sequence[Utter
     network = _continued(init.network, config, num_layers, None if kept else len(vocabulary))
     if tuning is not None and isinstance(network, Wav2Vec2):
         embedding, cache = init.mask_embedding, config.data.cache
-        split = split_pretrained(
-            network, num_frozen, tuning, mask_embedding=embedding, cache=cache, native=True
-        )
+        split = split_pretrained(network, num_frozen, tuning, mask_embedding=embedding, cache=cache)
         split = split._replace(lower=prepared(split.lower))
     else:
         split = split_whole(network, cache=config.data.cache)

@@ -1,6 +1,5 @@
 """One optimiser step, on a mesh."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from jaxtyping import Array, PyTree
 from sonant import checks
 from sonant.core import Noise, Ratio
 from sonant.core.compiler import jit
+from sonant.kernels.targets import native_training
 from sonant.nn import gradient_and_statistics, update_statistics
 from sonant.nn.prepared import beats_xla
 from sonant.store.reading import weight_name
@@ -116,12 +116,12 @@ class Stepper:
 
         def total(model: PyTree) -> tuple[Array, Any]:
             noise = Noise.create(seed, step, ids, axis_name=BATCH_AXES)
-            noise = dataclasses.replace(noise, native=self._native)
             terms = self._task.loss(eqx.combine(model, self._fixed), arrays, noise)
             checks.instance('the term "loss"', terms.get("loss"), Ratio)
             return terms["loss"][0], dict(terms)
 
-        own = gradient_and_statistics(total, model)
+        with native_training(self._native):
+            own = gradient_and_statistics(total, model)
         # Even over one device, a sum would copy the gradient.
         return jax.lax.psum(own, BATCH_AXES) if jax.lax.axis_size(BATCH_AXES) > 1 else own
 

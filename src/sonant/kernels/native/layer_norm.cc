@@ -1,4 +1,4 @@
-// Layer normalisation of one frame, which stays in the first-level cache for its three passes.
+// Layer normalisation of one frame, and its gradient. The frame stays in the first-level cache.
 
 #include <math.h>
 
@@ -6,37 +6,57 @@
 #include "work.h"
 
 namespace sonant::SONANT_INSTRUCTION_SET {
+namespace {
+
+// Reads and writes the values from some index on: a vector of them, or one.
+struct Many {
+  int64_t at;
+  Floats operator()(const float* from) const { return load(from + at); }
+  Floats operator()(float* to, Floats values) const { return store(to + at, values), values; }
+};
+
+struct One {
+  int64_t at;
+  float operator()(const float* from) const { return from[at]; }
+  float operator()(float* to, float value) const { return to[at] = value; }
+};
+
+// Calls `body` on every value of a frame, and gives the mean of what it returns.
+template <typename Body>
+float mean_over(int64_t size, const Body& body) {
+  const int64_t whole = size - size % kLanes;
+  Floats sums{};
+  for (int64_t c = 0; c < whole; c += kLanes) sums += body(Many{c});
+  float sum = sum_of(sums);
+  for (int64_t c = whole; c < size; ++c) sum += body(One{c});
+  return sum / size;
+}
+
+}  // namespace
 
 void layer_norm(const NormFrame& frame) {
-  const int64_t size = frame.size, whole = size - size % kLanes;
+  const int64_t size = frame.size;
   float* const output = frame.output;
-  Floats sums{}, squares{};
-  for (int64_t c = 0; c < whole; c += kLanes) {
-    const Floats value = load(frame.input + c) + (frame.added ? load(frame.added + c) : Floats{});
-    store(output + c, value);
-    sums += value;
+  const float mean = mean_over(size, [&](auto at) {
+    return at(output, frame.added ? at(frame.input) + at(frame.added) : at(frame.input));
+  });
+  const float variance =
+      mean_over(size, [&](auto at) { return (at(output) - mean) * (at(output) - mean); });
+  const float gain = 1 / sqrtf(variance + frame.eps);
+  const auto normal = [&](auto at) { return (at(output) - mean) * gain; };
+  if (!frame.cotangent) {
+    mean_over(size,
+              [&](auto at) { return at(output, normal(at) * at(frame.scale) + at(frame.bias)); });
+    return;
   }
-  float sum = sum_of(sums);
-  for (int64_t c = whole; c < size; ++c) {
-    sum += output[c] = frame.input[c] + (frame.added ? frame.added[c] : 0);
-  }
-  const float mean = sum / size;
-
-  for (int64_t c = 0; c < whole; c += kLanes) {
-    const Floats centred = load(output + c) - mean;
-    squares += centred * centred;
-  }
-  float scatter = sum_of(squares);
-  for (int64_t c = whole; c < size; ++c) scatter += (output[c] - mean) * (output[c] - mean);
-  const float gain = 1 / sqrtf(scatter / size + frame.eps);
-
-  for (int64_t c = 0; c < whole; c += kLanes) {
-    store(output + c,
-          (load(output + c) - mean) * gain * load(frame.scale + c) + load(frame.bias + c));
-  }
-  for (int64_t c = whole; c < size; ++c) {
-    output[c] = (output[c] - mean) * gain * frame.scale[c] + frame.bias[c];
-  }
+  const auto scaled = [&](auto at) { return at(frame.cotangent) * at(frame.scale); };
+  const float offset = mean_over(size, scaled);
+  const float slope = mean_over(size, [&](auto at) { return scaled(at) * normal(at); });
+  mean_over(size, [&](auto at) {
+    at(frame.of_scale, at(frame.of_scale) + at(frame.cotangent) * normal(at));
+    at(frame.of_bias, at(frame.of_bias) + at(frame.cotangent));
+    return at(output, (scaled(at) - offset - slope * normal(at)) * gain);
+  });
 }
 
 }  // namespace sonant::SONANT_INSTRUCTION_SET

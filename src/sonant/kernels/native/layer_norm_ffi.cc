@@ -1,9 +1,10 @@
-// The XLA handler for a prepared layer norm.
+// The XLA handlers for a layer norm and its gradient.
 
 #include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "library.h"
 #include "parallel_for.h"
@@ -13,15 +14,18 @@ namespace sonant {
 namespace {
 
 namespace ffi = xla::ffi;
+using Vector = ffi::BufferR1<ffi::F32>;
+using Frames = ffi::BufferR2<ffi::F32>;
 
-constexpr int64_t kValuesPerTask = 32'768;
+constexpr int64_t kValuesPerTask = 65'536;
 
-// Normalises each valid frame of `input`, or of its sum with `added`. The others give zeros.
-ffi::Error layer_norm(ffi::ThreadPool pool, ffi::BufferR1<ffi::S32> valid,
-                      ffi::BufferR1<ffi::F32> scale, ffi::BufferR1<ffi::F32> bias,
-                      ffi::BufferR2<ffi::F32> input, std::optional<ffi::BufferR2<ffi::F32>> added,
-                      float eps, std::string_view instruction_set,
-                      ffi::ResultBufferR2<ffi::F32> output) {
+// Normalises each valid frame of `input`, or of its sum with `added`. The others give zeros. With a
+// `cotangent`, the output is the input's gradient, and `of_weights` gets the scale's and the
+// bias's.
+ffi::Error run(ffi::ThreadPool pool, ffi::BufferR1<ffi::S32> valid, Vector scale, Vector bias,
+               Frames input, std::optional<Frames> added, float eps,
+               std::string_view instruction_set, ffi::Result<Frames> output, const float* cotangent,
+               float* of_weights) {
   const auto shape = input.dimensions();
   const int64_t frames = shape[0], size = shape[1];
   if (size < 1 || valid.dimensions()[0] != frames || scale.dimensions()[0] != size ||
@@ -32,38 +36,85 @@ ffi::Error layer_norm(ffi::ThreadPool pool, ffi::BufferR1<ffi::S32> valid,
   const InstructionSet* set = find_instruction_set(instruction_set);
   if (!set) return ffi::Error::InvalidArgument(kUnknownInstructionSet);
 
-  const int64_t per_task = 1 + kValuesPerTask / size;
-  parallel_for(pool, pool.num_threads(), (frames + per_task - 1) / per_task, [&](int64_t task) {
+  const int64_t per_task = 1 + kValuesPerTask / size, tasks = parts_of(frames, per_task);
+  // Each task has sums of its own, so that their order does not depend on the threads.
+  std::vector<float> sums(of_weights ? tasks * 2 * size : 0);
+  parallel_for(pool, pool.num_threads(), tasks, [&](int64_t task) {
     for (int64_t t = task * per_task; t < std::min(frames, (task + 1) * per_task); ++t) {
-      float* const to = output->typed_data() + t * size;
-      if (!valid.typed_data()[t]) {
-        std::fill_n(to, size, 0);
-        continue;
+      NormFrame frame{input.typed_data() + t * size,
+                      added ? added->typed_data() + t * size : nullptr,
+                      scale.typed_data(),
+                      bias.typed_data(),
+                      output->typed_data() + t * size,
+                      size,
+                      eps};
+      if (of_weights) {
+        frame.cotangent = cotangent + t * size;
+        frame.of_scale = &sums[task * 2 * size];
+        frame.of_bias = frame.of_scale + size;
       }
-      set->layer_norm({input.typed_data() + t * size,
-                       added ? added->typed_data() + t * size : nullptr, scale.typed_data(),
-                       bias.typed_data(), to, size, eps});
+      valid.typed_data()[t] ? set->layer_norm(frame) : void(std::fill_n(frame.output, size, 0));
     }
   });
+  if (of_weights) std::fill_n(of_weights, 2 * size, 0);
+  for (size_t first = 0; first < sums.size(); first += 2 * size) {
+    for (int64_t c = 0; c < 2 * size; ++c) of_weights[c] += sums[first + c];
+  }
   return ffi::Error::Success();
+}
+
+ffi::Error layer_norm(ffi::ThreadPool pool, ffi::BufferR1<ffi::S32> valid, Vector scale,
+                      Vector bias, Frames input, std::optional<Frames> added, float eps,
+                      std::string_view instruction_set, ffi::Result<Frames> output) {
+  return run(pool, valid, scale, bias, input, added, eps, instruction_set, output, nullptr,
+             nullptr);
+}
+
+ffi::Error layer_norm_gradient(ffi::ThreadPool pool, ffi::BufferR1<ffi::S32> valid, Vector scale,
+                               Frames cotangent, Frames input, std::optional<Frames> added,
+                               float eps, std::string_view instruction_set,
+                               ffi::Result<Frames> of_input, ffi::Result<Frames> of_weights) {
+  if (!(cotangent.dimensions() == input.dimensions()) ||
+      of_weights->element_count() != 2 * scale.element_count()) {
+    return ffi::Error::InvalidArgument("the shapes of the layer norm's gradients disagree");
+  }
+  return run(pool, valid, scale, scale, input, added, eps, instruction_set, of_input,
+             cotangent.typed_data(), of_weights->typed_data());
 }
 
 XLA_FFI_DEFINE_HANDLER(kLayerNormHandler, layer_norm,
                        ffi::Ffi::Bind()
                            .Ctx<ffi::ThreadPool>()
                            .Arg<ffi::BufferR1<ffi::S32>>()
-                           .Arg<ffi::BufferR1<ffi::F32>>()
-                           .Arg<ffi::BufferR1<ffi::F32>>()
-                           .Arg<ffi::BufferR2<ffi::F32>>()
-                           .OptionalArg<ffi::BufferR2<ffi::F32>>()
+                           .Arg<Vector>()
+                           .Arg<Vector>()
+                           .Arg<Frames>()
+                           .OptionalArg<Frames>()
                            .Attr<float>("eps")
                            .Attr<std::string_view>("instruction_set")
-                           .Ret<ffi::BufferR2<ffi::F32>>());
+                           .Ret<Frames>());
+
+XLA_FFI_DEFINE_HANDLER(kLayerNormGradientHandler, layer_norm_gradient,
+                       ffi::Ffi::Bind()
+                           .Ctx<ffi::ThreadPool>()
+                           .Arg<ffi::BufferR1<ffi::S32>>()
+                           .Arg<Vector>()
+                           .Arg<Frames>()
+                           .Arg<Frames>()
+                           .OptionalArg<Frames>()
+                           .Attr<float>("eps")
+                           .Attr<std::string_view>("instruction_set")
+                           .Ret<Frames>()
+                           .Ret<Frames>());
 
 }  // namespace
 
 SONANT_EXPORT XLA_FFI_Error* sonant_layer_norm(XLA_FFI_CallFrame* frame) {
   return kLayerNormHandler(frame);
+}
+
+SONANT_EXPORT XLA_FFI_Error* sonant_layer_norm_gradient(XLA_FFI_CallFrame* frame) {
+  return kLayerNormGradientHandler(frame);
 }
 
 }  // namespace sonant

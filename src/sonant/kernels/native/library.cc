@@ -16,7 +16,7 @@
 
 // An extension has products of its own, and the rest from the set that it extends.
 #define SONANT_WORK_OF(set, extension) \
-  set::ctc_row, set::layer_norm, set::lay_out, extension::product, set::attention_head
+  set::ctc_row, set::layer_norm, set::lay_out, extension::product, set::dense, set::attention_head
 
 namespace sonant {
 namespace {

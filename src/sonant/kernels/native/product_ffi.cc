@@ -21,8 +21,6 @@ constexpr int64_t kFloatRows = 240, kFloatColumns = 128, kRoundedWords = 200'000
 // Blocks start on a multiple of this, which is one of every instruction set's tile.
 constexpr int64_t kColumnStep = 64;
 
-int64_t parts_of(int64_t count, int64_t size) { return (count + size - 1) / size; }
-
 std::optional<Precision> precision_of(ffi::DataType type) {
   if (type == ffi::F32) return Precision::kFloat32;
   if (type == ffi::BF16) return Precision::kBFloat16;

@@ -68,6 +68,31 @@ struct Product {
   int64_t output_stride;
 };
 
+// A matrix of floats, or the transpose of one. Its rows may overlap, as in a convolution.
+struct Operand {
+  const float* values;
+  const int32_t* rows;  // Those that take part, before any transposing. Null for all of them.
+  int64_t stride;
+  bool transposed;
+};
+
+constexpr int64_t kDenseColumns = 384;
+
+// A block of `left x right + bias`. The rows of the output are those of `left`.
+struct Dense {
+  Operand left;
+  Operand right;
+  const float* bias;  // Or null.
+  float* output;
+  float* sums;  // Unless it is null, each column of `right` is added to it.
+  int64_t output_stride;
+  int64_t depth;
+  int64_t num_rows;
+  int64_t num_columns;  // Whole panels, and at most kDenseColumns.
+  int64_t row = 0;
+  int64_t column = 0;
+};
+
 // One head of self-attention on one row. Frame t of each array starts at `t * stride`.
 struct AttentionHead {
   const float* query;
@@ -94,6 +119,10 @@ struct NormFrame {
   float* output;
   int64_t size;
   float eps;
+  // With a cotangent, `output` gets the input's gradient, and those of the weights are added to.
+  const float* cotangent = nullptr;
+  float* of_scale = nullptr;
+  float* of_bias = nullptr;
 };
 
 // Those that return a bool give false if there is no memory for the work.
@@ -103,6 +132,7 @@ struct NormFrame {
   void layer_norm(const NormFrame& frame);        \
   bool lay_out(const Weights& weights);           \
   bool product(const Product& block);             \
+  bool dense(const Dense& block);                 \
   bool attention_head(const AttentionHead& head); \
   }
 

@@ -1,0 +1,67 @@
+"""Calls the C++ products that train a linear layer or a convolution: on a CPU, in float32."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float32, Int32
+
+from sonant.kernels.targets import call, trains_natively
+
+_PANEL_WIDTH = 16
+
+
+def suits_dense(values: Array, in_size: int, out_size: int) -> bool:
+    """Whether a layer of these widths should give `values` to the kernel."""
+    return trains_natively(values) and in_size % _PANEL_WIDTH == out_size % _PANEL_WIDTH == 0
+
+
+def dense(
+    frames: Float32[Array, "time in_size"],
+    weight: Float32[Array, "window_times_in_size out_size"],
+    bias: Float32[Array, " out_size"] | None,
+    valid: Int32[Array, " windows"],
+    instruction_set: str = "",
+) -> Float32[Array, "windows out_size"]:
+    """`window @ weight + bias` for the window that starts at each frame, if it is whole.
+
+    A window whose `valid` is 0 costs nothing, is not read, and gives zeros. There is a first
+    derivative, in reverse mode only.
+    """
+    return _dense(frames, weight, bias, valid.astype(jnp.int32), instruction_set)
+
+
+def _product(
+    frames: Array,
+    weight: Array,
+    bias: Array | None,
+    valid: Array,
+    instruction_set: str,
+    transposed: bool = False,
+) -> Array:
+    shape = len(valid), weight.shape[0 if transposed else 1]
+    arrays = frames, weight, jnp.zeros(0, jnp.float32) if bias is None else bias, valid
+    options = {"transposed": transposed, "instruction_set": instruction_set}
+    return call("sonant_dense", [shape], *arrays, **options)[0]
+
+
+_dense = jax.custom_vjp(lambda *arguments: _product(*arguments), nondiff_argnums=(4,))
+
+
+def _pull_back(instruction_set: str, saved: tuple[Any, ...], cotangent: Array) -> tuple[Any, ...]:
+    frames, weight, bias, valid = saved
+    shapes, window = [weight.shape, weight.shape[1:]], len(weight) // frames.shape[1]
+    of_weight, of_bias = call(
+        "sonant_dense_gradient", shapes, frames, cotangent, valid, instruction_set=instruction_set
+    )
+    if window == 1:
+        of_frames = _product(cotangent, weight, None, valid, instruction_set, transposed=True)
+    else:  # The same convolution, backwards in time.
+        padded = jnp.pad(jnp.where(valid[:, None], cotangent, 0), [(window - 1,) * 2, (0, 0)])
+        taps = weight.reshape(window, -1, weight.shape[1])[::-1].swapaxes(1, 2)
+        every = jnp.ones(len(frames), jnp.int32)
+        of_frames = _product(padded, jax.lax.collapse(taps, 0, 2), None, every, instruction_set)
+    return of_frames, of_weight, None if bias is None else of_bias, None
+
+
+_dense.defvjp(lambda *arguments: (_product(*arguments), arguments[:4]), _pull_back)

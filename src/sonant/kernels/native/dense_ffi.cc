@@ -1,0 +1,146 @@
+// The XLA handlers that train a linear layer: its output, and the gradients of its weights.
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "library.h"
+#include "parallel_for.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace sonant {
+namespace {
+
+namespace ffi = xla::ffi;
+using Matrix = ffi::BufferR2<ffi::F32>;
+
+// Blocks start on a multiple of this many rows: whole tiles, and whole panels.
+constexpr int64_t kRowStep = 48;
+// With several CPU devices the other cores have work of their own, so a small product stays whole.
+constexpr int64_t kSharedProducts = 50'000'000;
+
+std::vector<int32_t> valid_rows(const ffi::BufferR1<ffi::S32>& valid) {
+  std::vector<int32_t> rows;
+  for (size_t t = 0; t < valid.element_count(); ++t) {
+    if (valid.typed_data()[t]) rows.push_back(t);
+  }
+  return rows;
+}
+
+// Whether `count` windows of `width` floats, one starting at each frame, lie within the frames.
+bool has_windows(const Matrix& frames, int64_t count, int64_t width) {
+  const auto shape = frames.dimensions();
+  return width > 0 && (count == 0 || (count - 1) * shape[1] + width <= shape[0] * shape[1]);
+}
+
+ffi::Error run(ffi::ThreadPool& pool, const Dense& whole, std::string_view instruction_set) {
+  const InstructionSet* set = find_instruction_set(instruction_set);
+  if (!set) return ffi::Error::InvalidArgument(kUnknownInstructionSet);
+  const bool shared = whole.num_rows * whole.num_columns * whole.depth > kSharedProducts;
+  const int64_t threads = shared ? std::max<int64_t>(1, pool.num_threads()) : 1;
+  const int64_t across = parts_of(whole.num_columns, kDenseColumns);
+  const int64_t steps = parts_of(whole.num_rows, kRowStep);
+  const int64_t down = std::min(steps, shared ? parts_of(3 * threads, across) : 1);
+  std::atomic<bool> out_of_memory{false};
+  parallel_for(pool, threads, down * across, [&](int64_t task) {
+    Dense block = whole;
+    block.row = steps * (task / across) / down * kRowStep;
+    block.num_rows =
+        std::min(whole.num_rows, steps * (task / across + 1) / down * kRowStep) - block.row;
+    block.column = task % across * kDenseColumns;
+    block.num_columns = std::min(kDenseColumns, whole.num_columns - block.column);
+    if (block.row > 0) block.sums = nullptr;
+    if (!set->dense(block)) out_of_memory = true;
+  });
+  if (!out_of_memory) return ffi::Error::Success();
+  return ffi::Error(ffi::ErrorCode::kResourceExhausted, "no memory for a matrix product");
+}
+
+constexpr char kShapesDisagree[] = "the shapes of the dense kernel's arrays disagree";
+
+// Row t is `window t x weight + bias`, or zeros if it is not valid. An empty bias is none.
+ffi::Error dense(ffi::ThreadPool pool, Matrix frames, Matrix weight, ffi::BufferR1<ffi::F32> bias,
+                 ffi::BufferR1<ffi::S32> valid, bool transposed, std::string_view instruction_set,
+                 ffi::Result<Matrix> output) {
+  const int64_t count = output->dimensions()[0], columns = output->dimensions()[1];
+  const int64_t depth = weight.dimensions()[transposed], biases = bias.dimensions()[0];
+  if (valid.dimensions()[0] != count || weight.dimensions()[!transposed] != columns ||
+      columns % kPanelWidth || (biases && biases != columns) ||
+      !has_windows(frames, count, depth)) {
+    return ffi::Error::InvalidArgument(kShapesDisagree);
+  }
+  for (int64_t t = 0; t < count; ++t) {
+    if (!valid.typed_data()[t]) std::fill_n(output->typed_data() + t * columns, columns, 0);
+  }
+  const std::vector<int32_t> rows = valid_rows(valid);
+  return run(pool,
+             {{frames.typed_data(), rows.data(), frames.dimensions()[1], false},
+              {weight.typed_data(), nullptr, weight.dimensions()[1], transposed},
+              biases ? bias.typed_data() : nullptr,
+              output->typed_data(),
+              nullptr,
+              columns,
+              depth,
+              static_cast<int64_t>(rows.size()),
+              columns},
+             instruction_set);
+}
+
+ffi::Error dense_gradient(ffi::ThreadPool pool, Matrix frames, Matrix cotangent,
+                          ffi::BufferR1<ffi::S32> valid, std::string_view instruction_set,
+                          ffi::Result<Matrix> of_weight, ffi::ResultBufferR1<ffi::F32> of_bias) {
+  const int64_t count = cotangent.dimensions()[0], columns = cotangent.dimensions()[1];
+  const int64_t width = of_weight->dimensions()[0];
+  if (valid.dimensions()[0] != count || of_weight->dimensions()[1] != columns ||
+      of_bias->dimensions()[0] != columns || columns % kPanelWidth || width % kPanelWidth ||
+      !has_windows(frames, count, width)) {
+    return ffi::Error::InvalidArgument(kShapesDisagree);
+  }
+  const std::vector<int32_t> rows = valid_rows(valid);
+  std::fill_n(of_bias->typed_data(), columns, 0);
+  if (rows.empty()) std::fill_n(of_weight->typed_data(), width * columns, 0);
+  return run(pool,
+             {{frames.typed_data(), rows.data(), frames.dimensions()[1], true},
+              {cotangent.typed_data(), rows.data(), columns, false},
+              nullptr,
+              of_weight->typed_data(),
+              of_bias->typed_data(),
+              columns,
+              static_cast<int64_t>(rows.size()),
+              width,
+              columns},
+             instruction_set);
+}
+
+XLA_FFI_DEFINE_HANDLER(kDenseHandler, dense,
+                       ffi::Ffi::Bind()
+                           .Ctx<ffi::ThreadPool>()
+                           .Arg<Matrix>()
+                           .Arg<Matrix>()
+                           .Arg<ffi::BufferR1<ffi::F32>>()
+                           .Arg<ffi::BufferR1<ffi::S32>>()
+                           .Attr<bool>("transposed")
+                           .Attr<std::string_view>("instruction_set")
+                           .Ret<Matrix>());
+
+XLA_FFI_DEFINE_HANDLER(kDenseGradientHandler, dense_gradient,
+                       ffi::Ffi::Bind()
+                           .Ctx<ffi::ThreadPool>()
+                           .Arg<Matrix>()
+                           .Arg<Matrix>()
+                           .Arg<ffi::BufferR1<ffi::S32>>()
+                           .Attr<std::string_view>("instruction_set")
+                           .Ret<Matrix>()
+                           .Ret<ffi::BufferR1<ffi::F32>>());
+
+}  // namespace
+
+SONANT_EXPORT XLA_FFI_Error* sonant_dense(XLA_FFI_CallFrame* frame) { return kDenseHandler(frame); }
+
+SONANT_EXPORT XLA_FFI_Error* sonant_dense_gradient(XLA_FFI_CallFrame* frame) {
+  return kDenseGradientHandler(frame);
+}
+
+}  // namespace sonant
