@@ -57,7 +57,7 @@ CONFORMER = ConformerConfig(
     size=32, num_layers=2, hidden_size=48, subsampling_channels=8, kernel_size=3
 )
 WAV2VEC2 = Wav2Vec2Config(
-    conv_sizes=(16, 16), conv_kernels=(10, 8), conv_strides=(5, 8), size=32, num_layers=2,
+    conv_sizes=(16, 16), conv_kernels=(10, 8), conv_strides=(5, 8), size=32, num_layers=5,
     num_heads=2, hidden_size=48, position_kernel=8, position_groups=2, attention_dropout=0.0,
 )  # fmt: skip
 

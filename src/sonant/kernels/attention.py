@@ -1,7 +1,5 @@
 """Calls the C++ attention, and its gradient, from JAX on a CPU."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
@@ -32,8 +30,7 @@ def native_attention(
     return _attention(arrays, may_round, instruction_set).astype(value.dtype)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
-def _attention(arrays: tuple[Array, ...], may_round: bool, instruction_set: str) -> Array:
+def _attend(arrays: tuple[Array, ...], may_round: bool, instruction_set: str) -> Array:
     options = {"may_round": may_round, "instruction_set": instruction_set}
     return call("sonant_attention", [arrays[0].shape], *arrays, **options)[0]
 
@@ -45,4 +42,5 @@ def _pull_back(
     return ((*call(name, shapes, *arrays, cotangent, instruction_set=instruction_set), None),)
 
 
-_attention.defvjp(lambda arrays, *options: (_attention(arrays, *options), arrays), _pull_back)
+_attention = jax.custom_vjp(_attend, nondiff_argnums=(1, 2))
+_attention.defvjp(lambda arrays, *options: (_attend(arrays, *options), arrays), _pull_back)

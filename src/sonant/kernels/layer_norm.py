@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -34,11 +33,10 @@ class NativeScale(eqx.Module):
         shape = terms[0].shape
         valid = jnp.repeat(segments, math.prod(shape[2:-1])).astype(jnp.int32)
         frames = [term.reshape(-1, shape[-1]).astype(jnp.float32) for term in terms]
-        return _normalize((valid, self.values, bias, *frames), eps, instruction_set).reshape(shape)
+        return _layer_norm((valid, self.values, bias, *frames), eps, instruction_set).reshape(shape)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
-def _normalize(arrays: tuple[Array, ...], eps: float, instruction_set: str) -> Array:
+def _normalized(arrays: tuple[Array, ...], eps: float, instruction_set: str) -> Array:
     options = {"eps": np.float32(eps), "instruction_set": instruction_set}
     return call("sonant_layer_norm", [arrays[-1].shape], *arrays, **options)[0]
 
@@ -55,4 +53,5 @@ def _pull_back(
     return ((None, *of_weights, *[of_frames] * len(frames)),)
 
 
-_normalize.defvjp(lambda arrays, *options: (_normalize(arrays, *options), arrays), _pull_back)
+_layer_norm = jax.custom_vjp(_normalized, nondiff_argnums=(1, 2))
+_layer_norm.defvjp(lambda arrays, *options: (_normalized(arrays, *options), arrays), _pull_back)

@@ -12,7 +12,10 @@ from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.core.noise import is_training
 from sonant.kernels.panels import Panels
+from sonant.kernels.targets import native_training
 from sonant.nn.window import Window
+
+_MOST_UNROLLED = 4
 
 
 class Stack(eqx.Module):
@@ -91,8 +94,14 @@ class Stack(eqx.Module):
                 y = y.with_values(jnp.where(draws < self.drop, before.cleaned(), y.values))
             return y.values, state
 
-        body = jax.checkpoint(apply, prevent_cse=False) if self.remat else apply
-        values, state = jax.lax.scan(body, x.values, (sliced, state, jnp.arange(self.count)))
+        # On a CPU, a loop copies all that the gradient needs in and out of stacked arrays. So a
+        # short one is unrolled, and a long one keeps only what is costly to compute again.
+        body, native = apply, bool(native_training.value) and not self.remat
+        unroll = native and self.count <= _MOST_UNROLLED
+        if self.remat or (native and not unroll):
+            body = jax.checkpoint(apply, prevent_cse=False, policy=_is_costly if native else None)
+        items = sliced, state, jnp.arange(self.count)
+        values, state = jax.lax.scan(body, x.values, items, unroll=unroll)
         return Seq(values, x.segments, x.packed), state
 
 
@@ -108,6 +117,10 @@ def restacked(layers: Any, *, drop: float = 0.0, remat: bool = False) -> Stack:
 def streams(layer: Any) -> bool:
     """Whether a layer has `init_state` and `step`, and does not say that it cannot use them."""
     return getattr(layer, "streams", hasattr(layer, "init_state") and hasattr(layer, "step"))
+
+
+def _is_costly(primitive: Any, *_: Any, **__: Any) -> bool:
+    return primitive.name in ("ffi_call", "dot_general", "conv_general_dilated")
 
 
 def _is_panels(node: Any) -> bool:

@@ -63,8 +63,9 @@ def load(
         raise UsageError(
             f"batch_seconds must be above 0 and up to {_MAX_BATCH_SECONDS:,}, not {batch_seconds}."
         )
-    keep_compiled_programs()
     known = cast(Precision, precision)
+    keep_compiled_programs()
+    _check_available(known)
     return Recognizer(load_model(model, partial(prepared, precision=known)), batch_seconds, known)
 
 
@@ -84,8 +85,7 @@ class Recognizer:
         batch_seconds: float | None = None,
         precision: Precision = "float32",
     ) -> None:
-        if precision == "int8" and (reason := why_not_native()):
-            raise UsageError(f"Use bfloat16 or float32. int8 is not available, because {reason}.")
+        _check_available(precision)
         network, self.vocabulary, self.normalizer = model
         self._network = prepared(network, precision)  # Unless `load` has, as it read.
         self.sample_rate = network.config.sample_rate
@@ -175,6 +175,11 @@ class Recognizer:
         words = greedy_words(log_probs, self.vocabulary, self.frame_seconds, duration, offset)
         audio = None if path is None else str(Path(path).parent.resolve() / Path(path).name)
         return Transcript(audio, duration, " ".join(word.word for word in words), words)
+
+
+def _check_available(precision: Precision) -> None:
+    if precision == "int8" and (reason := why_not_native()):
+        raise UsageError(f"Use bfloat16 or float32. int8 is not available, because {reason}.")
 
 
 def _as_utterance(recording: object) -> Utterance:

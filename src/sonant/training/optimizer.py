@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 import jax
+import jax.numpy as jnp
 import msgspec
 import optax
 from jaxtyping import Array, PyTree
@@ -45,10 +46,11 @@ def learning_rate(config: OptimizerConfig, step: int, steps: int) -> float:
     return config.learning_rate * min(1.0, rise, fall)
 
 
-def build_optimizer(config: OptimizerConfig) -> optax.GradientTransformation:
+def build_optimizer(config: OptimizerConfig) -> optax.GradientTransformationExtraArgs:
     """The update for a learning rate of 1.
 
-    The rate is applied outside, so that one compiled update serves runs of every length.
+    The rate is applied outside, so that one compiled update serves runs of every length. `update`
+    takes the gradient's `norm` as a keyword.
     """
     if config.type == "muon":
         optimizer = optax.contrib.muon(
@@ -61,7 +63,16 @@ def build_optimizer(config: OptimizerConfig) -> optax.GradientTransformation:
         )
     else:
         optimizer = optax.adamw(1.0, b2=0.98, weight_decay=config.weight_decay, mask=_matrices)
-    return optax.chain(optax.clip_by_global_norm(config.clip_norm), optimizer)
+    return optax.chain(_clip(config.clip_norm), optimizer)
+
+
+def _clip(limit: float) -> optax.GradientTransformationExtraArgs:
+    """Optax's own would find the norm again, which takes a copy of the gradient."""
+
+    def update(gradient: PyTree, state: Any, _: PyTree, *, norm: Array) -> tuple[PyTree, Any]:
+        return optax.tree.scale(limit / jnp.maximum(norm, limit), gradient), state
+
+    return optax.GradientTransformationExtraArgs(optax.init_empty_state, update)
 
 
 def _is_matrix(path: tuple[Any, ...], leaf: Array) -> bool:

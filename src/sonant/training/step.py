@@ -47,7 +47,7 @@ class Stepper:
         self,
         model: PyTree,
         task: Task,
-        optimizer: optax.GradientTransformation,
+        optimizer: optax.GradientTransformationExtraArgs,
         seed: int,
         mesh: Mesh,
         partition: Partition,
@@ -74,8 +74,11 @@ class Stepper:
         )
         self.gradient = jit(gradient, out_shardings=(self._shardings.model, whole, whole))
         self._add = jit(optax.tree.add, donate_argnums=0)
-        # Not the weights, which the caller may still hold.
-        self.update = jit(self._updated, out_shardings=(self._shardings, whole), donate_argnums=1)
+        # The weights are not donated, as the caller may still hold them. XLA's default settings
+        # suit this program: they find a norm without a copy of the squares.
+        self.update = jax.jit(
+            self._updated, out_shardings=(self._shardings, whole), donate_argnums=1
+        )
 
     def start(self, model: PyTree) -> State:
         """The state before the first step. Only the model's float arrays are trained."""
@@ -142,13 +145,14 @@ class Stepper:
             return jnp.where(factor > 0, Ratio(total, terms["loss"].weight).mean(), 0)
 
         gradient = jax.tree.map(mean, totals, factors)
+        norm = optax.tree.norm(jax.tree.map(mean, jax.tree.map(optax.tree.norm, totals), factors))
         metrics = {name: t.mean() if isinstance(t, Ratio) else t for name, t in terms.items()}
-        metrics["gradient_norm"] = optax.tree.norm(gradient)
-        updates, optimizer = self._optimizer.update(gradient, optimizer, model)
+        metrics["gradient_norm"] = norm
+        updates, optimizer = self._optimizer.update(gradient, optimizer, model, norm=norm)
         updates = jax.tree.map(lambda update, f: learning_rate * f * update, updates, factors)
         model = optax.apply_updates(model, updates)
         model = update_statistics(model, *statistics) if statistics else model
-        finite = jnp.isfinite(metrics["loss"]) & jnp.isfinite(metrics["gradient_norm"])
+        finite = jnp.isfinite(metrics["loss"]) & jnp.isfinite(norm)
         return optax.tree.where(finite, State(model, optimizer), state), metrics
 
 
