@@ -1,10 +1,11 @@
 """Times a training step beside PyTorch's: wav2vec2-base fine-tuned whole, and `conformer-small`.
 
-    python benchmarks/step.py wav2vec2 conformer [--steps N]
+    python benchmarks/step.py wav2vec2 conformer conformer-adamw [--steps N]
 
 Both get the same batches of `librispeech`, in float32, and take turns. PyTorch pads a batch only to
-its longest clip, is handed it loaded, and uses its fused AdamW. A step in which Sonant compiles is
-left out. The exit status is 1 if a target is missed.
+its longest clip, is handed it loaded, and uses its fused AdamW, where `conformer-small` has the
+costlier Muon. A step in which Sonant compiles is left out. The exit status is 1 if a target is
+missed.
 """
 
 import argparse
@@ -85,6 +86,7 @@ def conformer(job):
 JOBS = {
     "wav2vec2": (wav2vec2, 1.3, 10, DEFAULT_MODEL, "finetune", FINE_TUNING),
     "conformer": (conformer, 1.2, 60, None, "conformer-small", {}),
+    "conformer-adamw": (conformer, 1.2, 60, None, "conformer-small", {"optimizer.type": "adamw"}),
 }
 
 
