@@ -1,0 +1,144 @@
+"""CTC prefix beam search, with an n-gram language model and hotwords.
+
+score(text) = ln P(text | audio) + lm_weight ln P(text) + word_bonus words + hotword bonuses
+"""
+
+import copy
+import numbers
+from collections.abc import Collection, Sequence
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float32
+
+from sonant.decode import beam_native, beam_python, library
+from sonant.decode.hotwords import hotword_automaton
+from sonant.decode.lexicon import Alphabet, Lexicon, Symbols
+from sonant.decode.ngram import LanguageModel
+from sonant.decode.spikes import Hypothesis, Spikes
+from sonant.errors import ModelError, UsageError
+from sonant.text import Normalizer, Vocabulary
+
+DEFAULT_BEAM = 100
+DEFAULT_LM_WEIGHT = 0.6
+DEFAULT_WORD_BONUS = 1.0
+
+MAX_BEAM = 2_000
+MAX_LM_WEIGHT = 10
+MAX_WORD_BONUS = 20
+MAX_HOTWORDS = 10_000
+MAX_HOTWORD_CHARACTERS = 200
+
+_HOTWORD_BONUS_PER_CHARACTER = 1.5
+# Well inside the beam's margin, so that a match that fails late has not pushed out the true text.
+_MAX_HOTWORD_BONUS = 15.0
+
+
+class BeamSearch:
+    """The settings of a search. It never changes, so utterances and threads can share it.
+
+    Args:
+        vocabulary: The model's tokens.
+        normalizer: The model's. The words of `lm` and `hotwords` are matched through it.
+        beam: The most prefixes kept after each frame.
+        lm: A model of words. Those that it lacks remain possible.
+        lm_weight: What its log-probabilities are multiplied by.
+        word_bonus: Added for each word, to offset what `lm` charges. Unused without one.
+        hotwords: Words or phrases to favour.
+
+    Raises:
+        UsageError: A number is out of range, or the model cannot write a hotword.
+        LanguageModelError: The model can write no word of `lm`.
+    """
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        normalizer: Normalizer,
+        *,
+        beam: int = DEFAULT_BEAM,
+        lm: LanguageModel | None = None,
+        lm_weight: float = DEFAULT_LM_WEIGHT,
+        word_bonus: float = DEFAULT_WORD_BONUS,
+        hotwords: Sequence[str] = (),
+    ) -> None:
+        _check_number("The beam", beam, 1, MAX_BEAM, whole=True)
+        _check_hotwords(hotwords)
+        if not isinstance(lm, LanguageModel | None):
+            raise UsageError(f"lm takes a LanguageModel, not {lm!r}. Pass LanguageModel(path).")
+        self._vocabulary, self._pruning = vocabulary, beam_python.Pruning(int(beam))
+        self._engine = beam_native if library.native() else beam_python
+        self._alphabet = Alphabet(vocabulary, normalizer, lm)
+        self._hotwords = [self._alphabet.spell_hotword(hotword) for hotword in hotwords]
+        self._lexicon = None if lm is None else Lexicon(lm, self._alphabet)
+        self._set_weights(lm_weight, word_bonus)
+
+    def reweighted(self, lm_weight: float, word_bonus: float) -> Self:
+        """The same search with other weights, without preparing the language model again."""
+        other = copy.copy(self)
+        other._set_weights(lm_weight, word_bonus)
+        return other
+
+    def start(self) -> "Search":
+        """Begin an utterance or a stream."""
+        state = self._engine.Search(self._scorer, int(self._vocabulary.blank), self._pruning)
+        return Search(state, len(self._vocabulary))
+
+    def _set_weights(self, lm_weight: float, word_bonus: float) -> None:
+        _check_number("The LM weight", lm_weight, 0, MAX_LM_WEIGHT)
+        _check_number("The word bonus", word_bonus, -MAX_WORD_BONUS, MAX_WORD_BONUS)
+        matches = hotword_automaton({each: self._bonus(each, lm_weight) for each in self._hotwords})
+        self._scorer = self._engine.Scorer(
+            self._lexicon, lm_weight, word_bonus, matches, self._alphabet.tokens
+        )
+
+    def _bonus(self, hotword: Symbols, lm_weight: float) -> float:
+        """A hotword that the language model lacks also gets back the cost of its spelling."""
+        refund = lm_weight * self._lexicon.spelling_cost(hotword) if self._lexicon else 0
+        return min(_HOTWORD_BONUS_PER_CHARACTER * len(hotword), _MAX_HOTWORD_BONUS) + refund
+
+
+class Search:
+    """One utterance or stream being decoded, by one thread at a time."""
+
+    def __init__(self, state: beam_native.Search | beam_python.Search, num_tokens: int) -> None:
+        self._state, self._num_tokens = state, num_tokens
+
+    def push(self, log_probs: Float32[np.ndarray, "frames tokens"]) -> None:
+        """Take the next frames. The result does not depend on how they are split."""
+        log_probs = np.ascontiguousarray(log_probs, np.float32)
+        if log_probs.shape[1:] != (self._num_tokens,):
+            raise UsageError(
+                f"push takes an array of shape (frames, {self._num_tokens}), not {log_probs.shape}."
+            )
+        if not np.isfinite(log_probs.max(axis=1)).all():
+            raise ModelError("The model's output is not finite. Check its weights for NaN.")
+        self._state.push(log_probs)
+
+    def hypotheses(self, count: int = 1) -> list[Hypothesis]:
+        """Up to `count` distinct texts, best first, scored as if the audio ended here.
+
+        The spikes of each are those of its likeliest path. More frames may be pushed afterwards.
+        """
+        _check_number("The number of texts", count, 1, MAX_BEAM, whole=True)
+        return [
+            Hypothesis(Spikes(*(spikes[name].copy() for name in spikes.dtype.names or ())), score)
+            for spikes, score in self._state.best(count)
+        ]
+
+
+def _check_number(name: str, value: float, low: int, high: int, *, whole: bool = False) -> None:
+    kind, noun = (numbers.Integral, "a whole number") if whole else (numbers.Real, "a number")
+    if not (issubclass(type(value), kind) and low <= value <= high):
+        raise UsageError(f"{name} must be {noun} from {low} to {high:,}, not {value!r}.")
+
+
+def _check_hotwords(hotwords: Sequence[str]) -> None:
+    listed = isinstance(hotwords, Collection) and not isinstance(hotwords, str)
+    if not (listed and all(isinstance(hotword, str) for hotword in hotwords)):
+        raise UsageError('hotwords takes a list of words or phrases, such as ["Sonant"].')
+    if len(hotwords) > MAX_HOTWORDS or any(len(h) > MAX_HOTWORD_CHARACTERS for h in hotwords):
+        raise UsageError(
+            f"There may be up to {MAX_HOTWORDS:,} hotwords, of up to {MAX_HOTWORD_CHARACTERS} "
+            "characters each. For more text than that, build a language model with sonant lm."
+        )

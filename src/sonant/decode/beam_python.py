@@ -1,0 +1,206 @@
+"""The beam search in Python: for an install without a compiler, and the native one's oracle.
+
+It follows `native/scorer.cc` and `native/beam.cc` step for step.
+"""
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from sonant.decode.hotwords import MATCHED_SPACE, Match
+from sonant.decode.lexicon import SPACE, Lexicon, Symbols
+from sonant.decode.ngram_tables import END, START, UNKNOWN, History, PythonTable
+
+SPIKE = np.dtype([("token", "i4"), ("start", "i4"), ("end", "i4"), ("peak", "f4")])
+_FLOOR = -99  # Nothing is impossible, so that the beam never empties.
+
+
+class Pruning(NamedTuple):
+    """What a search leaves out. Margins are in natural logarithms.
+
+    Attributes:
+        beam: The most prefixes that are kept.
+        max_tokens: The most tokens that are tried on a frame.
+        settle_frames: This often, what was still open the time before is decided.
+        token_margin: How far below the best of its frame a token may be.
+        margin: How far below the best a prefix may be.
+        slack: How far below the last of a full beam it may be before its new token is scored.
+    """
+
+    beam: int
+    max_tokens: int = 32
+    settle_frames: int = 2_000
+    token_margin: float = 15.0
+    margin: float = 25.0
+    slack: float = 4.0
+
+
+class _Text(NamedTuple):
+    finished: int = 0  # A hash of the finished words.
+    word: Symbols = ()
+    history: History = (START,)
+    match: int = MATCHED_SPACE
+    score: float = 0
+    outlook: float = 0  # The score, and an estimate for what is unfinished.
+
+
+class Scorer:
+    """What a language model and hotwords add to the score of a text."""
+
+    def __init__(
+        self,
+        lexicon: Lexicon | None,
+        lm_weight: float,
+        word_bonus: float,
+        matches: Sequence[Match],
+        tokens: Sequence[Symbols],
+    ) -> None:
+        self._lexicon, self._weight, self._bonus = lexicon, lm_weight * math.log(10), word_bonus
+        self._matches, self._tokens = matches, tokens
+        self._edges = {(match.parent, match.symbol): id for id, match in enumerate(matches)}
+        self._masses: dict[Symbols, float] = defaultdict(float)
+        if lexicon:
+            self._step = functools.partial(cast(PythonTable, lexicon.table).step, floor=_FLOOR)
+            self._spelled = functools.lru_cache(1 << 16)(
+                lambda stem: lexicon.unknown_log_share + lexicon.spelling.score(stem).sum()
+            )
+            for word, (_, prob) in lexicon.words.items():
+                for length in range(1, len(word) + 1):
+                    self._masses[word[:length]] += prob
+
+    def extended(self, text: _Text, token: int) -> _Text:
+        text = functools.reduce(self._write, self._tokens[token], text)
+        outlook = text.score + self._matches[text.match].credit
+        if self._lexicon and text.word:
+            ahead = self._spelled(text.word)
+            if mass := self._masses.get(text.word):
+                ahead = math.log10(mass + 10**ahead)
+            outlook += self._weight * ahead + self._bonus
+        return text._replace(outlook=outlook)
+
+    def ended(self, text: _Text) -> _Text:
+        text = self._write(text, SPACE)
+        end = self._step(text.history, END)[0] if self._lexicon else 0
+        return text._replace(outlook=text.score + self._weight * end)
+
+    def _write(self, text: _Text, symbol: int) -> _Text:
+        finished, word, history, match, score, _ = text
+        if symbol == SPACE and not word:
+            return text
+        if symbol == SPACE and self._lexicon:
+            id, _ = self._lexicon.words.get(word, (UNKNOWN, 0))
+            # Speech has no sentence markers, so one ends wherever that makes a word likelier.
+            first, afresh = self._step((START,), id)
+            with_break = (self._step(history, END)[0] + first, afresh)
+            log_prob, history = max(self._step(history, id), with_break, key=lambda pair: pair[0])
+            if id == UNKNOWN:
+                log_prob += self._spelled((*word, SPACE)) - self._step((), UNKNOWN)[0]
+            score += self._weight * log_prob + self._bonus
+        while match and (match, symbol) not in self._edges:
+            match = self._matches[match].fallback
+        match = self._edges.get((match, symbol), 0)
+        finished, word = (
+            (hash((finished, word)), ()) if symbol == SPACE else (finished, (*word, symbol))
+        )
+        return _Text(finished, word, history, match, score + self._matches[match].reward)
+
+
+class _Path(NamedTuple):
+    """The likeliest single path to a prefix, which gives its times."""
+
+    log_prob: float
+    last: tuple[int, int, int, float]  # The run of frames that it is in, as a SPIKE.
+    before: tuple = ()  # The spike before that, paired with what came before it in turn.
+    origin: int = 0  # Its place in the beam when that last settled.
+
+
+class _Prefix(NamedTuple):
+    """All paths that write one text and are now on one token."""
+
+    text: _Text
+    log_prob: float
+    path: _Path
+
+    @property
+    def rank(self) -> float:
+        return self.log_prob + self.text.outlook
+
+
+class Search:
+    def __init__(self, scorer: Scorer, blank: int, pruning: Pruning) -> None:
+        self._scorer, self._blank, self._pruning, self._frame = scorer, blank, pruning, 0
+        self._beam = [_Prefix(_Text(), 0, _Path(0, (blank, 0, 0, 0)))]
+
+    def push(self, log_probs: np.ndarray) -> None:
+        for row in log_probs:
+            self._prune(self._extend(row.astype(float)))
+            self._frame += 1
+            if self._frame % self._pruning.settle_frames == 0:
+                agree = (p for p in self._beam if p.path.origin == self._beam[0].path.origin)
+                self._beam = [
+                    p._replace(path=p.path._replace(origin=n)) for n, p in enumerate(agree)
+                ]
+
+    def best(self, count: int) -> list[tuple[np.ndarray, float]]:
+        texts: dict[Hashable, _Prefix] = {}
+        for prefix in self._beam:
+            text = self._scorer.ended(prefix.text)
+            _merge(texts, text.finished, prefix._replace(text=text))
+        results = []
+        for prefix in sorted(texts.values(), key=lambda prefix: -prefix.rank)[:count]:
+            spikes, link = [], self._closed(prefix.path)
+            while link:
+                spike, link = link
+                spikes.append(spike)
+            results.append((np.array(spikes[::-1], SPIKE), prefix.rank))
+        return results
+
+    def _extend(self, row: np.ndarray) -> list[_Prefix]:
+        pruning, frame, top = self._pruning, self._frame, row.max()
+        tokens = np.argsort(-row, kind="stable")[: pruning.max_tokens]
+        tokens = tokens[row[tokens] >= top - pruning.token_margin]
+        floor = self._beam[0].rank - pruning.margin
+        if len(self._beam) == pruning.beam:
+            floor = max(floor, self._beam[-1].rank - pruning.slack)
+        candidates: dict[Hashable, _Prefix] = {}
+        for prefix in self._beam:
+            for token, log_prob in zip(tokens.tolist(), row[tokens].tolist(), strict=True):
+                if prefix.rank + (log_prob - top) < floor:
+                    break
+                text, total, path = prefix
+                last, start, _, peak = path.last
+                if token == last:
+                    spike, before = (token, start, frame + 1, max(peak, log_prob)), path.before
+                else:
+                    spike, before = (token, frame, frame + 1, log_prob), self._closed(path)
+                    text = text if token == self._blank else self._scorer.extended(text, token)
+                path = _Path(path.log_prob + log_prob, spike, before, path.origin)
+                _merge(candidates, (*text[:2], token), _Prefix(text, total + log_prob, path))
+        return sorted(candidates.values(), key=lambda prefix: -prefix.rank)
+
+    def _prune(self, ranked: list[_Prefix]) -> None:
+        """Prefixes with the same future as a better one get no more than half of the beam."""
+        self._beam = []
+        futures: set[Hashable] = set()
+        for prefix in ranked:
+            full = len(self._beam) == self._pruning.beam
+            if full or prefix.rank < ranked[0].rank - self._pruning.margin:
+                break
+            future = (prefix.text.word, prefix.text.history, prefix.text.match, prefix.path.last[0])
+            if future not in futures or len(self._beam) - len(futures) < self._pruning.beam // 2:
+                self._beam.append(prefix)
+                futures.add(future)
+
+    def _closed(self, path: _Path) -> tuple:
+        return path.before if path.last[0] == self._blank else (path.last, path.before)
+
+
+def _merge(prefixes: dict[Hashable, _Prefix], key: Hashable, new: _Prefix) -> None:
+    if old := prefixes.get(key):
+        path = new.path if new.path.log_prob > old.path.log_prob else old.path
+        new = _Prefix(old.text, float(np.logaddexp(old.log_prob, new.log_prob)), path)
+    prefixes[key] = new
