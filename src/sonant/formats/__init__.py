@@ -1,0 +1,56 @@
+"""Transcripts and alignments as subtitles, CTM and TextGrid."""
+
+import math
+from numbers import Real
+
+from sonant.errors import UsageError
+from sonant.records import Alignment, Transcript, to_json
+
+__all__ = ["SUFFIXES", "format_words"]
+
+SUFFIXES = {
+    "text": ".txt",
+    "json": ".json",
+    "srt": ".srt",
+    "vtt": ".vtt",
+    "ctm": ".ctm",
+    "textgrid": ".TextGrid",
+}
+
+
+def format_words(
+    result: Transcript | Alignment, format: str, *, line_width: int = 42, cue_seconds: float = 7.0
+) -> str:
+    """The whole content of a file, to be written as UTF-8.
+
+    Args:
+        result: What `transcribe` or `align` returned.
+        format: "text", "json", "srt", "vtt", "ctm" or "textgrid".
+        line_width: The most columns in a line of subtitles. A CJK character takes two.
+        cue_seconds: The longest that a subtitle stays up.
+
+    Raises:
+        UsageError: An argument is none of these.
+    """
+    # Imported late, since `sonant --help` reads SUFFIXES.
+    from sonant import checks
+    from sonant.formats import ctm, fields, subtitles, textgrid
+
+    checks.instance("result", result, (Transcript, Alignment), error=UsageError)
+    checks.member("format", format, SUFFIXES, error=UsageError)
+    checks.count("line_width", line_width, 2, error=UsageError)
+    if not (isinstance(cue_seconds, Real) and 0.001 <= cue_seconds < math.inf):
+        raise UsageError(f"cue_seconds ({cue_seconds!r}) must be a finite number of at least 0.001")
+    match format:
+        case "text":
+            return fields.one_line(result.text) + "\n"
+        case "json":
+            return to_json(result) + "\n"
+        case "srt":
+            return subtitles.to_srt(result, line_width, cue_seconds)
+        case "vtt":
+            return subtitles.to_vtt(result, line_width, cue_seconds)
+        case "ctm":
+            return ctm.to_ctm(result)
+        case _:
+            return textgrid.to_textgrid(result)

@@ -1,0 +1,176 @@
+import html
+import io
+import itertools
+import re
+import unicodedata
+
+import av
+import msgspec
+import numpy as np
+import pysubs2
+import pytest
+
+from sonant.formats import format_words
+from sonant.records import Transcript, Word
+
+JAPANESE = (
+    "吾輩は猫である。名前はまだ無い。どこで生れたか、とんと見当がつかぬ。「ニャー」と泣いた。" * 3
+)
+
+
+def cues(result, format="srt", **limits):
+    """(start, end, lines) as pysubs2 reads them. It leaves WebVTT's entities to its caller."""
+    events = pysubs2.SSAFile.from_string(format_words(result, format, **limits), format)
+    decode = html.unescape if format == "vtt" else str
+    return [(each.start, each.end, decode(each.text).split("\\N")) for each in events]
+
+
+def ffmpeg_cues(result, format, **limits):
+    file = io.BytesIO(format_words(result, format, **limits).encode())
+    with av.open(file) as container:
+        return [
+            (packet.pts, packet.pts + packet.duration, each.ass.decode().split(",", 8)[-1].split("\\N"))
+            for packet in container.demux()
+            if packet.size
+            for each in packet.decode()
+        ]
+
+
+def lines(result, **limits):
+    return [each for _, _, each in cues(result, **limits)]
+
+
+def columns(line):
+    wide = (unicodedata.east_asian_width(each) in "WF" for each in line)
+    return len(line) + sum(wide) - sum(unicodedata.category(each) in ("Mn", "Cf") for each in line)
+
+
+def test_the_files_are_laid_out_as_their_formats_say(said):
+    result = said("Hello there, my friend. | | | | Goodbye for now.", start=3661)
+    assert format_words(result, "srt", line_width=16) == (
+        "1\n01:01:01,000 --> 01:01:02,380\nHello there,\nmy friend.\n\n"
+        "2\n01:01:03,400 --> 01:01:04,400\nGoodbye for now.\n\n"
+    )
+    assert format_words(said("R&D"), "vtt") == (
+        "WEBVTT\n\n00:00:00.000 --> 00:00:01.000\nR&amp;D\n\n"
+    )
+    assert [format_words(said(""), each) for each in ("srt", "vtt")] == ["", "WEBVTT\n\n"]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_limits_hold_and_the_text_is_kept(random_alignment, seed):
+    result, rng = random_alignment(seed), np.random.default_rng(seed)
+    width, seconds = int(rng.choice([2, 9, 16, 42, 200])), float(rng.choice([0.5, 2.0005, 7]))
+    limits = {"line_width": width, "cue_seconds": seconds}
+    found = cues(result, **limits)
+    for start, end, shown in found:
+        assert 0 < end - start <= seconds * 1000
+        assert len(shown) <= 2
+        assert all(0 < columns(line) <= width for line in shown)
+        assert not any(unicodedata.combining(line[0]) for line in shown)
+    times = [0, *(time for cue in found for time in cue[:2]), result.duration * 1000]
+    assert times == sorted(times)
+    spoken = "".join(word.word for word in result.words if word.status != "unspoken")
+    assert re.sub("[ \u2060]", "", "".join("".join(cue[2]) for cue in found)) == spoken
+    assert cues(result, "vtt", **limits) == found
+    assert ffmpeg_cues(result, "srt", **limits) == found
+    assert ffmpeg_cues(result, "vtt", **limits) == found
+
+
+def test_cues_end_with_sentences_and_lines_with_clauses(said):
+    first = "The printer met Mr. Caxton in Bruges."
+    second = ["When the books were ready,", "they all sailed home together."]
+    assert lines(said(" ".join([first, *second]))) == [[first], second]
+
+
+def test_the_first_word_of_a_sentence_is_not_left_with_the_one_before(said):
+    text = "It is the art of making books. Now, | as all books not meant as picture-books hold type"
+    assert lines(said(text))[0] == ["It is the art of making books."]
+
+
+def test_a_pause_ends_a_cue_where_there_is_no_punctuation(said):
+    first, second = "IT WAS LATE IN THE DAY", "WE WENT HOME BY THE RIVER"
+    assert lines(said(f"{first} | | | {second}")) == [[first], [second]]
+    assert lines(said("NO | | | | YES")) == [["NO"], ["YES"]]
+    assert lines(said("NO | YES")) == [["NO YES"]]
+
+
+@pytest.mark.parametrize("num_words", [9, 17, 18, 33, 100])
+def test_lines_are_balanced_and_no_word_is_stranded(said, num_words):
+    found = lines(said(" ".join(["WORD"] * num_words)))
+    counts = [[len(line.split()) for line in cue] for cue in found]
+    assert min(map(sum, counts)) >= 8
+    assert all(max(cue) - min(cue) <= 1 for cue in counts)
+
+
+def test_a_short_cue_stays_up_as_long_as_there_is_room(said):
+    result = said("Yes. | | | | | | No.")
+    assert [cue[:2] for cue in cues(result)] == [(0, 1000), (2100, 3100)]
+    assert cues(msgspec.structs.replace(result, duration=2.5009))[-1][:2] == (2100, 2500)
+    assert lines(said("Yes. Right. We can go there tomorrow.")) == [
+        ["Yes. Right. We can go there tomorrow."]
+    ]
+
+
+@pytest.mark.parametrize(("text", "seconds"), [(JAPANESE, 33), (" ".join(JAPANESE), 0.25)])
+def test_japanese_is_cut_between_characters_and_gets_no_spaces(said, text, seconds):
+    found = cues(said(text, seconds=seconds), line_width=16, cue_seconds=4)
+    shown = [line for cue in found for line in cue[2]]
+    assert "".join(shown) == JAPANESE
+    assert max(map(columns, shown)) <= 16
+    assert not any(line[0] in "。、」ャー" or line[-1] == "「" for line in shown)
+    read = itertools.accumulate((len("".join(cue[2])) for cue in found), initial=0)
+    for (start, end, _), num_before in zip(found, read, strict=False):
+        assert start == pytest.approx(250 * num_before, abs=251)
+        assert end - start <= 4000
+
+
+def test_korean_and_french_keep_their_spaces_and_punctuation_its_word(said):
+    assert lines(said("오늘 날씨가 좋다")) == [["오늘 날씨가 좋다"]]
+    assert lines(said("Il dit « pourquoi ? »"), line_width=14) == [["Il dit", "« pourquoi ? »"]]
+
+
+def test_a_word_that_outlasts_a_cue_stays_whole(said):
+    assert cues(said("Nooo", seconds=60)) == [(0, 7000, ["Nooo"])]
+
+
+@pytest.mark.parametrize("format", ["srt", "vtt"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "R&D says a < b",
+        "a < b and c > d",
+        "<b>x</b> <font size=9> &amp; &#60;",
+        r"{\an8} {y:i} C:\New\home\n",
+        "00:00:01,000 --> 00:00:02,000",
+        "from 01:23.45 to 01:24.10",
+        'NOTE "it\'s" WEBVTT',
+        "1455",
+        "x" * 42 + " 1455",
+    ],
+)
+def test_text_is_never_taken_for_markup(said, format, text):
+    result = said(text)
+    for reader in (cues, ffmpeg_cues):
+        [(_, _, shown)] = reader(result, format)
+        line = " ".join(shown)
+        if reader is ffmpeg_cues or format == "srt":
+            assert not re.search(r"(?<![\\{])\{|\\[nh]", line)  # What an ASS renderer would act on.
+        line = line.replace("\\{{}", "{")
+        assert unicodedata.normalize("NFKC", line).replace("\u2060", "") == text
+
+
+def test_ordinary_text_is_written_as_typed(said):
+    assert "\nR&D: a < b -- 10:30, 50% \\o/\n" in format_words(
+        said("R&D: a < b -- 10:30, 50% \\o/"), "srt"
+    )
+
+
+def test_control_characters_cannot_end_a_cue(said):
+    assert lines(said("a\n\nb c\x00d \x1b\udcff")) == [["a b c\ufffdd \ufffd\ufffd"]]
+
+
+@pytest.mark.parametrize("format", ["srt", "vtt"])
+def test_times_go_past_a_hundred_hours(format):
+    result = Transcript(None, 5e5, "late", (Word("late", 444_444.444, 444_446, 1),))
+    assert ffmpeg_cues(result, format) == [(444_444_444, 444_446_000, ["late"])]
