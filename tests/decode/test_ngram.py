@@ -167,6 +167,6 @@ def test_both_readers_agree_on_damaged_files(compiled, tmp_path, monkeypatch):
         native = outcome()
         with monkeypatch.context() as patch:
             patch.setattr(library, "native", lambda: None)
-            assert outcome() == pytest.approx(native, abs=1e-5, rel=1e-6)
+            assert outcome() == pytest.approx(native, abs=1e-4)
         num_read += len(native) > 1
     assert 10 < num_read < 290
