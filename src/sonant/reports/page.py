@@ -1,6 +1,9 @@
 """Filling a template, with all that it is given escaped."""
 
-from typing import Any
+import base64
+import hashlib
+from importlib import resources
+from typing import Any, NamedTuple
 
 import jinja2
 
@@ -16,6 +19,19 @@ _PAGES = jinja2.Environment(
 _PAGES.globals["align_words"] = align_words
 _PAGES.filters["percent"] = lambda share: "–" if share is None else f"{share:.2%}"
 _PAGES.filters["count"] = "{:,}".format
+_PAGES.filters["clock"] = lambda s: f"{s // 3600:.0f}:{s // 60 % 60:02.0f}:{s % 60 // 1:02.0f}"
+
+
+class Script(NamedTuple):
+    """A page's one script, and the hash by which its security policy allows that and no other."""
+
+    code: str
+    sha256: str
+
+
+def read_script(name: str) -> Script:
+    code = (resources.files("sonant.reports") / "pages" / name).read_text(encoding="utf-8")
+    return Script(code, base64.b64encode(hashlib.sha256(code.encode()).digest()).decode())
 
 
 def render(template: str, **values: Any) -> str:
