@@ -29,7 +29,11 @@ def ffmpeg_cues(result, format, **limits):
     file = io.BytesIO(format_words(result, format, **limits).encode())
     with av.open(file) as container:
         return [
-            (packet.pts, packet.pts + packet.duration, each.ass.decode().split(",", 8)[-1].split("\\N"))
+            (
+                packet.pts,
+                packet.pts + packet.duration,
+                each.ass.decode().split(",", 8)[-1].split("\\N"),
+            )
             for packet in container.demux()
             if packet.size
             for each in packet.decode()

@@ -1,6 +1,5 @@
 """Transcripts and alignments as subtitles, CTM and TextGrid."""
 
-import math
 from numbers import Real
 
 from sonant.errors import UsageError
@@ -39,8 +38,8 @@ def format_words(
     checks.instance("result", result, (Transcript, Alignment), error=UsageError)
     checks.member("format", format, SUFFIXES, error=UsageError)
     checks.count("line_width", line_width, 2, error=UsageError)
-    if not (isinstance(cue_seconds, Real) and 0.001 <= cue_seconds < math.inf):
-        raise UsageError(f"cue_seconds ({cue_seconds!r}) must be a finite number of at least 0.001")
+    if not (isinstance(cue_seconds, Real) and 0.001 <= cue_seconds <= 1e9):
+        raise UsageError(f"cue_seconds ({cue_seconds!r}) must be a number from 0.001 to 1e9")
     match format:
         case "text":
             return fields.one_line(result.text) + "\n"

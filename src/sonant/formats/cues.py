@@ -49,7 +49,7 @@ def make_cues(
     pieces = cut_pieces(words, duration, line_width)
     if not pieces:
         return []
-    layout = _Layout(pieces, duration, line_width, max(whole_milliseconds(cue_seconds), 1))
+    layout = _Layout(pieces, duration, line_width, whole_milliseconds(cue_seconds))
     return [layout.cue(first, stop) for first, stop in itertools.pairwise(layout.breaks())]
 
 
