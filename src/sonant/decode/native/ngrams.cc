@@ -42,7 +42,7 @@ double ToNumber(std::string_view text) {
     if (!digits(exponent)) return NAN;
     exponent *= exponent_sign;
   }
-  value /= std::pow(10.0, decimals - exponent);
+  if (value) value /= std::pow(10.0, decimals - exponent);
   return whole + decimals && at == text.size() && value < kLargest ? value_sign * value : NAN;
 }
 
