@@ -1,4 +1,3 @@
-import functools
 import itertools
 import math
 
@@ -74,14 +73,18 @@ def every_text(log_probs, vocabulary):
 
 @pytest.fixture
 def pruning(monkeypatch):
+    """Override the limits of the searches that are made next."""
+
+    def override(**limits):
+        monkeypatch.setattr(beam_python, "Pruning", lambda *given: real(*given)._replace(**limits))
+
     real = beam_python.Pruning
-    return lambda **limits: monkeypatch.setattr(
-        beam_python, "Pruning", functools.partial(real, **limits)
-    )
+    return override
 
 
 @pytest.mark.parametrize(("vocabulary", "frames"), [(SMALL, 6), (PIECES, 4), (SMALL, 0)])
-def test_scores_and_spikes_are_those_of_brute_force(engine, vocabulary, frames):
+def test_scores_and_spikes_are_those_of_brute_force(engine, pruning, vocabulary, frames):
+    pruning(margin=1e3)
     log_probs = noise(frames, vocabulary)
     expected = every_text(log_probs, vocabulary)
     found = decode(BeamSearch(vocabulary, LOWER, beam=2_000), log_probs, count=2_000)
@@ -133,7 +136,7 @@ def test_the_native_search_prunes_as_the_python_one(
         options = {"beam": beam, "lm": lm_of(SMALL_TEXT), "hotwords": ["bb a"]}
         return decode(BeamSearch(vocabulary, LOWER, **options), log_probs, count=beam)
 
-    pruning(settle_frames=16, max_tokens=4, margin=9.0, token_margin=6.0)
+    pruning(settle_frames=16, max_tokens=4, margin=9.0)
     log_probs = noise(120, vocabulary, scale=3)
     native = run()
     monkeypatch.setattr(library, "native", lambda: None)

@@ -20,8 +20,8 @@ from sonant.errors import ModelError, UsageError
 from sonant.text import Normalizer, Vocabulary
 
 DEFAULT_BEAM = 100
-DEFAULT_LM_WEIGHT = 0.6
-DEFAULT_WORD_BONUS = 1.0
+DEFAULT_LM_WEIGHT = 0.5
+DEFAULT_WORD_BONUS = 0.0
 
 MAX_BEAM = 2_000
 MAX_LM_WEIGHT = 10
@@ -29,9 +29,12 @@ MAX_WORD_BONUS = 20
 MAX_HOTWORDS = 10_000
 MAX_HOTWORD_CHARACTERS = 200
 
+# A prefix this far behind the best hardly ever wins. The margin is widened by what the language
+# model's look-ahead may misjudge, and by what a hotword that fails late has been lent.
+_MARGIN, _MARGIN_PER_WEIGHT = 10.0, 2.0
+_PLAIN_MARGIN = 14.0  # Without a language model, room for runners-up costs little.
 _HOTWORD_BONUS_PER_CHARACTER = 1.5
-# Well inside the beam's margin, so that a match that fails late has not pushed out the true text.
-_MAX_HOTWORD_BONUS = 15.0
+_MAX_HOTWORD_BONUS = 12.0
 
 
 class BeamSearch:
@@ -66,7 +69,7 @@ class BeamSearch:
         _check_hotwords(hotwords)
         if not isinstance(lm, LanguageModel | None):
             raise UsageError(f"lm takes a LanguageModel, not {lm!r}. Pass LanguageModel(path).")
-        self._vocabulary, self._pruning = vocabulary, beam_python.Pruning(int(beam))
+        self._vocabulary, self._beam = vocabulary, int(beam)
         self._engine = beam_native if library.native() else beam_python
         self._alphabet = Alphabet(vocabulary, normalizer, lm)
         self._hotwords = [self._alphabet.spell_hotword(hotword) for hotword in hotwords]
@@ -87,9 +90,12 @@ class BeamSearch:
     def _set_weights(self, lm_weight: float, word_bonus: float) -> None:
         _check_number("The LM weight", lm_weight, 0, MAX_LM_WEIGHT)
         _check_number("The word bonus", word_bonus, -MAX_WORD_BONUS, MAX_WORD_BONUS)
-        matches = hotword_automaton({each: self._bonus(each, lm_weight) for each in self._hotwords})
+        margin = _MARGIN + _MARGIN_PER_WEIGHT * lm_weight if self._lexicon else _PLAIN_MARGIN
+        bonuses = {each: self._bonus(each, lm_weight) for each in self._hotwords}
+        margin += min(max(bonuses.values(), default=0), _MAX_HOTWORD_BONUS)
+        self._pruning = beam_python.Pruning(self._beam, float(margin))
         self._scorer = self._engine.Scorer(
-            self._lexicon, lm_weight, word_bonus, matches, self._alphabet.tokens
+            self._lexicon, lm_weight, word_bonus, hotword_automaton(bonuses), self._alphabet.tokens
         )
 
     def _bonus(self, hotword: Symbols, lm_weight: float) -> float:

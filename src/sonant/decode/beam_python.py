@@ -24,19 +24,18 @@ class Pruning(NamedTuple):
 
     Attributes:
         beam: The most prefixes that are kept.
+        margin: How far below the best a prefix may be.
         max_tokens: The most tokens that are tried on a frame.
         settle_frames: This often, what was still open the time before is decided.
-        token_margin: How far below the best of its frame a token may be.
-        margin: How far below the best a prefix may be.
-        slack: How far below the last of a full beam it may be before its new token is scored.
+        reach: A token is not even tried where, by sound alone, it falls behind a full beam. Unless
+            it is this near the best, since the language model may yet favour it.
     """
 
     beam: int
+    margin: float
     max_tokens: int = 32
     settle_frames: int = 2_000
-    token_margin: float = 15.0
-    margin: float = 25.0
-    slack: float = 4.0
+    reach: float = 6.0
 
 
 class _Text(NamedTuple):
@@ -162,10 +161,9 @@ class Search:
     def _extend(self, row: np.ndarray) -> list[_Prefix]:
         pruning, frame, top = self._pruning, self._frame, row.max()
         tokens = np.argsort(-row, kind="stable")[: pruning.max_tokens]
-        tokens = tokens[row[tokens] >= top - pruning.token_margin]
         floor = self._beam[0].rank - pruning.margin
         if len(self._beam) == pruning.beam:
-            floor = max(floor, self._beam[-1].rank - pruning.slack)
+            floor = min(self._beam[-1].rank, self._beam[0].rank - pruning.reach)
         candidates: dict[Hashable, _Prefix] = {}
         for prefix in self._beam:
             for token, log_prob in zip(tokens.tolist(), row[tokens].tolist(), strict=True):

@@ -10,8 +10,10 @@ namespace {
 
 // See `Pruning` in `beam_python.py`.
 struct Pruning {
-  int64_t beam, max_tokens, settle_frames;
-  double token_margin, margin, slack;
+  int64_t beam;
+  double margin;
+  int64_t max_tokens, settle_frames;
+  double reach;
 };
 
 struct Spike {
@@ -75,7 +77,7 @@ class Search : public Object {
       const auto [id, is_new] = candidates_.Add(prefix.text.hash, [&] { return prefix; });
       if (!is_new) candidates_[id].Merge(prefix.log_prob, prefix.path);
     }
-    RankCandidates();
+    RankCandidates(INFINITY);
     return ranked_.size();
   }
 
@@ -96,7 +98,7 @@ class Search : public Object {
   };
 
   void ChooseTokens(const float* row) {
-    const double floor = *std::max_element(row, row + scorer_.num_tokens()) - pruning_.token_margin;
+    const double floor = *std::max_element(row, row + scorer_.num_tokens()) - pruning_.margin;
     tokens_.clear();
     for (int token = 0; token < scorer_.num_tokens(); ++token) {
       if (row[token] >= floor) tokens_.push_back({row[token], uint32_t(token)});
@@ -109,7 +111,7 @@ class Search : public Object {
   void Extend() {
     double floor = beam_.front().Rank() - pruning_.margin;
     if (int64_t(beam_.size()) == pruning_.beam) {
-      floor = std::max(floor, beam_.back().Rank() - pruning_.slack);
+      floor = std::min(beam_.back().Rank(), beam_.front().Rank() - pruning_.reach);
     }
     candidates_.Clear();
     for (const Prefix& prefix : beam_) {
@@ -142,25 +144,25 @@ class Search : public Object {
     if (!is_new) candidates_[id].Merge(log_prob, path);
   }
 
-  void RankCandidates() {
-    ranked_.clear();
-    for (uint32_t id = 0; id < candidates_.size(); ++id) {
-      ranked_.push_back({candidates_[id].Rank(), id});
-    }
+  void RankCandidates(double margin) {
+    ranked_.resize(candidates_.size());
+    for (uint32_t id = 0; id < ranked_.size(); ++id) ranked_[id] = {candidates_[id].Rank(), id};
+    const double floor = std::min_element(ranked_.begin(), ranked_.end())->score - margin;
+    const auto too_low = [&](const Ranked& each) { return each.score < floor; };
+    ranked_.erase(std::remove_if(ranked_.begin(), ranked_.end(), too_low), ranked_.end());
     std::sort(ranked_.begin(), ranked_.end());
   }
 
   // A prefix with the same future as a better one is of use only as a runner-up. Left alone, such
   // variants of old words would fill the beam, so they get half of it.
   void Prune() {
-    RankCandidates();
+    RankCandidates(pruning_.margin);
     beam_.clear();
     futures_.Clear();
     int64_t spare = pruning_.beam / 2;
-    for (const auto& [rank, id] : ranked_) {
+    for (const Ranked& each : ranked_) {
       if (int64_t(beam_.size()) == pruning_.beam) break;
-      if (rank < ranked_[0].score - pruning_.margin) break;
-      const Prefix& prefix = candidates_[id];
+      const Prefix& prefix = candidates_[each.id];
       const uint64_t future = Mix(prefix.text.Future(), prefix.path.last.token);
       if (futures_.Add(future, [] { return true; }).second || spare-- > 0) beam_.push_back(prefix);
     }
@@ -209,9 +211,9 @@ class Search : public Object {
 }  // namespace
 
 SONANT_EXPORT int64_t sonant_search_new(const Scorer* scorer, int64_t blank, int64_t beam,
-                                        int64_t max_tokens, int64_t settle_frames,
-                                        double token_margin, double margin, double slack) {
-  const Pruning pruning{beam, max_tokens, settle_frames, token_margin, margin, slack};
+                                        double margin, int64_t max_tokens, int64_t settle_frames,
+                                        double reach) {
+  const Pruning pruning{beam, margin, max_tokens, settle_frames, reach};
   return Guarded([&] { return new Search(scorer, blank, pruning); });
 }
 

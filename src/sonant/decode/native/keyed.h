@@ -35,7 +35,7 @@ class Keyed {
     uint32_t& slot = slots_[SlotOf(key)];
     if (slot != kNone) return {slot, false};
     if (size() == kNone) throw std::length_error("too many entries");
-    entries_.push_back({key, make()});
+    entries_.emplace_back(key, make);
     slot = size() - 1;
     if (2 * entries_.size() > slots_.size()) Grow();
     return {size() - 1, true};
@@ -48,12 +48,15 @@ class Keyed {
 
  private:
   struct Entry {
+    template <typename Make>
+    Entry(uint64_t key, Make& make) : key(key), value(make()) {}
+
     uint64_t key;
     Value value;
   };
 
   size_t SlotOf(uint64_t key) const {
-    size_t slot = Mix(0, key) >> shift_;
+    size_t slot = (key ^ key >> 29) * 0x9E3779B97F4A7C15 >> shift_;
     while (slots_[slot] != kNone && entries_[slots_[slot]].key != key) {
       slot = (slot + 1) & (slots_.size() - 1);
     }

@@ -48,7 +48,8 @@ Text Scorer::Empty() const {
   return text;
 }
 
-Text Scorer::Extended(Text text, int token) const {
+Text Scorer::Extended(const Text& before, int token) const {
+  Text text = before;
   for (int64_t at = offsets_[token]; at < offsets_[token + 1]; ++at) Write(text, symbols_[at]);
   text.outlook = text.score + matches_[text.match].credit;
   if (lexicon_ && text.word_hash) text.outlook += weight_ * text.stem.ahead + word_bonus_;
@@ -74,6 +75,10 @@ void Scorer::Write(Text& text, uint32_t symbol) const {
                                         : lexicon_->Extended(text.stem, symbol);
     }
   }
+  if (matches_.size() > kMatchedSpace + 1) MatchHotwords(text, symbol);
+}
+
+void Scorer::MatchHotwords(Text& text, uint32_t symbol) const {
   uint32_t next;
   while ((next = matches_.Find(Pair(text.match, symbol))) == kNone && text.match) {
     text.match = matches_[text.match].fallback;

@@ -60,11 +60,12 @@ class Scorer : public Object {
 
   int num_tokens() const { return offsets_.size() - 1; }
   Text Empty() const;
-  Text Extended(Text text, int token) const;
+  Text Extended(const Text& before, int token) const;
   double FinalScore(Text text) const;
 
  private:
   void Write(Text& text, uint32_t symbol) const;
+  void MatchHotwords(Text& text, uint32_t symbol) const;
   void EndWord(Text& text) const;
 
   const Lexicon* lexicon_;
