@@ -18,6 +18,17 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
+# The kernels depend on IEEE rounding, infinities and NaN, whatever CXXFLAGS asks for. They read
+# floats as words.
+add_compile_options(-fno-strict-aliasing -fno-fast-math -ffp-contract=fast -Wall -Wextra)
+add_link_options(-fno-fast-math)
+
+# Beam search, n-gram models and alignment. They run on the host, and need nothing of XLA.
+file(GLOB decode_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/sonant/decode/native/*.cc")
+add_library(sonant_decode MODULE ${decode_sources})
+set_target_properties(sonant_decode PROPERTIES PREFIX lib SUFFIX .so)
+install(TARGETS sonant_decode LIBRARY DESTINATION sonant/decode)
+
 find_package(Python REQUIRED COMPONENTS Interpreter)
 execute_process(
   COMMAND "${Python_EXECUTABLE}" -c
@@ -59,11 +70,6 @@ check_cxx_source_compiles([[
   #endif
   int main() {}
 ]] SONANT_NEON_DOT)
-
-# The kernels depend on IEEE rounding, infinities and NaN, whatever CXXFLAGS asks for. They read
-# floats as words.
-add_compile_options(-fno-strict-aliasing -fno-fast-math -ffp-contract=fast -Wall -Wextra)
-add_link_options(-fno-fast-math)
 
 find_package(Threads REQUIRED)
 add_library(sonant_kernels MODULE

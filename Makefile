@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-SOURCES = pyproject.toml CMakeLists.txt $(wildcard src/sonant/kernels/native/*)
+SOURCES = pyproject.toml CMakeLists.txt $(wildcard src/sonant/*/native/*)
 
 # The test tools are installed uncompiled, which is quicker: Python compiles the few files it uses.
 unexport PYTHONDONTWRITEBYTECODE

@@ -14,7 +14,7 @@ from peer import Peer
 from setting import DATA, describe_machine
 
 import sonant
-from sonant.decode import greedy_words
+from sonant.decode import greedy_text
 from sonant.text import score
 
 MIN_EQUAL = 119
@@ -34,8 +34,7 @@ def run_sonant(clips, batch_seconds):
     model = sonant.load(batch_seconds=batch_seconds)
     outputs = model.log_probs([clip.audio for clip in clips])
     log_probs = {clip.id: output for clip, output in zip(clips, outputs, strict=True)}
-    words = {id: greedy_words(each, model.vocabulary, 0, 0) for id, each in log_probs.items()}
-    return log_probs, {id: " ".join(word.word for word in each) for id, each in words.items()}
+    return log_probs, {id: greedy_text(each, model.vocabulary) for id, each in log_probs.items()}
 
 
 def main():

@@ -13,7 +13,9 @@ import re
 import sys
 import tempfile
 import time
+import timeit
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,7 +58,7 @@ def transcribe(paths):
 
 
 def product_rates():
-    """The most operations a second that PyTorch reaches in a large product, by precision."""
+    """The most operations a second of PyTorch or NumPy in a large product, by precision."""
     import torch
 
     torch.set_num_threads(CORES)
@@ -65,12 +67,11 @@ def product_rates():
         if name == "bfloat16" and not runtimes.has_instructions("bf16"):
             continue
         matrix = (10 * torch.randn(size, size)).to(getattr(torch, name))
-        multiply, times = torch._int_mm if name == "int8" else torch.mm, []
-        for _ in range(20):
-            began = time.perf_counter()
-            multiply(matrix, matrix)
-            times.append(time.perf_counter() - began)
-        rates[name] = 2 * size**3 / min(times)
+        products = [partial(torch._int_mm if name == "int8" else torch.mm, matrix, matrix)]
+        if name == "float32":  # PyTorch's library is not at its best on AMD's processors.
+            products.append(partial(np.matmul, matrix.numpy(), matrix.numpy()))
+        best = min(min(timeit.repeat(each, number=1, repeat=40)) for each in products)
+        rates[name] = 2 * size**3 / best
     return rates
 
 

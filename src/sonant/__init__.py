@@ -12,13 +12,17 @@ from sonant.errors import SonantError, SonantWarning
 if TYPE_CHECKING:
     from sonant.audio import read_audio
     from sonant.corpus import read_corpus
+    from sonant.formats import format_words
     from sonant.pipelines.evaluation import Evaluation, evaluate
     from sonant.pipelines.exporting import export
+    from sonant.pipelines.lm_building import build_lm
     from sonant.pipelines.recognizer import Recognizer, load
     from sonant.pipelines.training import TrainingResult, train
-    from sonant.records import Transcript, Utterance, Word
+    from sonant.records import AlignedWord, Alignment, Transcript, Utterance, Word
 
 __all__ = [
+    "AlignedWord",
+    "Alignment",
     "Evaluation",
     "Recognizer",
     "SonantError",
@@ -27,8 +31,10 @@ __all__ = [
     "Transcript",
     "Utterance",
     "Word",
+    "build_lm",
     "evaluate",
     "export",
+    "format_words",
     "load",
     "read_audio",
     "read_corpus",
@@ -39,13 +45,17 @@ __all__ = [
 _HOMES = {
     "read_audio": "audio",
     "read_corpus": "corpus",
+    "format_words": "formats",
     "Evaluation": "pipelines.evaluation",
     "evaluate": "pipelines.evaluation",
     "export": "pipelines.exporting",
+    "build_lm": "pipelines.lm_building",
     "Recognizer": "pipelines.recognizer",
     "load": "pipelines.recognizer",
     "TrainingResult": "pipelines.training",
     "train": "pipelines.training",
+    "AlignedWord": "records",
+    "Alignment": "records",
     "Transcript": "records",
     "Utterance": "records",
     "Word": "records",

@@ -23,6 +23,14 @@ class ModelError(SonantError):
     """A model cannot be found, or is not one that Sonant can run."""
 
 
+class LanguageModelError(SonantError, ValueError):
+    """An ARPA file is missing or malformed, or a text gives no language model."""
+
+
+class AlignmentError(SonantError, ValueError):
+    """A text cannot be set against a recording."""
+
+
 class TrainingError(SonantError):
     """A training run cannot go on."""
 

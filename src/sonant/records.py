@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -35,13 +36,56 @@ class Word(msgspec.Struct, frozen=True):
     confidence: float
 
 
-class Transcript(msgspec.Struct, frozen=True):
-    """What was heard in one recording. `audio` is its absolute path, or None for an array."""
+class Alternative(msgspec.Struct, frozen=True):
+    """One text that a beam search found, with its score as a natural logarithm."""
+
+    text: str
+    score: float
+
+
+class Transcript(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What was heard in one recording.
+
+    Attributes:
+        audio: Its absolute path, or None for an array.
+        alternatives: The best texts in order, this one first, if more than one was asked for.
+    """
 
     audio: str | None
     duration: float
     text: str
     words: tuple[Word, ...]
+    alternatives: tuple[Alternative, ...] = ()
+
+
+class AlignedWord(Word, frozen=True):
+    """A word of a given text, as typed.
+
+    Attributes:
+        status: "aligned" if it was heard; "estimated" if the model cannot spell it, so that its
+            time comes from its neighbours; "unspoken" if it is not in the audio. An unspoken word
+            has `start` equal to `end`.
+    """
+
+    status: Literal["aligned", "estimated", "unspoken"]
+
+
+class Stretch(msgspec.Struct, frozen=True):
+    """Speech that a text lacks, with what the model heard there."""
+
+    start: float
+    end: float
+    text: str
+
+
+class Alignment(msgspec.Struct, frozen=True):
+    """A text set against its recording: one word for each whitespace-separated word of `text`."""
+
+    audio: str | None
+    duration: float
+    text: str
+    words: tuple[AlignedWord, ...]
+    untranscribed: tuple[Stretch, ...]
 
 
 class Heard(msgspec.Struct, frozen=True):

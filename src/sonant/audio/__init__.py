@@ -2,6 +2,6 @@
 
 from sonant.audio.arrays import convert_samples, resample
 from sonant.audio.folders import find_audio
-from sonant.audio.reading import read_audio
+from sonant.audio.reading import read_audio, stream_audio
 
-__all__ = ["convert_samples", "find_audio", "read_audio", "resample"]
+__all__ = ["convert_samples", "find_audio", "read_audio", "resample", "stream_audio"]

@@ -19,6 +19,8 @@ from sonant.errors import AudioError, UsageError, warn
 
 # The resampler starts this long before a window, which is more than its filter reaches back.
 _LEAD_IN_SECONDS = 1
+# A stream decodes this much before it yields, so that a clip is decoded only once.
+_HELD_SECONDS = 60
 
 
 class _Window(NamedTuple):
@@ -32,12 +34,6 @@ class _Window(NamedTuple):
     def origin_seconds(self) -> int:
         """Where resampling starts: on a whole second, since there any two rates share a sample."""
         return max(self.start // self.sample_rate - _LEAD_IN_SECONDS, 0)
-
-
-class _Reading(NamedTuple):
-    samples: NDArray[np.float32]
-    inverted: NDArray[np.bool_]
-    fault: str | None
 
 
 def read_audio(
@@ -63,16 +59,20 @@ def read_audio(
         AudioError: The file is missing or cannot be decoded, or the window is not in it.
     """
     path = Path(path)
-    window = _window(path, sample_rate, offset, duration)
-    reading = _read(path, window, inverted=None)
-    if reading.inverted.any():
-        # Decoding this rare kind twice spares every other file from keeping its channels apart.
-        reading = _read(path, window, reading.inverted)
-    if reading.fault:
-        warn(f"{path} {reading.fault}. Copy or download it again.")
-    elif reading.samples.size == 0 and window.stop > window.start:
-        warn(f"{path} holds no samples.")
-    return reading.samples
+    chunks = _chunks(path, _window(path, sample_rate, offset, duration), held_seconds=math.inf)
+    return np.concatenate([np.zeros(0, np.float32), *chunks])
+
+
+def stream_audio(
+    path: str | os.PathLike[str],
+    sample_rate: int,
+    *,
+    offset: float | None = None,
+    duration: float | None = None,
+) -> Iterator[NDArray[np.float32]]:
+    """The samples of `read_audio` in chunks, in memory that does not grow with the recording."""
+    path = Path(path)
+    yield from _chunks(path, _window(path, sample_rate, offset, duration), _HELD_SECONDS)
 
 
 def _window(path: Path, sample_rate: int, offset: float | None, duration: float | None) -> _Window:
@@ -88,27 +88,61 @@ def _window(path: Path, sample_rate: int, offset: float | None, duration: float 
     return _Window(rate, start, math.inf if duration is None else start + round(duration * rate))
 
 
-def _read(path: Path, window: _Window, inverted: NDArray[np.bool_] | None) -> _Reading:
-    products = np.zeros((1, 1))
+def _chunks(path: Path, window: _Window, held_seconds: float) -> Iterator[NDArray[np.float32]]:
+    reading, held, count = _Reading(path, window, inverted=None), [], 0
+    chunks = iter(reading)
+    while count < held_seconds * window.sample_rate and (chunk := next(chunks, None)) is not None:
+        held.append(chunk)
+        count += len(chunk)
+    # Only the whole tells whether a channel is inverted. Decoding that rare kind twice, and long
+    # files, spares the rest from keeping their channels apart.
+    if len(reading.products) > 1:
+        is_long = sum(1 for _ in chunks) > 0
+        if (inverted := find_inverted(reading.products)).any() or is_long:
+            reading = _Reading(path, window, inverted)
+            held, chunks = [], iter(reading)
+    yield from held
+    yield from chunks
+    if reading.fault:
+        warn(f"{path} {reading.fault}. Copy or download it again.")
+    elif count == 0 and window.stop > window.start:
+        warn(f"{path} holds no samples.")
 
-    def mix(block: Block) -> Block:
-        nonlocal products
+
+class _Reading:
+    """One pass over a window. It leaves the channels' `products`, and the decoder's `fault`."""
+
+    def __init__(self, path: Path, window: _Window, inverted: NDArray[np.bool_] | None) -> None:
+        self._path, self._window, self._inverted = path, window, inverted
+        self.products = np.zeros((1, 1))
+        self.fault: str | None = None
+
+    def __iter__(self) -> Iterator[NDArray[np.float32]]:
+        window = self._window
+        position = window.origin_seconds * window.sample_rate
+        with open_source(self._path) as source:
+            decoder = Decoder(self._path, source)
+            blocks = _from_second(decoder.blocks(window.origin_seconds), window.origin_seconds)
+            for chunk in _resampled(map(self._mixed, blocks), window.sample_rate):
+                if position + len(chunk) > window.start:
+                    stop = int(min(window.stop - position, len(chunk)))
+                    yield chunk[max(window.start - position, 0) : stop]
+                position += len(chunk)
+                if position > window.stop:
+                    break
+        if position <= window.start > 0:
+            raise AudioError(
+                f"{self._path} ends before the offset of {window.start / window.sample_rate:g} s. "
+                "Check that the offset is in seconds, and that the file is whole."
+            )
+        self.fault = decoder.fault
+
+    def _mixed(self, block: Block) -> Block:
         if not np.isfinite(block.samples).all():
-            raise AudioError(f"{path} holds NaN or infinite samples. Export it again.")
+            raise AudioError(f"{self._path} holds NaN or infinite samples. Export it again.")
         if len(block.samples) > 1:
-            products = products + channel_products(block.samples)
-        return block._replace(samples=mix_down(block.samples, inverted))
-
-    with open_source(path) as source:
-        decoder = Decoder(path, source)
-        blocks = _from_second(decoder.blocks(window.origin_seconds), window.origin_seconds)
-        samples = _crop(_resampled(map(mix, blocks), window.sample_rate), window)
-    if samples is None:
-        raise AudioError(
-            f"{path} ends before the offset of {window.start / window.sample_rate:g} s. "
-            "Check that the offset is in seconds, and that the file is whole."
-        )
-    return _Reading(samples, find_inverted(products), decoder.fault)
+            self.products = self.products + channel_products(block.samples)
+        return block._replace(samples=mix_down(block.samples, self._inverted))
 
 
 def _from_second(blocks: Iterator[Block], second: int) -> Iterator[Block]:
@@ -129,17 +163,3 @@ def _resampled(blocks: Iterator[Block], sample_rate: int) -> Iterator[NDArray[np
     resampler = soxr.ResampleStream(first.sample_rate, sample_rate, num_channels=1)
     yield from map(resampler.resample_chunk, chunks)
     yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
-
-
-def _crop(chunks: Iterator[NDArray[np.float32]], window: _Window) -> NDArray[np.float32] | None:
-    """Join the parts of `chunks` that lie in the window. None if they end before it starts."""
-    kept = [np.zeros(0, np.float32)]
-    position = window.origin_seconds * window.sample_rate
-    for chunk in chunks:
-        if position + len(chunk) > window.start:
-            stop = int(min(window.stop - position, len(chunk)))
-            kept.append(chunk[max(window.start - position, 0) : stop])
-        position += len(chunk)
-        if position > window.stop:
-            break
-    return np.concatenate(kept) if position > window.start or window.start == 0 else None

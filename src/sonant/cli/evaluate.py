@@ -20,6 +20,17 @@ def evaluate(
     ] = None,
     batch_seconds: options.BatchSeconds = None,
     precision: options.Precision = "float32",
+    lm: options.Lm = None,
+    beam: options.Beam = None,
+    hotword: options.Hotword = None,
+    lm_weight: options.LmWeight = None,
+    word_bonus: options.WordBonus = None,
+    tune_lm: Annotated[
+        bool,
+        typer.Option(
+            "--tune-lm", help="Find --lm-weight and --word-bonus on this development set."
+        ),
+    ] = False,
 ) -> None:
     """Score a model on a corpus: word and character error rates."""
     from sonant.records import to_json
@@ -33,6 +44,12 @@ def evaluate(
             batch_seconds=batch_seconds,
             report=report,
             progress=progress,
+            tune_lm=tune_lm,
+            lm=lm,
+            beam=beam,
+            hotwords=hotword or (),
+            lm_weight=lm_weight,
+            word_bonus=word_bonus,
         )
     print(to_json(result) if json else _summary(result))
     raise typer.Exit(int(bool(result.failed)))
@@ -40,10 +57,11 @@ def evaluate(
 
 def _summary(result: "sonant.Evaluation") -> str:
     unread = f"; {len(result.failed):,} more could not be read" if result.failed else ""
+    tuned = f"\nTuned: --lm-weight {result.lm_weight} --word-bonus {result.word_bonus}"
     return (
         f"WER {result.wer:.2%}  CER {result.cer:.2%}\n"
         f"{result.words:,} words: {result.substitutions:,} substituted, "
         f"{result.deletions:,} deleted, {result.insertions:,} inserted\n"
         f"{result.utterances:,} utterances, {result.audio_seconds:,.1f} s of audio, "
         f"in {result.seconds:,.1f} s{unread}"
-    )
+    ) + ("" if result.lm_weight is None else tuned)

@@ -27,3 +27,27 @@ Precision = Annotated[
     Literal["float32", "bfloat16", "int8"],
     typer.Option(help="The arithmetic of the model. On x86-64, int8 is the fastest."),
 ]
+Format = Annotated[
+    Literal["text", "json", "srt", "vtt", "ctm", "textgrid"],
+    typer.Option(
+        case_sensitive=False, help="Text, JSON with word times, subtitles, CTM or Praat's."
+    ),
+]
+OutputDir = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Write a file for each recording here. None is replaced."),
+]
+LineWidth = Annotated[int, typer.Option(metavar="N", help="The columns in a line of subtitles.")]
+CueSeconds = Annotated[float, typer.Option(metavar="S", help="The longest that a subtitle lasts.")]
+Lm = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE.arpa", help="An n-gram language model.", readable=False),
+]
+Beam = Annotated[int | None, typer.Option(metavar="N", help="Search with a beam of N texts.")]
+Hotword = Annotated[
+    list[str] | None, typer.Option(metavar="WORD", help="A word or phrase to favour. Repeatable.")
+]
+LmWeight = Annotated[float | None, typer.Option(metavar="W", help="The language model's weight.")]
+WordBonus = Annotated[
+    float | None, typer.Option(metavar="B", help="Added for each word, with --lm.")
+]

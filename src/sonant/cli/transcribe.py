@@ -2,12 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 import sonant
 from sonant.cli import options, process, terminal
+from sonant.errors import UsageError
 from sonant.pipelines.defaults import DEFAULT_MODEL
 
 
@@ -17,36 +18,73 @@ def transcribe(
         typer.Argument(metavar="AUDIO...", help="Recordings, or folders of them.", readable=False),
     ],
     model: options.Model = DEFAULT_MODEL,
-    format: Annotated[
-        Literal["text", "json"],
-        typer.Option(help="One line a recording: its text, or JSON with word times."),
-    ] = "text",
+    format: options.Format = "text",
+    output_dir: options.OutputDir = None,
+    line_width: options.LineWidth = 42,
+    cue_seconds: options.CueSeconds = 7.0,
     batch_seconds: options.BatchSeconds = None,
     precision: options.Precision = "float32",
+    lm: options.Lm = None,
+    beam: options.Beam = None,
+    hotword: options.Hotword = None,
+    lm_weight: options.LmWeight = None,
+    word_bonus: options.WordBonus = None,
+    n_best: Annotated[
+        int, typer.Option(metavar="N", help="With --format json, list the N best texts.")
+    ] = 1,
 ) -> None:
-    """Turn recordings into text."""
-    from sonant.audio import find_audio
-    from sonant.records import to_json
+    """Turn recordings of any length into text or subtitles."""
+    from sonant.cli.outputs import Output
 
+    if n_best > 1 and format != "json":
+        raise UsageError("--n-best needs --format json.")
     process.keep_freed_memory()
-    files, failed = [], False
-    for path in audio:
-        found = find_audio(path) if os.path.isdir(path) else [path]  # noqa: PTH112 (never raises)
-        files += found
-        if not found:
-            terminal.report("error", f"{path} holds no audio files.")
-            failed = True
-    if files:
-        recognizer = sonant.load(model, precision=precision, batch_seconds=batch_seconds)
-        with terminal.progress_bar(enabled=len(files) > 1) as progress:
-            progress("Transcribing", 0, len(files))
-            for done, result in enumerate(recognizer.transcribe_all(files), 1):
+    output = Output(format, output_dir, line_width, cue_seconds)
+    recordings, failed = _find(audio)
+    output.check(len(recordings))
+    jobs = [
+        (path, target)
+        for (path, _), target in zip(recordings, output.targets(recordings), strict=True)
+        if not (target and target.is_file())
+    ]
+    if skipped := len(recordings) - len(jobs):
+        terminal.report("note", f"Skipping {skipped:,} with a result in {output_dir} already.")
+    if jobs:
+        recognizer = sonant.load(
+            model,
+            precision=precision,
+            batch_seconds=batch_seconds,
+            lm=lm,
+            beam=beam,
+            hotwords=hotword or (),
+            lm_weight=lm_weight,
+            word_bonus=word_bonus,
+            n_best=n_best,
+        )
+        with terminal.progress_bar() as progress:
+            progress("Transcribing", 0, len(jobs))
+            results = recognizer.transcribe_all((path for path, _ in jobs), progress=progress)
+            for done, ((_, target), result) in enumerate(zip(jobs, results, strict=True), 1):
                 if isinstance(result, Exception):
                     terminal.report("error", result)
                     failed = True
-                elif format == "json":
-                    print(to_json(result), flush=True)
                 else:
-                    print(terminal.plain(result.text), flush=True)
-                progress("Transcribing", done, len(files))
+                    output.write(result, target)
+                progress("Transcribing", done, len(jobs))
     raise typer.Exit(int(failed))
+
+
+def _find(arguments: list[Path]) -> tuple[list[tuple[Path, Path]], bool]:
+    """Each recording with its place below its argument, and whether a folder held none."""
+    from sonant.audio import find_audio
+
+    recordings, failed = [], False
+    for path in arguments:
+        if not os.path.isdir(path):  # noqa: PTH112 (never raises)
+            recordings.append((path, Path(path.name)))
+        elif found := find_audio(path):
+            recordings += [(each, each.relative_to(path)) for each in found]
+        else:
+            terminal.report("error", f"{path} holds no audio files.")
+            failed = True
+    return recordings, failed

@@ -1,53 +1,32 @@
 """Greedy CTC decoding: the likeliest token of each frame."""
 
-import math
-from collections.abc import Iterator
-from itertools import groupby, pairwise
-from typing import NamedTuple
-
 import numpy as np
 from jaxtyping import Float
 
-from sonant.records import Word
+from sonant.decode.spikes import Hypothesis, Spikes, path_spikes
 from sonant.text import Vocabulary
 
 
-class _Emission(NamedTuple):
-    character: str
-    start_frame: int
-    end_frame: int
-    log_prob: float
+class GreedySearch:
+    """Takes frames as they come, as a beam search does, and keeps two numbers for each."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._blank = vocabulary.blank
+        self._path, self._peaks = [np.zeros(0, np.int32)], [np.zeros(0, np.float32)]
+
+    def push(self, log_probs: Float[np.ndarray, "frames tokens"]) -> None:
+        self._path.append(log_probs.argmax(axis=1).astype(np.int32))
+        self._peaks.append(log_probs.max(axis=1))
+
+    def hypotheses(self, count: int = 1) -> list[Hypothesis]:
+        """The best path, which is the only one."""
+        path, peaks = np.concatenate(self._path), np.concatenate(self._peaks)
+        runs = path_spikes(path, peaks)
+        spikes = Spikes(*(each[runs.tokens != self._blank] for each in runs))
+        return [Hypothesis(spikes, float(peaks.sum(dtype=np.float64)))]
 
 
-def greedy_words(
-    log_probs: Float[np.ndarray, "frames tokens"],
-    vocabulary: Vocabulary,
-    frame_seconds: float,
-    duration: float,
-    offset: float = 0,
-) -> tuple[Word, ...]:
-    """The words on the best path, once repeats are merged and blanks deleted.
-
-    A word lasts from the first frame of its first token to the end of its last, and no later than
-    `duration`. Its confidence is the geometric mean of its tokens' peak probabilities. Times count
-    from `offset`.
-    """
-    words, last = [], math.floor(round((offset + duration) * 1000, 6)) / 1000
-    for is_space, group in groupby(
-        _emissions(log_probs, vocabulary), lambda emission: emission.character.isspace()
-    ):
-        if not is_space:
-            characters, starts, ends, peaks = zip(*group, strict=True)
-            times = (round(offset + frame * frame_seconds, 3) for frame in (starts[0], ends[-1]))
-            start, end = (min(time, last) for time in times)
-            confidence = float(np.exp(min(np.mean(peaks), 0)))
-            words.append(Word("".join(characters), start, end, round(confidence, 4)))
-    return tuple(words)
-
-
-def _emissions(log_probs: np.ndarray, vocabulary: Vocabulary) -> Iterator[_Emission]:
-    path, peaks = log_probs.argmax(axis=1), log_probs.max(axis=1)
-    edges = np.flatnonzero(np.diff(path, prepend=-1, append=-1)).tolist()
-    for start, end in pairwise(edges):
-        for character in vocabulary.spell(int(path[start])):
-            yield _Emission(character, start, end, float(peaks[start:end].max()))
+def greedy_text(log_probs: Float[np.ndarray, "frames tokens"], vocabulary: Vocabulary) -> str:
+    """The text of the best path, once repeats are merged and blanks deleted."""
+    path = log_probs.argmax(axis=1)
+    return vocabulary.decode(path[np.diff(path, prepend=-1) != 0].tolist())

@@ -3,20 +3,21 @@
 import os
 import time
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from sonant.errors import AudioError, CorpusError, UsageError, warn
-from sonant.files import write_atomically
 from sonant.pipelines.defaults import DEFAULT_MODEL
 from sonant.pipelines.recognizer import Recognizer, load
 from sonant.pipelines.recordings import Progress, no_progress
+from sonant.pipelines.report_file import check_report, write_report
 from sonant.pipelines.transcribed import read_transcribed
 from sonant.records import Heard
 from sonant.text import score
 
 
-class Evaluation(msgspec.Struct, frozen=True):
+class Evaluation(msgspec.Struct, frozen=True, omit_defaults=True):
     """Errors pooled over a corpus. Rates are fractions.
 
     Attributes:
@@ -24,6 +25,8 @@ class Evaluation(msgspec.Struct, frozen=True):
         utterances: The number that were scored.
         seconds: The time taken to read, transcribe and score them.
         failed: The ids of utterances whose audio could not be read, and which were not scored.
+        lm_weight: With `tune_lm`, the value that was found, and that the errors are for.
+        word_bonus: Likewise.
     """
 
     wer: float
@@ -36,6 +39,8 @@ class Evaluation(msgspec.Struct, frozen=True):
     audio_seconds: float
     seconds: float
     failed: tuple[str, ...]
+    lm_weight: float | None = None
+    word_bonus: float | None = None
 
 
 def evaluate(
@@ -46,6 +51,8 @@ def evaluate(
     batch_seconds: float | None = None,
     report: str | os.PathLike[str] | None = None,
     progress: Progress = no_progress,
+    tune_lm: bool = False,
+    **decoding: Any,
 ) -> Evaluation:
     """Transcribe a corpus and score the result, with both sides normalised as the model's text is.
 
@@ -56,17 +63,27 @@ def evaluate(
         batch_seconds: Likewise.
         report: An HTML file to write, with each error in its place. An earlier report is replaced.
         progress: Called with the stage, how much of it is done, and its total.
+        tune_lm: Find the language model's weight and word bonus that suit this corpus best, and
+            score with those. Give a development set, never the test set.
+        decoding: `lm`, `beam`, `hotwords`, `lm_weight` and `word_bonus`, for `sonant.load`.
     """
+    if decoding and isinstance(model, Recognizer):
+        raise UsageError(f"The model is loaded already. Give {', '.join(decoding)} to sonant.load.")
     if report is not None:
-        _check_report(Path(report))
+        check_report(Path(report), "Evaluation report")
     utterances, name = read_transcribed(corpus), None if isinstance(model, Recognizer) else model
     if not isinstance(model, Recognizer):
-        model = load(model, precision=precision, batch_seconds=batch_seconds)
+        model = load(model, precision=precision, batch_seconds=batch_seconds, **decoding)
     started, audio_seconds = time.monotonic(), 0.0
     scored: list[Heard] = []
     failed: dict[str, str] = {}
+    weights, results = (
+        model._tuned(utterances, progress)
+        if tune_lm
+        else ((None, None), model.transcribe_all(utterances))
+    )
     progress("Transcribing", 0, len(utterances))
-    for utterance, heard in zip(utterances, model.transcribe_all(utterances), strict=True):
+    for utterance, heard in zip(utterances, results, strict=True):
         if isinstance(heard, AudioError):
             warn(f"Leaving out {utterance.id}: {heard}")
             failed[utterance.id] = str(heard)
@@ -89,27 +106,16 @@ def evaluate(
         audio_seconds=round(audio_seconds, 3),
         seconds=round(time.monotonic() - started, 3),
         failed=tuple(failed),
+        lm_weight=weights[0],
+        word_bonus=weights[1],
     )
     if report is not None:
         from sonant.reports.evaluation import evaluation_page  # Only a report needs its imports.
 
-        page = evaluation_page(_facts(evaluation, corpus, name), scored, failed)
-        Path(report).parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(Path(report), page.encode())
-    return evaluation
-
-
-def _check_report(path: Path) -> None:
-    """Before the work, and so that a slip cannot replace a manifest or a training report."""
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise UsageError(f"--report takes the name of an .html file, not {path}.")
-    if path.exists() and not (path.is_file() and b"<title>Evaluation report<" in path.read_bytes()):
-        raise UsageError(
-            f"{path} exists and is not an evaluation report. Give --report a new name."
+        write_report(
+            Path(report), evaluation_page(_facts(evaluation, corpus, name), scored, failed)
         )
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise UsageError(f"Cannot write --report {path}: {folder} is not a folder open to writing.")
+    return evaluation
 
 
 def _facts(result: Evaluation, corpus: object, model: object) -> dict[str, str]:

@@ -1,43 +1,29 @@
 """Audio to words."""
 
+import copy
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import cast, get_args
 
-import jax
 import numpy as np
 from jaxtyping import Float
-from numpy.typing import ArrayLike
 
-from sonant.audio import convert_samples, read_audio
-from sonant.batching import chunks, map_padded, prefetch
-from sonant.core import Seq
-from sonant.core.arrays import widened
-from sonant.core.compiler import jit, keep_compiled_programs
-from sonant.decode import greedy_words
+from sonant.core.compiler import keep_compiled_programs
+from sonant.decode import Timeline, timed_words
 from sonant.errors import AudioError, UsageError
-from sonant.kernels.panels import Panels, Precision
-from sonant.models import Network
+from sonant.kernels.panels import Precision
 from sonant.nn.prepared import prepared, why_not_native
+from sonant.pipelines.acoustic import AcousticModel, Frames
+from sonant.pipelines.aligning import align_recording
+from sonant.pipelines.decoding import Decoder, Decoding
 from sonant.pipelines.defaults import DEFAULT_MODEL
-from sonant.pipelines.long_audio import cut_into_pieces
-from sonant.pipelines.recordings import read_recordings
-from sonant.records import Transcript, Utterance
+from sonant.pipelines.recordings import Audio, Progress, Recording, no_progress
+from sonant.records import Alignment, Alternative, Transcript, Utterance
 from sonant.store import StoredModel, load_model
 
-Audio = str | os.PathLike[str] | ArrayLike
-
-# A CPU is busy enough with one clip, and more at once only fall out of its caches.
-_CPU_BATCH_SECONDS = 4.0
-_ACCELERATOR_BATCH_SECONDS = 200.0
 _MAX_BATCH_SECONDS = 100_000
-# Clips are sorted into batches within this many batches' worth of audio.
-_LOOKAHEAD_BATCHES = 16
-# A network with fewer weights than this computes padding in less time than it compiles a shape.
-# So does any on the native kernels, which skip padding.
-_SMALL_NETWORK = 5_000_000
 
 
 def load(
@@ -45,17 +31,30 @@ def load(
     *,
     precision: str = "float32",
     batch_seconds: float | None = None,
+    lm: str | os.PathLike[str] | None = None,
+    beam: int | None = None,
+    hotwords: Sequence[str] = (),
+    lm_weight: float | None = None,
+    word_bonus: float | None = None,
+    n_best: int = 1,
 ) -> "Recognizer":
-    """Load a recogniser.
+    """Load a recogniser. It decodes greedily, unless an option asks for a beam search.
 
     Args:
         model: A hub id, a Transformers folder, a Sonant model folder or a run folder.
         precision: "float32", "bfloat16" or, on a CPU, "int8": that of the large matrix products.
         batch_seconds: The audio computed at once, padding included. It changes speed and memory,
             and not the result. The default follows the device.
+        lm: An n-gram language model: an ARPA file, plain or gzipped.
+        beam: The number of texts that the search keeps in mind.
+        hotwords: Words or phrases to favour.
+        lm_weight: How much the language model counts. `evaluate(tune_lm=True)` finds it.
+        word_bonus: What each word adds to a text's score. Likewise.
+        n_best: Above 1, a transcript lists up to this many `alternatives`.
 
     Raises:
         ModelError: The model cannot be found, or is not one that Sonant can run.
+        LanguageModelError: The ARPA file is missing or malformed.
     """
     if precision not in get_args(Precision):
         raise UsageError(f"The precision must be float32, bfloat16 or int8, not {precision!r}.")
@@ -63,10 +62,12 @@ def load(
         raise UsageError(
             f"batch_seconds must be above 0 and up to {_MAX_BATCH_SECONDS:,}, not {batch_seconds}."
         )
+    decoding = Decoding.of(lm, beam, hotwords, lm_weight, word_bonus, n_best)
     known = cast(Precision, precision)
     keep_compiled_programs()
     _check_available(known)
-    return Recognizer(load_model(model, partial(prepared, precision=known)), batch_seconds, known)
+    stored = load_model(model, partial(prepared, precision=known))
+    return Recognizer(stored, batch_seconds, known, decoding)
 
 
 class Recognizer:
@@ -84,56 +85,71 @@ class Recognizer:
         model: StoredModel,
         batch_seconds: float | None = None,
         precision: Precision = "float32",
+        decoding: Decoding | None = None,
     ) -> None:
         _check_available(precision)
         network, self.vocabulary, self.normalizer = model
-        self._network = prepared(network, precision)  # Unless `load` has, as it read.
-        self.sample_rate = network.config.sample_rate
-        self.frame_seconds = network.window.stride / self.sample_rate
-        on_cpu = jax.default_backend() == "cpu"
-        seconds = batch_seconds or (_CPU_BATCH_SECONDS if on_cpu else _ACCELERATOR_BATCH_SECONDS)
-        self._batch_samples = round(seconds * self.sample_rate)
-        native = isinstance(self._network.head.weight, Panels)
-        small = sum(leaf.size for leaf in jax.tree.leaves(network)) < _SMALL_NETWORK
-        self._shortest = self.sample_rate * (4 if small else 1)
-        self._per_octave = 1 if small or native else 4
-        self._compiled = jit(_log_probs if native or precision == "float32" else _in_bfloat16)
+        self._acoustic = AcousticModel(network, self.vocabulary.blank, batch_seconds, precision)
+        self._decoder = Decoder(self.vocabulary, self.normalizer, decoding or Decoding())
+        self.sample_rate = self._acoustic.sample_rate
+        self.frame_seconds = self._acoustic.frame_seconds
 
     def transcribe(self, audio: Audio, *, sample_rate: int | None = None) -> Transcript:
-        """The words of a file, or of an array of samples at `sample_rate`.
+        """The words of a file of any length, or of an array of samples at `sample_rate`.
 
         Raises:
             AudioError: The audio cannot be read.
         """
-        samples = self._samples(audio, sample_rate)
-        path = audio if isinstance(audio, str | os.PathLike) else None
-        return self._transcript(path, samples, self._run([samples])[0])
+        recording = Recording.of(audio, sample_rate, self.sample_rate)
+        return self._transcript(recording, self._acoustic.hear_one(recording))
 
     def transcribe_all(
-        self, recordings: Iterable[str | os.PathLike[str] | Utterance]
+        self,
+        recordings: Iterable[str | os.PathLike[str] | Utterance],
+        *,
+        progress: Progress = no_progress,
     ) -> Iterator[Transcript | AudioError]:
         """Transcribe many files in batches, reading ahead, and yield results in input order.
 
         A file that cannot be read yields its error, and the rest go on. The word times of an
-        `Utterance` with an offset count from the start of its file.
+        `Utterance` with an offset count from the start of its file. `progress` is told the seconds
+        done of each long recording.
         """
         if isinstance(recordings, str | os.PathLike):
             raise UsageError("transcribe_all takes a list of files. For one file, use transcribe.")
-        ahead = chunks(
-            read_recordings(map(_as_utterance, recordings), self.sample_rate),
-            lambda item: 0 if isinstance(item[1], AudioError) else len(item[1]),
-            _LOOKAHEAD_BATCHES * self._batch_samples,
-        )
-        for chunk in prefetch(ahead, depth=1):
-            readable = [samples for _, samples in chunk if not isinstance(samples, AudioError)]
-            log_probs = iter(self._run(readable))
-            for utterance, samples in chunk:
-                if isinstance(samples, AudioError):
-                    yield samples
-                else:
-                    yield self._transcript(
-                        utterance.audio, samples, next(log_probs), utterance.offset or 0
-                    )
+        for recording, frames in self._hear(recordings, progress):
+            try:
+                yield self._transcript(recording, frames)
+            except AudioError as error:
+                yield error
+
+    def align(
+        self,
+        audio: Audio,
+        text: str,
+        *,
+        sample_rate: int | None = None,
+        clips: str | os.PathLike[str] | None = None,
+        report: str | os.PathLike[str] | None = None,
+        progress: Progress = no_progress,
+    ) -> Alignment:
+        """Time each whitespace-separated word of `text`, which need not be quite what is said.
+
+        Args:
+            audio: A file of any length, or an array of samples at `sample_rate`.
+            text: As typed, with case, punctuation and digits.
+            sample_rate: That of an array.
+            clips: A folder to add sentence-sized clips to, with a manifest for training.
+            report: An HTML file to write, which plays the audio and shows the doubtful stretches.
+            progress: Called with the stage, the seconds of audio done, and their total.
+
+        Raises:
+            AudioError: The audio cannot be read.
+            AlignmentError: The text is empty, or far too long for the audio.
+        """
+        recording = Recording.of(audio, sample_rate, self.sample_rate)
+        model = self._acoustic, self.vocabulary, self.normalizer
+        return align_recording(*model, recording, text, clips, report, progress)
 
     def log_probs(
         self, audio: Sequence[Audio], *, sample_rate: int | None = None
@@ -141,40 +157,54 @@ class Recognizer:
         """The log-probabilities of each file, or of each array of samples at `sample_rate`."""
         if not isinstance(audio, list | tuple):
             raise UsageError("log_probs takes a list of recordings. For one, pass [recording].")
-        return self._run([self._samples(each, sample_rate) for each in audio])
+        recordings = [Recording.of(each, sample_rate, self.sample_rate) for each in audio]
+        heard = self._acoustic.hear(recordings, mute_silence=False)
+        return [np.concatenate([each.log_probs for each in frames]) for _, frames in heard]
 
-    def _samples(self, audio: Audio, sample_rate: int | None) -> np.ndarray:
-        if isinstance(audio, str | os.PathLike):
-            return read_audio(audio, self.sample_rate)
-        listed = audio if isinstance(audio, list | tuple) else [audio]
-        if any(isinstance(each, str | os.PathLike | Utterance) for each in listed[:1]):
-            raise UsageError("For several files, or for an Utterance, use transcribe_all.")
-        return convert_samples(audio, sample_rate, self.sample_rate)
+    def _tuned(
+        self, utterances: Sequence[Utterance], progress: Progress
+    ) -> tuple[tuple[float, float], Iterator[Transcript | AudioError]]:
+        """For `evaluate`: the language model's best weights, and `transcribe_all` with them."""
+        if not self._decoder.has_lm:
+            raise UsageError("--tune-lm needs a language model: give --lm.")
+        heard: list[tuple[Recording, list[Frames]] | AudioError] = []
+        log_probs, references = [], []
+        for utterance, (recording, frames) in zip(utterances, self._hear(utterances), strict=True):
+            try:
+                heard.append((recording, kept := list(frames)))
+                log_probs.append(np.concatenate([each.log_probs for each in kept]))
+                references.append(utterance.text or "")
+            except AudioError as error:
+                heard.append(error)
+            progress("Listening", len(heard), len(utterances))
+        progress("Tuning", 0, 1)
+        tuned = copy.copy(self)
+        tuned._decoder = copy.copy(self._decoder)
+        weights = tuned._decoder.tune(log_probs, references) if log_probs else (0, 0)
+        return weights, (e if isinstance(e, AudioError) else tuned._transcript(*e) for e in heard)
 
-    def _run(self, waveforms: list[np.ndarray]) -> list[np.ndarray]:
-        cuts = [cut_into_pieces(len(w), self.sample_rate, self._network.window) for w in waveforms]
-        outputs = iter(
-            map_padded(
-                partial(self._compiled, self._network),
-                [w[piece.samples] for w, cut in zip(waveforms, cuts, strict=True) for piece in cut],
-                batch_length=self._batch_samples,
-                shortest=self._shortest,
-                per_octave=self._per_octave,
-            )
+    def _hear(
+        self, recordings: Iterable[object], progress: Progress = no_progress
+    ) -> Iterator[tuple[Recording, Iterator[Frames]]]:
+        sources = (Recording(_as_utterance(each), self.sample_rate) for each in recordings)
+        return self._acoustic.hear(sources, progress=progress)
+
+    def _transcript(self, recording: Recording, frames: Iterable[Frames]) -> Transcript:
+        search, levels = self._decoder.start(), []
+        for each in frames:
+            search.push(each.log_probs)
+            levels.append(each.levels)
+        timeline = Timeline(
+            self.frame_seconds, each.seconds, np.concatenate(levels), recording.offset
         )
-        return [np.concatenate([next(outputs)[piece.frames] for piece in cut]) for cut in cuts]
-
-    def _transcript(
-        self,
-        path: str | os.PathLike[str] | None,
-        samples: np.ndarray,
-        log_probs: np.ndarray,
-        offset: float = 0,
-    ) -> Transcript:
-        duration = len(samples) / self.sample_rate
-        words = greedy_words(log_probs, self.vocabulary, self.frame_seconds, duration, offset)
-        audio = None if path is None else str(Path(path).parent.resolve() / Path(path).name)
-        return Transcript(audio, duration, " ".join(word.word for word in words), words)
+        found = search.hypotheses(self._decoder.n_best)
+        words = timed_words(found[0].spikes, self.vocabulary, timeline)
+        alternatives = tuple(
+            Alternative(self.vocabulary.decode(spikes.tokens.tolist()), round(score, 3))
+            for spikes, score in (found if self._decoder.n_best > 1 else ())
+        )
+        text = " ".join(word.word for word in words)
+        return Transcript(recording.path, timeline.duration, text, words, alternatives)
 
 
 def _check_available(precision: Precision) -> None:
@@ -188,13 +218,3 @@ def _as_utterance(recording: object) -> Utterance:
     if not isinstance(recording, Utterance):
         raise UsageError("transcribe_all takes paths or Utterances. For an array, use transcribe.")
     return recording
-
-
-def _log_probs(network: Network, waveforms: Seq) -> Seq:
-    return network(waveforms).map(jax.nn.log_softmax)
-
-
-def _in_bfloat16(network: Network, waveforms: Seq) -> Seq:
-    """Without the native kernels: layers compute in the dtype that they are given."""
-    features = network.features(waveforms).map(lambda values: values.astype("bfloat16"))
-    return network.classify(features).map(lambda logits: jax.nn.log_softmax(widened(logits)))

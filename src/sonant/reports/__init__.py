@@ -1,1 +1,1 @@
-"""Pages and event files for people to read. A page is one file, with no script and no link out."""
+"""Pages and event files for people to read. A page is one file, and loads nothing."""

@@ -13,7 +13,7 @@ from jaxtyping import Array
 from sonant.batching import map_padded, pad_rows
 from sonant.core import Noise, Ratio, Seq
 from sonant.core.compiler import jit
-from sonant.decode import greedy_words
+from sonant.decode import greedy_text
 from sonant.losses import ctc_feasible, ctc_loss
 from sonant.models.split import Split
 from sonant.records import Heard, Utterance
@@ -119,8 +119,7 @@ class CtcTask:
                 fill_batches=True,
             )
             for index, scores in zip(loaded, logits, strict=True):
-                words = greedy_words(scores, self._vocabulary, 0, 0)
-                each, text = utterances[index], " ".join(word.word for word in words)
+                each, text = utterances[index], greedy_text(scores, self._vocabulary)
                 self.heard.append(Heard(each.id, each.speaker, self._text(each), text))
         if not any(each.reference for each in self.heard):
             return {}

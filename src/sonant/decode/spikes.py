@@ -1,0 +1,35 @@
+"""What every search returns: the tokens on a CTC path, and their frames."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float32, Int32
+
+
+class Spikes(NamedTuple):
+    """Token `tokens[n]` is emitted from frame `starts[n]` up to, and without, frame `ends[n]`.
+
+    They are in order and do not overlap, and the blank is not among them. `peaks[n]` is the
+    token's highest log-probability on those frames.
+    """
+
+    tokens: Int32[np.ndarray, " spikes"]
+    starts: Int32[np.ndarray, " spikes"]
+    ends: Int32[np.ndarray, " spikes"]
+    peaks: Float32[np.ndarray, " spikes"]
+
+
+class Hypothesis(NamedTuple):
+    """A path, and its score in natural logarithms."""
+
+    spikes: Spikes
+    score: float
+
+
+def path_spikes(
+    path: Int32[np.ndarray, " frames"], scores: Float32[np.ndarray, " frames"]
+) -> Spikes:
+    """Each run of one value in `path`, with the highest of its `scores`. Blanks are left in."""
+    starts = np.flatnonzero(np.diff(path, prepend=-1)).astype(np.int32)
+    ends = np.append(starts[1:], np.int32(len(path)))[: len(starts)]
+    return Spikes(path[starts], starts, ends, np.maximum.reduceat(scores, starts))
