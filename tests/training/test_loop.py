@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec
 
 from sonant.errors import SonantWarning, TrainingError, UsageError
 from sonant.losses import weighted_mean
-from sonant.nn import BatchNorm, Dropout, Seq
+from sonant.nn import BatchNorm, Dropout, LayerNorm, Linear, Seq
 from sonant.training import Batch, Checkpoints, OptimizerConfig, Ratio, Task, fit, make_mesh
 
 INPUTS = np.random.default_rng(0).normal(size=(7, 3)).astype(np.float32)
@@ -56,6 +56,37 @@ def test_steps_equal_pytorch():
         assert step.metrics["gradient_norm"] == pytest.approx(norm.item(), rel=1e-4)
         assert step.metrics["rows"] == 7
     np.testing.assert_allclose(step.model["weight"], weight.detach(), atol=1e-4)
+
+
+def test_clipping_can_be_turned_off():
+    [step] = fit(MODEL, Regression(), OptimizerConfig(clip_norm=np.inf), steps=1)
+    assert 0 < np.abs(step.model["weight"] - 1).max() < 0.01
+
+
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
+@pytest.mark.parametrize("penalty", [0, 1])
+def test_layers_train_in_any_dtype_and_under_a_second_derivative(dtype, penalty):
+    layers = Linear(16, 16, key=jax.random.key(0)), LayerNorm(16)
+    layers = jax.tree.map(lambda leaf: leaf.astype(dtype), layers)
+    inputs = np.random.default_rng(0).normal(size=(2, 3, 16)).astype(np.float32)
+
+    def loss(layers, inputs):
+        def total(inputs):
+            return jnp.sin(layers[1](layers[0](Seq.from_lengths(inputs, [3, 2]))).values).sum()
+
+        return (jax.grad(total)(inputs) ** 2).sum() if penalty else total(inputs)
+
+    class Own(Task):
+        def batches(self):
+            yield Batch(["a", "b"], inputs)
+
+        def loss(self, model, arrays, noise):
+            return {"loss": Ratio(loss(model, arrays), jnp.ones(()))}
+
+    [step] = fit(layers, Own(), CONSTANT, steps=1, mesh=make_mesh((1, 1, 1)))
+    gradient = jax.tree.leaves(jax.jit(jax.grad(loss))(layers, inputs))
+    norm = np.linalg.norm(np.concatenate([each.ravel() for each in gradient], dtype=np.float32))
+    assert step.metrics["gradient_norm"] == pytest.approx(norm, rel=1e-2)
 
 
 def test_schedule_and_validation():

@@ -28,6 +28,7 @@ def dense(
     A window whose `valid` is 0 costs nothing, is not read, and gives zeros. There is a first
     derivative, in reverse mode only.
     """
+    weight, bias = jax.tree.map(lambda each: each.astype(jnp.float32), (weight, bias))
     return _dense(frames, weight, bias, valid.astype(jnp.int32), instruction_set)
 
 

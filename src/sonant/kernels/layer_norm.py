@@ -33,7 +33,8 @@ class NativeScale(eqx.Module):
         shape = terms[0].shape
         valid = jnp.repeat(segments, math.prod(shape[2:-1])).astype(jnp.int32)
         frames = [term.reshape(-1, shape[-1]).astype(jnp.float32) for term in terms]
-        return _layer_norm((valid, self.values, bias, *frames), eps, instruction_set).reshape(shape)
+        weights = [each.astype(jnp.float32) for each in (self.values, bias)]
+        return _layer_norm((valid, *weights, *frames), eps, instruction_set).reshape(shape)
 
 
 def _normalized(arrays: tuple[Array, ...], eps: float, instruction_set: str) -> Array:

@@ -41,7 +41,8 @@ class LayerNorm(eqx.Module):
 
     def of_sum(self, x: Seq, update: Seq) -> Seq:
         """`self(x + update)`, in one pass over the frames where a kernel can do both."""
-        if isinstance(self.scale, NativeScale) or trains_natively(x.values):
+        is_native = isinstance(self.scale, NativeScale) or trains_natively(x.values)
+        if is_native and update.values.shape == x.values.shape:
             return self._native(x, update)
         return self(x + update)
 

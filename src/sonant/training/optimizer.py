@@ -70,7 +70,7 @@ def _clip(limit: float) -> optax.GradientTransformationExtraArgs:
     """Optax's own would find the norm again, which takes a copy of the gradient."""
 
     def update(gradient: PyTree, state: Any, _: PyTree, *, norm: Array) -> tuple[PyTree, Any]:
-        return optax.tree.scale(limit / jnp.maximum(norm, limit), gradient), state
+        return optax.tree.scale(jnp.where(norm > limit, limit / norm, 1), gradient), state
 
     return optax.GradientTransformationExtraArgs(optax.init_empty_state, update)
 

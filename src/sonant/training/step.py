@@ -1,6 +1,8 @@
 """One optimiser step, on a mesh."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -123,8 +125,13 @@ class Stepper:
             checks.instance('the term "loss"', terms.get("loss"), Ratio)
             return terms["loss"][0], dict(terms)
 
-        with native_training(self._native):
-            own = gradient_and_statistics(total, model)
+        # The kernels have one derivative, in reverse mode. A loss that asks for more is traced
+        # again without them, which also brings back any fault of its own.
+        gradient, own = partial(gradient_and_statistics, total), None
+        if self._native:
+            with native_training(True), suppress(ValueError, TypeError, NotImplementedError):
+                own = jax.jit(gradient)(model)
+        own = gradient(model) if own is None else own
         # Even over one device, a sum would copy the gradient.
         return jax.lax.psum(own, BATCH_AXES) if jax.lax.axis_size(BATCH_AXES) > 1 else own
 
