@@ -5,32 +5,13 @@ import os
 import shutil
 import subprocess
 import sys
-import warnings
 from pathlib import Path
 
 import pytest
 
-from sonant import cli
-
 STORED = Path(__file__).parents[1] / "store" / "format-1"
 CORPUS = Path(__file__).parents[2] / "examples" / "demo-corpus"
 CLIP = CORPUS / "audio" / "test-000.opus"
-
-
-@pytest.fixture
-def sonant(monkeypatch, capsys):
-    """Run a command in this process. Returns its status, output lines and message lines."""
-    monkeypatch.setattr("os.environ", dict(cli.os.environ))
-    monkeypatch.setattr("sonant.cli.process.keep_freed_memory", lambda: None)
-
-    def run(*arguments):
-        monkeypatch.setattr("sys.argv", ["sonant", *map(str, arguments)])
-        with warnings.catch_warnings(), pytest.raises(SystemExit) as exit:
-            cli.main()
-        out, err = capsys.readouterr()
-        return exit.value.code, out.splitlines(), err.splitlines()
-
-    return run
 
 
 def test_help_imports_nothing_heavy():
@@ -110,6 +91,14 @@ def test_json_output_is_a_manifest_that_scores_zero(sonant, tmp_path, monkeypatc
         ("evaluate good.jsonl --report good.jsonl", 2, ".html"),
         ("evaluate good.jsonl --report page.html", 2, "not an evaluation report"),
         ("evaluate good.jsonl --report good.jsonl/page.html", 2, "Cannot write"),
+        ("transcribe a.wav b.wav --format srt", 2, "--output-dir"),
+        ("transcribe a/x.wav b/x.wav --output-dir out", 2, "would both be written"),
+        ("transcribe a.wav --output-dir good.jsonl/out", 2, "Cannot write"),
+        ("transcribe a.wav --line-width 0", 2, "line_width"),
+        ("transcribe a.wav --n-best 3", 2, "--format json"),
+        ("transcribe a.wav --lm-weight 1", 2, "give --lm"),
+        ("transcribe a.wav --lm page.html", 1, "page.html"),
+        ("align a.wav nowhere.txt", 1, "nowhere.txt: no such file"),
         ("export nowhere --output whisper", 2, "already exists"),
     ],
 )

@@ -3,8 +3,9 @@ import itertools
 import numpy as np
 import pytest
 
-from sonant.decode import greedy_words
-from sonant.records import Word
+from sonant.decode import GreedySearch, Timeline, greedy_text, timed_words
+from sonant.decode.edges import word_times
+from sonant.decode.words import Span, spans_of
 from sonant.text import Vocabulary
 
 VOCABULARY = Vocabulary(("a", "l", "|", "tʃ", "<unk>", "_"), blank=5, delimiter="|", silent=(4,))
@@ -14,15 +15,39 @@ def log_probs(path, peak=0.5):
     return np.log(np.where(np.eye(6, dtype=bool)[path], peak, (1 - peak) / 5))
 
 
-def test_times_confidence_and_double_letters():
-    words = greedy_words(log_probs([5, 0, 0, 1, 5, 1, 2, 2, 5, 3, 4, 3]), VOCABULARY, 0.02, 0.235)
-    assert words == (Word("all", 0.02, 0.12, 0.5), Word("tʃtʃ", 0.18, 0.235, 0.5))
+def spikes_of(*pushes):
+    search = GreedySearch(VOCABULARY)
+    for path in pushes:
+        search.push(log_probs(path))
+    return search.hypotheses()[0].spikes
+
+
+def test_frames_confidence_and_double_letters():
+    spikes = spikes_of([5, 0], [0, 1, 5, 1, 2, 2, 5, 3, 4, 3])
+    assert list(spans_of(spikes, VOCABULARY)) == [Span("all", 1, 6, 0.5), Span("tʃtʃ", 9, 12, 0.5)]
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_text_equals_collapsing_the_path(seed):
-    path = np.random.default_rng(seed).integers(6, size=seed).tolist()
+def test_text_equals_collapsing_the_path_and_times_are_in_order(seed):
+    rng = np.random.default_rng(seed)
+    path = np.repeat(rng.integers(6, size=seed), rng.choice([1, 1, 2, 12], seed)).tolist()
     expected = VOCABULARY.decode(token for token, _ in itertools.groupby(path))
-    words = greedy_words(log_probs(path), VOCABULARY, 1, seed)
+    timeline = Timeline(0.02, 0.02 * len(path) + 0.0055, rng.normal(-50, 20, (len(path), 2)), 7)
+    words = timed_words(spikes_of(path), VOCABULARY, timeline)
+    assert greedy_text(log_probs(path), VOCABULARY) == expected
     assert [word.word for word in words] == expected.split()
-    assert all(first.end < second.start for first, second in itertools.pairwise(words))
+    assert all(word.start < word.end for word in words)
+    times = [7, *(time for word in words for time in (word.start, word.end)), 7 + timeline.duration]
+    assert times == sorted(times)
+
+
+def test_words_in_running_speech_meet_and_one_before_a_pause_lasts_as_its_sound_does():
+    def times(sound_ends):
+        levels = np.full((100, 2), -70.0)
+        levels[8:sound_ends] = -30
+        return word_times(np.array([[10, 20], [24, 30]]), Timeline(0.02, 2, levels))
+
+    (first_start, first_end), (second_start, early) = times(31)
+    assert first_start < 0.2
+    assert 0.4 < first_end == second_start < 0.48
+    assert 0.6 < early < times(42)[1][1] - 0.1

@@ -91,6 +91,19 @@ def test_audio_longer_than_a_window(model, data):
     assert seconds - 1 < heard.words[-1].end <= seconds
 
 
+def test_word_edges_are_near_those_of_another_aligner(model, data):
+    lines = (data / "long" / "printing.segments.jsonl").read_text().splitlines()
+    rows = [json.loads(line) for line in lines[:2]]
+    samples = read_audio(data / "long" / "printing.mp3", 16_000, offset=0, duration=rows[1]["end"])
+    expected = np.array([(word["start"], word["end"]) for row in rows for word in row["words"]])
+    text = f"{rows[0]['text']}\nThis sentence was never read aloud.\n{rows[1]['text']}"
+    words = model.align(samples, text, sample_rate=16_000).words
+    assert " ".join(w.word for w in words if w.status != "aligned") == text.splitlines()[1]
+    aligned = [word for word in words if word.status == "aligned"]
+    for found in (aligned, model.transcribe(samples, sample_rate=16_000).words):
+        assert np.abs([(word.start, word.end) for word in found] - expected).mean() < 0.03
+
+
 @pytest.mark.parametrize(("precision", "divergence"), [("bfloat16", 2e-3), ("int8", 5e-2)])
 def test_a_lower_precision_keeps_the_words_in_any_batch(model, data, precision, divergence):
     corpus = read_corpus(data / "librispeech" / "dev.jsonl")

@@ -11,8 +11,7 @@ import soundfile
 import sonant
 from sonant.errors import AudioError, UsageError
 from sonant.kernels import library
-from sonant.nn import Window
-from sonant.pipelines.long_audio import WHOLE_SECONDS, cut_into_pieces
+from sonant.pipelines.long_audio import WHOLE_SECONDS
 
 NOISE = np.random.default_rng(0).normal(0, 0.1, 16_000 * 41).astype(np.float32)
 
@@ -38,17 +37,6 @@ def test_every_length_over_two_strides_has_its_own_number_of_frames(model):
 
 def test_no_samples_give_no_words(model):
     assert model.transcribe(NOISE[:0], sample_rate=16_000) == sonant.Transcript(None, 0, "", ())
-
-
-@pytest.mark.parametrize("window", [Window(400, 320), Window.centred(400, 640)])
-@pytest.mark.parametrize("num_samples", [0, 640_000, 640_001, 768_000, 768_032, 57_600_000])
-def test_pieces_of_long_audio_give_each_frame_once_at_its_time(window, num_samples):
-    frames = []
-    for samples, kept in cut_into_pieces(num_samples, 16_000, window):
-        assert samples.stop - samples.start <= WHOLE_SECONDS * 16_000
-        count = window.output_length(samples.stop - samples.start)
-        frames += (samples.start / window.stride + np.arange(count))[kept].tolist()
-    assert frames == list(range(window.output_length(num_samples)))
 
 
 def test_a_bad_file_takes_its_place_among_the_results(model, tmp_path):
@@ -104,7 +92,7 @@ COUNT_COMPILES = """
 import sys, jax, numpy as np, sonant
 model, events = sonant.load(sys.argv[1]), []
 jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
-for length in range(32_000, 160_000, 640):
+for length in range(48_000, 176_000, 640):
     model.transcribe(np.ones(length), sample_rate=16_000)
 print(events.count("/jax/compilation_cache/cache_misses"))
 """

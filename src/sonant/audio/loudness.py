@@ -6,10 +6,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 _PART_SECONDS = 0.01
 _FLOOR_DECIBELS = -140
-# Silence is a level that stays within a narrow range for longer than any syllable or sung note.
+# Silence is a level that stays within a narrow range for longer than any syllable.
 _SILENCE_SECONDS = 3.0
-_SILENCE_DECIBELS = 3.0
-_SMOOTHING_SECONDS = 0.1
+_SILENCE_DECIBELS = 4.5
+_SMOOTHING_SECONDS = 0.2
+_BAND_EDGES_HZ = (100, 700, 1_500, 3_000, 6_000)
 # A model may put a word's first or last token a little outside its sound.
 _SPARED_SECONDS = 0.5
 
@@ -23,21 +24,34 @@ def measure_levels(
     energy = np.r_[0, np.cumsum(slopes**2)]
     edges = (np.arange(num_frames * parts + 1) * stride // parts).clip(max=len(samples))
     power = np.diff(energy[edges]) / np.diff(edges).clip(1)
-    levels = 10 * np.log10(power + 10 ** (_FLOOR_DECIBELS / 10))
-    return levels.reshape(num_frames, parts).astype(np.float32)
+    return _decibels(power).reshape(num_frames, parts).astype(np.float32)
 
 
 def find_silence(
-    levels: Float32[np.ndarray, "frames parts"], frame_seconds: float
+    samples: Float32[np.ndarray, " samples"], sample_rate: int, stride: int, num_frames: int
 ) -> Bool[np.ndarray, " frames"]:
-    """The frames of long, steady stretches: zeros, hiss or hum, however loud."""
+    """The frames of long, steady stretches: zeros, hiss or hum, however loud.
+
+    Each band is judged alone, since speech under loud noise stands out of it in only one or two.
+    """
     length, smoothing, spared = (
-        max(1, round(seconds / frame_seconds))
+        max(1, round(seconds * sample_rate / stride))
         for seconds in (_SILENCE_SECONDS, _SMOOTHING_SECONDS, _SPARED_SECONDS)
     )
-    if len(levels) < length + smoothing:
-        return np.zeros(len(levels), bool)
-    smooth = sliding_window_view(levels.mean(axis=1), smoothing).mean(axis=1)
-    steady = np.ptp(sliding_window_view(smooth, length), axis=1) < _SILENCE_DECIBELS
+    if num_frames < length + smoothing:
+        return np.zeros(num_frames, bool)
+    frames = sliding_window_view(np.pad(samples, (0, 3 * stride), "reflect"), 2 * stride)
+    spectra = np.fft.rfft(frames[::stride][:num_frames] * np.hanning(2 * stride)) / stride
+    band = np.digitize(np.fft.rfftfreq(2 * stride, 1 / sample_rate), _BAND_EDGES_HZ)
+    power = np.stack(
+        [(np.abs(spectra[:, band == n]) ** 2).sum(axis=1) for n in range(1, len(_BAND_EDGES_HZ))]
+    )
+    levels = _decibels(sliding_window_view(power, smoothing, axis=1).mean(axis=2))
+    ranges = np.ptp(sliding_window_view(levels, length, axis=1), axis=2)
+    steady = (ranges < _SILENCE_DECIBELS).all(axis=0)
     busy = np.convolve(steady, np.ones(length + smoothing - 1)) == 0
     return np.convolve(busy, np.ones(2 * spared + 1), "same") == 0
+
+
+def _decibels(power: np.ndarray) -> np.ndarray:
+    return 10 * np.log10(power + 10 ** (_FLOOR_DECIBELS / 10))

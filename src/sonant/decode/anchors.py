@@ -22,18 +22,26 @@ def find_anchors(
     shares = np.unique(text, return_counts=True)[1] / len(text)
     size = math.ceil(_RUN_BITS / max(1.0, -(shares * np.log2(shares)).sum()))
     budget = _PAIRS_PER_TOKEN * (len(heard) + len(text))
+    length, (ours, theirs, pairs) = size, _kinds(heard, text, size)
     # Longer runs tell apart the passages of a text with few distinct words, such as numbers.
-    for length in (size, 2 * size, 3 * size):
-        ours, theirs = _runs(heard, length), _runs(text, length)
-        kinds, index = np.unique(np.r_[ours, theirs], return_inverse=True)
-        ours, theirs = index[: len(ours)], index[len(ours) :]
-        pairs = np.bincount(ours, minlength=len(kinds)) * np.bincount(theirs, minlength=len(kinds))
-        if pairs.sum() <= 4 * budget:
+    while pairs.sum() > budget and length < 3 * size:
+        longer = _kinds(heard, text, length + size)
+        if longer[2].sum() > pairs.sum() / 4:
             break
+        length, (ours, theirs, pairs) = length + size, longer
     rarest = np.argsort(pairs, kind="stable")
     pairs[rarest[pairs[rarest].cumsum() > budget]] = 0
     chain = _longest_chain(ours, theirs, pairs > 0)
     return _in_passages(chain, length, size)
+
+
+def _kinds(heard: np.ndarray, text: np.ndarray, length: int) -> tuple[np.ndarray, ...]:
+    """The kind of run that starts at each place of each, and the pairs that each kind makes."""
+    ours, theirs = _runs(heard, length), _runs(text, length)
+    kinds, index = np.unique(np.r_[ours, theirs], return_inverse=True)
+    ours, theirs = index[: len(ours)], index[len(ours) :]
+    counts = np.bincount(ours, minlength=len(kinds)), np.bincount(theirs, minlength=len(kinds))
+    return ours, theirs, counts[0] * counts[1]
 
 
 def _runs(tokens: np.ndarray, length: int) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The sentence-sized parts of an alignment that are fit to train on."""
 
-import bisect
 import unicodedata
 from collections.abc import Iterator
 from itertools import pairwise
@@ -38,7 +37,12 @@ def clean_sentences(alignment: Alignment) -> Iterator[Sentence]:
     cuts = np.flatnonzero(breaks & (trouble | (pauses >= _PAUSE_AT_BREAK)))
     clauses = np.array([False, *(unicodedata.category(word.word[-1])[0] == "P" for word in words)])
     merits = np.minimum(pauses, _PAUSE_ANYWHERE) + 0.1 * clauses + 0.1 * breaks + speech
-    others = sorted(time for each in alignment.untranscribed for time in (each.start, each.end))
+    sounds = [
+        (each.start, each.end)
+        for each in (*words, *alignment.untranscribed)
+        if each.start < each.end
+    ]
+    onsets, offsets = np.sort([(np.inf, -np.inf), *sounds], axis=0).T
 
     for sentence in pairwise(cuts.tolist()):
         for first, stop in _split(*sentence, starts, ends, merits):
@@ -48,10 +52,8 @@ def clean_sentences(alignment: Alignment) -> Iterator[Sentence]:
             # A cut within a sentence, beside trouble, is likely to be a word or two out.
             if (trouble & ~breaks)[[first, stop]].any():
                 continue
-            earlier = others[: bisect.bisect_right(others, start)][-1:]
-            later = others[bisect.bisect_left(others, end) :][:1]
-            room_before = min([pauses[first], *(start - time for time in earlier)])
-            room_after = min([pauses[stop], *(time - end for time in later)])
+            room_before = start - offsets[offsets.searchsorted(start, "right") - 1]
+            room_after = onsets[onsets.searchsorted(end)] - end
             start = max(0, start - min(_PADDING_SECONDS, room_before / 2))
             end = min(alignment.duration, end + min(_PADDING_SECONDS, room_after / 2))
             if end - start >= SHORTEST_SECONDS / 2:

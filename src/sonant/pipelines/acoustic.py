@@ -129,9 +129,10 @@ class AcousticModel:
         for _, _, piece, log_probs in jobs:
             if isinstance(piece, AudioError):
                 raise piece
-            levels = measure_levels(piece.samples, self.sample_rate, self._stride, len(log_probs))
+            framed = piece.samples, self.sample_rate, self._stride, len(log_probs)
+            levels = measure_levels(*framed)
             if mute_silence:
-                silent = find_silence(levels, self.frame_seconds)
+                silent = find_silence(*framed)
                 log_probs[silent] = _IMPOSSIBLE
                 log_probs[silent, self._blank] = 0
             seconds = (piece.start + len(piece.samples)) / self.sample_rate

@@ -52,7 +52,10 @@ def find_seam(
     count = len(before)
     if count < 4:
         return count // 2
-    differ = (_neighbours(before, blank) != _neighbours(after, blank)).sum(axis=0)
+    early, late = before.argmax(axis=1), after.argmax(axis=1)
+    differ = (_neighbours(early, blank) != _neighbours(late, blank)).sum(axis=0)
+    # A token that follows its like with no blank between is merged with it.
+    differ[1:] += (late[1:] != blank) & ((late[1:] == early[:-1]) != (late[1:] == late[:-1]))
     busy = 1 - np.exp(before[:, blank] + after[:, blank])
     weights = np.bartlett(2 * _SEAM_FRAMES + 2) ** 4
     nearby = np.convolve(busy, weights / weights.sum())[_SEAM_FRAMES:][:count]
@@ -60,9 +63,8 @@ def find_seam(
     return int(np.where(off_centre <= 0.25, differ + nearby + 0.05 * off_centre, np.inf).argmin())
 
 
-def _neighbours(log_probs: np.ndarray, blank: int) -> np.ndarray:
+def _neighbours(path: np.ndarray, blank: int) -> np.ndarray:
     """For each frame, the last token to start before it and the first from it on, or -1."""
-    path = log_probs.argmax(axis=1)
     starts = np.flatnonzero((path != blank) & (np.diff(path, prepend=-1) != 0))
     tokens, index = np.r_[-1, path[starts], -1], np.searchsorted(starts, np.arange(len(path)))
     return np.stack([tokens[index], tokens[index + 1]])

@@ -1,0 +1,163 @@
+"""Alignment on the emissions of a model that hears what it is told to."""
+
+import numpy as np
+import pytest
+
+from sonant.decode import Timeline
+from sonant.decode.alignment import align_words
+from sonant.decode.forcing import Emissions
+from sonant.decode.script import ANY, spell_text
+from sonant.decode.sentences import LONGEST_SECONDS, clean_sentences
+from sonant.records import Alignment
+from sonant.text import Normalizer, Vocabulary
+
+LETTERS = Vocabulary(("_", "|", *"abcdefghijklmnopqrstuvwxyz'"), delimiter="|")
+
+
+def sentences(count, seed=0):
+    rng = np.random.default_rng(seed)
+    return [
+        " ".join("".join(rng.choice(LETTERS.tokens[2:28], rng.integers(2, 8))) for _ in range(8))
+        for _ in range(count)
+    ]
+
+
+def align(spoken, text, vocabulary=LETTERS, errors=0.0):
+    """Each token takes three frames, and each of the sentences `spoken` is followed by a pause."""
+    rng, emissions = np.random.default_rng(1), Emissions(vocabulary)
+    for sentence in spoken:
+        tokens = np.array(vocabulary.encode(f"{sentence} " if vocabulary.delimiter else sentence))
+        tokens = np.where(rng.random(len(tokens)) < errors, 2, tokens)
+        path = np.r_[[0] * 10, np.c_[tokens, 0 * tokens, 0 * tokens].ravel(), [0] * 20]
+        emissions.push(np.where(np.eye(len(vocabulary), dtype=bool)[path], -0.01, -15.0))
+    timeline = Timeline(0.02, len(emissions) * 0.02, np.zeros((len(emissions), 2)))
+    found = align_words(spell_text(text, vocabulary, Normalizer()), emissions, vocabulary, timeline)
+    result = Alignment(None, timeline.duration, text, *found)
+    assert [word.word for word in result.words] == text.split()
+    times = [time for word in result.words for time in (word.start, word.end)]
+    assert [0, *times, result.duration] == sorted([0, *times, result.duration])
+    assert all(word.start == word.end for word in result.words if word.status == "unspoken")
+    return result
+
+
+def statuses(result):
+    return "".join(word.status[0] for word in result.words)
+
+
+def times(words):
+    return np.array([(word.start, word.end) for word in words])
+
+
+@pytest.mark.parametrize("count", [12, 120])
+@pytest.mark.parametrize("separator", ["\n", " "])
+def test_removed_and_invented_sentences_are_reported_and_others_keep_their_times(count, separator):
+    spoken, (first, second, third) = sentences(count), sentences(3, seed=1)
+    right = align(spoken, separator.join(spoken), errors=0.05)
+    assert (statuses(right), right.untranscribed) == ("a" * 8 * count, ())
+    text = [first, *spoken[:3], second, *spoken[4:6], *spoken[7:-1], third]
+    result = align(spoken, separator.join(text), errors=0.05)
+    assert statuses(result) == "".join(8 * ("a" if each in spoken else "u") for each in text)
+    by_sentence, removed = times(right.words).reshape(count, 8, 2), [3, 6, -1]
+    kept = [word for word in result.words if word.status == "aligned"]
+    np.testing.assert_allclose(
+        times(kept), np.delete(by_sentence, removed, 0).reshape(-1, 2), atol=0.05
+    )
+    expected = np.c_[by_sentence[removed, 0, 0], by_sentence[removed, -1, 1]]
+    np.testing.assert_allclose(times(result.untranscribed), expected, atol=0.1)
+
+
+def test_a_passage_is_found_between_long_stretches_of_other_speech_and_other_text():
+    spoken, wrong = sentences(200), sentences(140, seed=1)
+    result = align(spoken, "\n".join([*wrong[:70], *spoken[150:153], *wrong[70:]]))
+    assert statuses(result) == "u" * 560 + "a" * 24 + "u" * 560
+    assert [each.text for each in result.untranscribed] == [
+        " ".join(spoken[:150]),
+        " ".join(spoken[153:]),
+    ]
+
+
+@pytest.mark.parametrize("typed", ["1984", "$5.99", "Привет,", "50%", "nineteen-84", "naïve"])
+@pytest.mark.parametrize("place", [0, 4, 8])
+def test_what_cannot_be_spelled_is_estimated_and_moves_no_neighbour(typed, place):
+    words = sentences(1)[0].split()
+    said = {"Привет,": "privet", "naïve": "naive"}.get(typed, "nineteen eighty")
+    spoken, text = (" ".join([*words[:place], each, *words[place:]]) for each in (said, typed))
+    right, result = times(align([spoken], spoken).words), align([spoken], text)
+    assert (statuses(result), result.untranscribed) == ("a" * place + "e" + "a" * (8 - place), ())
+    stop = place + len(said.split())
+    expected = [*right[:place], (right[place, 0], right[stop - 1, 1]), *right[stop:]]
+    np.testing.assert_allclose(times(result.words), expected)
+
+
+def test_numbers_in_a_row_share_the_words_that_were_heard():
+    right = times(
+        align(["call seven two hundred nine now"], "call seven two hundred nine now").words
+    )
+    result = align(["call seven two hundred nine now"], "Call 7 200 9 now!")
+    np.testing.assert_allclose(
+        times(result.words), [*right[:2], (right[2, 0], right[3, 1]), *right[4:]]
+    )
+
+
+def test_a_number_does_not_swallow_the_speech_after_it():
+    others = sentences(5)
+    result = align(["it was the year nineteen eighty four", *others], "It was the year 1984.")
+    assert result.words[-1].end - result.words[-1].start < 1.5
+    assert [each.text for each in result.untranscribed] == [" ".join(others)]
+
+
+def test_numbers_and_dashes_go_with_their_sentence():
+    text = "— Good morning to you.\n— It cost 5 dollars in 1999.\n— Farewell — my friend."
+    result = align(["good morning to you", "farewell my friend"], text)
+    assert statuses(result) == "eaaaa" + "u" * 7 + "eaeaa"
+    assert result.words[12].start == result.words[13].start > result.words[4].end
+
+
+def test_an_abbreviation_covers_its_word():
+    spoken = "he met mister smith there"
+    result = align([spoken], "He met Mr. Smith there.")
+    np.testing.assert_allclose(times(result.words), times(align([spoken], spoken).words))
+
+
+def test_subwords_and_text_without_spaces():
+    subwords = Vocabulary(("_", " ", " the", " c", "at", "s", "a", "t", "c"), delimiter=" ")
+    assert statuses(align(["the cats"], "The cats!", subwords)) == "aa"
+    kana = Vocabulary(("_", *"こんにちは世界年です"))
+    assert (
+        statuses(align(["こんにちは世界", "です年です"], "こんにちは、世界。\n2年です。", kana))
+        == "ae"
+    )
+
+
+def test_a_token_that_an_unknown_character_cuts_in_two_is_unknown():
+    vocabulary = Vocabulary(("_", "tʃ", "a"))
+    assert spell_text("atʃ tx", vocabulary, Normalizer()).tokens.tolist() == [2, 1, ANY]
+
+
+def test_clips_are_the_sentences_that_are_surely_right():
+    spoken = sentences(6)
+    spoken[4] += " five"
+    lines = [
+        spoken[0],
+        *spoken[2:4],
+        "never said at all",
+        spoken[4].replace("five", "5"),
+        spoken[5],
+    ]
+    lines[1] = lines[1].replace(" ", "\n", 3)  # Wrapped, with no pause.
+    result = align(spoken, "\n".join(lines))
+    clips = list(clean_sentences(result))
+    assert [" ".join(w.word for w in clip.words) for clip in clips] == [
+        spoken[n] for n in (0, 2, 3, 5)
+    ]
+    assert all(clip.start < clip.words[0].start and clip.words[-1].end < clip.end for clip in clips)
+    assert (
+        clips[0].end < result.untranscribed[0].start < result.untranscribed[0].end < clips[1].start
+    )
+
+
+def test_unpunctuated_text_is_cut_at_pauses():
+    spoken = sentences(20)
+    clips = list(clean_sentences(align(spoken, " ".join(spoken))))
+    assert sum(len(clip.words) for clip in clips) == 160
+    assert all(len(c.words) % 8 == 0 and c.end - c.start < LONGEST_SECONDS + 0.5 for c in clips)
