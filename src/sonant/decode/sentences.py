@@ -37,11 +37,8 @@ def clean_sentences(alignment: Alignment) -> Iterator[Sentence]:
     cuts = np.flatnonzero(breaks & (trouble | (pauses >= _PAUSE_AT_BREAK)))
     clauses = np.array([False, *(unicodedata.category(word.word[-1])[0] == "P" for word in words)])
     merits = np.minimum(pauses, _PAUSE_ANYWHERE) + 0.1 * clauses + 0.1 * breaks + speech
-    sounds = [
-        (each.start, each.end)
-        for each in (*words, *alignment.untranscribed)
-        if each.start < each.end
-    ]
+    sounds = [(word.start, word.end) for word in words if word.start < word.end]
+    sounds += [(each.start, each.end) for each in alignment.untranscribed]
     onsets, offsets = np.sort([(np.inf, -np.inf), *sounds], axis=0).T
 
     for sentence in pairwise(cuts.tolist()):
