@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import math
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, Self, get_args
 
 import equinox as eqx
@@ -19,6 +20,8 @@ Precision = Literal["float32", "bfloat16", "int8"]
 # native/work.h describes the layout.
 _PANEL_WIDTH, _WORD_BYTES, _ALIGNMENT = 16, 4, 64
 _DEPTH_STEPS = {"float32": 1, "bfloat16": 32, "int8": 256}
+# Each holds a copy of its weights, so more would raise the peak of memory.
+_LAYERS_AT_ONCE = 2
 
 
 class Panels(eqx.Module):
@@ -60,15 +63,19 @@ class Panels(eqx.Module):
             np.ones((count, width), np.float32),
             np.zeros((count, width), np.int32),
         ]
+
+        def lay_out(layer: int) -> None:
+            whole = np.asarray(weight[layer] if stacked else weight, np.float32)
+            by_group = whole.reshape(depth, groups, columns).swapaxes(0, 1)
+            for index, matrix in enumerate(by_group, layer * groups):
+                _lay_out(matrix, precision, words, [array[index] for array in arrays])
+
         if isinstance(weight, jax.core.Tracer):
             assert precision == "float32", "only a weight that is known can be rounded"
             arrays[0] = _traced_panels(weight.reshape(-1, depth, groups, columns))
         else:
-            for layer in range(count // groups):
-                whole = np.asarray(weight[layer] if stacked else weight, np.float32)
-                by_group = whole.reshape(depth, groups, columns).swapaxes(0, 1)
-                for index, matrix in enumerate(by_group, layer * groups):
-                    _lay_out(matrix, precision, words, [array[index] for array in arrays])
+            with ThreadPoolExecutor(_LAYERS_AT_ONCE) as threads:
+                list(threads.map(lay_out, range(count // groups)))
         matrices, balance, scales, totals = jax.device_put(arrays)
         return cls(matrices, balance, scales, totals, np.int32(0), shape, groups)
 
