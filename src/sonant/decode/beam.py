@@ -21,7 +21,7 @@ from sonant.text import Normalizer, Vocabulary
 
 DEFAULT_BEAM = 100
 DEFAULT_LM_WEIGHT = 0.5
-DEFAULT_WORD_BONUS = 0.0
+DEFAULT_WORD_BONUS = -0.5
 
 MAX_BEAM = 2_000
 MAX_LM_WEIGHT = 10
