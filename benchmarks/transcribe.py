@@ -79,8 +79,15 @@ def process():
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
+def best_rates(*earlier):
+    """A shared machine is not always at its best, so it is asked more than once."""
+    with process() as timer:
+        rates = timer.submit(product_rates).result()
+    return {name: max(each[name] for each in (rates, *earlier)) for name in rates}
+
+
 def race(clips, folder):
-    """Each runtime's result, and the machine's rates."""
+    """Each runtime's result."""
     with process() as exporter:
         exporter.submit(runtimes.export, folder).result()
     workers, runs = {name: process() for name in runtimes.available()}, {}
@@ -100,8 +107,7 @@ def race(clips, folder):
         texts, seconds, peaks = zip(*runs[name], strict=True)
         wer = score([clip.text for clip in clips], [text for each in texts for text in each]).wer
         results[name] = Result(np.array(seconds), max(peaks), wer)
-    with process() as timer:
-        return results, timer.submit(product_rates).result()
+    return results
 
 
 def is_broken(name, results):
@@ -177,7 +183,8 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.onnx or Path(scratch)
         folder.mkdir(exist_ok=True)
-        results, rates = race(clips, folder)
+        before, results = best_rates(), race(clips, folder)
+    rates = best_rates(before)
 
     frames = [clip.duration * FRAMES_PER_SECOND for clip in clips]
     operations = sum(n * (FRAME_OPERATIONS + n * PAIR_OPERATIONS) for n in frames)

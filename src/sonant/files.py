@@ -1,5 +1,6 @@
 """Writing, naming and reading Sonant's own files, so that a crash loses none."""
 
+import contextlib
 import itertools
 import os
 import secrets
@@ -12,7 +13,8 @@ import msgspec
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
     """Write beside `path`, then rename. If `durable`, the content is on the disk before that."""
-    temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    # A name may already be as long as the file system allows.
+    temporary = path.with_name(f".{path.name[:48]}.{secrets.token_hex(4)}.tmp")
     try:
         with temporary.open("wb") as file:
             file.write(content)
@@ -23,7 +25,8 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
-        temporary.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            temporary.unlink()
 
 
 def free_name(path: Path) -> Path:

@@ -1,6 +1,7 @@
 """Folders of results, alignments and language models, from the command line."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -41,6 +42,24 @@ def test_output_dir_mirrors_a_folder_and_skips_finished_files(sonant, heard):
         assert " ".join(cue.plaintext for cue in pysubs2.load(path)).split() == heard.split()
 
 
+def test_a_result_that_cannot_be_written_stops_no_other(sonant, heard):
+    Path("in/blocked").mkdir(parents=True)
+    for name in ("blocked/a.opus", f"{'長' * 80}.opus", f"{'x' * 250}.opus", "z.opus"):
+        shutil.copy(CLIP, Path("in", name))
+    Path("out").mkdir()
+    Path("out/blocked").touch()
+    options = "--model", STORED, "--format=textgrid", "--output-dir=out"
+    status, _, err = sonant("transcribe", "in", *options)
+    assert status == 1 and len(err) == 2 and all("Cannot write" in line for line in err)
+    assert {path.stem for path in Path("out").iterdir()} == {"blocked", "長" * 80, "z"}
+
+
+def test_one_ctm_never_gives_two_recordings_one_name(sonant, heard):
+    shutil.copy(CLIP, "a.ogg")
+    status, out, [err] = sonant("transcribe", ".", "--model", STORED, "--format=ctm")
+    assert (status, out) == (2, []) and "the same name" in err
+
+
 def test_align_gives_words_as_typed_with_clips_and_a_report(sonant, heard):
     Path("a.txt").write_text(f"\ufeff“{heard.title()}!”\r\n\r\n", newline="")
     command = "align", "a.opus", "a.txt", "--model", STORED, "--clips=clips", "--report=a.html"
@@ -62,9 +81,13 @@ def test_align_gives_words_as_typed_with_clips_and_a_report(sonant, heard):
 
     status, _, [message] = sonant(*command)
     assert status == 2 and "already has clips" in message
-    shutil.copy(CLIP, "b.opus")
-    assert sonant("align", "b.opus", *command[2:])[0] == 0
-    assert [each.id for each in read_corpus("clips/manifest.jsonl")] == ["a-00001", "b-00001"]
+    Path("clips/.unfinished-clips").mkdir()  # As a kill leaves it.
+    Path("clips/.unfinished-clips/b.flac").touch()
+    latin = shutil.copy(CLIP, os.fsdecode(b"b\xe9.opus"))
+    assert sonant("align", latin, *command[2:])[0] == 0
+    clips = read_corpus("clips/manifest.jsonl")
+    assert [each.id for each in clips] == ["a-00001", "b\ufffd-00001"]
+    assert [each.audio for each in clips] == sorted(Path("clips").resolve().rglob("*.flac"))
 
 
 @pytest.mark.parametrize(
@@ -104,3 +127,5 @@ def test_a_language_model_is_built_tuned_and_used(sonant, heard):
     assert len(scores) > 1 and scores == sorted(scores, reverse=True)
     status, _, [message] = sonant("evaluate", "dev.jsonl", "--model", STORED, "--tune-lm")
     assert status == 2 and "give --lm" in message
+    status, _, [message] = sonant("evaluate", "dev.jsonl", *options, "--tune-lm")
+    assert status == 2 and "either it or them" in message

@@ -12,6 +12,7 @@ from sonant.records import Alignment
 from sonant.text import Normalizer, Vocabulary
 
 LETTERS = Vocabulary(("_", "|", *"abcdefghijklmnopqrstuvwxyz'"), delimiter="|")
+PAUSE = object()  # Of 30 s.
 
 
 def sentences(count, seed=0):
@@ -26,6 +27,9 @@ def align(spoken, text, vocabulary=LETTERS, errors=0.0):
     """Each token takes three frames, and each of the sentences `spoken` is followed by a pause."""
     rng, emissions = np.random.default_rng(1), Emissions(vocabulary)
     for sentence in spoken:
+        if sentence is PAUSE:
+            emissions.push(np.where(np.eye(len(vocabulary), dtype=bool)[[0] * 1500], -0.01, -15.0))
+            continue
         tokens = np.array(vocabulary.encode(f"{sentence} " if vocabulary.delimiter else sentence))
         tokens = np.where(rng.random(len(tokens)) < errors, 2, tokens)
         path = np.r_[[0] * 10, np.c_[tokens, 0 * tokens, 0 * tokens].ravel(), [0] * 20]
@@ -106,6 +110,35 @@ def test_a_number_does_not_swallow_the_speech_after_it():
     assert [each.text for each in result.untranscribed] == [" ".join(others)]
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "text", "left_over"),
+    [
+        ("it was fourteen ten", "and so on", "It was 1410.", ["and so on"]),
+        ("and so on", "fourteen ten it was", "1410 it was.", ["and so on"]),
+        ("then sixty seventy", "eighty came next", "Then 60, 70. 80 came next.", []),
+        ("then sixty", "seventy eighty came next", "Then 60. 70, 80 came next.", []),
+        ("in the cafe", "a bientot", "In the café. À bientôt", []),
+        ("he said privet", "poka she said", "He said привет пока she said", []),
+    ],
+)
+def test_no_estimated_word_spans_a_pause(before, after, text, left_over):
+    result = align([before, PAUSE, after], text)
+    assert "u" not in statuses(result) and np.diff(times(result.words)).max() < 1
+    assert [each.text for each in result.untranscribed] == left_over
+    if not left_over:
+        assert sum(word.end < 15 for word in result.words) == len(before.split())
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_text_in_another_script_stays_in_order_and_out_of_the_pauses(seed):
+    rng = np.random.default_rng(seed)
+    spoken = [PAUSE if rng.random() < 0.4 else each for each in sentences(8, seed)]
+    text = " ".join(rng.choice(["да", "привет.", "7", "é"], rng.integers(1, 300)))
+    result = align(spoken, text)
+    assert np.diff(times(result.words)).max() < 3
+    assert not list(clean_sentences(result))
+
+
 def test_numbers_and_dashes_go_with_their_sentence():
     text = "— Good morning to you.\n— It cost 5 dollars in 1999.\n— Farewell — my friend."
     result = align(["good morning to you", "farewell my friend"], text)
@@ -154,6 +187,12 @@ def test_clips_are_the_sentences_that_are_surely_right():
     assert (
         clips[0].end < result.untranscribed[0].start < result.untranscribed[0].end < clips[1].start
     )
+
+
+@pytest.mark.parametrize(("word", "count"), [("cafe", 1), ("café", 1), ("кафе", 0), ("shop", 0)])
+def test_a_clip_holds_no_word_that_was_not_heard(word, count):
+    result = align(["we met at the cafe on monday"], f"We met — at the {word} on Monday.")
+    assert len(list(clean_sentences(result))) == count
 
 
 def test_unpunctuated_text_is_cut_at_pauses():

@@ -49,6 +49,14 @@ def test_a_gzipped_model_is_the_same_and_may_be_replaced(build):
     assert gzip.decompress(packed.read_bytes()) == build("a b").read_bytes()
 
 
+def test_a_model_is_not_taken_for_a_text(build):
+    model = build("1984 was a year\n2nd of May\nB52 flew")
+    before = model.read_bytes()
+    with pytest.raises(CorpusError, match="is an ARPA language model"):
+        sonant.build_lm(model, model)
+    assert model.read_bytes() == before
+
+
 def test_case_and_punctuation_can_be_kept(build):
     path = build("Yes, sir", case="keep", remove_punctuation=False)
     assert LanguageModel(path).words[3:] == ("Yes,", "sir")
@@ -66,6 +74,9 @@ def test_repeated_lines_get_a_warning(build):
         ("a b", {"output": "."}, UsageError, "exists and is not an ARPA model"),
         ("a b", {"output": "text.txt/lm.arpa"}, UsageError, "not a folder"),
         ("a b", {"order": 9}, UsageError, "from 1 to 8"),
+        ("lbi-12-0 A CAT\nlbi-12-1 A DOG", {}, CorpusError, "starts with an id, such as lbi-12-0"),
+        ("LJ001-0001|A cat\nLJ001-0002|A dog", {}, CorpusError, "starts with an id"),
+        ("1\n00:00:01,000 --> 00:00:02,000\none", {}, CorpusError, "the times of a subtitle"),
         ("?!\n<s>", {}, LanguageModelError, "has no words"),
         ("café".encode("latin-1"), {}, CorpusError, "not UTF-8"),
         ('{"audio": "a.wav", "text": "a', {}, CorpusError, "line 1: not valid JSON"),

@@ -42,7 +42,7 @@ def align(
 
     process.keep_freed_memory()
     output = Output(format, output_dir, line_width, cue_seconds)
-    output.check(1)
+    output.check([audio])
     [target] = output.targets([(audio, Path(audio.name or "audio"))])
     if target and target.exists():
         raise UsageError(f"{target} exists. Remove it, or give another --output-dir.")
@@ -53,8 +53,9 @@ def align(
             result = recognizer.align(audio, text, clips=clips, report=report, progress=progress)
         except AlignmentError as error:
             raise AlignmentError(f"{text_file}: {error}") from None
-    output.write(result, target)
+    written = output.write(result, target)
     _list_doubts(result)
+    raise typer.Exit(int(not written))
 
 
 def _list_doubts(result: "sonant.Alignment") -> None:

@@ -9,6 +9,7 @@ from sonant.cli import terminal
 from sonant.errors import UsageError
 from sonant.files import write_atomically
 from sonant.formats import SUFFIXES, format_words
+from sonant.formats.ctm import recording_name
 from sonant.pipelines.report_file import check_writable
 from sonant.records import Alignment, Transcript
 
@@ -19,16 +20,24 @@ class Output(NamedTuple):
     line_width: int
     cue_seconds: float
 
-    def check(self, count: int) -> None:
-        """Refuse wrong options before the work, given the number of recordings."""
+    def check(self, recordings: Sequence[Path]) -> None:
+        """Refuse wrong options before the work."""
         self._text(Transcript(None, 0, "", ()))
         if self.folder is not None:
             check_writable(self.folder, f"--output-dir {self.folder}")
-        elif count > 1 and self.format in ("srt", "vtt", "textgrid"):
+        elif len(recordings) > 1 and self.format in ("srt", "vtt", "textgrid"):
             raise UsageError(
-                f"A {self.format} file holds one recording, and there are {count:,}. "
+                f"A {self.format} file holds one recording, and there are {len(recordings):,}. "
                 "Give --output-dir."
             )
+        elif self.format == "ctm":
+            owners: dict[str, Path] = {}
+            for path in recordings:
+                if (owner := owners.setdefault(recording_name(str(path)), path)) != path:
+                    raise UsageError(
+                        f"{owner} and {path} would have the same name in one CTM. "
+                        "Give --output-dir."
+                    )
 
     def targets(self, recordings: Sequence[tuple[Path, Path]]) -> list[Path | None]:
         """The result's file for each recording, given with its place below its folder.
@@ -53,7 +62,8 @@ class Output(NamedTuple):
             targets.append(target)
         return targets
 
-    def write(self, result: Transcript | Alignment, target: Path | None) -> None:
+    def write(self, result: Transcript | Alignment, target: Path | None) -> bool:
+        """Returns whether it could. A file that cannot be written does not stop the rest."""
         text = self._text(result)
         if target is None:
             print(
@@ -61,9 +71,14 @@ class Output(NamedTuple):
                 end="",
                 flush=True,
             )
-        else:
+            return True
+        try:
             target.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(target, text.encode())
+        except OSError as error:
+            terminal.report("error", f"Cannot write {target}: {error.strerror} ({error.filename}).")
+            return False
+        return True
 
     def _text(self, result: Transcript | Alignment) -> str:
         options = {"line_width": self.line_width, "cue_seconds": self.cue_seconds}

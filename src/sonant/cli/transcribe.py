@@ -41,14 +41,19 @@ def transcribe(
     process.keep_freed_memory()
     output = Output(format, output_dir, line_width, cue_seconds)
     recordings, failed = _find(audio)
-    output.check(len(recordings))
-    jobs = [
-        (path, target)
-        for (path, _), target in zip(recordings, output.targets(recordings), strict=True)
-        if not (target and target.is_file())
-    ]
-    if skipped := len(recordings) - len(jobs):
-        terminal.report("note", f"Skipping {skipped:,} with a result in {output_dir} already.")
+    output.check([path for path, _ in recordings])
+    jobs, finished = [], []
+    for (path, _), target in zip(recordings, output.targets(recordings), strict=True):
+        if target and os.path.isfile(target):  # noqa: PTH113 (never raises)
+            finished.append(path)
+        else:
+            jobs.append((path, target))
+    if finished:
+        terminal.report(
+            "note",
+            f"Skipping {len(finished):,} with a result in {output_dir} already, such as "
+            f"{finished[0]}.",
+        )
     if jobs:
         recognizer = sonant.load(
             model,
@@ -69,7 +74,7 @@ def transcribe(
                     terminal.report("error", result)
                     failed = True
                 else:
-                    output.write(result, target)
+                    failed |= not output.write(result, target)
                 progress("Transcribing", done, len(jobs))
     raise typer.Exit(int(failed))
 

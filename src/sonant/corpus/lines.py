@@ -30,6 +30,6 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
                     yield number, line
     except UnicodeDecodeError as error:
         raise CorpusError(
-            f"{path} is not UTF-8 text. Save it as UTF-8, or convert it: "
+            f"{path} is not UTF-8 text. Unpack it, save it as UTF-8, or convert it: "
             "iconv -f ITS_ENCODING -t UTF-8 IN > OUT"
         ) from error

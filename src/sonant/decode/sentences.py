@@ -14,6 +14,8 @@ LONGEST_SECONDS, SHORTEST_SECONDS = 15.0, 1.0
 # A full stop with no pause is an abbreviation's, and a line end with none is a wrapped line's.
 _PAUSE_AT_BREAK, _PAUSE_ANYWHERE = 0.1, 1.0
 _PADDING_SECONDS = 0.2
+# A hard name that is read correctly stays above this. A wrong or foreign word does not.
+_LEAST_CONFIDENCE = 0.01
 
 
 class Sentence(NamedTuple):
@@ -23,7 +25,7 @@ class Sentence(NamedTuple):
 
 
 def clean_sentences(alignment: Alignment) -> Iterator[Sentence]:
-    """Those with no unspoken word, no untranscribed speech, and no digit or symbol to guess at."""
+    """Those with no unspoken, unlikely or guessed word, and no untranscribed speech."""
     words = alignment.words
     starts, ends = np.array([(word.start, word.end) for word in words]).T
     pauses = np.r_[np.inf, starts[1:] - ends[:-1], np.inf]
@@ -36,7 +38,7 @@ def clean_sentences(alignment: Alignment) -> Iterator[Sentence]:
     trouble = speech | np.r_[unspoken, False] | np.r_[False, unspoken]
     cuts = np.flatnonzero(breaks & (trouble | (pauses >= _PAUSE_AT_BREAK)))
     clauses = np.array([False, *(unicodedata.category(word.word[-1])[0] == "P" for word in words)])
-    merits = np.minimum(pauses, _PAUSE_ANYWHERE) + 0.1 * clauses + 0.1 * breaks + speech
+    merits = np.minimum(pauses, _PAUSE_ANYWHERE) + 0.2 * clauses + 0.2 * breaks + speech
     sounds = [(word.start, word.end) for word in words if word.start < word.end]
     sounds += [(each.start, each.end) for each in alignment.untranscribed]
     onsets, offsets = np.sort([(np.inf, -np.inf), *sounds], axis=0).T
@@ -53,14 +55,15 @@ def clean_sentences(alignment: Alignment) -> Iterator[Sentence]:
             room_after = onsets[onsets.searchsorted(end)] - end
             start = max(0, start - min(_PADDING_SECONDS, room_before / 2))
             end = min(alignment.duration, end + min(_PADDING_SECONDS, room_after / 2))
-            if end - start >= SHORTEST_SECONDS / 2:
+            if SHORTEST_SECONDS / 2 <= end - start < LONGEST_SECONDS + 1:
                 yield Sentence(round(float(start), 3), round(float(end), 3), part)
 
 
 def _is_sure(word: AlignedWord) -> bool:
-    if word.status == "estimated":
-        return not any(map(is_read_as_a_word, word.word))
-    return word.status == "aligned"
+    if word.status == "estimated" and any(map(is_read_as_a_word, word.word)):
+        return False
+    is_dash = word.status == "estimated" and word.start == word.end
+    return is_dash or word.confidence >= _LEAST_CONFIDENCE
 
 
 def _split(

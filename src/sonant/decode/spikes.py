@@ -18,6 +18,12 @@ class Spikes(NamedTuple):
     ends: Int32[np.ndarray, " spikes"]
     peaks: Float32[np.ndarray, " spikes"]
 
+    def between(self, start: int, end: int) -> "Spikes":
+        """Those that start on these frames, cut off at `end`."""
+        first, stop = np.searchsorted(self.starts, np.array([start, end], np.int32))
+        tokens, starts, ends, peaks = (each[first:stop] for each in self)
+        return Spikes(tokens, starts, ends.clip(max=end), peaks)
+
 
 class Hypothesis(NamedTuple):
     """A path, and its score in natural logarithms."""

@@ -9,15 +9,18 @@ from sonant.records import Alignment, Transcript
 
 def to_ctm(result: Transcript | Alignment) -> str:
     """A line for each spoken word: recording, channel, start, duration, word and confidence."""
-    # A line that starts with ";;" is a comment.
-    name = re.sub("^;", "_", _field(PurePath(result.audio or "").stem)) or "audio"
-    words = spoken_words(result)
+    name, words = recording_name(result.audio or ""), spoken_words(result)
     spans = disjoint_spans([(word.start, word.end) for word in words], result.duration)
     return "".join(
         f"{name} 1 {start / 1000:.3f} {(end - start) / 1000:.3f} "
         f"{_field(word.word)} {word.confidence:.4f}\n"
         for word, (start, end) in zip(words, spans, strict=True)
     )
+
+
+def recording_name(path: str) -> str:
+    # A line that starts with ";;" is a comment.
+    return re.sub("^;", "_", _field(PurePath(path).stem)) or "audio"
 
 
 def _field(text: str) -> str:

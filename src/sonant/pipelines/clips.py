@@ -1,6 +1,8 @@
 """Cutting an aligned recording into a corpus."""
 
 import glob
+import os
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from sonant.pipelines.recordings import Recording
 from sonant.pipelines.report_file import check_writable
 from sonant.records import Alignment, to_json
 
-MANIFEST = "manifest.jsonl"
+MANIFEST, _UNFINISHED = "manifest.jsonl", ".unfinished-clips"
 
 
 class ClipFolder:
@@ -23,7 +25,7 @@ class ClipFolder:
 
     def __init__(self, folder: Path, recording: Recording) -> None:
         self._folder, self._recording = folder, recording
-        self._name = Path(recording.path or "clip").stem
+        self._name = _as_text(Path(recording.path or "clip").stem)
         self._check()
 
     def add(self, alignment: Alignment) -> None:
@@ -34,30 +36,39 @@ class ClipFolder:
         self._folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(self._folder / ".lock"):
             self._check()
-            manifest, rate = self._folder / MANIFEST, self._recording.sample_rate
-            rows: list[dict[str, object]] = []
-            cut = _cut(self._recording.chunks(), sentences, rate)
+            # Clips that no manifest lists would stand in a second try's way.
+            unfinished = self._folder / _UNFINISHED
+            shutil.rmtree(unfinished, ignore_errors=True)
+            unfinished.mkdir()
             try:
-                for (start, _, words), samples in zip(sentences, cut, strict=True):
-                    name = f"{self._name}-{len(rows) + 1:05d}"
-                    scores = [word.confidence for word in words if word.status == "aligned"]
-                    rows.append({
-                        "id": name,
-                        "audio": f"{name}.flac",
-                        "text": " ".join(word.word for word in words),
-                        "duration": len(samples) / rate,
-                        "confidence": round(sum(scores) / max(1, len(scores)), 4),
-                        "source": alignment.audio,
-                        "source_start": start,
-                    })  # fmt: skip
-                    write_atomically(self._folder / f"{name}.flac", to_flac(samples, rate))
-                earlier = manifest.read_bytes().splitlines() if manifest.exists() else []
-                lines = [*earlier, *(to_json(row).encode() for row in rows), b""]
-                write_atomically(manifest, b"\n".join(lines))
-            except BaseException:  # Clips that no manifest lists would stand in a second try's way.
-                for row in rows:
-                    (self._folder / f"{row['id']}.flac").unlink(missing_ok=True)
-                raise
+                for name in self._write(sentences, alignment, unfinished):
+                    (unfinished / name).replace(self._folder / name)
+            finally:
+                shutil.rmtree(unfinished, ignore_errors=True)
+
+    def _write(self, sentences: list[Sentence], alignment: Alignment, folder: Path) -> list[str]:
+        """Returns the names of the files, with that of the manifest last."""
+        manifest, rate = self._folder / MANIFEST, self._recording.sample_rate
+        names: list[str] = []
+        lines = manifest.read_bytes().splitlines() if manifest.exists() else []
+        cut = _cut(self._recording.chunks(), sentences, rate)
+        for (start, _, words), samples in zip(sentences, cut, strict=True):
+            id = f"{self._name}-{len(names) + 1:05d}"
+            names.append(f"{id}.flac")
+            write_atomically(folder / names[-1], to_flac(samples, rate))
+            scores = [word.confidence for word in words if word.status == "aligned"]
+            row = {
+                "id": id,
+                "audio": names[-1],
+                "text": " ".join(word.word for word in words),
+                "duration": len(samples) / rate,
+                "confidence": round(sum(scores) / max(1, len(scores)), 4),
+                "source": alignment.audio and _as_text(alignment.audio),
+                "source_start": start,
+            }
+            lines.append(to_json(row).encode())
+        write_atomically(folder / MANIFEST, b"\n".join([*lines, b""]))
+        return [*names, MANIFEST]
 
     def _check(self) -> None:
         check_writable(self._folder, f"--clips {self._folder}")
@@ -69,6 +80,11 @@ class ClipFolder:
                 f"{self._folder} already has clips of a recording with this name, such as "
                 f"{taken.name}. Give --clips another folder."
             )
+
+
+def _as_text(name: str) -> str:
+    """A file's name need not be UTF-8, and a manifest must."""
+    return os.fsencode(name).decode(errors="replace")
 
 
 def _cut(

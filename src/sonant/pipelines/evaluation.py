@@ -69,6 +69,8 @@ def evaluate(
     """
     if decoding and isinstance(model, Recognizer):
         raise UsageError(f"The model is loaded already. Give {', '.join(decoding)} to sonant.load.")
+    if tune_lm and any(decoding.get(name) is not None for name in ("lm_weight", "word_bonus")):
+        raise UsageError("--tune-lm finds --lm-weight and --word-bonus. Give either it or them.")
     if report is not None:
         check_report(Path(report), "Evaluation report")
     utterances, name = read_transcribed(corpus), None if isinstance(model, Recognizer) else model

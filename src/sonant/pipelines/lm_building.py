@@ -14,6 +14,7 @@ import numpy as np
 
 from sonant.corpus import librispeech, manifest, read_corpus
 from sonant.corpus.lines import read_lines
+from sonant.corpus.typed_text import read_prose
 from sonant.decode import kneser_ney
 from sonant.decode.ngram import is_arpa
 from sonant.decode.ngram_tables import END, MARKERS, MAX_ORDER, START
@@ -108,7 +109,7 @@ def _read_texts(source: Path) -> Iterator[str]:
         raise LanguageModelError(f"{source}: no such file or folder. Check the path of the text.")
     if _is_corpus(source):
         return (utterance.text or "" for utterance in read_corpus(source))
-    return (line for _, line in read_lines(source))
+    return read_prose(source)
 
 
 def _is_corpus(path: Path) -> bool:
