@@ -20,8 +20,9 @@ from sonant.errors import ModelError, UsageError
 from sonant.text import Normalizer, Vocabulary
 
 DEFAULT_BEAM = 100
-DEFAULT_LM_WEIGHT = 0.5
-DEFAULT_WORD_BONUS = -0.5
+# On development sets, short fine-tunings did best near 1, and the default model near 0.3.
+DEFAULT_LM_WEIGHT = 0.65
+DEFAULT_WORD_BONUS = -1.0
 
 MAX_BEAM = 2_000
 MAX_LM_WEIGHT = 10

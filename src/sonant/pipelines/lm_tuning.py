@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from jaxtyping import Float32
 
-from sonant.decode.beam import DEFAULT_BEAM, BeamSearch
+from sonant.decode.beam import DEFAULT_BEAM, DEFAULT_LM_WEIGHT, DEFAULT_WORD_BONUS, BeamSearch
 from sonant.decode.ngram import LanguageModel
 from sonant.errors import SonantWarning
 from sonant.text import Normalizer, Score, Vocabulary, score
@@ -20,6 +20,9 @@ _WEIGHTS = (0.0, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1.0, 1.25, 1.6, 2.0, 
 _BONUSES = tuple(float(bonus) for bonus in range(-6, 11))
 _SHAPE = (len(_WEIGHTS), len(_BONUSES))
 _COARSE = list(itertools.product(range(3, _SHAPE[0], 3), range(3, _SHAPE[1], 3)))
+_DEFAULT = (_WEIGHTS.index(DEFAULT_LM_WEIGHT), _BONUSES.index(DEFAULT_WORD_BONUS))
+# The word errors that a point is charged for its squared steps from the defaults, along each axis.
+_PRIOR = np.array([0.1, 0.05])
 
 _Point = tuple[int, int]
 
@@ -45,7 +48,8 @@ def tune_lm(
     """Search a grid: coarsely, and then downhill from the best point. It decodes some 40 times.
 
     On a small set, the fewest word errors are largely luck. So a point is judged by the errors in
-    both words and characters, and together with its neighbours.
+    both words and characters, and together with its neighbours, and it takes a few saved errors to
+    move far from the defaults.
 
     Raises:
         CorpusError: The references have no words.
@@ -66,13 +70,14 @@ def tune_lm(
             return score(references, texts)
 
     def cost(point: _Point) -> float:
-        return score_at(point).wer + score_at(point).cer
+        found, doubt = score_at(point), float(_PRIOR @ np.subtract(point, _DEFAULT) ** 2)
+        return found.wer + found.cer + doubt / found.words
 
     def smoothed(point: _Point) -> float:
         return cost(point) + float(np.mean([cost(near) for near in _around(point)]))
 
     with ThreadPoolExecutor(os.cpu_count()) as threads:
-        point = min(_COARSE, key=cost)
+        point = min([_DEFAULT, *_COARSE], key=cost)
         while (best := min([point, *_around(point)], key=smoothed)) != point:
             point = best
     return Tuning(_WEIGHTS[point[0]], _BONUSES[point[1]], score_at(point).wer)
