@@ -111,7 +111,7 @@ def test_tuning_beats_the_defaults_on_an_overconfident_model(build):
     vocabulary, lm = Vocabulary.from_texts(said), LanguageModel(build("\n".join(SENTENCES)))
     paths = [np.insert(vocabulary.encode(text), range(len(text)), 0) for text in said]
     logits = (16 * np.eye(len(vocabulary))[path] for path in paths)
-    log_probs = [log_softmax(x + rng.normal(0, 5, x.shape), axis=1) for x in logits]
+    log_probs = [log_softmax(1.5 * (x + rng.normal(0, 5, x.shape)), axis=1) for x in logits]
     tuned = tune_lm(
         log_probs, [text.upper() for text in said], vocabulary, Normalizer(), lm, beam=8
     )
