@@ -87,7 +87,7 @@ def decoder(model, **settings):
 
 def tuned(model, dev, lm):
     found = tune_lm(*dev, model.vocabulary, model.normalizer, lm, beam=BEAM)
-    return {"lm_weight": found.lm_weight, "word_bonus": found.word_bonus}
+    return {name: getattr(found, name) for name in ("lm_weight", "word_bonus", "unknown_penalty")}
 
 
 def estimator(options, scratch):

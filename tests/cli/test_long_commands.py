@@ -114,6 +114,7 @@ def test_a_language_model_is_built_tuned_and_used(sonant, heard):
     options = "--model", STORED, "--lm", "a.arpa", "--beam", 8
     tuned = json.loads(sonant("evaluate", "dev.jsonl", *options, "--json", "--tune-lm")[1][0])
     options += "--lm-weight", tuned["lm_weight"], "--word-bonus", tuned["word_bonus"]
+    options += "--unknown-penalty", tuned["unknown_penalty"]
     assert (
         json.loads(sonant("evaluate", "dev.jsonl", *options, "--json")[1][0])["wer"]
         == tuned["wer"]

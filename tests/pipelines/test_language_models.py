@@ -98,6 +98,23 @@ def test_the_command_reads_a_pipe_and_needs_no_jax(tmp_path):
     assert LanguageModel(tmp_path / "lm.arpa").counts == (5, 4)
 
 
+def test_the_unknown_penalty_is_charged_for_each_word_that_the_model_lacks(build):
+    def best(**options):
+        state = BeamSearch(vocabulary, Normalizer(), lm=lm, lm_weight=0.5, **options).start()
+        state.push(frames)
+        [(spikes, total)] = state.hypotheses()
+        return vocabulary.decode(spikes.tokens.tolist()), total
+
+    vocabulary, lm = Vocabulary.from_texts(SENTENCES), LanguageModel(build("\n".join(SENTENCES)))
+    path = np.insert(vocabulary.encode("the rat sat"), range(11), 0)
+    frames = np.where(np.eye(len(vocabulary))[path], 0.0, -40.0)
+    frames[9, vocabulary.encode("c")] = -8.5
+    (free, before), (charged, after) = best(), best(unknown_penalty=1)
+    assert free == charged == "the rat sat" and before - after == pytest.approx(0.5, abs=1e-3)
+    assert best(unknown_penalty=20)[0] == "the cat sat"
+    assert best(unknown_penalty=20, hotwords=["rat"])[0] == "the rat sat"
+
+
 def test_tuning_beats_the_defaults_on_an_overconfident_model(build):
     def wer(**weights):
         search, texts = BeamSearch(vocabulary, Normalizer(), beam=8, lm=lm, **weights), []
@@ -115,5 +132,8 @@ def test_tuning_beats_the_defaults_on_an_overconfident_model(build):
     tuned = tune_lm(
         log_probs, [text.upper() for text in said], vocabulary, Normalizer(), lm, beam=8
     )
-    assert tuned.wer == wer(lm_weight=tuned.lm_weight, word_bonus=tuned.word_bonus)
+    weights = {
+        name: getattr(tuned, name) for name in ("lm_weight", "word_bonus", "unknown_penalty")
+    }
+    assert tuned.wer == wer(**weights)
     assert tuned.wer < 0.75 * wer()

@@ -25,11 +25,10 @@ def evaluate(
     hotword: options.Hotword = None,
     lm_weight: options.LmWeight = None,
     word_bonus: options.WordBonus = None,
+    unknown_penalty: options.UnknownPenalty = None,
     tune_lm: Annotated[
         bool,
-        typer.Option(
-            "--tune-lm", help="Find --lm-weight and --word-bonus on this development set."
-        ),
+        typer.Option("--tune-lm", help="Find the weights for --lm on this development set."),
     ] = False,
 ) -> None:
     """Score a model on a corpus: word and character error rates."""
@@ -50,6 +49,7 @@ def evaluate(
             hotwords=hotword or (),
             lm_weight=lm_weight,
             word_bonus=word_bonus,
+            unknown_penalty=unknown_penalty,
         )
     print(to_json(result) if json else _summary(result))
     raise typer.Exit(int(bool(result.failed)))
@@ -57,7 +57,10 @@ def evaluate(
 
 def _summary(result: "sonant.Evaluation") -> str:
     unread = f"; {len(result.failed):,} more could not be read" if result.failed else ""
-    tuned = f"\nTuned: --lm-weight {result.lm_weight} --word-bonus {result.word_bonus}"
+    tuned = (
+        f"\nTuned: --lm-weight {result.lm_weight} --word-bonus {result.word_bonus} "
+        f"--unknown-penalty {result.unknown_penalty}"
+    )
     return (
         f"WER {result.wer:.2%}  CER {result.cer:.2%}\n"
         f"{result.words:,} words: {result.substitutions:,} substituted, "

@@ -51,3 +51,6 @@ LmWeight = Annotated[float | None, typer.Option(metavar="W", help="The language 
 WordBonus = Annotated[
     float | None, typer.Option(metavar="B", help="Added for each word, with --lm.")
 ]
+UnknownPenalty = Annotated[
+    float | None, typer.Option(metavar="P", help="Charged for each word that --lm lacks.")
+]

@@ -29,6 +29,7 @@ def transcribe(
     hotword: options.Hotword = None,
     lm_weight: options.LmWeight = None,
     word_bonus: options.WordBonus = None,
+    unknown_penalty: options.UnknownPenalty = None,
     n_best: Annotated[
         int, typer.Option(metavar="N", help="With --format json, list the N best texts.")
     ] = 1,
@@ -64,6 +65,7 @@ def transcribe(
             hotwords=hotword or (),
             lm_weight=lm_weight,
             word_bonus=word_bonus,
+            unknown_penalty=unknown_penalty,
             n_best=n_best,
         )
         with terminal.progress_bar() as progress:

@@ -4,6 +4,7 @@ score(text) = ln P(text | audio) + lm_weight ln P(text) + word_bonus words + hot
 """
 
 import copy
+import functools
 import numbers
 from collections.abc import Collection, Sequence
 from typing import Self
@@ -27,12 +28,13 @@ DEFAULT_WORD_BONUS = -1.0
 MAX_BEAM = 2_000
 MAX_LM_WEIGHT = 10
 MAX_WORD_BONUS = 20
+MAX_UNKNOWN_PENALTY = 50
 MAX_HOTWORDS = 10_000
 MAX_HOTWORD_CHARACTERS = 200
 
 # A prefix this far behind the best hardly ever wins. The margin is widened by what the language
 # model's look-ahead may misjudge, and by what a hotword that fails late has been lent.
-_MARGIN, _MARGIN_PER_WEIGHT = 10.0, 2.0
+_MARGIN, _MARGIN_PER_WEIGHT = 8.0, 2.0
 _PLAIN_MARGIN = 14.0  # Without a language model, room for runners-up costs little.
 _HOTWORD_BONUS_PER_CHARACTER = 1.5
 _MAX_HOTWORD_BONUS = 12.0
@@ -48,6 +50,7 @@ class BeamSearch:
         lm: A model of words. Those that it lacks remain possible.
         lm_weight: What its log-probabilities are multiplied by.
         word_bonus: Added for each word, to offset what `lm` charges. Unused without one.
+        unknown_penalty: Taken from ln P(text) for each word that `lm` lacks.
         hotwords: Words or phrases to favour.
 
     Raises:
@@ -64,6 +67,7 @@ class BeamSearch:
         lm: LanguageModel | None = None,
         lm_weight: float = DEFAULT_LM_WEIGHT,
         word_bonus: float = DEFAULT_WORD_BONUS,
+        unknown_penalty: float = 0.0,
         hotwords: Sequence[str] = (),
     ) -> None:
         _check_number("The beam", beam, 1, MAX_BEAM, whole=True)
@@ -74,13 +78,16 @@ class BeamSearch:
         self._engine = beam_native if library.native() else beam_python
         self._alphabet = Alphabet(vocabulary, normalizer, lm)
         self._hotwords = [self._alphabet.spell_hotword(hotword) for hotword in hotwords]
-        self._lexicon = None if lm is None else Lexicon(lm, self._alphabet)
-        self._set_weights(lm_weight, word_bonus)
+        # One for each penalty, since the native search builds a trie for each.
+        self._penalized = (
+            None if lm is None else functools.cache(Lexicon(lm, self._alphabet).penalized)
+        )
+        self._set_weights(lm_weight, word_bonus, unknown_penalty)
 
-    def reweighted(self, lm_weight: float, word_bonus: float) -> Self:
+    def reweighted(self, lm_weight: float, word_bonus: float, unknown_penalty: float = 0.0) -> Self:
         """The same search with other weights, without preparing the language model again."""
         other = copy.copy(self)
-        other._set_weights(lm_weight, word_bonus)
+        other._set_weights(lm_weight, word_bonus, unknown_penalty)
         return other
 
     def start(self) -> "Search":
@@ -88,21 +95,24 @@ class BeamSearch:
         state = self._engine.Search(self._scorer, int(self._vocabulary.blank), self._pruning)
         return Search(state, len(self._vocabulary))
 
-    def _set_weights(self, lm_weight: float, word_bonus: float) -> None:
+    def _set_weights(self, lm_weight: float, word_bonus: float, unknown_penalty: float) -> None:
         _check_number("The LM weight", lm_weight, 0, MAX_LM_WEIGHT)
         _check_number("The word bonus", word_bonus, -MAX_WORD_BONUS, MAX_WORD_BONUS)
+        _check_number("The unknown penalty", unknown_penalty, 0, MAX_UNKNOWN_PENALTY)
+        self._lexicon = self._penalized(unknown_penalty) if self._penalized else None
         margin = _MARGIN + _MARGIN_PER_WEIGHT * lm_weight if self._lexicon else _PLAIN_MARGIN
-        bonuses = {each: self._bonus(each, lm_weight) for each in self._hotwords}
+        bonuses = {each: self._bonus(each, lm_weight, unknown_penalty) for each in self._hotwords}
         margin += min(max(bonuses.values(), default=0), _MAX_HOTWORD_BONUS)
         self._pruning = beam_python.Pruning(self._beam, float(margin))
         self._scorer = self._engine.Scorer(
             self._lexicon, lm_weight, word_bonus, hotword_automaton(bonuses), self._alphabet.tokens
         )
 
-    def _bonus(self, hotword: Symbols, lm_weight: float) -> float:
-        """A hotword that the language model lacks also gets back the cost of its spelling."""
-        refund = lm_weight * self._lexicon.spelling_cost(hotword) if self._lexicon else 0
-        return min(_HOTWORD_BONUS_PER_CHARACTER * len(hotword), _MAX_HOTWORD_BONUS) + refund
+    def _bonus(self, hotword: Symbols, lm_weight: float, unknown_penalty: float) -> float:
+        """A hotword that the language model lacks also gets back its penalty and spelling."""
+        cost = self._lexicon.spelling_cost(hotword, unknown_penalty) if self._lexicon else 0
+        bonus = min(_HOTWORD_BONUS_PER_CHARACTER * len(hotword), _MAX_HOTWORD_BONUS)
+        return bonus + lm_weight * cost
 
 
 class Search:

@@ -1,9 +1,11 @@
 """How a model's tokens spell the words of a language model, and words that it lacks."""
 
+import copy
 import math
 import statistics
 from collections.abc import Iterable
 from itertools import chain, groupby
+from typing import Self
 
 import numpy as np
 
@@ -102,11 +104,17 @@ class Lexicon:
         share = np.clip(len(probs) * np.median(probs), _MIN_UNKNOWN_SHARE, _MAX_UNKNOWN_SHARE)
         self.unknown_log_share = math.log10(share)
 
-    def spelling_cost(self, text: Symbols) -> float:
+    def penalized(self, penalty: float) -> Self:
+        """A copy in which an unknown word is less likely by `penalty`, in natural logarithms."""
+        other = copy.copy(self)
+        other.unknown_log_share -= penalty / math.log(10)
+        return other
+
+    def spelling_cost(self, text: Symbols, penalty: float) -> float:
         """What the unknown words of `text` lose by being spelled out, in natural logarithms."""
         words = (tuple(run) for is_space, run in groupby(text, SPACE.__eq__) if not is_space)
         scores = (self.spelling.score([*w, SPACE]).sum() for w in words if w not in self.words)
-        return -math.log(10) * float(sum(scores))
+        return float(sum(penalty - math.log(10) * score for score in scores))
 
     def _check_coverage(self, lm: LanguageModel, unspelled: list[str]) -> None:
         total = len(lm.words) - len(MARKERS)

@@ -30,19 +30,21 @@ class Decoding(NamedTuple):
         hotwords: Sequence[str],
         lm_weight: float | None,
         word_bonus: float | None,
+        unknown_penalty: float | None,
         n_best: int,
     ) -> Self:
         """Check the arguments of `sonant.load`, and read the language model."""
         if not (isinstance(n_best, int) and 1 <= n_best <= _MAX_BEST):
             raise UsageError(f"--n-best must be from 1 to {_MAX_BEST:,}, not {n_best}.")
-        if lm is None and (lm_weight, word_bonus) != (None, None):
-            raise UsageError("--lm-weight and --word-bonus need a language model: give --lm.")
+        if lm is None and (lm_weight, word_bonus, unknown_penalty) != (None, None, None):
+            raise UsageError("--lm-weight, --word-bonus and --unknown-penalty need --lm.")
         given = {
             "lm": None if lm is None else LanguageModel(lm),
             "beam": beam,
             "hotwords": hotwords or None,
             "lm_weight": lm_weight,
             "word_bonus": word_bonus,
+            "unknown_penalty": unknown_penalty,
         }
         options = {name: value for name, value in given.items() if value is not None}
         return cls(options if options or n_best > 1 else None, n_best)
@@ -65,12 +67,13 @@ class Decoder:
 
     def tune(
         self, log_probs: Sequence[np.ndarray], references: Sequence[str]
-    ) -> tuple[float, float]:
-        """Find the language model's weight and word bonus, and use them from now on."""
+    ) -> tuple[float, float, float]:
+        """Find the language model's weight, bonus and penalty, and use them from now on."""
         assert self._beam is not None
         fixed = {
             name: self._options[name] for name in self._options.keys() & {"lm", "beam", "hotwords"}
         }
         best = tune_lm(log_probs, references, *self._text, **fixed)
-        self._beam = self._beam.reweighted(best.lm_weight, best.word_bonus)
-        return best.lm_weight, best.word_bonus
+        weights = best.lm_weight, best.word_bonus, best.unknown_penalty
+        self._beam = self._beam.reweighted(*weights)
+        return weights

@@ -27,6 +27,7 @@ class Evaluation(msgspec.Struct, frozen=True, omit_defaults=True):
         failed: The ids of utterances whose audio could not be read, and which were not scored.
         lm_weight: With `tune_lm`, the value that was found, and that the errors are for.
         word_bonus: Likewise.
+        unknown_penalty: Likewise.
     """
 
     wer: float
@@ -41,6 +42,7 @@ class Evaluation(msgspec.Struct, frozen=True, omit_defaults=True):
     failed: tuple[str, ...]
     lm_weight: float | None = None
     word_bonus: float | None = None
+    unknown_penalty: float | None = None
 
 
 def evaluate(
@@ -63,14 +65,15 @@ def evaluate(
         batch_seconds: Likewise.
         report: An HTML file to write, with each error in its place. An earlier report is replaced.
         progress: Called with the stage, how much of it is done, and its total.
-        tune_lm: Find the language model's weight and word bonus that suit this corpus best, and
+        tune_lm: Find the language model's weight, bonus and penalty that suit this corpus best, and
             score with those. Give a development set, never the test set.
-        decoding: `lm`, `beam`, `hotwords`, `lm_weight` and `word_bonus`, for `sonant.load`.
+        decoding: `lm`, `beam`, `hotwords` and the weights, for `sonant.load`.
     """
     if decoding and isinstance(model, Recognizer):
         raise UsageError(f"The model is loaded already. Give {', '.join(decoding)} to sonant.load.")
-    if tune_lm and any(decoding.get(name) is not None for name in ("lm_weight", "word_bonus")):
-        raise UsageError("--tune-lm finds --lm-weight and --word-bonus. Give either it or them.")
+    tunable = "lm_weight", "word_bonus", "unknown_penalty"
+    if tune_lm and any(decoding.get(name) is not None for name in tunable):
+        raise UsageError("--tune-lm finds the language model's weights. Give either it or them.")
     if report is not None:
         check_report(Path(report), "Evaluation report")
     utterances, name = read_transcribed(corpus), None if isinstance(model, Recognizer) else model
@@ -82,7 +85,7 @@ def evaluate(
     weights, results = (
         model._tuned(utterances, progress)
         if tune_lm
-        else ((None, None), model.transcribe_all(utterances))
+        else ((None, None, None), model.transcribe_all(utterances))
     )
     progress("Transcribing", 0, len(utterances))
     for utterance, heard in zip(utterances, results, strict=True):
@@ -110,6 +113,7 @@ def evaluate(
         failed=tuple(failed),
         lm_weight=weights[0],
         word_bonus=weights[1],
+        unknown_penalty=weights[2],
     )
     if report is not None:
         from sonant.reports.evaluation import evaluation_page  # Only a report needs its imports.

@@ -1,4 +1,4 @@
-"""Finding the weight and word bonus of a language model on a development set."""
+"""Finding the weights of a language model on a development set."""
 
 import functools
 import itertools
@@ -18,13 +18,14 @@ from sonant.text import Normalizer, Score, Vocabulary, score
 
 _WEIGHTS = (0.0, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1.0, 1.25, 1.6, 2.0, 2.5, 3.2, 4.0)
 _BONUSES = tuple(float(bonus) for bonus in range(-6, 11))
-_SHAPE = (len(_WEIGHTS), len(_BONUSES))
-_COARSE = list(itertools.product(range(3, _SHAPE[0], 3), range(3, _SHAPE[1], 3)))
-_DEFAULT = (_WEIGHTS.index(DEFAULT_LM_WEIGHT), _BONUSES.index(DEFAULT_WORD_BONUS))
+_PENALTIES = (0.0, 4.0, 8.0, 16.0)
+_AXES = (_WEIGHTS, _BONUSES, _PENALTIES)
+_COARSE = list(itertools.product(range(3, len(_WEIGHTS), 3), range(3, len(_BONUSES), 3), [0]))
+_DEFAULT = (_WEIGHTS.index(DEFAULT_LM_WEIGHT), _BONUSES.index(DEFAULT_WORD_BONUS), 0)
 # The word errors that a point is charged for its squared steps from the defaults, along each axis.
-_PRIOR = np.array([0.1, 0.05])
+_PRIOR = np.array([0.1, 0.05, 0.1])
 
-_Point = tuple[int, int]
+_Point = tuple[int, int, int]
 
 
 class Tuning(msgspec.Struct, frozen=True):
@@ -32,6 +33,7 @@ class Tuning(msgspec.Struct, frozen=True):
 
     lm_weight: float
     word_bonus: float
+    unknown_penalty: float
     wer: float
 
 
@@ -45,7 +47,7 @@ def tune_lm(
     beam: int = DEFAULT_BEAM,
     hotwords: Sequence[str] = (),
 ) -> Tuning:
-    """Search a grid: coarsely, and then downhill from the best point. It decodes some 40 times.
+    """Search a grid: coarsely, and then downhill from the best point. It decodes some 100 times.
 
     On a small set, the fewest word errors are largely luck. So a point is judged by the errors in
     both words and characters, and together with its neighbours, and it takes a few saved errors to
@@ -64,9 +66,9 @@ def tune_lm(
 
     @functools.cache
     def score_at(point: _Point) -> Score:
-        weighted = search.reweighted(_WEIGHTS[point[0]], _BONUSES[point[1]])
+        weighted = search.reweighted(*_settings(point))
         texts = list(threads.map(functools.partial(transcribe, weighted), log_probs))
-        with warnings.catch_warnings(action="ignore", category=SonantWarning):  # Or 40 times over.
+        with warnings.catch_warnings(action="ignore", category=SonantWarning):  # Or each time.
             return score(references, texts)
 
     def cost(point: _Point) -> float:
@@ -80,13 +82,16 @@ def tune_lm(
         point = min([_DEFAULT, *_COARSE], key=cost)
         while (best := min([point, *_around(point)], key=smoothed)) != point:
             point = best
-    return Tuning(_WEIGHTS[point[0]], _BONUSES[point[1]], score_at(point).wer)
+    return Tuning(*_settings(point), score_at(point).wer)
+
+
+def _settings(point: _Point) -> tuple[float, float, float]:
+    return _WEIGHTS[point[0]], _BONUSES[point[1]], _PENALTIES[point[2]]
 
 
 def _around(point: _Point) -> list[_Point]:
-    """The four neighbours. A higher weight wants a higher bonus, so that diagonal counts too."""
-    steps = ((-1, 0), (1, 0), (0, -1), (0, 1), (-1, -1), (1, 1))
-    near = ((point[0] + down, point[1] + across) for down, across in steps)
-    return [
-        (row, column) for row, column in near if 0 <= row < _SHAPE[0] and 0 <= column < _SHAPE[1]
-    ]
+    """The neighbours. A higher weight wants a higher bonus, so that diagonal counts too."""
+    steps = np.array([(1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 1, 0)])
+    near = np.r_[point - steps, point + steps]
+    inside = ((near >= 0) & (near < [len(axis) for axis in _AXES])).all(axis=1)
+    return [tuple(each) for each in near[inside].tolist()]

@@ -36,6 +36,7 @@ def load(
     hotwords: Sequence[str] = (),
     lm_weight: float | None = None,
     word_bonus: float | None = None,
+    unknown_penalty: float | None = None,
     n_best: int = 1,
 ) -> "Recognizer":
     """Load a recogniser. It decodes greedily, unless an option asks for a beam search.
@@ -50,6 +51,7 @@ def load(
         hotwords: Words or phrases to favour.
         lm_weight: How much the language model counts. `evaluate(tune_lm=True)` finds it.
         word_bonus: What each word adds to a text's score. Likewise.
+        unknown_penalty: How much less likely a word is that the language model lacks. Likewise.
         n_best: Above 1, a transcript lists up to this many `alternatives`.
 
     Raises:
@@ -62,7 +64,7 @@ def load(
         raise UsageError(
             f"batch_seconds must be above 0 and up to {_MAX_BATCH_SECONDS:,}, not {batch_seconds}."
         )
-    decoding = Decoding.of(lm, beam, hotwords, lm_weight, word_bonus, n_best)
+    decoding = Decoding.of(lm, beam, hotwords, lm_weight, word_bonus, unknown_penalty, n_best)
     known = cast(Precision, precision)
     keep_compiled_programs()
     _check_available(known)
@@ -163,7 +165,7 @@ class Recognizer:
 
     def _tuned(
         self, utterances: Sequence[Utterance], progress: Progress
-    ) -> tuple[tuple[float, float], Iterator[Transcript | AudioError]]:
+    ) -> tuple[tuple[float, float, float], Iterator[Transcript | AudioError]]:
         """For `evaluate`: the language model's best weights, and `transcribe_all` with them."""
         if not self._decoder.has_lm:
             raise UsageError("--tune-lm needs a language model: give --lm.")
@@ -180,7 +182,7 @@ class Recognizer:
         progress("Tuning", 0, 1)
         tuned = copy.copy(self)
         tuned._decoder = copy.copy(self._decoder)
-        weights = tuned._decoder.tune(log_probs, references) if log_probs else (0, 0)
+        weights = tuned._decoder.tune(log_probs, references) if log_probs else (0, 0, 0)
         return weights, (e if isinstance(e, AudioError) else tuned._transcript(*e) for e in heard)
 
     def _hear(
