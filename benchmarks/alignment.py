@@ -36,7 +36,7 @@ def edge_errors(words, references, normalizer):
     """The reference splits hyphenated words, so each of ours takes as many as it has parts."""
     references = iter(references)
     for word in words:
-        if parts := [next(references) for _ in normalizer(word.word).split()]:
+        if parts := [next(references) for part in word.word.split("-") if normalizer(part)]:
             yield from (abs(word.start - parts[0]["start"]), abs(word.end - parts[-1]["end"]))
     assert next(references, None) is None
 
