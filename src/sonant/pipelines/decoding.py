@@ -37,7 +37,7 @@ class Decoding(NamedTuple):
         if not (isinstance(n_best, int) and 1 <= n_best <= _MAX_BEST):
             raise UsageError(f"--n-best must be from 1 to {_MAX_BEST:,}, not {n_best}.")
         if lm is None and (lm_weight, word_bonus, unknown_penalty) != (None, None, None):
-            raise UsageError("--lm-weight, --word-bonus and --unknown-penalty need --lm.")
+            raise UsageError("A weight, bonus or penalty needs a language model: give --lm.")
         given = {
             "lm": None if lm is None else LanguageModel(lm),
             "beam": beam,

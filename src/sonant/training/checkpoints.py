@@ -66,7 +66,12 @@ class Checkpoints:
         self.folder, self._keep = Path(folder).absolute(), keep
         self._handler = ocp.PyTreeCheckpointHandler()
         self._writer = ocp.AsyncCheckpointer(
-            self._handler, async_options=ocp.AsyncOptions(create_directories_asynchronously=False)
+            self._handler,
+            async_options=ocp.AsyncOptions(create_directories_asynchronously=False),
+            # Or its thread may still be writing in a failed save's folder as that is removed.
+            checkpoint_metadata_store=ocp.metadata.metadata_store(
+                enable_write=True, blocking_write=True
+            ),
         )
         self._saving: tuple[int, Path] | None = None
 

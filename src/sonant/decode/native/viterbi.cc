@@ -11,9 +11,10 @@ constexpr int kArcs = 4;
 constexpr double kNever = std::numeric_limits<double>::infinity();
 }  // namespace
 
-// Takes `totals`, the least cost of each state, through some frames. Frame t may use the states from
-// `lows[t + 1]` up to `highs[t + 1]`, and neither bound ever falls. `totals` is infinite outside the
-// band of the frame before. `sources[t][s - lows[t + 1]]` gets the state that s is reached from.
+// Takes `totals`, the least cost of each state, through some frames. Frame t may use the states
+// from `lows[t + 1]` up to `highs[t + 1]`, and neither bound ever falls. `totals` is infinite
+// outside the band of the frame before. `sources[t][s - lows[t + 1]]` gets the state that s is
+// reached from.
 SONANT_EXPORT void sonant_viterbi(int64_t num_frames, int64_t num_columns, int64_t width,
                                   const float* costs, const int32_t* lows, const int32_t* highs,
                                   const int32_t* columns, const float* arcs, const double* leave,
