@@ -10,6 +10,7 @@ from sonant.decode.edges import Timeline, word_times
 from sonant.decode.estimates import estimate_unspelled
 from sonant.decode.forcing import Emissions, Forced, force
 from sonant.decode.script import ANY, Script
+from sonant.decode.spikes import true_runs
 from sonant.decode.words import Span, confidence_of, spans_of
 from sonant.records import AlignedWord, Stretch
 from sonant.text import Vocabulary
@@ -22,14 +23,13 @@ def align_words(
     script: Script, emissions: Emissions, vocabulary: Vocabulary, timeline: Timeline
 ) -> tuple[tuple[AlignedWord, ...], tuple[Stretch, ...]]:
     """A word for each of the script's, and the speech that is none of them."""
-    forced, heard = force(script, emissions), emissions.greedy()
-    estimate_unspelled(script, forced, heard, vocabulary, timeline.frame_seconds)
+    forced = force(script, emissions)
+    estimate_unspelled(script, forced, vocabulary, timeline.frame_seconds)
     spans = {n: span for n in range(len(script.words)) if (span := _span(n, script, forced))}
-    edges = np.flatnonzero(np.diff(forced.is_unwritten, prepend=False, append=False))
     others = [
         span
-        for start, end in edges.reshape(-1, 2).tolist()
-        for span in spans_of(heard.between(start, end), vocabulary)
+        for start, end in true_runs(forced.is_unwritten)
+        for span in spans_of(forced.heard.between(start, end), vocabulary)
     ]
     # The edges of a word depend on its neighbours, whether the text has them or not.
     every: list[tuple[int | None, Span]] = [*spans.items(), *((None, each) for each in others)]

@@ -11,7 +11,7 @@ import numpy as np
 
 from sonant.decode.forcing import Forced
 from sonant.decode.script import ANY, Script
-from sonant.decode.spikes import Spikes
+from sonant.decode.spikes import true_runs
 from sonant.decode.words import Span, spans_of
 from sonant.text import Vocabulary
 
@@ -30,22 +30,20 @@ class _Run(NamedTuple):
 
 
 def estimate_unspelled(
-    script: Script, forced: Forced, heard: Spikes, vocabulary: Vocabulary, frame_seconds: float
+    script: Script, forced: Forced, vocabulary: Vocabulary, frame_seconds: float
 ) -> None:
     """Correct `forced` in place."""
     ties = np.full(len(script.tokens) + 1, _IN_WORD, np.int8)
     ties[script.bounds] = _IN_SENTENCE
     ties[script.bounds[script.breaks]] = _AT_BREAK
-    is_wild = (script.tokens == ANY) & (forced.ends > 0)
-    edges = np.flatnonzero(np.diff(is_wild, prepend=False, append=False))
-    for first, stop in edges.reshape(-1, 2).tolist():
+    for first, stop in true_runs((script.tokens == ANY) & (forced.ends > 0)):
         start, end = forced.starts[first], forced.ends[stop - 1]
         forced.is_unwritten[start:end] = True
         beside = [n for n, tie in ((first - 1, ties[first]), (stop, ties[stop])) if tie]
         if beside and not forced.ends[beside].any():  # It is part of an unspoken sentence.
             forced.ends[first:stop] = 0
             continue
-        pieces = list(spans_of(heard.between(start, end), vocabulary))
+        pieces = list(spans_of(forced.heard.between(start, end), vocabulary))
         whole = _Run(slice(first, stop), start, end, pieces)
         for run in _cut_at_pauses(whole, script, ties, _LONGEST_PAUSE_SECONDS / frame_seconds):
             _share_out(run, script, ties, forced)

@@ -80,12 +80,16 @@ class Emissions:
 
 
 class Forced(NamedTuple):
-    """Token n of a script lasts from `starts[n]` up to `ends[n]`, which is 0 if it is unspoken."""
+    """Token n of a script lasts from `starts[n]` up to `ends[n]`, which is 0 if it is unspoken.
+
+    `heard` is the greedy path, which knows nothing of the script.
+    """
 
     starts: Int[np.ndarray, " tokens"]
     ends: Int[np.ndarray, " tokens"]
     peaks: Float[np.ndarray, " tokens"]
     is_unwritten: Bool[np.ndarray, " frames"]
+    heard: Spikes
 
 
 def force(script: Script, emissions: Emissions) -> Forced:
@@ -115,7 +119,7 @@ def force(script: Script, emissions: Emissions) -> Forced:
     found = token_of[runs.tokens] >= 0
     for by_token, by_run in zip((starts, ends, peaks), runs[1:], strict=True):
         by_token[token_of[runs.tokens[found]]] = by_run[found]
-    return Forced(starts, ends, peaks, np.isin(path, gaps - 1))
+    return Forced(starts, ends, peaks, np.isin(path, gaps - 1), heard)
 
 
 def _within_reach(script: Script, places: np.ndarray) -> Bool[np.ndarray, " words"]:

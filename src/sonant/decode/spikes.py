@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float32, Int32
+from jaxtyping import Bool, Float32, Int32
 
 
 class Spikes(NamedTuple):
@@ -39,3 +39,8 @@ def path_spikes(
     starts = np.flatnonzero(np.diff(path, prepend=-1)).astype(np.int32)
     ends = np.append(starts[1:], np.int32(len(path)))[: len(starts)]
     return Spikes(path[starts], starts, ends, np.maximum.reduceat(scores, starts))
+
+
+def true_runs(mask: Bool[np.ndarray, " places"]) -> list[list[int]]:
+    """The start and the stop of each run of True."""
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).tolist()
