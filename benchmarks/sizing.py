@@ -58,7 +58,9 @@ def compile_step(shape, mesh, rows, seconds, *, unrolled):
     samples = array(jnp.float32, seconds * recipe.model.sample_rate)
     labels, lengths = array(jnp.int32, seconds * CHARACTERS_A_SECOND), array(jnp.int32)
     batch = array(jnp.uint32, 1), (samples, lengths, labels, lengths)
-    lowered = stepper.gradient.lower(stepper.template.model, np.uint32(0), np.uint32(1), batch)
+    lowered = stepper.gradient.lower(
+        stepper.template.model, np.uint32(0), np.uint32(1), batch, None
+    )
     return lowered.compile(), stepper.template
 
 

@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from sonant.pipelines.evaluation import Evaluation, evaluate
     from sonant.pipelines.exporting import export
     from sonant.pipelines.lm_building import build_lm
+    from sonant.pipelines.pretraining import pretrain
     from sonant.pipelines.recognizer import Recognizer, load
-    from sonant.pipelines.training import TrainingResult, train
+    from sonant.pipelines.running import TrainingResult
+    from sonant.pipelines.training import train
     from sonant.records import AlignedWord, Alignment, Transcript, Utterance, Word
 
 __all__ = [
@@ -36,6 +38,7 @@ __all__ = [
     "export",
     "format_words",
     "load",
+    "pretrain",
     "read_audio",
     "read_corpus",
     "train",
@@ -52,7 +55,8 @@ _HOMES = {
     "build_lm": "pipelines.lm_building",
     "Recognizer": "pipelines.recognizer",
     "load": "pipelines.recognizer",
-    "TrainingResult": "pipelines.training",
+    "pretrain": "pipelines.pretraining",
+    "TrainingResult": "pipelines.running",
     "train": "pipelines.training",
     "AlignedWord": "records",
     "Alignment": "records",

@@ -37,7 +37,7 @@ def make_task(tmp_path, randomized):
             utterances.append(Utterance(f"clip-{n}", path, text))
         split, cache = split_whole(model, cache=True), FeatureCache(tmp_path / "cache")
         planned = lengths if stated is None else stated(lengths)
-        clips = Clips(utterances, planned, [1], 16_000, split, cache, noted.__setitem__)
+        clips = Clips(utterances, planned, [1], 16_000, *split[:2], cache, noted.__setitem__)
         window = split.upper_window if pack else None
         batches = Batches(clips, seconds=5, num_shapes=1, seed=0, pack_for=window)
         vocabulary = Vocabulary.from_texts(TEXTS)

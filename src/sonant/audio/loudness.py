@@ -53,5 +53,12 @@ def find_silence(
     return np.convolve(busy, np.ones(2 * spared + 1), "same") == 0
 
 
+def is_silent(samples: Float32[np.ndarray, " samples"], sample_rate: int) -> bool:
+    """Whether a clip is steady throughout. One that is too short to tell is heard in a loop."""
+    stride = round(2 * _PART_SECONDS * sample_rate)
+    looped = np.resize(samples, max(len(samples), round((_SILENCE_SECONDS + 1) * sample_rate)))
+    return bool(find_silence(looped, sample_rate, stride, len(looped) // stride).all())
+
+
 def _decibels(power: np.ndarray) -> np.ndarray:
     return 10 * np.log10(power + 10 ** (_FLOOR_DECIBELS / 10))

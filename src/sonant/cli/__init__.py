@@ -13,6 +13,7 @@ from sonant.cli.align import align
 from sonant.cli.evaluate import evaluate
 from sonant.cli.export import export
 from sonant.cli.lm import lm
+from sonant.cli.pretrain import pretrain
 from sonant.cli.train import train
 from sonant.cli.transcribe import transcribe
 from sonant.errors import SonantError, SonantWarning, UsageError
@@ -25,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (transcribe, align, evaluate, train, lm, export):
+for command in (transcribe, align, evaluate, train, pretrain, lm, export):
     app.command()(command)
 
 

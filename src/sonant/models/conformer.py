@@ -134,6 +134,10 @@ class Conformer(eqx.Module):
         mels = self.log_mel(standardize(waveform, eps=1e-10))
         return mels.with_values((mels.values - utterance_mean(mels, mels.values)) / 3)
 
+    def embed(self, features: Seq, layer: int) -> Seq:
+        """The output of a layer, counted from 1; for 0, the input of the first."""
+        return self.encoder.first(self.subsampling(features), layer)
+
     def classify(self, features: Seq, noise: Noise | None = None) -> Seq:
         x = self.subsampling(self.augment(features, Noise.at(noise, "augment")))
         return self.head(self.encoder(x, Noise.at(noise, "encoder")))

@@ -1,5 +1,6 @@
 """A pretrained wav2vec 2.0, cut into a frozen bottom and a top that is trained with masks."""
 
+import dataclasses
 from typing import Annotated, Any, Literal
 
 import equinox as eqx
@@ -75,6 +76,10 @@ class FineTuning(eqx.Module):
     config: FineTuningConfig = eqx.field(static=True)
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        if self.frozen is not None and self.top.config.filterbank:  # It needs float32.
+            return dataclasses.replace(self, frozen=None)(
+                jax.lax.stop_gradient(self.frozen)(x), noise
+            )
         if is_training(noise):
             x = x.map(lambda values: values.astype(self.config.precision))
         if self.frozen is not None:

@@ -135,15 +135,28 @@ class Wav2Vec2(eqx.Module):
         x = x + positions if self.config.pre_norm else self.norm.of_sum(x, positions)
         return nn.Dropout(self.config.dropout)(x, Noise.at(noise, "positions"))
 
+    def encode(self, x: Seq, noise: Noise | None = None) -> Seq:
+        """The Transformer layers."""
+        x = self.encoder(x, Noise.at(noise, "encoder"))
+        return self.norm(x) if self.config.pre_norm else x
+
     def logits(self, x: Seq, noise: Noise | None = None) -> Seq:
         """The Transformer layers and the head."""
-        x = self.encoder(x, Noise.at(noise, "encoder"))
-        x = self.norm(x) if self.config.pre_norm else x
-        x = nn.Dropout(self.config.head_dropout)(x, Noise.at(noise, "head"))
+        x = nn.Dropout(self.config.head_dropout)(self.encode(x, noise), Noise.at(noise, "head"))
         return self.head(x)
+
+    def embed(self, features: Seq, layer: int) -> Seq:
+        """The output of a Transformer layer, counted from 1; for 0, the input of the first."""
+        x = self.add_positions(self.project(features))
+        return self.encode(x) if layer == self.encoder.count else self.encoder.first(x, layer)
 
     def classify(self, features: Seq, noise: Noise | None = None) -> Seq:
         return self.logits(self.add_positions(self.project(features, noise), noise), noise)
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         return self.classify(self.features(x), noise)
+
+
+def with_front_end(network: Wav2Vec2, front_end: FrontEnd | None) -> Wav2Vec2:
+    """Training takes out a front end whose output is cached, and puts it back."""
+    return eqx.tree_at(lambda each: each.front_end, network, front_end, is_leaf=lambda n: n is None)

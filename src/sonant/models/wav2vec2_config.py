@@ -6,6 +6,8 @@ import msgspec
 
 from sonant.models.sizes import Count, Rate, SampleRate, Width
 
+FILTERBANK_PHASES, FILTERBANK_LEVELS = 3, 6
+
 
 class Wav2Vec2Config(
     msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag="wav2vec2", tag_field="type"
@@ -13,6 +15,7 @@ class Wav2Vec2Config(
     """The defaults are the paper's BASE.
 
     The LARGE models trained on Libri-Light, and XLS-R, have `conv_norm="layer"` and `pre_norm`.
+    With `filterbank`, the convolutions are a fixed log-mel spectrogram, which is never trained.
     """
 
     sample_rate: SampleRate = 16_000
@@ -35,7 +38,22 @@ class Wav2Vec2Config(
     activation_dropout: Rate = 0.1
     dropout: Rate = 0.1
     head_dropout: Rate = 0.1
+    filterbank: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < len(self.conv_sizes) == len(self.conv_kernels) == len(self.conv_strides):
             raise ValueError("the convolutions need as many sizes as kernels and strides")
+        if self.filterbank and not self._fits_a_filterbank():
+            raise ValueError(
+                f"a filterbank needs conv_sizes [{FILTERBANK_PHASES} x frequencies, "
+                f"{FILTERBANK_LEVELS} x mels, N x mels], conv_kernels [window, 1, N], conv_bias "
+                'and conv_norm "group"; for convolutions that learn, set filterbank to false'
+            )
+
+    def _fits_a_filterbank(self) -> bool:
+        sizes, kernels = self.conv_sizes, self.conv_kernels
+        return (
+            (len(sizes), self.conv_bias, self.conv_norm) == (3, True, "group")
+            and sizes[0] % FILTERBANK_PHASES == sizes[1] % FILTERBANK_LEVELS == 0
+            and (kernels[1], sizes[2]) == (1, kernels[2] * sizes[1] // FILTERBANK_LEVELS)
+        )

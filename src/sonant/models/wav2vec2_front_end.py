@@ -5,6 +5,7 @@ would dominate memory and fall out of every cache, so it runs on short tiles.
 """
 
 from collections.abc import Callable
+from typing import Self
 
 import equinox as eqx
 import jax
@@ -14,12 +15,16 @@ from jaxtyping import Array, PRNGKeyArray
 from sonant import nn
 from sonant.core import Noise, Seq
 from sonant.core.arrays import widened
+from sonant.kernels.panels import Precision
+from sonant.models.filterbank import RECTIFIER_GAIN, filterbank_layers
 from sonant.models.wav2vec2_config import Wav2Vec2Config
 from sonant.nn.linear import add_bias, gelu
+from sonant.nn.prepared import prepared
 from sonant.nn.statistics import standardize, utterance_mean
 from sonant.nn.window import Window
 
 _TILE_FRAMES = 50
+_LONGEST_COVARIANCE = 32
 
 
 class FrontEnd(eqx.Module):
@@ -29,6 +34,7 @@ class FrontEnd(eqx.Module):
     group_norm: nn.GroupNorm | None
     layer_norms: tuple[nn.LayerNorm, ...]
     normalize_waveform: bool = eqx.field(static=True)
+    filterbank: bool = eqx.field(static=True)
 
     def __init__(self, config: Wav2Vec2Config, *, key: PRNGKeyArray) -> None:
         sizes = config.conv_sizes
@@ -46,11 +52,24 @@ class FrontEnd(eqx.Module):
         grouped = config.conv_norm == "group"
         self.group_norm = nn.GroupNorm(sizes[0], num_groups=sizes[0], eps=1e-5) if grouped else None
         self.layer_norms = () if grouped else tuple(nn.LayerNorm(size) for size in sizes)
-        self.normalize_waveform = config.normalize_waveform
+        self.normalize_waveform, self.filterbank = config.normalize_waveform, config.filterbank
+        if config.filterbank:
+            self.convs = tuple(
+                eqx.tree_at(lambda c: (c.weight, c.bias), conv, tuple(map(jnp.asarray, layer)))
+                for conv, layer in zip(self.convs, filterbank_layers(config), strict=True)
+            )
+            gamma = jnp.full(sizes[0], RECTIFIER_GAIN - 1, jnp.float32)
+            self.group_norm = eqx.tree_at(lambda norm: norm.gamma, self.group_norm, gamma)
 
     @property
     def window(self) -> Window:
         return Window.then(*(conv.window for conv in self.convs))
+
+    def prepared(self, precision: Precision = "float32") -> Self:
+        """For inference on a CPU. A filterbank spans more decibels than a lower precision has."""
+        precision = "float32" if self.filterbank else precision
+        parts = prepared((self.convs, self.layer_norms), precision)
+        return eqx.tree_at(lambda each: (each.convs, each.layer_norms), self, parts)
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         def measure(row: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array] | None]:
@@ -78,10 +97,15 @@ class FrontEnd(eqx.Module):
 
 
 def _output_moments(conv: nn.Conv, x: Seq) -> tuple[Array, Array]:
-    """Each utterance's mean and variance of `conv(x)`, without computing it.
+    """Each utterance's mean and variance of `conv(x)`.
 
-    A convolution is linear, so they follow from the mean and covariance of its windows.
+    A convolution is linear, so they follow from the mean and covariance of its windows. For a short
+    window, that costs much less than computing it.
     """
+    if conv.window.size > _LONGEST_COVARIANCE:
+        y = conv(x).map(widened)
+        mean = utterance_mean(y, y.values)
+        return mean, utterance_mean(y, (y.values - mean) ** 2)
     windows = conv.window.output(x, widened(conv.window.unfold(x)[..., 0]))
     mean = utterance_mean(windows, windows.values)
     centred = windows.values - mean

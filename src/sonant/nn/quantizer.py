@@ -181,9 +181,9 @@ class GumbelQuantizer(eqx.Module):
         usage = _usage(jax.nn.softmax(logits), included)
         histogram = _usage(jax.nn.one_hot(logits.argmax(-1), logits.shape[-1]), included)
         axis_name = axis_name or (noise.axis_name if noise else None)
-        perplexity, hard = (_perplexity(each, axis_name) for each in (usage, histogram))
-        loss = jnp.where(perplexity == 0, 0, 1 - perplexity / usage.total.size)
-        return Quantized(output, codes, loss, perplexity, hard, temperature, usage)
+        spread, hard = (perplexity(each, axis_name) for each in (usage, histogram))
+        loss = jnp.where(spread == 0, 0, 1 - spread / usage.total.size)
+        return Quantized(output, codes, loss, spread, hard, temperature, usage)
 
     def lookup(self, codes: Int[ArrayLike, "... groups"]) -> Float[Array, "... out_size"]:
         """The vectors of given codes. A code of -1 gives zeros."""
@@ -237,7 +237,8 @@ def _usage(shares: Float[Array, "batch time groups entries"], included: Array) -
     return Ratio(jnp.where(included[..., None, None], shares, 0).sum((0, 1)), included.sum())
 
 
-def _perplexity(usage: Ratio, axis_name: AxisName | None) -> Array:
+def perplexity(usage: Ratio, axis_name: AxisName | None = None) -> Array:
+    """The sum over groups of exp(entropy) of a mean `[groups, entries]`; 0 with no frame."""
     usage = usage if axis_name is None else jax.lax.psum(usage, axis_name)
     shares = usage.mean()
     entropy = -(shares * jnp.log(jnp.where(shares == 0, 1, shares))).sum(-1)

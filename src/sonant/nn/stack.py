@@ -64,6 +64,11 @@ class Stack(eqx.Module):
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         return self._scan(lambda layer, x, _, noise: (layer(x, noise), None), x, None, noise)[0]
 
+    def first(self, x: Seq, count: int) -> Seq:
+        """The output of the first `count` layers, for inference."""
+        checks.between("count", count, 0, self.count)
+        return self._scan(lambda layer, x, *_: (layer(x), None), x, None, None, count)[0]
+
     def init_state(self, batch_size: int) -> Any:
         """The states of the layers, stacked on a first axis."""
         if not self.streams:
@@ -77,7 +82,12 @@ class Stack(eqx.Module):
         return self._scan(lambda layer, *rest: layer.step(*rest), x, state, noise)
 
     def _scan(
-        self, run: Callable[..., tuple[Seq, Any]], x: Seq, state: Any, noise: Noise | None
+        self,
+        run: Callable[..., tuple[Seq, Any]],
+        x: Seq,
+        state: Any,
+        noise: Noise | None,
+        count: int | None = None,
     ) -> tuple[Seq, Any]:
         checks.instance("x", x, Seq)
         panels, sliced = eqx.partition(self.layers, _is_panels, is_leaf=_is_panels)
@@ -101,6 +111,7 @@ class Stack(eqx.Module):
         if self.remat or (native and not unroll):
             body = jax.checkpoint(apply, prevent_cse=False, policy=_is_costly if native else None)
         items = sliced, state, jnp.arange(self.count)
+        items = items if count is None else jax.tree.map(lambda each: each[:count], items)
         values, state = jax.lax.scan(body, x.values, items, unroll=unroll)
         return Seq(values, x.segments, x.packed), state
 

@@ -7,12 +7,14 @@ from pathlib import Path
 
 from sonant.errors import ModelError, UsageError
 from sonant.models import Wav2Vec2
-from sonant.store import load_model
+from sonant.store import load_pretrained
 from sonant.store.transformers_export import save_transformers
 
 
 def export(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> Path:
     """Write a wav2vec 2.0 model as a folder for `Wav2Vec2ForCTC` and `Wav2Vec2Processor`.
+
+    The result of `sonant.pretrain` becomes one for `Wav2Vec2ForPreTraining`.
 
     Args:
         model: What `sonant.load` takes.
@@ -29,11 +31,11 @@ def export(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> Pat
         )
     if folder == Path.cwd():  # It would be replaced under the caller's feet.
         raise UsageError("--output cannot be the current folder. Name a folder inside it.")
-    network, vocabulary, _ = load_model(model)
-    if not isinstance(network, Wav2Vec2):
+    stored = load_pretrained(model)
+    if not isinstance(stored.network, Wav2Vec2):
         raise ModelError(
-            f"{model} is a {type(network).__name__}, and only wav2vec 2.0 models can be exported. "
-            "To train one, give `sonant train` a wav2vec 2.0 model as --init."
+            f"{model} is a {type(stored.network).__name__}, and only wav2vec 2.0 models can be "
+            "exported. To train one, give `sonant train` a wav2vec 2.0 model as --init."
         )
     unfinished = folder.with_name(f".{folder.name}.{secrets.token_hex(4)}.tmp")
     try:
@@ -41,7 +43,7 @@ def export(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> Pat
     except OSError as error:
         raise UsageError(f"Cannot create --output {output}: {error.strerror}.") from error
     try:
-        save_transformers(network, vocabulary, unfinished)
+        save_transformers(stored, unfinished)
         unfinished.replace(folder)
     finally:
         shutil.rmtree(unfinished, ignore_errors=True)

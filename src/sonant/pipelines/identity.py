@@ -15,6 +15,7 @@ from sonant.store import Pretrained
 FORMAT_VERSION = 1
 # These change how a run is computed, or for how long, and not what any step computes.
 _FREE_TABLES = ("layout", "length")
+_PRETRAINING_KEY = "objective.negatives"
 _OPTIONS = {"seed": "--seed", "data.batch_seconds": "--batch-seconds"}
 
 
@@ -63,9 +64,11 @@ def model_fingerprint(init: Pretrained | None, name: object) -> Fingerprint:
 
 def changed_setup(old: Identity, init: Fingerprint, config: Recipe) -> str | None:
     """How the model, the recipe or the number of steps differs from the run's, if it does."""
+    settings = settings_of(config)
+    if (pretrained := _PRETRAINING_KEY in old.settings) != (_PRETRAINING_KEY in settings):
+        return f"it was made by `sonant {'pretrain' if pretrained else 'train'}`"
     if old.init.digest != init.digest:
         return f"--init had other weights: it was {old.init.about}, and is now {init.about}"
-    settings = settings_of(config)
     # A key that a later release adds has a default that keeps to what earlier runs did.
     for key, before in old.settings.items():
         if (now := settings.get(key)) != before:

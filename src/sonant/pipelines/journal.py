@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,12 @@ import msgspec
 
 from sonant.errors import warn
 from sonant.files import free_name, read_records, write_atomically
-from sonant.pipelines.problems import Problems
+from sonant.pipelines.job import Job
 from sonant.records import Heard
 from sonant.reports.events import EventFile
 from sonant.reports.training import training_page
 from sonant.training import Step
 
-BEST_BY = "cer"
 _REPORT_SECONDS = 120
 _SAMPLES = 12
 
@@ -28,26 +27,17 @@ class Journal:
     """Records steps in a run folder. The first one replaces what a stopped run left from there on.
 
     Args:
-        save_model: Called with each validated step that is the best so far.
-        facts: Head the report.
-        problems: End it.
+        facts: Head the report, after the job's own.
     """
 
-    def __init__(
-        self,
-        folder: Path,
-        save_model: Callable[[Step], None],
-        facts: Mapping[str, str],
-        problems: Problems,
-    ) -> None:
-        self._problems = problems
-        self._folder, self._save_model, self._facts = folder, save_model, facts
+    def __init__(self, folder: Path, job: Job, facts: Mapping[str, str]) -> None:
+        self._folder, self._job, self._facts = folder, job, {**job.facts, **facts}
         self._metrics, self._samples = folder / "metrics.jsonl", folder / "samples.json"
         self._events: EventFile | None = None
         self._best = math.inf
         self._reported = time.monotonic()
 
-    def record(self, step: Step, heard: Sequence[Heard]) -> None:
+    def record(self, step: Step) -> None:
         """Add a step's lines to metrics.jsonl. A value that is not finite is written as null."""
         if self._events is None:
             self._events = self._rewind(step.number)
@@ -64,22 +54,23 @@ class Journal:
         if step.validation is None:
             return
         # With nothing to validate on, the latest model is the best.
-        if (score := step.validation.get(BEST_BY, math.inf)) <= self._best:
+        if (score := step.validation.get(self._job.best_by, math.inf)) <= self._best:
             self._best = score
-            self._save_model(step)
+            self._job.save_model(step, self._folder / "model")
+        heard = self._job.heard() if self._job.heard else []
         samples = heard[:: max(1, len(heard) // _SAMPLES)][:_SAMPLES]
         write_atomically(self._samples, msgspec.json.encode(samples))
         if time.monotonic() - self._reported > _REPORT_SECONDS:
             self.report()
 
-    def report(self) -> None:
-        """Write report.html from what has been recorded."""
+    def report(self, stopped_by: str | None = None) -> None:
+        """Write report.html from what has been recorded, and the error that ended the run."""
         samples = []
         with contextlib.suppress(FileNotFoundError, msgspec.MsgspecError):
             samples = msgspec.json.decode(self._samples.read_bytes(), type=list[Heard])
-        page = training_page(
-            self._facts, read_records(self._metrics), samples, self._problems.by_id
-        )
+        lines, problems = read_records(self._metrics), self._job.problems.by_id
+        shown = samples if self._job.heard else None
+        page = training_page(self._facts, lines, shown, problems, stopped_by)
         write_atomically(self._folder / "report.html", page.encode())
         self._reported = time.monotonic()
 
@@ -97,15 +88,16 @@ class Journal:
             warn(f"With no checkpoint, the run starts again. Its earlier model is in {aside}.")
         lines = [line for line in read_records(self._metrics) if line["step"] < step]
         write_atomically(self._metrics, msgspec.json.Encoder().encode_lines(lines))
-        self._best = best_validation(lines)[1].get(BEST_BY, math.inf)
+        best_by = self._job.best_by
+        self._best = best_validation(lines, best_by)[1].get(best_by, math.inf)
         events = EventFile(self._folder)
         events.write(lines)
         return events
 
 
-def best_validation(lines: Iterable[Line]) -> tuple[int | None, dict[str, float]]:
+def best_validation(lines: Iterable[Line], best_by: str) -> tuple[int | None, dict[str, float]]:
     """The step whose model was kept, and its scores."""
-    key = f"valid_{BEST_BY}"
+    key = f"valid_{best_by}"
     best = min((x for x in lines if key in x), key=lambda x: (x[key], -x["step"]), default={})
     scores = {name.removeprefix("valid_"): value for name, value in best.items() if name != "step"}
     return best.get("step"), scores

@@ -32,10 +32,10 @@ class Measured(NamedTuple):
     exact: bool
 
 
-def is_small(corpus: Sequence[Utterance]) -> bool:
-    """Whether to measure a corpus exactly."""
-    few = len(corpus) <= _DECODED_UTTERANCES
-    return few and sum(each.duration or 0 for each in corpus) <= _DECODED_SECONDS
+def is_small(corpus: Sequence[Utterance], seconds: float | None = None) -> bool:
+    """Whether to measure a corpus exactly. By default its `seconds` are those that it states."""
+    seconds = sum(each.duration or 0 for each in corpus) if seconds is None else seconds
+    return len(corpus) <= _DECODED_UTTERANCES and seconds <= _DECODED_SECONDS
 
 
 def measure(

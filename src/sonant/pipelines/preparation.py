@@ -1,79 +1,41 @@
-"""All that comes before a run's first step: reading, checking, planning, and recording it."""
+"""All that comes before a recogniser's first step: reading, checking and planning."""
 
-import os
-from collections.abc import Mapping
-from itertools import chain
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import msgspec
 
 from sonant.errors import CorpusError
-from sonant.pipelines import identity
+from sonant.pipelines.job import Admission, Job, Sources, card_facts
 from sonant.pipelines.lengths import Measured, is_small, measure
 from sonant.pipelines.problems import Problems
-from sonant.pipelines.recipe import Recipe, load_recipe
+from sonant.pipelines.recipe import CtcRecipe, load_recipe
 from sonant.pipelines.recordings import Progress
 from sonant.pipelines.run_folder import RunFolder
 from sonant.pipelines.start import Start, choose_start
 from sonant.pipelines.transcribed import hold_out, read_transcribed
-from sonant.store import load_pretrained
+from sonant.store import StoredModel, load_pretrained, save_model
+from sonant.store.card import model_card
 from sonant.tasks.batches import Batches
 from sonant.tasks.clips import Clips
 from sonant.tasks.ctc import CtcTask
-from sonant.training import make_mesh
+from sonant.training import Step
 from sonant.training.cluster import check_same_in_all
 
-_Path = str | os.PathLike[str]
 
-
-class Sources(NamedTuple):
-    """What the user named. `sonant.train` explains each."""
-
-    corpus: _Path
-    valid: _Path | None
-    init: _Path | None
-    recipe: _Path | None
-    settings: Mapping[str, Any]
-
-
-class Prepared(NamedTuple):
-    """A run that can begin. `facts` describe it in its report and its model card."""
-
-    config: Recipe
-    start: Start
-    task: CtcTask
-    steps: int
-    problems: Problems
-    facts: dict[str, str]
-
-
-def prepare(sources: Sources, run: RunFolder, progress: Progress) -> Prepared:
-    """Plan a run, and record it in its folder only once nothing is left that could refuse it."""
+def prepare(sources: Sources, run: RunFolder, progress: Progress) -> Job:
+    """Plan a run, and record it in its folder."""
     init = None if sources.init is None else load_pretrained(sources.init)
     config = load_recipe(sources.recipe, sources.settings, init and init.network.config)
-    if config.layout.mesh:
-        make_mesh(config.layout.mesh)
-    init_print = identity.model_fingerprint(init, sources.init)
-    check_same_in_all("--init or the recipe", msgspec.json.encode((init_print.digest, config)))
-    if run.earlier and (change := identity.changed_setup(run.earlier, init_print, config)):
-        raise run.refusal(change)
-
-    problems, data, rate = Problems(run.problems), config.data, config.model.sample_rate
+    admission = Admission(run, sources, config, init)
+    problems, data, rate = admission.problems, config.data, config.model.sample_rate
     train_set, valid_set = _read(sources, config, problems, progress)
-    prints = map(identity.corpus_fingerprint, (train_set, valid_set))
-    now = identity.Identity(
-        identity.FORMAT_VERSION, 0, init_print, identity.settings_of(config), *prints
-    )
-    check_same_in_all("their utterances", msgspec.json.encode((now.corpus, now.valid)))
-    if run.earlier and (change := identity.changed_data(run.earlier, now)):
-        raise run.refusal(change)
-    if run.earlier and not train_set.exact:
-        problems.recall(chain(train_set.utterances, valid_set.utterances))
+    admission.check_data(train_set, valid_set)
 
     start = choose_start(config, init, train_set.utterances)
+    lower = start.split.lower, start.split.lower_window
     train, valid = (
-        Clips(*part[:2], speeds, rate, start.split, run.cache(name), problems.unreadable)
+        Clips(*part[:2], speeds, rate, *lower, run.cache(name), problems.unreadable)
         for part, speeds, name in ((train_set, data.speeds, "train"), (valid_set, (1.0,), "valid"))
     )
     batches = Batches(
@@ -89,28 +51,26 @@ def prepare(sources: Sources, run: RunFolder, progress: Progress) -> Prepared:
     if train_set.exact:
         problems.too_short(task.too_short(), len(train.utterances), len(data.speeds))
 
-    steps = max(
-        config.length.total_steps(train.minutes, batches.per_epoch),
-        run.earlier.steps if run.earlier else 0,
+    steps, facts = admission.record(batches, valid, start.summary)
+    return Job(
+        config,
+        start.split.upper,
+        task,
+        steps,
+        problems,
+        facts,
+        start.summary,
+        best_by="cer",
+        status=", valid CER {cer:.1%}",
+        save_model=partial(_save_model, start, facts),
+        rate_factor=start.rate_factor,
+        heard=lambda: task.heard,
+        rate_share=start.rate_share,
     )
-    config = msgspec.structs.replace(
-        config, length=msgspec.structs.replace(config.length, steps=steps)
-    )
-    held_out = valid.utterances if sources.valid is None else []
-    run.start(msgspec.structs.replace(now, steps=steps), config, held_out)
-    run.write_problems(problems.found)
-    facts = {
-        "Training": start.summary,
-        **({"Started from": _public_name(sources.init)} if sources.init else {}),
-        "Training data": f"{len(train.utterances):,} utterances, {train.minutes:,.1f} minutes",
-        "Validation data": f"{len(valid.utterances):,} utterances, {valid.minutes:,.1f} minutes",
-        "Steps": f"{steps:,}",
-    }
-    return Prepared(config, start, task, steps, problems, facts)
 
 
 def _read(
-    sources: Sources, config: Recipe, problems: Problems, progress: Progress
+    sources: Sources, config: CtcRecipe, problems: Problems, progress: Progress
 ) -> tuple[Measured, Measured]:
     utterances = read_transcribed(sources.corpus)
     if sources.valid is None:
@@ -129,8 +89,8 @@ def _read(
     return train, valid
 
 
-def _public_name(model: _Path) -> str:
-    """A hub id, or a folder's own name: a model card is shared, and a path is private."""
-    path = Path(os.path.expanduser(model))  # noqa: PTH111 (it leaves an unknown ~user as it is)
-    name = path.resolve().name if path.exists() else str(model)
-    return name.encode(errors="replace").decode()
+def _save_model(start: Start, facts: dict[str, str], step: Step, folder: Path) -> None:
+    network = start.split.join(step.model)
+    scores = {f"Validation {k.upper()}": f"{v:.2%}" for k, v in (step.validation or {}).items()}
+    card = model_card(card_facts(network, facts, step) | scores)
+    save_model(StoredModel(network, start.vocabulary, start.normalizer), folder, card)

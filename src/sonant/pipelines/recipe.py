@@ -4,22 +4,25 @@ import difflib
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import jax
 import msgspec
 from msgspec import Meta
 
+from sonant import checks
 from sonant.errors import UsageError
 from sonant.models import NetworkConfig, Wav2Vec2Config
 from sonant.models.fine_tuning import FineTuningConfig
+from sonant.models.pretraining import QuantizerConfig
+from sonant.tasks.objective import ObjectiveConfig
 from sonant.text import Normalizer
 from sonant.training import OptimizerConfig
 
 _BUILT_IN = Path(__file__).parent / "recipes"
-_FROM_SCRATCH = "conformer-small"
+_FROM_SCRATCH, _PRETRAINING = "conformer-small", "pretrain-small"
 
 _Steps = Annotated[int, Meta(ge=1, lt=2**31)]
 
@@ -33,7 +36,24 @@ class DataConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     max_seconds: Annotated[float, Meta(gt=0, le=600)]
     valid_share: Annotated[float, Meta(ge=0, le=0.5)]
     cache: bool
+
+
+class TextDataConfig(DataConfig, frozen=True):
     subwords: Annotated[int, Meta(ge=0, le=32_768)]
+
+
+class CropConfig(DataConfig, frozen=True):
+    min_seconds: Annotated[float, Meta(ge=0.1, le=300)]
+    skip_silence: bool
+
+    def __post_init__(self) -> None:
+        checks.at_most("data.min_seconds", self.min_seconds, self.max_seconds / 2)
+
+
+class WarmUpConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    frozen_share: Annotated[float, Meta(ge=0, le=1)]
+    thaw_share: Annotated[float, Meta(ge=0, le=1)]
+    rate_factor: Annotated[float, Meta(gt=0, le=1_000)]
 
 
 class LayoutConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -59,23 +79,37 @@ class LengthConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """The built-in `conformer-small.toml` and `finetune-cpu.toml` explain each key."""
+    """What the recipe of every task has. The built-in recipes explain each key."""
 
     seed: Annotated[int, Meta(ge=0, lt=2**32)]
     length: LengthConfig
-    data: DataConfig
     layout: LayoutConfig
-    text: Normalizer
     optimizer: OptimizerConfig
+
+
+class CtcRecipe(Recipe, frozen=True):
+    data: TextDataConfig
+    text: Normalizer
     model: NetworkConfig
     finetune: FineTuningConfig | None = None
+
+
+class PretrainingRecipe(Recipe, frozen=True):
+    data: CropConfig
+    model: Wav2Vec2Config
+    quantizer: QuantizerConfig
+    objective: ObjectiveConfig
+    warm_up: WarmUpConfig
+
+
+_Kind = TypeVar("_Kind", bound=Recipe)
 
 
 def load_recipe(
     name: str | os.PathLike[str] | None,
     settings: Mapping[str, Any],
     init: NetworkConfig | None = None,
-) -> Recipe:
+) -> CtcRecipe:
     """A built-in recipe or a TOML file, with `settings` such as `{"model.size": 144}` on top.
 
     What a file leaves out comes from the default recipe, which follows the device and `init`, the
@@ -86,6 +120,8 @@ def load_recipe(
         default = "finetune-cpu" if on_cpu else "finetune"
     path = _find(name or default)
     tables, own = _read(_find(_FROM_SCRATCH)), _read(path)
+    if "objective" in own:
+        raise UsageError(f"{name} is a recipe for `sonant pretrain`.")
     if init is not None:
         tables["model"] = msgspec.to_builtins(init)
     if default != _FROM_SCRATCH:
@@ -96,15 +132,52 @@ def load_recipe(
         _merge(tables, own)
     elif default != _FROM_SCRATCH:
         raise UsageError(f"{name} is for a Conformer. With this --init, use {default}.")
-    _convert(tables, f"the recipe {name}", default)
+    recipe = _changed(tables, settings, CtcRecipe, name, (_FROM_SCRATCH, default))
+    if init is not None and type(recipe.model) is not type(init):
+        raise UsageError("model.type must stay that of --init.")
+    return recipe
+
+
+def load_pretraining_recipe(
+    name: str | os.PathLike[str] | None,
+    settings: Mapping[str, Any],
+    init: tuple[Wav2Vec2Config, QuantizerConfig | None] | None = None,
+) -> PretrainingRecipe:
+    """Likewise. `init` has the shapes of the model that the run starts from, and its quantiser.
+
+    What a file leaves out comes from `pretrain-small`. The rates of that would wreck a large model,
+    so one with a learned front end goes on under `pretrain-further`.
+    """
+    path, small = _find(name or _PRETRAINING), _find(_PRETRAINING)
+    tables, own = _read(small), {} if path == small else _read(path)
+    if own.keys() & {"text", "finetune"}:
+        raise UsageError(f"{name} is a recipe for `sonant train`.")
+    if init is not None and not init[0].filterbank:
+        _merge(tables, _read(_find("pretrain-further")))
+    if path.parent == _BUILT_IN:  # It lends a model its dropouts, and not its shape.
+        _merge(tables, own)
+        own = {}
+    if init is not None:
+        dropouts = {key: rate for key, rate in tables["model"].items() if key.endswith("dropout")}
+        tables["model"] = msgspec.to_builtins(init[0]) | dropouts
+        tables["quantizer"] = msgspec.to_builtins(init[1]) or tables["quantizer"]
+    _merge(tables, own)
+    return _changed(tables, settings, PretrainingRecipe, name, (_PRETRAINING,))
+
+
+def _changed(
+    tables: dict[str, Any],
+    settings: Mapping[str, Any],
+    kind: type[_Kind],
+    name: object,
+    defaults: Sequence[str],
+) -> _Kind:
+    _convert(tables, kind, f"the recipe {name}", defaults)
     for key, value in settings.items():
         for part in reversed(key.split(".")):
             value = {part: value}
         _merge(tables, value)
-    recipe = _convert(tables, "the options", default)
-    if init is not None and type(recipe.model) is not type(init):
-        raise UsageError("model.type must stay that of --init.")
-    return recipe
+    return _convert(tables, kind, "the options", defaults)
 
 
 def _find(name: str | os.PathLike[str]) -> Path:
@@ -138,22 +211,24 @@ def _merge(tables: dict[str, Any], changes: Mapping[str, Any]) -> None:
             tables[key] = value
 
 
-def _convert(tables: dict[str, Any], source: str, default: str) -> Recipe:
+def _convert(
+    tables: dict[str, Any], kind: type[_Kind], source: str, defaults: Sequence[str]
+) -> _Kind:
     try:
-        return msgspec.convert(tables, Recipe)
+        return msgspec.convert(tables, kind)
     except msgspec.ValidationError as error:
         fault = str(error).replace("`$.", "`")
-        raise UsageError(f"In {source}: {fault}. {_advice(fault, _find(default))}") from error
+        raise UsageError(f"In {source}: {fault}. {_advice(fault, defaults)}") from error
 
 
-def _advice(fault: str, default: Path) -> str:
+def _advice(fault: str, defaults: Sequence[str]) -> str:
     if "got `str`" in fault:
         return "Values are TOML, such as 0.001, false or [0.9, 1.0]."
     if unknown := re.search(r"unknown field `(.*?)`", fault):
-        both = _read(_find(_FROM_SCRATCH)) | _read(default)
+        both = _read(_find(defaults[0])) | _read(_find(defaults[-1]))
         tables = {name: keys for name, keys in both.items() if isinstance(keys, dict)}
         known = {key: f"{name}.{key}" for name, keys in tables.items() for key in keys}
         known |= {name: name for name in tables}
         for nearest in difflib.get_close_matches(unknown[1].lower(), known, 1, cutoff=0.7):
             return f"Did you mean {known[nearest]}?"
-    return f"{default} explains the keys."
+    return f"{_find(defaults[-1])} explains the keys."

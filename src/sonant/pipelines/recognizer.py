@@ -3,12 +3,12 @@
 import copy
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import cast, get_args
+from typing import NamedTuple, cast, get_args
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from sonant.core.compiler import keep_compiled_programs
 from sonant.decode import Timeline, timed_words
@@ -19,9 +19,12 @@ from sonant.pipelines.acoustic import AcousticModel, Frames
 from sonant.pipelines.aligning import align_recording
 from sonant.pipelines.decoding import Decoder, Decoding
 from sonant.pipelines.defaults import DEFAULT_MODEL
+from sonant.pipelines.encoder import Encoder
 from sonant.pipelines.recordings import Audio, Progress, Recording, no_progress
 from sonant.records import Alignment, Alternative, Transcript, Utterance
-from sonant.store import StoredModel, load_model
+from sonant.store import Pretrained, StoredModel, load_pretrained
+from sonant.store.locate import headless_error
+from sonant.text import Normalizer, Vocabulary
 
 _MAX_BATCH_SECONDS = 100_000
 
@@ -39,7 +42,7 @@ def load(
     unknown_penalty: float | None = None,
     n_best: int = 1,
 ) -> "Recognizer":
-    """Load a recogniser. It decodes greedily, unless an option asks for a beam search.
+    """Load a model. It decodes greedily, unless an option asks for a beam search.
 
     Args:
         model: A hub id, a Transformers folder, a Sonant model folder or a run folder.
@@ -68,33 +71,59 @@ def load(
     known = cast(Precision, precision)
     keep_compiled_programs()
     _check_available(known)
-    stored = load_model(model, partial(prepared, precision=known))
-    return Recognizer(stored, batch_seconds, known, decoding)
+    stored = load_pretrained(model, partial(prepared, precision=known))
+    return Recognizer(stored, batch_seconds, known, decoding, name=str(model))
+
+
+class _Ctc(NamedTuple):
+    vocabulary: Vocabulary
+    normalizer: Normalizer
+    acoustic: AcousticModel
+    decoder: Decoder
 
 
 class Recognizer:
-    """A CTC model that is ready to use. Make one with `sonant.load`.
+    """A model that is ready to use. Make one with `sonant.load`.
+
+    One that was only pretrained has `embed` and `codes`. All that needs a CTC head then raises
+    `ModelError`.
 
     Attributes:
-        vocabulary: The tokens that `log_probs` scores.
-        normalizer: Puts a text in the form that the model writes.
         sample_rate: The rate that audio is resampled to.
-        frame_seconds: The time between frames of `log_probs`.
+        frame_seconds: The time between frames of `log_probs`, `embed` and `codes`.
     """
 
     def __init__(
         self,
-        model: StoredModel,
+        model: StoredModel | Pretrained,
         batch_seconds: float | None = None,
         precision: Precision = "float32",
         decoding: Decoding | None = None,
+        *,
+        name: str = "This model",
     ) -> None:
         _check_available(precision)
-        network, self.vocabulary, self.normalizer = model
-        self._acoustic = AcousticModel(network, self.vocabulary.blank, batch_seconds, precision)
-        self._decoder = Decoder(self.vocabulary, self.normalizer, decoding or Decoding())
-        self.sample_rate = self._acoustic.sample_rate
-        self.frame_seconds = self._acoustic.frame_seconds
+        model = Pretrained(model.network, model) if isinstance(model, StoredModel) else model
+        network = model.network
+        self._name, self._encoder = name, Encoder(network, model.pretext)
+        self.sample_rate = network.config.sample_rate
+        self.frame_seconds = network.window.stride / self.sample_rate
+        self._head = None
+        if model.recognizer:
+            _, vocabulary, normalizer = model.recognizer
+            acoustic = AcousticModel(model.network, vocabulary.blank, batch_seconds, precision)
+            decoder = Decoder(vocabulary, normalizer, decoding or Decoding())
+            self._head = _Ctc(vocabulary, normalizer, acoustic, decoder)
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        """The tokens that `log_probs` scores."""
+        return self._ctc.vocabulary
+
+    @cached_property
+    def normalizer(self) -> Normalizer:
+        """Puts a text in the form that the model writes."""
+        return self._ctc.normalizer
 
     def transcribe(self, audio: Audio, *, sample_rate: int | None = None) -> Transcript:
         """The words of a file of any length, or of an array of samples at `sample_rate`.
@@ -103,7 +132,7 @@ class Recognizer:
             AudioError: The audio cannot be read.
         """
         recording = Recording.of(audio, sample_rate, self.sample_rate)
-        return self._transcript(recording, self._acoustic.hear_one(recording))
+        return self._transcript(recording, self._ctc.acoustic.hear_one(recording))
 
     def transcribe_all(
         self,
@@ -150,7 +179,7 @@ class Recognizer:
             AlignmentError: The text is empty, or far too long for the audio.
         """
         recording = Recording.of(audio, sample_rate, self.sample_rate)
-        model = self._acoustic, self.vocabulary, self.normalizer
+        model = self._ctc.acoustic, self.vocabulary, self.normalizer
         return align_recording(*model, recording, text, clips, report, progress)
 
     def log_probs(
@@ -160,14 +189,39 @@ class Recognizer:
         if not isinstance(audio, list | tuple):
             raise UsageError("log_probs takes a list of recordings. For one, pass [recording].")
         recordings = [Recording.of(each, sample_rate, self.sample_rate) for each in audio]
-        heard = self._acoustic.hear(recordings, mute_silence=False)
+        heard = self._ctc.acoustic.hear(recordings, mute_silence=False)
         return [np.concatenate([each.log_probs for each in frames]) for _, frames in heard]
+
+    def embed(
+        self, audio: Audio, *, layer: int = -1, sample_rate: int | None = None
+    ) -> Float[np.ndarray, "frames size"]:
+        """The features of each frame of a file of any length, or of an array at `sample_rate`.
+
+        `layer` counts the encoder's layers from 1, with 0 for its input and -1 for its output.
+        """
+        return self._encoder.embed(Recording.of(audio, sample_rate, self.sample_rate), layer)
+
+    def codes(
+        self, audio: Audio, *, sample_rate: int | None = None
+    ) -> Int[np.ndarray, "frames groups"]:
+        """The discrete units of the same frames: the entry that each group of the codebook chooses.
+
+        Raises:
+            ModelError: The model has no quantiser.
+        """
+        return self._encoder.codes(Recording.of(audio, sample_rate, self.sample_rate))
+
+    @property
+    def _ctc(self) -> _Ctc:
+        if self._head is None:
+            raise headless_error(self._name)
+        return self._head
 
     def _tuned(
         self, utterances: Sequence[Utterance], progress: Progress
     ) -> tuple[tuple[float, float, float], Iterator[Transcript | AudioError]]:
         """For `evaluate`: the language model's best weights, and `transcribe_all` with them."""
-        if not self._decoder.has_lm:
+        if not self._ctc.decoder.has_lm:
             raise UsageError("--tune-lm needs a language model: give --lm.")
         heard: list[tuple[Recording, list[Frames]] | AudioError] = []
         log_probs, references = [], []
@@ -181,29 +235,29 @@ class Recognizer:
             progress("Listening", len(heard), len(utterances))
         progress("Tuning", 0, 1)
         tuned = copy.copy(self)
-        tuned._decoder = copy.copy(self._decoder)
-        weights = tuned._decoder.tune(log_probs, references) if log_probs else (0, 0, 0)
+        tuned._head = self._ctc._replace(decoder=copy.copy(self._ctc.decoder))
+        weights = tuned._ctc.decoder.tune(log_probs, references) if log_probs else (0, 0, 0)
         return weights, (e if isinstance(e, AudioError) else tuned._transcript(*e) for e in heard)
 
     def _hear(
         self, recordings: Iterable[object], progress: Progress = no_progress
     ) -> Iterator[tuple[Recording, Iterator[Frames]]]:
         sources = (Recording(_as_utterance(each), self.sample_rate) for each in recordings)
-        return self._acoustic.hear(sources, progress=progress)
+        return self._ctc.acoustic.hear(sources, progress=progress)
 
     def _transcript(self, recording: Recording, frames: Iterable[Frames]) -> Transcript:
-        search, levels = self._decoder.start(), []
+        search, levels = self._ctc.decoder.start(), []
         for each in frames:
             search.push(each.log_probs)
             levels.append(each.levels)
         timeline = Timeline(
             self.frame_seconds, each.seconds, np.concatenate(levels), recording.offset
         )
-        found = search.hypotheses(self._decoder.n_best)
+        found = search.hypotheses(self._ctc.decoder.n_best)
         words = timed_words(found[0].spikes, self.vocabulary, timeline)
         alternatives = tuple(
             Alternative(self.vocabulary.decode(spikes.tokens.tolist()), round(score, 3))
-            for spikes, score in (found if self._decoder.n_best > 1 else ())
+            for spikes, score in (found if self._ctc.decoder.n_best > 1 else ())
         )
         text = " ".join(word.word for word in words)
         return Transcript(recording.path, timeline.duration, text, words, alternatives)

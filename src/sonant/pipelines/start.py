@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -10,26 +9,23 @@ import msgspec
 import numpy as np
 
 from sonant import nn
-from sonant.core.compiler import cpu_options
-from sonant.errors import CorpusError, UsageError, warn
-from sonant.models import Network, Wav2Vec2, build_network
+from sonant.errors import CorpusError, warn
+from sonant.models import Network, Wav2Vec2
 from sonant.models.fine_tuning import FineTuningConfig, split_pretrained
 from sonant.models.split import Split, split_whole
 from sonant.nn.prepared import prepared
-from sonant.pipelines.recipe import Recipe
+from sonant.pipelines.recipe import CtcRecipe
 from sonant.pipelines.recognizer import Recognizer
 from sonant.pipelines.transcribed import name_some
+from sonant.pipelines.weights import continued_network, new_network
 from sonant.records import Transcript, Utterance
 from sonant.store import Pretrained, StoredModel
-from sonant.store.reading import weight_name
 from sonant.text import Normalizer, Vocabulary, score
 from sonant.text.subwords import learn_subwords
 
 _SAMPLE_SECONDS = 40
 _BLANK_BIAS = 3.0
 _FEW_MISFITS = 0.1
-# They change no weight's shape, and would change what the weights compute.
-_FIXED_BY_INIT = ("sample_rate", "num_heads", "pre_norm", "conv_strides", "conv_norm_groups")
 
 
 @dataclass(frozen=True)
@@ -49,11 +45,13 @@ class Start:
 
     def rate_factor(self, name: str, done: float) -> float:
         """What `fit` takes under that name."""
+        if name.startswith("front_end.") and self.split.upper.config.filterbank:
+            return 0.0
         by_weight = getattr(self.split.upper, "rate_factor", None)
         return by_weight(name, done) if by_weight else 1.0
 
 
-def choose_start(config: Recipe, init: Pretrained | None, corpus: Sequence[Utterance]) -> Start:
+def choose_start(config: CtcRecipe, init: Pretrained | None, corpus: Sequence[Utterance]) -> Start:
     """Keep the vocabulary and the head of `init` if they can spell the corpus."""
     kept = None if init is None or config.data.subwords else _that_spells(init, corpus, config.text)
     if kept is not None:
@@ -62,7 +60,7 @@ def choose_start(config: Recipe, init: Pretrained | None, corpus: Sequence[Utter
         vocabulary, normalizer = _new_vocabulary(config, corpus), config.text
         summary = f"Its vocabulary of {len(vocabulary):,} tokens is new"
     if init is None:
-        network = _new_network(config, len(vocabulary))
+        network = new_network(config.model, len(vocabulary), config.seed)
         split = split_whole(network, cache=config.data.cache)
         return Start(split, vocabulary, normalizer, "Trained from scratch")
 
@@ -108,7 +106,7 @@ def _that_spells(
     return model if alphabet and not misfits else None
 
 
-def _new_vocabulary(config: Recipe, corpus: Sequence[Utterance]) -> Vocabulary:
+def _new_vocabulary(config: CtcRecipe, corpus: Sequence[Utterance]) -> Vocabulary:
     characters = Vocabulary.from_texts(config.text(each.text or "") for each in corpus)
     if len(characters) == 1:
         raise CorpusError("Every transcript of the corpus is empty, so there is nothing to learn.")
@@ -119,7 +117,7 @@ def _new_vocabulary(config: Recipe, corpus: Sequence[Utterance]) -> Vocabulary:
 
 
 def _knows_the_language(
-    model: StoredModel, corpus: Sequence[Utterance], config: Recipe, tuning: FineTuningConfig
+    model: StoredModel, corpus: Sequence[Utterance], config: CtcRecipe, tuning: FineTuningConfig
 ) -> bool:
     """A shared alphabet does not show it, and the top layers are of use in their language only."""
     if tuning.trained_layers >= config.model.num_layers and tuning.known_rate_share == 1:
@@ -136,48 +134,15 @@ def _knows_the_language(
     return bool(said) and score(said, heard).cer <= tuning.known_cer
 
 
-def _new_network(config: Recipe, num_tokens: int) -> Network:
-    build = jax.jit(
-        lambda key: build_network(config.model, num_tokens, key=key),
-        compiler_options=cpu_options(xla_backend_optimization_level=0),  # It runs once.
-    )
-    try:
-        return build(jax.random.key(config.seed, impl="rbg"))
-    except ValueError as error:
-        raise UsageError(f"The recipe's model is impossible: {error}.") from error
-
-
 def _new_head(size: int, num_tokens: int, key: jax.Array) -> nn.Linear:
     """It starts out writing blanks, the first token, so no pretrained layer has to learn to."""
     head = nn.Linear(size, num_tokens, key=key)
     return eqx.tree_at(lambda each: each.bias, head, _BLANK_BIAS * jax.nn.one_hot(0, num_tokens))
 
 
-def _continued(old: Network, config: Recipe, num_layers: int, num_tokens: int | None) -> Network:
+def _continued(old: Network, config: CtcRecipe, num_layers: int, num_tokens: int | None) -> Network:
     """The recipe's model with the weights of `old`, and a new head if `num_tokens` is given."""
-    for field in _FIXED_BY_INIT:
-        if getattr(old.config, field, None) != getattr(config.model, field, None):
-            raise UsageError(f"model.{field} must stay that of --init.")
-    key = jax.random.key(config.seed)
-    shape = msgspec.structs.replace(config.model, num_layers=num_layers)
     if num_tokens is not None:
-        old = eqx.tree_at(lambda n: n.head, old, _new_head(old.config.size, num_tokens, key))
-    weights = {weight_name(path): leaf for path, leaf in jax.tree.leaves_with_path(old)}
-
-    def weight(path: tuple[Any, ...], wanted: jax.ShapeDtypeStruct) -> np.ndarray:
-        name = weight_name(path)
-        found = np.asarray(weights.get(name))
-        if name.startswith("encoder.layers.") and name in weights:
-            found = found[:num_layers].copy()  # A view would keep the dropped layers in memory.
-        if found.shape != wanted.shape:
-            raise UsageError(
-                f"The recipe's [model] does not fit the weights of --init, as at {name}. "
-                "Change only its dropouts, or lower model.num_layers."
-            )
-        return found
-
-    try:
-        shapes = jax.eval_shape(lambda: build_network(shape, old.head.weight.shape[1], key=key))
-    except ValueError as error:
-        raise UsageError(f"The recipe's model is impossible: {error}.") from error
-    return jax.tree.map_with_path(lambda *item: jax.device_put(weight(*item)), shapes)
+        head = _new_head(old.config.size, num_tokens, jax.random.key(config.seed))
+        old = eqx.tree_at(lambda each: each.head, old, head)
+    return continued_network(old, msgspec.structs.replace(config.model, num_layers=num_layers))

@@ -15,10 +15,40 @@ from sonant.reports.page import render
 
 _MAX_LISTED = 30
 # The title of each chart, its curves by metric, and how it is drawn.
-_CHARTS: list[tuple[str, dict[str, str], dict[str, bool]]] = [
+_Chart = tuple[str, dict[str, str], dict[str, bool]]
+_PRETRAINING_CHARTS: list[_Chart] = [
+    (
+        "Contrastive loss, in nats for each masked frame",
+        {
+            "contrastive_loss": "Training",
+            "valid_contrastive_loss": "Validation",
+            "chance_loss": "Chance",
+        },
+        {},
+    ),
+    (
+        "Contrastive accuracy",
+        {"accuracy": "Training", "valid_accuracy": "Validation", "chance_accuracy": "Chance"},
+        {"percent": True},
+    ),
+    (
+        "Perplexity of the codebook",
+        {"perplexity": "Softmax", "hard_perplexity": "Chosen codes"},
+        {},
+    ),
+    (
+        "Code usage: the share of the codebook that is chosen",
+        {"code_usage": "In a batch", "valid_code_usage": "In validation"},
+        {"percent": True},
+    ),
+    ("Gumbel temperature", {"temperature": "Temperature"}, {}),
+]
+_CTC_CHARTS: list[_Chart] = [
     ("Loss, in nats for each token", {"loss": "Loss"}, {"log": True}),
     ("Validation error", {"valid_wer": "WER", "valid_cer": "CER"}, {"percent": True}),
     ("Frames that write nothing", {"blank_rate": "Blank"}, {"percent": True}),
+]
+_CHARTS: list[_Chart] = [
     ("Learning rate", {"learning_rate": "Rate"}, {}),
     ("Gradient norm", {"gradient_norm": "Norm"}, {"log": True}),
     ("Seconds of audio a second", {"throughput": "Throughput"}, {}),
@@ -29,10 +59,11 @@ _CHARTS: list[tuple[str, dict[str, str], dict[str, bool]]] = [
 def training_page(
     facts: Mapping[str, str],
     lines: Iterable[Mapping[str, Any]],
-    samples: Sequence[Heard],
+    samples: Sequence[Heard] | None,
     problems: Mapping[str, str],
+    stopped_by: str | None = None,
 ) -> str:
-    """Curves from the lines of metrics.jsonl, alarms, and sample transcripts."""
+    """Curves from the lines of metrics.jsonl, alarms, and any sample transcripts."""
     curves, alarms = _columns(lines)
     facts = dict(facts)
     if "seconds" in curves and "audio_seconds" in curves:
@@ -49,10 +80,13 @@ def training_page(
         alarms.insert(
             0, f"Utterances too short for their transcript added no gradient {impossible:,} times."
         )
+    if stopped_by:
+        alarms.insert(0, stopped_by)
+    own = _PRETRAINING_CHARTS if "contrastive_loss" in curves else _CTC_CHARTS
     charts = {
-        title: line_chart({label: curves[name] for name, label in names.items()}, **style)
-        for title, names, style in _CHARTS
-        if names.keys() <= curves.keys()
+        title: line_chart(found, **style)
+        for title, names, style in own + _CHARTS
+        if (found := {label: curves[name] for name, label in names.items() if name in curves})
     }
     return render(
         "training.html",

@@ -6,12 +6,21 @@ from collections.abc import Mapping
 
 def model_card(facts: Mapping[str, str]) -> str:
     """A card for the Hugging Face hub, with a table of `facts`."""
+    use = "Run it: `sonant transcribe AUDIO --model FOLDER`"
+    return _card("automatic-speech-recognition", "A CTC speech recogniser", use, facts)
+
+
+def pretrained_card(facts: Mapping[str, str]) -> str:
+    """The same, for a model that has heard no transcripts."""
+    use = "Fine-tune it: `sonant train CORPUS --init FOLDER --out RUN`"
+    return _card("feature-extraction", "A pretrained wav2vec 2.0 model", use, facts)
+
+
+def _card(tag: str, title: str, use: str, facts: Mapping[str, str]) -> str:
     rows = (f"| {name} | {_as_text(value)} |\n" for name, value in facts.items())
     return (
-        "---\nlibrary_name: sonant\npipeline_tag: automatic-speech-recognition\n---\n\n"
-        "# A CTC speech recogniser\n\n"
-        "Made with Sonant. Run it: `sonant transcribe AUDIO --model FOLDER`.\n\n"
-        "| | |\n|---|---|\n" + "".join(rows)
+        f"---\nlibrary_name: sonant\npipeline_tag: {tag}\n---\n\n# {title}\n\n"
+        f"Made with Sonant. {use}.\n\n| | |\n|---|---|\n" + "".join(rows)
     )
 
 

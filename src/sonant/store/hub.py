@@ -2,8 +2,10 @@
 
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from sonant.errors import ModelError
+from sonant.store.reading import read_json
 from sonant.store.transformers import check_architecture
 from sonant.store.transformers_weights import weight_files
 
@@ -57,7 +59,10 @@ def _is_complete(folder: Path) -> bool:
     """Other tools share the cache, and may have fetched only the files that they needed."""
     names = {path.name for path in folder.iterdir()}
     processor = names & {"preprocessor_config.json", "processor_config.json"}
-    transformers = bool(processor) and {"vocab.json", "tokenizer_config.json"} <= names
+    config = read_json(folder / "config.json", dict[str, Any])
+    is_pretrained = config.get("architectures") in (["Wav2Vec2ForPreTraining"], ["Wav2Vec2Model"])
+    has_tokenizer = {"vocab.json", "tokenizer_config.json"} <= names
+    transformers = bool(processor) and (has_tokenizer or is_pretrained)
     files = weight_files(folder)
     has_weights = bool(files) and all(path.exists() for path in files)
-    return has_weights and (transformers or "vocabulary.json" in names)
+    return has_weights and (transformers or "vocabulary.json" in names or "quantizer" in config)

@@ -9,24 +9,29 @@ from sonant.errors import ModelError
 from sonant.store.folder import Pretrained, StoredModel, load_folder
 from sonant.store.hub import fetch_model
 from sonant.store.reading import Convert, read_json
-from sonant.store.transformers import load_transformers, load_transformers_pretrained
+from sonant.store.transformers import load_transformers
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
-def load_model(name: str | os.PathLike[str], convert: Convert = None) -> StoredModel:
+def load_pretrained(name: str | os.PathLike[str], convert: Convert = None) -> Pretrained:
     """Load a hub id, a Transformers folder, a Sonant model folder or a run folder."""
     folder = _locate(name)
     return (load_folder if _is_ours(folder) else load_transformers)(folder, convert)
 
 
-def load_pretrained(name: str | os.PathLike[str]) -> Pretrained:
-    """The same, for training, which also takes a wav2vec 2.0 model that has no CTC head."""
-    folder = _locate(name)
-    if not _is_ours(folder):
-        return load_transformers_pretrained(folder)
-    model = load_folder(folder)
-    return Pretrained(model.network, model)
+def load_model(name: str | os.PathLike[str]) -> StoredModel:
+    """The same, for a model that must have a CTC head."""
+    if (model := load_pretrained(name).recognizer) is None:
+        raise headless_error(name)
+    return model
+
+
+def headless_error(name: object) -> ModelError:
+    return ModelError(
+        f"{name} has no CTC head, so it cannot write text. Fine-tune it first, with "
+        "`sonant train --init`."
+    )
 
 
 def _is_ours(folder: Path) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,7 +16,7 @@ from sonant.models import Network, NetworkConfig, build_network
 
 T = TypeVar("T")
 _Read = Callable[[str, tuple[int, ...], int | None], np.ndarray]
-Convert = Callable[[Network], Network] | None
+Convert = Callable[[Any], Any] | None
 """Changes a network before its weights are read, so that they are never in memory in two forms."""
 
 
@@ -97,9 +98,16 @@ class _Unread:
 def fill_network(
     config: NetworkConfig, num_tokens: int, read: _Read, config_path: Path, convert: Convert = None
 ) -> Network:
-    """A network whose every weight is `read(name, shape, None)`. None is ever initialised."""
+    """A network whose every weight is `read(name, shape, None)`."""
+    return fill(partial(build_network, config, num_tokens), read, config_path, convert)
+
+
+def fill(
+    build: Callable[..., T], read: _Read, config_path: Path, convert: Callable[[T], T] | None = None
+) -> T:
+    """What `build(key=...)` makes, with weights that are read. None is ever initialised."""
     try:
-        shapes = jax.eval_shape(lambda: build_network(config, num_tokens, key=jax.random.key(0)))
+        shapes = jax.eval_shape(lambda: build(key=jax.random.key(0)))
     except ValueError as error:
         raise ModelError(f"{config_path} describes an impossible model: {error}.") from error
     unread = jax.tree.map_with_path(

@@ -2,15 +2,15 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
-import numpy as np
 
 from sonant.errors import ModelError
-from sonant.models import Wav2Vec2Config
+from sonant.models import Wav2Vec2, Wav2Vec2Config
+from sonant.models.pretraining import Pretext, QuantizerConfig, with_empty_head, without_head
 from sonant.store.folder import Pretrained, StoredModel
-from sonant.store.reading import Convert, fill_network, read_json
+from sonant.store.reading import Convert, fill, fill_network, read_json
 from sonant.store.transformers_weights import open_tensors, read_weight
 from sonant.text import Normalizer, Vocabulary
 
@@ -34,6 +34,13 @@ CONFIG_KEYS = {
     "activation_dropout": "activation_dropout",
     "hidden_dropout": "dropout",
     "final_dropout": "head_dropout",
+    "sonant_filterbank": "filterbank",  # Transformers keeps a key that it does not know.
+}
+QUANTIZER_KEYS = {
+    "num_codevector_groups": "groups",
+    "num_codevectors_per_group": "entries",
+    "codevector_dim": "code_size",
+    "proj_codevector_dim": "target_size",
 }
 # Any other value asks for layers that Sonant lacks, and ignoring it would give wrong words.
 _REQUIRED = {
@@ -44,6 +51,9 @@ _REQUIRED = {
 }
 _ENCODER = ("wav2vec2.encoder.", "wav2vec2.feature_")
 _MASK = "wav2vec2.masked_spec_embed"
+_PRETEXT = (_MASK, "quantizer.codevectors", "project_q.weight", "project_hid.weight")
+
+_Kind = TypeVar("_Kind")
 
 
 class _Head(msgspec.Struct):
@@ -90,38 +100,28 @@ def check_architecture(config_path: Path, name: str) -> None:
             raise ModelError(f"{name} sets {key} to {config[key]!r}; Sonant runs only {value!r}.")
 
 
-def load_transformers(folder: Path, convert: Convert = None) -> StoredModel:
+def load_transformers(folder: Path, convert: Convert = None) -> Pretrained:
+    """A `Wav2Vec2ForCTC`, a `Wav2Vec2ForPreTraining` or a bare `Wav2Vec2Model`."""
     config_path = folder / "config.json"
     check_architecture(config_path, str(folder))
     config, tensors = _read_config(folder), open_tensors(folder)
-    if "lm_head.weight" not in tensors:
-        raise ModelError(
-            f"The weights in {folder} lack the tensor lm_head.weight: the model has no CTC head, "
-            "so it cannot write text. Fine-tune it first, with `sonant train --init`."
-        )
-    vocabulary = _read_vocabulary(folder, read_json(config_path, _Head))
-    read = partial(read_weight, tensors)
-    network = fill_network(config, len(vocabulary), read, config_path, convert)
-    tensors.check_all_read(_ENCODER)
-    return StoredModel(network, vocabulary, Normalizer(case=_letter_case(vocabulary)))
-
-
-def load_transformers_pretrained(folder: Path) -> Pretrained:
-    """A `Wav2Vec2ForCTC`, a `Wav2Vec2ForPreTraining` or a bare `Wav2Vec2Model`."""
-    check_architecture(folder / "config.json", str(folder))
-    config, tensors = _read_config(folder), open_tensors(folder)
     mask = tensors.read(_MASK, (config.size,)) if _MASK in tensors else None
+    read, recognizer, pretext = partial(read_weight, tensors), None, None
     if "lm_head.weight" in tensors:
-        model = load_transformers(folder)
-        return Pretrained(model.network, model, mask)
-
-    def read(name: str, shape: tuple[int, ...], layer: int | None) -> np.ndarray:
-        is_head = name.startswith("head.")
-        return np.zeros(shape, np.float32) if is_head else read_weight(tensors, name, shape, layer)
-
-    network = fill_network(config, 1, read, folder / "config.json")
+        vocabulary = _read_vocabulary(folder, read_json(config_path, _Head))
+        network = fill_network(config, len(vocabulary), read, config_path, convert)
+        recognizer = StoredModel(network, vocabulary, Normalizer(case=_letter_case(vocabulary)))
+    else:
+        body = fill(
+            lambda key: without_head(Wav2Vec2(config, 1, key=key)), read, config_path, convert
+        )
+        network = with_empty_head(body)
     tensors.check_all_read(_ENCODER)
-    return Pretrained(network, None, mask)
+    if all(name in tensors for name in _PRETEXT):
+        theirs = read_json(config_path, dict[str, Any])
+        codebook = _converted(theirs, QUANTIZER_KEYS, {}, QuantizerConfig, config_path)
+        pretext = fill(partial(Pretext, config, codebook), read, config_path)
+    return Pretrained(network, recognizer, mask, pretext)
 
 
 def _read_config(folder: Path) -> Wav2Vec2Config:
@@ -132,15 +132,25 @@ def _read_config(folder: Path) -> Wav2Vec2Config:
     else:
         extractor = _Extractor()
     theirs = {"feat_proj_dropout": 0.0} | read_json(folder / "config.json", dict[str, Any])
-    fields = {ours: theirs[key] for key, ours in CONFIG_KEYS.items() if key in theirs}
-    fields |= {"sample_rate": extractor.sampling_rate, "normalize_waveform": extractor.do_normalize}
+    fields = {"sample_rate": extractor.sampling_rate, "normalize_waveform": extractor.do_normalize}
+    return _converted(theirs, CONFIG_KEYS, fields, Wav2Vec2Config, folder / "config.json")
+
+
+def _converted(
+    theirs: dict[str, Any],
+    keys: dict[str, str],
+    more: dict[str, Any],
+    kind: type[_Kind],
+    path: Path,
+) -> _Kind:
+    fields = {ours: theirs[key] for key, ours in keys.items() if key in theirs}
     try:
-        return msgspec.convert(fields, Wav2Vec2Config)
+        return msgspec.convert(fields | more, kind)
     except msgspec.ValidationError as error:
         message = str(error)
-        for key, ours in CONFIG_KEYS.items():
+        for key, ours in keys.items():
             message = message.replace(f"`$.{ours}`", key).replace(f"`$.{ours}[", f"`{key}[")
-        raise ModelError(f"{folder / 'config.json'} is not valid: {message}.") from error
+        raise ModelError(f"{path} is not valid: {message}.") from error
 
 
 def _read_vocabulary(folder: Path, head: _Head) -> Vocabulary:

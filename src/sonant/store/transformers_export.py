@@ -9,41 +9,50 @@ import safetensors.numpy
 
 from sonant.files import write_atomically
 from sonant.models import Wav2Vec2
-from sonant.store.folder import as_json
+from sonant.models.pretraining import without_head
+from sonant.store.folder import Pretrained, as_json
 from sonant.store.reading import weight_name
-from sonant.store.transformers import CONFIG_KEYS
+from sonant.store.transformers import CONFIG_KEYS, QUANTIZER_KEYS
 from sonant.store.transformers_weights import their_weights
 from sonant.text import Vocabulary
 
+_MASK_RATE = 0.05  # Transformers' own default.
 
-def save_transformers(network: Wav2Vec2, vocabulary: Vocabulary, folder: Path) -> None:
-    config = network.config
-    weights: dict[str, np.ndarray] = {}
-    for path, leaf in jax.tree.leaves_with_path(network):
-        weights |= their_weights(weight_name(path), np.asarray(leaf))
-    tokens, tokenizer = _tokenizer(vocabulary)
-    files = {
-        "config.json": {theirs: getattr(config, ours) for theirs, ours in CONFIG_KEYS.items()}
-        | {
+
+def save_transformers(model: Pretrained, folder: Path) -> None:
+    """As a `Wav2Vec2ForCTC`, a `Wav2Vec2ForPreTraining` or a `Wav2Vec2Model`, by its parts."""
+    network = model.network
+    assert isinstance(network, Wav2Vec2)
+    config = {theirs: getattr(network.config, ours) for theirs, ours in CONFIG_KEYS.items()}
+    # With masks, Transformers would look for a mask embedding, which only a pretext has.
+    config |= {"architectures": ["Wav2Vec2Model"], "model_type": "wav2vec2", "mask_time_prob": 0.0}
+    extractor = {
+        "feature_extractor_type": "Wav2Vec2FeatureExtractor",
+        "sampling_rate": network.config.sample_rate,
+        "do_normalize": network.config.normalize_waveform,
+        "return_attention_mask": network.config.conv_norm == "layer",
+    }
+    files: dict[str, object] = {"config.json": config, "preprocessor_config.json": extractor}
+    parts: list[object] = [network if model.recognizer else without_head(network)]
+    if model.recognizer:
+        vocabulary = model.recognizer.vocabulary
+        tokens, files["tokenizer_config.json"] = _tokenizer(vocabulary)
+        files["vocab.json"] = {token: id for id, token in enumerate(tokens)}
+        extractor["processor_class"] = "Wav2Vec2Processor"
+        config |= {
             "architectures": ["Wav2Vec2ForCTC"],
-            "model_type": "wav2vec2",
             "vocab_size": len(vocabulary),
             "pad_token_id": vocabulary.blank,
             "bos_token_id": None,
             "eos_token_id": None,
-            # With masks, Transformers would look for a mask embedding that the model lacks.
-            "mask_time_prob": 0.0,
-        },
-        "preprocessor_config.json": {
-            "feature_extractor_type": "Wav2Vec2FeatureExtractor",
-            "processor_class": "Wav2Vec2Processor",
-            "sampling_rate": config.sample_rate,
-            "do_normalize": config.normalize_waveform,
-            "return_attention_mask": config.conv_norm == "layer",
-        },
-        "tokenizer_config.json": tokenizer,
-        "vocab.json": {token: id for id, token in enumerate(tokens)},
-    }
+        }
+    elif pretext := model.pretext:
+        parts.append(pretext)
+        config |= {theirs: getattr(pretext.config, ours) for theirs, ours in QUANTIZER_KEYS.items()}
+        config |= {"architectures": ["Wav2Vec2ForPreTraining"], "mask_time_prob": _MASK_RATE}
+    weights: dict[str, np.ndarray] = {}
+    for path, leaf in (item for part in parts for item in jax.tree.leaves_with_path(part)):
+        weights |= their_weights(weight_name(path), np.asarray(leaf))
     for name, content in files.items():
         write_atomically(folder / name, as_json(content))
     write_atomically(

@@ -30,6 +30,11 @@ _RENAMES = [
     (r"^layers\.(\d+)\.feed_forward\.expand", f"{_LAYER}.feed_forward.intermediate_dense"),
     (r"^layers\.(\d+)\.feed_forward\.contract", f"{_LAYER}.feed_forward.output_dense"),
     (r"^head", "lm_head"),
+    (r"^mask_embedding", "wav2vec2.masked_spec_embed"),
+    (r"^quantizer\.layers\.0", "quantizer.weight_proj"),
+    (r"^quantizer\.codebook", "quantizer.codevectors"),
+    (r"^target_projection", "project_q"),
+    (r"^context_projection", "project_hid"),
     (r"\.(scale|gamma)$", ".weight"),
 ]
 # PyTorch has spelled weight normalisation in two ways.
@@ -76,6 +81,8 @@ def read_weight(
         theirs = _NEWER_SPELLINGS[theirs]
     if name.endswith(".magnitude"):
         return tensors.read(theirs, (1, 1, *shape)).reshape(shape)
+    if name.endswith(".codebook"):
+        return tensors.read(theirs, (1, shape[0] * shape[1], shape[2])).reshape(shape)
     # PyTorch orders the axes of matrices and kernels the other way round.
     weight = tensors.read(theirs, shape[::-1]).T
     return weight - 1 if name.endswith(".gamma") else weight
@@ -89,6 +96,7 @@ def their_weights(name: str, weight: np.ndarray) -> dict[str, np.ndarray]:
         return {theirs: tensor for layer in layers for theirs, tensor in layer.items()}
     theirs = _their_name(name)
     tensor = weight[None, None] if name.endswith(".magnitude") else weight.T
+    tensor = weight.reshape(1, -1, weight.shape[-1]) if name.endswith(".codebook") else tensor
     tensor = tensor + 1 if name.endswith(".gamma") else tensor
     return {_NEWER_SPELLINGS.get(theirs, theirs): np.ascontiguousarray(tensor)}
 

@@ -4,11 +4,13 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from sonant.batching import PlannedBatch, choose_rungs, pad_rows, plan_epoch, rung_for
 from sonant.batching.packing import pack_rows, plan_rows, room_for
-from sonant.core import Seq
+from sonant.core import Ratio, Seq
 from sonant.nn import Window
 from sonant.tasks.clips import Clips
 
@@ -25,6 +27,10 @@ class Layout(NamedTuple):
 
     rows: list[list[tuple[int, int]]]
     length: int
+
+    def part(self, wanted: range) -> list[list[tuple[int, int]]]:
+        """Some of the rows. Those past the last are empty."""
+        return [self.rows[n] if n < len(self.rows) else [] for n in wanted]
 
 
 class Batches:
@@ -74,6 +80,18 @@ class Batches:
                     ]
                     num_rows = rung_for(len(rows), shortest=2, per_octave=2)
                 yield Layout(rows + [[]] * (num_rows - len(rows)), length)
+
+    def ids(self, layout: Layout) -> list[list[str]]:
+        """Those of each row's utterances, where "" holds a place that is empty."""
+        names = ([self.clips.utterances[index].id for index, _ in row] for row in layout.rows)
+        return [row + [""] * (self.segments - len(row)) for row in names]
+
+    def fill(self, inputs: Seq) -> dict[str, Ratio | Array]:
+        """Terms to log: how much of some rows is audio, and how much padding."""
+        return {
+            "audio_seconds": inputs.mask.sum() / self.clips.inputs_per_second,
+            "padding_share": Ratio((~inputs.mask).sum(dtype=float), jnp.float32(inputs.mask.size)),
+        }
 
     def lay_out(self, rows: list[list[np.ndarray]], length: int) -> Seq:
         """The loaded inputs of some rows of a layout, as one batch."""

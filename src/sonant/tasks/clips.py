@@ -11,7 +11,7 @@ from sonant.batching import pad_rows, rung_for
 from sonant.core import Seq
 from sonant.core.compiler import jit
 from sonant.errors import AudioError
-from sonant.models.split import Split
+from sonant.nn import Window
 from sonant.records import Utterance
 from sonant.tasks.feature_cache import FeatureCache
 
@@ -24,8 +24,10 @@ class Clips:
 
     Args:
         num_samples: For each utterance, the most that it may turn out to have.
-        split: Its lower half is applied to each, and the result is cached.
+        lower: Is applied to each, if it is given, and the result is cached.
+        lower_window: From samples to its frames.
         leave_out: Told of an utterance that turns out to be unusable, which then counts as empty.
+        read: Gives the samples of an index, or None to skip it. By default they are its file's.
 
     Attributes:
         lengths: `[utterances, speeds]`, the most that `load` can give. Batches are planned on it.
@@ -39,19 +41,21 @@ class Clips:
         num_samples: Int[np.ndarray, " utterances"],
         speeds: Sequence[float],
         sample_rate: int,
-        split: Split,
+        lower: Callable[[Seq], Seq] | None,
+        lower_window: Window,
         cache: FeatureCache,
         leave_out: Callable[[Utterance, str], None],
+        read: Callable[[int], np.ndarray | None] | None = None,
     ) -> None:
         self.utterances, self._num_samples, self._speeds = utterances, num_samples, speeds
-        self._rate, self._lower, self._cache = sample_rate, split.lower, cache
-        self._leave_out, self._apply = leave_out, jit(_applied)
+        self._rate, self._lower, self._cache = sample_rate, lower, cache
+        self._leave_out, self._apply, self._source = leave_out, jit(_applied), read or self._file
         played = np.stack([_played(num_samples, speed) for speed in speeds], axis=1)
-        self.lengths = split.lower_window.output_lengths(played)
-        self.inputs_per_second = sample_rate / split.lower_window.stride
+        self.lengths = lower_window.output_lengths(played)
+        self.inputs_per_second = sample_rate / lower_window.stride
         self.minutes = float(num_samples.sum()) / sample_rate / 60
         second = pad_rows([np.zeros(0, np.float32)], 1, sample_rate)
-        inputs = second if split.lower is None else jax.eval_shape(_applied, split.lower, second)
+        inputs = second if lower is None else jax.eval_shape(_applied, lower, second)
         self.empty = np.zeros((0, *inputs.values.shape[2:]), np.float32)
 
     def load(self, index: int, speed: int) -> Float32[np.ndarray, "time ..."] | None:
@@ -68,14 +72,18 @@ class Clips:
             self._cache.put(number, take)
         return takes[speed].astype(np.float32)
 
+    def _file(self, index: int) -> np.ndarray:
+        each = self.utterances[index]
+        return read_audio(each.audio, self._rate, offset=each.offset, duration=each.duration)
+
     def _read(self, index: int) -> np.ndarray | None:
         each = self.utterances[index]
         try:
-            samples = read_audio(each.audio, self._rate, offset=each.offset, duration=each.duration)
+            samples = self._source(index)
         except AudioError as error:
             self._leave_out(each, str(error))
             return None
-        if len(samples) > self._num_samples[index]:
+        if samples is not None and len(samples) > self._num_samples[index]:
             seconds = len(samples) / self._rate
             self._leave_out(
                 each, f'It lasts {seconds:.2f} s, longer than stated. Fix its "duration".'

@@ -74,11 +74,8 @@ class CtcTask:
         return {each: n for each, n in zip(clips.utterances, speeds.tolist(), strict=True) if n}
 
     def batches(self) -> Iterator[Batch]:
-        utterances, segments = self._train.clips.utterances, self._train.segments
         for layout in self._train:
-            names = ([utterances[index].id for index, _ in row] for row in layout.rows)
-            ids = [row + [""] * (segments - len(row)) for row in names]
-            yield Batch(ids, partial(self._load, layout))
+            yield Batch(self._train.ids(layout), partial(self._load, layout))
 
     def loss(self, model: Any, arrays: tuple[Seq, Seq], noise: Noise) -> dict[str, Ratio | Array]:
         inputs, labels = arrays
@@ -101,8 +98,7 @@ class CtcTask:
             "loss": Ratio(losses.sum(), tokens.sum()),
             "blank_rate": Ratio(blanks.sum(), logits.mask.sum()),
             "too_short": (~feasible).sum(),
-            "audio_seconds": inputs.mask.sum() / self._train.clips.inputs_per_second,
-            "padding_share": Ratio((~inputs.mask).sum(dtype=float), jnp.float32(inputs.mask.size)),
+            **self._train.fill(inputs),
         }
 
     def validate(self, model: Any) -> dict[str, float]:
@@ -145,7 +141,7 @@ class CtcTask:
     def _load(self, layout: Layout, wanted: range) -> tuple[Seq, Seq]:
         """Inputs, and labels with a stretch of the same width for each segment of a row."""
         segments, width = self._train.segments, self._max_labels[layout.length]
-        rows = [layout.rows[n] if n < len(layout.rows) else [] for n in wanted]
+        rows = layout.part(wanted)
         loaded = [[self._example(*take) for take in row] for row in rows]
         inputs = self._train.lay_out([[x for x, _ in row] for row in loaded], layout.length)
         places = (

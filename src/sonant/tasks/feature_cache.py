@@ -1,11 +1,11 @@
-"""Features that are computed once and read in every epoch."""
+"""Features, or samples, that are computed once and read in every epoch."""
 
 import io
 import shutil
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float16
+from jaxtyping import Float
 
 from sonant.files import write_atomically
 
@@ -21,14 +21,14 @@ class FeatureCache:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def get(self, number: int) -> Float16[np.ndarray, "frames width"] | None:
+    def get(self, number: int) -> Float[np.ndarray, "time ..."] | None:
         """None if it is missing, or was cut short by a power failure."""
         try:
             return np.load(self._path(number))
         except (FileNotFoundError, ValueError, EOFError):
             return None
 
-    def put(self, number: int, features: Float16[np.ndarray, "frames width"]) -> None:
+    def put(self, number: int, features: Float[np.ndarray, "time ..."]) -> None:
         path, content = self._path(number), io.BytesIO()
         path.parent.mkdir(parents=True, exist_ok=True)
         np.save(content, features)

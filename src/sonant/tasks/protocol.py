@@ -1,7 +1,7 @@
 """All that the training loop knows about what it trains."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import numpy as np
@@ -70,3 +70,27 @@ class Task(Protocol):
     def diagnose(self, step: int, recent: Mapping[str, float]) -> str | None:
         """What has gone wrong, if anything, given the mean of each term over recent steps."""
         return None
+
+
+@runtime_checkable
+class PoolingTask(Protocol):
+    """A task whose loss is not a sum over rows, since it depends on sums over the logical batch."""
+
+    def batch_sums(self, model: Any, arrays: Any, noise: Noise) -> PyTree:
+        """Those sums for some rows. Where a batch is computed in parts, they are added up first."""
+
+    def loss(
+        self, model: Any, arrays: Any, noise: Noise, whole: PyTree = None
+    ) -> Mapping[str, Ratio | Array]:
+        """Given those sums as `whole`; or None if the rows along `noise.axis_name` are all."""
+
+
+@runtime_checkable
+class CollapsingTask(Protocol):
+    """A task whose model can fail in a way that its loss does not show."""
+
+    def fatal_symptom(self, metrics: Mapping[str, float]) -> str | None:
+        """What is wrong with one step, if anything.
+
+        Such a step is neither validated nor saved, and a stretch of them stops the run.
+        """

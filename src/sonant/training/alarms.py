@@ -7,16 +7,22 @@ from statistics import fmean
 
 from sonant.errors import TrainingError, warn
 from sonant.tasks import Task
+from sonant.tasks.protocol import CollapsingTask
 
 _RECENT_STEPS = 50
-_MAX_SKIPPED_IN_A_ROW = 25
+_MAX_SKIPPED_IN_A_ROW = _MAX_FATAL_IN_A_ROW = 25
 
 
 class Alarms:
-    """Reports each step that was skipped, and the task's first diagnosis after the warm-up."""
+    """Reports each step that was skipped, and the task's first diagnosis after the warm-up.
 
-    def __init__(self, task: Task, warmup_steps: float) -> None:
-        self._task, self._warmup_steps = task, warmup_steps
+    Attributes:
+        fatal_in_a_row: The number of steps, up to the last one, that had a fatal symptom.
+    """
+
+    def __init__(self, task: Task, warmup_steps: float, steps: int) -> None:
+        self._task, self._warmup_steps, self._steps = task, warmup_steps, steps
+        self.fatal_in_a_row = 0
         self._recent: deque[Mapping[str, float]] = deque(maxlen=_RECENT_STEPS)
         self._skipped_in_a_row = 0
         self._diagnosed = False
@@ -24,9 +30,20 @@ class Alarms:
     def watch(self, step: int, metrics: Mapping[str, float], ids: Sequence[str]) -> str | None:
         """Warn of what is wrong at this step, if anything, and return the warning."""
         finite = math.isfinite(metrics["loss"]) and math.isfinite(metrics["gradient_norm"])
+        if finite and isinstance(self._task, CollapsingTask):
+            self._check_symptom(step, self._task.fatal_symptom(metrics))
         if alarm := self._diagnosis(step, metrics) if finite else self._skipped(step, ids):
             warn(alarm)
         return alarm
+
+    def _check_symptom(self, step: int, symptom: str | None) -> None:
+        self.fatal_in_a_row = self.fatal_in_a_row + 1 if symptom else 0
+        if symptom and (self.fatal_in_a_row == _MAX_FATAL_IN_A_ROW or step == self._steps):
+            since = step + 1 - self.fatal_in_a_row
+            raise TrainingError(
+                f"Training stopped at step {step}, and nothing from step {since} on was saved. "
+                f"{symptom} Start a new run."
+            )
 
     def _diagnosis(self, step: int, metrics: Mapping[str, float]) -> str | None:
         self._skipped_in_a_row = 0

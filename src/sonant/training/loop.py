@@ -81,8 +81,8 @@ def fit(
         should_stop: Asked after each step. If it holds in any process, all save and stop.
 
     Raises:
-        TrainingError: So many steps in a row were not finite that the run is lost, or a
-            checkpoint cannot be written.
+        TrainingError: So many steps in a row were not finite, or had a fatal symptom, that the
+            run is lost; or a checkpoint cannot be written.
     """
     if steps < 1:
         raise UsageError(f"steps must be at least 1, got {steps}.")
@@ -92,7 +92,7 @@ def fit(
     if accumulate > 1 and batch_norms(model):
         warn("Batch norm sees one part of the batch at a time, so accumulation changes the result.")
     stepper = Stepper(model, task, build_optimizer(optimizer), seed, mesh, partition)
-    alarms = Alarms(task, optimizer.warmup_share * steps)
+    alarms = Alarms(task, optimizer.warmup_share * steps, steps)
     saved = checkpoints.restore(stepper.template) if checkpoints else None
     if saved:
         done, state, position = saved
@@ -112,12 +112,13 @@ def fit(
         metrics = {name: value.item() for name, value in jax.device_get(terms).items()}
         alarm = alarms.watch(number, metrics, [name for row in ids for name in row if name])
         metrics |= {"learning_rate": rate, "seconds": round(time.monotonic() - started, 3)}
-        validated = number == steps or _is_due(number, validate_every)
+        sound = not alarms.fatal_in_a_row
+        validated = sound and (number == steps or _is_due(number, validate_every))
         trained = stepper.local_model(state.model) if validated else stepper.model(state.model)
         validation = dict(task.validate(trained)) if validated else None
         yield Step(number, trained, metrics, validation, alarm)
         stopping = in_any_process(should_stop())
-        if checkpoints and (validated or stopping or _is_due(number, checkpoint_every)):
+        if checkpoints and sound and (validated or stopping or _is_due(number, checkpoint_every)):
             position = {"batches": number, "seconds": metrics["seconds"]}
             score = validation.get(best_by) if validation and best_by else None
             checkpoints.save(number, state, metadata=position, score=score)

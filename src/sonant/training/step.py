@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -21,6 +21,7 @@ from sonant.nn import gradient_and_statistics, update_statistics
 from sonant.nn.prepared import beats_xla
 from sonant.store.reading import weight_name
 from sonant.tasks import Task
+from sonant.tasks.protocol import PoolingTask
 from sonant.training.mesh import AXES, BATCH_AXES, Partition, place, weight_shardings
 
 _ROWS, _WHOLE = PartitionSpec(BATCH_AXES), PartitionSpec()
@@ -66,15 +67,17 @@ class Stepper:
             self._shardings,
         )
         self._whole = whole = NamedSharding(mesh, _WHOLE)
-        gradient = jax.shard_map(
-            self._gradient_of_rows,
+        over_rows = partial(
+            jax.shard_map,
             mesh=mesh,
-            in_specs=(_WHOLE, _WHOLE, _WHOLE, _ROWS),
+            in_specs=(_WHOLE, _WHOLE, _WHOLE, _ROWS, _WHOLE),
             out_specs=_WHOLE,
             axis_names=set(BATCH_AXES if mesh.shape["model"] > 1 else AXES),
             check_vma=False,
         )
+        gradient = over_rows(self._gradient_of_rows)
         self.gradient = jit(gradient, out_shardings=(self._shardings.model, whole, whole))
+        self._pool = jit(over_rows(self._sums_of_rows), out_shardings=whole)
         self._add = jit(optax.tree.add, donate_argnums=0)
         # The weights are not donated, as the caller may still hold them. XLA's default settings
         # suit this program: they find a norm without a copy of the squares.
@@ -106,22 +109,35 @@ class Stepper:
         rate_factors: Sequence[float],
     ) -> tuple[State, dict[str, Array]]:
         """Start a step on the parts of a batch. Returns the next state, and the step's metrics."""
-        sums, statistics = None, []
+        keyed, whole, sums, statistics = (state.model, self._seed, np.uint32(step)), None, None, []
+        if len(parts) > 1 and isinstance(self._task, PoolingTask):
+            whole = reduce(self._add, (self._pool(*keyed, part, None) for part in parts))
         for part in parts:
-            gradient, seen, terms = self.gradient(state.model, self._seed, np.uint32(step), part)
+            gradient, seen, terms = self.gradient(*keyed, part, whole)
             sums = self._add(sums, (gradient, terms)) if sums else (gradient, terms)
             statistics += [seen] if seen else []
         factors = np.array(rate_factors, np.float32)
         return self.update(*state, sums, statistics, np.float32(learning_rate), factors)
 
+    def _sums_of_rows(
+        self, model: PyTree, seed: Array, step: Array, placed: PyTree, _: None
+    ) -> PyTree:
+        assert isinstance(self._task, PoolingTask)
+        ids, arrays = placed
+        noise = Noise.create(seed, step, ids, axis_name=BATCH_AXES)
+        with native_training(self._native):
+            sums = self._task.batch_sums(self.model(model), arrays, noise)
+        return jax.lax.psum(sums, BATCH_AXES)
+
     def _gradient_of_rows(
-        self, model: PyTree, seed: Array, step: Array, placed: PyTree
+        self, model: PyTree, seed: Array, step: Array, placed: PyTree, whole: PyTree
     ) -> tuple[PyTree, PyTree, Mapping[str, Ratio | Array]]:
         ids, arrays = placed
 
         def total(model: PyTree) -> tuple[Array, Any]:
             noise = Noise.create(seed, step, ids, axis_name=BATCH_AXES)
-            terms = self._task.loss(eqx.combine(model, self._fixed), arrays, noise)
+            pooled = () if whole is None else (whole,)
+            terms = self._task.loss(self.model(model), arrays, noise, *pooled)
             checks.instance('the term "loss"', terms.get("loss"), Ratio)
             return terms["loss"][0], dict(terms)
 
