@@ -1,4 +1,4 @@
-"""A log-mel spectrogram, written as three of wav2vec 2.0's own convolutions.
+"""Mel cepstra and their changes, written as three of wav2vec 2.0's own convolutions.
 
 Learning a front end from the waveform takes far more compute than a CPU has. These weights are
 fixed instead, and the network is still a plain wav2vec 2.0, which Transformers can run.
@@ -7,17 +7,25 @@ fixed instead, and the network is still a plain wav2vec 2.0, which Transformers 
    microphone's colour, and its large gain makes GELU a rectifier.
 2. The rectified phases add up to a magnitude, within 7%. Each mel band is set against a ladder of
    levels, 10 dB apart, and GELU keeps how far it lies below each.
-3. Those add up to a logarithm. A few consecutive frames are joined into one.
+3. Those add up to a logarithm. Cosine transforms along mels and time keep its outline, which holds
+   the speech sound, and drop the pitch, which a network would otherwise learn to predict instead.
 """
 
 import numpy as np
 from jaxtyping import Float
 
-from sonant.models.wav2vec2_config import FILTERBANK_LEVELS, FILTERBANK_PHASES, Wav2Vec2Config
+from sonant.models.wav2vec2_config import (
+    FILTERBANK_LEVELS,
+    FILTERBANK_ORDERS,
+    FILTERBANK_PHASES,
+    Wav2Vec2Config,
+)
 from sonant.nn.log_mel import mel_filters
 
 RECTIFIER_GAIN = 1_000.0
 _TOP_LEVEL, _LEVEL_RATIO, _SHARPNESS = 12.0, 3.0, 3.0
+# With these, each output has a deviation of about 1 on speech.
+_TIME_LIFTER, _MEL_LIFTER, _MEAN_LEVEL_DEVIATION = 1.2, 0.8, 0.75
 # Outputs lie around this, where GELU is straight.
 _OFFSET = 6.0
 
@@ -31,7 +39,7 @@ def filterbank_layers(config: Wav2Vec2Config) -> list[_Layer]:
     layers = (
         _cosines(config.conv_kernels[0], num_bins),
         _levels(mel_filters(config.sample_rate, 2 * num_bins, num_mels)[1:]),
-        _logarithms(config.conv_kernels[2], num_mels),
+        _cepstra(config.conv_kernels[2], num_mels, config.conv_sizes[2] // FILTERBANK_ORDERS),
     )
     return [(weight.astype(np.float32), bias.astype(np.float32)) for weight, bias in layers]
 
@@ -52,8 +60,17 @@ def _levels(triangles: Float[np.ndarray, "bins mels"]) -> _Layer:
     return weight[None], np.full(weight.shape[1], _SHARPNESS)
 
 
-def _logarithms(num_frames: int, num_mels: int) -> _Layer:
-    """Every other frame is negated, or the layer norm above would remove the loudness."""
-    signs = np.repeat((-1.0) ** np.arange(num_frames), num_mels)
-    weight = np.repeat(np.diag(-signs / _SHARPNESS), FILTERBANK_LEVELS, axis=0)
-    return weight.reshape(num_frames, -1, len(signs)), _OFFSET + signs * FILTERBANK_LEVELS / 2
+def _cepstra(num_frames: int, num_mels: int, count: int) -> _Layer:
+    over_time = _cosine_basis(num_frames, FILTERBANK_ORDERS, _TIME_LIFTER)
+    over_mels = _cosine_basis(num_mels, count, _MEL_LIFTER)
+    basis = np.einsum("tj,mk->tmjk", over_time, over_mels).reshape(num_frames, num_mels, -1)
+    basis /= _MEAN_LEVEL_DEVIATION
+    weight = np.repeat(-basis / _SHARPNESS, FILTERBANK_LEVELS, axis=1)
+    return weight, _OFFSET + basis.sum(axis=(0, 1)) * FILTERBANK_LEVELS / 2
+
+
+def _cosine_basis(size: int, count: int, lifter: float) -> Float[np.ndarray, "size count"]:
+    """A DCT that starts with the mean. Later terms are raised by a power of their rank."""
+    ranks = np.arange(count)
+    waves = np.cos(np.outer(np.arange(size) + 0.5, ranks) * np.pi / size)
+    return waves / np.sqrt(size * (waves**2).sum(axis=0)) * (1 + ranks) ** lifter

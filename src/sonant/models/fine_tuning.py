@@ -89,7 +89,7 @@ class FineTuning(eqx.Module):
         if is_training(noise) and keeps_scores and x.segments.shape[1] > _REMAT_FRAMES:
             stack = restacked(top.encoder.layers, drop=top.encoder.drop, remat=True)
             top = _with(top, stack, {})
-        if top.positions is None:
+        if top.projection is None:
             return top.logits(self._masked(x, noise), noise)
         x = self._masked(top.project(x, noise), noise)
         return top.logits(top.add_positions(x, noise), noise)
@@ -147,7 +147,8 @@ def split_pretrained(
 
     if not cache:
         return Split(None, nn.Window(1), upper, network.window, FineTuning.__call__, join)
-    window = nn.Window(1) if num_frozen else network.positions.window
+    convolves = network.config.depthwise_kernel or not num_frozen
+    window = network.classify_window if convolves else nn.Window(1)
     return Split(Frozen(bottom), network.front_end.window, upper, window, FineTuning.__call__, join)
 
 

@@ -42,7 +42,7 @@ def split_whole(network: Conformer | Wav2Vec2, *, cache: bool) -> Split:
         return Split(lower, windows[0], network, windows[1], Conformer.classify, lambda n: n)
     if cache and isinstance(network, Wav2Vec2) and network.config.filterbank:
         fixed, top = network.front_end, with_front_end(network, None)
-        windows = fixed.window, network.positions.window
+        windows = fixed.window, network.classify_window
         join = partial(with_front_end, front_end=fixed)
         return Split(prepared(fixed), windows[0], top, windows[1], Wav2Vec2.classify, join)
     return Split(None, Window(1), network, network.window, type(network).__call__, lambda n: n)

@@ -13,6 +13,7 @@ from sonant.core import Noise, Seq
 from sonant.core.noise import is_training
 from sonant.kernels.panels import Precision
 from sonant.models.wav2vec2_config import Wav2Vec2Config
+from sonant.models.wav2vec2_conformer import ConvolvingLayer
 from sonant.models.wav2vec2_front_end import FrontEnd
 from sonant.nn.linear import Activation, gelu
 from sonant.nn.window import Window
@@ -98,7 +99,7 @@ class Wav2Vec2(eqx.Module):
     front_end: FrontEnd
     projection_norm: nn.LayerNorm
     projection: nn.Linear
-    positions: PositionalConv
+    positions: PositionalConv | None
     norm: nn.LayerNorm
     encoder: nn.Stack
     head: nn.Linear
@@ -109,16 +110,20 @@ class Wav2Vec2(eqx.Module):
         self.front_end = FrontEnd(config, key=next(keys))
         self.projection_norm = nn.LayerNorm(config.conv_sizes[-1], eps=config.eps)
         self.projection = nn.Linear(config.conv_sizes[-1], config.size, key=next(keys))
-        self.positions = PositionalConv(config, key=next(keys))
+        convolves, positions_key = config.depthwise_kernel > 0, next(keys)
+        self.positions = None if convolves else PositionalConv(config, key=positions_key)
         self.norm = nn.LayerNorm(config.size, eps=config.eps)
-        self.encoder = nn.Stack(
-            partial(TransformerLayer, config), config.num_layers, key=next(keys)
-        )
+        layer = ConvolvingLayer if convolves else TransformerLayer
+        self.encoder = nn.Stack(partial(layer, config), config.num_layers, key=next(keys))
         self.head = nn.Linear(config.size, num_tokens, key=next(keys))
 
     @property
     def window(self) -> Window:
-        return self.front_end.window.then(self.positions.window)
+        return self.front_end.window.then(self.classify_window)
+
+    @property
+    def classify_window(self) -> Window:
+        return Window.centred(self.config.depthwise_kernel or self.config.position_kernel)
 
     def features(self, waveform: Seq) -> Seq:
         """The output of the convolutional front end."""
@@ -131,8 +136,9 @@ class Wav2Vec2(eqx.Module):
 
     def add_positions(self, x: Seq, noise: Noise | None = None) -> Seq:
         """The input of the first Transformer layer."""
-        positions = self.positions.activated(x, gelu)
-        x = x + positions if self.config.pre_norm else self.norm.of_sum(x, positions)
+        if self.positions is not None:
+            positions = self.positions.activated(x, gelu)
+            x = x + positions if self.config.pre_norm else self.norm.of_sum(x, positions)
         return nn.Dropout(self.config.dropout)(x, Noise.at(noise, "positions"))
 
     def encode(self, x: Seq, noise: Noise | None = None) -> Seq:

@@ -1,12 +1,12 @@
 """The shape of a wav2vec 2.0 model."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
 from sonant.models.sizes import Count, Rate, SampleRate, Width
 
-FILTERBANK_PHASES, FILTERBANK_LEVELS = 3, 6
+FILTERBANK_PHASES, FILTERBANK_LEVELS, FILTERBANK_ORDERS = 3, 6, 4
 
 
 class Wav2Vec2Config(
@@ -15,7 +15,8 @@ class Wav2Vec2Config(
     """The defaults are the paper's BASE.
 
     The LARGE models trained on Libri-Light, and XLS-R, have `conv_norm="layer"` and `pre_norm`.
-    With `filterbank`, the convolutions are a fixed log-mel spectrogram, which is never trained.
+    With `filterbank`, the convolutions give mel cepstra, and are never trained. With a
+    `depthwise_kernel`, the layers are a Conformer's, and there is no positional convolution.
     """
 
     sample_rate: SampleRate = 16_000
@@ -39,14 +40,18 @@ class Wav2Vec2Config(
     dropout: Rate = 0.1
     head_dropout: Rate = 0.1
     filterbank: bool = False
+    depthwise_kernel: Annotated[int, msgspec.Meta(ge=0, le=511)] = 0
 
     def __post_init__(self) -> None:
         if not 0 < len(self.conv_sizes) == len(self.conv_kernels) == len(self.conv_strides):
             raise ValueError("the convolutions need as many sizes as kernels and strides")
+        if self.depthwise_kernel and not (self.depthwise_kernel % 2 and self.pre_norm):
+            raise ValueError("depthwise_kernel must be 0, or odd and with pre_norm")
         if self.filterbank and not self._fits_a_filterbank():
             raise ValueError(
                 f"a filterbank needs conv_sizes [{FILTERBANK_PHASES} x frequencies, "
-                f"{FILTERBANK_LEVELS} x mels, N x mels], conv_kernels [window, 1, N], conv_bias "
+                f"{FILTERBANK_LEVELS} x mels, {FILTERBANK_ORDERS} x cepstra], "
+                "conv_kernels [samples, 1, frames], conv_bias "
                 'and conv_norm "group"; for convolutions that learn, set filterbank to false'
             )
 
@@ -55,5 +60,8 @@ class Wav2Vec2Config(
         return (
             (len(sizes), self.conv_bias, self.conv_norm) == (3, True, "group")
             and sizes[0] % FILTERBANK_PHASES == sizes[1] % FILTERBANK_LEVELS == 0
-            and (kernels[1], sizes[2]) == (1, kernels[2] * sizes[1] // FILTERBANK_LEVELS)
+            and sizes[2] % FILTERBANK_ORDERS == 0
+            and sizes[2] // FILTERBANK_ORDERS <= sizes[1] // FILTERBANK_LEVELS
+            and kernels[1] == 1
+            and kernels[2] >= FILTERBANK_ORDERS
         )

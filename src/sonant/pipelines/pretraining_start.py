@@ -76,7 +76,7 @@ def choose_start(config: PretrainingRecipe, init: Pretrained | None) -> Pretrain
         return Pretraining(with_front_end(each.network, front_end), each.pretext)
 
     top = Pretraining(with_front_end(model.network, None), pretext)
-    windows = front_end.window, network.positions.window
+    windows = front_end.window, network.classify_window
     return PretrainingStart(top, prepared(front_end), *windows, joined, rate_factor, summary)
 
 

@@ -117,7 +117,7 @@ def load_recipe(
     """
     default, on_cpu = _FROM_SCRATCH, jax.default_backend() == "cpu"
     if isinstance(init, Wav2Vec2Config):
-        default = "finetune-cpu" if on_cpu else "finetune"
+        default = "finetune-small" if init.filterbank else "finetune-cpu" if on_cpu else "finetune"
     path = _find(name or default)
     tables, own = _read(_find(_FROM_SCRATCH)), _read(path)
     if "objective" in own:
@@ -125,7 +125,8 @@ def load_recipe(
     if init is not None:
         tables["model"] = msgspec.to_builtins(init)
     if default != _FROM_SCRATCH:
-        _merge(tables, _read(_find(default)))
+        for each in ("finetune-cpu", default) if default == "finetune-small" else (default,):
+            _merge(tables, _read(_find(each)))
     elif "finetune" in own or any(key.startswith("finetune") for key in settings):
         raise UsageError("Fine-tuning needs a wav2vec 2.0 model to start from. Give one as --init.")
     if path != _find(_FROM_SCRATCH):
@@ -225,7 +226,7 @@ def _advice(fault: str, defaults: Sequence[str]) -> str:
     if "got `str`" in fault:
         return "Values are TOML, such as 0.001, false or [0.9, 1.0]."
     if unknown := re.search(r"unknown field `(.*?)`", fault):
-        both = _read(_find(defaults[0])) | _read(_find(defaults[-1]))
+        both = _read(_find(defaults[-1])) | _read(_find(defaults[0]))
         tables = {name: keys for name, keys in both.items() if isinstance(keys, dict)}
         known = {key: f"{name}.{key}" for name, keys in tables.items() for key in keys}
         known |= {name: name for name in tables}

@@ -60,7 +60,7 @@ def _is_complete(folder: Path) -> bool:
     names = {path.name for path in folder.iterdir()}
     processor = names & {"preprocessor_config.json", "processor_config.json"}
     config = read_json(folder / "config.json", dict[str, Any])
-    is_pretrained = config.get("architectures") in (["Wav2Vec2ForPreTraining"], ["Wav2Vec2Model"])
+    is_pretrained = "CTC" not in str(config.get("architectures") or "CTC")
     has_tokenizer = {"vocab.json", "tokenizer_config.json"} <= names
     transformers = bool(processor) and (has_tokenizer or is_pretrained)
     files = weight_files(folder)

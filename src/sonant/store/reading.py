@@ -69,6 +69,10 @@ class Tensors:
             raise ModelError(f"The tensor {name} in {self._paths[name]} holds NaN or infinity.")
         return tensor
 
+    def ignore(self, is_idle: Callable[[str], bool]) -> None:
+        """Count as read the tensors that change no output."""
+        self._read.update(filter(is_idle, self._paths))
+
     def check_all_read(self, prefix: str | tuple[str, ...] = "") -> None:
         """Refuse weights that the config has no place for: without them the model is another."""
         if unused := sorted(

@@ -9,6 +9,7 @@ import msgspec
 from sonant.errors import ModelError
 from sonant.models import Wav2Vec2, Wav2Vec2Config
 from sonant.models.pretraining import Pretext, QuantizerConfig, with_empty_head, without_head
+from sonant.store import transformers_conformer as conformer
 from sonant.store.folder import Pretrained, StoredModel
 from sonant.store.reading import Convert, fill, fill_network, read_json
 from sonant.store.transformers_weights import open_tensors, read_weight
@@ -90,12 +91,15 @@ def check_architecture(config_path: Path, name: str) -> None:
     config = read_json(config_path, dict[str, Any])
     if "format_version" in config:
         return
-    if config.get("model_type") != "wav2vec2":
+    is_conformer = config.get("model_type") == conformer.MODEL_TYPE
+    if config.get("model_type") != "wav2vec2" and not is_conformer:
         raise ModelError(
             f"{name} is a model of type {config.get('model_type', 'unknown')!r}. Sonant runs "
             "wav2vec2 CTC models from Transformers, and the models that it trains itself."
         )
-    for key, value in _REQUIRED.items():
+    required = _REQUIRED | ({conformer.POSITIONS_KEY: None} if is_conformer else {})
+    config = {conformer.POSITIONS_KEY: "relative"} | config
+    for key, value in required.items():
         if config.get(key, value) != value:
             raise ModelError(f"{name} sets {key} to {config[key]!r}; Sonant runs only {value!r}.")
 
@@ -116,6 +120,8 @@ def load_transformers(folder: Path, convert: Convert = None) -> Pretrained:
             lambda key: without_head(Wav2Vec2(config, 1, key=key)), read, config_path, convert
         )
         network = with_empty_head(body)
+    if config.depthwise_kernel:
+        conformer.check_idle_parts(config, tensors)
     tensors.check_all_read(_ENCODER)
     if all(name in tensors for name in _PRETEXT):
         theirs = read_json(config_path, dict[str, Any])
@@ -132,7 +138,12 @@ def _read_config(folder: Path) -> Wav2Vec2Config:
     else:
         extractor = _Extractor()
     theirs = {"feat_proj_dropout": 0.0} | read_json(folder / "config.json", dict[str, Any])
-    fields = {"sample_rate": extractor.sampling_rate, "normalize_waveform": extractor.do_normalize}
+    fields: dict[str, Any] = {
+        "sample_rate": extractor.sampling_rate,
+        "normalize_waveform": extractor.do_normalize,
+    }
+    if theirs.get("model_type") == conformer.MODEL_TYPE:
+        fields |= {"depthwise_kernel": theirs.get(conformer.KERNEL_KEY, 31), "pre_norm": True}
     return _converted(theirs, CONFIG_KEYS, fields, Wav2Vec2Config, folder / "config.json")
 
 

@@ -13,6 +13,7 @@ from sonant.models.pretraining import without_head
 from sonant.store.folder import Pretrained, as_json
 from sonant.store.reading import weight_name
 from sonant.store.transformers import CONFIG_KEYS, QUANTIZER_KEYS
+from sonant.store.transformers_conformer import as_conformer
 from sonant.store.transformers_weights import their_weights
 from sonant.text import Vocabulary
 
@@ -32,7 +33,7 @@ def save_transformers(model: Pretrained, folder: Path) -> None:
         "do_normalize": network.config.normalize_waveform,
         "return_attention_mask": network.config.conv_norm == "layer",
     }
-    files: dict[str, object] = {"config.json": config, "preprocessor_config.json": extractor}
+    files: dict[str, object] = {"preprocessor_config.json": extractor}
     parts: list[object] = [network if model.recognizer else without_head(network)]
     if model.recognizer:
         vocabulary = model.recognizer.vocabulary
@@ -53,7 +54,9 @@ def save_transformers(model: Pretrained, folder: Path) -> None:
     weights: dict[str, np.ndarray] = {}
     for path, leaf in (item for part in parts for item in jax.tree.leaves_with_path(part)):
         weights |= their_weights(weight_name(path), np.asarray(leaf))
-    for name, content in files.items():
+    if network.config.depthwise_kernel:
+        config, weights = as_conformer(network.config, config, weights)
+    for name, content in (files | {"config.json": config}).items():
         write_atomically(folder / name, as_json(content))
     write_atomically(
         folder / "model.safetensors", safetensors.numpy.save(weights, {"format": "pt"})

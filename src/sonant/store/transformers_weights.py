@@ -12,6 +12,23 @@ from sonant.store.reading import Tensors, read_json
 _CONVS = "wav2vec2.feature_extractor.conv_layers"
 _LAYER = r"wav2vec2.encoder.layers.\1"
 _POSITIONS = "wav2vec2.encoder.pos_conv_embed.conv"
+_CONFORMER_PARTS = [
+    ("branch_norms.0", "ffn1_layer_norm"),
+    ("branch_norms.1", "self_attn_layer_norm"),
+    ("branch_norms.2", "conv_module.layer_norm"),
+    ("branch_norms.3", "ffn2_layer_norm"),
+    ("branches.0.expand", "ffn1.intermediate_dense"),
+    ("branches.0.contract", "ffn1.output_dense"),
+    ("branches.1.output", "self_attn.linear_out"),
+    (r"branches.1.([qkv])\w+", r"self_attn.linear_\2"),
+    ("branches.2.gate", "conv_module.pointwise_conv1"),
+    ("branches.2.depthwise.bias", "conv_module.batch_norm.bias"),
+    ("branches.2.depthwise", "conv_module.depthwise_conv"),
+    ("branches.2.output", "conv_module.pointwise_conv2"),
+    ("branches.3.expand", "ffn2.intermediate_dense"),
+    ("branches.3.contract", "ffn2.output_dense"),
+    ("norm", "final_layer_norm"),
+]
 # Applied in order to one of our names, these give theirs.
 _RENAMES = [
     (r"^front_end\.convs\.(\d+)", rf"{_CONVS}.\1.conv"),
@@ -23,6 +40,7 @@ _RENAMES = [
     (r"^positions\.direction", _POSITIONS),
     (r"^positions\.magnitude", f"{_POSITIONS}.weight_g"),
     (r"^norm", "wav2vec2.encoder.layer_norm"),
+    *((rf"^layers\.(\d+)\.{ours}", f"{_LAYER}.{theirs}") for ours, theirs in _CONFORMER_PARTS),
     (r"^layers\.(\d+)\.attention_norm", f"{_LAYER}.layer_norm"),
     (r"^layers\.(\d+)\.attention\.output", f"{_LAYER}.attention.out_proj"),
     (r"^layers\.(\d+)\.attention\.([qkv])\w+", rf"{_LAYER}.attention.\2_proj"),
@@ -83,6 +101,8 @@ def read_weight(
         return tensors.read(theirs, (1, 1, *shape)).reshape(shape)
     if name.endswith(".codebook"):
         return tensors.read(theirs, (1, shape[0] * shape[1], shape[2])).reshape(shape)
+    if "pointwise" in theirs:
+        return tensors.read(theirs, (*shape[::-1], 1))[..., 0].T
     # PyTorch orders the axes of matrices and kernels the other way round.
     weight = tensors.read(theirs, shape[::-1]).T
     return weight - 1 if name.endswith(".gamma") else weight
@@ -97,6 +117,7 @@ def their_weights(name: str, weight: np.ndarray) -> dict[str, np.ndarray]:
     theirs = _their_name(name)
     tensor = weight[None, None] if name.endswith(".magnitude") else weight.T
     tensor = weight.reshape(1, -1, weight.shape[-1]) if name.endswith(".codebook") else tensor
+    tensor = tensor[..., None] if "pointwise" in theirs else tensor
     tensor = tensor + 1 if name.endswith(".gamma") else tensor
     return {_NEWER_SPELLINGS.get(theirs, theirs): np.ascontiguousarray(tensor)}
 
@@ -108,5 +129,7 @@ def _their_name(name: str) -> str:
 
 
 def _full_name(theirs: str) -> str:
-    """A model that was saved without a head has no prefix."""
-    return re.sub(r"^(?=encoder\.|feature_|masked_spec_embed)", "wav2vec2.", theirs)
+    """A model that was saved without a head has no prefix, and a Conformer has another."""
+    return re.sub(
+        r"^(wav2vec2_conformer\.)?(?=encoder\.|feature_|masked_spec)", "wav2vec2.", theirs
+    )
