@@ -1,9 +1,10 @@
 """Trains for 6 steps on several layouts of devices, and compares the losses with one device's.
 
-    python benchmarks/layouts.py [--init MODEL]
+    python benchmarks/layouts.py [--init MODEL] [--pretrain]
 
-Without --init it trains the default Conformer on `an4`, and with it fine-tunes on `french`. Dropout
-and masks are on, as the recipes have them. The exit status is 1 if a loss is off by over 1e-3.
+Without --init it trains the default Conformer on `an4`, and with it fine-tunes on `french`. With
+--pretrain it pretrains on those instead. Dropout and masks are on, as the recipes have them. The
+exit status is 1 if a loss is off by over 1e-3.
 """
 
 import argparse
@@ -30,7 +31,9 @@ LAYOUTS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--init", metavar="MODEL")
-    init = parser.parse_args().init
+    parser.add_argument("--pretrain", action="store_true")
+    arguments = parser.parse_args()
+    init, task = arguments.init, "pretrain" if arguments.pretrain else "train"
     corpus = DATA / ("french" if init else "an4") / "train.jsonl"
     common = [f"--steps={STEPS}", "--set=length.validations=1", "--set=data.valid_share=0"]
     common += [f"--init={init}"] if init else []
@@ -41,9 +44,11 @@ def main():
     for name, (options, devices) in LAYOUTS.items():
         with tempfile.TemporaryDirectory() as scratch:
             if devices:
-                runs.finish(runs.start(corpus, scratch, *common, *options, devices=devices))
+                runs.finish(
+                    runs.start(corpus, scratch, *common, *options, devices=devices, task=task)
+                )
             else:
-                runs.finish(*runs.start_pair(corpus, scratch, *common))
+                runs.finish(*runs.start_pair(corpus, scratch, *common, task=task))
             losses = np.array(runs.losses_of(Path(scratch)))
         reference = losses if reference is None else reference
         difference = abs(losses / reference - 1).max()

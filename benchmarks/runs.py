@@ -1,4 +1,4 @@
-"""`sonant train` as a process to start, watch and stop, and what it leaves behind."""
+"""`sonant train` or `pretrain` as a process to start, watch and stop, and what it leaves behind."""
 
 import json
 import os
@@ -11,20 +11,20 @@ from setting import SONANT
 PATIENCE_SECONDS = 900
 
 
-def start(corpus, run, *options, devices=1):
-    command = [*SONANT, "train", corpus, "--out", run, *options]
+def start(corpus, run, *options, devices=1, task="train"):
+    command = [*SONANT, task, corpus, "--out", run, *options]
     env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)}
     return subprocess.Popen(
         command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     )
 
 
-def start_pair(corpus, run, *options):
+def start_pair(corpus, run, *options, task="train"):
     """Two processes with a device each, joined on loopback."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     options += ("--mesh=1,2,1", "--num-processes=2", f"--coordinator={address}")
-    return [start(corpus, run, *options, f"--process-id={n}") for n in (0, 1)]
+    return [start(corpus, run, *options, f"--process-id={n}", task=task) for n in (0, 1)]
 
 
 def ending(process):
@@ -39,7 +39,7 @@ def ending(process):
 def finish(*processes):
     for status, messages in [ending(process) for process in processes]:
         if status:
-            raise RuntimeError(f"sonant train exited with {status}:\n{messages}")
+            raise RuntimeError(f"sonant exited with {status}:\n{messages}")
 
 
 def wait_until(condition, *processes):
@@ -48,7 +48,7 @@ def wait_until(condition, *processes):
         for process in processes:
             if process.poll() is not None or time.monotonic() > deadline:
                 process.kill()
-                raise RuntimeError(f"sonant train ended early, or hung: {ending(process)}")
+                raise RuntimeError(f"sonant ended early, or hung: {ending(process)}")
         time.sleep(0.002)
 
 

@@ -1,5 +1,6 @@
 """What every benchmark runs on: the machine, the speech and the command."""
 
+import json
 import os
 import platform
 import re
@@ -22,3 +23,11 @@ def describe_machine():
 def peak_bytes(pid="self"):
     """The most memory that a process has held. Unlike `ru_maxrss`, it leaves out its parent's."""
     return 1_024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+
+
+def write_subset(manifest, path, every):
+    """A manifest of every so many utterances of another."""
+    rows = [json.loads(line) for line in manifest.read_text().splitlines()[::every]]
+    moved = (row | {"audio": str(manifest.parent / row["audio"])} for row in rows)
+    path.write_text("\n".join(map(json.dumps, moved)))
+    return path

@@ -1,34 +1,41 @@
-"""Times a training step beside PyTorch's: wav2vec2-base fine-tuned whole, and `conformer-small`.
+"""Times a training step beside PyTorch's: in fine-tuning, from scratch, and in pretraining.
 
     python benchmarks/step.py wav2vec2 conformer conformer-adamw [--steps N]
+    python benchmarks/step.py pretrain-small pretrain-base
 
 Both get the same batches of `librispeech`, in float32, and take turns. PyTorch pads a batch only to
-its longest clip, is handed it loaded, and uses its fused AdamW, where `conformer-small` has the
+its longest clip, is handed it loaded, and uses its fused AdamW, where the small recipes have the
 costlier Muon. A step in which Sonant compiles is left out. The exit status is 1 if a target is
 missed.
 """
 
 import argparse
-import json
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
+import jax
 import numpy as np
 import torch
-from setting import CORES, DATA, describe_machine
+import transformers
+from setting import CORES, DATA, describe_machine, write_subset
 
 from sonant.cli import process
 from sonant.core.compiler import keep_compiled_programs
+from sonant.models.pretraining import with_empty_head
 from sonant.pipelines.defaults import DEFAULT_MODEL
-from sonant.pipelines.preparation import Sources, prepare
+from sonant.pipelines.job import Sources
+from sonant.pipelines.preparation import prepare as prepare_ctc
+from sonant.pipelines.pretraining import prepare as prepare_pretraining
 from sonant.pipelines.recordings import no_progress
 from sonant.pipelines.run_folder import RunFolder
-from sonant.pipelines.training import default_mesh
+from sonant.pipelines.running import default_mesh
+from sonant.store import Pretrained
+from sonant.store.transformers_export import save_transformers
 from sonant.training import fit
 
-CLIPS = 96
 # The recipe `finetune` as it suits a CPU. LayerDrop would spare Transformers work, and not Sonant.
 FINE_TUNING = {
     "data.batch_seconds": 30,
@@ -37,13 +44,15 @@ FINE_TUNING = {
     "finetune.layer_drop": 0.0,
     "finetune.head_only_share": 0.0,
 }
+PRETRAINING = {
+    "data.batch_seconds": 32,
+    "layout.accumulate": 1,
+    "objective.remat": False,
+    "objective.layer_drop": 0.0,
+}
 
 
 def wav2vec2(job):
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     ours, tuning = job.config.model, job.config.finetune
     model = transformers.Wav2Vec2ForCTC.from_pretrained(
         DEFAULT_MODEL,
@@ -64,22 +73,52 @@ def wav2vec2(job):
         waves = torch.nn.functional.layer_norm(waves, waves.shape[1:])
         return model(waves).logits, model._get_feat_extract_output_lengths(lengths)
 
-    return model, forward
+    return model, partial(ctc_loss, forward)
 
 
 def conformer(job):
-    import jax
     from torch_conformer import Conformer
 
     from sonant.nn import Seq
 
-    network = job.start.split.upper
+    network = job.model
     model = Conformer(network).eval()
     mels, lengths = np.random.default_rng(0).normal(size=(1, 90, 40)).astype("f"), np.array([90])
     ours = jax.jit(type(network).classify)(network, Seq.from_lengths(mels, lengths)).values
     theirs = model(torch.tensor(mels), torch.tensor(lengths))[0].detach()
     np.testing.assert_allclose(theirs, ours, atol=1e-4, err_msg="It is not the same network.")
-    return model, model
+    return model, partial(ctc_loss, model)
+
+
+def pretraining(job):
+    """The same weights, under Transformers' own masks and negatives."""
+    from transformers.models.wav2vec2 import modeling_wav2vec2 as theirs
+
+    network, objective = with_empty_head(job.model.network), job.config.objective
+    with tempfile.TemporaryDirectory() as folder:
+        save_transformers(Pretrained(network, None, None, job.model.pretext), Path(folder))
+        model = transformers.AutoModelForPreTraining.from_pretrained(
+            folder, layerdrop=0.0, feat_quantizer_dropout=objective.quantizer_dropout
+        )
+    if network.config.filterbank:
+        model.freeze_feature_encoder()
+
+    def loss(inputs):
+        waves, lengths = trimmed(inputs)
+        frames = model._get_feat_extract_output_lengths(lengths)
+        valid = torch.arange(frames.max()) < frames[:, None]
+        spans = objective.mask_rate, objective.mask_span, valid, objective.min_spans
+        masked = theirs._compute_mask_indices(valid.shape, *spans)
+        negatives = theirs._sample_negative_indices(valid.shape, objective.negatives, masked)
+        found = model(
+            torch.nn.functional.layer_norm(waves, waves.shape[1:]),
+            attention_mask=torch.arange(waves.shape[1]) < lengths[:, None],
+            mask_time_indices=torch.tensor(masked),
+            sampled_negative_indices=torch.tensor(negatives),
+        )
+        return found.loss / masked.sum()
+
+    return model, loss
 
 
 # The peer, the target, the number of steps, `--init`, the recipe and its settings.
@@ -87,59 +126,63 @@ JOBS = {
     "wav2vec2": (wav2vec2, 1.3, 10, DEFAULT_MODEL, "finetune", FINE_TUNING),
     "conformer": (conformer, 1.2, 60, None, "conformer-small", {}),
     "conformer-adamw": (conformer, 1.2, 60, None, "conformer-small", {"optimizer.type": "adamw"}),
+    "pretrain-small": (pretraining, 1.3, 60, None, "pretrain-small", {"data.cache": False}),
+    "pretrain-base": (pretraining, 1.3, 10, None, "pretrain-base", PRETRAINING),
 }
 
 
-def their_step(model, forward):
+def trimmed(x):
+    """The rows that are in use, as long as the longest, and their lengths."""
+    used = x.segments.any(axis=1)
+    lengths = torch.tensor(x.segments[used].sum(1))
+    return torch.tensor(x.values[used, : lengths.max()]), lengths
+
+
+def ctc_loss(forward, batch):
+    (inputs, lengths), (labels, label_lengths) = map(trimmed, batch)
+    logits, frames = forward(inputs, lengths)
+    log_probs = logits.log_softmax(-1).transpose(0, 1)
+    return torch.nn.functional.ctc_loss(log_probs, labels, frames, label_lengths)
+
+
+def their_step(model, loss):
     weights = [weight for weight in model.train().parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, 1e-5, fused=True)
 
-    def step(inputs, labels):
-        used = np.flatnonzero(inputs.segments.any(axis=1))
-        lengths, label_lengths = (torch.tensor(x.segments[used].sum(1)) for x in (inputs, labels))
-        logits, frames = forward(torch.tensor(inputs.values[used, : lengths.max()]), lengths)
-        log_probs, targets = (
-            logits.log_softmax(-1).transpose(0, 1),
-            torch.tensor(labels.values[used]),
-        )
+    def step(batch):
         optimizer.zero_grad()
-        torch.nn.functional.ctc_loss(log_probs, targets, frames, label_lengths).backward()
+        loss(batch).backward()
         torch.nn.utils.clip_grad_norm_(weights, 1)
         optimizer.step()
 
     return step
 
 
-def write_corpus(path):
-    folder = DATA / "librispeech"
-    rows = [json.loads(line) for line in (folder / "train.jsonl").read_text().splitlines()]
-    chosen = (row | {"audio": str(folder / row["audio"])} for row in rows[:: len(rows) // CLIPS])
-    path.write_text("\n".join(map(json.dumps, chosen)))
-    return path
-
-
 def measure(name, steps, scratch):
     """Print one line of the table, and return whether it meets the target."""
     build_peer, target, default_steps, init, recipe, settings = JOBS[name]
-    steps, corpus = steps or default_steps, write_corpus(scratch / "train.jsonl")
+    corpus = write_subset(DATA / "librispeech" / "train.jsonl", scratch / "train.jsonl", every=15)
+    steps, prepare = steps or default_steps, prepare_ctc
+    if build_peer is pretraining:
+        prepare = prepare_pretraining
     with RunFolder(scratch / name) as run:
         job = prepare(Sources(corpus, None, init, recipe, settings), run, no_progress)
         # Loading them first fills the cache of log-mels, as the first epoch of a run does.
         plan = zip(range(steps), job.task.batches(), strict=False)
         batches = [batch.load(range(batch.num_rows)) for _, batch in plan]
-        theirs, start = their_step(*build_peer(job)), job.start
-        options = {"steps": steps + 1, "mesh": default_mesh(job), "rate_factor": start.rate_factor}
-        ours = fit(start.split.upper, job.task, job.config.optimizer, **options)
-        theirs(*batches[0])
+        theirs = their_step(*build_peer(job))
+        options = {"steps": steps + 1, "mesh": default_mesh(job), "rate_factor": job.rate_factor}
+        ours = fit(job.model, job.task, job.config.optimizer, **options)
+        theirs(batches[0])
         totals, compiled = np.zeros(3), set()
-        for inputs, labels in batches:
-            began = time.perf_counter()
+        for batch in batches:
+            began, shape = time.perf_counter(), jax.tree.leaves(batch)[0].shape
             audio_seconds = next(ours).metrics["audio_seconds"]
             between = time.perf_counter()
-            if inputs.values.shape in compiled:
-                theirs(inputs, labels)
+            if shape in compiled:
+                theirs(batch)
                 totals += audio_seconds, between - began, time.perf_counter() - between
-            compiled.add(inputs.values.shape)
+            compiled.add(shape)
     audio, own, peer = totals
     if not audio:
         sys.exit("Sonant compiled in every step. Give more --steps.")
@@ -154,6 +197,8 @@ def main():
     parser.add_argument("--steps", type=int)
     options = parser.parse_args()
     torch.set_num_threads(CORES)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     process.keep_freed_memory()
     process.collect_garbage_rarely()
     print(f"{describe_machine()}. Speeds are seconds of audio in a second.\n")

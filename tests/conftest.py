@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -55,7 +56,7 @@ def save_wav2vec2(tmp_path_factory):
     import torch
     import transformers
 
-    def save(**options):
+    def save(kind=transformers.Wav2Vec2ForCTC, **options):
         folder = tmp_path_factory.mktemp("wav2vec2")
         tokens = ["|", "A", "B", "C", "[UNK]", "[PAD]"]
         (folder / "vocab.json").write_text(json.dumps({t: id for id, t in enumerate(tokens)}))
@@ -71,7 +72,7 @@ def save_wav2vec2(tmp_path_factory):
             **{"num_hidden_layers": 2} | options,
         )  # fmt: skip
         torch.manual_seed(0)
-        model = transformers.Wav2Vec2ForCTC(config).eval()
+        model = kind(config).eval()
         for parameter in model.parameters():
             parameter.data += 0.2 * torch.randn_like(parameter)
         model.save_pretrained(folder)
@@ -84,6 +85,18 @@ def save_wav2vec2(tmp_path_factory):
 def small_wav2vec2(save_wav2vec2):
     """The folder of a small random model. Tests that change it work on a copy."""
     return save_wav2vec2()[0]
+
+
+@pytest.fixture(scope="session")
+def save_pretraining_wav2vec2(save_wav2vec2):
+    """Likewise a `Wav2Vec2ForPreTraining`, with no dropout."""
+    import transformers
+
+    options = dict.fromkeys(("hidden_dropout", "attention_dropout", "activation_dropout"), 0.0)
+    options |= {"layerdrop": 0.0, "num_codevectors_per_group": 5, "codevector_dim": 8}
+    return partial(
+        save_wav2vec2, transformers.Wav2Vec2ForPreTraining, proj_codevector_dim=7, **options
+    )
 
 
 @pytest.fixture(scope="session")

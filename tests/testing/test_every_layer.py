@@ -30,9 +30,10 @@ def conformer(**options):
 
 
 def wav2vec2(**options):
+    options = {"conv_sizes": (4, 4), "conv_kernels": (10, 3), "conv_strides": (5, 2)} | options
     config = models.Wav2Vec2Config(
-        conv_sizes=(4, 4), conv_kernels=(10, 3), conv_strides=(5, 2), position_kernel=4,
-        position_groups=2, size=8, num_layers=1, num_heads=2, hidden_size=8, **options,
+        position_kernel=4, position_groups=2, size=8, num_layers=1, num_heads=2, hidden_size=8,
+        **options,
     )  # fmt: skip
     return models.Wav2Vec2(config, 5, key=KEY)
 
@@ -164,6 +165,10 @@ LAYERS = {
         [(131,), (64,)],
     ),
     "Wav2Vec2-group": (wav2vec2, [(731,), (64,)]),
+    "Wav2Vec2-conformer": (  # With a first window as long as a filterbank's.
+        lambda: wav2vec2(conv_kernels=(40, 3), depthwise_kernel=3, pre_norm=True),
+        [(161,), (94,)],
+    ),
 }
 FUNCTIONS = {
     "moments": prefix_moments,

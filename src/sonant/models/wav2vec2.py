@@ -93,7 +93,7 @@ class TransformerLayer(eqx.Module):
 
 
 class Wav2Vec2(eqx.Module):
-    """Waveforms `[batch, samples]` to logits `[batch, frames, num_tokens]`, one every 20 ms."""
+    """Waveforms `[batch, samples]` to logits `[batch, frames, num_tokens]`."""
 
     config: Wav2Vec2Config = eqx.field(static=True)
     front_end: FrontEnd

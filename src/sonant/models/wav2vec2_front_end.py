@@ -1,6 +1,6 @@
-"""wav2vec 2.0's convolutions, from the waveform to a frame every 20 ms.
+"""wav2vec 2.0's convolutions, from the waveform to frames.
 
-The first convolution gives 6.5 MB for each second of audio. Run on a whole clip, the front end
+In BASE, the first gives 6.5 MB for each second of audio. Run on a whole clip, the front end
 would dominate memory and fall out of every cache, so it runs on short tiles.
 """
 

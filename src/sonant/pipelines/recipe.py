@@ -124,8 +124,9 @@ def load_recipe(
         raise UsageError(f"{name} is a recipe for `sonant pretrain`.")
     if init is not None:
         tables["model"] = msgspec.to_builtins(init)
+    bases = ("finetune-cpu", default) if default == "finetune-small" else (default,)
     if default != _FROM_SCRATCH:
-        for each in ("finetune-cpu", default) if default == "finetune-small" else (default,):
+        for each in bases:
             _merge(tables, _read(_find(each)))
     elif "finetune" in own or any(key.startswith("finetune") for key in settings):
         raise UsageError("Fine-tuning needs a wav2vec 2.0 model to start from. Give one as --init.")
@@ -133,7 +134,7 @@ def load_recipe(
         _merge(tables, own)
     elif default != _FROM_SCRATCH:
         raise UsageError(f"{name} is for a Conformer. With this --init, use {default}.")
-    recipe = _changed(tables, settings, CtcRecipe, name, (_FROM_SCRATCH, default))
+    recipe = _changed(tables, settings, CtcRecipe, name, (_FROM_SCRATCH, *bases))
     if init is not None and type(recipe.model) is not type(init):
         raise UsageError("model.type must stay that of --init.")
     return recipe
@@ -226,7 +227,9 @@ def _advice(fault: str, defaults: Sequence[str]) -> str:
     if "got `str`" in fault:
         return "Values are TOML, such as 0.001, false or [0.9, 1.0]."
     if unknown := re.search(r"unknown field `(.*?)`", fault):
-        both = _read(_find(defaults[-1])) | _read(_find(defaults[0]))
+        both: dict[str, Any] = {}
+        for each in defaults:
+            _merge(both, _read(_find(each)))
         tables = {name: keys for name, keys in both.items() if isinstance(keys, dict)}
         known = {key: f"{name}.{key}" for name, keys in tables.items() for key in keys}
         known |= {name: name for name in tables}

@@ -30,7 +30,9 @@ def as_conformer(
         "num_conv_pos_embeddings": 1,
         "num_conv_pos_embedding_groups": config.size,
     }
-    weights = weights | _idle_norms(config) | _idle_positions(config)
+    norms = _idle_norms(config)
+    counters = {f"{name.rpartition('.')[0]}.num_batches_tracked": np.array(0) for name in norms}
+    weights = weights | norms | counters | _idle_positions(config)
     renamed = {name.replace("wav2vec2.", "wav2vec2_conformer."): x for name, x in weights.items()}
     return theirs | changes, renamed
 

@@ -1,0 +1,89 @@
+"""From a folder of recordings to the pieces that pretraining hears."""
+
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+import soundfile
+
+from sonant import Utterance, read_audio
+from sonant.errors import AudioError, CorpusError, SonantWarning
+from sonant.pipelines import cropping
+from sonant.pipelines.problems import Problems
+from sonant.pipelines.recipe import load_pretraining_recipe
+from sonant.pipelines.recordings import no_progress
+from sonant.tasks.feature_cache import FeatureCache
+from sonant.tasks.pieces import PieceReader
+
+RATE = 16_000
+CLIP = Path(__file__).parents[2] / "examples" / "demo-corpus" / "audio" / "test-000.opus"
+CONFIG = load_pretraining_recipe(None, {}).data
+
+
+def speech(seconds):
+    return np.resize(read_audio(CLIP, RATE), round(seconds * RATE))
+
+
+def hiss(seconds):
+    return np.random.default_rng(0).normal(0, 0.003, round(seconds * RATE))
+
+
+def crop(folder, **changes):
+    config, problems = msgspec.structs.replace(CONFIG, **changes), Problems(folder / "problems")
+    return cropping.crop(cropping.list_recordings(folder), RATE, config, problems, no_progress)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Speech from 0 to 20 s and from 60 to 75 s."""
+    soundfile.write(tmp_path / "long.WAV", np.r_[speech(20), hiss(40), speech(15)], RATE)
+    return tmp_path
+
+
+def test_long_audio_is_cut_into_pieces_that_cover_its_speech_once(folder):
+    pieces = crop(folder)
+    heard = np.zeros(75 * RATE, int)
+    for piece, length in zip(pieces.utterances, pieces.num_samples, strict=True):
+        heard[round(piece.offset * RATE) :][:length] += 1
+    assert (heard[: 20 * RATE] == 1).all() and (heard[60 * RATE :] == 1).all()
+    assert not heard[21 * RATE : 59 * RATE].any()
+    assert pieces.num_samples.max() <= CONFIG.max_seconds * RATE
+    assert len({piece.id for piece in pieces.utterances}) == len(pieces.utterances)
+    assert crop(folder, skip_silence=False).num_samples.sum() == 75 * RATE
+
+
+def test_a_corpus_too_large_to_scan_skips_silence_as_it_is_read(folder, monkeypatch):
+    monkeypatch.setattr(cropping, "is_small", lambda *_: False)
+    pieces = crop(folder).utterances
+    read = PieceReader(pieces, RATE, FeatureCache(folder / "cache"), skip_silence=True)
+    silent = [piece.offset >= 20 and piece.offset + piece.duration <= 60 for piece in pieces]
+    assert any(silent) and [read(n) is None for n in range(len(pieces))] == silent
+
+
+def test_what_cannot_be_used_is_named_and_the_rest_goes_on(folder):
+    soundfile.write(folder / "quiet.wav", hiss(2), RATE)
+    soundfile.write(folder / "brief.wav", speech(1)[6_000:12_000], RATE)
+    (folder / "broken.mp3").write_text("not audio")
+    with pytest.warns(SonantWarning) as warned:
+        assert {piece.audio.name for piece in crop(folder).utterances} == {"long.WAV"}
+    for parts in (("silent", "quiet.wav"), ("shorter than 0.5 s", "brief.wav"), ("broken.mp3",)):
+        assert any(all(part in str(each.message) for part in parts) for each in warned)
+
+
+def test_a_folder_without_audio_is_refused(tmp_path):
+    with pytest.raises(CorpusError, match="holds no audio"):
+        cropping.list_recordings(tmp_path)
+
+
+def test_pieces_deep_in_a_compressed_file_are_those_of_the_whole(tmp_path):
+    soundfile.write(path := tmp_path / "long.mp3", speech(80), RATE)
+    whole, offsets = read_audio(path, RATE), [70, 3, 61.5, 63, 200]
+    pieces = [Utterance(str(offset), path, duration=4, offset=offset) for offset in offsets]
+    read = PieceReader(pieces, RATE, FeatureCache(tmp_path / "cache"), skip_silence=False)
+    for index, offset in enumerate(offsets[:-1]):
+        np.testing.assert_allclose(
+            read(index), whole[round(offset * RATE) :][: 4 * RATE], atol=1e-3
+        )
+    with pytest.raises(AudioError, match="ends before"):
+        read(4)
