@@ -1,4 +1,4 @@
-"""Sonant's model folder. `format-1` holds a tiny model as format version 1 stores it."""
+"""Sonant's model folder. `format-N` holds a tiny model as format version N stores it."""
 
 import json
 import shutil
@@ -21,6 +21,13 @@ def test_format_1_opens_and_gives_what_it_gave_when_it_was_saved():
     model = sonant.load(STORED)
     assert model.transcribe(CLIP).text == expected["text"]
     np.testing.assert_allclose(model.log_probs([CLIP])[0][::10], expected["log_probs"], atol=5e-3)
+
+
+def test_format_2_opens_and_gives_what_it_gave_when_it_was_saved():
+    expected = json.loads((STORED.parent / "format-2.json").read_text())
+    model = sonant.load(STORED.parent / "format-2")
+    assert model.codes(CLIP)[::5].tolist() == expected["codes"]
+    np.testing.assert_allclose(model.embed(CLIP)[::10], expected["features"], atol=5e-3)
 
 
 def test_a_transformers_model_survives_a_round_trip(small_wav2vec2, tmp_path):
