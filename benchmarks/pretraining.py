@@ -2,7 +2,7 @@
 
     python benchmarks/pretraining.py early gain [--seeds N] [--keep DIR]
 
-`early` pretrains for 400 steps on the read speech of `librispeech`. `gain` pretrains on the audio
+`early` pretrains for 400 steps on an hour of `librispeech`. `gain` pretrains on the audio
 of AN4's training set, and fine-tunes on every tenth of its transcripts. The same network is trained
 on those from scratch in two ways, and the gain is that over the better. The exit status is 1 if a
 target is missed.
@@ -31,7 +31,7 @@ def run(task, corpus, out, *options):
 
 
 def early(folder, _):
-    corpus = DATA / "librispeech" / "train.jsonl"
+    corpus = write_subset(DATA / "librispeech" / "train.jsonl", folder / "hour.jsonl", every=5)
     losses = runs.losses_of(run("pretrain", corpus, folder / "early", f"--steps={EARLY_STEPS}"))
     first, last = fmean(losses[:AVERAGED_STEPS]), fmean(losses[-AVERAGED_STEPS:])
     print(f"In {EARLY_STEPS} steps the loss fell from {first:.2f} to {last:.2f}.", flush=True)

@@ -1,10 +1,12 @@
 """Trains with the default options, as a user would, and scores the model on the test set.
 
     python benchmarks/training.py fsdd an4 demo french russian [--seeds N] [--set KEY=VALUE]
+    python benchmarks/training.py an4-conformer an4-lstm
 
-The first three start from scratch. The last two fine-tune the default model, which is then exported
-and run in Transformers too. Time and memory are those of the whole `sonant train` process, with
-nothing compiled beforehand. The exit status is 1 if a run misses its target.
+The second line trains the streaming recipes. `french` and `russian` fine-tune the default model,
+which is then exported and run in Transformers too.
+Time and memory are those of the whole `sonant train` process, with nothing compiled beforehand.
+The exit status is 1 if a run misses its target.
 """
 
 import argparse
@@ -31,11 +33,14 @@ class Job(NamedTuple):
     max_rate: float
     max_minutes: int
     init: str | None = None
+    recipe: str | None = None
 
 
 JOBS = {
     "fsdd": Job(DATA / "fsdd", "wer", 0.03, 5),
     "an4": Job(DATA / "an4", "wer", 0.10, 20),
+    "an4-conformer": Job(DATA / "an4", "wer", 0.13, 20, recipe="conformer-streaming"),
+    "an4-lstm": Job(DATA / "an4", "wer", 0.20, 20, recipe="lstm-streaming"),
     "demo": Job(ROOT / "examples" / "demo-corpus", "wer", 0.10, 3),
     "french": Job(DATA / "french", "cer", 0.12, 30, DEFAULT_MODEL),
     "russian": Job(DATA / "russian", "cer", 0.12, 30, DEFAULT_MODEL),
@@ -77,6 +82,7 @@ def train_and_score(name, seed, settings, scratch):
     job, run = JOBS[name], Path(scratch, f"{name}-{seed}", "run")
     options = [f"--seed={seed}", *(f"--set={setting}" for setting in settings)]
     options += [f"--init={job.init}"] if job.init else []
+    options += [f"--recipe={job.recipe}"] if job.recipe else []
     minutes, peak = train(job.folder / "train.jsonl", run, options)
     command = [*SONANT, "evaluate", job.folder / "test.jsonl", "--model", run, "--json"]
     score = json.loads(subprocess.check_output(command))

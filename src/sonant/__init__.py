@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from sonant.pipelines.pretraining import pretrain
     from sonant.pipelines.recognizer import Recognizer, load
     from sonant.pipelines.running import TrainingResult
+    from sonant.pipelines.stream import Stream
     from sonant.pipelines.training import train
-    from sonant.records import AlignedWord, Alignment, Transcript, Utterance, Word
+    from sonant.records import AlignedWord, Alignment, StreamEvent, Transcript, Utterance, Word
 
 __all__ = [
     "AlignedWord",
@@ -29,6 +30,8 @@ __all__ = [
     "Recognizer",
     "SonantError",
     "SonantWarning",
+    "Stream",
+    "StreamEvent",
     "TrainingResult",
     "Transcript",
     "Utterance",
@@ -57,6 +60,8 @@ _HOMES = {
     "load": "pipelines.recognizer",
     "pretrain": "pipelines.pretraining",
     "TrainingResult": "pipelines.running",
+    "Stream": "pipelines.stream",
+    "StreamEvent": "records",
     "train": "pipelines.training",
     "AlignedWord": "records",
     "Alignment": "records",

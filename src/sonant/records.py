@@ -58,6 +58,21 @@ class Transcript(msgspec.Struct, frozen=True, omit_defaults=True):
     alternatives: tuple[Alternative, ...] = ()
 
 
+class StreamEvent(msgspec.Struct, frozen=True):
+    """A result of a stream.
+
+    Attributes:
+        type: A "partial" is the open phrase so far, and the next event replaces it. A "final" is a
+            phrase that has ended. The finals, joined by spaces, are the transcript.
+        seconds: The audio that the model had heard when it gave this result.
+    """
+
+    type: Literal["partial", "final"]
+    text: str
+    words: tuple[Word, ...]
+    seconds: float
+
+
 class AlignedWord(Word, frozen=True):
     """A word of a given text, as typed.
 

@@ -38,6 +38,14 @@ def wav2vec2(**options):
     return models.Wav2Vec2(config, 5, key=KEY)
 
 
+def streaming(kind, **options):
+    config = kind(
+        sample_rate=4_000, num_mels=8, subsampling_channels=2, chunk_frames=2, size=8, num_layers=1,
+        hidden_size=8, band_width=3, time_share=0.3, **options,
+    )  # fmt: skip
+    return models.StreamingNetwork(config, 5, key=KEY)
+
+
 class ScannedCell(eqx.Module):
     cell: nn.LSTMCell
 
@@ -135,8 +143,14 @@ LAYERS = {
     "Conv-strided": (lambda: nn.Conv(8, 3, nn.Window(3, 2), key=KEY), FRAMES),
     "Conv-grouped": (lambda: nn.Conv(8, 4, nn.Window.centred(4), groups=2, key=KEY), TWO),
     "Conv-long": (lambda: nn.Conv(8, 4, nn.Window.centred(32), groups=2, key=KEY), TWO),
+    "Conv-causal": (lambda: nn.Conv(8, 3, nn.Window.causal(5, 2), key=KEY), TWO),
     "Conv-depthwise": (lambda: nn.Conv(8, 8, nn.Window.centred(3), groups=8, key=KEY), TWO),
     "SelfAttention": (lambda: nn.SelfAttention(8, 2, rotary=True, dropout=0.3, key=KEY), TWO),
+    "SelfAttention-chunked": (
+        lambda: nn.SelfAttention(8, 2, rotary=True, dropout=0.3, chunk=2, left_chunks=1, key=KEY),
+        TWO,
+    ),
+    "RunningMeanNorm": (lambda: nn.RunningMeanNorm(8, memory=3, silence=2.3), TWO),
     "LSTMCell": (lambda: ScannedCell(nn.LSTMCell([3, 5], 4, zoneout=0.3, key=KEY)), TWO),
     "LSTM": (lambda: nn.LSTM(8, 5, projection_size=3, zoneout=0.3, cell_cap=0.5, key=KEY), FRAMES),
     "LSTM-bidirectional": (
@@ -160,6 +174,17 @@ LAYERS = {
     "Subsampling": (lambda: nn.Subsampling(8, 3, 4, key=KEY), TWO),
     "Conformer": (partial(conformer, conv_norm="group"), WAVEFORMS),
     "Conformer-batch": (partial(conformer, conv_norm="batch"), WAVEFORMS),
+    "StreamingNetwork": (
+        partial(
+            streaming,
+            models.StreamingConformerConfig,
+            num_heads=2,
+            left_chunks=1,
+            kernel_size=3,
+            conv_norm_groups=2,
+        ),
+        WAVEFORMS,
+    ),
     "Wav2Vec2-layer": (
         lambda: wav2vec2(conv_norm="layer", conv_bias=True, pre_norm=True),
         [(131,), (64,)],

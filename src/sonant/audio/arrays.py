@@ -26,14 +26,28 @@ def convert_samples(
     """
     from_rate = check_rate(sample_rate, "sample_rate")
     to_rate = check_rate(target_rate, "target_rate")
-    channels = pcm_to_float(_narrowed(_channels_first(_as_numbers(array))))
-    if not np.isfinite(channels).all():
-        raise AudioError(
-            "The samples include NaN or infinity. Check the step that made them, "
-            "or clear those values with numpy.nan_to_num."
-        )
+    channels = _finite(pcm_to_float(_narrowed(_channels_first(_as_numbers(array)))))
     inverted = find_inverted(channel_products(channels)) if len(channels) > 1 else None
     return resample(mix_down(channels, inverted), from_rate, to_rate)
+
+
+def convert_push(array: ArrayLike) -> NDArray[np.float32]:
+    """A copy of some samples of a stream, as floats.
+
+    A push may be too short to tell its channels from its samples, or its scale from its values. So
+    it must be mono, and of a type that says its scale.
+    """
+    samples = _as_numbers(array)
+    if samples.ndim > 2 or (samples.ndim == 2 and samples.shape[1] != 1):
+        raise AudioError(
+            f"A push must be mono, as [samples], and this one has shape {samples.shape}. "
+            "Average its channels first."
+        )
+    if samples.dtype.kind in "iu" and samples.dtype.itemsize > 2:
+        raise AudioError(
+            f"The scale of {samples.dtype} samples is unknown. Push floats from -1 to 1, or int16."
+        )
+    return _finite(pcm_to_float(samples.ravel()))
 
 
 def resample(samples: ArrayLike, from_rate: float, to_rate: float) -> NDArray[np.float32]:
@@ -52,6 +66,15 @@ def pcm_to_float(samples: NDArray) -> NDArray[np.float32]:
     if samples.dtype.kind == "u":
         floats -= 1
     return floats
+
+
+def _finite(samples: NDArray[np.float32]) -> NDArray[np.float32]:
+    if not np.isfinite(samples).all():
+        raise AudioError(
+            "The samples include NaN or infinity. Check the step that made them, "
+            "or clear those values with numpy.nan_to_num."
+        )
+    return samples
 
 
 def _as_numbers(array: ArrayLike) -> NDArray:

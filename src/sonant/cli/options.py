@@ -54,3 +54,4 @@ WordBonus = Annotated[
 UnknownPenalty = Annotated[
     float | None, typer.Option(metavar="P", help="Charged for each word that --lm lacks.")
 ]
+PauseSeconds = Annotated[float, typer.Option(metavar="S", help="The pause that ends a phrase.")]

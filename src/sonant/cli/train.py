@@ -19,7 +19,8 @@ def train(
         str | None,
         typer.Option(
             metavar="NAME|FILE.toml",
-            help="conformer-small or, with --init, finetune-cpu or finetune by device.",
+            help="By default conformer-small or, with --init, finetune-cpu or finetune by device. "
+            "For live recognition, conformer-streaming or lstm-streaming.",
         ),
     ] = None,
     settings: runs.Settings = None,

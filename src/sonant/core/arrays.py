@@ -1,6 +1,7 @@
 """What layers and losses do to their array arguments before any arithmetic."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -78,3 +79,22 @@ def varying_like(array: Array, other: Array) -> Array:
     """
     mine, theirs = (jax.typeof(each).manual_axis_type.varying for each in (array, other))
     return jax.lax.pcast(array, tuple(theirs - mine), to="varying") if theirs - mine else array
+
+
+def prefixes(join: Callable[[Any, Any], Any], items: Any, axis: int) -> Any:
+    """What `jax.lax.associative_scan` gives, by doubling (Hillis and Steele, 1986).
+
+    That compiles `join` twice for each halving of the length, and this compiles it once.
+    """
+    leaves = jax.tree.leaves(items)
+    length, others = leaves[0].shape[axis], [n for n in range(leaves[0].ndim) if n != axis]
+    index = jnp.expand_dims(jnp.arange(length), others)
+
+    def double(later: Any, distance: Array) -> tuple[Any, None]:
+        earlier = jax.tree.map(lambda each: jnp.roll(each, distance, axis), later)
+        return jax.tree.map(
+            partial(jnp.where, index >= distance), join(earlier, later), later
+        ), None
+
+    start = jax.tree.map(lambda each: reduce(varying_like, leaves, each), items)
+    return jax.lax.scan(double, start, 2 ** np.arange(max(0, length - 1).bit_length()))[0]

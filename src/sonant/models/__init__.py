@@ -8,13 +8,22 @@ stride in samples; attention sees beyond it.
 from jaxtyping import PRNGKeyArray
 
 from sonant.models.conformer import Conformer, ConformerConfig
+from sonant.models.streaming import StreamingConformerConfig, StreamingLSTMConfig, StreamingNetwork
 from sonant.models.wav2vec2 import Wav2Vec2
 from sonant.models.wav2vec2_config import Wav2Vec2Config
 
-__all__ = ["Conformer", "ConformerConfig", "Wav2Vec2", "Wav2Vec2Config"]
+__all__ = [
+    "Conformer",
+    "ConformerConfig",
+    "StreamingConformerConfig",
+    "StreamingLSTMConfig",
+    "StreamingNetwork",
+    "Wav2Vec2",
+    "Wav2Vec2Config",
+]
 
-Network = Conformer | Wav2Vec2
-NetworkConfig = ConformerConfig | Wav2Vec2Config
+Network = Conformer | StreamingNetwork | Wav2Vec2
+NetworkConfig = ConformerConfig | StreamingConformerConfig | StreamingLSTMConfig | Wav2Vec2Config
 
 
 def build_network(config: NetworkConfig, num_tokens: int, *, key: PRNGKeyArray) -> Network:
@@ -22,5 +31,7 @@ def build_network(config: NetworkConfig, num_tokens: int, *, key: PRNGKeyArray) 
     match config:
         case ConformerConfig():
             return Conformer(config, num_tokens, key=key)
+        case StreamingConformerConfig() | StreamingLSTMConfig():
+            return StreamingNetwork(config, num_tokens, key=key)
         case Wav2Vec2Config():
             return Wav2Vec2(config, num_tokens, key=key)

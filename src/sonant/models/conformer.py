@@ -1,7 +1,7 @@
 """A Conformer (Gulati et al., 2020) on log-mels, with rotary positions and a CTC head."""
 
 from functools import partial
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import equinox as eqx
 import jax
@@ -13,7 +13,11 @@ from sonant import checks, nn
 from sonant.core import Noise, Seq
 from sonant.models.sizes import Count, Rate, SampleRate, Width
 from sonant.nn.statistics import standardize, utterance_mean
+from sonant.nn.streaming import advance
 from sonant.nn.window import Window
+
+if TYPE_CHECKING:
+    from sonant.models.streaming import StreamingConformerConfig
 
 
 class ConformerConfig(
@@ -46,15 +50,23 @@ class ConvolutionBlock(eqx.Module):
     norm: nn.LayerNorm | nn.GroupNorm | nn.BatchNorm
     output: nn.Linear
 
-    def __init__(self, config: ConformerConfig, *, key: PRNGKeyArray) -> None:
+    def __init__(
+        self,
+        config: "ConformerConfig | StreamingConformerConfig",
+        causal: bool,
+        *,
+        key: PRNGKeyArray,
+    ) -> None:
         size, keys = config.size, jax.random.split(key, 3)
-        window = Window.centred(config.kernel_size)
+        window = (Window.causal if causal else Window.centred)(config.kernel_size)
         self.gate = nn.Linear(size, 2 * size, key=keys[0])
         self.depthwise = nn.Conv(size, size, window, groups=size, key=keys[1])
         match config.conv_norm:
             case "group":
                 checks.divides("conv_norm_groups", config.conv_norm_groups, size, other_name="size")
-                self.norm = nn.GroupNorm(size, num_groups=config.conv_norm_groups)
+                self.norm = nn.GroupNorm(
+                    size, num_groups=config.conv_norm_groups, cumulative=causal
+                )
             case "batch":  # The usual 0.999 would remember the untrained model for a whole run.
                 self.norm = nn.BatchNorm(size, decay=0.95)
             case _:
@@ -63,37 +75,70 @@ class ConvolutionBlock(eqx.Module):
         self.output = nn.Linear(size, size, key=keys[2])
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
-        x = self.depthwise(self.gate(x).map(jax.nn.glu))
-        return self.output(self.norm(x, noise).map(jax.nn.silu))
+        return self.step(x, None, noise)[0]
+
+    def init_state(self, batch_size: int) -> Any:
+        assert isinstance(self.norm, nn.GroupNorm)
+        return self.depthwise.init_state(batch_size), self.norm.init_state(batch_size)
+
+    def step(self, x: Seq, state: Any, noise: Noise | None = None) -> tuple[Seq, Any]:
+        past, moments = state or (None, None)
+        x, past = advance(self.depthwise, self.gate(x).map(jax.nn.glu), past)
+        x, moments = advance(self.norm, x, moments, noise)
+        return self.output(x.map(jax.nn.silu)), (past, moments)
 
 
 class ConformerLayer(eqx.Module):
-    """Half a feed-forward step, attention, convolution and the other half, each pre-normed."""
+    """Half a feed-forward step, attention, convolution and the other half, each pre-normed.
+
+    Given a `context`, of the frames in a chunk and the chunks to its left, it streams.
+    """
 
     branches: tuple[nn.FeedForward, nn.SelfAttention, ConvolutionBlock, nn.FeedForward]
     branch_norms: tuple[nn.LayerNorm, ...]
     dropout: nn.Dropout
     norm: nn.LayerNorm
 
-    def __init__(self, config: ConformerConfig, *, key: PRNGKeyArray) -> None:
+    def __init__(
+        self,
+        config: "ConformerConfig | StreamingConformerConfig",
+        context: tuple[int, int] | None = None,
+        *,
+        key: PRNGKeyArray,
+    ) -> None:
         size, keys = config.size, jax.random.split(key, 4)
+        chunk, left = context or (None, 0)
         self.branches = (
             nn.FeedForward(size, config.hidden_size, activation=jax.nn.silu, key=keys[0]),
-            nn.SelfAttention(size, config.num_heads, rotary=True, key=keys[1]),
-            ConvolutionBlock(config, key=keys[2]),
+            nn.SelfAttention(
+                size, config.num_heads, rotary=True, chunk=chunk, left_chunks=left, key=keys[1]
+            ),
+            ConvolutionBlock(config, context is not None, key=keys[2]),
             nn.FeedForward(size, config.hidden_size, activation=jax.nn.silu, key=keys[3]),
         )
         self.branch_norms = tuple(nn.LayerNorm(size) for _ in self.branches)
         self.dropout = nn.Dropout(config.dropout)
         self.norm = nn.LayerNorm(size)
 
+    @property
+    def streams(self) -> bool:
+        return self.branches[1].streams
+
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        return self.step(x, None, noise)[0]
+
+    def init_state(self, batch_size: int) -> list[Any]:
+        return [None, *(branch.init_state(batch_size) for branch in self.branches[1:3]), None]
+
+    def step(self, x: Seq, state: Any, noise: Noise | None = None) -> tuple[Seq, list[Any]]:
+        state = list(state or [None] * len(self.branches))
         for site, weight in enumerate((0.5, 1.0, 1.0, 0.5)):
-            update = self.branches[site](self.branch_norms[site](x), noise)
+            normed = self.branch_norms[site](x)
+            update, state[site] = advance(self.branches[site], normed, state[site], noise)
             x = x.with_values(
                 x.values + weight * self.dropout(update, Noise.at(noise, site)).values
             )
-        return self.norm(x)
+        return self.norm(x), state
 
 
 class Conformer(eqx.Module):

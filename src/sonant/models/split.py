@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 
 from sonant.core import Noise, Seq
-from sonant.models.conformer import Conformer
+from sonant.models import Conformer, Network, StreamingNetwork
 from sonant.models.wav2vec2 import Wav2Vec2, with_front_end
 from sonant.nn import Window
 from sonant.nn.prepared import prepared
@@ -24,6 +24,7 @@ class Split(NamedTuple):
         upper_window: From inputs to frames of logits.
         logits: Applies `upper` to inputs.
         join: The whole network around a trained `upper`.
+        flush: The zeros to add to each waveform.
     """
 
     lower: Callable[[Seq], Seq] | None
@@ -31,18 +32,20 @@ class Split(NamedTuple):
     upper: Any
     upper_window: Window
     logits: Callable[[Any, Seq, Noise | None], Seq]
-    join: Callable[[Any], Conformer | Wav2Vec2]
+    join: Callable[[Any], Network]
+    flush: int = 0
 
 
-def split_whole(network: Conformer | Wav2Vec2, *, cache: bool) -> Split:
+def split_whole(network: Network, *, cache: bool) -> Split:
     """Train the whole network. Log-mels never change, so they can be cached."""
-    if cache and isinstance(network, Conformer):
-        lower = jax.tree_util.Partial(Conformer.features, network)
+    kind, flush = type(network), getattr(network, "flush", 0)
+    if cache and isinstance(network, Conformer | StreamingNetwork):
+        lower = jax.tree_util.Partial(kind.features, network)
         windows = network.log_mel.window, network.classify_window
-        return Split(lower, windows[0], network, windows[1], Conformer.classify, lambda n: n)
+        return Split(lower, windows[0], network, windows[1], kind.classify, lambda n: n, flush)
     if cache and isinstance(network, Wav2Vec2) and network.config.filterbank:
         fixed, top = network.front_end, with_front_end(network, None)
         windows = fixed.window, network.classify_window
         join = partial(with_front_end, front_end=fixed)
         return Split(prepared(fixed), windows[0], top, windows[1], Wav2Vec2.classify, join)
-    return Split(None, Window(1), network, network.window, type(network).__call__, lambda n: n)
+    return Split(None, Window(1), network, network.window, kind.__call__, lambda n: n, flush)

@@ -16,6 +16,7 @@ from sonant.nn.linear import FeedForward, Linear
 from sonant.nn.log_mel import LogMel
 from sonant.nn.lstm import LSTM, LSTMCell, LSTMState
 from sonant.nn.quantizer import GumbelQuantizer, Quantized, Temperature
+from sonant.nn.running_mean import RunningMeanNorm
 from sonant.nn.span_mask import SpanMask, Spans
 from sonant.nn.spec_augment import SpecAugment
 from sonant.nn.stack import Stack
@@ -38,6 +39,7 @@ __all__ = [
     "LogMel",
     "Noise",
     "Quantized",
+    "RunningMeanNorm",
     "SelfAttention",
     "Seq",
     "SpanMask",

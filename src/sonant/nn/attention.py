@@ -16,13 +16,16 @@ from sonant.kernels.panels import Panels
 from sonant.kernels.targets import trains_natively
 from sonant.nn.dropout import Dropout
 from sonant.nn.linear import Linear, check_width
+from sonant.nn.streaming import Past
+from sonant.nn.window import Window
 
 
 class SelfAttention(eqx.Module):
     """Scaled dot-product attention (Vaswani et al., 2017) among the frames of one utterance.
 
     With `rotary`, queries and keys are rotated by their position (Su et al., 2021), so that
-    scores depend on how far apart two frames are.
+    scores depend on how far apart two frames are. With a `chunk` of so many frames, a frame sees
+    only its own chunk and the `left_chunks` before it, so the layer streams.
     """
 
     query: Linear
@@ -32,6 +35,8 @@ class SelfAttention(eqx.Module):
     dropout: Dropout
     num_heads: int = eqx.field(static=True)
     rotary: bool = eqx.field(static=True)
+    chunk: int | None = eqx.field(static=True)
+    left_chunks: int = eqx.field(static=True)
 
     def __init__(
         self,
@@ -40,6 +45,8 @@ class SelfAttention(eqx.Module):
         *,
         rotary: bool = False,
         dropout: float = 0.0,
+        chunk: int | None = None,
+        left_chunks: int = 0,
         key: PRNGKeyArray,
     ) -> None:
         checks.count("size", size)
@@ -47,12 +54,15 @@ class SelfAttention(eqx.Module):
         if rotary:
             checks.divides("with rotary, 2 * num_heads", 2 * num_heads, size, other_name="size")
         checks.between("dropout", dropout, 0, 1, open_high=True)
+        checks.count("left_chunks", left_chunks, 0)
+        if chunk is not None or left_chunks:
+            checks.count("chunk", chunk)
         self.query, self.key, self.value, self.output = (
             Linear(size, size, key=part) for part in jax.random.split(key, 4)
         )
         self.dropout = Dropout(dropout)
         self.num_heads = num_heads
-        self.rotary = rotary
+        self.rotary, self.chunk, self.left_chunks = rotary, chunk, left_chunks
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         check_width(x, self.query.weight.shape[0], rank=3)
@@ -65,8 +75,10 @@ class SelfAttention(eqx.Module):
         if self.rotary:
             query, key = _rotate(query, x.positions), _rotate(key, x.positions)
         by_time = query.swapaxes(1, 2), key.swapaxes(1, 2), value.swapaxes(1, 2)
-        # Neither kernel has dropout.
-        if isinstance(weight := self.query.weight, Panels):
+        # No kernel has dropout, or chunks.
+        if self.chunk:
+            mixed = self._attend(x, query, key, value, noise).swapaxes(1, 2)
+        elif isinstance(weight := self.query.weight, Panels):
             mixed = native_attention(*by_time, x.segments, may_round=weight.is_rounded)
         elif trains_natively(widened(query)) and noise is None:
             mixed = native_attention(*by_time, x.segments)
@@ -76,12 +88,35 @@ class SelfAttention(eqx.Module):
             mixed = self._attend(x, query, key, value, noise).swapaxes(1, 2)
         return self.output(Seq(mixed.reshape(x.values.shape), x.segments, x.packed))
 
+    @property
+    def streams(self) -> bool:
+        """Whether `init_state` and `step` can be used."""
+        return self.chunk is not None
+
+    def init_state(self, batch_size: int) -> Past:
+        """The state of streams that have heard nothing."""
+        if self.chunk is None:
+            raise ValueError("a SelfAttention streams only with a chunk")
+        seen = Window.causal(self.left_chunks * self.chunk + 1)
+        return Past.empty(batch_size, seen, self.query.weight.shape[-1])
+
+    def step(self, x: Seq, state: Past, noise: Noise | None = None) -> tuple[Seq, Past]:
+        """Continue each row's stream with the frames of `x`, which are whole chunks.
+
+        Positions count from the oldest frame that is kept, so they never grow with the stream.
+        """
+        return state.continued(self, x, noise)
+
     def _attend(
         self, x: Seq, query: Array, key: Array, value: Array, noise: Noise | None
     ) -> Float[Array, "batch heads time head_size"]:
         scores = widened(jnp.einsum("bhqd,bhkd->bhqk", query * query.shape[-1] ** -0.5, key))
         # Padding attends to padding, whose values are zero, so that no softmax is empty.
         together = x.segments[:, None, :, None] == x.segments[:, None, None, :]
+        if self.chunk:
+            chunks = x.positions // self.chunk
+            behind = chunks[:, None, :, None] - chunks[:, None, None, :]
+            together &= (behind >= 0) & (behind <= self.left_chunks)
         scores = jnp.where(together, scores, -jnp.inf)
         weights = jnp.exp(
             scores - jax.lax.stop_gradient(scores).max(-1, keepdims=True, initial=-jnp.inf)

@@ -23,6 +23,7 @@ from sonant.nn.linear import (
     gelu,
     worth_using,
 )
+from sonant.nn.streaming import Past
 from sonant.nn.window import Window
 
 Affine = tuple[Float[Array, "batch #time size"], Float[Array, "batch #time size"]]
@@ -60,6 +61,19 @@ class Conv(eqx.Module):
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         return self.activated(x, None)
+
+    @property
+    def streams(self) -> bool:
+        """Whether `init_state` and `step` can be used."""
+        return self.window.is_causal
+
+    def init_state(self, batch_size: int) -> Past:
+        """The state of streams that have heard nothing."""
+        return Past.empty(batch_size, self.window, self.weight.shape[-2] * self.groups)
+
+    def step(self, x: Seq, state: Past, noise: Noise | None = None) -> tuple[Seq, Past]:
+        """Continue each row's stream with the frames of `x`, which are whole strides."""
+        return state.continued(self, x, noise, self.window.stride)
 
     def activated(self, x: Seq, activation: Activation | None, affine: Affine | None = None) -> Seq:
         """`self(x).map(activation)`, in one pass over the frames where a kernel can do both.

@@ -9,18 +9,21 @@ from jaxtyping import Float
 from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.core.arrays import widened
+from sonant.nn.streaming import Past
 from sonant.nn.window import Window
 
 
 class LogMel(eqx.Module):
     """`[batch, samples]` to `[batch, frames, num_mels]`: log(mel power + `floor`).
 
-    Frames are centred Hann windows of 25 ms, every 10 ms. The layer has no weights.
+    Frames are Hann windows of 25 ms, every 10 ms: centred or, if `causal`, ending with their 10 ms.
+    The layer has no weights.
     """
 
     sample_rate: int = eqx.field(static=True, default=16_000)
     num_mels: int = eqx.field(static=True, default=80)
     floor: float = eqx.field(static=True, default=1e-6)
+    causal: bool = eqx.field(static=True, default=False)
 
     def __check_init__(self) -> None:
         checks.count("sample_rate", self.sample_rate, 100)
@@ -29,7 +32,8 @@ class LogMel(eqx.Module):
 
     @property
     def window(self) -> Window:
-        return Window.centred(self.sample_rate // 40, self.sample_rate // 100)
+        placed = Window.causal if self.causal else Window.centred
+        return placed(self.sample_rate // 40, self.sample_rate // 100)
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         checks.instance("x", x, Seq)
@@ -42,6 +46,19 @@ class LogMel(eqx.Module):
         filters = jnp.asarray(mel_filters(self.sample_rate, fft_size, self.num_mels), frames.dtype)
         power = (spectrum.real**2 + spectrum.imag**2) @ filters
         return self.window.output(x, jnp.log(power + self.floor).astype(x.values.dtype))
+
+    @property
+    def streams(self) -> bool:
+        """Whether `init_state` and `step` can be used."""
+        return self.window.is_causal
+
+    def init_state(self, batch_size: int) -> Past:
+        """The state of streams that have heard nothing."""
+        return Past.empty(batch_size, self.window)
+
+    def step(self, x: Seq, state: Past, noise: Noise | None = None) -> tuple[Seq, Past]:
+        """Continue each row's stream with the samples of `x`, which are whole strides."""
+        return state.continued(self, x, noise, self.window.stride)
 
 
 def mel_filters(sample_rate: int, fft_size: int, num_mels: int) -> Float[np.ndarray, "bins mels"]:

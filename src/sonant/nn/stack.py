@@ -61,6 +61,11 @@ class Stack(eqx.Module):
         """Whether `init_state` and `step` can be used, as they can if its layers stream."""
         return streams(self.layers)
 
+    @property
+    def chunk(self) -> int | None:
+        """What a push must be a multiple of, if its layers say."""
+        return getattr(self.layers, "chunk", None)
+
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         return self._scan(lambda layer, x, _, noise: (layer(x, noise), None), x, None, noise)[0]
 
@@ -73,9 +78,12 @@ class Stack(eqx.Module):
         """The states of the layers, stacked on a first axis."""
         if not self.streams:
             raise ValueError("a Stack streams only if build makes layers that do")
-        return jax.vmap(lambda layer: layer.init_state(batch_size), axis_size=self.count)(
-            self.layers
-        )
+        panels, sliced = eqx.partition(self.layers, _is_panels, is_leaf=_is_panels)
+
+        def start(rest: Any) -> Any:
+            return eqx.combine(rest, panels, is_leaf=_is_panels).init_state(batch_size)
+
+        return jax.vmap(start, axis_size=self.count)(sliced)
 
     def step(self, x: Seq, state: Any, noise: Noise | None = None) -> tuple[Seq, Any]:
         """Continue each row's stream with the valid frames of `x`."""

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool
 
 from sonant import checks
 from sonant.core import Seq
-from sonant.core.arrays import axis_index, common_shape, widened
+from sonant.core.arrays import axis_index, common_shape, prefixes, widened
 
 AxisName = str | tuple[str, ...]
 
@@ -80,7 +80,7 @@ class Summary(NamedTuple):
             return where(later[1], later[0], earlier[0].joined(later[0])), earlier[1] | later[1]
 
         flags = jnp.broadcast_to(restarts, self.count.shape)
-        return jax.lax.associative_scan(join, (self, flags), axis=axis)[0]
+        return prefixes(join, (self, flags), axis)[0]
 
 
 def where(condition: Array, chosen: Summary, otherwise: Summary) -> Summary:

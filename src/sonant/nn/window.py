@@ -35,6 +35,17 @@ class Window:
         """A window that gives `ceil(length / stride)` frames."""
         return cls(size, stride, (size // 2, (size - 1) // 2))
 
+    @classmethod
+    def causal(cls, size: int, stride: int = 1) -> "Window":
+        """A window that ends with its stride, so it streams. It gives `length // stride` frames."""
+        checks.count("size", size)
+        checks.at_most("stride", stride, size, other_name="size")
+        return cls(size, stride, (size - stride, 0))
+
+    @property
+    def is_causal(self) -> bool:
+        return tuple(self.padding) == (self.size - self.stride, 0)
+
     @property
     def gap(self) -> int:
         """The padding needed between packed utterances."""

@@ -1,6 +1,6 @@
 """Recordings of any length to streams of CTC log-probabilities."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, groupby
 from operator import attrgetter
@@ -41,8 +41,13 @@ class Frames(NamedTuple):
     levels: Float[np.ndarray, "frames parts"]
     seconds: float
 
+    def part(self, frames: slice) -> "Frames":
+        return Frames(self.log_probs[frames], self.levels[frames], self.seconds)
 
-class _Job(NamedTuple):
+
+class Job(NamedTuple):
+    """A piece of the recording of that number, and what the network made of it."""
+
     number: int
     recording: Recording
     piece: Piece | AudioError
@@ -99,51 +104,75 @@ class AcousticModel:
         for _, frames in self.hear([recording], progress=progress):
             yield from frames
 
-    def _jobs(self, recordings: Iterable[Recording]) -> Iterator[_Job]:
+    def log_probs(self, waveforms: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Those of each waveform, heard whole."""
+        return map_padded(
+            partial(self._compiled, self._network),
+            waveforms,
+            batch_length=self._batch_samples,
+            shortest=self._shortest,
+            per_octave=self._per_octave,
+        )
+
+    def frames(
+        self, samples: np.ndarray, log_probs: np.ndarray, start: int, *, mute_silence: bool
+    ) -> Frames:
+        """Those of some samples, of which the first is number `start` of their recording."""
+        framed = samples, self.sample_rate, self._stride, len(log_probs)
+        if mute_silence:
+            self.mute(log_probs, find_silence(*framed))
+        return Frames(log_probs, measure_levels(*framed), (start + len(samples)) / self.sample_rate)
+
+    def mute(self, log_probs: np.ndarray, frames: np.ndarray | slice) -> None:
+        """Make some frames blank."""
+        log_probs[frames] = _IMPOSSIBLE
+        log_probs[frames, self._blank] = 0
+
+    def _pieces(self, recording: Recording) -> Iterator[Piece]:
+        return cut_into_pieces(recording.chunks(), self.sample_rate, self._stride)
+
+    def _stands_alone(self, piece: Piece) -> bool:
+        """Whether a piece can be heard without those before it, and so in any batch."""
+        return True
+
+    def _jobs(self, recordings: Iterable[Recording]) -> Iterator[Job]:
         for number, recording in enumerate(recordings):
             try:
-                for piece in cut_into_pieces(recording.chunks(), self.sample_rate, self._stride):
-                    yield _Job(number, recording, piece)
+                for piece in self._pieces(recording):
+                    yield Job(number, recording, piece)
             except AudioError as error:
-                yield _Job(number, recording, error)
+                yield Job(number, recording, error)
 
-    def _results(self, recordings: Iterable[Recording]) -> Iterator[_Job]:
+    def _results(self, recordings: Iterable[Recording]) -> Iterator[Job]:
         ahead = chunks(
             self._jobs(recordings),
             lambda job: len(job.piece.samples) if isinstance(job.piece, Piece) else 0,
             _LOOKAHEAD_BATCHES * self._batch_samples,
         )
         for chunk in prefetch(ahead, depth=1):
-            outputs = map_padded(
-                partial(self._compiled, self._network),
-                [job.piece.samples for job in chunk if isinstance(job.piece, Piece)],
-                batch_length=self._batch_samples,
-                shortest=self._shortest,
-                per_octave=self._per_octave,
-            )[::-1]
-            for job in chunk:
-                yield job._replace(log_probs=outputs.pop()) if isinstance(job.piece, Piece) else job
+            waveforms = {
+                index: job.piece.samples
+                for index, job in enumerate(chunk)
+                if isinstance(job.piece, Piece) and self._stands_alone(job.piece)
+            }
+            outputs = dict(zip(waveforms, self.log_probs(list(waveforms.values())), strict=True))
+            for index, job in enumerate(chunk):
+                yield job._replace(log_probs=outputs.pop(index, job.log_probs))
 
-    def _joined(self, jobs: Iterable[_Job], mute_silence: bool) -> Iterator[Frames]:
+    def _joined(self, jobs: Iterable[Job], mute_silence: bool) -> Iterator[Frames]:
         earlier, earlier_start, done = None, 0, 0
         for _, _, piece, log_probs in jobs:
             if isinstance(piece, AudioError):
                 raise piece
-            framed = piece.samples, self.sample_rate, self._stride, len(log_probs)
-            levels = measure_levels(*framed)
-            if mute_silence:
-                silent = find_silence(*framed)
-                log_probs[silent] = _IMPOSSIBLE
-                log_probs[silent, self._blank] = 0
-            seconds = (piece.start + len(piece.samples)) / self.sample_rate
-            start, frames = piece.start // self._stride, Frames(log_probs, levels, seconds)
+            frames = self.frames(piece.samples, log_probs, piece.start, mute_silence=mute_silence)
+            start = piece.start // self._stride
             if earlier is not None:
                 shared = earlier.log_probs[start - earlier_start :]
                 seam = start + find_seam(shared, log_probs[: len(shared)], self._blank)
-                yield _part(earlier, slice(done - earlier_start, seam - earlier_start))
+                yield earlier.part(slice(done - earlier_start, seam - earlier_start))
                 done = seam
             if piece.is_last:
-                yield _part(frames, slice(done - start, None))
+                yield frames.part(slice(done - start, None))
             earlier, earlier_start = frames, start
 
 
@@ -154,10 +183,6 @@ def _watched(
     for each in frames:
         progress(stage, round(each.seconds), round(max(total or 0, each.seconds)))
         yield each
-
-
-def _part(frames: Frames, part: slice) -> Frames:
-    return Frames(frames.log_probs[part], frames.levels[part], frames.seconds)
 
 
 def _log_probs(network: Network, waveforms: Seq) -> Seq:

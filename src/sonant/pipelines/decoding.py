@@ -1,7 +1,10 @@
 """Choosing between the greedy path and a beam search."""
 
+import heapq
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,8 +12,10 @@ import numpy as np
 from sonant.decode import GreedySearch
 from sonant.decode.beam import BeamSearch, Search
 from sonant.decode.ngram import LanguageModel
+from sonant.decode.spikes import Hypothesis
 from sonant.errors import UsageError
 from sonant.pipelines.lm_tuning import tune_lm
+from sonant.records import Alternative
 from sonant.text import Normalizer, Vocabulary
 
 _MAX_BEST = 1_000
@@ -64,6 +69,21 @@ class Decoder:
 
     def start(self) -> GreedySearch | Search:
         return GreedySearch(self._text[0]) if self._beam is None else self._beam.start()
+
+    def alternatives(self, phrases: Iterable[Sequence[Hypothesis]]) -> tuple[Alternative, ...]:
+        """The best texts that take one hypothesis from each phrase, if several are wanted."""
+        if self.n_best == 1:
+            return ()
+        best = [("", 0.0)]
+        for found in phrases:
+            texts = [self._text[0].decode(each.spikes.tokens.tolist()) for each in found]
+            scores: dict[str, float] = {}
+            for rank, (before, score) in enumerate(best, 1):
+                for text, each in zip(texts, found[: self.n_best // rank], strict=False):
+                    joined = f"{before} {text}".strip()
+                    scores[joined] = max(score + each.score, scores.get(joined, -math.inf))
+            best = heapq.nlargest(self.n_best, scores.items(), key=itemgetter(1))
+        return tuple(Alternative(text, round(score, 3)) for text, score in best)
 
     def tune(
         self, log_probs: Sequence[np.ndarray], references: Sequence[str]

@@ -33,9 +33,9 @@ def prepare(sources: Sources, run: RunFolder, progress: Progress) -> Job:
     admission.check_data(train_set, valid_set)
 
     start = choose_start(config, init, train_set.utterances)
-    lower = start.split.lower, start.split.lower_window
+    lower, flush = (start.split.lower, start.split.lower_window), start.split.flush
     train, valid = (
-        Clips(*part[:2], speeds, rate, *lower, run.cache(name), problems.unreadable)
+        Clips(*part[:2], speeds, rate, *lower, run.cache(name), problems.unreadable, None, flush)
         for part, speeds, name in ((train_set, data.speeds, "train"), (valid_set, (1.0,), "valid"))
     )
     batches = Batches(

@@ -10,18 +10,24 @@ from typing import NamedTuple, cast, get_args
 import numpy as np
 from jaxtyping import Float, Int
 
+from sonant.audio.limits import check_rate
 from sonant.core.compiler import keep_compiled_programs
 from sonant.decode import Timeline, timed_words
+from sonant.decode.endpointing import Endpointer, Pace, Phrase
 from sonant.errors import AudioError, UsageError
 from sonant.kernels.panels import Precision
+from sonant.models import StreamingNetwork
 from sonant.nn.prepared import prepared, why_not_native
 from sonant.pipelines.acoustic import AcousticModel, Frames
 from sonant.pipelines.aligning import align_recording
+from sonant.pipelines.causal import CausalModel
 from sonant.pipelines.decoding import Decoder, Decoding
-from sonant.pipelines.defaults import DEFAULT_MODEL
+from sonant.pipelines.defaults import DEFAULT_MODEL, PAUSE_SECONDS
 from sonant.pipelines.encoder import Encoder
 from sonant.pipelines.recordings import Audio, Progress, Recording, no_progress
-from sonant.records import Alignment, Alternative, Transcript, Utterance
+from sonant.pipelines.sliding import SlidingWindows
+from sonant.pipelines.stream import Stream, check_pause
+from sonant.records import Alignment, Transcript, Utterance
 from sonant.store import Pretrained, StoredModel, load_pretrained
 from sonant.store.locate import headless_error
 from sonant.text import Normalizer, Vocabulary
@@ -108,10 +114,16 @@ class Recognizer:
         self._name, self._encoder = name, Encoder(network, model.pretext)
         self.sample_rate = network.config.sample_rate
         self.frame_seconds = network.window.stride / self.sample_rate
+        self._pace = Pace(self.frame_seconds, getattr(network.config, "lag_frames", 0))
         self._head = None
         if model.recognizer:
             _, vocabulary, normalizer = model.recognizer
-            acoustic = AcousticModel(model.network, vocabulary.blank, batch_seconds, precision)
+            options = vocabulary.blank, batch_seconds, precision
+            acoustic = (
+                CausalModel(network, *options)
+                if isinstance(network, StreamingNetwork)
+                else AcousticModel(network, *options)
+            )
             decoder = Decoder(vocabulary, normalizer, decoding or Decoding())
             self._head = _Ctc(vocabulary, normalizer, acoustic, decoder)
 
@@ -153,6 +165,20 @@ class Recognizer:
                 yield self._transcript(recording, frames)
             except AudioError as error:
                 yield error
+
+    def stream(
+        self, *, sample_rate: int | None = None, pause_seconds: float = PAUSE_SECONDS
+    ) -> Stream:
+        """Begin a live recording, of which samples at `sample_rate` will be pushed.
+
+        A streaming model gives the words and times of `transcribe`, and any other is heard in
+        sliding windows. A phrase ends once nothing has been written for `pause_seconds`.
+        """
+        rate, acoustic = check_rate(sample_rate, "sample_rate"), self._ctc.acoustic
+        check_pause(pause_seconds)
+        engine = acoustic if isinstance(acoustic, CausalModel) else self._sliding
+        endpointer = Endpointer(self._ctc.decoder.start, self.vocabulary, self._pace, pause_seconds)
+        return Stream(engine, endpointer, rate, self.sample_rate)
 
     def align(
         self,
@@ -217,6 +243,10 @@ class Recognizer:
             raise headless_error(self._name)
         return self._head
 
+    @cached_property
+    def _sliding(self) -> SlidingWindows:
+        return SlidingWindows(self._ctc.acoustic, self.vocabulary)
+
     def _tuned(
         self, utterances: Sequence[Utterance], progress: Progress
     ) -> tuple[tuple[float, float, float], Iterator[Transcript | AudioError]]:
@@ -246,21 +276,32 @@ class Recognizer:
         return self._ctc.acoustic.hear(sources, progress=progress)
 
     def _transcript(self, recording: Recording, frames: Iterable[Frames]) -> Transcript:
+        decode = self._in_phrases if isinstance(self._ctc.acoustic, CausalModel) else self._whole
+        phrases, seconds = decode(frames, recording.offset)
+        words = tuple(word for phrase in phrases for word in phrase.words)
+        alternatives = self._ctc.decoder.alternatives(phrase.hypotheses for phrase in phrases)
+        text = " ".join(word.word for word in words)
+        return Transcript(recording.path, seconds, text, words, alternatives)
+
+    def _whole(self, frames: Iterable[Frames], offset: float) -> tuple[list[Phrase], float]:
         search, levels = self._ctc.decoder.start(), []
         for each in frames:
             search.push(each.log_probs)
             levels.append(each.levels)
-        timeline = Timeline(
-            self.frame_seconds, each.seconds, np.concatenate(levels), recording.offset
-        )
+        timeline = Timeline(self.frame_seconds, each.seconds, np.concatenate(levels), offset)
         found = search.hypotheses(self._ctc.decoder.n_best)
-        words = timed_words(found[0].spikes, self.vocabulary, timeline)
-        alternatives = tuple(
-            Alternative(self.vocabulary.decode(spikes.tokens.tolist()), round(score, 3))
-            for spikes, score in (found if self._ctc.decoder.n_best > 1 else ())
-        )
-        text = " ".join(word.word for word in words)
-        return Transcript(recording.path, timeline.duration, text, words, alternatives)
+        return [
+            Phrase(timed_words(found[0].spikes, self.vocabulary, timeline), found)
+        ], each.seconds
+
+    def _in_phrases(self, frames: Iterable[Frames], offset: float) -> tuple[list[Phrase], float]:
+        """As a stream is decoded."""
+        decoder, phrases = self._ctc.decoder, []
+        options = self.vocabulary, self._pace, PAUSE_SECONDS, offset, decoder.n_best
+        endpointer = Endpointer(decoder.start, *options)
+        for each in frames:
+            phrases += endpointer.push(*each)
+        return [*phrases, endpointer.finish()], each.seconds
 
 
 def _check_available(precision: Precision) -> None:

@@ -16,9 +16,9 @@ from sonant.pipelines.job import Job
 from sonant.pipelines.journal import Journal, best_validation
 from sonant.pipelines.recordings import Progress
 from sonant.pipelines.run_folder import RunFolder
+from sonant.signals import StopSignals
 from sonant.training import Checkpoints, Step, fit, make_mesh
 from sonant.training.cluster import explaining_lost_processes, is_first_process, together
-from sonant.training.signals import StopSignals
 
 # Up to this many trained weights, every device holds them all unless a mesh is given.
 _REPLICATED_WEIGHTS = 10_000_000

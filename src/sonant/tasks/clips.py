@@ -28,6 +28,7 @@ class Clips:
         lower_window: From samples to its frames.
         leave_out: Told of an utterance that turns out to be unusable, which then counts as empty.
         read: Gives the samples of an index, or None to skip it. By default they are its file's.
+        flush: The zeros to add to the samples.
 
     Attributes:
         lengths: `[utterances, speeds]`, the most that `load` can give. Batches are planned on it.
@@ -46,12 +47,13 @@ class Clips:
         cache: FeatureCache,
         leave_out: Callable[[Utterance, str], None],
         read: Callable[[int], np.ndarray | None] | None = None,
+        flush: int = 0,
     ) -> None:
         self.utterances, self._num_samples, self._speeds = utterances, num_samples, speeds
-        self._rate, self._lower, self._cache = sample_rate, lower, cache
+        self._rate, self._lower, self._cache, self._flush = sample_rate, lower, cache, flush
         self._leave_out, self._apply, self._source = leave_out, jit(_applied), read or self._file
         played = np.stack([_played(num_samples, speed) for speed in speeds], axis=1)
-        self.lengths = lower_window.output_lengths(played)
+        self.lengths = lower_window.output_lengths(played + flush)
         self.inputs_per_second = sample_rate / lower_window.stride
         self.minutes = float(num_samples.sum()) / sample_rate / 60
         second = pad_rows([np.zeros(0, np.float32)], 1, sample_rate)
@@ -94,7 +96,7 @@ class Clips:
     def _at_speed(self, samples: np.ndarray, speed: float) -> np.ndarray:
         length = int(_played(np.array(len(samples)), speed))
         played = resample(samples, self._rate * speed, self._rate)[:length]
-        return np.pad(played, (0, length - len(played)))
+        return np.pad(played, (0, length + self._flush - len(played)))
 
     def _features(self, waveforms: list[np.ndarray]) -> list[np.ndarray]:
         """A batch of one utterance, so that no rounding depends on when it was first needed."""

@@ -41,7 +41,8 @@ def check_invariance(
         layer: Called as `layer(x, noise)`. It returns a `Seq` or, if it is a loss, a `Ratio`. If it
             is a pytree, its float arrays are its weights; a function has none. If it strides, or
             reads frames beside its utterance, its `window` must say so. If it has `init_state` and
-            `step`, and no false `streams`, it is streamed too.
+            `step`, and no false `streams`, it is streamed too: in multiples of its `chunk` or its
+            stride, and with noise on unless it has a false `streams_in_training`.
         utterances: At least two `[time, ...]` arrays, best of different lengths.
         tolerance: The largest difference allowed, as a share of the largest reference value.
             The default follows the dtype.
@@ -71,14 +72,17 @@ def check_invariance(
 
     window, programs = getattr(layer, "window", Window(1)), Programs(layer)
     checks.instance("the layer's window", window, Window)
+    unit = getattr(layer, "chunk", None) or window.stride
+    streams_in_training = getattr(layer, "streams_in_training", True)
     for noisy in (False, True):
         pooled = noisy and pools_batch
+        is_streamed = streams(layer) and not pooled and (streams_in_training or not noisy)
         cases = [
             *layouts.padded(arrays, window),
             *([layouts.with_holes(arrays)] if holes else []),
             *layouts.sharded(arrays, window, devices),
             *([layouts.packed(arrays, window)] if packing else []),
-            *([layouts.streamed(arrays, window)] if streams(layer) and not pooled else []),
+            *([layouts.streamed(arrays, unit)] if is_streamed else []),
         ]
         references = [layouts.tight(arrays)] if pooled else layouts.alone(arrays)
         whole = combined([programs.run(layout, noisy) for layout in references])

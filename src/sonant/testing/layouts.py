@@ -15,7 +15,7 @@ from sonant.nn import Window
 
 Utterances = Sequence[np.ndarray]
 
-# In strides. Each row starts at another of them, and the first rows meet an empty push early.
+# In strides or chunks. Each row starts at another, and the first rows meet an empty push early.
 _PUSH_SIZES = (1, 0, 1, 0, 3, 2)
 
 
@@ -96,15 +96,15 @@ def packed(utterances: Utterances, window: Window) -> Layout:
     return _lay_out("packing", utterances, places, (2, start + 1), np.nan, packed=True)
 
 
-def streamed(utterances: Utterances, window: Window) -> Layout:
+def streamed(utterances: Utterances, unit: int) -> Layout:
     """Pushes of one width, each holding another number of frames in each row, or none."""
-    push, places = max(_PUSH_SIZES) * window.stride, {}
+    push, places = max(_PUSH_SIZES) * unit, {}
     for row, utterance in enumerate(utterances):
         sizes = itertools.islice(itertools.cycle(_PUSH_SIZES), row, None)
         frames = (
             number * push + frame
             for number, size in enumerate(sizes)
-            for frame in range(size * window.stride)
+            for frame in range(size * unit)
         )
         places[row] = Place(row, 1, np.fromiter(frames, int, len(utterance)))
     pushes = max(place.frames[-1] for place in places.values()) // push + 1

@@ -1,4 +1,4 @@
-"""SIGTERM and Ctrl-C as a request to save and stop."""
+"""SIGTERM and Ctrl-C as a request to stop in good order."""
 
 import signal
 import threading
@@ -11,13 +11,14 @@ class StopSignals:
     Outside the main thread, Python delivers no signals, and this does nothing.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, numbers: tuple[int, ...] = (signal.SIGINT, signal.SIGTERM)) -> None:
+        self._numbers = numbers
         self.received: int | None = None
         self._before: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in self._numbers:
                 self._before[number] = signal.signal(number, self._note) or signal.SIG_DFL
         return self
 

@@ -1,0 +1,133 @@
+"""Holds streams to the offline run, to the clock, and to flat memory.
+
+    python benchmarks/streaming.py equal endurance --model RUN
+    python benchmarks/streaming.py windows [--corpus MANIFEST]
+
+`equal` streams each test clip of `an4` in pushes of four sizes at two rates. `endurance` streams
+those clips, joined, again and again for three hours. `windows` streams the default model on
+`librispeech`. The exit status is 1 if a target is missed.
+"""
+
+import argparse
+import itertools
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from setting import DATA, describe_machine, peak_bytes
+
+import sonant
+from sonant.cli import process
+from sonant.pipelines.defaults import DEFAULT_MODEL
+from sonant.text import score
+
+HOURS, MOST_GROWTH = 3, 1.25
+MOST_LOST, LONGEST_DELAY = 0.03, 2.5
+
+
+def final_words(events):
+    return [word for event in events if event.type == "final" for word in event.words]
+
+
+def pushes(samples, sizes):
+    done = 0
+    while done < len(samples):
+        yield samples[done : (done := done + next(sizes))]
+
+
+def wer(model, utterances, heard):
+    said = [model.normalizer(each.text) for each in utterances]
+    return score(said, [model.normalizer(" ".join(w.word for w in words)) for words in heard]).wer
+
+
+def equal(model, _):
+    utterances, rng, met = (
+        sonant.read_corpus(DATA / "an4" / "test.jsonl"),
+        np.random.default_rng(0),
+        True,
+    )
+    print("| Rate | Pushes | Clips with the offline words and times |\n|---|---|---|")
+    for rate in (16_000, 44_100):
+        clips = [sonant.read_audio(each.audio, rate) for each in utterances]
+        offline = [model.transcribe(clip, sample_rate=rate).words for clip in clips]
+        for name, sizes in {
+            "1 sample": [1],
+            "10 ms": [rate // 100],
+            "333 ms": [round(0.333 * rate)],
+            "Random": rng.integers(rate // 2, size=997).tolist(),
+        }.items():
+            same, sizes = 0, itertools.cycle(sizes)
+            for clip, expected in zip(clips, offline, strict=True):
+                stream = model.stream(sample_rate=rate)
+                events = [event for push in pushes(clip, sizes) for event in stream.push(push)]
+                pair = final_words(events + stream.finish()), expected
+                ours, theirs = ([(w.word, w.start, w.end) for w in words] for words in pair)
+                same += ours == theirs
+            print(f"| {rate:,} | {name} | {same} of {len(clips)} |", flush=True)
+            met &= same == len(clips)
+    return met
+
+
+def endurance(model, corpus):
+    utterances, rate = sonant.read_corpus(corpus or DATA / "an4" / "test.jsonl"), model.sample_rate
+    clips = [np.r_[sonant.read_audio(each.audio, rate), np.zeros(rate)] for each in utterances]
+    joined, stream = np.concatenate(clips, dtype=np.float32), model.stream(sample_rate=rate)
+    said, rounds = sonant.Utterance("all", Path(), " ".join(e.text for e in utterances)), []
+    while len(rounds) * len(joined) < HOURS * 3_600 * rate:
+        times, events = [], []
+        for push in pushes(joined, itertools.repeat(round(stream.delay_seconds * rate))):
+            began = time.perf_counter()
+            events += stream.push(push)
+            times.append(time.perf_counter() - began)
+        rounds.append((np.median(times), peak_bytes(), wer(model, [said], [final_words(events)])))
+    print("| Minutes | Median step | Peak memory | WER |\n|---|---|---|---|")
+    first, last = np.mean(rounds[:3], axis=0), np.mean(rounds[-3:], axis=0)
+    minutes = 3 * len(joined) / rate / 60
+    for name, (step, peak, errors) in (("First", first), ("Last", last)):
+        print(
+            f"| {name} {minutes:.0f} | {step * 1e3:.1f} ms | {peak / 1e6:.0f} MB | {errors:.1%} |"
+        )
+    return (last <= MOST_GROWTH * first).all()
+
+
+def windows(model, corpus):
+    """The delay is the stated one, and then the time that the slowest steps take."""
+    utterances, rate = sonant.read_corpus(corpus or DATA / "librispeech" / "test.jsonl"), 16_000
+    clips, heard, times = [sonant.read_audio(each.audio, rate) for each in utterances], [], []
+    offline = [each.words for each in model.transcribe_all(utterances)]
+    for clip in clips[:1] + clips:  # The first is heard twice, once to compile.
+        stream, events, times = model.stream(sample_rate=rate), [], times if heard[1:] else []
+        for push in pushes(clip, itertools.repeat(rate)):
+            began = time.perf_counter()
+            events += stream.push(push)
+            times.append(time.perf_counter() - began)
+        heard.append(final_words(events + stream.finish()))
+    whole, live = wer(model, utterances, offline), wer(model, utterances, heard[1:])
+    busy, delay = (
+        sum(times) * rate / sum(map(len, clips)),
+        stream.delay_seconds + np.quantile(times, 0.95),
+    )
+    print(f"WER {live:.2%}, and {whole:.2%} offline. Busy {busy:.0%} of the time.")
+    print(
+        f"The delay is {stream.delay_seconds} s, and with computing {delay:.2f} s in 95% of steps."
+    )
+    return live - whole <= MOST_LOST and busy < 1 and delay <= LONGEST_DELAY
+
+
+def main():
+    checks = {"equal": equal, "endurance": endurance, "windows": windows}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("checks", nargs="+", choices=list(checks))
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--corpus", metavar="MANIFEST")
+    options = parser.parse_args()
+    process.keep_freed_memory()
+    print(describe_machine(), end="\n\n", flush=True)
+    model = sonant.load(options.model)
+    met = [checks[name](model, options.corpus) for name in options.checks]
+    return int(not all(met))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
