@@ -53,9 +53,13 @@ def test_long_audio_is_cut_into_pieces_that_cover_its_speech_once(folder):
     assert crop(folder, skip_silence=False).num_samples.sum() == 75 * RATE
 
 
-def test_a_corpus_too_large_to_scan_skips_silence_as_it_is_read(folder, monkeypatch):
+def test_a_large_corpus_is_scanned_only_if_often_silent_or_else_skips_as_it_reads(
+    folder, monkeypatch
+):
     monkeypatch.setattr(cropping, "is_small", lambda *_: False)
-    pieces = crop(folder).utterances
+    assert crop(folder).num_samples.sum() < 37 * RATE
+    soundfile.write(folder / "more.wav", speech(600), RATE)
+    pieces = [each for each in crop(folder).utterances if each.audio.name == "long.WAV"]
     read = PieceReader(pieces, RATE, FeatureCache(folder / "cache"), skip_silence=True)
     silent = [piece.offset >= 20 and piece.offset + piece.duration <= 60 for piece in pieces]
     assert any(silent) and [read(n) is None for n in range(len(pieces))] == silent
@@ -63,11 +67,16 @@ def test_a_corpus_too_large_to_scan_skips_silence_as_it_is_read(folder, monkeypa
 
 def test_what_cannot_be_used_is_named_and_the_rest_goes_on(folder):
     soundfile.write(folder / "quiet.wav", hiss(2), RATE)
-    soundfile.write(folder / "brief.wav", speech(1)[6_000:12_000], RATE)
+    soundfile.write(folder / "brief.wav", speech(1)[6_000:9_000], RATE)
+    soundfile.write(folder / "hum.wav", 0.1 * np.sin(np.arange(20 * RATE) * np.pi / 160 + 1), RATE)
     (folder / "broken.mp3").write_text("not audio")
     with pytest.warns(SonantWarning) as warned:
         assert {piece.audio.name for piece in crop(folder).utterances} == {"long.WAV"}
-    for parts in (("silent", "quiet.wav"), ("shorter than 0.5 s", "brief.wav"), ("broken.mp3",)):
+    for parts in (
+        ("silent", "quiet.wav", "hum.wav"),
+        ("shorter than 0.5 s", "brief.wav"),
+        ("broken.mp3",),
+    ):
         assert any(all(part in str(each.message) for part in parts) for each in warned)
 
 

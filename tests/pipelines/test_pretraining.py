@@ -40,7 +40,7 @@ def tensors(folder):
 
 @pytest.fixture(scope="module")
 def pretrained(tmp_path_factory):
-    settings = TINY | {"data.valid_share": 0.1}
+    settings = TINY | {"data.valid_share": 0.1, "objective.feature_penalty": 10}
     return sonant.pretrain(
         CORPUS, tmp_path_factory.mktemp("run"), settings=settings, steps=120, mesh=ONE
     )
@@ -56,6 +56,7 @@ def test_it_learns_and_reports_against_chance(pretrained):
     steps = steps_of(run)
     first, last = (np.mean([step["loss"] for step in part]) for part in (steps[:5], steps[-5:]))
     assert last < 0.95 * first
+    assert first < 3, "A fixed front end has no penalty."
     assert steps[0]["chance_loss"] == pytest.approx(np.log(11))
     assert pretrained.validation["accuracy"] > pretrained.validation["chance_accuracy"]
     page = (run / "report.html").read_text()
@@ -100,6 +101,14 @@ def test_what_a_model_lacks_is_named(pretrained, small_wav2vec2):
         sonant.load(small_wav2vec2).codes(CLIP)
     with pytest.raises(UsageError, match=r"layer must be from 0.*to 1"):
         sonant.load(pretrained.model).embed(CLIP, layer=2)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("model.filterbank", False), ("objective.mask_span", 400)]
+)
+def test_a_setting_that_would_spoil_it_is_refused(pretrained, tmp_path, key, value):
+    with pytest.raises(UsageError, match=key):
+        sonant.pretrain(CORPUS, tmp_path, init=pretrained.model, settings=QUICK | {key: value})
 
 
 def test_fine_tuning_starts_from_it(pretrained, tmp_path):

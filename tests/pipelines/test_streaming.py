@@ -47,7 +47,8 @@ def streamed(model, samples, sizes, rate=16_000):
     for size in itertools.cycle(sizes):
         events += stream.push(samples[done : done + size])
         if (done := done + size) >= len(samples):
-            return events + stream.finish()
+            break
+    return events + stream.finish()
 
 
 def timed(words):

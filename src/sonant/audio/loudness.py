@@ -40,8 +40,10 @@ def find_silence(
     )
     if num_frames < length + smoothing:
         return np.zeros(num_frames, bool)
-    frames = sliding_window_view(np.pad(samples, (0, 3 * stride), "reflect"), 2 * stride)
-    spectra = np.fft.rfft(frames[::stride][:num_frames] * np.hanning(2 * stride)) / stride
+    # The last frames repeat the last whole window, since any padding would put a click into a hum.
+    starts = (np.arange(num_frames) * stride).clip(max=len(samples) - 2 * stride)
+    frames = sliding_window_view(samples, 2 * stride)[starts]
+    spectra = np.fft.rfft(frames * np.hanning(2 * stride)) / stride
     band = np.digitize(np.fft.rfftfreq(2 * stride, 1 / sample_rate), _BAND_EDGES_HZ)
     power = np.stack(
         [(np.abs(spectra[:, band == n]) ** 2).sum(axis=1) for n in range(1, len(_BAND_EDGES_HZ))]

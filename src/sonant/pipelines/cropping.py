@@ -1,9 +1,11 @@
 """From recordings of any length to the pieces that pretraining hears, with silence left out."""
 
 import os
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -11,7 +13,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from sonant.audio import find_audio, stream_audio
+from sonant.audio import find_audio, read_audio, stream_audio
 from sonant.audio.folders import AUDIO_SUFFIXES
 from sonant.audio.loudness import find_silence, is_silent
 from sonant.corpus import read_corpus
@@ -26,6 +28,7 @@ from sonant.records import Utterance
 
 _FRAMES_A_SECOND = 50
 _SCANNING_THREADS = 4
+_PROBES, _OFTEN = 32, 0.1
 
 
 def list_recordings(corpus: str | os.PathLike[str]) -> list[Utterance]:
@@ -54,11 +57,12 @@ def crop(
 ) -> Measured:
     """Cut each stretch of sound into equal pieces that are no longer than `max_seconds`.
 
-    A large corpus is cut by its stated lengths instead, without decoding it. The result is then not
-    `exact`, and a piece is found to be silent only when it is read.
+    A large corpus with little silence is cut by its stated lengths instead, without decoding it.
+    The result is then not `exact`, and a piece is found to be silent only when it is read.
     """
     stated = measure(recordings, sample_rate, np.inf, problems, progress, exact=False)
     exact = is_small(stated.utterances, stated.num_samples.sum() / sample_rate)
+    exact = exact or (config.skip_silence and _is_often_silent(stated, sample_rate, config))
     stretches = (
         _scanned(stated.utterances, sample_rate, config, progress)
         if exact
@@ -84,10 +88,30 @@ def crop(
     return Measured(pieces, np.array(lengths, np.int32), exact)
 
 
+def _is_often_silent(corpus: Measured, sample_rate: int, config: CropConfig) -> bool:
+    """Judged by a few evenly spaced pieces. Skipping many as they are read would empty batches."""
+    ends, size = (
+        np.cumsum(corpus.num_samples, dtype=np.int64),
+        round(config.max_seconds * sample_rate),
+    )
+    silent = 0
+    for place in ((np.arange(_PROBES) + 0.5) * ends[-1] / _PROBES).astype(int).tolist():
+        index = int(np.searchsorted(ends, place, "right"))
+        length = int(corpus.num_samples[index])
+        first = max(0, min(place - int(ends[index]) + length, length - size))
+        piece = _piece(corpus.utterances[index], first, min(first + size, length), sample_rate)
+        with suppress(AudioError), warnings.catch_warnings(action="ignore"):  # Training names it.
+            samples = read_audio(
+                piece.audio, sample_rate, offset=piece.offset, duration=piece.duration
+            )
+            silent += is_silent(samples, sample_rate)
+    return silent > _OFTEN * _PROBES
+
+
 def _scanned(
     recordings: Sequence[Utterance], sample_rate: int, config: CropConfig, progress: Progress
 ) -> Iterator[list[tuple[int, int]] | AudioError]:
-    scan = partial(_stretches_of_sound, sample_rate=sample_rate, skip=config.skip_silence)
+    scan = partial(_stretches_of_sound, sample_rate=sample_rate, config=config)
     pool = ThreadPoolExecutor(_SCANNING_THREADS)
     try:
         for done, found in enumerate(pool.map(scan, recordings)):
@@ -98,18 +122,19 @@ def _scanned(
 
 
 def _stretches_of_sound(
-    each: Utterance, sample_rate: int, skip: bool
+    each: Utterance, sample_rate: int, config: CropConfig
 ) -> list[tuple[int, int]] | AudioError:
     """The first sample of each, and the one after its last."""
     stride, silences, length = sample_rate // _FRAMES_A_SECOND, [], 0
+    shortest = config.min_seconds * sample_rate
     chunks = stream_audio(each.audio, sample_rate, offset=each.offset, duration=each.duration)
     try:
         # The windows overlap by more than it takes to tell a silence.
         for samples, start, is_last in cut_into_pieces(chunks, sample_rate, stride):
             length = start + len(samples)
-            if not skip:
+            if not config.skip_silence:
                 continue
-            if is_last and not start and is_silent(samples, sample_rate):
+            if is_last and not start and length >= shortest and is_silent(samples, sample_rate):
                 return []
             silent = find_silence(samples, sample_rate, stride, -(-len(samples) // stride))
             silences.append(start // stride + np.flatnonzero(silent))

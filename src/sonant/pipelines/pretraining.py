@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sonant.errors import CorpusError, ModelError
+from sonant.errors import CorpusError, ModelError, UsageError
 from sonant.models import Wav2Vec2
 from sonant.pipelines.cropping import crop, list_recordings
 from sonant.pipelines.job import Admission, Job, Sources, card_facts
@@ -90,6 +90,12 @@ def prepare(sources: Sources, run: RunFolder, progress: Progress) -> Job:
         return Clips(*part[:2], speeds, rate, *lower, run.cache(name), problems.unreadable, read)
 
     train, valid = clips(train_set, data.speeds, "train"), clips(valid_set, (1.0,), "valid")
+    span, frames = config.objective.mask_span, start.window.output_length(int(train.lengths.max()))
+    if span >= frames:
+        raise UsageError(
+            f"Nothing could be masked: objective.mask_span is {span}, and the longest piece has "
+            f"{frames} frames. Lower it, or give longer recordings."
+        )
     batches = Batches(
         train,
         seconds=data.batch_seconds,

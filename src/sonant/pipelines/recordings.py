@@ -36,7 +36,10 @@ class Recording(NamedTuple):
             return cls(Utterance(os.fspath(audio), Path(audio)), sample_rate)
         listed = audio if isinstance(audio, list | tuple) else [audio]
         if any(isinstance(each, str | os.PathLike | Utterance) for each in listed[:1]):
-            raise UsageError("For several files, or for an Utterance, use transcribe_all.")
+            raise UsageError(
+                "Give one path or one array. To transcribe several files, or an Utterance, use "
+                "transcribe_all."
+            )
         return cls(convert_samples(audio, array_rate, sample_rate), sample_rate)
 
     @property

@@ -11,7 +11,14 @@ from sonant.models import Network, NetworkConfig, build_network
 from sonant.store.reading import weight_name
 
 # They change no weight's shape, and would change what the weights compute.
-_FIXED_BY_INIT = ("sample_rate", "num_heads", "pre_norm", "conv_strides", "conv_norm_groups")
+_FIXED_BY_INIT = (
+    "sample_rate",
+    "filterbank",
+    "num_heads",
+    "pre_norm",
+    "conv_strides",
+    "conv_norm_groups",
+)
 
 
 def new_network(config: NetworkConfig, num_tokens: int, seed: int) -> Network:

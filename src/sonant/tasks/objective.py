@@ -140,7 +140,8 @@ class Objective:
         usage = _with_gradient(whole.usage, own.usage)
         spread, penalty = perplexity(usage), _with_gradient(whole.squares, own.squares).mean()
         diversity = jnp.where(spread == 0, 0, 1 - spread / usage.total.size)
-        shared = self.config.diversity_weight * diversity + self.config.feature_penalty * penalty
+        shared = self.config.diversity_weight * diversity
+        shared += 0 if model.network.config.filterbank else self.config.feature_penalty * penalty
         # These rows bear their part of its value, and all of its gradient that passes through them.
         shared = own.asked * stop_gradient(shared) + whole.asked * (shared - stop_gradient(shared))
         contrast = self.contrast(model, features, draws, noise, noise.step)

@@ -41,7 +41,7 @@ class PieceReader:
                 self._decode(piece.audio)
             if (cached := self._cache.get(index)) is None or not len(cached):
                 raise AudioError(f"{piece.audio} ends before the offset of {piece.offset:g} s.")
-            samples = cached.astype(np.float32)
+            samples = cached
         else:
             window = {"offset": piece.offset, "duration": piece.duration}
             samples = read_audio(piece.audio, self._rate, **window)

@@ -47,8 +47,12 @@ class Alarms:
 
     def _diagnosis(self, step: int, metrics: Mapping[str, float]) -> str | None:
         self._skipped_in_a_row = 0
-        self._recent.append(dict(metrics))
-        if step % _RECENT_STEPS == 0 and step > self._warmup_steps and not self._diagnosed:
+        if (
+            metrics["loss"] or metrics["gradient_norm"]
+        ):  # A step with nothing to score says nothing.
+            self._recent.append(dict(metrics))
+        is_due = step % _RECENT_STEPS == 0 and step > self._warmup_steps
+        if is_due and self._recent and not self._diagnosed:
             means = {name: fmean(each[name] for each in self._recent) for name in metrics}
             if diagnosis := self._task.diagnose(step, means):
                 self._diagnosed = True
