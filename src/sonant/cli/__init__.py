@@ -14,6 +14,8 @@ from sonant.cli.evaluate import evaluate
 from sonant.cli.export import export
 from sonant.cli.lm import lm
 from sonant.cli.pretrain import pretrain
+from sonant.cli.serve import serve
+from sonant.cli.stream import stream
 from sonant.cli.train import train
 from sonant.cli.transcribe import transcribe
 from sonant.errors import SonantError, SonantWarning, UsageError
@@ -26,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (transcribe, align, evaluate, train, pretrain, lm, export):
+for command in (transcribe, stream, serve, align, evaluate, train, pretrain, lm, export):
     app.command()(command)
 
 

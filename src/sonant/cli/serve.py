@@ -1,0 +1,106 @@
+"""`sonant serve`."""
+
+import gc
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import sonant
+from sonant import serve as server
+from sonant.cli import options, process, terminal
+from sonant.pipelines.defaults import DEFAULT_MODEL, PAUSE_SECONDS
+from sonant.serve import Settings
+
+_NOTES = {
+    "starting": "Listening on {url} and loading the model.",
+    "ready": "Ready at {url}",
+    "draining": "Finishing the work in hand. Ctrl-C stops at once.",
+}
+
+
+def serve(
+    model: options.Model = DEFAULT_MODEL,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Where to listen. 0.0.0.0 is every network.")
+    ] = Settings.host,
+    port: Annotated[int, typer.Option(metavar="N", help="0 takes any free port.")] = Settings.port,
+    api_key: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help="Ask clients for this key. Or set SONANT_API_KEY."),
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None,
+        typer.Option(metavar="URL", help="Another site whose pages may call. Repeatable."),
+    ] = None,
+    max_upload_mb: Annotated[
+        float, typer.Option(metavar="MB", help="The size of an upload.")
+    ] = Settings.max_upload_mb,
+    max_upload_seconds: Annotated[
+        float, typer.Option(metavar="S", help="The audio in an upload.")
+    ] = Settings.max_upload_seconds,
+    max_uploads: Annotated[
+        int, typer.Option(metavar="N", help="Uploads at once, waiting or running.")
+    ] = Settings.max_uploads,
+    max_stream_seconds: Annotated[
+        float, typer.Option(metavar="S", help="The audio in a live stream.")
+    ] = Settings.max_stream_seconds,
+    max_streams: Annotated[
+        int, typer.Option(metavar="N", help="Live streams at once.")
+    ] = Settings.max_streams,
+    idle_seconds: Annotated[
+        float, typer.Option(metavar="S", help="How long a client may stall.")
+    ] = Settings.idle_seconds,
+    pause_seconds: options.PauseSeconds = PAUSE_SECONDS,
+    batch_seconds: options.BatchSeconds = None,
+    precision: options.Precision = "float32",
+    lm: options.Lm = None,
+    beam: options.Beam = None,
+    hotword: options.Hotword = None,
+    lm_weight: options.LmWeight = None,
+    word_bonus: options.WordBonus = None,
+    unknown_penalty: options.UnknownPenalty = None,
+) -> None:
+    """Serve OpenAI's transcription API, live recognition over a WebSocket, and a web page."""
+    is_folder = os.path.isdir(model)  # noqa: PTH112 (never raises)
+    settings = Settings(
+        host=host,
+        port=port,
+        # Typer would take an empty variable for none, and leave open a server that was meant shut.
+        api_key=os.environ.get("SONANT_API_KEY") if api_key is None else api_key,
+        allow_origins=tuple(allow_origin or ()),
+        model_name=terminal.plain(Path(model).resolve().name if is_folder else model),
+        pause_seconds=pause_seconds,
+        max_upload_mb=max_upload_mb,
+        max_upload_seconds=max_upload_seconds,
+        max_uploads=max_uploads,
+        max_stream_seconds=max_stream_seconds,
+        max_streams=max_streams,
+        idle_seconds=idle_seconds,
+    )
+
+    def load() -> "sonant.Recognizer":
+        return sonant.load(
+            model,
+            precision=precision,
+            batch_seconds=batch_seconds,
+            lm=lm,
+            beam=beam,
+            hotwords=hotword or (),
+            lm_weight=lm_weight,
+            word_bonus=word_bonus,
+            unknown_penalty=unknown_penalty,
+        )
+
+    process.keep_freed_memory()
+    server.serve(load, settings, report=_report)
+
+
+def _report(stage: str, url: str) -> None:
+    if stage == "ready":
+        # A failed request leaves its buffers in a cycle, so collect often, but never walk JAX's
+        # objects again: that would hold up every stream.
+        gc.freeze()
+        gc.set_threshold(5_000)
+    terminal.report("note", _NOTES[stage].format(url=url))

@@ -1,0 +1,90 @@
+"""The routes, the guards around them, and how every error is answered."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from fastapi import APIRouter, FastAPI, Request, Response, WebSocket
+from fastapi.responses import FileResponse, JSONResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import ClientDisconnect, HTTPConnection
+from starlette.types import ASGIApp
+
+from sonant.serve import live, transcriptions
+from sonant.serve.guards import KeyGuard, SiteGuard
+from sonant.serve.refusals import Refusal
+from sonant.serve.service import Service
+
+_PAGE = Path(__file__).parent / "page"
+
+router = APIRouter()
+
+
+def make_app(service: Service, is_loopback: bool) -> ASGIApp:
+    # Without a schema there are no documentation pages, which would load scripts from a CDN.
+    api = FastAPI(openapi_url=None, redirect_slashes=False)
+    api.state.service, api.state.started = service, int(time.time())
+    for each in (transcriptions.router, live.router, router):
+        api.include_router(each)
+    api.mount("/page", StaticFiles(directory=_PAGE))
+    for kind in (Refusal, HTTPException, ClientDisconnect, Exception):
+        api.add_exception_handler(kind, _answer_error)
+    settings = service.settings
+    app: ASGIApp = KeyGuard(api, settings.api_key) if settings.api_key else api
+    if settings.origins:  # Outside the key's guard, since a preflight brings no key.
+        app = CORSMiddleware(app, settings.origins, ["GET", "POST"], allow_headers=["*"])
+    return SiteGuard(app, settings, is_loopback)
+
+
+@router.api_route("/", methods=["GET", "HEAD"])
+async def show_page() -> Response:
+    return FileResponse(_PAGE / "index.html")
+
+
+@router.api_route("/health", methods=["GET", "HEAD"])
+async def check_health(request: Request) -> Response:
+    service: Service = request.app.state.service
+    body: dict[str, Any] = {"status": service.status, **service.counts}
+    try:
+        service.require_model()
+    except Refusal as refusal:
+        return JSONResponse(body | refusal.body(), refusal.status)
+    return JSONResponse(body)
+
+
+@router.get("/v1/models")
+async def list_models(request: Request) -> Response:
+    name, created = request.app.state.service.settings.model_name, request.app.state.started
+    model = {"id": name, "object": "model", "created": created, "owned_by": "sonant"}
+    return JSONResponse({"object": "list", "data": [model]})
+
+
+@router.websocket("/{path:path}")
+async def refuse_socket(socket: WebSocket) -> None:
+    refusal = Refusal("not_found", "There is no WebSocket here. Connect to /v1/stream.")
+    await socket.send_denial_response(refusal.response())
+
+
+async def _answer_error(call: HTTPConnection, error: Exception) -> Response:
+    """Starlette raises an unexpected error again afterwards, and uvicorn logs it."""
+    wanted = f"{call.scope.get('method')} {call.scope['path'][:200]}"
+    match error:
+        case Refusal():
+            return error.response()
+        case ClientDisconnect():
+            return Response(status_code=400)  # Nobody is there to read it.
+        case HTTPException(status_code=404):
+            fix = "Post recordings to /v1/audio/transcriptions, or open a WebSocket at /v1/stream."
+            return Refusal("not_found", f"There is no {wanted}. {fix}").response()
+        case HTTPException(status_code=405):
+            allowed = (error.headers or {}).get("Allow", "GET")
+            refusal = Refusal("method_not_allowed", f"There is no {wanted}. Use {allowed}.")
+            response = refusal.response()
+            response.headers["Allow"] = allowed
+            return response
+        case HTTPException():
+            return Refusal("invalid_value", f"The request is malformed: {error.detail}").response()
+        case _:
+            return Refusal.internal().response()

@@ -1,0 +1,61 @@
+"""Why a call was turned down, in the shape of OpenAI's errors."""
+
+from typing import Any
+
+from starlette.responses import JSONResponse
+
+# For each code: the HTTP status, and the close code of a WebSocket that is already open.
+_ANSWERS = {
+    "invalid_value": (400, 1008),
+    "invalid_message": (400, 1007),
+    "invalid_audio": (400, 1003),
+    "invalid_api_key": (401, 1008),
+    "forbidden_origin": (403, 1008),
+    "forbidden_host": (403, 1008),
+    "not_found": (404, 1008),
+    "method_not_allowed": (405, 1008),
+    "idle_timeout": (408, 4408),
+    "request_too_large": (413, 1009),
+    "audio_too_long": (413, 4413),
+    "rate_limit_exceeded": (429, 1013),
+    "internal_error": (500, 1011),
+    "starting": (503, 1013),
+    "draining": (503, 1001),
+    "insufficient_storage": (507, 1011),
+}
+
+
+class Refusal(Exception):
+    """An answer for the client, so its message holds nothing of the server's own.
+
+    Args:
+        param: The field of the request that is at fault.
+    """
+
+    def __init__(self, code: str, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.code, self.param = code, param
+        self.status, self.close_code = _ANSWERS[code]
+
+    @classmethod
+    def internal(cls) -> "Refusal":
+        return cls("internal_error", "The server failed. Its log has the cause.")
+
+    def body(self) -> dict[str, Any]:
+        kind = "rate_limit_error" if self.status == 429 else "invalid_request_error"
+        error = {
+            "message": str(self).encode(errors="backslashreplace").decode(),
+            "type": "server_error" if self.status >= 500 else kind,
+            "param": self.param,
+            "code": self.code,
+        }
+        return {"error": error}
+
+    def response(self) -> JSONResponse:
+        headers = {
+            401: {"WWW-Authenticate": "Bearer"},
+            408: {"Connection": "close"},
+            429: {"Retry-After": "2"},
+            503: {"Retry-After": "5"},
+        }
+        return JSONResponse(self.body(), self.status, headers.get(self.status))
