@@ -1,0 +1,126 @@
+"""`sonant serve` from start to SIGTERM, in this process so that it shares the compiled model."""
+
+import json
+import os
+import queue
+import re
+import signal
+import socket
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import pytest
+
+from sonant import cli
+
+pytestmark = pytest.mark.xdist_group("serve")
+
+
+@pytest.fixture
+def command(monkeypatch):
+    """Returns the exit status. What it writes to standard error is in `command.lines`."""
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["sonant", "serve", *map(str, arguments)])
+        with warnings.catch_warnings(), pytest.raises(SystemExit) as exit:
+            cli.main()
+        return exit.value.code
+
+    run.lines = queue.Queue()
+    monkeypatch.setattr("os.environ", dict(os.environ))
+    monkeypatch.setattr("sonant.cli.terminal.report", lambda _, text: run.lines.put(str(text)))
+    monkeypatch.setattr("sonant.cli.process.keep_freed_memory", lambda: None)
+    with mock.patch("gc.freeze"), mock.patch("gc.set_threshold"):
+        yield run
+
+
+def test_it_is_healthy_once_warm_and_finishes_its_work_on_sigterm(
+    command, client_of, served_model, wav, pcm, streamed_alone, gate, monkeypatch
+):
+    def load(model, **options):
+        assert (model, options["beam"], options["hotwords"]) == ("a/model", 3, ["ab"])
+        gate()
+        return served_model
+
+    def use(client):
+        try:
+            health = client.http.get("/health")
+            assert (health.status_code, health.json()["status"]) == (503, "starting")
+            assert client.upload(wav).status_code == 503
+        finally:
+            gate.open()
+            assert command.lines.get(timeout=120) == f"Ready at {client.url}"
+        request = client.upload_request(wav)
+        with client.connect() as live, client.dial() as upload:
+            live.send(pcm.tobytes())
+            upload.sendall(request[:5_000])
+            client.wait_for(status="ready", uploads=1, streams=1)
+            assert live.ping().wait(60)  # So the audio before it has arrived.
+            os.kill(os.getpid(), signal.SIGTERM)
+            (*events, last), close_code = client.rest(live)
+            assert (events, last["type"], close_code) == (streamed_alone(pcm), "error", 1001)
+            assert client.http.get("/health").status_code == client.upload(wav).status_code == 503
+            upload.sendall(request[5_000:])
+            body = upload.makefile("rb").read().partition(b"\r\n\r\n")[2]
+            assert json.loads(body)["text"] == served_model.transcribe(wav).text
+
+    def use_and_stop():
+        client = client_of(re.search(r"http://\S+", command.lines.get(timeout=60))[0])
+        try:
+            with client.http:
+                use(client)
+        except BaseException:
+            os.kill(os.getpid(), signal.SIGTERM)
+            raise
+
+    monkeypatch.setattr("sonant.load", load, raising=False)
+    # A signal that comes too early or too late must fail the test, and not end the process.
+    before = signal.signal(signal.SIGTERM, lambda *_: None)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            using = pool.submit(use_and_stop)
+            status = command("--port", 0, "--model", "a/model", "--beam", 3, "--hotword", "ab")
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    using.result()
+    assert status == 0
+
+
+def test_a_port_in_use_is_reported_before_the_model_is_looked_for(command):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert command("--port", port, "--model", "./none") == 2
+    assert command.lines.get_nowait().startswith(f"Port {port} is in use.")
+
+
+def test_a_missing_model_closes_the_port_again(command, tmp_path):
+    assert command("--port", 0, "--model", tmp_path / "none") == 1
+    first, last = command.lines.queue
+    assert str(tmp_path / "none") in last
+    socket.create_server(("127.0.0.1", int(re.search(r":(\d+)", first)[1]))).close()
+
+
+def test_a_missing_extra_is_named(command, monkeypatch):
+    monkeypatch.setattr("sonant.serve.find_spec", lambda name: None)
+    assert command() == 2 and "sonant[serve]" in command.lines.get_nowait()
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [
+        ("--port", 70_000),
+        ("--host", ""),
+        ("--max-streams", 0),
+        ("--idle-seconds", "nan"),
+        ("--allow-origin", "example.org"),
+        ("--api-key", "two words"),
+    ],
+)
+def test_a_wrong_option_is_named(command, option, value):
+    assert command(option, value) == 2 and option in command.lines.get_nowait()
+
+
+def test_an_empty_key_does_not_leave_the_server_open(command):
+    os.environ["SONANT_API_KEY"] = ""
+    assert command() == 2 and "SONANT_API_KEY" in command.lines.get_nowait()
