@@ -16,7 +16,7 @@ from sonant import nn
 from sonant.errors import ModelError, SonantWarning, UsageError
 from sonant.pipelines.recipe import load_recipe
 from sonant.pipelines.start import choose_start
-from sonant.store import load_pretrained
+from sonant.store import Pretrained, StoredModel, load_pretrained
 from sonant.store.transformers_export import save_transformers
 
 CORPUS = Path(__file__).parents[2] / "examples" / "demo-corpus" / "test.jsonl"
@@ -105,7 +105,8 @@ def test_transformers_hears_the_same_in_an_exported_model(tuned, save_wav2vec2, 
 
 def test_an_exported_bar_stays_a_bar(small_wav2vec2, tmp_path):
     start = start_of(small_wav2vec2, "x |y")
-    save_transformers(start.split.join(start.split.upper), start.vocabulary, tmp_path)
+    model = StoredModel(start.split.join(start.split.upper), start.vocabulary, start.normalizer)
+    save_transformers(Pretrained(model.network, model), tmp_path)
     ids = start.vocabulary.encode("x| y")
     assert transformers.AutoProcessor.from_pretrained(tmp_path).decode(ids) == "x| y"
     assert load_pretrained(tmp_path).recognizer.vocabulary.decode(ids) == "x| y"

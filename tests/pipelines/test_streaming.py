@@ -158,7 +158,7 @@ def test_a_full_context_model_streams_within_its_delay_whatever_the_pushes(small
     samples, stream = np.resize(clip, 7 * 16_000), model.stream(sample_rate=16_000)
     events = streamed(model, samples, [10**9])
     assert streamed(model, samples, [0, 1, 4_321]) == events
-    assert stream.delay_seconds == 2 == events[0].seconds
+    assert stream.delay_seconds == 1.8 and events[0].seconds <= 2
     written = [event.words[-1].end for event in events if event.words]
     assert written == sorted(written) and written[-1] > 5
     short = model.transcribe(clip[:15_000], sample_rate=16_000)

@@ -231,6 +231,8 @@ def test_a_layer_keeps_the_contract(case, randomized):
     first = next(name for name in LAYERS if name.partition("-")[0] == case.partition("-")[0])
     is_model = case.partition("-")[0] in models.__all__  # Each of its layers has taken them all.
     fewer = {} if case == first and not is_model else {"devices": [4]}
+    if is_model:  # Its layers are checked in both modes, and only training adds code of its own.
+        fewer["training"] = getattr(layer, "streams_in_training", True)
     check_invariance(
         layer, utterances(LAYERS[case][1]), holes=not hasattr(layer, "window"), **fewer
     )

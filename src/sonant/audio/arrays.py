@@ -8,6 +8,8 @@ from sonant.audio.channels import channel_products, find_inverted, mix_down
 from sonant.audio.limits import MAX_CHANNELS, check_rate
 from sonant.errors import AudioError
 
+_FILE_HEADERS = (b"RIFF", b"RF64", b"fLaC", b"OggS", b"NIST", b"FORM", b"\x1aE\xdf\xa3")
+
 
 def convert_samples(
     array: ArrayLike, sample_rate: float | None, target_rate: float
@@ -48,6 +50,11 @@ def convert_push(array: ArrayLike) -> NDArray[np.float32]:
             f"The scale of {samples.dtype} samples is unknown. Push floats from -1 to 1, or int16."
         )
     return _finite(pcm_to_float(samples.ravel()))
+
+
+def starts_a_file(data: bytes) -> bool:
+    """Whether bytes that were meant to be raw PCM begin as an audio file does."""
+    return data.startswith(_FILE_HEADERS)
 
 
 def resample(samples: ArrayLike, from_rate: float, to_rate: float) -> NDArray[np.float32]:

@@ -16,8 +16,6 @@ from sonant.pipelines.defaults import DEFAULT_MODEL, PAUSE_SECONDS
 if TYPE_CHECKING:
     import numpy as np
 
-_HEADERS = (b"RIFF", b"RF64", b"fLaC", b"OggS", b"NIST", b"FORM", b"\x1aE\xdf\xa3")
-
 
 def stream(
     audio: Annotated[
@@ -107,8 +105,10 @@ def _cut(chunks: Iterable["np.ndarray"], size: int) -> Iterator["np.ndarray"]:
 def _piped(size: int) -> Iterator["np.ndarray"]:
     import numpy as np
 
+    from sonant.audio.arrays import starts_a_file
+
     data = sys.stdin.buffer.read(max(4, 2 * size))
-    if data.startswith(_HEADERS):
+    if starts_a_file(data):
         raise AudioError(
             "Standard input holds an audio file, and not raw PCM. Name the file instead, or pipe "
             "it through: ffmpeg -i - -f s16le -ac 1 -ar 16000 -"

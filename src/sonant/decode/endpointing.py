@@ -79,6 +79,10 @@ class Endpointer:
         self._take(log_probs[done:], levels[done:])
         return phrases
 
+    def text(self) -> str:
+        """That of the open phrase. It costs much less than its words' times."""
+        return self._vocabulary.decode(self._search.hypotheses(1)[0].spikes.tokens.tolist())
+
     def current(self) -> Phrase:
         """The open phrase, as if the audio ended here."""
         found, (frame_seconds, lag) = self._search.hypotheses(self._count), self._pace

@@ -11,7 +11,7 @@ from sonant.text import Vocabulary
 
 # In each hop the latest window is heard. Its frames are used up to a seam, which lies between words
 # if it can, before the context on the right.
-_WINDOW_SECONDS, _HOP_SECONDS, _RIGHT_SECONDS, _SEAM_SECONDS = 5.0, 1.0, 0.6, 0.4
+_WINDOW_SECONDS, _HOP_SECONDS, _RIGHT_SECONDS, _SEAM_SECONDS = 5.0, 1.0, 0.5, 0.3
 _SEAM_REACH_SECONDS = 0.08
 
 

@@ -27,7 +27,7 @@ class Stream:
     Its events follow from its samples alone, however they are cut into pushes.
 
     Attributes:
-        delay_seconds: The most audio that must follow a sound before the model has written it.
+        delay_seconds: The most audio that must follow a frame before it is computed.
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class Stream:
         self._resampler = (
             None if from_rate == to_rate else soxr.ResampleStream(from_rate, to_rate, 1)
         )
-        self._shown: list[str] = []
+        self._shown = ""
         self.delay_seconds = engine.delay_seconds
 
     def push(self, samples: ArrayLike) -> list[StreamEvent]:
@@ -83,11 +83,10 @@ class Stream:
         for phrase in phrases:
             if phrase.words or self._shown:
                 events.append(_event("final", phrase.words, frames.seconds))
-            self._shown = []
-        words = self._endpointer.current().words
-        if (shown := [word.word for word in words]) != self._shown:
-            events.append(_event("partial", words, frames.seconds))
-            self._shown = shown
+            self._shown = ""
+        if (text := self._endpointer.text()) != self._shown:
+            events.append(_event("partial", self._endpointer.current().words, frames.seconds))
+            self._shown = text
         return events
 
 

@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
+from sonant.audio.arrays import starts_a_file
 from sonant.errors import UsageError
 from sonant.records import to_json
 from sonant.serve.inbox import Inbox
@@ -17,7 +18,6 @@ from sonant.serve.service import Model, Service
 router = APIRouter()
 
 _SUBPROTOCOL = "sonant"
-_FILE_HEADERS = (b"RIFF", b"RF64", b"fLaC", b"OggS", b"NIST", b"FORM", b"\x1aE\xdf\xa3")
 _GOODBYE_SECONDS = 1
 
 
@@ -113,7 +113,7 @@ class _Session:
                 return Refusal("idle_timeout", cause)
             if isinstance(data, str):
                 return _check_end(data, num_bytes)
-            if not num_bytes and data.startswith(_FILE_HEADERS):
+            if not num_bytes and starts_a_file(data):
                 return Refusal(
                     "invalid_audio",
                     "This is an audio file, and not raw PCM. Send mono 16-bit little-endian "

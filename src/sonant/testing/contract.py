@@ -29,6 +29,7 @@ def check_invariance(
     packing: bool = True,
     holes: bool = False,
     pools_batch: bool | None = None,
+    training: bool | None = None,
 ) -> None:
     """Check that each utterance gets the same answer however it is laid out.
 
@@ -52,6 +53,7 @@ def check_invariance(
         holes: Put padding inside the utterances too, for a layer that takes any mask.
         pools_batch: Whether training mixes utterances on purpose. With noise on, the reference is
             then the batch with the least padding. By default, whether it holds a `BatchNorm`.
+        training: Check only with noise on, or only with it off, in half the time.
 
     Raises:
         InvarianceError: Says which layout changed which value, and where.
@@ -74,7 +76,7 @@ def check_invariance(
     checks.instance("the layer's window", window, Window)
     unit = getattr(layer, "chunk", None) or window.stride
     streams_in_training = getattr(layer, "streams_in_training", True)
-    for noisy in (False, True):
+    for noisy in (False, True) if training is None else (training,):
         pooled = noisy and pools_batch
         is_streamed = streams(layer) and not pooled and (streams_in_training or not noisy)
         cases = [
