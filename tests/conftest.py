@@ -12,7 +12,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 jax.config.update("jax_num_cpu_devices", 8)
-# XLA's older code generator compiles twice as fast. The commands that tests start keep the default.
+# XLA's older code generator compiles twice as fast. The examples keep the default.
 if jax.__version__.startswith("0.10.") and "XLA_FLAGS" not in os.environ:
     with mock.patch.dict(os.environ, XLA_FLAGS="--xla_cpu_use_fusion_emitters=false"):
         jax.jit(lambda: 0)()

@@ -9,12 +9,15 @@ import sys
 import time
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 CORPUS = Path(__file__).parents[2] / "examples" / "demo-corpus" / "test.jsonl"
 STEPS = 60
 QUICK = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "JAX_PLATFORMS": "cpu"}
+if jax.__version__.startswith("0.10."):  # As in conftest.py.
+    QUICK["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
 
 pytestmark = pytest.mark.xdist_group("processes")
 

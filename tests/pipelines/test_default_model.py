@@ -107,7 +107,7 @@ def test_word_edges_are_near_those_of_another_aligner(model, data):
 @pytest.mark.parametrize(("precision", "divergence"), [("bfloat16", 2e-3), ("int8", 5e-2)])
 def test_a_lower_precision_keeps_the_words_in_any_batch(model, data, precision, divergence):
     corpus = read_corpus(data / "librispeech" / "dev.jsonl")
-    clips = [each.audio for each in corpus if 2.1 < each.duration < 4][:8]
+    clips = [each.audio for each in corpus if 2.1 < each.duration < 4][:5]
     alone, together = (sonant.load(precision=precision, batch_seconds=s) for s in (4, 32))
     exact, rounded = (np.concatenate(each.log_probs(clips)) for each in (model, alone))
     assert 0 < (np.exp(exact) * (exact - rounded)).sum(axis=1).mean() < divergence

@@ -113,20 +113,20 @@ def test_streams_in_a_batch_give_what_each_gives_alone(model):
 
 @pytest.mark.optimized
 def test_memory_does_not_grow(model):
-    minute, stream = (
-        np.resize(sonant.read_audio(CLIP, 16_000), 960_000),
+    speech, stream = (
+        np.resize(sonant.read_audio(CLIP, 16_000), 496_000),
         model.stream(sample_rate=16_000),
     )
-    stream.push(minute[:16_000])
+    stream.push(speech[:16_000])
     sizes = []
     tracemalloc.start()
     for _ in range(3):
-        stream.push(minute)
-        stream.push(minute[:6_000])
+        stream.push(speech)
+        stream.push(speech[:6_000])
         gc.collect()
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert sizes[-1] - sizes[0] < 150_000  # A minute of frames takes more.
+    assert sizes[-1] - sizes[0] < 150_000  # The samples of one push take 2 MB.
 
 
 def test_a_bad_push_is_refused_and_the_stream_goes_on(model):

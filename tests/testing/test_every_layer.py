@@ -242,7 +242,7 @@ def test_a_layer_keeps_the_contract(case, randomized):
 def test_a_function_keeps_the_contract(name):
     # Plain arrays have a mask and no segments, or, for CTC, lengths and no mask.
     options = {"packing": name != "moments", "holes": not name.startswith("ctc")}
-    check_invariance(FUNCTIONS[name], utterances(TWO), **options)
+    check_invariance(FUNCTIONS[name], utterances(TWO), training=False, **options)  # None draws.
 
 
 @pytest.mark.parametrize("case", LAYERS)
