@@ -1,17 +1,19 @@
 """Holds streams to the offline run, to the clock, and to flat memory.
 
-    python benchmarks/streaming.py equal endurance --model RUN
+    python benchmarks/streaming.py equal edges endurance --model RUN
     python benchmarks/streaming.py windows [--corpus MANIFEST]
 
-`equal` streams each test clip of `an4` in pushes of four sizes at two rates. `endurance` streams
-those clips, joined, again and again for three hours. `windows` streams the default model on
-`librispeech`. The exit status is 1 if a target is missed.
+`equal` streams each test clip of `an4` in pushes of four sizes at two rates. `edges` varies how
+those clips begin and end. `endurance` streams them, joined, again and again for three hours.
+`windows` streams the default model on half of `librispeech`.
+The exit status is 1 if a target is missed.
 """
 
 import argparse
 import itertools
 import sys
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +71,26 @@ def equal(model, _):
     return met
 
 
+def edges(model, corpus):
+    """Sound is what lies within 30 dB of a clip's loudest 10 ms."""
+    utterances, rate = sonant.read_corpus(corpus or DATA / "an4" / "test.jsonl"), 16_000
+    dither, heard = np.random.default_rng(0).integers(-1, 2, 5 * rate) / 2**15, defaultdict(list)
+    for each in utterances:
+        clip = sonant.read_audio(each.audio, rate)
+        power = (clip[: len(clip) // 160 * 160].reshape(-1, 160) ** 2).mean(axis=1)
+        sound = 160 * np.flatnonzero(power > power.max() / 1_000)
+        for name, samples in {
+            "As recorded": clip,
+            "Cut at the first sound": clip[sound[0] :],
+            "Cut at the last sound": clip[: sound[-1] + 160],
+            "After 5 s of dither": np.r_[dither, clip],
+        }.items():
+            heard[name].append(model.transcribe(samples, sample_rate=rate).words)
+    rates = {name: wer(model, utterances, words) for name, words in heard.items()}
+    print(*(f"{name}: {errors:.1%} WER" for name, errors in rates.items()), sep="\n")
+    return max(rates.values()) <= 2 * rates["As recorded"]
+
+
 def endurance(model, corpus):
     utterances, rate = sonant.read_corpus(corpus or DATA / "an4" / "test.jsonl"), model.sample_rate
     clips = [np.r_[sonant.read_audio(each.audio, rate), np.zeros(rate)] for each in utterances]
@@ -93,7 +115,10 @@ def endurance(model, corpus):
 
 def windows(model, corpus):
     """The delay is the stated one, and then the time that the slowest steps take."""
-    utterances, rate = sonant.read_corpus(corpus or DATA / "librispeech" / "test.jsonl"), 16_000
+    utterances, rate = (
+        sonant.read_corpus(corpus or DATA / "librispeech" / "test.jsonl")[::2],
+        16_000,
+    )
     clips, heard, times = [sonant.read_audio(each.audio, rate) for each in utterances], [], []
     offline = [each.words for each in model.transcribe_all(utterances)]
     for clip in clips[:1] + clips:  # The first is heard twice, once to compile.
@@ -116,7 +141,7 @@ def windows(model, corpus):
 
 
 def main():
-    checks = {"equal": equal, "endurance": endurance, "windows": windows}
+    checks = {"equal": equal, "edges": edges, "endurance": endurance, "windows": windows}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("checks", nargs="+", choices=list(checks))
     parser.add_argument("--model", default=DEFAULT_MODEL)

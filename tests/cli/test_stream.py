@@ -55,6 +55,9 @@ def test_wrong_calls_are_named(sonant, piped):
     for (status, out, [message]), expected, part in (
         (piped(b""), 2, "--rate is missing"),
         (piped(CLIP.read_bytes(), "--rate", 8_000), 1, "not raw PCM"),
+        (piped(b"ID3\4" + bytes(99), "--rate", 8_000), 1, "not raw PCM"),
+        (piped(b"\0\0\0 ftypM4A ", "--rate", 8_000, "--push-ms", 0.1), 1, "not raw PCM"),
+        (piped(b"", "--rate", "9" * 400), 2, "not a sample rate"),
         (sonant("stream", CLIP, "--rate", 8_000), 2, "states its own rate"),
         (sonant("stream", CLIP, "--push-ms", 0), 2, "--push-ms"),
         (sonant("stream", "missing.wav"), 1, "missing.wav"),

@@ -59,3 +59,8 @@ def test_a_bad_file_is_named(tmp_path, content, message):
 def test_an_unknown_recipe_lists_the_known_ones():
     with pytest.raises(UsageError, match="conformer-small"):
         load_recipe("conformer-huge", {})
+
+
+def test_a_streaming_model_goes_on_under_its_own_recipe():
+    recipe = load_recipe("lstm-streaming", {"model.size": 8})
+    assert load_recipe(None, {}, recipe.model) == recipe

@@ -72,7 +72,7 @@ def test_any_pushes_give_the_same_events_and_the_offline_words_and_times(model, 
         assert streamed(model, samples, sizes, rate) == whole
 
 
-@pytest.mark.parametrize("length", [0, 1, 639, 5_120, 5_120 + 1_280, 10_241])
+@pytest.mark.parametrize("length", [0, 1, 639, 5_120, 5_120 + 3_840, 10_241])
 def test_a_stream_may_end_anywhere(model, length):
     samples = sonant.read_audio(CLIP, 16_000)[4_000:][:length]
     offline = model.transcribe(samples, sample_rate=16_000)

@@ -150,7 +150,7 @@ LAYERS = {
         lambda: nn.SelfAttention(8, 2, rotary=True, dropout=0.3, chunk=2, left_chunks=1, key=KEY),
         TWO,
     ),
-    "RunningMeanNorm": (lambda: nn.RunningMeanNorm(8, memory=3, silence=2.3), TWO),
+    "RunningMeanNorm": (lambda: nn.RunningMeanNorm(8, 3, silence=2.3, emphasis=0.3), TWO),
     "LSTMCell": (lambda: ScannedCell(nn.LSTMCell([3, 5], 4, zoneout=0.3, key=KEY)), TWO),
     "LSTM": (lambda: nn.LSTM(8, 5, projection_size=3, zoneout=0.3, cell_cap=0.5, key=KEY), FRAMES),
     "LSTM-bidirectional": (

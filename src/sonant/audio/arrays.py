@@ -8,7 +8,7 @@ from sonant.audio.channels import channel_products, find_inverted, mix_down
 from sonant.audio.limits import MAX_CHANNELS, check_rate
 from sonant.errors import AudioError
 
-_FILE_HEADERS = (b"RIFF", b"RF64", b"fLaC", b"OggS", b"NIST", b"FORM", b"\x1aE\xdf\xa3")
+_FILE_HEADERS = (b"RIFF", b"RF64", b"fLaC", b"OggS", b"NIST", b"FORM", b"ID3", b"\x1aE\xdf\xa3")
 
 
 def convert_samples(
@@ -54,7 +54,7 @@ def convert_push(array: ArrayLike) -> NDArray[np.float32]:
 
 def starts_a_file(data: bytes) -> bool:
     """Whether bytes that were meant to be raw PCM begin as an audio file does."""
-    return data.startswith(_FILE_HEADERS)
+    return data.startswith(_FILE_HEADERS) or data[4:8] == b"ftyp"
 
 
 def resample(samples: ArrayLike, from_rate: float, to_rate: float) -> NDArray[np.float32]:

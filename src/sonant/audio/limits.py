@@ -16,7 +16,7 @@ def check_rate(rate: object, name: str) -> float:
             f"{name} is missing, and samples do not carry their rate. "
             f"Pass the rate of the recording in Hz, such as {name}=16000."
         )
-    if not isinstance(rate, numbers.Real) or not MIN_SAMPLE_RATE <= float(rate) <= MAX_SAMPLE_RATE:
+    if not isinstance(rate, numbers.Real) or rate < MIN_SAMPLE_RATE or not rate <= MAX_SAMPLE_RATE:
         raise UsageError(
             f"{name}={rate!r} is not a sample rate. Pass a number of Hz from "
             f"{MIN_SAMPLE_RATE} to {MAX_SAMPLE_RATE}, such as {name}=16000."

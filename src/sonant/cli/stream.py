@@ -55,6 +55,8 @@ def stream(
         raise UsageError(f"--push-ms must be above 0 and up to 60,000, not {push_ms:g}.")
     if is_piped := str(audio) == "-":
         check_rate(rate, "--rate")
+        if sys.stdin is None:
+            raise UsageError("Standard input is closed. Pipe PCM into it, or name a file.")
     elif rate is not None:
         raise UsageError("--rate is for PCM on standard input, as -. A file states its own rate.")
     else:
@@ -107,7 +109,7 @@ def _piped(size: int) -> Iterator["np.ndarray"]:
 
     from sonant.audio.arrays import starts_a_file
 
-    data = sys.stdin.buffer.read(max(4, 2 * size))
+    data = sys.stdin.buffer.read(max(8, 2 * size))
     if starts_a_file(data):
         raise AudioError(
             "Standard input holds an audio file, and not raw PCM. Name the file instead, or pipe "

@@ -22,6 +22,8 @@ _Few = Annotated[int, Meta(ge=0, le=64)]
 # About the power that rounding to 16 bits leaves in a mel band. A frame within 10% of it is empty.
 _FLOOR, _EMPTY = 1e-7, math.log(1.1e-7)
 _MELS_A_SECOND = 100
+# In the mean, a frame that is 30 dB louder weighs ten times as much.
+_EMPHASIS = 1 / 3
 
 
 class _StreamingConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag_field="type"):
@@ -30,7 +32,7 @@ class _StreamingConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, 
     mean_seconds: Annotated[float, Meta(ge=0.1, le=600)] = 3.0
     subsampling_channels: Count = 32
     chunk_frames: Count = 8
-    flush_frames: _Few = 6
+    flush_frames: _Few = 10
     lag_frames: _Few = 0
     size: Width = 96
     num_layers: Count = 4
@@ -118,7 +120,9 @@ class StreamingNetwork(eqx.Module):
         keys, mels = jax.random.split(key, 3), config.num_mels
         self.config = config
         self.log_mel = nn.LogMel(config.sample_rate, mels, _FLOOR, causal=True)
-        self.mean = nn.RunningMeanNorm(mels, config.mean_seconds * _MELS_A_SECOND, _EMPTY)
+        self.mean = nn.RunningMeanNorm(
+            mels, config.mean_seconds * _MELS_A_SECOND, _EMPTY, _EMPHASIS
+        )
         self.augment = nn.SpecAugment(
             config.band_masks, config.band_width, config.time_masks, config.time_share
         )

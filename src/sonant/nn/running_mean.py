@@ -29,11 +29,14 @@ class RunningMeanNorm(eqx.Module):
         memory: The number of frames over which a frame's weight falls to 1 / e.
         silence: A frame with no value above this is digital silence. It leaves the mean as it is,
             and gives zeros if nothing has been heard.
+        emphasis: A frame weighs `exp(emphasis * its mean)`. Of log-mels, loud ones then count for
+            more, so that a long quiet does not drag the mean down.
     """
 
     size: int = eqx.field(static=True)
     memory: float = eqx.field(static=True)
     silence: float = eqx.field(static=True, default=-math.inf)
+    emphasis: float = eqx.field(static=True, default=0.0)
 
     def __check_init__(self) -> None:
         checks.count("size", self.size)
@@ -55,12 +58,13 @@ class RunningMeanNorm(eqx.Module):
         counts = x.mask[..., None] & ~(values <= self.silence).all(-1, keepdims=True)
         fading = jnp.where(counts, math.exp(-1 / self.memory), 1).astype(values.dtype)
         fading = jnp.where(x.restarts[..., None], 0, fading)
-        terms = FadedSums(jnp.where(counts, values, 0), counts.astype(values.dtype))
+        weights = jnp.where(counts, jnp.exp(self.emphasis * values.mean(-1, keepdims=True)), 0)
+        terms = FadedSums(weights * jnp.where(counts, values, 0), weights)
         sums = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), state, terms)
         fading = jnp.pad(fading, ((0, 0), (1, 0), (0, 0)))
         _, sums = prefixes(_joined, (fading, sums), axis=1)
         total, weight = (each[:, 1:] for each in sums)
-        centred = jnp.where(weight > 0, values - total / jnp.maximum(weight, 1), 0)
+        centred = jnp.where(weight > 0, values - total / jnp.where(weight > 0, weight, 1), 0)
         last = jax.tree.map(lambda new, old: new[:, -1:].astype(old.dtype), sums, state)
         return x.with_values(centred.astype(x.values.dtype)), last
 

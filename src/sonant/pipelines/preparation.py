@@ -1,5 +1,6 @@
 """All that comes before a recogniser's first step: reading, checking and planning."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -33,11 +34,14 @@ def prepare(sources: Sources, run: RunFolder, progress: Progress) -> Job:
     admission.check_data(train_set, valid_set)
 
     start = choose_start(config, init, train_set.utterances)
-    lower, flush = (start.split.lower, start.split.lower_window), start.split.flush
-    train, valid = (
-        Clips(*part[:2], speeds, rate, *lower, run.cache(name), problems.unreadable, None, flush)
-        for part, speeds, name in ((train_set, data.speeds, "train"), (valid_set, (1.0,), "valid"))
-    )
+
+    def clips(part: Measured, speeds: Sequence[float], name: str, edge_share: float) -> Clips:
+        lower = start.split.lower, start.split.lower_window
+        shared = *part[:2], speeds, rate, *lower, run.cache(name), problems.unreadable
+        return Clips(*shared, flush=start.split.flush, edge_share=edge_share)
+
+    train = clips(train_set, data.speeds, "train", data.edge_share)
+    valid = clips(valid_set, (1.0,), "valid", 0)
     batches = Batches(
         train,
         seconds=data.batch_seconds,

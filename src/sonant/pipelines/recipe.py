@@ -14,7 +14,12 @@ from msgspec import Meta
 
 from sonant import checks
 from sonant.errors import UsageError
-from sonant.models import NetworkConfig, Wav2Vec2Config
+from sonant.models import (
+    NetworkConfig,
+    StreamingConformerConfig,
+    StreamingLSTMConfig,
+    Wav2Vec2Config,
+)
 from sonant.models.fine_tuning import FineTuningConfig
 from sonant.models.pretraining import QuantizerConfig
 from sonant.tasks.objective import ObjectiveConfig
@@ -40,6 +45,7 @@ class DataConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 class TextDataConfig(DataConfig, frozen=True):
     subwords: Annotated[int, Meta(ge=0, le=32_768)]
+    edge_share: Annotated[float, Meta(ge=0, le=1)] = 0
 
 
 class CropConfig(DataConfig, frozen=True):
@@ -123,6 +129,9 @@ def load_recipe(
     if "objective" in own:
         raise UsageError(f"{name} is a recipe for `sonant pretrain`.")
     if init is not None:
+        if isinstance(init, StreamingConformerConfig | StreamingLSTMConfig):
+            is_lstm = isinstance(init, StreamingLSTMConfig)
+            _merge(tables, _read(_find("lstm-streaming" if is_lstm else "conformer-streaming")))
         tables["model"] = msgspec.to_builtins(init)
     bases = ("finetune-cpu", default) if default == "finetune-small" else (default,)
     if default != _FROM_SCRATCH:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float32, Int
 
 from sonant.audio import read_audio, resample
+from sonant.audio.edges import vary_edges
 from sonant.batching import pad_rows, rung_for
 from sonant.core import Seq
 from sonant.core.compiler import jit
@@ -29,6 +30,7 @@ class Clips:
         leave_out: Told of an utterance that turns out to be unusable, which then counts as empty.
         read: Gives the samples of an index, or None to skip it. By default they are its file's.
         flush: The zeros to add to the samples.
+        edge_share: The chance that the quiet at either end of a take is cut off or softened.
 
     Attributes:
         lengths: `[utterances, speeds]`, the most that `load` can give. Batches are planned on it.
@@ -48,10 +50,12 @@ class Clips:
         leave_out: Callable[[Utterance, str], None],
         read: Callable[[int], np.ndarray | None] | None = None,
         flush: int = 0,
+        edge_share: float = 0,
     ) -> None:
         self.utterances, self._num_samples, self._speeds = utterances, num_samples, speeds
         self._rate, self._lower, self._cache, self._flush = sample_rate, lower, cache, flush
         self._leave_out, self._apply, self._source = leave_out, jit(_applied), read or self._file
+        self._edge_share = edge_share
         played = np.stack([_played(num_samples, speed) for speed in speeds], axis=1)
         self.lengths = lower_window.output_lengths(played + flush)
         self.inputs_per_second = sample_rate / lower_window.stride
@@ -68,8 +72,8 @@ class Clips:
         if (samples := self._read(index)) is None:
             return None
         if self._lower is None:
-            return self._at_speed(samples, self._speeds[speed])
-        takes = self._features([self._at_speed(samples, each) for each in self._speeds])
+            return self._take(samples, index, speed)
+        takes = self._features([self._take(samples, index, n) for n in range(len(self._speeds))])
         for number, take in enumerate(takes, first):
             self._cache.put(number, take)
         return takes[speed].astype(np.float32)
@@ -93,7 +97,11 @@ class Clips:
             return None
         return samples
 
-    def _at_speed(self, samples: np.ndarray, speed: float) -> np.ndarray:
+    def _take(self, samples: np.ndarray, index: int, number: int) -> np.ndarray:
+        speed = self._speeds[number]
+        if self._edge_share:
+            rng = np.random.default_rng([index, number])
+            samples = vary_edges(samples, self._rate, self._edge_share, rng)
         length = int(_played(np.array(len(samples)), speed))
         played = resample(samples, self._rate * speed, self._rate)[:length]
         return np.pad(played, (0, length + self._flush - len(played)))
