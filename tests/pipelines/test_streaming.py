@@ -171,6 +171,7 @@ def test_a_full_context_model_streams_within_its_delay_whatever_the_pushes(small
 def test_the_lstm_recipe_trains_on_packed_rows_and_its_model_streams(tmp_path):
     settings = {f"model.{key}": value for key, value in SHAPE.items()}
     settings |= {"data.num_shapes": 1, "data.speeds": [1.0], "optimizer.type": "adamw"}
+    settings |= {"optimizer.learning_rate": 1e-9}  # Its first lesson would be to write nothing.
     run = sonant.train(
         CORPUS, tmp_path, recipe="lstm-streaming", settings=settings, steps=1, mesh=(1, 1, 1)
     )

@@ -97,4 +97,4 @@ def prefixes(join: Callable[[Any, Any], Any], items: Any, axis: int) -> Any:
         ), None
 
     start = jax.tree.map(lambda each: reduce(varying_like, leaves, each), items)
-    return jax.lax.scan(double, start, 2 ** np.arange(max(0, length - 1).bit_length()))[0]
+    return jax.lax.scan(double, start, 2 ** jnp.arange(max(0, length - 1).bit_length()))[0]
