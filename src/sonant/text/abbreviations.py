@@ -1,0 +1,65 @@
+"""The commonest English abbreviations: how they are said, and whether they can end a sentence."""
+
+import re
+
+# A name or an example follows these, so their full stop ends no sentence.
+LEADING = {
+    "mr": "mister",
+    "mrs": "missus",
+    "ms": "miz",
+    "dr": "doctor",
+    "prof": "professor",
+    "st": "saint",
+    "mt": "mount",
+    "capt": "captain",
+    "col": "colonel",
+    "gen": "general",
+    "gov": "governor",
+    "lt": "lieutenant",
+    "sgt": "sergeant",
+    "rev": "reverend",
+    "vs": "versus",
+    "cf": "compare",
+    "e.g": "for example",
+    "i.e": "that is",
+}
+# The full stop of these ends a sentence if a capital follows.
+TRAILING = {
+    "etc": "et cetera",
+    "jr": "junior",
+    "sr": "senior",
+    "co": "company",
+    "corp": "corporation",
+    "inc": "incorporated",
+    "ltd": "limited",
+    "dept": "department",
+    "ave": "avenue",
+    "approx": "approximately",
+    "a.m": "a.m.",
+    "p.m": "p.m.",
+}
+# These are abbreviations only before a number.
+NUMBERING = {"no": "number", "vol": "volume", "fig": "figure", "ch": "chapter", "pp": "pages"}
+
+_WORDS = LEADING | TRAILING | NUMBERING
+_ABBREVIATION = re.compile(
+    rf"""(?<![\w.'’-])(?:
+        (?i:{"|".join(map(re.escape, LEADING | TRAILING))})\.(?!\w)
+    |   (?:Mrs?|Ms|Dr|St(?=\ [A-Z])|vs|etc)\b\.?
+    |   (?i:{"|".join(NUMBERING)})\.(?=\ ?\d)
+    )""",
+    re.VERBOSE,
+)
+
+
+def expand_abbreviations(sentence: str) -> str:
+    """`sentence` with its abbreviations, and the ampersand, in words."""
+    return _ABBREVIATION.sub(_expansion, sentence).replace("&", " and ")
+
+
+def _expansion(found: re.Match[str]) -> str:
+    key = found[0].rstrip(".").casefold()
+    following = found.string[found.end() : found.end() + 2]
+    if key == "st" and not following.lstrip()[:1].isupper():
+        return "street"
+    return _WORDS.get(key, found[0]) + " " * following[:1].isalnum()
