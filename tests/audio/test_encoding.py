@@ -6,7 +6,7 @@ import pytest
 import scipy.signal
 import soundfile
 
-from sonant.audio.encoding import to_flac, to_opus
+from sonant.audio.encoding import to_aac, to_flac, to_mp3, to_ogg_opus, to_opus, to_pcm, to_wav
 
 
 def sweep(sample_rate, seconds=3):
@@ -31,10 +31,35 @@ def test_opus_is_the_same_however_the_samples_are_cut():
     assert to_opus(np.array_split(samples, 7), 16_000) == to_opus([samples], 16_000)
 
 
+@pytest.mark.parametrize("sample_rate", [16_000, 22_050])
+@pytest.mark.parametrize(
+    ("encode", "format", "max_lag_seconds"),
+    # ADTS has no field for the encoder's delay of one frame.
+    [(to_mp3, "mp3", 0.001), (to_ogg_opus, "ogg", 0.001), (to_aac, "aac", 0.05)],
+)
+def test_lossy_formats_keep_the_sound(encode, format, max_lag_seconds, sample_rate):
+    encoded = encode(sweep(sample_rate), sample_rate)
+    assert len(encoded) < 3 * 9_000 and encoded == encode(sweep(sample_rate), sample_rate)
+    with av.open(io.BytesIO(encoded)) as container:
+        assert container.format.name == format
+        frames = list(container.decode())
+    decoded, rate = np.concatenate([frame.to_ndarray()[0] for frame in frames]), frames[0].rate
+    expected = sweep(rate)
+    lag = scipy.signal.correlate(decoded, expected).argmax() - (len(expected) - 1)
+    assert 0 <= lag <= max_lag_seconds * rate
+    assert np.corrcoef(decoded[lag : lag + len(expected)], expected)[0, 1] > 0.95
+
+
+def test_pcm_is_resampled_and_has_no_header():
+    decoded = np.frombuffer(to_pcm(sweep(16_000), 16_000, 24_000), "<i2") / 32768
+    np.testing.assert_allclose(decoded[99:-99], sweep(24_000)[99:-99], atol=1e-3)
+
+
+@pytest.mark.parametrize("encode", [to_flac, to_wav])
 @pytest.mark.parametrize("num_samples", [1, 15, 22_051])
-def test_flac_keeps_16_bit_samples_exactly(num_samples):
+def test_lossless_formats_keep_16_bit_samples_exactly(encode, num_samples):
     pcm = np.random.default_rng(0).integers(-32768, 32768, num_samples, np.int16)
-    file = io.BytesIO(to_flac(pcm / np.float32(32768), 22_050))
+    file = io.BytesIO(encode(pcm / np.float32(32768), 22_050))
     with soundfile.SoundFile(file) as read:
         assert (read.subtype, read.samplerate, read.frames) == ("PCM_16", 22_050, num_samples)
         np.testing.assert_array_equal(read.read(dtype="int16"), pcm)
