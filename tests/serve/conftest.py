@@ -17,6 +17,7 @@ from websockets.sync.client import connect
 
 import sonant
 from sonant import models
+from sonant.pipelines.voice import load_voice
 from sonant.records import to_json
 from sonant.serve import Settings
 from sonant.serve.server import Server
@@ -112,6 +113,11 @@ def served_model(randomized, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def served_voice(small_voice):
+    return load_voice(small_voice)
+
+
+@pytest.fixture(scope="session")
 def pcm():
     return (sonant.read_audio(CLIP, 16_000) * 2**15).astype("<i2")
 
@@ -149,9 +155,9 @@ def streamed_alone(served_model):
 @pytest.fixture(scope="session")
 def running(served_model):
     @contextmanager
-    def run(**settings):
+    def run(voice=None, **settings):
         with Server(Settings(port=0, **settings)) as server:
-            server.open(served_model)
+            server.open(served_model, voice)
             client = Client(server.url)
             with client.http:
                 yield client
@@ -170,7 +176,7 @@ def client(running):
 def start(running):
     """Start a server with other settings, for one test."""
     with ExitStack() as stack:
-        yield lambda **settings: stack.enter_context(running(**settings))
+        yield lambda voice=None, **settings: stack.enter_context(running(voice, **settings))
 
 
 @pytest.fixture

@@ -13,6 +13,8 @@ from unittest import mock
 import pytest
 
 from sonant import cli
+from sonant.errors import ModelError
+from sonant.serve import Settings, serve
 
 pytestmark = pytest.mark.xdist_group("serve")
 
@@ -74,7 +76,7 @@ def test_it_is_healthy_once_warm_and_finishes_its_work_on_sigterm(
             os.kill(os.getpid(), signal.SIGTERM)
             raise
 
-    monkeypatch.setattr("sonant.load", load, raising=False)
+    monkeypatch.setattr("sonant.pipelines.recognizer.load", load)
     # A signal that comes too early or too late must fail the test, and not end the process.
     before = signal.signal(signal.SIGTERM, lambda *_: None)
     try:
@@ -101,6 +103,43 @@ def test_a_missing_model_closes_the_port_again(command, tmp_path):
     socket.create_server(("127.0.0.1", int(re.search(r":(\d+)", first)[1]))).close()
 
 
+def test_a_voice_is_warm_before_it_is_served(
+    command, client_of, served_model, served_voice, small_voice, monkeypatch
+):
+    def use_and_stop():
+        client = client_of(re.search(r"http://\S+", command.lines.get(timeout=60))[0])
+        assert command.lines.get(timeout=120) == f"Ready at {client.url}"
+        try:
+            with client.http as http:
+                assert spoken.call_count == 1
+                assert http.get("/v1/models").json()["data"][1]["id"] == small_voice.name
+                answers = [http.post("/v1/audio/speech", json={"input": t}) for t in ("a", "aaa")]
+                assert [answer.status_code for answer in answers] == [200, 400]
+        finally:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    spoken = mock.Mock(wraps=served_voice.speak_sentences)
+    monkeypatch.setattr("sonant.Voice.speak_sentences", spoken)
+    monkeypatch.setattr("sonant.pipelines.recognizer.load", lambda *_, **__: served_model)
+    with ThreadPoolExecutor(1) as pool:
+        using = pool.submit(use_and_stop)
+        status = command("--port", 0, "--voice", small_voice, "--max-speech-characters", 2)
+    using.result()
+    assert status == 0
+
+
+def test_a_voice_as_the_model_is_pointed_to_its_option(command, small_voice):
+    assert command("--port", 0, "--model", small_voice) == 1
+    assert "--voice" in command.lines.queue[-1]
+
+
+def test_swapped_loaders_are_named(served_model, served_voice):
+    with pytest.raises(ModelError, match="Pass it as `load_voice`"):
+        serve(lambda: served_voice, Settings(port=0))
+    with pytest.raises(ModelError, match="Pass it as `load`"):
+        serve(lambda: served_model, Settings(port=0), load_voice=lambda: served_model)
+
+
 def test_a_missing_extra_is_named(command, monkeypatch):
     monkeypatch.setattr("sonant.serve.find_spec", lambda name: None)
     assert command() == 2 and "sonant[serve]" in command.lines.get_nowait()
@@ -112,6 +151,7 @@ def test_a_missing_extra_is_named(command, monkeypatch):
         ("--port", 70_000),
         ("--host", ""),
         ("--max-streams", 0),
+        ("--max-speech-characters", 0),
         ("--idle-seconds", "nan"),
         ("--allow-origin", "example.org"),
         ("--api-key", "two words"),

@@ -2,6 +2,7 @@
 
 import gc
 import os
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -22,6 +23,10 @@ _NOTES = {
 
 def serve(
     model: options.Model = DEFAULT_MODEL,
+    voice: Annotated[
+        str | None,
+        typer.Option("--voice", metavar="VOICE", help="Also speak, with a voice from train-voice."),
+    ] = None,
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="Where to listen. 0.0.0.0 is every network.")
     ] = Settings.host,
@@ -49,6 +54,9 @@ def serve(
     max_streams: Annotated[
         int, typer.Option(metavar="N", help="Live streams at once.")
     ] = Settings.max_streams,
+    max_speech_characters: Annotated[
+        int, typer.Option(metavar="N", help="The length of a text to speak.")
+    ] = Settings.max_speech_characters,
     idle_seconds: Annotated[
         float, typer.Option(metavar="S", help="How long a client may stall.")
     ] = Settings.idle_seconds,
@@ -62,26 +70,29 @@ def serve(
     word_bonus: options.WordBonus = None,
     unknown_penalty: options.UnknownPenalty = None,
 ) -> None:
-    """Serve OpenAI's transcription API, live recognition over a WebSocket, and a web page."""
-    is_folder = os.path.isdir(model)  # noqa: PTH112 (never raises)
+    """Serve OpenAI's transcription and speech API, live recognition, and a web page."""
     settings = Settings(
         host=host,
         port=port,
         # Typer would take an empty variable for none, and leave open a server that was meant shut.
         api_key=os.environ.get("SONANT_API_KEY") if api_key is None else api_key,
         allow_origins=tuple(allow_origin or ()),
-        model_name=terminal.plain(Path(model).resolve().name if is_folder else model),
+        model_name=_name(model),
+        voice_name=_name(voice or Settings.voice_name),
         pause_seconds=pause_seconds,
         max_upload_mb=max_upload_mb,
         max_upload_seconds=max_upload_seconds,
         max_uploads=max_uploads,
         max_stream_seconds=max_stream_seconds,
         max_streams=max_streams,
+        max_speech_characters=max_speech_characters,
         idle_seconds=idle_seconds,
     )
 
     def load() -> "sonant.Recognizer":
-        return sonant.load(
+        from sonant.pipelines import recognizer  # Unlike `sonant.load`, it refuses a voice.
+
+        return recognizer.load(
             model,
             precision=precision,
             batch_seconds=batch_seconds,
@@ -94,7 +105,19 @@ def serve(
         )
 
     process.keep_freed_memory()
-    server.serve(load, settings, report=_report)
+    load_voice = None if voice is None else partial(_load_voice, voice)
+    server.serve(load, settings, load_voice=load_voice, report=_report)
+
+
+def _name(model: str) -> str:
+    is_folder = os.path.isdir(model)  # noqa: PTH112 (never raises)
+    return terminal.plain(Path(model).resolve().name if is_folder else model)
+
+
+def _load_voice(name: str) -> "sonant.Voice":
+    from sonant.pipelines.voice import load_voice  # The port answers before JAX is loaded.
+
+    return load_voice(name)
 
 
 def _report(stage: str, url: str) -> None:

@@ -12,7 +12,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.types import ASGIApp
 
-from sonant.serve import live, transcriptions
+from sonant.serve import live, speech, transcriptions
 from sonant.serve.guards import KeyGuard, SiteGuard
 from sonant.serve.refusals import Refusal
 from sonant.serve.service import Service
@@ -26,7 +26,7 @@ def make_app(service: Service, is_loopback: bool) -> ASGIApp:
     # Without a schema there are no documentation pages, which would load scripts from a CDN.
     api = FastAPI(openapi_url=None, redirect_slashes=False)
     api.state.service, api.state.started = service, int(time.time())
-    for each in (transcriptions.router, live.router, router):
+    for each in (transcriptions.router, speech.router, live.router, router):
         api.include_router(each)
     api.mount("/page", StaticFiles(directory=_PAGE))
     for kind in (Refusal, HTTPException, ClientDisconnect, Exception):
@@ -34,7 +34,8 @@ def make_app(service: Service, is_loopback: bool) -> ASGIApp:
     settings = service.settings
     app: ASGIApp = KeyGuard(api, settings.api_key) if settings.api_key else api
     if settings.origins:  # Outside the key's guard, since a preflight brings no key.
-        app = CORSMiddleware(app, settings.origins, ["GET", "POST"], allow_headers=["*"])
+        methods, exposed = ["GET", "POST"], [speech.UNKNOWN_HEADER]
+        app = CORSMiddleware(app, settings.origins, methods, ["*"], expose_headers=exposed)
     return SiteGuard(app, settings, is_loopback)
 
 
@@ -46,7 +47,7 @@ async def show_page() -> Response:
 @router.api_route("/health", methods=["GET", "HEAD"])
 async def check_health(request: Request) -> Response:
     service: Service = request.app.state.service
-    body: dict[str, Any] = {"status": service.status, **service.counts}
+    body: dict[str, Any] = {"status": service.status, **service.counts, "voice": service.has_voice}
     try:
         service.require_model()
     except Refusal as refusal:
@@ -56,9 +57,12 @@ async def check_health(request: Request) -> Response:
 
 @router.get("/v1/models")
 async def list_models(request: Request) -> Response:
-    name, created = request.app.state.service.settings.model_name, request.app.state.started
-    model = {"id": name, "object": "model", "created": created, "owned_by": "sonant"}
-    return JSONResponse({"object": "list", "data": [model]})
+    service: Service = request.app.state.service
+    names = [service.settings.model_name]
+    if service.has_voice:
+        names.append(service.settings.voice_name)
+    facts = {"object": "model", "created": request.app.state.started, "owned_by": "sonant"}
+    return JSONResponse({"object": "list", "data": [{"id": name, **facts} for name in names]})
 
 
 @router.websocket("/{path:path}")
@@ -76,7 +80,10 @@ async def _answer_error(call: HTTPConnection, error: Exception) -> Response:
         case ClientDisconnect():
             return Response(status_code=400)  # Nobody is there to read it.
         case HTTPException(status_code=404):
-            fix = "Post recordings to /v1/audio/transcriptions, or open a WebSocket at /v1/stream."
+            fix = (
+                "Post recordings to /v1/audio/transcriptions and texts to /v1/audio/speech, or "
+                "open a WebSocket at /v1/stream."
+            )
             return Refusal("not_found", f"There is no {wanted}. {fix}").response()
         case HTTPException(status_code=405):
             allowed = (error.headers or {}).get("Allow", "GET")

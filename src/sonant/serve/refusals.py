@@ -1,5 +1,6 @@
 """Why a call was turned down, in the shape of OpenAI's errors."""
 
+from collections.abc import Collection
 from typing import Any
 
 from starlette.responses import JSONResponse
@@ -9,10 +10,12 @@ _ANSWERS = {
     "invalid_value": (400, 1008),
     "invalid_message": (400, 1007),
     "invalid_audio": (400, 1003),
+    "string_above_max_length": (400, 1008),
     "invalid_api_key": (401, 1008),
     "forbidden_origin": (403, 1008),
     "forbidden_host": (403, 1008),
     "not_found": (404, 1008),
+    "no_voice": (404, 1008),
     "method_not_allowed": (405, 1008),
     "idle_timeout": (408, 4408),
     "request_too_large": (413, 1009),
@@ -59,3 +62,9 @@ class Refusal(Exception):
             503: {"Retry-After": "5"},
         }
         return JSONResponse(self.body(), self.status, headers.get(self.status))
+
+
+def check_member(field: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        message = f"{field} must be one of {', '.join(choices)}, not {str(value)[:40]!r}."
+        raise Refusal("invalid_value", message, field)

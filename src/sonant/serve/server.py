@@ -16,9 +16,11 @@ from sonant.serve.app import make_app
 from sonant.serve.service import Service
 from sonant.serve.settings import Settings
 from sonant.serve.sockets import impatient_http, listen
+from sonant.serve.texts import warm_up_voice
 
 if TYPE_CHECKING:
     from sonant.pipelines.recognizer import Recognizer
+    from sonant.pipelines.voice import Voice
 
 # One length for each shape that uploads are padded to on a CPU. The first three make a batch.
 _WARM_UPLOAD_SECONDS = (1, 1, 1, 2, 3, 6, 11, 21)
@@ -80,7 +82,7 @@ class Server:
     def is_running(self) -> bool:
         return self._thread.is_alive()
 
-    def warm_up(self, recognizer: "Recognizer") -> None:
+    def warm_up(self, recognizer: "Recognizer", voice: "Voice | None" = None) -> None:
         """Compile what the first clients would otherwise wait for."""
         rate, rng = recognizer.sample_rate, np.random.default_rng(0)
         clips = [rng.normal(0, 0.1, seconds * rate) for seconds in _WARM_UPLOAD_SECONDS]
@@ -89,9 +91,11 @@ class Server:
         stream.finish()
         recognizer.log_probs(clips, sample_rate=rate)
         recognizer.transcribe(clips[0], sample_rate=rate)
+        if voice is not None:
+            warm_up_voice(voice)
 
-    def open(self, recognizer: "Recognizer") -> None:
-        self._service.open(recognizer)
+    def open(self, recognizer: "Recognizer", voice: "Voice | None" = None) -> None:
+        self._service.open(recognizer, voice)
 
 
 class _Draining(uvicorn.Server):

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from sonant.records import StreamEvent
 from sonant.serve.refusals import Refusal
 from sonant.serve.settings import Settings
+from sonant.serve.texts import Texts
 from sonant.serve.uploads import Uploads
 from sonant.serve.worker import Worker
 
 if TYPE_CHECKING:
     from sonant.pipelines.recognizer import Recognizer
     from sonant.pipelines.stream import Queued
+    from sonant.pipelines.voice import Voice
 
 
 class Model(NamedTuple):
@@ -22,6 +24,7 @@ class Model(NamedTuple):
     recognizer: "Recognizer"
     uploads: Uploads
     steps: Worker["Queued", list[StreamEvent]]
+    texts: Texts | None
 
 
 class Service:
@@ -32,12 +35,17 @@ class Service:
         self.counts = {"uploads": 0, "streams": 0}
         self._model: Model | None = None
 
-    def open(self, recognizer: "Recognizer") -> None:
+    def open(self, recognizer: "Recognizer", voice: "Voice | None" = None) -> None:
         # Imported late, so that the port answers before JAX is loaded.
         from sonant.pipelines.stream import Queued
 
         uploads = Uploads(recognizer, self.settings.max_upload_seconds)
-        self._model = Model(recognizer, uploads, Worker(Queued.advance))
+        texts = None if voice is None else Texts(voice)
+        self._model = Model(recognizer, uploads, Worker(Queued.advance), texts)
+
+    @property
+    def has_voice(self) -> bool:
+        return self._model is not None and self._model.texts is not None
 
     @property
     def status(self) -> Literal["starting", "ready", "draining"]:

@@ -9,7 +9,7 @@ from sonant.pipelines.defaults import PAUSE_SECONDS
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://(\[[0-9a-f:.]+\]|[\w.-]+)(:\d+)?/?", re.I | re.A)
 _LIMITS = (
     "max_upload_mb", "max_upload_seconds", "max_uploads",
-    "max_stream_seconds", "max_streams", "idle_seconds",
+    "max_stream_seconds", "max_streams", "max_speech_characters", "idle_seconds",
 )  # fmt: skip
 
 
@@ -22,8 +22,9 @@ class Settings:
         api_key: If given, every call under `/v1` must bring it.
         allow_origins: Other sites whose pages may call the server, as "https://example.org".
         model_name: What `/v1/models` and the page call the model.
+        voice_name: What they call the voice, if one is served.
         pause_seconds: The pause that ends a phrase, in a stream that asks for no other.
-        max_uploads: Those arriving, waiting and running, together.
+        max_uploads: Those arriving, waiting and running, together. Texts to speak count too.
         idle_seconds: How long a client may send nothing, or leave its results unread.
     """
 
@@ -32,12 +33,14 @@ class Settings:
     api_key: str | None = field(default=None, repr=False)
     allow_origins: tuple[str, ...] = ()
     model_name: str = "sonant"
+    voice_name: str = "voice"
     pause_seconds: float = PAUSE_SECONDS
     max_upload_mb: float = 4_000
     max_upload_seconds: float = 12 * 3_600
     max_uploads: int = 128
     max_stream_seconds: float = 7 * 24 * 3_600
     max_streams: int = 256
+    max_speech_characters: int = 4_096
     idle_seconds: float = 60
 
     def __post_init__(self) -> None:

@@ -5,7 +5,7 @@ import errno
 import re
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Literal
@@ -17,7 +17,7 @@ from starlette.datastructures import FormData, UploadFile
 from sonant.records import Transcript, Word
 from sonant.serve.answers import MEDIA_TYPES, answer
 from sonant.serve.bodies import limited, while_connected
-from sonant.serve.refusals import Refusal
+from sonant.serve.refusals import Refusal, check_member
 from sonant.serve.service import Service
 
 router = APIRouter()
@@ -91,19 +91,13 @@ def _read_form(form: FormData) -> tuple[UploadFile, str, str]:
         )
     for field in ("timestamp_granularities[]", "timestamp_granularities"):
         for value in form.getlist(field):
-            _check_member("timestamp_granularities", value, ("word", "segment"))
+            check_member("timestamp_granularities", value, ("word", "segment"))
     if str(form.get("stream")).lower() in ("true", "1"):
         message = "A file is answered whole. Leave out stream, or send PCM to /v1/stream."
         raise Refusal("invalid_value", message, "stream")
     format = str(form.get("response_format") or "json")
-    _check_member("response_format", format, MEDIA_TYPES)
+    check_member("response_format", format, MEDIA_TYPES)
     return file, format, str(form.get("language", ""))
-
-
-def _check_member(field: str, value: object, choices: Collection[str]) -> None:
-    if value not in choices:
-        message = f"{field} must be one of {', '.join(choices)}, not {str(value)[:40]!r}."
-        raise Refusal("invalid_value", message, field)
 
 
 def _save(file: UploadFile, folder: Path) -> Path:
