@@ -119,3 +119,26 @@ def test_a_file_whose_name_and_words_stay_text(client, page, served_model, write
     page.locator(".word").first.press("ArrowRight")
     first, last = played(page, lambda: page.keyboard.press("Enter"))
     assert first == pytest.approx(1.42, abs=0.01) and 1.7 <= last < 29
+
+
+def test_the_text_box_speaks_where_there_is_a_voice(client, start, page, served_voice):
+    page.goto(client.url)
+    expect(page.get_by_role("status")).to_have_text("Ready.")
+    expect(box := page.get_by_role("textbox", name="Text to speak")).to_be_hidden()
+
+    page.goto(start(served_voice).url)
+    box.fill("你好")
+    page.get_by_role("button", name="Speak").click()
+    expect(page.locator("#unsaid")).to_contain_text("你")
+    page.get_by_label("Speed").fill("2")
+    box.fill("Yes ☃.")
+    box.press("Control+Enter")
+    expect(page.locator("#unknown")).to_contain_text("☃")
+    expect(page.locator("#unsaid")).to_be_empty()
+    expect(page.locator("#speech")).to_have_js_property("ended", True)
+    expected = served_voice.speak("Yes.", speed=2)
+    assert page.evaluate("speech.duration") == pytest.approx(expected.duration, abs=0.001)
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download WAV").click()
+    samples = sonant.read_audio(download.value.path(), expected.sample_rate)
+    np.testing.assert_allclose(samples, expected.samples.clip(-1, 1), atol=2**-14)

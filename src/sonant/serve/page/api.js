@@ -17,10 +17,11 @@ async function call(path, options = {}) {
   throw Object.assign(new Error(message), { code: error?.code });
 }
 
-export const checkHealth = () => call("health");
+export const checkHealth = async () => (await call("health")).json();
 
-export async function modelName() {
-  return (await (await call("v1/models")).json()).data[0].id;
+// The recogniser's, and then the voice's if there is one.
+export async function modelNames() {
+  return (await (await call("v1/models")).json()).data.map(({ id }) => id);
 }
 
 export async function transcribe(file, signal) {
@@ -33,6 +34,14 @@ export async function transcribe(file, signal) {
 export async function subtitles(format, words, duration) {
   const body = JSON.stringify({ format, words, duration });
   return (await call("v1/subtitles", { method: "POST", body })).blob();
+}
+
+// WAV, since every browser plays it. `dropped` lists the characters that the voice left out.
+export async function speak(input, speed, signal) {
+  const body = JSON.stringify({ input, speed, response_format: "wav" });
+  const response = await call("v1/audio/speech", { method: "POST", body, signal });
+  const dropped = [...decodeURIComponent(response.headers.get("Sonant-Unknown-Characters") ?? "")];
+  return { audio: await response.blob(), dropped };
 }
 
 // Resolves once the server is ready for samples. `closed` then gives null, or why the stream failed.

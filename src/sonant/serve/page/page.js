@@ -2,6 +2,7 @@
 
 import * as api from "./api.js";
 import { openMicrophone } from "./microphone.js";
+import { setUpSpeaking } from "./speaking.js";
 import { Transcript, clock } from "./transcript.js";
 
 const ui = Object.fromEntries([...document.querySelectorAll("[id]")].map((each) => [each.id, each]));
@@ -49,8 +50,9 @@ function finish(audio, seconds) {
 
 async function connect() {
   try {
-    await api.checkHealth();
-    ui.model.textContent = await api.modelName();
+    const { voice } = await api.checkHealth();
+    [ui.model.textContent, ui.voice.textContent = ""] = await api.modelNames();
+    ui.speaking.hidden = !voice;
     ui.unlock.hidden = true;
     ui.error.textContent = "";
     if (state === "offline") enter("idle", "Ready.");
@@ -159,4 +161,5 @@ document.ondrop = (event) => {
   transcribeFile(event.dataTransfer.files[0]);
 };
 
+setUpSpeaking(ui, () => (ui.unlock.hidden = false));
 connect();
