@@ -40,6 +40,8 @@ TRAILING = {
 }
 # These are abbreviations only before a number.
 NUMBERING = {"no": "number", "vol": "volume", "fig": "figure", "ch": "chapter", "pp": "pages"}
+# Without their capital these are words, or milliseconds.
+ORDINARY_WORDS = ("ms", "col", "gen", "rev")
 
 _WORDS = LEADING | TRAILING | NUMBERING
 _ABBREVIATION = re.compile(
@@ -59,6 +61,8 @@ def expand_abbreviations(sentence: str) -> str:
 
 def _expansion(found: re.Match[str]) -> str:
     key = found[0].rstrip(".").casefold()
+    if found[0].rstrip(".") in ORDINARY_WORDS:
+        return found[0]
     following = found.string[found.end() : found.end() + 2]
     if key == "st" and not following.lstrip()[:1].isupper():
         return "street"

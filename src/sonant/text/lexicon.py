@@ -21,7 +21,7 @@ _VARIANT = re.compile(r"(?<=.)(?:\(\d+\))+$")
 _NOT_A_WORD = re.compile(r'.[;|=]|.,(?!\d)|.:$|^".*"$')
 # X-SAMPA writes vowels as single digits, and pinyin has syllables such as zhuang1.
 _NUMBER = re.compile(r"-?\d*[.,]\d+(?:[eE]-?\d+)?|\d\d+")
-_NOT_A_PHONEME = re.compile(r"[,;|]|^[/\[(]|^[=:]$|[A-Za-z]{6}(?!\d)")
+_NOT_A_PHONEME = re.compile(r'[,;|]|^[/\[(]|^[=:]$|."$|[A-Za-z]{6}(?!\d)')
 
 
 def read_lexicon(path: Path) -> Lexicon:
@@ -54,7 +54,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
             raise UsageError(
                 f"{path} has more than {MAX_LEXICON_BYTES:,} bytes. Keep its commonest words."
             )
-        text = unicodedata.normalize("NFC", content.decode("utf-8-sig"))
+        text = content.decode("utf-8-sig")
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}. Give the path of a lexicon.") from error
     except UnicodeDecodeError as error:
@@ -74,7 +74,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
         if ("#" in line or ";" in line) and (comment := _COMMENT.search(line)):
             line = line[: comment.start()].strip()
         if line:
-            yield number, line
+            yield number, unicodedata.normalize("NFC", line)
 
 
 def _fault(line: str, word: str, phonemes: list[str], inventory: Mapping[str, str]) -> str | None:
@@ -83,6 +83,8 @@ def _fault(line: str, word: str, phonemes: list[str], inventory: Mapping[str, st
         return f"{word[:60]!r} looks like part of a table, not a word."
     if not phonemes:
         return f"{word[:60]!r} has no phonemes."
+    if not inventory and word.lower() in ("word", "words") and len(phonemes) == 1:
+        return "remove this heading."
     new = [phoneme for phoneme in phonemes if phoneme not in inventory]
     for phoneme in new:
         if _NUMBER.fullmatch(phoneme):
@@ -104,8 +106,6 @@ def _check_columns(path: Path, lexicon: Lexicon) -> None:
     """Refuse formats of which any one line could be right."""
     if len(lexicon) < 2:
         return
-    if all(map(str.isdigit, lexicon)) and all(len(each[0]) > 3 for each in lexicon.values()):
-        raise UsageError(f"Each line of {path} starts with a number. {_FORMAT}")
     if all(each[0].isdigit() for each in lexicon.values()):
         raise UsageError(f"Each word of {path} has a number after it. {_FORMAT}")
     longer = [each for word, each in lexicon.items() if len(word) > 3]

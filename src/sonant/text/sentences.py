@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from sonant import checks
-from sonant.text.abbreviations import LEADING, NUMBERING, TRAILING
+from sonant.text.abbreviations import LEADING, NUMBERING, ORDINARY_WORDS, TRAILING
 
 # Of Chinese and Japanese, the Indic scripts, Urdu, Arabic, Armenian, Ethiopic, Burmese and Khmer.
 OTHER_STOPS = "。｡！।॥۔։።။។"
@@ -84,7 +84,7 @@ def _ends_sentence(found: re.Match[str]) -> bool:
         found.string, max(found.start() - _LONGEST_ABBREVIATION, 0), found.start()
     )
     word = before[0].lstrip("'’") if before else ""
-    if word.lower() in TRAILING:
+    if word.lower() in TRAILING or word in ORDINARY_WORDS or (len(word) == 1 and word.islower()):
         return first.isupper()
     if word.lower() in NUMBERING:
         return not first.isdigit()

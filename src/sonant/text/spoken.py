@@ -21,7 +21,9 @@ _PLAIN = str.maketrans(
     | dict.fromkeys("‽⁇⁈⁉" + OTHER_QUESTION_MARKS, "?")
     | dict.fromkeys("\N{HYPHEN}\N{NON-BREAKING HYPHEN}", "-")
 )
-_INVISIBLE = regex.compile(r"[\p{Variation_Selector}\p{Enclosing_Mark}]")
+_EMOJI_STYLING = regex.compile(r"[\p{Variation_Selector}\p{Enclosing_Mark}]")
+# No script stacks so many marks, and composing them takes quadratic time.
+_EXCESS_MARKS = regex.compile(r"([\p{M}\p{Cf}]{30})[\p{M}\p{Cf}]+")
 _DASH_OR_ELLIPSIS = re.compile(r"--+|(?<!\S)-(?!\S)|\.(?: ?\.)+")
 _FINAL_ELLIPSIS = regex.compile(r"(?r)(?:…|\.\.)[^\p{L}\p{N}]{0,4}$")
 _PART = r"[\p{L}\p{Nd}][\p{L}\p{Nd}\p{M}\p{Cf}]*+"
@@ -36,12 +38,13 @@ def spoken_tokens(sentence: str, english_numbers: bool) -> Iterator[str]:
     Words keep their apostrophes and hyphens, and an initial its full stop, for a lexicon's sake.
     Any other full stop inside the sentence belongs to an abbreviation, and makes no pause.
     """
-    text = unicodedata.normalize("NFC", _INVISIBLE.sub("", sentence))
+    text = _EXCESS_MARKS.sub(r"\1", _EMOJI_STYLING.sub("", sentence))
+    text = unicodedata.normalize("NFC", text)
     if english_numbers:
         text = spell_numbers(expand_abbreviations(text))
     text = _DASH_OR_ELLIPSIS.sub(",", _NORMALIZER(text).translate(_PLAIN))
     for token in _TOKEN.findall(text):
-        if token in ",?!":
+        if token in (",", "?", "!"):
             yield token.replace("!", ".")
         elif is_word(token) or not _is_silent(token):
             yield token

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Self
 
 from sonant import checks
@@ -59,6 +59,7 @@ class Symbols:
     def __post_init__(self) -> None:
         checks.instance("symbols", self.symbols, (tuple, list))
         checks.instance("english_numbers", self.english_numbers, bool)
+        checks.instance("lexicon", self.lexicon, (Mapping, type(None)))
         object.__setattr__(self, "symbols", tuple(self.symbols))
         if self.symbols[: len(RESERVED)] != RESERVED:
             raise ValueError(f"symbols must start with {', '.join(RESERVED)}")
