@@ -100,6 +100,25 @@ def save_pretraining_wav2vec2(save_wav2vec2):
 
 
 @pytest.fixture(scope="session")
+def small_voice(tmp_path_factory, randomized):
+    """The folder of a small random voice. It is biased to stop as soon as it may."""
+    import equinox as eqx
+
+    from sonant.models.dctts import DCTTS, DCTTSConfig
+    from sonant.store.voice import StoredVoice, save_voice
+    from sonant.text.symbols import Symbols
+
+    symbols = Symbols.from_texts(["abcdefghijklm, nopqrstuvwxyz's? a."], None, True)
+    layers = dict.fromkeys(("text_layers", "audio_layers", "decoder_layers"), 1)
+    config = DCTTSConfig(num_mels=16, size=16, vocoder_size=8, **layers)
+    network = randomized(lambda: DCTTS(config, len(symbols), key=jax.random.key(0)))
+    network = eqx.tree_at(lambda each: each.to_stop.bias, network, np.float32([0, 50]))
+    folder = tmp_path_factory.mktemp("voice")
+    save_voice(StoredVoice(network, symbols), folder, "")
+    return folder
+
+
+@pytest.fixture(scope="session")
 def tiny_recipe(tmp_path_factory):
     """A recipe that compiles and trains in seconds."""
     path = tmp_path_factory.mktemp("recipe") / "tiny.toml"

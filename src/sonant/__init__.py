@@ -1,4 +1,4 @@
-"""Sonant: speech recognition on JAX.
+"""Sonant: speech recognition and synthesis on JAX.
 
 >>> import sonant
 >>> sonant.load("facebook/wav2vec2-base-960h").transcribe("talk.mp3").text  # doctest: +SKIP
@@ -16,11 +16,15 @@ if TYPE_CHECKING:
     from sonant.pipelines.evaluation import Evaluation, evaluate
     from sonant.pipelines.exporting import export
     from sonant.pipelines.lm_building import build_lm
+    from sonant.pipelines.loading import load
     from sonant.pipelines.pretraining import pretrain
-    from sonant.pipelines.recognizer import Recognizer, load
+    from sonant.pipelines.recognizer import Recognizer
     from sonant.pipelines.running import TrainingResult
+    from sonant.pipelines.speech import Speech
     from sonant.pipelines.stream import Stream
     from sonant.pipelines.training import train
+    from sonant.pipelines.voice import Voice
+    from sonant.pipelines.voice_training import train_voice
     from sonant.records import AlignedWord, Alignment, StreamEvent, Transcript, Utterance, Word
 
 __all__ = [
@@ -30,11 +34,13 @@ __all__ = [
     "Recognizer",
     "SonantError",
     "SonantWarning",
+    "Speech",
     "Stream",
     "StreamEvent",
     "TrainingResult",
     "Transcript",
     "Utterance",
+    "Voice",
     "Word",
     "build_lm",
     "evaluate",
@@ -45,6 +51,7 @@ __all__ = [
     "read_audio",
     "read_corpus",
     "train",
+    "train_voice",
 ]
 
 # Importing JAX takes seconds, so these names are imported when they are first used.
@@ -57,7 +64,10 @@ _HOMES = {
     "export": "pipelines.exporting",
     "build_lm": "pipelines.lm_building",
     "Recognizer": "pipelines.recognizer",
-    "load": "pipelines.recognizer",
+    "load": "pipelines.loading",
+    "Speech": "pipelines.speech",
+    "Voice": "pipelines.voice",
+    "train_voice": "pipelines.voice_training",
     "pretrain": "pipelines.pretraining",
     "TrainingResult": "pipelines.running",
     "Stream": "pipelines.stream",

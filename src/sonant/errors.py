@@ -23,6 +23,14 @@ class ModelError(SonantError):
     """A model cannot be found, or is not one that Sonant can run."""
 
 
+class IsVoiceError(ModelError):
+    """A model that should listen is one that speaks."""
+
+
+class TextError(SonantError, ValueError):
+    """A text has nothing that a voice can say, or is too long."""
+
+
 class LanguageModelError(SonantError, ValueError):
     """An ARPA file is missing or malformed, or a text gives no language model."""
 

@@ -29,6 +29,14 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
             temporary.unlink()
 
 
+def starts_with_mark(path: Path, mark: str) -> bool:
+    """Whether a file has, near its start, the words that Sonant puts in those of some kind."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return mark.encode() in file.read(4_096)
+
+
 def free_name(path: Path) -> Path:
     """`path` or, if that is taken, the first of `path-2`, `path-3` and so on that is not."""
     numbered = (path.with_name(f"{path.name}-{n}") for n in itertools.count(2))

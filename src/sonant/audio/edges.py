@@ -3,10 +3,8 @@
 import numpy as np
 from jaxtyping import Float32
 
-from sonant.audio.loudness import measure_levels
+from sonant.audio.loudness import find_sound
 
-# Sound is this far above the quietest tenth of a recording, and this near its peak.
-_ABOVE_NOISE_DECIBELS, _BELOW_PEAK_DECIBELS = 10, 35
 _MOST_GATED_DECIBELS = 40
 
 
@@ -17,14 +15,7 @@ def vary_edges(
     rng: np.random.Generator,
 ) -> Float32[np.ndarray, " samples"]:
     """With a chance of `share`, the quiet at each end is cut off or softened."""
-    stride = sample_rate // 100
-    levels = measure_levels(samples, sample_rate, stride, len(samples) // stride).ravel()
-    if not len(levels):
-        return samples
-    least = max(
-        np.quantile(levels, 0.1) + _ABOVE_NOISE_DECIBELS, levels.max() - _BELOW_PEAK_DECIBELS
-    )
-    if not len(sound := np.flatnonzero(levels > least)):
+    if (sound := find_sound(samples, sample_rate)) is None:
         return samples
 
     def varied(quiet: np.ndarray) -> np.ndarray:
@@ -37,5 +28,5 @@ def vary_edges(
             else quiet * 0.1 ** (decibels / 20)
         )
 
-    before, middle, after = np.split(samples, [sound[0] * stride, (sound[-1] + 1) * stride])
+    before, middle, after = np.split(samples, sound)
     return np.concatenate([varied(before), middle, varied(after)])

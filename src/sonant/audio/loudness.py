@@ -13,6 +13,8 @@ _SMOOTHING_SECONDS = 0.2
 _BAND_EDGES_HZ = (100, 700, 1_500, 3_000, 6_000)
 # A model may put a word's first or last token a little outside its sound.
 _SPARED_SECONDS = 0.5
+# Sound is this far above the quietest tenth of a recording, and this near its peak.
+_ABOVE_NOISE_DECIBELS, _BELOW_PEAK_DECIBELS = 10, 35
 
 
 def measure_levels(
@@ -25,6 +27,21 @@ def measure_levels(
     edges = (np.arange(num_frames * parts + 1) * stride // parts).clip(max=len(samples))
     power = np.diff(energy[edges]) / np.diff(edges).clip(1)
     return _decibels(power).reshape(num_frames, parts).astype(np.float32)
+
+
+def find_sound(
+    samples: Float32[np.ndarray, " samples"], sample_rate: int
+) -> tuple[int, int] | None:
+    """The samples at which the first sound of a clip starts and its last ends, if it has any."""
+    stride = sample_rate // 100
+    levels = measure_levels(samples, sample_rate, stride, len(samples) // stride).ravel()
+    if not len(levels):
+        return None
+    least = max(
+        np.quantile(levels, 0.1) + _ABOVE_NOISE_DECIBELS, levels.max() - _BELOW_PEAK_DECIBELS
+    )
+    sound = np.flatnonzero(levels > least)
+    return (sound[0] * stride, (sound[-1] + 1) * stride) if len(sound) else None
 
 
 def find_silence(

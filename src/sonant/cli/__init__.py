@@ -15,20 +15,23 @@ from sonant.cli.export import export
 from sonant.cli.lm import lm
 from sonant.cli.pretrain import pretrain
 from sonant.cli.serve import serve
+from sonant.cli.speak import speak
 from sonant.cli.stream import stream
 from sonant.cli.train import train
+from sonant.cli.train_voice import train_voice
 from sonant.cli.transcribe import transcribe
 from sonant.errors import SonantError, SonantWarning, UsageError
 
 app = typer.Typer(
-    help="Train, score and run speech recognisers.",
+    help="Train, score and run speech recognisers and voices.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (transcribe, stream, serve, align, evaluate, train, pretrain, lm, export):
+_RUNNING = transcribe, stream, serve, align, speak, evaluate
+for command in (*_RUNNING, train, pretrain, train_voice, lm, export):
     app.command()(command)
 
 

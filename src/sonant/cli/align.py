@@ -47,7 +47,9 @@ def align(
     if target and target.exists():
         raise UsageError(f"{target} exists. Remove it, or give another --output-dir.")
     text = read_typed_text(text_file)
-    recognizer = sonant.load(model, precision=precision, batch_seconds=batch_seconds)
+    from sonant.pipelines.recognizer import load
+
+    recognizer = load(model, precision=precision, batch_seconds=batch_seconds)
     with terminal.progress_bar() as progress:
         try:
             result = recognizer.align(audio, text, clips=clips, report=report, progress=progress)

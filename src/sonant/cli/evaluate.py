@@ -13,6 +13,10 @@ from sonant.pipelines.defaults import DEFAULT_MODEL
 def evaluate(
     corpus: options.Corpus,
     model: options.Model = DEFAULT_MODEL,
+    recognizer: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="If --model is a voice, what listens to it."),
+    ] = None,
     json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     report: Annotated[
         Path | None,
@@ -31,7 +35,7 @@ def evaluate(
         typer.Option("--tune-lm", help="Find the weights for --lm on this development set."),
     ] = False,
 ) -> None:
-    """Score a model on a corpus: word and character error rates."""
+    """Score a recogniser, or a voice, on a corpus: word and character error rates."""
     from sonant.records import to_json
 
     process.keep_freed_memory()
@@ -39,6 +43,7 @@ def evaluate(
         result = sonant.evaluate(
             corpus,
             model,
+            recognizer=recognizer,
             precision=precision,
             batch_seconds=batch_seconds,
             report=report,
@@ -56,6 +61,9 @@ def evaluate(
 
 
 def _summary(result: "sonant.Evaluation") -> str:
+    from sonant.pipelines.evaluation import describe_voice
+
+    voice = "".join(f"\n{name}: {value}" for name, value in describe_voice(result).items())
     unread = f"; {len(result.failed):,} more could not be read" if result.failed else ""
     tuned = (
         f"\nTuned: --lm-weight {result.lm_weight} --word-bonus {result.word_bonus} "
@@ -66,5 +74,5 @@ def _summary(result: "sonant.Evaluation") -> str:
         f"{result.words:,} words: {result.substitutions:,} substituted, "
         f"{result.deletions:,} deleted, {result.insertions:,} inserted\n"
         f"{result.utterances:,} utterances, {result.audio_seconds:,.1f} s of audio, "
-        f"in {result.seconds:,.1f} s{unread}"
+        f"in {result.seconds:,.1f} s{unread}{voice}"
     ) + ("" if result.lm_weight is None else tuned)

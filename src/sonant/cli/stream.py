@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-import sonant
 from sonant.cli import options, process
 from sonant.errors import AudioError, UsageError, warn
 from sonant.pipelines.defaults import DEFAULT_MODEL, PAUSE_SECONDS
@@ -62,7 +61,9 @@ def stream(
     else:
         stated_seconds(audio)  # It refuses a bad file before the model is loaded.
     process.keep_freed_memory()
-    recognizer = sonant.load(
+    from sonant.pipelines.recognizer import load
+
+    recognizer = load(
         model,
         precision=precision,
         batch_seconds=batch_seconds,

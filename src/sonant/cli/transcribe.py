@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-import sonant
 from sonant.cli import options, process, terminal
 from sonant.errors import UsageError
 from sonant.pipelines.defaults import DEFAULT_MODEL
@@ -56,7 +55,9 @@ def transcribe(
             f"{finished[0]}.",
         )
     if jobs:
-        recognizer = sonant.load(
+        from sonant.pipelines.recognizer import load
+
+        recognizer = load(
             model,
             precision=precision,
             batch_seconds=batch_seconds,

@@ -1,20 +1,25 @@
-"""Scoring a recogniser on a corpus."""
+"""Scoring a recogniser, or a voice, on a corpus."""
 
 import os
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from sonant.errors import AudioError, CorpusError, UsageError, warn
+from sonant.errors import AudioError, CorpusError, IsVoiceError, UsageError, warn
 from sonant.pipelines.defaults import DEFAULT_MODEL
 from sonant.pipelines.recognizer import Recognizer, load
 from sonant.pipelines.recordings import Progress, no_progress
 from sonant.pipelines.report_file import check_report, write_report
 from sonant.pipelines.transcribed import read_transcribed
-from sonant.records import Heard
+from sonant.pipelines.voice import Voice, load_voice
+from sonant.pipelines.voice_evaluation import Hearing, audition
+from sonant.records import Heard, Utterance
 from sonant.text import score
+
+_TUNABLE = "lm_weight", "word_bonus", "unknown_penalty"
 
 
 class Evaluation(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -24,10 +29,14 @@ class Evaluation(msgspec.Struct, frozen=True, omit_defaults=True):
         words: The number of reference words.
         utterances: The number that were scored.
         seconds: The time taken to read, transcribe and score them.
-        failed: The ids of utterances whose audio could not be read, and which were not scored.
+        failed: The ids of utterances that were not scored: their audio could not be read, or a
+            voice could not say their text.
         lm_weight: With `tune_lm`, the value that was found, and that the errors are for.
         word_bonus: Likewise.
         unknown_penalty: Likewise.
+        unstopped: For a voice, the ids of the texts that it did not end by itself.
+        recordings_cer: For a voice, what the same recogniser makes of the corpus's own audio,
+        vocoder_cer: and of that audio's true mel frames through the voice's vocoder.
     """
 
     wer: float
@@ -43,12 +52,16 @@ class Evaluation(msgspec.Struct, frozen=True, omit_defaults=True):
     lm_weight: float | None = None
     word_bonus: float | None = None
     unknown_penalty: float | None = None
+    unstopped: tuple[str, ...] | None = None
+    recordings_cer: float | None = None
+    vocoder_cer: float | None = None
 
 
 def evaluate(
     corpus: str | os.PathLike[str],
-    model: Recognizer | str | os.PathLike[str] = DEFAULT_MODEL,
+    model: Recognizer | Voice | str | os.PathLike[str] = DEFAULT_MODEL,
     *,
+    recognizer: Recognizer | str | os.PathLike[str] | None = None,
     precision: str = "float32",
     batch_seconds: float | None = None,
     report: str | os.PathLike[str] | None = None,
@@ -60,7 +73,9 @@ def evaluate(
 
     Args:
         corpus: Recordings with transcripts.
-        model: A recogniser, or what `sonant.load` takes.
+        model: What `sonant.load` takes or gives. A voice speaks the corpus's texts, and is scored
+            by what a recogniser hears.
+        recognizer: That recogniser, if not the default. The options below are then its own.
         precision: Passed to `sonant.load`, if the model is not loaded yet.
         batch_seconds: Likewise.
         report: An HTML file to write, with each error in its place. An earlier report is replaced.
@@ -69,36 +84,41 @@ def evaluate(
             score with those. Give a development set, never the test set.
         decoding: `lm`, `beam`, `hotwords` and the weights, for `sonant.load`.
     """
-    if decoding and isinstance(model, Recognizer):
+    if decoding and isinstance(recognizer or model, Recognizer):
         raise UsageError(f"The model is loaded already. Give {', '.join(decoding)} to sonant.load.")
-    tunable = "lm_weight", "word_bonus", "unknown_penalty"
-    if tune_lm and any(decoding.get(name) is not None for name in tunable):
+    if tune_lm and any(decoding.get(name) is not None for name in _TUNABLE):
         raise UsageError("--tune-lm finds the language model's weights. Give either it or them.")
     if report is not None:
         check_report(Path(report), "Evaluation report")
-    utterances, name = read_transcribed(corpus), None if isinstance(model, Recognizer) else model
-    if not isinstance(model, Recognizer):
-        model = load(model, precision=precision, batch_seconds=batch_seconds, **decoding)
-    started, audio_seconds = time.monotonic(), 0.0
-    scored: list[Heard] = []
-    failed: dict[str, str] = {}
-    weights, results = (
-        model._tuned(utterances, progress)
-        if tune_lm
-        else ((None, None, None), model.transcribe_all(utterances))
+    utterances, name = (
+        read_transcribed(corpus),
+        None if isinstance(model, Recognizer | Voice) else model,
     )
-    progress("Transcribing", 0, len(utterances))
-    for utterance, heard in zip(utterances, results, strict=True):
-        if isinstance(heard, AudioError):
-            warn(f"Leaving out {utterance.id}: {heard}")
-            failed[utterance.id] = str(heard)
-        else:
-            texts = map(model.normalizer, (utterance.text or "", heard.text))
-            scored.append(Heard(utterance.id, utterance.speaker, *texts))
-            audio_seconds += heard.duration
-        progress("Transcribing", len(scored) + len(failed), len(utterances))
+    loaded = partial(load, precision=precision, batch_seconds=batch_seconds, **decoding)
+    if not isinstance(model, Recognizer | Voice):
+        try:
+            model = loaded(model)
+        except IsVoiceError:
+            model = load_voice(model)  # type: ignore[arg-type]
+    if isinstance(model, Voice):
+        if tune_lm:
+            raise UsageError("--tune-lm needs recordings to tune on, and not a voice.")
+        if not isinstance(recognizer, Recognizer):
+            recognizer = loaded(recognizer or DEFAULT_MODEL)
+        listen = partial(audition, model, recognizer)
+    elif recognizer is not None:
+        raise UsageError("--recognizer is for scoring a voice, and --model is not one.")
+    else:
+        listen = partial(_transcribed, model, tune_lm)
+    started = time.monotonic()
+    scored, failed, audio_seconds, own_fields = listen(utterances, progress)
     if not scored:
-        raise CorpusError(f"No recording of {corpus} could be read.")
+        fault = (
+            "No text of {} can be said."
+            if isinstance(model, Voice)
+            else "No recording of {} could be read."
+        )
+        raise CorpusError(fault.format(corpus))
     result = score([each.reference for each in scored], [each.hypothesis for each in scored])
     evaluation = Evaluation(
         wer=result.wer,
@@ -111,9 +131,7 @@ def evaluate(
         audio_seconds=round(audio_seconds, 3),
         seconds=round(time.monotonic() - started, 3),
         failed=tuple(failed),
-        lm_weight=weights[0],
-        word_bonus=weights[1],
-        unknown_penalty=weights[2],
+        **own_fields,
     )
     if report is not None:
         from sonant.reports.evaluation import evaluation_page  # Only a report needs its imports.
@@ -124,6 +142,40 @@ def evaluate(
     return evaluation
 
 
+def _transcribed(
+    model: Recognizer, tune_lm: bool, utterances: list[Utterance], progress: Progress
+) -> Hearing:
+    scored: list[Heard] = []
+    failed: dict[str, str] = {}
+    audio_seconds = 0.0
+    weights, results = (
+        model._tuned(utterances, progress) if tune_lm else ((), model.transcribe_all(utterances))
+    )
+    progress("Transcribing", 0, len(utterances))
+    for utterance, heard in zip(utterances, results, strict=True):
+        if isinstance(heard, AudioError):
+            warn(f"Leaving out {utterance.id}: {heard}")
+            failed[utterance.id] = str(heard)
+        else:
+            texts = map(model.normalizer, (utterance.text or "", heard.text))
+            scored.append(Heard(utterance.id, utterance.speaker, *texts))
+            audio_seconds += heard.duration
+        progress("Transcribing", len(scored) + len(failed), len(utterances))
+    return Hearing(scored, failed, audio_seconds, dict(zip(_TUNABLE, weights, strict=False)))
+
+
+def describe_voice(result: Evaluation) -> dict[str, str]:
+    """What there is to say beside the error rates, if a voice was scored."""
+    if result.unstopped is None:
+        return {}
+    stopped = result.utterances - len(result.unstopped)
+    facts = {"Stopped by itself": f"{stopped:,} of {result.utterances:,}"}
+    if result.recordings_cer is not None:
+        facts["CER of the recordings"] = f"{result.recordings_cer:.2%}"
+        facts["CER of the recordings through the vocoder"] = f"{result.vocoder_cer:.2%}"
+    return facts
+
+
 def _facts(result: Evaluation, corpus: object, model: object) -> dict[str, str]:
     return {
         "Corpus": str(corpus),
@@ -131,4 +183,5 @@ def _facts(result: Evaluation, corpus: object, model: object) -> dict[str, str]:
         "Utterances": f"{result.utterances:,}, lasting {result.audio_seconds / 60:,.1f} minutes",
         "Words": f"{result.words:,}: {result.substitutions:,} substituted, "
         f"{result.deletions:,} deleted, {result.insertions:,} inserted",
+        **describe_voice(result),
     }

@@ -9,14 +9,16 @@ import msgspec
 import numpy as np
 
 from sonant.pipelines.lengths import Measured
-from sonant.pipelines.recipe import Recipe
+from sonant.pipelines.recipe import Recipe, VoiceRecipe
 from sonant.store import Pretrained
+from sonant.store.voice import StoredVoice
+from sonant.text.lexicon import Lexicon
 
 FORMAT_VERSION = 1
 # These change how a run is computed, or for how long, and not what any step computes.
 _FREE_TABLES = ("layout", "length")
-_PRETRAINING_KEY = "objective.negatives"
-_OPTIONS = {"seed": "--seed", "data.batch_seconds": "--batch-seconds"}
+_COMMANDS = {"objective.negatives": "pretrain", "loss.guide_weight": "train-voice"}
+_OPTIONS = {"seed": "--seed", "data.batch_seconds": "--batch-seconds", "lexicon": "--lexicon"}
 
 
 class Fingerprint(msgspec.Struct, frozen=True):
@@ -37,9 +39,12 @@ class Identity(msgspec.Struct, frozen=True):
     valid: Fingerprint
 
 
-def settings_of(config: Recipe) -> dict[str, Any]:
+def settings_of(config: Recipe, lexicon: Lexicon | None = None) -> dict[str, Any]:
     """The keys that a resume may not change, with their values as JSON gives them back."""
     tables = msgspec.json.decode(msgspec.json.encode(config))
+    if isinstance(config, VoiceRecipe):
+        digest = hashlib.sha256(msgspec.json.encode(lexicon, order="sorted")).hexdigest()
+        tables["lexicon"] = f"{len(lexicon):,} words ({digest[:16]})" if lexicon else "none"
     return dict(
         _flattened({key: value for key, value in tables.items() if key not in _FREE_TABLES})
     )
@@ -53,7 +58,7 @@ def corpus_fingerprint(corpus: Measured) -> Fingerprint:
     return Fingerprint(digest.hexdigest(), f"{len(corpus.utterances):,} usable utterances")
 
 
-def model_fingerprint(init: Pretrained | None, name: object) -> Fingerprint:
+def model_fingerprint(init: Pretrained | StoredVoice | None, name: object) -> Fingerprint:
     """Of the weights. The folder may move."""
     digest = hashlib.sha256()
     for leaf in jax.tree.leaves(init and init.network):
@@ -62,19 +67,20 @@ def model_fingerprint(init: Pretrained | None, name: object) -> Fingerprint:
     return Fingerprint(digest.hexdigest(), "none" if init is None else about)
 
 
-def changed_setup(old: Identity, init: Fingerprint, config: Recipe) -> str | None:
+def changed_setup(
+    old: Identity, init: Fingerprint, settings: dict[str, Any], steps: int | None
+) -> str | None:
     """How the model, the recipe or the number of steps differs from the run's, if it does."""
-    settings = settings_of(config)
-    if (pretrained := _PRETRAINING_KEY in old.settings) != (_PRETRAINING_KEY in settings):
-        return f"it was made by `sonant {'pretrain' if pretrained else 'train'}`"
+    if _command(old.settings) != _command(settings):
+        return f"it was made by `sonant {_command(old.settings)}`"
     if old.init.digest != init.digest:
         return f"--init had other weights: it was {old.init.about}, and is now {init.about}"
     # A key that a later release adds has a default that keeps to what earlier runs did.
     for key, before in old.settings.items():
         if (now := settings.get(key)) != before:
             return f"{_OPTIONS.get(key, key)} was {before}, and is now {now}"
-    if (config.length.steps or old.steps) < old.steps:
-        return f"--steps was {old.steps} and may only grow, but is now {config.length.steps}"
+    if (steps or old.steps) < old.steps:
+        return f"--steps was {old.steps} and may only grow, but is now {steps}"
     return None
 
 
@@ -89,6 +95,10 @@ def changed_data(old: Identity, new: Identity) -> str | None:
                 return f"its {name} had {before.about}, and now has {now.about}"
             return f"its {name} had other ids, transcripts or lengths of audio, or another order"
     return None
+
+
+def _command(settings: dict[str, Any]) -> str:
+    return next((command for key, command in _COMMANDS.items() if key in settings), "train")
 
 
 def _flattened(tables: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

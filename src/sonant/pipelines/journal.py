@@ -12,13 +12,11 @@ import msgspec
 from sonant.errors import warn
 from sonant.files import free_name, read_records, write_atomically
 from sonant.pipelines.job import Job
-from sonant.records import Heard
 from sonant.reports.events import EventFile
 from sonant.reports.training import training_page
 from sonant.training import Step
 
 _REPORT_SECONDS = 120
-_SAMPLES = 12
 
 Line = dict[str, Any]
 
@@ -57,20 +55,16 @@ class Journal:
         if (score := step.validation.get(self._job.best_by, math.inf)) <= self._best:
             self._best = score
             self._job.save_model(step, self._folder / "model")
-        heard = self._job.heard() if self._job.heard else []
-        samples = heard[:: max(1, len(heard) // _SAMPLES)][:_SAMPLES]
+        showcase = self._job.showcase
+        samples = showcase.updated(step, self._shown()) if showcase else []
         write_atomically(self._samples, msgspec.json.encode(samples))
         if time.monotonic() - self._reported > _REPORT_SECONDS:
             self.report()
 
     def report(self, stopped_by: str | None = None) -> None:
         """Write report.html from what has been recorded, and the error that ended the run."""
-        samples = []
-        with contextlib.suppress(FileNotFoundError, msgspec.MsgspecError):
-            samples = msgspec.json.decode(self._samples.read_bytes(), type=list[Heard])
         lines, problems = read_records(self._metrics), self._job.problems.by_id
-        shown = samples if self._job.heard else None
-        page = training_page(self._facts, lines, shown, problems, stopped_by)
+        page = training_page(self._facts, lines, self._shown(), problems, stopped_by)
         write_atomically(self._folder / "report.html", page.encode())
         self._reported = time.monotonic()
 
@@ -78,6 +72,14 @@ class Journal:
         if self._events is not None:
             with contextlib.suppress(OSError):  # A failed write has been reported already.
                 self._events.close()
+
+    def _shown(self) -> Any:
+        if self._job.showcase is None:
+            return None
+        try:
+            return msgspec.json.decode(self._samples.read_bytes(), type=self._job.showcase.kind)
+        except (FileNotFoundError, msgspec.MsgspecError):
+            return []
 
     def _rewind(self, step: int) -> EventFile:
         if step == 1 and (model := self._folder / "model").exists():

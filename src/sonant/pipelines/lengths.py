@@ -1,7 +1,7 @@
 """How long each utterance is, which is all that planning a run needs from its audio."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import NamedTuple
 
@@ -38,6 +38,10 @@ def is_small(corpus: Sequence[Utterance], seconds: float | None = None) -> bool:
     return len(corpus) <= _DECODED_UTTERANCES and seconds <= _DECODED_SECONDS
 
 
+def read_utterance(each: Utterance, sample_rate: int) -> np.ndarray:
+    return read_audio(each.audio, sample_rate, offset=each.offset, duration=each.duration)
+
+
 def measure(
     utterances: Sequence[Utterance],
     sample_rate: int,
@@ -46,9 +50,10 @@ def measure(
     progress: Progress,
     *,
     exact: bool,
+    read: Callable[[Utterance, int], np.ndarray] = read_utterance,
 ) -> Measured:
     """Decode each utterance or, unless `exact`, take it at its word. Each process does a share."""
-    length_of = _decoded if exact else _stated
+    length_of = (lambda *each: len(read(*each))) if exact else _stated
     lengths, faults = np.zeros(len(utterances), np.int32), {}
     share = range(jax.process_index(), len(utterances), jax.process_count())
     for done, index in enumerate(share):
@@ -70,12 +75,8 @@ def measure(
     return Measured(list(compress(utterances, usable)), lengths[usable], exact)
 
 
-def _decoded(each: Utterance, sample_rate: int) -> int:
-    return len(read_audio(each.audio, sample_rate, offset=each.offset, duration=each.duration))
-
-
 def _stated(each: Utterance, sample_rate: int) -> int:
     seconds = each.duration or (stated_seconds(each.audio) if each.offset is None else None)
     if seconds is None:
-        return _decoded(each, sample_rate)
+        return len(read_utterance(each, sample_rate))
     return math.ceil(min(seconds + _SLACK_SECONDS, _MAX_SAMPLES) * sample_rate)

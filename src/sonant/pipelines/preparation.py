@@ -7,14 +7,15 @@ from pathlib import Path
 import msgspec
 
 from sonant.errors import CorpusError
-from sonant.pipelines.job import Admission, Job, Sources, card_facts
+from sonant.pipelines.job import Admission, Job, Showcase, Sources, card_facts
 from sonant.pipelines.lengths import Measured, is_small, measure
 from sonant.pipelines.problems import Problems
 from sonant.pipelines.recipe import CtcRecipe, load_recipe
 from sonant.pipelines.recordings import Progress
 from sonant.pipelines.run_folder import RunFolder
 from sonant.pipelines.start import Start, choose_start
-from sonant.pipelines.transcribed import hold_out, read_transcribed
+from sonant.pipelines.transcribed import read_parts
+from sonant.records import Heard
 from sonant.store import StoredModel, load_pretrained, save_model
 from sonant.store.card import model_card
 from sonant.tasks.batches import Batches
@@ -22,6 +23,8 @@ from sonant.tasks.clips import Clips
 from sonant.tasks.ctc import CtcTask
 from sonant.training import Step
 from sonant.training.cluster import check_same_in_all
+
+_SAMPLES = 12
 
 
 def prepare(sources: Sources, run: RunFolder, progress: Progress) -> Job:
@@ -68,7 +71,7 @@ def prepare(sources: Sources, run: RunFolder, progress: Progress) -> Job:
         status=", valid CER {cer:.1%}",
         save_model=partial(_save_model, start, facts),
         rate_factor=start.rate_factor,
-        heard=lambda: task.heard,
+        showcase=Showcase(list[Heard], lambda step, earlier: _some(task.heard)),
         rate_share=start.rate_share,
     )
 
@@ -76,11 +79,7 @@ def prepare(sources: Sources, run: RunFolder, progress: Progress) -> Job:
 def _read(
     sources: Sources, config: CtcRecipe, problems: Problems, progress: Progress
 ) -> tuple[Measured, Measured]:
-    utterances = read_transcribed(sources.corpus)
-    if sources.valid is None:
-        parts = hold_out(utterances, config.data.valid_share)
-    else:
-        parts = utterances, read_transcribed(sources.valid)
+    parts = read_parts(sources.corpus, sources.valid, config.data.valid_share)
     check_same_in_all("their number of utterances", msgspec.json.encode(list(map(len, parts))))
     limits = config.model.sample_rate, config.data.max_seconds
     train = measure(parts[0], *limits, problems, progress, exact=is_small(parts[0]))
@@ -91,6 +90,10 @@ def _read(
     if sources.valid is not None and not any(config.text(e.text or "") for e in valid.utterances):
         raise CorpusError(f"{sources.valid} has no utterance with both readable audio and words.")
     return train, valid
+
+
+def _some(heard: Sequence[Heard]) -> Sequence[Heard]:
+    return heard[:: max(1, len(heard) // _SAMPLES)][:_SAMPLES]
 
 
 def _save_model(start: Start, facts: dict[str, str], step: Step, folder: Path) -> None:

@@ -51,7 +51,7 @@ class Problems:
         self.found[utterance] = "Has no samples."
 
     def left_out(self, utterances: Sequence[Utterance], total: int, reason: str) -> None:
-        """Note recordings that pretraining has no use for."""
+        """Note recordings that a task has no use for."""
         self.found |= dict.fromkeys(utterances, f"{reason.capitalize()}.")
         names = name_some([each.id for each in utterances], 10)
         warn(f"Leaving out {len(utterances)} of {total} recordings that are {reason}: {names}.")

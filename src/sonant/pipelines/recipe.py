@@ -20,26 +20,34 @@ from sonant.models import (
     StreamingLSTMConfig,
     Wav2Vec2Config,
 )
+from sonant.models.dctts import DCTTSConfig
 from sonant.models.fine_tuning import FineTuningConfig
 from sonant.models.pretraining import QuantizerConfig
+from sonant.store.voice import StoredVoice
 from sonant.tasks.objective import ObjectiveConfig
+from sonant.tasks.voice import VoiceLossConfig
 from sonant.text import Normalizer
 from sonant.training import OptimizerConfig
 
 _BUILT_IN = Path(__file__).parent / "recipes"
-_FROM_SCRATCH, _PRETRAINING = "conformer-small", "pretrain-small"
+_FROM_SCRATCH, _PRETRAINING, _VOICE = "conformer-small", "pretrain-small", "voice-small"
+# A table that only the recipes of one command have.
+_COMMANDS = {"objective": "pretrain", "loss": "train-voice", "finetune": "train"}
 
 _Steps = Annotated[int, Meta(ge=1, lt=2**31)]
 
 
-class DataConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class BatchConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     batch_seconds: Annotated[float, Meta(gt=0, le=100_000)]
     num_shapes: Annotated[int, Meta(ge=1, le=32)]
+    max_seconds: Annotated[float, Meta(gt=0, le=600)]
+    valid_share: Annotated[float, Meta(ge=0, le=0.5)]
+
+
+class DataConfig(BatchConfig, frozen=True):
     speeds: Annotated[
         tuple[Annotated[float, Meta(ge=0.5, le=2)], ...], Meta(min_length=1, max_length=16)
     ]
-    max_seconds: Annotated[float, Meta(gt=0, le=600)]
-    valid_share: Annotated[float, Meta(ge=0, le=0.5)]
     cache: bool
 
 
@@ -108,6 +116,17 @@ class PretrainingRecipe(Recipe, frozen=True):
     warm_up: WarmUpConfig
 
 
+class VoiceTextConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    english_numbers: bool
+
+
+class VoiceRecipe(Recipe, frozen=True):
+    data: BatchConfig
+    text: VoiceTextConfig
+    loss: VoiceLossConfig
+    model: DCTTSConfig
+
+
 _Kind = TypeVar("_Kind", bound=Recipe)
 
 
@@ -126,8 +145,7 @@ def load_recipe(
         default = "finetune-small" if init.filterbank else "finetune-cpu" if on_cpu else "finetune"
     path = _find(name or default)
     tables, own = _read(_find(_FROM_SCRATCH)), _read(path)
-    if "objective" in own:
-        raise UsageError(f"{name} is a recipe for `sonant pretrain`.")
+    _check_command(name, own, "train")
     if init is not None:
         if isinstance(init, StreamingConformerConfig | StreamingLSTMConfig):
             is_lstm = isinstance(init, StreamingLSTMConfig)
@@ -161,8 +179,7 @@ def load_pretraining_recipe(
     """
     path, small = _find(name or _PRETRAINING), _find(_PRETRAINING)
     tables, own = _read(small), {} if path == small else _read(path)
-    if own.keys() & {"text", "finetune"}:
-        raise UsageError(f"{name} is a recipe for `sonant train`.")
+    _check_command(name, own, "pretrain")
     if init is not None and not init[0].filterbank:
         _merge(tables, _read(_find("pretrain-further")))
     if path.parent == _BUILT_IN:  # It lends a model its dropouts, and not its shape.
@@ -174,6 +191,36 @@ def load_pretraining_recipe(
         tables["quantizer"] = msgspec.to_builtins(init[1]) or tables["quantizer"]
     _merge(tables, own)
     return _changed(tables, settings, PretrainingRecipe, name, (_PRETRAINING,))
+
+
+def load_voice_recipe(
+    name: str | os.PathLike[str] | None, settings: Mapping[str, Any], init: StoredVoice | None
+) -> VoiceRecipe:
+    """Likewise. What a file leaves out comes from `init`, and else from `voice-small`."""
+    path, small = _find(name or _VOICE), _find(_VOICE)
+    tables, own = _read(small), {} if path == small else _read(path)
+    _check_command(name, own, "train-voice")
+    fixed: dict[str, Any] = {}
+    if init is not None:
+        shape = msgspec.to_builtins(init.network.config)
+        fixed["model"] = {key: value for key, value in shape.items() if "dropout" not in key}
+        fixed["text"] = {"english_numbers": init.symbols.english_numbers}
+    _merge(tables, fixed)
+    _merge(tables, own)
+    recipe = _changed(tables, settings, VoiceRecipe, name, (_VOICE,))
+    for table, keys in fixed.items():
+        if changed := [key for key, value in keys.items() if tables[table][key] != value]:
+            raise UsageError(f"{table}.{changed[0]} must stay that of --init.")
+    return recipe
+
+
+def _check_command(name: object, tables: Mapping[str, Any], command: str) -> None:
+    found = next((each for table, each in _COMMANDS.items() if table in tables), None)
+    text = tables.get("text")
+    if found is None and isinstance(text, dict):
+        found = "train-voice" if "english_numbers" in text else "train"
+    if found not in (None, command):
+        raise UsageError(f"{name} is a recipe for `sonant {found}`.")
 
 
 def _changed(
@@ -215,7 +262,11 @@ def _merge(tables: dict[str, Any], changes: Mapping[str, Any]) -> None:
         current = tables.get(key)
         if isinstance(current, dict) and isinstance(value, Mapping):
             # Another type of model has other keys, so it inherits none.
-            if key == "model" and value.get("type", current["type"]) != current["type"]:
+            if (
+                key == "model"
+                and "type" in current
+                and value.get("type") not in (None, current["type"])
+            ):
                 current.clear()
             _merge(current, value)
         else:

@@ -48,7 +48,9 @@ def load(
     unknown_penalty: float | None = None,
     n_best: int = 1,
 ) -> "Recognizer":
-    """Load a model. It decodes greedily, unless an option asks for a beam search.
+    """Load a model. A recogniser decodes greedily, unless an option asks for a beam search.
+
+    `sonant.load` gives a `Recognizer` or, for a voice, a `Voice`, which takes none of the options.
 
     Args:
         model: A hub id, a Transformers folder, a Sonant model folder or a run folder.

@@ -4,16 +4,14 @@ import os
 from pathlib import Path
 
 from sonant.errors import UsageError
-from sonant.files import write_atomically
-
-_HEAD_BYTES = 4_096
+from sonant.files import starts_with_mark, write_atomically
 
 
 def check_report(path: Path, title: str) -> None:
     """Before the work, and so that a slip cannot replace a manifest or another kind of report."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"--report takes the name of an .html file, not {path}.")
-    if path.exists() and not (path.is_file() and f"<title>{title}<".encode() in _head(path)):
+    if path.exists() and not starts_with_mark(path, f"<title>{title}<"):
         raise UsageError(f"{path} exists and is not an {title.lower()}. Give --report a new name.")
     check_writable(path.absolute().parent, f"--report {path}")
 
@@ -28,8 +26,3 @@ def check_writable(folder: Path, option: str) -> None:
 def write_report(path: Path, page: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, page.encode())
-
-
-def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(_HEAD_BYTES)

@@ -32,7 +32,7 @@ class TrainingResult(msgspec.Struct, frozen=True):
         model: The model folder, for `sonant.load`.
         steps: The number of optimiser steps.
         validation: That model's scores on the validation utterances, if there were any: a
-            recogniser's `wer` and `cer`, or those of pretraining, such as `accuracy`.
+            recogniser's `wer` and `cer`, or those of another task, such as `accuracy`.
         failed: The ids of utterances whose audio could not be read.
         best_step: The step that the model is from.
         resumed_from: The number of steps that had been made before this call.
@@ -143,6 +143,7 @@ def _steps(
         steps=job.steps,
         seed=config.seed,
         validate_every=-(-job.steps // config.length.validations),
+        validate_at=job.validate_at,
         rate_factor=job.rate_factor,
         mesh=mesh,
         accumulate=config.layout.accumulate,

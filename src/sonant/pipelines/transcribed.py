@@ -23,6 +23,16 @@ def read_transcribed(corpus: str | os.PathLike[str]) -> list[Utterance]:
     return utterances
 
 
+def read_parts(
+    corpus: str | os.PathLike[str], valid: str | os.PathLike[str] | None, valid_share: float
+) -> tuple[list[Utterance], list[Utterance]]:
+    """The utterances to train on and to validate on. Without `valid`, some are held out."""
+    utterances = read_transcribed(corpus)
+    if valid is None:
+        return hold_out(utterances, valid_share)
+    return utterances, read_transcribed(valid)
+
+
 def hold_out(utterances: list[Utterance], share: float) -> tuple[list[Utterance], list[Utterance]]:
     """Split off `share` of a corpus, chosen by id, so that neither order nor seed changes it."""
     count = min(int(share * len(utterances)), _MAX_HELD_OUT)

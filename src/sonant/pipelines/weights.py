@@ -1,5 +1,7 @@
 """The network that a recipe describes, with new weights or with those of `--init`."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -22,12 +24,17 @@ _FIXED_BY_INIT = (
 
 
 def new_network(config: NetworkConfig, num_tokens: int, seed: int) -> Network:
-    build = jax.jit(
-        lambda key: build_network(config, num_tokens, key=key),
+    return initialised(partial(build_network, config, num_tokens), seed)
+
+
+def initialised(build: Callable[..., Any], seed: int) -> Any:
+    """What `build(key=...)` makes."""
+    compiled = jax.jit(
+        lambda key: build(key=key),
         compiler_options=cpu_options(xla_backend_optimization_level=0),  # It runs once.
     )
     try:
-        return build(jax.random.key(seed, impl="rbg"))
+        return compiled(jax.random.key(seed, impl="rbg"))
     except ValueError as error:
         raise UsageError(f"The recipe's model is impossible: {error}.") from error
 

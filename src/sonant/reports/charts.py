@@ -1,6 +1,5 @@
 """Line charts, as images that a page holds within itself."""
 
-import base64
 import io
 from collections.abc import Mapping
 
@@ -13,6 +12,8 @@ from matplotlib.ticker import (
     NullFormatter,
     PercentFormatter,
 )
+
+from sonant.reports.page import data_url
 
 _MAX_POINTS = 300
 _MARKED_POINTS = 40
@@ -47,7 +48,7 @@ def line_chart(curves: Mapping[str, Curve], *, percent: bool = False, log: bool 
     axes.grid(alpha=0.25)
     image = io.BytesIO()
     figure.savefig(image, format="svg", metadata={"Date": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+    return data_url("image/svg+xml", image.getvalue())
 
 
 def _averaged(values: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ _PAGES = jinja2.Environment(
 )
 _PAGES.globals["align_words"] = align_words
 _PAGES.filters["percent"] = lambda share: "–" if share is None else f"{share:.2%}"
+_PAGES.filters["share"] = lambda share: "–" if share is None else f"{share:z.0%}"
 _PAGES.filters["count"] = "{:,}".format
 _PAGES.filters["clock"] = lambda s: f"{s // 3600:.0f}:{s // 60 % 60:02.0f}:{s % 60 // 1:02.0f}"
 
@@ -32,6 +33,10 @@ class Script(NamedTuple):
 def read_script(name: str) -> Script:
     code = (resources.files("sonant.reports") / "pages" / name).read_text(encoding="utf-8")
     return Script(code, base64.b64encode(hashlib.sha256(code.encode()).digest()).decode())
+
+
+def data_url(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
 def render(template: str, **values: Any) -> str:

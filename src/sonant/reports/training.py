@@ -11,6 +11,7 @@ import numpy as np
 
 from sonant.records import Heard
 from sonant.reports.charts import Curve, line_chart
+from sonant.reports.gallery import Gallery
 from sonant.reports.page import render
 
 _MAX_LISTED = 30
@@ -48,6 +49,18 @@ _CTC_CHARTS: list[_Chart] = [
     ("Validation error", {"valid_wer": "WER", "valid_cer": "CER"}, {"percent": True}),
     ("Frames that write nothing", {"blank_rate": "Blank"}, {"percent": True}),
 ]
+_VOICE_CHARTS: list[_Chart] = [
+    (title, {name: "Training", f"valid_{name}": "Validation"}, style)
+    for title, name, style in (
+        ("Mel loss", "mel_loss", {}),
+        ("Monotonicity: the text crossed in order", "monotonicity", {"percent": True}),
+        ("Focus: the weight on one symbol", "focus", {"percent": True}),
+        ("Coverage: the symbols attended to", "coverage", {"percent": True}),
+        ("Guided attention loss", "guide_loss", {"log": True}),
+        ("Stop loss", "stop_loss", {"log": True}),
+        ("Vocoder loss", "vocoder_loss", {}),
+    )
+]
 _CHARTS: list[_Chart] = [
     ("Learning rate", {"learning_rate": "Rate"}, {}),
     ("Gradient norm", {"gradient_norm": "Norm"}, {"log": True}),
@@ -59,11 +72,11 @@ _CHARTS: list[_Chart] = [
 def training_page(
     facts: Mapping[str, str],
     lines: Iterable[Mapping[str, Any]],
-    samples: Sequence[Heard] | None,
+    samples: Sequence[Heard] | Gallery | None,
     problems: Mapping[str, str],
     stopped_by: str | None = None,
 ) -> str:
-    """Curves from the lines of metrics.jsonl, alarms, and any sample transcripts."""
+    """Curves from the lines of metrics.jsonl, alarms, and any samples."""
     curves, alarms = _columns(lines)
     facts = dict(facts)
     if "seconds" in curves and "audio_seconds" in curves:
@@ -83,13 +96,14 @@ def training_page(
     if stopped_by:
         alarms.insert(0, stopped_by)
     own = _PRETRAINING_CHARTS if "contrastive_loss" in curves else _CTC_CHARTS
+    own = _VOICE_CHARTS if "mel_loss" in curves else own
     charts = {
         title: line_chart(found, **style)
         for title, names, style in own + _CHARTS
         if (found := {label: curves[name] for name, label in names.items() if name in curves})
     }
     return render(
-        "training.html",
+        "voice.html" if isinstance(samples, Gallery) else "training.html",
         facts=facts,
         alarms=alarms[:_MAX_LISTED],
         num_alarms=len(alarms),

@@ -16,6 +16,12 @@ def pretrained_card(facts: Mapping[str, str]) -> str:
     return _card("feature-extraction", "A pretrained wav2vec 2.0 model", use, facts)
 
 
+def voice_card(facts: Mapping[str, str]) -> str:
+    """The same, for a voice."""
+    use = "Run it: `sonant speak TEXT --model FOLDER --output FILE.wav`"
+    return _card("text-to-speech", "A synthetic voice", use, facts)
+
+
 def _card(tag: str, title: str, use: str, facts: Mapping[str, str]) -> str:
     rows = (f"| {name} | {_as_text(value)} |\n" for name, value in facts.items())
     return (

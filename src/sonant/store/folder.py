@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import safetensors.numpy
 
-from sonant.errors import ModelError
+from sonant.errors import IsVoiceError, ModelError
 from sonant.files import write_atomically
 from sonant.models import Network, NetworkConfig, Wav2Vec2Config
 from sonant.models.pretraining import (
@@ -22,8 +22,9 @@ from sonant.models.pretraining import (
 from sonant.store.reading import Convert, Tensors, fill, fill_network, read_json, weight_name
 from sonant.text import Normalizer, Vocabulary
 
-# Version 2 added pretrained models. A recogniser needs nothing of it, and is still written as 1.
-_RECOGNIZER_VERSION, FORMAT_VERSION = 1, 2
+# Each version added a kind of model, which is still written as that version.
+_RECOGNIZER_VERSION, _PRETRAINED_VERSION, VOICE_VERSION = 1, 2, 3
+FORMAT_VERSION = VOICE_VERSION
 
 
 class StoredModel(NamedTuple):
@@ -49,16 +50,16 @@ class Pretrained(NamedTuple):
     pretext: Pretext | None = None
 
 
-class _Version(msgspec.Struct):
+class Versioned(msgspec.Struct):
     format_version: Annotated[int, msgspec.Meta(ge=1)]
 
 
-class _Config(_Version, forbid_unknown_fields=True):
+class _Config(Versioned, forbid_unknown_fields=True):
     network: NetworkConfig
     text: Normalizer
 
 
-class _PretrainedConfig(_Version, forbid_unknown_fields=True):
+class _PretrainedConfig(Versioned, forbid_unknown_fields=True):
     network: Wav2Vec2Config
     quantizer: QuantizerConfig
 
@@ -68,27 +69,38 @@ def save_model(model: StoredModel, folder: Path, card: str) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     write_atomically(folder / "vocabulary.json", as_json(model.vocabulary))
     config = _Config(_RECOGNIZER_VERSION, model.network.config, model.normalizer)
-    _save(model.network, config, folder, card)
+    save_folder(model.network, config, folder, card)
 
 
 def save_pretraining(model: Pretraining, folder: Path, card: str) -> None:
     """The same, for a model that has a quantiser and no CTC head."""
     folder.mkdir(parents=True, exist_ok=True)
-    config = _PretrainedConfig(FORMAT_VERSION, model.network.config, model.pretext.config)
-    _save(model, config, folder, card)
+    config = _PretrainedConfig(_PRETRAINED_VERSION, model.network.config, model.pretext.config)
+    save_folder(model, config, folder, card)
 
 
-def load_folder(folder: Path, convert: Convert = None) -> Pretrained:
+def folder_version(folder: Path) -> int:
+    """Refuses one that is newer than this release."""
     config_path = folder / "config.json"
-    version = read_json(config_path, _Version).format_version
+    version = read_json(config_path, Versioned).format_version
     if version > FORMAT_VERSION:
         raise ModelError(
             f"{config_path} has format_version {version}, and this Sonant reads up to version "
             f"{FORMAT_VERSION}. Upgrade Sonant to open it."
         )
+    return version
+
+
+def load_folder(folder: Path, convert: Convert = None) -> Pretrained:
+    config_path, version = folder / "config.json", folder_version(folder)
+    if version == VOICE_VERSION:
+        raise IsVoiceError(
+            f"{folder} is a voice: it speaks, and cannot listen. Use it with `sonant speak`, "
+            "`sonant serve --voice` or `sonant train-voice --init`."
+        )
     if version == _RECOGNIZER_VERSION:
         return _load_recognizer(folder, convert)
-    config, tensors = read_json(config_path, _PretrainedConfig), _tensors(folder)
+    config, tensors = read_json(config_path, _PretrainedConfig), folder_tensors(folder)
     build = partial(build_pretraining, config.network, config.quantizer)
     # The pretext is not converted: the choice of a code is too close a call to be rounded.
     change = convert and (lambda each: Pretraining(convert(each.network), each.pretext))
@@ -101,17 +113,17 @@ def load_folder(folder: Path, convert: Convert = None) -> Pretrained:
 def _load_recognizer(folder: Path, convert: Convert) -> Pretrained:
     config_path = folder / "config.json"
     config = read_json(config_path, _Config)
-    vocabulary, tensors = read_json(folder / "vocabulary.json", Vocabulary), _tensors(folder)
+    vocabulary, tensors = read_json(folder / "vocabulary.json", Vocabulary), folder_tensors(folder)
     network = fill_network(config.network, len(vocabulary), tensors.read, config_path, convert)
     tensors.check_all_read()
     return Pretrained(network, StoredModel(network, vocabulary, config.text))
 
 
-def _tensors(folder: Path) -> Tensors:
+def folder_tensors(folder: Path) -> Tensors:
     return Tensors([folder / "model.safetensors"])
 
 
-def _save(model: object, config: _Version, folder: Path, card: str) -> None:
+def save_folder(model: object, config: Versioned, folder: Path, card: str) -> None:
     leaves = jax.tree.leaves_with_path(model)
     weights = {weight_name(path): np.asarray(leaf) for path, leaf in leaves}
     write_atomically(folder / "model.safetensors", safetensors.numpy.save(weights))

@@ -16,6 +16,7 @@ _FILES = [
     "tokenizer_config.json",
     "vocab.json",
     "vocabulary.json",
+    "lexicon.txt",
     "model.safetensors",
     "model.safetensors.index.json",
     "model-*-of-*.safetensors",
@@ -65,4 +66,6 @@ def _is_complete(folder: Path) -> bool:
     transformers = bool(processor) and (has_tokenizer or is_pretrained)
     files = weight_files(folder)
     has_weights = bool(files) and all(path.exists() for path in files)
-    return has_weights and (transformers or "vocabulary.json" in names or "quantizer" in config)
+    voice = "voice" in config and ("lexicon.txt" in names or not config.get("has_lexicon"))
+    ours = "vocabulary.json" in names or "quantizer" in config or voice
+    return has_weights and (transformers or ours)

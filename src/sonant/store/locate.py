@@ -16,8 +16,8 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 def load_pretrained(name: str | os.PathLike[str], convert: Convert = None) -> Pretrained:
     """Load a hub id, a Transformers folder, a Sonant model folder or a run folder."""
-    folder = _locate(name)
-    return (load_folder if _is_ours(folder) else load_transformers)(folder, convert)
+    folder = locate(name)
+    return (load_folder if is_ours(folder) else load_transformers)(folder, convert)
 
 
 def load_model(name: str | os.PathLike[str]) -> StoredModel:
@@ -34,11 +34,11 @@ def headless_error(name: object) -> ModelError:
     )
 
 
-def _is_ours(folder: Path) -> bool:
+def is_ours(folder: Path) -> bool:
     return "format_version" in read_json(folder / "config.json", dict[str, Any])
 
 
-def _locate(name: str | os.PathLike[str]) -> Path:
+def locate(name: str | os.PathLike[str]) -> Path:
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (it leaves an unknown ~user as it is)
     if path.is_dir():
         for folder in (path, path / "model"):

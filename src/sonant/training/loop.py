@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -48,6 +48,7 @@ def fit(
     steps: int,
     seed: int = 0,
     validate_every: int | None = None,
+    validate_at: Container[int] = (),
     rate_factor: Callable[[str, float], float] = lambda name, done: 1.0,
     mesh: Mesh | None = None,
     partition: Partition = partition_matrices,
@@ -69,6 +70,7 @@ def fit(
         steps: The number of optimiser steps.
         seed: Keys the noise, together with the step and each utterance's id.
         validate_every: Steps between validations.
+        validate_at: Steps to validate as well.
         rate_factor: Scales a weight's learning rate, given its name and the share of the steps
             that is done. 0 freezes it.
         mesh: From `make_mesh`. By default, every device is a replica.
@@ -113,7 +115,8 @@ def fit(
         alarm = alarms.watch(number, metrics, [name for row in ids for name in row if name])
         metrics |= {"learning_rate": rate, "seconds": round(time.monotonic() - started, 3)}
         sound = not alarms.fatal_in_a_row
-        validated = sound and (number == steps or _is_due(number, validate_every))
+        is_due = number == steps or number in validate_at or _is_due(number, validate_every)
+        validated = sound and is_due
         trained = stepper.local_model(state.model) if validated else stepper.model(state.model)
         validation = dict(task.validate(trained)) if validated else None
         yield Step(number, trained, metrics, validation, alarm)

@@ -1,0 +1,43 @@
+"""A waveform from the magnitudes of its frames, by fast Griffin-Lim (Perraudin et al., 2013)."""
+
+import numpy as np
+from jaxtyping import Complex64, Float, Float32
+from numpy.lib.stride_tricks import sliding_window_view
+
+OVERLAP = 4
+"""The number of hops in a frame."""
+
+_MOMENTUM = 0.99
+_HANN_POWER = 1.5  # The sum of the squares of the Hann windows that overlap.
+
+
+def hann(size: int) -> Float32[np.ndarray, " size"]:
+    return np.hanning(size + 1)[:-1].astype(np.float32)
+
+
+def griffin_lim(
+    magnitudes: Float[np.ndarray, "frames bins"], rng: np.random.Generator, iterations: int = 32
+) -> Float32[np.ndarray, " samples"]:
+    """The samples under all the frames, from the start of the first to the end of the last.
+
+    Args:
+        rng: Draws the phases to start from.
+    """
+    magnitudes = magnitudes.astype(np.float32)
+    window = hann(2 * (magnitudes.shape[1] - 1))
+    spectra = magnitudes * np.exp(2j * np.pi * rng.random(magnitudes.shape, np.float32))
+    before = 0
+    for _ in range(iterations):
+        frames = sliding_window_view(_overlap_add(spectra, window), len(window))
+        consistent = np.fft.rfft(frames[:: len(window) // OVERLAP] * window)
+        spectra, before = consistent - _MOMENTUM / (1 + _MOMENTUM) * before, consistent
+        spectra *= magnitudes / (np.abs(spectra) + 1e-12)
+    return _overlap_add(spectra, window)
+
+
+def _overlap_add(spectra: Complex64[np.ndarray, "frames bins"], window: np.ndarray) -> np.ndarray:
+    hops = (np.fft.irfft(spectra) * (window / _HANN_POWER)).reshape(len(spectra), OVERLAP, -1)
+    samples = np.zeros((len(hops) + OVERLAP - 1, hops.shape[2]), np.float32)
+    for number in range(OVERLAP):
+        samples[number : number + len(hops)] += hops[:, number]
+    return samples.ravel()

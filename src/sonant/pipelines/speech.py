@@ -1,0 +1,67 @@
+"""What a voice has said, and the file that it is saved in."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float32
+
+from sonant.audio.encoding import to_wav
+from sonant.errors import UsageError
+from sonant.files import starts_with_mark, write_atomically
+from sonant.pipelines.report_file import check_writable
+
+_COMMENT = "Synthetic speech, made with Sonant"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Speech:
+    """Synthetic speech. NumPy takes it as the array of its samples.
+
+    Attributes:
+        samples: Mono, between -1 and 1.
+        stopped: Whether the voice ended every sentence by itself, and none was cut off.
+        unknown: The characters of the text that the voice does not know, and left out.
+    """
+
+    samples: Float32[np.ndarray, " samples"]
+    sample_rate: int
+    stopped: bool = True
+    unknown: tuple[str, ...] = ()
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """The parts of one text, one after another."""
+        samples = np.concatenate([each.samples for each in parts])
+        stopped = all(each.stopped for each in parts)
+        return dataclasses.replace(parts[0], samples=samples, stopped=stopped)
+
+    @property
+    def duration(self) -> float:
+        """In seconds."""
+        return len(self.samples) / self.sample_rate
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.samples, dtype, copy=copy)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a 16-bit WAV file. It replaces earlier speech of Sonant's, and no other file."""
+        check_output(path := Path(path))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, to_wav(self.samples, self.sample_rate, _COMMENT))
+
+
+def check_output(path: Path) -> None:
+    """Refuse a name that `Speech.save` would, so that a slip cannot replace a recording."""
+    if path.suffix.lower() != ".wav":
+        raise UsageError(f"Speech is saved as WAV, so its name must end in .wav, unlike {path}.")
+    is_empty = path.is_file() and not path.stat().st_size
+    if path.exists() and not (is_empty or starts_with_mark(path, _COMMENT)):
+        raise UsageError(f"{path} exists, and is not speech that Sonant made. Give a new name.")
+    check_writable(path.absolute().parent, str(path))

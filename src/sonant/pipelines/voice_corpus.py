@@ -1,0 +1,82 @@
+"""The utterances that a voice can learn from, and the symbols of their transcripts."""
+
+from collections.abc import Callable
+from itertools import compress
+
+import msgspec
+import numpy as np
+
+from sonant.audio.trimming import trim_and_level
+from sonant.errors import CorpusError, warn
+from sonant.losses.attention_scores import MAX_ADVANCE
+from sonant.pipelines.job import Sources
+from sonant.pipelines.lengths import Measured, is_small, measure, read_utterance
+from sonant.pipelines.problems import Problems
+from sonant.pipelines.recipe import VoiceRecipe
+from sonant.pipelines.recordings import Progress
+from sonant.pipelines.speaker import MAX_SYMBOLS
+from sonant.pipelines.transcribed import name_some, read_parts
+from sonant.pipelines.voice import describe_unknown
+from sonant.records import Utterance
+from sonant.text.symbols import Symbols
+from sonant.training.cluster import check_same_in_all
+
+
+def read_speech(utterance: Utterance, sample_rate: int) -> np.ndarray:
+    """An utterance without the silence at its ends, and at the loudness of every other."""
+    return trim_and_level(read_utterance(utterance, sample_rate), sample_rate)
+
+
+def read_voice_corpus(
+    sources: Sources,
+    config: VoiceRecipe,
+    choose_symbols: Callable[[list[str]], Symbols],
+    problems: Problems,
+    progress: Progress,
+) -> tuple[Symbols, Measured, Measured]:
+    """The symbols for the training texts, then the training and the validation utterances."""
+    limits = config.model.sample_rate, config.data.max_seconds
+    parts = read_parts(sources.corpus, sources.valid, config.data.valid_share)
+    check_same_in_all("their number of utterances", msgspec.json.encode(list(map(len, parts))))
+    measured = [
+        measure(part, *limits, problems, progress, exact=is_small(part), read=read_speech)
+        for part in parts
+    ]
+    # Held-out texts count too, so that their rare letters can at least be read.
+    symbols = choose_symbols([each.text or "" for part in measured for each in part.utterances])
+    train, valid = (_sayable(part, symbols, config, problems) for part in measured)
+    for part, corpus in ((train, sources.corpus), (valid, sources.valid)):
+        if corpus is not None and not part.utterances:
+            raise CorpusError(f"No utterance of {corpus} can be used: see the warnings.")
+    _warn_of_doubts(train.utterances, symbols)
+    return symbols, train, valid
+
+
+def _sayable(part: Measured, symbols: Symbols, config: VoiceRecipe, problems: Problems) -> Measured:
+    lengths = np.array([len(symbols.encode(each.text or "")) for each in part.utterances])
+    steps = config.model.spectra.window.output_lengths(part.num_samples)
+    faults = {
+        "without a word to say": lengths == 0,
+        "too short for their transcript": lengths > MAX_ADVANCE * steps,
+    }
+    for reason, is_faulty in faults.items():
+        if is_faulty.any():
+            problems.left_out(list(compress(part.utterances, is_faulty)), len(lengths), reason)
+    usable = ~np.any(list(faults.values()), axis=0)
+    return Measured(list(compress(part.utterances, usable)), part.num_samples[usable], part.exact)
+
+
+def _warn_of_doubts(utterances: list[Utterance], symbols: Symbols) -> None:
+    if len(speakers := sorted({each.speaker for each in utterances if each.speaker})) > 1:
+        warn(
+            f"The corpus has {len(speakers):,} speakers ({name_some(speakers, 5)}), and a voice "
+            "is of one: it will blur them. Keep one speaker's recordings."
+        )
+    reading = symbols.read("\n\n".join(each.text or "" for each in utterances), MAX_SYMBOLS)
+    if reading.unknown:
+        warn(describe_unknown(reading.unknown))
+    if reading.unlisted:
+        warn(
+            f"The lexicon lacks {len(reading.unlisted):,} words of the transcripts, which the "
+            f"voice learns as letters: {name_some(reading.unlisted, 10)}."
+        )

@@ -1,0 +1,159 @@
+"""Teaching a voice to say its transcripts, with guided attention."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Annotated, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import msgspec
+import numpy as np
+from jaxtyping import Array, Float
+
+from sonant.batching import pad_rows
+from sonant.batching.packing import pack_rows
+from sonant.core import Noise, Ratio, Seq
+from sonant.core.compiler import jit
+from sonant.losses import guided_attention_loss, masked_cross_entropy, masked_l1
+from sonant.losses.attention_scores import MONOTONIC, score_attention, utterance_shares
+from sonant.models.dctts import DCTTS
+from sonant.models.synthesis import STOP_STEPS
+from sonant.tasks.batches import Batches, Layout
+from sonant.tasks.protocol import Batch
+
+_STEPS_TO_ALIGN = 1_000
+_Weight = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
+
+
+class VoiceLossConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The recipe `voice-small` explains each field."""
+
+    guide_weight: _Weight
+    guide_width: Annotated[float, msgspec.Meta(gt=0, le=10)]
+    stop_weight: _Weight
+
+
+class Spoken(NamedTuple):
+    """Rows of a batch. An utterance has the same segment number in both."""
+
+    text: Seq
+    steps: Seq
+
+
+class Followed(NamedTuple):
+    """A recording, as a model predicts it step by step."""
+
+    index: int
+    scores: dict[str, float]
+    attention: Float[np.ndarray, "steps symbols"]
+
+
+class Transcribed:
+    """Batches of clips, with the symbols of each clip.
+
+    Args:
+        gap: The padding that packed texts need between them.
+    """
+
+    def __init__(self, batches: Batches, texts: Sequence[Sequence[int]], gap: int) -> None:
+        self.batches, self.texts, self._gap = batches, texts, gap
+        self._steps = batches.clips.lengths[:, 0]
+        self._rooms = np.array([len(each) + gap for each in texts])
+
+    def load(self, layout: Layout, wanted: range) -> Spoken:
+        clips, rows = self.batches.clips, []
+        for row in layout.part(wanted):
+            loaded = [(self.texts[index], clips.load(index, 0)) for index, _ in row]
+            rows.append([((), clips.empty) if each[1] is None else each for each in loaded])
+        steps = self.batches.lay_out([[steps for _, steps in row] for row in rows], layout.length)
+        texts = [[np.array(ids, np.int32) for ids, _ in row] for row in rows]
+        none, longest = np.zeros(0, np.int32), self._rooms[self._steps <= layout.length].max()
+        if not steps.packed:
+            texts_alone = [row[0] if row else none for row in texts]
+            return Spoken(pad_rows(texts_alone, len(rows), longest), steps)
+        densest = np.ceil(layout.length * (self._rooms / self._steps).max())
+        length = int(min(densest, longest * self.batches.segments))
+        return Spoken(pack_rows(texts, length, self._gap, 1, none), steps)
+
+
+class VoiceTask:
+    """L1 on mels and on magnitudes, cross entropy for stopping, and the guided attention loss.
+
+    Each utterance counts alike, whatever its length, as the guided attention loss has it.
+    """
+
+    def __init__(
+        self, train: Transcribed, valid: Transcribed | None, config: VoiceLossConfig
+    ) -> None:
+        self._train, self._valid, self._config = train, valid, config
+        self._follow = jit(self._by_row)
+
+    def batches(self) -> Iterator[Batch]:
+        for layout in self._train.batches:
+            yield Batch(self._train.batches.ids(layout), partial(self._train.load, layout))
+
+    def loss(self, model: DCTTS, arrays: Spoken, noise: Noise) -> dict[str, Ratio | Array]:
+        return self._terms(model, arrays, noise)[0] | self._train.batches.fill(arrays.steps)
+
+    def validate(self, model: DCTTS) -> dict[str, float]:
+        scores = [each.scores for each in self.follow(model, self._valid)] if self._valid else []
+        names = scores[0] if scores else ()
+        return {name: float(np.mean([each[name] for each in scores])) for name in names}
+
+    def diagnose(self, step: int, recent: Mapping[str, float]) -> str | None:
+        if step < _STEPS_TO_ALIGN or recent["monotonicity"] >= MONOTONIC:
+            return None
+        return (
+            f"After {step:,} steps attention is not monotonic: it crosses "
+            f"{recent['monotonicity']:.0%} of a text, with a focus of {recent['focus']:.2f}. Until "
+            "it is, the voice cannot be understood. Likely causes: transcripts that are not those "
+            "of the audio, several speakers, long pauses, or too low a loss.guide_weight."
+        )
+
+    def follow(self, model: DCTTS, data: Transcribed) -> Iterator[Followed]:
+        """Each utterance of some padded batches once, without noise."""
+        for layout in itertools.islice(data.batches, data.batches.per_epoch):
+            arrays = data.load(layout, range(len(layout.rows)))
+            scores, attention = jax.device_get(self._follow(model, arrays))
+            for row, takes in enumerate(layout.rows):
+                if num_steps := int(arrays.steps.lengths[row]):
+                    [(index, _)] = takes
+                    own = {name: float(values[row]) for name, values in scores.items()}
+                    yield Followed(index, own, attention[row, :num_steps, : len(data.texts[index])])
+
+    def _by_row(self, model: DCTTS, arrays: Spoken) -> tuple[dict[str, Array], Array]:
+        def alone(row: Spoken) -> tuple[dict[str, Array], Array]:
+            terms, attention = self._terms(model, jax.tree.map(lambda a: a[None], row), None)
+            del terms["loss"]
+            return {name: term.mean() for name, term in terms.items()}, attention[0]
+
+        return jax.vmap(alone)(arrays)
+
+    def _terms(
+        self, model: DCTTS, arrays: Spoken, noise: Noise | None
+    ) -> tuple[dict[str, Ratio], Array]:
+        config, spectra, text = self._config, model.config.spectra, arrays.text
+        mels, magnitudes = spectra.split(arrays.steps)
+        predicted = model(text, mels, noise)
+        vocoded = model.vocoder(mels.with_values(mels.values[..., : spectra.num_mels]))
+        shares, count = utterance_shares(mels), mels.starts.sum(dtype=jnp.float32)
+        is_end = mels.positions >= mels.utterance_sum(mels.mask.astype(jnp.int32)) - STOP_STEPS
+
+        def l1(found: Seq, wanted: Seq) -> Array:
+            return masked_l1.ratio(found, wanted, shares[..., None]).total / found.values.shape[2]
+
+        attention = predicted.attention
+        mel, vocoder = l1(predicted.mels, mels), l1(vocoded, magnitudes)
+        stop = masked_cross_entropy.ratio(predicted.stop, is_end.astype(jnp.int32), shares).total
+        guide = guided_attention_loss.ratio(attention, mels, text, config.guide_width).total
+        scores = score_attention(attention, mels, text)._asdict()
+        totals = {
+            "loss": mel + vocoder + config.stop_weight * stop + config.guide_weight * guide,
+            "mel_loss": mel,
+            "vocoder_loss": vocoder,
+            "stop_loss": stop,
+            "guide_loss": guide,
+            **{name: values.sum() for name, values in scores.items()},
+        }
+        return {name: Ratio(total, count) for name, total in totals.items()}, attention
