@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from sonant.core.compiler import with_full_precision
 from sonant.models.pretraining import Pretraining, without_head
 from sonant.nn import Noise, Seq
 from sonant.pipelines.recipe import load_pretraining_recipe
@@ -44,7 +45,7 @@ def loss_and_gradient(objective, model, x, only_masked=False):
         terms = objective.terms(model, features, draws, NOISE, None)
         return terms["loss"].mean(), (draws, terms, features)
 
-    return jax.jit(jax.value_and_grad(mean, has_aux=True))(model)
+    return jax.jit(with_full_precision(jax.value_and_grad(mean, has_aux=True)))(model)
 
 
 # Transformers lets padding into BASE's group norm, so only the other variant is padded.

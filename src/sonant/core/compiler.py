@@ -15,7 +15,24 @@ def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     settings = cpu_options(
         xla_cpu_experimental_ynn_fusion_type="LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     )
-    return jax.jit(function, compiler_options=settings, **options)
+    return jax.jit(with_full_precision(function), compiler_options=settings, **options)
+
+
+def with_full_precision(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Multiply float32 matrices in float32, unless the user has chosen a precision.
+
+    By default an accelerator rounds their elements to 11 bits or fewer, and only for some shapes,
+    so an utterance's answer would depend on its batch.
+    """
+
+    @functools.wraps(function)
+    def traced(*arguments: Any, **options: Any) -> Any:
+        chosen = jax.config.values["jax_default_matmul_precision"]
+        default = None if jax.default_backend() == "cpu" else "highest"
+        with jax.default_matmul_precision(chosen or default):
+            return function(*arguments, **options)
+
+    return traced
 
 
 def keep_compiled_programs() -> None:

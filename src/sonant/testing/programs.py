@@ -12,7 +12,7 @@ from jaxtyping import Array, PyTree
 
 from sonant import checks
 from sonant.core import Noise, Ratio, Seq
-from sonant.core.compiler import cpu_options
+from sonant.core.compiler import cpu_options, with_full_precision
 from sonant.testing.layouts import Layout
 from sonant.testing.outcomes import Outcome
 
@@ -27,7 +27,8 @@ class Programs:
 
     def __init__(self, layer: Any) -> None:
         self._weights, self._rest = eqx.partition(layer, eqx.is_inexact_array)
-        self._traced = jax.jit(self._on_devices, static_argnums=(3, 4, 5), keep_unused=True)
+        program = with_full_precision(self._on_devices)
+        self._traced = jax.jit(program, static_argnums=(3, 4, 5), keep_unused=True)
         self._by_call: dict[tuple[Any, ...], jax.stages.Compiled] = {}
         self._by_text: dict[str, jax.stages.Compiled] = {}
 

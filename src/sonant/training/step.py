@@ -15,7 +15,7 @@ from jaxtyping import Array, PyTree
 
 from sonant import checks
 from sonant.core import Noise, Ratio
-from sonant.core.compiler import jit
+from sonant.core.compiler import jit, with_full_precision
 from sonant.kernels.targets import native_training
 from sonant.nn import gradient_and_statistics, update_statistics
 from sonant.nn.prepared import beats_xla
@@ -82,7 +82,9 @@ class Stepper:
         # The weights are not donated, as the caller may still hold them. XLA's default settings
         # suit this program: they find a norm without a copy of the squares.
         self.update = jax.jit(
-            self._updated, out_shardings=(self._shardings, whole), donate_argnums=1
+            with_full_precision(self._updated),
+            out_shardings=(self._shardings, whole),
+            donate_argnums=1,
         )
 
     def start(self, model: PyTree) -> State:
