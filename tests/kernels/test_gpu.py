@@ -1,12 +1,17 @@
-"""The Pallas kernels, interpreted. tests/losses runs the CTC kernel on every case of the others."""
+"""The Pallas kernels. tests/losses runs the CTC kernel on every case of the other back ends."""
 
 import jax
 import numpy as np
 import pytest
+from jax.sharding import AbstractDevice, AbstractMesh, AxisType, use_abstract_mesh
 
 from sonant import nn
+from sonant.core.compiler import with_full_precision
 from sonant.kernels import gpu
 from sonant.losses import ctc_loss
+
+# Since JAX 0.11, a kernel is lowered for a named GPU.
+H100 = AbstractDevice("NVIDIA H100", None, "gpu")
 
 
 @pytest.fixture
@@ -26,11 +31,11 @@ def attend(randomized):
 
 
 def test_fused_attention_equals_the_plain_one(attend, monkeypatch):
-    plain = jax.jit(lambda: attend())()
+    plain = jax.jit(with_full_precision(attend))()
     monkeypatch.setenv("SONANT_GPU_KERNELS", "1")
     assert gpu.is_wanted() == (jax.default_backend() == "gpu")
     monkeypatch.setattr(gpu, "is_wanted", lambda: True)
-    fused = jax.jit(lambda: attend())
+    fused = jax.jit(with_full_precision(attend))
     assert "pallas_call" in str(fused.trace().jaxpr)
     for found, expected in zip(*map(jax.tree.leaves, (fused(), plain)), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
@@ -44,8 +49,9 @@ def test_both_kernels_lower_for_a_gpu(attend, monkeypatch):
     def both(logits):
         return attend(), jax.grad(lambda x: ctc_loss(x, None, labels, None).sum())(logits)
 
-    traced = jax.jit(both).trace(np.zeros((3, 97, 7), np.float32))
-    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    with use_abstract_mesh(AbstractMesh((), (), abstract_device=H100)):
+        traced = jax.jit(both).trace(np.zeros((3, 97, 7), np.float32))
+        text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert all(
         name in text for name in ("triton", "sonant_ctc_sweep", "mha_forward", "mha_backward")
     )
@@ -53,11 +59,15 @@ def test_both_kernels_lower_for_a_gpu(attend, monkeypatch):
 
 def test_the_ctc_kernel_lowers_for_a_gpu_on_each_device_s_own_rows(monkeypatch):
     monkeypatch.setattr(gpu, "_is_interpreted", lambda: False)
-    mesh, rows = jax.sharding.Mesh(np.array(jax.devices("cpu")[:2]), ("rows",)), jax.P("rows")
+    mesh, rows = (
+        AbstractMesh((2,), ("rows",), (AxisType.Auto,), abstract_device=H100),
+        jax.P("rows"),
+    )
 
     def loss(logits, labels):
         return ctc_loss(logits, None, labels, None, backend="pallas")
 
     sharded = jax.jit(jax.shard_map(loss, mesh=mesh, in_specs=rows, out_specs=rows))
-    traced = sharded.trace(np.zeros((4, 53, 7), np.float32), np.ones((4, 11), np.int32))
-    assert "sonant_ctc_sweep" in traced.lower(lowering_platforms=("cuda",)).as_text()
+    with use_abstract_mesh(mesh):
+        traced = sharded.trace(np.zeros((4, 53, 7), np.float32), np.ones((4, 11), np.int32))
+        assert "sonant_ctc_sweep" in traced.lower(lowering_platforms=("cuda",)).as_text()
