@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+import torch
+
+from sonant.audio.griffin_lim import griffin_lim
+from sonant.audio.trimming import trim_and_level
+from sonant.errors import AudioError
+
+RATE = 16_000
+TIME = np.arange(RATE // 2) / RATE
+GLIDE = sum(np.sin(2 * np.pi * n * (150 * TIME + 60 * TIME**2)) / n for n in range(1, 9)) / 4
+
+
+def magnitudes(samples):
+    samples, window = torch.tensor(samples, dtype=torch.float32), torch.hann_window(800)
+    spectra = torch.stft(samples, 800, 200, window=window, center=False, return_complex=True)
+    return spectra.abs().T.numpy()
+
+
+def test_the_waveform_has_the_magnitudes_that_pytorch_finds_in_the_original():
+    wanted = magnitudes(GLIDE)
+
+    def error(iterations):
+        found = magnitudes(griffin_lim(wanted, np.random.default_rng(0), iterations))
+        return np.linalg.norm((found - wanted)[3:-3]) / np.linalg.norm(wanted[3:-3])
+
+    assert error(32) < 0.1 < 0.4 < error(0)
+
+
+@pytest.mark.parametrize("frames", [1, 5])
+def test_silence_stays_silent(frames):
+    samples = griffin_lim(np.zeros((frames, 401)), np.random.default_rng(0))
+    np.testing.assert_array_equal(samples, np.zeros(200 * (frames + 3)))
+
+
+@pytest.mark.parametrize(("gain", "before", "after"), [(0.02, 0.3, 2), (2, 1, 0.3)])
+def test_neither_loudness_nor_silence_changes_what_is_learned(gain, before, after):
+    def trimmed(gain, *seconds):
+        padded = np.pad(GLIDE, [round(each * RATE) for each in seconds]).astype(np.float32)
+        return trim_and_level(gain * padded, RATE)
+
+    np.testing.assert_allclose(trimmed(gain, before, after), trimmed(1, 0.5, 0.5), atol=1e-5)
+    assert 0.5 < len(trimmed(gain, before, after)) / RATE < 0.65
+
+
+@pytest.mark.parametrize("length", [0, 10, RATE])
+@pytest.mark.parametrize("level", [0, 0.01])
+def test_a_recording_of_nothing_is_refused(length, level):
+    hiss = np.random.default_rng(0).normal(0, level, length).astype(np.float32)
+    with pytest.raises(AudioError, match="silent"):
+        trim_and_level(hiss, RATE)

@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+
+from sonant.core import Seq
+from sonant.losses.attention_scores import score_attention
+
+
+def scores(attention):
+    steps, symbols = attention.shape
+    padded = np.pad(attention, [(0, 3), (0, 2)])[None].astype(np.float32)
+    sides = [(steps + 3, steps), (symbols + 2, symbols)]
+    seqs = (Seq.from_lengths(np.zeros((1, size)), np.array([n])) for size, n in sides)
+    return [float(each[0]) for each in score_attention(padded, *seqs)]
+
+
+@pytest.mark.parametrize(
+    ("peaks", "coverage", "monotonicity"),
+    [
+        (np.arange(20), 1, 19 / 20),
+        (np.arange(40) // 2, 1, 19 / 20),
+        (np.arange(20)[::-1], 1, -19 / 20),
+        (np.full(20, 7), 3 / 20, 0),
+        (np.r_[0:5, 15:20], 12 / 20, 8 / 20),
+    ],
+    ids=["diagonal", "slow", "backwards", "stuck", "skips"],
+)
+def test_scores_of_sharp_attention(peaks, coverage, monotonicity):
+    assert scores(np.eye(20)[peaks]) == pytest.approx([1, coverage, monotonicity])
+
+
+def test_even_attention_covers_the_text_and_follows_nothing():
+    assert scores(np.full((20, 20), 0.05)) == pytest.approx([0.05, 1, 0])
