@@ -59,7 +59,8 @@ def jax_contender(loss, problem):
 
 
 def torch_contender(problem, dtype, device="cpu"):
-    logits, lengths, labels, label_lengths = (torch.from_numpy(x).to(device) for x in problem)
+    logits, lengths, labels, label_lengths = map(torch.from_numpy, problem)
+    logits, labels = logits.to(device), labels.to(device)  # It reads the lengths on the host.
     # Time first and contiguous, as PyTorch likes it.
     logits = logits.transpose(0, 1).contiguous().to(dtype).requires_grad_()
 
@@ -111,7 +112,7 @@ def compare(shape, peaked, rounds, gpu):
     cells = [
         f"{list(shape[:3])}, {shape[3]} labels",
         "peaked" if peaked else "flat",
-        *(f"{best[name]:.1f} ms ({errors[name]:.0e})" for name in contenders),
+        *(f"{best[name]:.{2 if gpu else 1}f} ms ({errors[name]:.0e})" for name in contenders),
         f"{speed_up:.1f}x",
     ]
     print("|", " | ".join(cells), "|", flush=True)
