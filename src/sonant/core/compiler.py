@@ -21,8 +21,8 @@ def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
 def with_full_precision(function: Callable[..., Any]) -> Callable[..., Any]:
     """Multiply float32 matrices in float32, unless the user has chosen a precision.
 
-    By default an accelerator rounds their elements to 11 bits or fewer, and only for some shapes,
-    so an utterance's answer would depend on its batch.
+    By default an accelerator may round their elements to 11 bits or fewer. Whether it does can
+    depend on the shapes, and so on an utterance's batch.
     """
 
     @functools.wraps(function)
