@@ -26,7 +26,7 @@ def griffin_lim(
     magnitudes = magnitudes.astype(np.float32)
     window = hann(2 * (magnitudes.shape[1] - 1))
     spectra = magnitudes * np.exp(2j * np.pi * rng.random(magnitudes.shape, np.float32))
-    before = 0
+    before = np.zeros_like(spectra)
     for _ in range(iterations):
         frames = sliding_window_view(_overlap_add(spectra, window), len(window))
         consistent = np.fft.rfft(frames[:: len(window) // OVERLAP] * window)

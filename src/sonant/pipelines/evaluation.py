@@ -94,17 +94,17 @@ def evaluate(
         read_transcribed(corpus),
         None if isinstance(model, Recognizer | Voice) else model,
     )
-    loaded = partial(load, precision=precision, batch_seconds=batch_seconds, **decoding)
+    options = {"precision": precision, "batch_seconds": batch_seconds, **decoding}
     if not isinstance(model, Recognizer | Voice):
         try:
-            model = loaded(model)
+            model = load(model, **options)
         except IsVoiceError:
             model = load_voice(model)  # type: ignore[arg-type]
     if isinstance(model, Voice):
         if tune_lm:
             raise UsageError("--tune-lm needs recordings to tune on, and not a voice.")
         if not isinstance(recognizer, Recognizer):
-            recognizer = loaded(recognizer or DEFAULT_MODEL)
+            recognizer = load(recognizer or DEFAULT_MODEL, **options)
         listen = partial(audition, model, recognizer)
     elif recognizer is not None:
         raise UsageError("--recognizer is for scoring a voice, and --model is not one.")

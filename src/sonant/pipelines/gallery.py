@@ -61,7 +61,7 @@ class Curator:
             step.number,
             self._shown is not self._train,
             maps,
-            [sample for each in followed if (sample := self._sample(each.index))],
+            [sample for each in followed if (sample := self._sample(each.number))],
             self._suspects(step.model) if is_due else None,
         )
 
@@ -99,8 +99,8 @@ class Curator:
         utterances = self._train.batches.clips.utterances
         return [
             Suspect(
-                utterances[each.index].id,
-                utterances[each.index].text or "",
+                utterances[each.number].id,
+                utterances[each.number].text or "",
                 each.scores,
                 self._picture(each, self._train),
             )

@@ -41,7 +41,8 @@ class Speaker:
 
     def __init__(self, network: DCTTS) -> None:
         self.network, self._spectra = network, network.config.spectra
-        self._read, self._start, self._noise = map(jit, (DCTTS.read, start_speaking, Noise.create))
+        self._read, self._start = jit(DCTTS.read), jit(start_speaking)
+        self._noise = jit(Noise.create)
         self._speak_on = jit(partial(speak_on, num_steps=_STEPS_A_CALL))
         self._vocode = jit(lambda vocoder, mels: vocoder(mels).values[0])
         self._analyse = jit(lambda spectra, samples: spectra.split(spectra(samples))[0].values[0])

@@ -42,7 +42,8 @@ def audition(
     failed = _unsayable(voice, utterances)
     sayable = [each for each in utterances if each.id not in failed]
     speeches = voice.speak_all(each.text or "" for each in sayable)
-    heard, recorded, unstopped, unread, seconds = [], [], [], [], 0.0
+    heard: list[Heard] = []
+    recorded, unstopped, unread, seconds = [], [], [], 0.0
     for each, speech in zip(sayable, speeches, strict=True):
         progress("Speaking and listening", len(heard), len(sayable))
         said = reference(each.text or "")

@@ -118,7 +118,7 @@ def prepare(
     weights = sum(np.size(leaf) for leaf in jax.tree.leaves(model))
     kind = "phonemes" if symbols.lexicon else "letters"
     summary = f"A voice of {weights / 1e6:.1f} million weights, which reads {kind}"
-    steps, facts = admission.record(train.batches, valid and valid.batches.clips, summary)
+    steps, facts = admission.record(train.batches, valid.batches.clips if valid else None, summary)
     curator = Curator(model, task, batched(train_set, "train", **in_order), valid, symbols, steps)
     first = steps / config.length.validations
     return Job(

@@ -42,9 +42,9 @@ class Spoken(NamedTuple):
 
 
 class Followed(NamedTuple):
-    """A recording, as a model predicts it step by step."""
+    """A recording, by its number in the corpus, as a model predicts it step by step."""
 
-    index: int
+    number: int
     scores: dict[str, float]
     attention: Float[np.ndarray, "steps symbols"]
 
@@ -65,7 +65,7 @@ class Transcribed:
         clips, rows = self.batches.clips, []
         for row in layout.part(wanted):
             loaded = [(self.texts[index], clips.load(index, 0)) for index, _ in row]
-            rows.append([((), clips.empty) if each[1] is None else each for each in loaded])
+            rows.append([((), clips.empty) if x is None else (ids, x) for ids, x in loaded])
         steps = self.batches.lay_out([[steps for _, steps in row] for row in rows], layout.length)
         texts = [[np.array(ids, np.int32) for ids, _ in row] for row in rows]
         none, longest = np.zeros(0, np.int32), self._rooms[self._steps <= layout.length].max()
