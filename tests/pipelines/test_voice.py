@@ -35,7 +35,7 @@ def test_how_a_text_is_typed_changes_nothing(voice, typed):
     assert np.array_equal(voice.speak(typed), voice.speak("I have 21."))
 
 
-def test_another_seed_is_another_take(voice):
+def test_another_seed_gives_other_samples(voice):
     assert not np.array_equal(voice.speak("Hello"), voice.speak("Hello", seed=2**32 - 1))
 
 

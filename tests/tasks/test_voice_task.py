@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from sonant.batching import pad_rows
-from sonant.core import Noise, Seq
+from sonant.core import Seq
 from sonant.models.dctts import DCTTS, DCTTSConfig
 from sonant.models.spectra import Spectra
 from sonant.models.synthesis import speak_on, start_speaking
@@ -21,7 +21,6 @@ CONFIG = DCTTSConfig(
     audio_layers=1, decoder_layers=2, vocoder_size=4,
 )  # fmt: skip
 TEXTS = [np.array([1, 3, 4, 5, 3, 6, 4, 5, 2], np.int32), np.array([1, 6, 2], np.int32)]
-NO_DROPOUT = {"prenet_dropout": 0.0}
 RNG = np.random.default_rng(0)
 STEPS = [RNG.normal(size=(n, 16 + 201)).astype(np.float32) for n in (11, 5)]
 
@@ -90,18 +89,17 @@ def test_the_spectra_are_those_of_pytorch():
 
 @jax.jit
 def spoken(network, text):
-    memory, noise = network.read(text), Noise.create(0, 0, np.arange(len(text.values)))
-    return speak_on(network, memory, noise, start_speaking(network, memory), 200)
+    memory = network.read(text)
+    return speak_on(network, memory, start_speaking(network, memory), 200)
 
 
 def with_stop_bias(network, bias):
     return eqx.tree_at(lambda each: each.to_stop.bias, network, np.float32([0, bias]))
 
 
-def test_speaking_step_by_step_is_what_training_computes_at_once(randomized):
+def test_speaking_step_by_step_is_what_training_computes_at_once(network):
     """Both symbols of this text are always within reach, so forcing changes nothing."""
-    config = DCTTSConfig(**{f: getattr(CONFIG, f) for f in CONFIG.__struct_fields__} | NO_DROPOUT)
-    network = with_stop_bias(randomized(lambda: DCTTS(config, 7, key=jax.random.key(0))), -50)
+    network = with_stop_bias(network, -50)
     text = pad_rows([np.array([1, 2], np.int32)], 1, 4)
     mels = Seq.from_lengths(spoken(network, text)[1][:12].swapaxes(0, 1))
     offline = jax.jit(lambda network: network(text, mels).mels.values)(network)

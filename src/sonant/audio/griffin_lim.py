@@ -3,6 +3,7 @@
 import numpy as np
 from jaxtyping import Complex64, Float, Float32
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy import fft  # In float32 it is several times as fast as NumPy's.
 
 OVERLAP = 4
 """The number of hops in a frame."""
@@ -29,14 +30,14 @@ def griffin_lim(
     before = np.zeros_like(spectra)
     for _ in range(iterations):
         frames = sliding_window_view(_overlap_add(spectra, window), len(window))
-        consistent = np.fft.rfft(frames[:: len(window) // OVERLAP] * window)
+        consistent = fft.rfft(frames[:: len(window) // OVERLAP] * window)
         spectra, before = consistent - _MOMENTUM / (1 + _MOMENTUM) * before, consistent
         spectra *= magnitudes / (np.abs(spectra) + 1e-12)
     return _overlap_add(spectra, window)
 
 
 def _overlap_add(spectra: Complex64[np.ndarray, "frames bins"], window: np.ndarray) -> np.ndarray:
-    hops = (np.fft.irfft(spectra) * (window / _HANN_POWER)).reshape(len(spectra), OVERLAP, -1)
+    hops = (fft.irfft(spectra) * (window / _HANN_POWER)).reshape(len(spectra), OVERLAP, -1)
     samples = np.zeros((len(hops) + OVERLAP - 1, hops.shape[2]), np.float32)
     for number in range(OVERLAP):
         samples[number : number + len(hops)] += hops[:, number]

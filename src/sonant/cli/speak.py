@@ -23,7 +23,7 @@ def speak(
         Path, typer.Option(metavar="FILE.wav", help="Only earlier speech is ever replaced.")
     ],
     speed: Annotated[float, typer.Option(metavar="X", help="From 0.25 to 4.")] = 1.0,
-    seed: Annotated[int, typer.Option(metavar="N", help="Another gives another take.")] = 0,
+    seed: Annotated[int, typer.Option(metavar="N", help="For the phases of the waveform.")] = 0,
 ) -> None:
     """Say a text in a voice that `sonant train-voice` made."""
     from sonant.pipelines.speech import check_output

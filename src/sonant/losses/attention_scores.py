@@ -10,8 +10,11 @@ from sonant.core import Seq
 MAX_ADVANCE = 4
 """The most symbols that a step of speech moves through."""
 
-MONOTONIC = 0.85
-"""The monotonicity from which attention counts as monotonic."""
+MONOTONIC = 0.75
+"""The monotonicity from which attention counts as monotonic.
+
+Even a trained voice stays under 0.9: a stray step loses two moves.
+"""
 
 # A step can say more than one symbol, so attention to a neighbour counts too.
 _COVERED = 0.5

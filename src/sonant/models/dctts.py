@@ -167,17 +167,11 @@ class DCTTS(eqx.Module):
         allowed: Bool[Array, "batch steps symbols"],
         state: DecoderState,
         noise: Noise | None = None,
-        prenet_noise: Noise | None = None,
     ) -> tuple[Prediction, DecoderState]:
-        """The steps that follow those of `before`, each attending to its `allowed` symbols.
-
-        Args:
-            prenet_noise: Turns on the dropout of the audio input alone. It stops a voice that
-                hears its own output from copying it.
-        """
+        """The steps that follow those of `before`, each attending to its `allowed` symbols."""
         heard = before
         for number, layer in enumerate(self.prenet):
-            site = Noise.at(noise or prenet_noise, f"prenet {number}")
+            site = Noise.at(noise, f"prenet {number}")
             heard = self.prenet_dropout(layer.activated(heard, jax.nn.relu), site)
         heard, audio = advance(self.audio_encoder, heard, state.audio, Noise.at(noise, "audio"))
         heard = self.audio_norm(heard)

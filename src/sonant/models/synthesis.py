@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from sonant.core import Noise, Seq
+from sonant.core import Seq
 from sonant.losses.attention_scores import MAX_ADVANCE
 from sonant.models.dctts import DCTTS, DecoderState, Memory
 
@@ -47,7 +47,7 @@ def start_speaking(model: DCTTS, memory: Memory) -> Speaking:
 
 
 def speak_on(
-    model: DCTTS, memory: Memory, noise: Noise, speaking: Speaking, num_steps: int
+    model: DCTTS, memory: Memory, speaking: Speaking, num_steps: int
 ) -> tuple[Speaking, Float[Array, "num_steps batch step_size"]]:
     """So many more steps. Those after a row's end are zeros.
 
@@ -64,9 +64,7 @@ def speak_on(
         high = jnp.minimum(now.symbol + MAX_ADVANCE, last)
         allowed = (low[:, None] <= symbols) & (symbols <= high[:, None])
         before = Seq.from_mask(now.mels, is_active[:, None])
-        (mels, stop, attention), state = model.step(
-            before, memory, allowed[:, None], now.state, prenet_noise=noise.after(now.num_steps)
-        )
+        (mels, stop, attention), state = model.step(before, memory, allowed[:, None], now.state)
         # The lower bound also holds if the weights give NaN.
         symbol = jnp.maximum(attention[:, 0].argmax(axis=1), jnp.maximum(now.symbol, low))
         is_open = now.remaining < 0

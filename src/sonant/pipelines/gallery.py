@@ -73,7 +73,7 @@ class Curator:
         except AudioError:  # Its features are cached, so the run can do without the file.
             return None
         sentences = self._symbols.read(utterance.text or "", MAX_SYMBOLS).sentences[:ROWS]
-        said = speaker.say([each.ids for each in sentences], seed=0)
+        said = speaker.say([each.ids for each in sentences])
         mels = np.concatenate([each.mels for each in said])
         frames = {"Recording": speaker.to_mels(recording), "Voice": mels}
         return Sample(

@@ -10,9 +10,7 @@ from jaxtyping import Float32
 
 from sonant.audio.griffin_lim import griffin_lim
 from sonant.batching import pad_rows, rung_for
-from sonant.core import Noise
 from sonant.core.compiler import jit
-from sonant.core.noise import hash_ids
 from sonant.models.dctts import DCTTS
 from sonant.models.synthesis import speak_on, start_speaking
 
@@ -23,8 +21,6 @@ MAX_SYMBOLS = 200
 """The longest sentence. A longer one is cut at its commas, or else between words."""
 
 _STEPS_A_CALL, _FRAMES_A_CALL = 8, 128
-# An L1 loss flattens the harmonics. Raising magnitudes to a power brings some of them back.
-_SHARPENING = 1.2
 
 Mels = Float32[np.ndarray, "frames mels"]
 
@@ -42,22 +38,19 @@ class Speaker:
     def __init__(self, network: DCTTS) -> None:
         self.network, self._spectra = network, network.config.spectra
         self._read, self._start = jit(DCTTS.read), jit(start_speaking)
-        self._noise = jit(Noise.create)
         self._speak_on = jit(partial(speak_on, num_steps=_STEPS_A_CALL))
         self._vocode = jit(lambda vocoder, mels: vocoder(mels).values[0])
         self._analyse = jit(lambda spectra, samples: spectra.split(spectra(samples))[0].values[0])
 
-    def say(self, sentences: Sequence[Sequence[int]], seed: int) -> list[Said]:
-        """Up to `ROWS` sentences. The noise of each follows from `seed` and its own symbols."""
+    def say(self, sentences: Sequence[Sequence[int]]) -> list[Said]:
+        """Up to `ROWS` sentences."""
         network, rows = self.network, [np.array(ids, np.int32) for ids in sentences]
         read = jax.device_get([self._read(network, pad_rows([x], 1, MAX_SYMBOLS)) for x in rows])
         empty = [jax.tree.map(np.zeros_like, read[0])] * (ROWS - len(rows))
         memory = jax.device_put(jax.tree.map(lambda *each: np.concatenate(each), *read, *empty))
-        keys = hash_ids(str(ids.tolist()) for ids in rows)
-        noise = self._noise(np.uint32(seed), 0, np.pad(keys, (0, len(empty))))
         speaking, parts = self._start(network, memory), []
         while np.asarray(speaking.remaining).any():
-            speaking, part = self._speak_on(network, memory, noise, speaking)
+            speaking, part = self._speak_on(network, memory, speaking)
             parts.append(part)
         steps, num_mels = np.concatenate(parts), self._spectra.num_mels
         counts, stopped = jax.device_get((speaking.num_steps, speaking.stopped))
@@ -78,9 +71,7 @@ class Speaker:
         vocoder = self.network.vocoder
         scaled = [self._vocode(vocoder, pad_rows([each], 1, _FRAMES_A_CALL)) for each in tiles]
         magnitudes = self._spectra.unscaled(np.concatenate(scaled)[: len(mels)])
-        sharp = magnitudes**_SHARPENING
-        sharp *= np.sqrt(np.square(magnitudes).sum() / (np.square(sharp).sum() + 1e-12))
-        return griffin_lim(sharp, np.random.default_rng(seed)).clip(-1, 1)
+        return griffin_lim(magnitudes, np.random.default_rng(seed)).clip(-1, 1)
 
     def to_mels(self, samples: Float32[np.ndarray, " samples"]) -> Mels:
         """The true frames of a recording, which training would have the network predict."""

@@ -46,7 +46,7 @@ class Voice:
         Args:
             text: As typed, with case, punctuation and digits.
             speed: From 0.25 to 4, where 2 takes half the time. The pitch stays.
-            seed: The same seed gives the same samples, and another gives another take.
+            seed: Draws the phases that the waveform starts from. Timing and intonation stay.
 
         Raises:
             TextError: The text has nothing that the voice can say, or is too long.
@@ -102,7 +102,7 @@ class Voice:
         waiting = ((each, reading) for reading in readings for each in reading.sentences)
         pause = round(_SENTENCE_PAUSE_SECONDS * self.sample_rate / speed)
         while batch := list(itertools.islice(waiting, ROWS)):
-            said = self._speaker.say([sentence.ids for sentence, _ in batch], seed)
+            said = self._speaker.say([sentence.ids for sentence, _ in batch])
             for (sentence, reading), (mels, stopped) in zip(batch, said, strict=True):
                 samples = self._speaker.to_samples(mels, speed, seed)
                 if sentence.is_whole and sentence is not reading.sentences[-1]:

@@ -22,7 +22,7 @@ from sonant.models.synthesis import STOP_STEPS
 from sonant.tasks.batches import Batches, Layout
 from sonant.tasks.protocol import Batch
 
-_STEPS_TO_ALIGN = 1_000
+_STEPS_TO_ALIGN = 1_500
 _Weight = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 
 
