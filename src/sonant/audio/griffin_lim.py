@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Complex64, Float, Float32
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft  # In float32 it is several times as fast as NumPy's.
+from scipy import fft  # Its float32 forward transform is several times as fast as NumPy's.
 
 OVERLAP = 4
 """The number of hops in a frame."""
