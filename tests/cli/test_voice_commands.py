@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import shutil
 import warnings
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 
 import sonant as api
 from sonant.errors import UsageError
+from sonant.store.voice import load_stored_voice, save_voice
 
 pytestmark = pytest.mark.xdist_group("voice")
 
@@ -68,9 +70,15 @@ def test_the_run_learns_and_its_report_shows_it(run):
     assert MARKUP not in page
 
 
-def test_the_lexicon_travels_with_the_voice(run):
-    symbols = api.load(run[0] / "run").symbols
-    assert symbols.names(symbols.encode("2"))[1:3] == ["T", "UW1"]
+def test_the_lexicon_travels_with_the_voice_and_keeps_what_users_add(run, tmp_path):
+    folder = shutil.copytree(run[0] / "run" / "model", tmp_path / "voice")
+    with (folder / "lexicon.txt").open("a") as file:
+        file.write("TOOT  T UW T\nZOO  Z UW1\n")
+    save_voice(load_stored_voice(run[0] / "run"), folder, "A later step")
+    symbols = api.load(folder).symbols
+    reading = symbols.read("2 toot zoo", 50)
+    assert symbols.names(reading.sentences[0].ids)[1:7] == ["T", "UW1", " ", "T", "UW1", "T"]
+    assert reading.unlisted == ["zoo"]
 
 
 @pytest.mark.parametrize(

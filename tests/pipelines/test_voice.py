@@ -46,7 +46,7 @@ def test_speed_scales_the_frames(voice, speed):
 
 
 def test_one_letter_and_a_text_with_no_breaks_are_spoken(voice):
-    assert 0 < len(voice.speak("a")) < len(voice.speak("a" * 210))
+    assert 0 < len(voice.speak("a")) < len(voice.speak("ab" * 105))
 
 
 @pytest.mark.parametrize(

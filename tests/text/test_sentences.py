@@ -10,6 +10,7 @@ from sonant.text.sentences import split_sentences
     "marked",
     [
         "One.| Two?!| three.| So did I.| No.| Fine",
+        "I live on Main St.| It is near St. Paul's.| I said no.| 5 people left.",
         "Mr. J. R. Smith, e.g. Dr. No, paid 3.14 at example.com for No. 5 on p. 7.| Good.",
         "Pens, etc. are in the U.S. Army.| Ink, etc.| It took 5 ms.| Ms. Lee left.",
         '"Why?" he asked.| "Go."| Well... maybe…| Yes.',

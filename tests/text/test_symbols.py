@@ -36,6 +36,8 @@ def written(symbols, text):
         ("... wait… what?! Oh...", "wait, what? oh."),
         ("and so,", "and so,"),
         ("Mr. & Mrs. J. Lee, etc.", "mister and missus j lee, et cetera."),
+        ("1 000 000 or 2\u202f500", "one million or two thousand five hundred."),
+        ("Waitttttt", "waittt."),
         ("St. Paul, No. 2 Main St.", "saint paul, number two main street."),
         ("Ms. Lee took 21 ms.", "miz lee took twenty one ms."),
         ("Café Straße ﬁne hy\u00adphen", "cafe strasse fine hyphen."),
@@ -85,7 +87,7 @@ def test_unseen_marks_fall_back_quietly():
         ("fox's", "F AA1 K S IH0 Z", []),
         ("a A. Cat", "AH0   EY2   K AE1 T", []),
         ("café", "K AE1 F EY2", []),
-        ("beige", "b e i g e", []),
+        ("beige", "b e i g e", ["beige"]),
         ("zo-cat zo", "z o   K AE1 T   z o", ["zo"]),
     ],
 )

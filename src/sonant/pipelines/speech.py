@@ -14,7 +14,7 @@ from sonant.errors import UsageError
 from sonant.files import starts_with_mark, write_atomically
 from sonant.pipelines.report_file import check_writable
 
-_COMMENT = "Synthetic speech, made with Sonant"
+SYNTHETIC = "Synthetic speech, made with Sonant"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Speech:
         """Write a 16-bit WAV file. It replaces earlier speech of Sonant's, and no other file."""
         check_output(path := Path(path))
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, to_wav(self.samples, self.sample_rate, _COMMENT))
+        write_atomically(path, to_wav(self.samples, self.sample_rate, SYNTHETIC))
 
 
 def check_output(path: Path) -> None:
@@ -62,6 +62,6 @@ def check_output(path: Path) -> None:
     if path.suffix.lower() != ".wav":
         raise UsageError(f"Speech is saved as WAV, so its name must end in .wav, unlike {path}.")
     is_empty = path.is_file() and not path.stat().st_size
-    if path.exists() and not (is_empty or starts_with_mark(path, _COMMENT)):
+    if path.exists() and not (is_empty or starts_with_mark(path, SYNTHETIC)):
         raise UsageError(f"{path} exists, and is not speech that Sonant made. Give a new name.")
     check_writable(path.absolute().parent, str(path))

@@ -66,7 +66,8 @@ class Voice:
         if unlisted := [each for reading in readings for each in reading.unlisted]:
             words = name_some(list(dict.fromkeys(unlisted)), 10)
             warn(
-                f"The voice's lexicon lacks these words, which it reads by their letters: {words}."
+                f"The voice reads these words by their letters, since its lexicon lacks them or "
+                f"gives them a phoneme that it was not trained on: {words}."
             )
         parts = self._parts(readings, speed, seed)
         return (_whole(reading, parts) for reading in readings)
@@ -124,8 +125,8 @@ def _whole(reading: Reading, parts: Iterator[Speech]) -> Speech:
     pairs = zip(reading.sentences, own, strict=True)
     if cut := [repr(sentence.text) for sentence, part in pairs if not part.stopped]:
         warn(
-            f"The voice did not stop by itself, and was cut off, in {name_some(cut, 3)}. Try "
-            "another seed. If it is common, see the attention in the run's report, and train on."
+            f"The voice did not stop by itself, and was cut off, in {name_some(cut, 3)}. Reword "
+            "or split it. If it is common, see the attention in the run's report, and train on."
         )
     return Speech.joined(own)
 

@@ -14,6 +14,7 @@ from sonant.pipelines.transcribed import name_some
 from sonant.pipelines.voice import Voice
 from sonant.records import Heard, Utterance
 from sonant.text import score
+from sonant.text.abbreviations import expand_abbreviations
 from sonant.text.numbers import spell_numbers
 
 
@@ -37,7 +38,9 @@ def audition(
         )
 
     def reference(text: str) -> str:
-        return recognizer.normalizer(spell_numbers(text) if voice.symbols.english_numbers else text)
+        if voice.symbols.english_numbers:
+            text = spell_numbers(expand_abbreviations(text))
+        return recognizer.normalizer(text)
 
     failed = _unsayable(voice, utterances)
     sayable = [each for each in utterances if each.id not in failed]

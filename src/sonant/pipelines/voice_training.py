@@ -117,7 +117,7 @@ def prepare(
     task = VoiceTask(train, valid, config.loss)
     weights = sum(np.size(leaf) for leaf in jax.tree.leaves(model))
     kind = "phonemes" if symbols.lexicon else "letters"
-    summary = f"A voice of {weights / 1e6:.1f} million weights, which reads {kind}"
+    summary = f"A voice of {weights:,} weights, which reads {kind}"
     steps, facts = admission.record(train.batches, valid.batches.clips if valid else None, summary)
     curator = Curator(model, task, batched(train_set, "train", **in_order), valid, symbols, steps)
     first = steps / config.length.validations

@@ -34,7 +34,7 @@ def make_app(service: Service, is_loopback: bool) -> ASGIApp:
     settings = service.settings
     app: ASGIApp = KeyGuard(api, settings.api_key) if settings.api_key else api
     if settings.origins:  # Outside the key's guard, since a preflight brings no key.
-        methods, exposed = ["GET", "POST"], [speech.UNKNOWN_HEADER]
+        methods, exposed = ["GET", "POST"], [speech.UNKNOWN_HEADER, speech.STOPPED_HEADER]
         app = CORSMiddleware(app, settings.origins, methods, ["*"], expose_headers=exposed)
     return SiteGuard(app, settings, is_loopback)
 

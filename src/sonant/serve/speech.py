@@ -12,16 +12,16 @@ from fastapi import APIRouter, Request, Response
 from numpy.typing import NDArray
 
 from sonant.audio import encoding
+from sonant.pipelines.speech import SYNTHETIC, Speech
 from sonant.serve.bodies import limited, while_connected
 from sonant.serve.refusals import Refusal, check_member
 from sonant.serve.service import Service
-from sonant.serve.texts import Spoken
 
 T = TypeVar("T")
 
 router = APIRouter()
 
-UNKNOWN_HEADER = "Sonant-Unknown-Characters"
+UNKNOWN_HEADER, STOPPED_HEADER = "Sonant-Unknown-Characters", "Sonant-Stopped"
 # Each takes up to 12 bytes there, and a proxy may refuse more than 4 KiB of headers.
 _MAX_UNKNOWN = 100
 _PCM_RATE = 24_000
@@ -30,7 +30,7 @@ _FORMATS: dict[str, tuple[str, Callable[[NDArray[np.float32], int], bytes]]] = {
     "opus": ("audio/ogg", encoding.to_ogg_opus),
     "aac": ("audio/aac", encoding.to_aac),
     "flac": ("audio/flac", encoding.to_flac),
-    "wav": ("audio/wav", encoding.to_wav),
+    "wav": ("audio/wav", partial(encoding.to_wav, comment=SYNTHETIC)),
     "pcm": ("audio/pcm", partial(encoding.to_pcm, target_rate=_PCM_RATE)),
 }
 # JSON may spell a character as two escapes. The rest is for the fields that are ignored.
@@ -99,8 +99,9 @@ def _field(fields: dict[str, Any], name: str, default: T, expected: str) -> T:
         raise Refusal("invalid_value", f"{name} must be {expected}, not {given}.", name) from error
 
 
-def _answer(spoken: Spoken, format: str) -> Response:
+def _answer(spoken: Speech, format: str) -> Response:
     media_type, encode = _FORMATS[format]
     unknown = quote("".join(spoken.unknown[:_MAX_UNKNOWN]), safe="")
-    headers = {UNKNOWN_HEADER: unknown} if unknown else None
+    headers = {UNKNOWN_HEADER: unknown} if unknown else {}
+    headers[STOPPED_HEADER] = str(spoken.stopped).lower()
     return Response(encode(spoken.samples, spoken.sample_rate), 200, headers, media_type)

@@ -2,25 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any
 
 from sonant.errors import TextError, UsageError
+from sonant.pipelines.speech import Speech
 from sonant.serve.refusals import Refusal
 from sonant.serve.worker import Worker
 
 if TYPE_CHECKING:
     from sonant.pipelines.voice import Voice
-
-
-class Spoken(NamedTuple):
-    """A whole text. `unknown` has the characters that the voice left out."""
-
-    samples: NDArray[np.float32]
-    sample_rate: int
-    unknown: tuple[str, ...]
 
 
 class Texts:
@@ -29,7 +19,7 @@ class Texts:
     def __init__(self, voice: "Voice") -> None:
         self._voice, self._turns = voice, Worker(_call_each, 1)
 
-    async def speak(self, text: str, speed: float, seed: int) -> Spoken:
+    async def speak(self, text: str, speed: float, seed: int) -> Speech:
         """Cancelling the call ends the work, once the turn that is running is over."""
         begin = partial(self._voice.speak_sentences, text, speed=speed, seed=seed)
         try:
@@ -42,8 +32,7 @@ class Texts:
         parts = []
         while (part := await self._turns.do(partial(next, sentences, None))) is not None:
             parts.append(part)
-        samples = np.concatenate([part.samples for part in parts])
-        return Spoken(samples, self._voice.sample_rate, parts[0].unknown)
+        return Speech.joined(parts)
 
 
 def warm_up_voice(voice: "Voice") -> None:

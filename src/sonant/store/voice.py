@@ -39,7 +39,7 @@ def save_voice(voice: StoredVoice, folder: Path, card: str) -> None:
     """Write a voice's folder, or renew the weights and card of one that holds the same voice."""
     network, symbols = voice
     folder.mkdir(parents=True, exist_ok=True)
-    if symbols.lexicon:
+    if symbols.lexicon and not (folder / "lexicon.txt").exists():  # Users add words to it.
         write_atomically(folder / "lexicon.txt", lexicon_text(symbols.lexicon).encode())
     text = symbols.symbols, symbols.english_numbers, bool(symbols.lexicon)
     save_folder(network, _Config(VOICE_VERSION, network.config, *text), folder, card)

@@ -41,7 +41,7 @@ TRAILING = {
 # These are abbreviations only before a number.
 NUMBERING = {"no": "number", "vol": "volume", "fig": "figure", "ch": "chapter", "pp": "pages"}
 # Without their capital these are words, or milliseconds.
-ORDINARY_WORDS = ("ms", "col", "gen", "rev")
+ORDINARY_WORDS = ("no", "ms", "col", "gen", "rev")
 
 _WORDS = LEADING | TRAILING | NUMBERING
 _ABBREVIATION = re.compile(
@@ -52,6 +52,7 @@ _ABBREVIATION = re.compile(
     )""",
     re.VERBOSE,
 )
+_NAME_BEFORE = re.compile(r"\w [A-Z]\w+ (?:St)?$")
 
 
 def expand_abbreviations(sentence: str) -> str:
@@ -59,11 +60,16 @@ def expand_abbreviations(sentence: str) -> str:
     return _ABBREVIATION.sub(_expansion, sentence).replace("&", " and ")
 
 
+def follows_name(found: re.Match[str]) -> bool:
+    """Whether a "St" is a street's: the word before it has a capital, and starts no sentence."""
+    return bool(_NAME_BEFORE.search(found.string, max(0, found.start() - 40), found.start()))
+
+
 def _expansion(found: re.Match[str]) -> str:
     key = found[0].rstrip(".").casefold()
     if found[0].rstrip(".") in ORDINARY_WORDS:
         return found[0]
     following = found.string[found.end() : found.end() + 2]
-    if key == "st" and not following.lstrip()[:1].isupper():
+    if key == "st" and (follows_name(found) or not following.lstrip()[:1].isupper()):
         return "street"
     return _WORDS.get(key, found[0]) + " " * following[:1].isalnum()

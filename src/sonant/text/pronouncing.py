@@ -30,9 +30,9 @@ def look_up(word: str, lexicon: Lexicon) -> tuple[str, ...] | None:
 
 
 def other_stresses(phoneme: str) -> list[str]:
-    """An ARPAbet vowel with each stress, the strongest first. Nothing for other phonemes."""
-    is_vowel = phoneme[:-1].isupper() and phoneme[-1] in "012"
-    return [phoneme[:-1] + stress for stress in "120"] if is_vowel else []
+    """An ARPAbet vowel with each stress, the strongest first, and with none."""
+    bare = phoneme.rstrip("012")
+    return [bare + stress for stress in ("1", "2", "0", "")] if bare.isupper() else []
 
 
 def _possessive(stem: tuple[str, ...]) -> tuple[str, ...] | None:

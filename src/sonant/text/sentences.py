@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from sonant import checks
-from sonant.text.abbreviations import LEADING, NUMBERING, ORDINARY_WORDS, TRAILING
+from sonant.text.abbreviations import LEADING, NUMBERING, ORDINARY_WORDS, TRAILING, follows_name
 
 # Of Chinese and Japanese, the Indic scripts, Urdu, Arabic, Armenian, Ethiopic, Burmese and Khmer.
 OTHER_STOPS = "。｡！।॥۔։።။។"
@@ -20,6 +20,9 @@ _LAST_WORD = re.compile(r"[\w.'’]*$")
 _INITIALS = re.compile(r"(?:[^\W\d]{1,2}\.)+[^\W\d]")
 _CLAUSE_MARK = re.compile(rf"(?:[,;:.!?…]| -|--)[\"'”’»)\]]?(?= )|[—–{OTHER_COMMAS}]")
 _SPACE = re.compile("(?= )")
+_LIST_ITEM = re.compile(r"\n[ \t]{0,8}(?=[-*•] |\d{1,2}[.)] )")
+# With a plain space, "5 100" may be two numbers, though "5 000" is not.
+_THOUSANDS_SPACE = re.compile(r"(?<=\d)(?:[\u00a0\u2009\u202f](?=\d{3}\b)| (?=000\b))")
 _LONGEST_ABBREVIATION = 12
 
 
@@ -34,7 +37,8 @@ def split_sentences(text: str, max_length: int) -> list[str]:
 
 
 def whole_sentences(text: str) -> Iterator[str]:
-    """The sentences of `text`, however long. A blank line ends one; a line break does not."""
+    """The sentences of `text`, however long. A blank line or a list item ends one."""
+    text = _LIST_ITEM.sub("\n\n", _THOUSANDS_SPACE.sub(",", text))
     lines = text.replace("\N{PARAGRAPH SEPARATOR}", "\n\n").splitlines()
     for _, group in itertools.groupby(lines, key=lambda line: not line.strip()):
         paragraph, start = " ".join(" ".join(group).split()), 0
@@ -84,6 +88,10 @@ def _ends_sentence(found: re.Match[str]) -> bool:
         found.string, max(found.start() - _LONGEST_ABBREVIATION, 0), found.start()
     )
     word = before[0].lstrip("'’") if before else ""
+    if word == "no":
+        return True
+    if word == "St" and follows_name(found):
+        return first.isupper()
     if word.lower() in TRAILING or word in ORDINARY_WORDS or (len(word) == 1 and word.islower()):
         return first.isupper()
     if word.lower() in NUMBERING:

@@ -28,7 +28,7 @@ class Speller:
 
     Attributes:
         unknown: The characters that were dropped, as an ordered set.
-        unlisted: The words that the lexicon lacked, likewise.
+        unlisted: The words that the lexicon lacked, or gave in unknown phonemes, likewise.
     """
 
     def __init__(
@@ -94,7 +94,7 @@ class Speller:
                 yield from self._words(part, in_letters)
         else:
             word = word.rstrip(".")
-            if (units := self._letters(word)) and self._lexicon and not phonemes:
+            if (units := self._letters(word)) and self._lexicon and not (phonemes and in_letters):
                 self.unlisted[word] = None
             yield units
 

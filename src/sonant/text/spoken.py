@@ -24,6 +24,8 @@ _PLAIN = str.maketrans(
 _EMOJI_STYLING = regex.compile(r"[\p{Variation_Selector}\p{Enclosing_Mark}]")
 # No script stacks so many marks, and composing them takes quadratic time.
 _EXCESS_MARKS = regex.compile(r"([\p{M}\p{Cf}]{30})[\p{M}\p{Cf}]+")
+# Attention loses its place in a longer run of one letter, and drones on.
+_DRAWN_OUT = regex.compile(r"(\p{L})\1{3,}")
 _DASH_OR_ELLIPSIS = re.compile(r"--+|(?<!\S)-(?!\S)|\.(?: ?\.)+")
 _FINAL_ELLIPSIS = regex.compile(r"(?r)(?:…|\.\.)[^\p{L}\p{N}]{0,4}$")
 _PART = r"[\p{L}\p{Nd}][\p{L}\p{Nd}\p{M}\p{Cf}]*+"
@@ -43,7 +45,7 @@ def spoken_tokens(sentence: str, english_numbers: bool) -> Iterator[str]:
     if english_numbers:
         text = spell_numbers(expand_abbreviations(text))
     text = _DASH_OR_ELLIPSIS.sub(",", _NORMALIZER(text).translate(_PLAIN))
-    for token in _TOKEN.findall(text):
+    for token in _TOKEN.findall(_DRAWN_OUT.sub(r"\1\1\1", text)):
         if token in (",", "?", "!"):
             yield token.replace("!", ".")
         elif is_word(token) or not _is_silent(token):

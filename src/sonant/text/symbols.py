@@ -34,7 +34,8 @@ class Reading(NamedTuple):
     Attributes:
         sentences: Those that have something to say.
         unknown: The distinct characters that were dropped, in order of appearance.
-        unlisted: The distinct words that the lexicon lacks, and that are given as letters.
+        unlisted: The distinct words that are given as letters, since the lexicon lacks them or the
+            voice one of their phonemes.
     """
 
     sentences: list[Sentence]

@@ -41,7 +41,7 @@ export async function speak(input, speed, signal) {
   const body = JSON.stringify({ input, speed, response_format: "wav" });
   const response = await call("v1/audio/speech", { method: "POST", body, signal });
   const dropped = [...decodeURIComponent(response.headers.get("Sonant-Unknown-Characters") ?? "")];
-  return { audio: await response.blob(), dropped };
+  return { audio: await response.blob(), dropped, cut: response.headers.get("Sonant-Stopped") === "false" };
 }
 
 // Resolves once the server is ready for samples. `closed` then gives null, or why the stream failed.

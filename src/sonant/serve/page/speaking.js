@@ -27,13 +27,13 @@ export function setUpSpeaking(ui, askForKey) {
     said.textContent = "Making speech…";
     const { signal } = (request = new AbortController());
     try {
-      const { audio, dropped } = await api.speak(text.value, Number(speed.value), signal);
+      const { audio, dropped, cut } = await api.speak(text.value, Number(speed.value), signal);
       if (dropped.length) {
         unknown.textContent = `Left out, since the voice cannot say them: ${dropped.map(visible).join(" ")}`;
       }
       player.src = ui.save.href = URL.createObjectURL(audio);
       player.hidden = ui.save.hidden = false;
-      said.textContent = "";
+      said.textContent = cut ? "The voice did not stop by itself, and was cut off." : "";
       player.play().catch(() => {}); // A browser may want a fresh click, which the player takes.
     } catch (error) {
       if (signal.aborted) return;
