@@ -93,8 +93,8 @@ def speed(run):
     print("| Text | Speech | Time | Times real time |\n|---|---|---|---|")
     alone = timed("50 sentences, a call for each", lambda: [voice.speak(each) for each in texts])
     batched = timed("50 sentences, in batches", lambda: list(voice.speak_all(texts)))
-    for count in (10, 100, 1_000):
-        text = " ".join((texts * 20)[:count])
+    for count in (5, 50, 500):
+        text = " ".join((texts * 10)[:count])
         timed(f"One text of {count:,} sentences", lambda text=text: [voice.speak(text)])
     same = sum(map(np.array_equal, alone, batched))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9

@@ -1,5 +1,6 @@
 """Speaking, through OpenAI's own client where it can make the call."""
 
+import dataclasses
 import io
 import itertools
 import threading
@@ -68,6 +69,13 @@ def refusal(response):
 
 def assert_same_samples(actual, desired):
     np.testing.assert_allclose(actual, np.clip(desired, -1, 1), atol=2**-14)
+
+
+@pytest.mark.parametrize("stopped", [True, False])
+def test_a_cut_off_is_reported(create, served_voice, expected, monkeypatch, stopped):
+    parts = [dataclasses.replace(expected, stopped=stopped), expected]
+    monkeypatch.setattr(served_voice, "speak_sentences", lambda *_, **__: iter(parts))
+    assert create().response.headers["Sonant-Stopped"] == str(stopped).lower()
 
 
 @pytest.mark.parametrize("format", ["wav", "flac"])
@@ -173,7 +181,8 @@ def test_the_guards_apply(start, served_voice):
     assert post(TEXT, key="other").status_code == 401
     assert post(TEXT, origin="https://other.example").status_code == 403
     assert refusal(post("a" * 1_100_000)) == (413, "request_too_large", None)
-    assert post(TEXT).raise_for_status().headers["access-control-expose-headers"] == UNKNOWN
+    exposed = post(TEXT).raise_for_status().headers["access-control-expose-headers"]
+    assert exposed == f"{UNKNOWN}, Sonant-Stopped"
 
 
 def test_a_long_text_holds_up_nothing_else(client, create, endless, wav, pcm, streamed_alone):
