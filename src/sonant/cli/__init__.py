@@ -25,7 +25,7 @@ from sonant.errors import SonantError, SonantWarning, UsageError
 app = typer.Typer(
     help="Train, score and run speech recognisers and voices.",
     no_args_is_help=True,
-    add_completion=False,
+    add_completion=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
