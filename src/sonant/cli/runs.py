@@ -95,5 +95,5 @@ def _parse_setting(setting: str) -> tuple[str, Any]:
         raise UsageError(f"--set takes KEY=VALUE, such as model.size=144, not {setting!r}.")
     try:
         return key, tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
+    except (ValueError, RecursionError):
         return key, value

@@ -3,6 +3,7 @@
 import functools
 import gzip
 import io
+import math
 import os
 import re
 import zlib
@@ -25,7 +26,10 @@ from sonant.decode.ngram_tables import (
 )
 from sonant.errors import LanguageModelError
 
+MAX_EXPANSION = 100  # Real models unpack to a few times their size.
+
 _BLOCK_CHARACTERS = 1 << 20
+_TEXT = re.compile(rb"\S")
 _COUNT = re.compile(rb"ngram\s+(\d{1,9})\s*=\s*(\d{1,30})")
 _KENLM_BINARY = "mmap lm "
 _REBUILD = "Correct the line, or build the model again."
@@ -99,13 +103,15 @@ class _Reader:
         self._path, self._file = path, file
         self._block, self._at = b"", 0
         self._lines_before = 0  # Those of earlier blocks.
+        size = path.stat().st_size if path.is_file() else math.inf
+        self._characters_left = MAX_EXPANSION * size + 4 * _BLOCK_CHARACTERS
 
     def read_header(self) -> tuple[int, ...]:
         while (line := self._line()) != b"\\data\\":
-            if not line:
+            if not line or self._lines_before:
                 raise LanguageModelError(
-                    f"{self._path} has no \\data\\ line, so it is not an ARPA model. "
-                    "To build one from text: sonant lm TEXT --output FILE.arpa"
+                    f"{self._path} has no \\data\\ line near its start, so it is not an ARPA "
+                    "model. To build one from text: sonant lm TEXT --output FILE.arpa"
                 )
             self._skip_line()
         self._skip_line()
@@ -175,9 +181,10 @@ class _Reader:
     def _line(self) -> bytes:
         """Move to the next line that is not blank, and return it. It is empty at the end."""
         while self._at < len(self._block) or self._next_block():
-            if line := self._block[self._at : self._line_end()].strip():
-                return line
-            self._skip_line()
+            if text := _TEXT.search(self._block, self._at):
+                self._at = text.start()
+                return self._block[self._at : self._line_end()].strip()
+            self._at = len(self._block)
         return b""
 
     def _line_end(self) -> int:
@@ -196,6 +203,12 @@ class _Reader:
             raise LanguageModelError(
                 f"{self._path} is a damaged gzip file ({error}). Copy or download it again."
             ) from error
+        self._characters_left -= len(text) + len(rest)
+        if self._characters_left < 0:
+            raise LanguageModelError(
+                f"{self._path} unpacks to over {MAX_EXPANSION} times its size. If it is a language "
+                "model, unpack it first: gunzip FILE"
+            )
         if not self._lines_before and text.startswith(_KENLM_BINARY):
             raise LanguageModelError(
                 f"{self._path} is in KenLM's binary format. Give the ARPA file behind it."

@@ -1,5 +1,6 @@
 """The shape of a wav2vec 2.0 model."""
 
+import math
 from typing import Annotated, Literal
 
 import msgspec
@@ -7,6 +8,10 @@ import msgspec
 from sonant.models.sizes import Count, Rate, SampleRate, Width
 
 FILTERBANK_PHASES, FILTERBANK_LEVELS, FILTERBANK_ORDERS = 3, 6, 4
+
+MAX_CONVOLUTIONS = 32
+MAX_FRAMES_A_SECOND = 4_000
+MAX_FILTERBANK_WEIGHTS = 10_000_000  # NumPy computes them even where only shapes are asked for.
 
 
 class Wav2Vec2Config(
@@ -45,6 +50,7 @@ class Wav2Vec2Config(
     def __post_init__(self) -> None:
         if not 0 < len(self.conv_sizes) == len(self.conv_kernels) == len(self.conv_strides):
             raise ValueError("the convolutions need as many sizes as kernels and strides")
+        self._check_front_end()
         if self.depthwise_kernel and not (self.depthwise_kernel % 2 and self.pre_norm):
             raise ValueError("depthwise_kernel must be 0, or odd and with pre_norm")
         if self.filterbank and not self._fits_a_filterbank():
@@ -53,6 +59,29 @@ class Wav2Vec2Config(
                 f"{FILTERBANK_LEVELS} x mels, {FILTERBANK_ORDERS} x cepstra], "
                 "conv_kernels [samples, 1, frames], conv_bias "
                 'and conv_norm "group"; for convolutions that learn, set filterbank to false'
+            )
+
+    def _check_front_end(self) -> None:
+        sizes, kernels, strides = self.conv_sizes, self.conv_kernels, self.conv_strides
+        if len(sizes) > MAX_CONVOLUTIONS:
+            raise ValueError(
+                f"there are {len(sizes):,} convolutions, and the limit is {MAX_CONVOLUTIONS}"
+            )
+        stride, rate = math.prod(strides), self.sample_rate
+        if not stride <= rate <= stride * MAX_FRAMES_A_SECOND:
+            raise ValueError(
+                f"the strides of the convolutions give {rate / stride:.6g} frames a second, and "
+                f"must give from 1 to {MAX_FRAMES_A_SECOND:,}"
+            )
+        span = 1 + sum((kernel - 1) * math.prod(strides[:n]) for n, kernel in enumerate(kernels))
+        if span > rate:
+            raise ValueError(
+                f"the kernels of the convolutions span {span / rate:.6g} s, and the limit is 1 s"
+            )
+        count = sum(map(math.prod, zip((1, *sizes[:-1]), sizes, kernels, strict=True)))
+        if self.filterbank and count > MAX_FILTERBANK_WEIGHTS:
+            raise ValueError(
+                f"the filterbank has {count:,} weights, and the limit is {MAX_FILTERBANK_WEIGHTS:,}"
             )
 
     def _fits_a_filterbank(self) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import equinox as eqx
@@ -12,6 +13,7 @@ from sonant.core import Seq
 from sonant.errors import UsageError, warn
 from sonant.models import Wav2Vec2
 from sonant.models.pretraining import Pretext, Pretraining, without_head
+from sonant.models.sizes import weight_shapes
 from sonant.models.wav2vec2 import with_front_end
 from sonant.nn import Window
 from sonant.nn.prepared import prepared
@@ -107,8 +109,10 @@ def _pretext(config: PretrainingRecipe, init: Pretrained | None) -> Pretext:
         if init.pretext.config != config.quantizer:
             raise UsageError("The recipe's [quantizer] must stay that of --init.")
         return init.pretext
+    build = partial(Pretext, config.model, config.quantizer)
     try:
-        pretext = Pretext(config.model, config.quantizer, key=jax.random.key(config.seed))
+        weight_shapes(build)
+        pretext = build(key=jax.random.key(config.seed))
     except ValueError as error:
         raise UsageError(f"The recipe's quantizer is impossible: {error}.") from error
     scale = config.objective.quantizer_scale

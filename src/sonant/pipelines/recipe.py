@@ -3,7 +3,6 @@
 import difflib
 import os
 import re
-import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -23,6 +22,7 @@ from sonant.models import (
 from sonant.models.dctts import DCTTSConfig
 from sonant.models.fine_tuning import FineTuningConfig
 from sonant.models.pretraining import QuantizerConfig
+from sonant.pipelines.recipe_file import read_tables
 from sonant.store.voice import StoredVoice
 from sonant.tasks.objective import ObjectiveConfig
 from sonant.tasks.voice import VoiceLossConfig
@@ -144,17 +144,19 @@ def load_recipe(
     if isinstance(init, Wav2Vec2Config):
         default = "finetune-small" if init.filterbank else "finetune-cpu" if on_cpu else "finetune"
     path = _find(name or default)
-    tables, own = _read(_find(_FROM_SCRATCH)), _read(path)
+    tables, own = read_tables(_find(_FROM_SCRATCH)), read_tables(path)
     _check_command(name, own, "train")
     if init is not None:
         if isinstance(init, StreamingConformerConfig | StreamingLSTMConfig):
             is_lstm = isinstance(init, StreamingLSTMConfig)
-            _merge(tables, _read(_find("lstm-streaming" if is_lstm else "conformer-streaming")))
+            _merge(
+                tables, read_tables(_find("lstm-streaming" if is_lstm else "conformer-streaming"))
+            )
         tables["model"] = msgspec.to_builtins(init)
     bases = ("finetune-cpu", default) if default == "finetune-small" else (default,)
     if default != _FROM_SCRATCH:
         for each in bases:
-            _merge(tables, _read(_find(each)))
+            _merge(tables, read_tables(_find(each)))
     elif "finetune" in own or any(key.startswith("finetune") for key in settings):
         raise UsageError("Fine-tuning needs a wav2vec 2.0 model to start from. Give one as --init.")
     if path != _find(_FROM_SCRATCH):
@@ -178,10 +180,10 @@ def load_pretraining_recipe(
     so one with a learned front end goes on under `pretrain-further`.
     """
     path, small = _find(name or _PRETRAINING), _find(_PRETRAINING)
-    tables, own = _read(small), {} if path == small else _read(path)
+    tables, own = read_tables(small), {} if path == small else read_tables(path)
     _check_command(name, own, "pretrain")
     if init is not None and not init[0].filterbank:
-        _merge(tables, _read(_find("pretrain-further")))
+        _merge(tables, read_tables(_find("pretrain-further")))
     if path.parent == _BUILT_IN:  # It lends a model its dropouts, and not its shape.
         _merge(tables, own)
         own = {}
@@ -198,7 +200,7 @@ def load_voice_recipe(
 ) -> VoiceRecipe:
     """Likewise. What a file leaves out comes from `init`, and else from `voice-small`."""
     path, small = _find(name or _VOICE), _find(_VOICE)
-    tables, own = _read(small), {} if path == small else _read(path)
+    tables, own = read_tables(small), {} if path == small else read_tables(path)
     _check_command(name, own, "train-voice")
     fixed: dict[str, Any] = {}
     if init is not None:
@@ -232,7 +234,7 @@ def _changed(
 ) -> _Kind:
     _convert(tables, kind, f"the recipe {name}", defaults)
     for key, value in settings.items():
-        for part in reversed(key.split(".")):
+        for part in reversed(key.split(".", 1)):
             value = {part: value}
         _merge(tables, value)
     return _convert(tables, kind, "the options", defaults)
@@ -246,15 +248,6 @@ def _find(name: str | os.PathLike[str]) -> Path:
             f"There is no recipe {name}. Give a TOML file, or one of: {', '.join(built_in)}."
         )
     return path
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise UsageError(f"The recipe {path} is not UTF-8. Save it as UTF-8.") from error
-    except (OSError, RecursionError, tomllib.TOMLDecodeError) as error:
-        raise UsageError(f"Cannot read the recipe {path}: {error}.") from error
 
 
 def _merge(tables: dict[str, Any], changes: Mapping[str, Any]) -> None:
@@ -289,7 +282,7 @@ def _advice(fault: str, defaults: Sequence[str]) -> str:
     if unknown := re.search(r"unknown field `(.*?)`", fault):
         both: dict[str, Any] = {}
         for each in defaults:
-            _merge(both, _read(_find(each)))
+            _merge(both, read_tables(_find(each)))
         tables = {name: keys for name, keys in both.items() if isinstance(keys, dict)}
         known = {key: f"{name}.{key}" for name, keys in tables.items() for key in keys}
         known |= {name: name for name in tables}

@@ -10,6 +10,7 @@ import numpy as np
 from sonant.core.compiler import cpu_options
 from sonant.errors import UsageError
 from sonant.models import Network, NetworkConfig, build_network
+from sonant.models.sizes import weight_shapes, within_limit
 from sonant.store.reading import weight_name
 
 # They change no weight's shape, and would change what the weights compute.
@@ -30,7 +31,7 @@ def new_network(config: NetworkConfig, num_tokens: int, seed: int) -> Network:
 def initialised(build: Callable[..., Any], seed: int) -> Any:
     """What `build(key=...)` makes."""
     compiled = jax.jit(
-        lambda key: build(key=key),
+        lambda key: within_limit(build(key=key)),
         compiler_options=cpu_options(xla_backend_optimization_level=0),  # It runs once.
     )
     try:
@@ -61,7 +62,7 @@ def continued_network(old: Network, config: NetworkConfig) -> Network:
 
     try:
         num_tokens = old.head.weight.shape[1]
-        shapes = jax.eval_shape(lambda: build_network(config, num_tokens, key=jax.random.key(0)))
+        shapes = weight_shapes(partial(build_network, config, num_tokens))
     except ValueError as error:
         raise UsageError(f"The recipe's model is impossible: {error}.") from error
     return jax.tree.map_with_path(lambda *item: jax.device_put(weight(*item)), shapes)

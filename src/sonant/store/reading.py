@@ -1,5 +1,6 @@
 """Reading a model's JSON files and tensors, with errors that name what is wrong."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,10 @@ import safetensors
 
 from sonant.errors import ModelError
 from sonant.models import Network, NetworkConfig, build_network
+from sonant.models.sizes import weight_shapes
+
+MAX_JSON_BYTES = 16_000_000  # A vocabulary of 250,000 tokens has about 6 MB.
+_COPY_AGAIN = "Copy or download the model again."
 
 T = TypeVar("T")
 _Read = Callable[[str, tuple[int, ...], int | None], np.ndarray]
@@ -22,9 +27,15 @@ Convert = Callable[[Any], Any] | None
 
 def read_json(path: Path, schema: type[T]) -> T:
     try:
-        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=schema)
+        with path.open("rb") as file:
+            content = file.read(MAX_JSON_BYTES + 1)
+        if len(content) > MAX_JSON_BYTES:
+            raise ModelError(f"{path} has more than {MAX_JSON_BYTES:,} bytes. {_COPY_AGAIN}")
+        return msgspec.json.decode(content.decode("utf-8-sig"), type=schema)
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise ModelError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except (ValueError, RecursionError, msgspec.MsgspecError) as error:
         raise ModelError(f"{path} is not valid: {error}.") from error
 
@@ -38,6 +49,7 @@ class Tensors:
         self._keys: dict[str, str] = {}
         self._read: set[str] = set()
         for path in paths:
+            _check_header(path)
             with _open(path) as file:
                 keys = {rename(key): key for key in file.keys()}  # noqa: SIM118 (not a dict)
             self._keys |= keys
@@ -111,7 +123,7 @@ def fill(
 ) -> T:
     """What `build(key=...)` makes, with weights that are read. None is ever initialised."""
     try:
-        shapes = jax.eval_shape(lambda: build(key=jax.random.key(0)))
+        shapes = weight_shapes(build)
     except ValueError as error:
         raise ModelError(f"{config_path} describes an impossible model: {error}.") from error
     unread = jax.tree.map_with_path(
@@ -126,6 +138,15 @@ def fill(
 def weight_name(path: tuple[Any, ...]) -> str:
     """A weight's place in its network, such as `layers.3.attention.query.bias`."""
     return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def _check_header(path: Path) -> None:
+    """It is parsed again for each tensor. What else may be wrong with the file, `_open` names."""
+    with contextlib.suppress(OSError, ValueError), path.open("rb") as file:
+        if MAX_JSON_BYTES < int.from_bytes(file.read(8), "little") < path.stat().st_size:
+            raise ModelError(
+                f"The header of {path} has more than {MAX_JSON_BYTES:,} bytes. {_COPY_AGAIN}"
+            )
 
 
 def _open(path: Path) -> Any:
