@@ -3,14 +3,17 @@
 import os
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
 import soundfile
 
 import sonant
-from sonant.errors import AudioError, UsageError
+from sonant import compiled
+from sonant.errors import AudioError, SonantWarning, UsageError
 from sonant.kernels import library
+from sonant.pipelines import recognizer
 from sonant.pipelines.long_audio import WHOLE_SECONDS
 
 NOISE = np.random.default_rng(0).normal(0, 0.1, 16_000 * 41).astype(np.float32)
@@ -75,17 +78,29 @@ def test_wrong_calls(model, small_wav2vec2):
         sonant.load(small_wav2vec2, batch_seconds=0)
 
 
-def test_without_the_kernels_bfloat16_runs_in_jax_and_int8_is_refused(
+def test_without_the_kernels_bfloat16_runs_in_jax_and_int8_as_float32(
     model, small_wav2vec2, monkeypatch
 ):
     [exact] = model.log_probs([NOISE[:8000]], sample_rate=16_000)
     monkeypatch.setattr(library, "load", lambda: library.Unavailable("it was not built"))
-    with pytest.raises(UsageError, match="int8 is not available, because it was not built"):
-        sonant.load(small_wav2vec2, precision="int8")
-    rounding = sonant.load(small_wav2vec2, precision="bfloat16")
-    [rounded] = rounding.log_probs([NOISE[:8000]], sample_rate=16_000)
+    monkeypatch.setattr(compiled, "_unsaid", threading.Lock())
+    with pytest.warns(SonantWarning, match="int8 runs as float32, because it was not") as said:
+        [whole], [rounded] = (
+            sonant.load(small_wav2vec2, precision=precision).log_probs(
+                [NOISE[:8000]], sample_rate=16_000
+            )
+            for precision in ("int8", "bfloat16")
+        )
+    assert len(said) == 1
+    np.testing.assert_allclose(whole, exact, atol=1e-4)
     assert rounded.dtype == np.float32
     assert 1e-4 < np.abs(rounded - exact).max() < 0.1
+
+
+def test_int8_is_refused_off_a_cpu(monkeypatch):
+    monkeypatch.setattr("jax.default_backend", lambda: "gpu")
+    with pytest.raises(UsageError, match=r"int8 is not available.*JAX_PLATFORMS=cpu"):
+        recognizer.load("never-opened", precision="int8")
 
 
 COUNT_COMPILES = """

@@ -3,9 +3,10 @@
 import os
 import sys
 import warnings
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 import sonant
 from sonant.cli import process, terminal
@@ -22,6 +23,17 @@ from sonant.cli.train_voice import train_voice
 from sonant.cli.transcribe import transcribe
 from sonant.errors import SonantError, SonantWarning, UsageError
 
+
+class _Command(TyperCommand):
+    """Says before its work, and so not on --help, if Sonant lacks its native code."""
+
+    def invoke(self, ctx: Any) -> Any:
+        from sonant.kernels import library
+
+        library.load_or_warn()
+        return super().invoke(ctx)
+
+
 app = typer.Typer(
     help="Train, score and run speech recognisers and voices.",
     no_args_is_help=True,
@@ -32,7 +44,7 @@ app = typer.Typer(
 )
 _RUNNING = transcribe, stream, serve, align, speak, evaluate
 for command in (*_RUNNING, train, pretrain, train_voice, lm, export):
-    app.command()(command)
+    app.command(cls=_Command)(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -2,18 +2,18 @@
 
 import ctypes
 import functools
-import sys
-from pathlib import Path
 
-from sonant.errors import warn
+from sonant import compiled
 
 
 @functools.cache
 def native() -> ctypes.CDLL | None:
     """The library that was installed with the package or, with one warning, None."""
-    # An editable install gives the package two folders: its sources, and what was compiled.
-    for folder in sys.modules["sonant.decode"].__path__:
-        if (path := Path(folder, "libsonant_decode.so")).is_file():
+    reason = compiled.NOT_BUILT
+    if path := compiled.find_library("sonant.decode", "libsonant_decode.so"):
+        try:
             return ctypes.CDLL(str(path))
-    warn("Searching in Python, which is slow. Reinstall Sonant with a C++ compiler.")
+        except OSError as error:
+            reason = compiled.cannot_load(error)
+    compiled.warn_of_fallback(reason)
     return None

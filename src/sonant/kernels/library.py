@@ -6,13 +6,11 @@ import importlib.metadata
 import itertools
 import os
 import re
-import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from sonant import compiled
 from sonant.errors import warn
-
-_FILE_NAME = "libsonant_kernels.so"
 
 
 class Library(NamedTuple):
@@ -45,11 +43,18 @@ def describe_products() -> str:
 @functools.cache
 def load() -> Library | Unavailable:
     """Return the library that was installed with the package."""
-    # An editable install gives the package two folders: its sources, and what was compiled.
-    for folder in sys.modules["sonant.kernels"].__path__:
-        if (path := Path(folder, _FILE_NAME)).is_file():
-            return open_library(path, importlib.metadata.version("jaxlib"))
-    return Unavailable("the native kernel was not built: reinstall with a C++ compiler")
+    if path := compiled.find_library("sonant.kernels", "libsonant_kernels.so"):
+        return open_library(path, importlib.metadata.version("jaxlib"))
+    return Unavailable(compiled.NOT_BUILT)
+
+
+def load_or_warn() -> Library | None:
+    """The library or, with one warning in a process, None."""
+    library = load()
+    if isinstance(library, Unavailable):
+        compiled.warn_of_fallback(library.reason)
+        return None
+    return library
 
 
 def open_library(path: Path, jaxlib_version: str) -> Library | Unavailable:
@@ -57,7 +62,7 @@ def open_library(path: Path, jaxlib_version: str) -> Library | Unavailable:
     try:
         symbols = ctypes.CDLL(str(path))
     except OSError as error:
-        return Unavailable(f"the native kernel cannot be loaded: {error}; reinstall Sonant")
+        return Unavailable(compiled.cannot_load(error))
     symbols.sonant_jaxlib_version.restype = ctypes.c_char_p
     symbols.sonant_instruction_set.restype = ctypes.c_char_p
 

@@ -20,8 +20,7 @@ def why_not_native() -> str | None:
 
 def beats_xla() -> bool:
     """Whether the float32 kernels run here, on an instruction set where they were seen to win."""
-    loaded = library.load()
-    return not why_not_native() and "AVX2" in getattr(loaded, "instruction_sets", ())
+    return "AVX2" in _instruction_sets()
 
 
 def prepared(network: _Network, precision: Precision = "float32") -> _Network:
@@ -30,7 +29,7 @@ def prepared(network: _Network, precision: Precision = "float32") -> _Network:
     Its weights are laid out for the kernels, so it can be neither trained nor saved. Where the
     kernels cannot run, or were not measured to beat XLA's own float32, it is left as it is.
     """
-    if why_not_native() or (precision == "float32" and not beats_xla()):
+    if not _instruction_sets() or (precision == "float32" and not beats_xla()):
         return network
 
     def offers(node: Any) -> bool:
@@ -40,3 +39,9 @@ def prepared(network: _Network, precision: Precision = "float32") -> _Network:
         return node.prepared(precision) if offers(node) else node
 
     return jax.tree.map(swap, network, is_leaf=offers)
+
+
+def _instruction_sets() -> tuple[str, ...]:
+    """None off a CPU, where the kernels are not missed, and none, with a warning, without them."""
+    loaded = library.load_or_warn() if jax.default_backend() == "cpu" else None
+    return loaded.instruction_sets if loaded else ()

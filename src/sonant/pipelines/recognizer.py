@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple, cast, get_args
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -15,6 +16,7 @@ from sonant.core.compiler import keep_compiled_programs
 from sonant.decode import Timeline, timed_words
 from sonant.decode.endpointing import Endpointer, Pace, Phrase
 from sonant.errors import AudioError, UsageError
+from sonant.kernels import library
 from sonant.kernels.panels import Precision
 from sonant.models import StreamingNetwork
 from sonant.nn.prepared import prepared, why_not_native
@@ -55,6 +57,7 @@ def load(
     Args:
         model: A hub id, a Transformers folder, a Sonant model folder or a run folder.
         precision: "float32", "bfloat16" or, on a CPU, "int8": that of the large matrix products.
+            Without the native kernels, int8 runs as float32, with a warning.
         batch_seconds: The audio computed at once, padding included. It changes speed and memory,
             and not the result. The default follows the device.
         lm: An n-gram language model: an ARPA file, plain or gzipped.
@@ -76,9 +79,8 @@ def load(
             f"batch_seconds must be above 0 and up to {_MAX_BATCH_SECONDS:,}, not {batch_seconds}."
         )
     decoding = Decoding.of(lm, beam, hotwords, lm_weight, word_bonus, unknown_penalty, n_best)
-    known = cast(Precision, precision)
     keep_compiled_programs()
-    _check_available(known)
+    known = _available(cast(Precision, precision))
     stored = load_pretrained(model, partial(prepared, precision=known))
     return Recognizer(stored, batch_seconds, known, decoding, name=str(model))
 
@@ -110,7 +112,7 @@ class Recognizer:
         *,
         name: str = "This model",
     ) -> None:
-        _check_available(precision)
+        precision = _available(precision)
         model = Pretrained(model.network, model) if isinstance(model, StoredModel) else model
         network = model.network
         self._name, self._encoder = name, Encoder(network, model.pretext)
@@ -306,9 +308,14 @@ class Recognizer:
         return [*phrases, endpointer.finish()], each.seconds
 
 
-def _check_available(precision: Precision) -> None:
-    if precision == "int8" and (reason := why_not_native()):
+def _available(precision: Precision) -> Precision:
+    """Only the native kernels have int8. Without them, float32 is the fastest way on a CPU."""
+    if precision != "int8":
+        return precision
+    if jax.default_backend() != "cpu":
+        reason = why_not_native()
         raise UsageError(f"Use bfloat16 or float32. int8 is not available, because {reason}.")
+    return precision if library.load_or_warn() else "float32"
 
 
 def _as_utterance(recording: object) -> Utterance:
