@@ -1,12 +1,16 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-SOURCES = pyproject.toml CMakeLists.txt $(wildcard src/sonant/*/native/*)
+TOOLS = build/tools/bin
+LOCK = requirements.lock
+SOURCES = pyproject.toml $(LOCK) CMakeLists.txt $(wildcard src/sonant/*/native/*)
+INSTALL = $(BIN)/python -m pip install --quiet --constraint $(LOCK)
 
 # The test tools are installed uncompiled, which is quicker: Python compiles the few files it uses.
+# PIP_COMPILE, unlike the flag, also reaches the environment in which pip builds the kernels.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+.PHONY: demo test lint dist lock check-install
 
 # Train, score and transcribe: on the bundled corpus, or on CORPUS=path.
 demo: $(VENV)/.installed
@@ -21,14 +25,32 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# An sdist, and a wheel that is built from it.
+dist: $(TOOLS)/twine
+	$(TOOLS)/uv build --clear --python $(TOOLS)/python -C cmake.define.SONANT_REQUIRE_KERNELS=ON
+	$(TOOLS)/twine check --strict dist/*
+
+# Follow pyproject.toml and keep the other pins or, with UPGRADE=1, take the newest of everything.
+lock: $(TOOLS)/twine
+	$(TOOLS)/uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 \
+		--no-annotate --custom-compile-command 'make lock' --output-file $(LOCK) $(if $(UPGRADE),--upgrade)
+
+# Install outside this folder in each way, and run every command. See docs/install.md.
+check-install: dist
+	PATH="$(abspath $(TOOLS)):$$PATH" $(PYTHON) benchmarks/installs.py
+
+$(TOOLS)/twine:
+	$(PYTHON) -m venv $(dir $(TOOLS))
+	$(TOOLS)/python -m pip install --quiet uv twine
+
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Sonant needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: $(SOURCES) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+	$(INSTALL) --editable .
 	@touch $@
 
 $(VENV)/.installed-dev: $(SOURCES) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
+	PIP_COMPILE=0 $(INSTALL) --editable '.[dev]'
 	@touch $@ $(VENV)/.installed
