@@ -140,7 +140,24 @@ def test_what_is_not_a_corpus_is_told_the_forms(read, tmp_path):
     with pytest.raises(CorpusError, match=r"known form.*JSON Lines.*LibriSpeech"):
         read_corpus(tmp_path)
     with pytest.raises(CorpusError, match="known form"):
-        read(gzip.compress(CLEAN.encode()), "train.gz")
+        read("audio, text, and video\nare what we keep.", "notes.txt")
+    with pytest.raises(CorpusError, match="Save its sheet as CSV"):
+        read(b"PK\3\4", "train.xlsx")
+
+
+def test_gzip_is_read_unless_it_is_damaged_or_swells(read):
+    packed = gzip.compress(CLEAN.encode())
+    assert read(packed, "train.gz") == read(CLEAN)
+    for damaged in (packed[:-9], packed[:20] + bytes(20) + packed[40:]):
+        with pytest.raises(CorpusError, match=r"train\.jsonl\.gz is a damaged gzip file"):
+            read(damaged, "train.jsonl.gz")
+    with pytest.raises(CorpusError, match="unpacks to more than 200 times its size"):
+        read(packed + gzip.compress(b" " * 4_000_000), "train.jsonl.gz")
+
+
+def test_other_keys_do_not_make_a_manifest_another_form(read, tmp_path):
+    line = '{"id": "a", "audio": "a.wav", "recording_id": "r", "file_name": "b", "sentence": "c"}'
+    assert read(line) == [Utterance("a", tmp_path / "a.wav")]
 
 
 def test_a_folder_of_manifests_lists_them(read, tmp_path):

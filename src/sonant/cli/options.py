@@ -8,7 +8,10 @@ import typer
 Corpus = Annotated[
     Path,
     typer.Argument(
-        metavar="CORPUS", help="A JSON Lines manifest or a LibriSpeech folder.", readable=False
+        metavar="CORPUS",
+        help="A JSON Lines, NeMo or Lhotse manifest; a CSV or TSV with a header; an LJSpeech, "
+        "LibriSpeech or Kaldi folder; or a folder of audio with .txt or .lab files.",
+        readable=False,
     ),
 ]
 Model = Annotated[

@@ -8,15 +8,20 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from sonant.errors import CorpusError
 from sonant.records import Utterance
 
 _CONTROL = re.compile(r"[\x00-\x1f]")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _WINDOWS_ROOT = re.compile(r"[A-Za-z]:[\\/]|\\\\")
 
 
 class EntryError(ValueError):
     """What is wrong with one entry. The reader of a form adds the file and the line."""
+
+    def at(self, path: Path, place: str) -> CorpusError:
+        return CorpusError(f"{path}, {place}: {self}")
 
 
 def make_utterance(fields: Mapping[str, str], folder: Path) -> Utterance:
@@ -26,17 +31,41 @@ def make_utterance(fields: Mapping[str, str], folder: Path) -> Utterance:
         fields: `audio` is required. A blank value counts as absent, except for `text`.
         folder: The absolute folder at which a relative `audio` starts.
     """
+    for name, value in fields.items():
+        if not value.isascii() and _SURROGATE.search(value):
+            raise EntryError(f'"{name}" holds half of a \\u surrogate pair. Retype that character.')
     audio = _audio_path(fields.get("audio", "").strip())
-    offset = _seconds("offset", fields.get("offset", ""))
+    offset = parse_seconds("offset", fields.get("offset", ""))
     speaker = fields.get("speaker", "").strip()
     return Utterance(
         id=fields.get("id", "").strip() or (audio if offset is None else f"{audio}@{offset}"),
         audio=_home(audio) if audio.startswith("~/") else _joined(folder, audio),
         text=fields.get("text"),
         speaker=sys.intern(speaker) if speaker else None,
-        duration=_seconds("duration", fields.get("duration", "")),
+        duration=parse_seconds("duration", fields.get("duration", "")),
         offset=offset,
     )
+
+
+def seconds_between(start: str, end: str) -> str:
+    """The `duration` field of a part that is given by its two ends."""
+    first, last = parse_seconds("start", start) or 0, parse_seconds("end", end) or 0
+    if last <= first:
+        raise EntryError(f"it ends at {last:g} s and starts at {first:g} s. Give a later end.")
+    return str(round(last - first, 9))
+
+
+def refuse_command(recording: str, command: str) -> EntryError:
+    """The error for a recording that only a shell command would give."""
+    return EntryError(
+        f"the recording {recording[:100]!r} is a command, {command[:80]!r}, and commands are never "
+        "run. Save its output as an audio file, and give that file's path in its place."
+    )
+
+
+def name_as_id(name: str) -> str:
+    """A file's name as an id, with the bytes that are not UTF-8 escaped."""
+    return name.encode(errors="backslashreplace").decode()
 
 
 def _audio_path(audio: str) -> str:
@@ -73,7 +102,8 @@ def _home(audio: str) -> Path:
 
 # Times repeat, and sharing the floats saves tens of megabytes on a large corpus.
 @functools.lru_cache(maxsize=1 << 14)
-def _seconds(name: str, value: str) -> float | None:
+def parse_seconds(name: str, value: str) -> float | None:
+    """The time in the field `name`, or None if it is blank."""
     if not value.strip():
         return None
     try:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from sonant.audio.folders import AUDIO_SUFFIXES, walk_files
+from sonant.audio.folders import walk_files
+from sonant.corpus.clips import recordings_by_stem
 from sonant.corpus.lines import read_lines
 from sonant.errors import CorpusError
 from sonant.records import Utterance
 
-DESCRIPTION = "a folder of a LibriSpeech tree, with .trans.txt files in it or below it"
+DESCRIPTION = "a LibriSpeech tree"
 
 _SUFFIX = ".trans.txt"
 
@@ -32,9 +33,7 @@ def _transcripts(path: Path) -> Iterator[Path]:
 def _read_chapter(transcript: Path) -> Iterator[Utterance]:
     folder = transcript.parent.resolve()
     chapter = transcript.name[: -len(_SUFFIX)]
-    # Trees are often converted to WAV. Where both are there, the FLAC original comes last and wins.
-    files = sorted(folder.iterdir(), key=lambda file: (file.suffix == ".flac", file.name))
-    recordings = {file.stem: file for file in files if file.suffix.lower() in AUDIO_SUFFIXES}
+    recordings = recordings_by_stem(folder.iterdir())
     for number, line in read_lines(transcript):
         id, *text = line.split(maxsplit=1)
         if id not in recordings and not (

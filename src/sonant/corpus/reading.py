@@ -8,7 +8,10 @@ from typing import Protocol
 import msgspec
 import numpy as np
 
-from sonant.corpus import librispeech, manifest
+from sonant.corpus import kaldi, lhotse, librispeech, ljspeech, manifest, table, text_files
+from sonant.corpus.clips import has_audio_suffix
+from sonant.corpus.folders import find_listings, is_metadata
+from sonant.corpus.lines import read_lines
 from sonant.errors import CorpusError, warn
 from sonant.records import Utterance
 
@@ -29,8 +32,13 @@ class Form(Protocol):
 
 # The first form that matches reads the corpus.
 _FORMS: tuple[Form, ...] = (
+    lhotse,
     manifest,
     librispeech,
+    kaldi,
+    ljspeech,
+    table,
+    text_files,
 )
 
 
@@ -44,7 +52,8 @@ def read_corpus(path: str | os.PathLike[str]) -> list[Utterance]:
     """
     path = Path(path)
     try:
-        utterances = list(_find_form(path).read(path))
+        source = _find_listing(path) if path.is_dir() else path
+        utterances = list(_require_form(source).read(source))
     except OSError as error:
         raise CorpusError(
             f"{error.filename or path} cannot be read ({error.strerror}). "
@@ -60,23 +69,45 @@ def read_corpus(path: str | os.PathLike[str]) -> list[Utterance]:
     return utterances
 
 
-def _find_form(path: Path) -> Form:
+def find_form(path: Path) -> Form | None:
+    """The form that a file or folder is meant to be of, if any."""
+    return next((form for form in _FORMS if form.matches(path)), None)
+
+
+def _find_listing(folder: Path) -> Path:
+    """The one file that stands for a folder, or else the folder."""
+    listings = find_listings(folder)
+    is_tree = librispeech.matches(folder)
+    if kaldi.matches(folder) or (is_tree and not any(map(manifest.matches, listings))):
+        return folder
+    if len(listings) == 1 and (is_metadata(listings[0]) or find_form(folder) is None):
+        return listings[0]
+    if not listings and find_form(folder) is None:
+        children = (child for child in sorted(folder.iterdir()) if not child.name.startswith("."))
+        listings = [each for child in children if child.is_dir() for each in find_listings(child)]
+    if listings:
+        # They are usually splits, and reading all that lies beside them would mix those.
+        names = [listing.relative_to(folder).as_posix() for listing in listings]
+        raise CorpusError(
+            f"{folder} is a folder that holds manifests: {_listed(names)}. "
+            f"Name the one to use, such as {listings[0]}"
+        )
+    return folder
+
+
+def _require_form(path: Path) -> Form:
     if not path.exists():
         raise CorpusError(f"{path}: no such file or folder. Check the path of the corpus.")
-    if path.is_dir():
-        # Manifests are usually splits, and reading all that lies beside them would mix those.
-        if names := [file.name for file in manifest.find_manifests(path)]:
-            raise CorpusError(
-                f"{path} is a folder that holds manifests: {_listed(names)}. "
-                f"Name the one to use, such as {path / names[0]}"
-            )
-    elif not path.is_file():
+    if not (path.is_dir() or path.is_file()):
         raise CorpusError(f"{path} is a pipe or a device. Save the corpus to a file first.")
-    for form in _FORMS:
-        if form.matches(path):
-            return form
-    known = "; or ".join(form.DESCRIPTION for form in _FORMS)
-    raise CorpusError(f"{path} is not a corpus of a known form. Give {known}.")
+    if form := find_form(path):
+        return form
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise CorpusError(f"{path} is a workbook. Save its sheet as CSV in UTF-8, and give that.")
+    if path.is_file() and not has_audio_suffix(path.name):
+        next(read_lines(path), None)  # Another encoding hides the form, and is the fault to name.
+    known = "; ".join(form.DESCRIPTION for form in _FORMS)
+    raise CorpusError(f"{path} is not a corpus of a known form. Give one of these: {known}.")
 
 
 def _rename_repeats(utterances: list[Utterance]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Plain text, as someone typed it: to align, or for a language model."""
+"""Plain text, as someone typed it: a transcript, or the text of a language model."""
 
 import itertools
 import re
@@ -40,13 +40,18 @@ def read_typed_text(path: Path) -> str:
     """All of a text to align."""
     if path.is_dir() or not path.exists():
         raise CorpusError(f"{path}: no such file. Give the path of a text file.")
+    if not (text := read_transcript(path)):
+        raise CorpusError(f"{path} is empty. Write the words that are spoken in it.")
+    return text
+
+
+def read_transcript(path: Path) -> str:
+    """All the lines of what is said in one recording."""
     lines, count = [], 0
     for line in read_prose(path):
         if (count := count + len(line) + 1) > MAX_TEXT_CHARACTERS:
             raise CorpusError(
-                f"{path} has more than {MAX_TEXT_CHARACTERS:,} characters. Align a part at a time."
+                f"{path} has more than {MAX_TEXT_CHARACTERS:,} characters. Give a part at a time."
             )
         lines.append(line)
-    if not lines:
-        raise CorpusError(f"{path} is empty. Write the words that are spoken in it.")
     return "\n".join(lines)

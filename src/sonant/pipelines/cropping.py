@@ -17,7 +17,8 @@ from sonant.audio import find_audio, read_audio, stream_audio
 from sonant.audio.folders import AUDIO_SUFFIXES
 from sonant.audio.loudness import find_silence, is_silent
 from sonant.corpus import read_corpus
-from sonant.corpus.manifest import find_manifests
+from sonant.corpus.fields import name_as_id
+from sonant.corpus.folders import find_listings, is_metadata
 from sonant.errors import AudioError, CorpusError, warn
 from sonant.pipelines.lengths import Measured, is_small, measure
 from sonant.pipelines.long_audio import cut_into_pieces
@@ -35,17 +36,20 @@ def list_recordings(corpus: str | os.PathLike[str]) -> list[Utterance]:
     """One recording, all those under a folder, or those of a corpus without their transcripts."""
     path = Path(corpus)
     if path.suffix.lower() in AUDIO_SUFFIXES and path.is_file():
-        return [Utterance(_as_id(path.name), path.absolute())]
-    if not path.is_dir():
-        return [msgspec.structs.replace(each, text=None) for each in read_corpus(path)]
-    if not (files := find_audio(path)):
+        return [Utterance(name_as_id(path.name), path.absolute())]
+    files, listings = (find_audio(path), find_listings(path)) if path.is_dir() else ([], [path])
+    if not files and not listings:
         raise CorpusError(f"{path} holds no audio files. Give a folder of recordings, or a corpus.")
-    if manifests := list(find_manifests(path)):
+    if not files:
+        return [msgspec.structs.replace(each, text=None) for each in read_corpus(path)]
+    if parts := [listing for listing in listings if not is_metadata(listing)]:
         warn(
             f"All the audio under {path} is used, test sets too. To use only what a manifest "
-            f"lists, name it, such as {manifests[0]}"
+            f"lists, name it, such as {parts[0]}"
         )
-    return [Utterance(_as_id(file.relative_to(path).as_posix()), file.absolute()) for file in files]
+    return [
+        Utterance(name_as_id(file.relative_to(path).as_posix()), file.absolute()) for file in files
+    ]
 
 
 def crop(
@@ -151,7 +155,3 @@ def _piece(whole: Utterance, first: int, last: int, sample_rate: int) -> Utteran
     offset = (round((whole.offset or 0) * sample_rate) + first) / sample_rate
     name = f"{whole.id}@{first / sample_rate:.3f}" if first else whole.id
     return Utterance(name, whole.audio, None, whole.speaker, (last - first) / sample_rate, offset)
-
-
-def _as_id(name: str) -> str:
-    return name.encode(errors="backslashreplace").decode()

@@ -12,8 +12,9 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from sonant.corpus import librispeech, manifest, read_corpus
+from sonant.corpus import manifest, read_corpus
 from sonant.corpus.lines import read_lines
+from sonant.corpus.reading import find_form
 from sonant.corpus.typed_text import read_prose
 from sonant.decode import kneser_ney
 from sonant.decode.ngram import is_arpa
@@ -115,8 +116,7 @@ def _read_texts(source: Path) -> Iterator[str]:
 def _is_corpus(path: Path) -> bool:
     if manifest.matches(path):
         return not _ANNOTATION.match(next(read_lines(path), (0, ""))[1])
-    # Read as sentences, a table would give a model of file names.
-    return path.is_dir() or path.suffix.lower() in (".csv", ".tsv") or librispeech.matches(path)
+    return path.is_dir() or find_form(path) is not None
 
 
 def _encode(texts: Iterable[str], normalizer: Normalizer) -> tuple[np.ndarray, list[str]]:

@@ -1,0 +1,57 @@
+"""Finding the recordings that a corpus names without their folder or their suffix."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from sonant.audio.folders import AUDIO_SUFFIXES
+
+_SUBFOLDERS = ("clips", "wavs", "wav")
+
+
+def has_audio_suffix(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in AUDIO_SUFFIXES
+
+
+def recordings_by_stem(files: Iterable[Path]) -> dict[str, Path]:
+    """The audio among the files of one folder.
+
+    Corpora are often converted in place. Of two files of one name, FLAC and then WAV is taken for
+    the original.
+    """
+    ordered = sorted(files, key=lambda file: (file.suffix == ".flac", file.suffix == ".wav", file))
+    return {file.stem: file for file in ordered if has_audio_suffix(file.name)}
+
+
+class Clips:
+    """The recordings of a listing in `folder`: beside it, or else in clips/, wavs/ or wav/.
+
+    Args:
+        usual: The subfolder that the form is known for, to be named if there is none.
+    """
+
+    def __init__(self, folder: Path, usual: str = "") -> None:
+        self._folder = folder
+        self._beside = {file.name for file in folder.iterdir()}
+        names = (name for name in (usual, *_SUBFOLDERS) if name and (folder / name).is_dir())
+        self._store = folder / next(names, usual)
+        self._stems: dict[Path, dict[str, Path]] = {}
+
+    def locate(self, given: Path) -> Path:
+        """The file that is meant by a path as it was typed, or else where it should be."""
+        is_bare = given.parent == self._folder
+        if has_audio_suffix(given.name):
+            return self._store / given.name if is_bare and given.name not in self._beside else given
+        folders = (self._store, self._folder) if is_bare else (given.parent,)
+        for folder in folders:
+            if found := self._recordings(folder).get(given.name):
+                return found
+        return given if given.name in self._beside else folders[0] / given.name
+
+    def _recordings(self, folder: Path) -> dict[str, Path]:
+        if folder not in self._stems:
+            self._stems[folder] = {}
+            # A missing recording is named when it is opened, and does not stop the rest.
+            with suppress(OSError):
+                self._stems[folder] = recordings_by_stem(folder.iterdir())
+        return self._stems[folder]

@@ -1,0 +1,82 @@
+"""LJSpeech's metadata.csv: ID|TEXT or ID|TEXT|NORMALISED TEXT, with recordings in wavs/."""
+
+import csv
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from sonant.corpus import table
+from sonant.corpus.clips import Clips, has_audio_suffix
+from sonant.corpus.fields import EntryError, make_utterance
+from sonant.corpus.lines import plain_suffix, read_head, read_lines
+from sonant.errors import CorpusError
+from sonant.records import Utterance
+
+DESCRIPTION = "LJSpeech's metadata.csv"
+
+
+def matches(path: Path) -> bool:
+    """Whether `path` starts with a name and a bar, and is a table or names a recording."""
+    if not path.is_file():
+        return False
+    name, bar, _ = read_head(path).lstrip().partition("\n")[0].partition("|")
+    if not bar or table.has_header(path):
+        return False
+    if plain_suffix(path) in table.SUFFIXES or has_audio_suffix(name := name.strip()):
+        return True
+    given = path.parent / name
+    return name.isprintable() and has_audio_suffix(Clips(path.parent).locate(given).name)
+
+
+def is_listing(path: Path) -> bool:
+    """Whether a file that lies in a folder is of this form."""
+    return plain_suffix(path) in table.SUFFIXES and matches(path)
+
+
+def read(path: Path) -> Iterator[Utterance]:
+    """Yield an utterance for each line, with the normalised text where there is one."""
+    folder = path.parent.resolve()
+    clips, pairs = Clips(folder, "wavs"), []
+    for index, (number, line) in enumerate(read_lines(path)):
+        name, *texts = _split(line)
+        if (index == 0 and name.lower() == "id") or not (name or any(texts)):
+            continue
+        try:
+            if not texts or any(texts[2:]):
+                raise EntryError(
+                    f"{len(texts)} bars, where ID|TEXT or ID|TEXT|NORMALISED TEXT is expected. "
+                    "Mend the line, or name the columns in a header such as audio|speaker|text"
+                )
+            normalised = "".join(texts[1:2])
+            utterance = make_utterance({"audio": name, "text": normalised or texts[0]}, folder)
+        except EntryError as error:
+            raise error.at(path, f"line {number}") from None
+        if normalised:
+            pairs.append((texts[0], normalised))
+        audio = clips.locate(utterance.audio)
+        if not has_audio_suffix(audio.name):
+            audio = Path(f"{audio}.wav")
+        yield msgspec.structs.replace(utterance, audio=audio)
+    _check_third_column(path, pairs)
+
+
+def _split(line: str) -> list[str]:
+    """Quotes are part of the text, unless a CSV writer has clearly escaped them."""
+    cells = line.split("|")
+    if line.startswith('"') or '""' in line:
+        with suppress(csv.Error):
+            cells = next(csv.reader([line], delimiter="|", strict=True))
+    return [cell.strip() for cell in cells]
+
+
+def _check_third_column(path: Path, pairs: list[tuple[str, str]]) -> None:
+    """Lists for several voices look the same, with the speaker in the third place."""
+    seconds, thirds = {second for second, _ in pairs}, {third for _, third in pairs}
+    lost_its_words = any(" " in each for each in seconds) and all(" " not in x for x in thirds)
+    if thirds and (lost_its_words or 2 * len(thirds) <= len(seconds)):
+        raise CorpusError(
+            f"The third column of {path} holds labels such as {min(thirds)[:40]!r}, not normalised "
+            "text. Name the columns in a header, such as audio|text|speaker"
+        )
