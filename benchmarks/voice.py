@@ -105,7 +105,7 @@ def speed(run):
 def suspects(run):
     """Half of the planted transcripts are another utterance's, and half are cut in half."""
     rows = [{"id": e.id, "audio": str(e.audio), "text": e.text} for e in sonant.read_corpus(TRAIN)]
-    planted = np.random.default_rng(0).choice(len(rows), PLANTED, replace=False)
+    planted = np.random.default_rng(1).choice(len(rows), PLANTED, replace=False)
     for number, index in enumerate(planted):
         words = rows[index]["text"].split()
         halved = " ".join(words[: len(words) // 2])

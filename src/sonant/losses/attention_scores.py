@@ -28,7 +28,7 @@ class AttentionScores(NamedTuple):
         coverage: The symbols that, with their two neighbours, get half a step of attention or more.
         monotonicity: The part of the text that the peak of attention crosses in small moves, with
             those backwards subtracted. It is near 0 if the peak stands still or jumps about, and
-            near 1 if it walks from the first symbol to the last.
+            near 1 if it walks from the first symbol to the last, once.
     """
 
     focus: Float[Array, " batch"]

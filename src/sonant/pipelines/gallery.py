@@ -16,10 +16,10 @@ from sonant.tasks.voice import Followed, Transcribed, VoiceTask
 from sonant.text.symbols import Symbols
 from sonant.training import Step
 
-_SAMPLES, _SUSPECTS, _MAX_MAPS = 3, 12, 24
+_SAMPLES, _SUSPECTS, _MAX_MAPS = 3, 20, 24
 # Following a corpus takes a third of an epoch, so a large one is followed at the last step only.
 _ALWAYS_FOLLOWED = 2_000
-_DEVIATIONS = 3
+_DEVIATIONS = 5
 _DEVIATIONS_IN_MAD = 1.4826
 
 
@@ -86,16 +86,19 @@ class Curator:
         )
 
     def _suspects(self, network: DCTTS) -> list[Suspect]:
-        """Those that attention follows far worse than it does the typical one."""
-        fits: list[float] = []
+        """Those whose attention strays from the diagonal far more than is typical.
 
-        def fit(each: Followed) -> float:
-            fits.append(fit_of(each.scores))
-            return fits[-1]
+        That finds a transcript that is cut short too, where focus and coverage are as good as ever.
+        """
+        strays: list[float] = []
 
-        worst = heapq.nsmallest(_SUSPECTS, self._task.follow(network, self._train), key=fit)
-        typical = np.median(fits)
-        spread = _DEVIATIONS_IN_MAD * np.median(np.abs(np.subtract(fits, typical)))
+        def noted(each: Followed) -> float:
+            strays.append(_stray(each))
+            return strays[-1]
+
+        worst = heapq.nlargest(_SUSPECTS, self._task.follow(network, self._train), key=noted)
+        typical = np.median(strays)
+        spread = _DEVIATIONS_IN_MAD * np.median(np.abs(np.subtract(strays, typical)))
         utterances = self._train.batches.clips.utterances
         return [
             Suspect(
@@ -105,7 +108,7 @@ class Curator:
                 self._picture(each, self._train),
             )
             for each in worst
-            if fit_of(each.scores) < typical - _DEVIATIONS * spread
+            if _stray(each) > typical + _DEVIATIONS * spread
         ]
 
     def _picture(self, followed: Followed, data: Transcribed) -> str:
@@ -113,6 +116,6 @@ class Curator:
         return attention_picture(followed.attention, 1 / clips.inputs_per_second)
 
 
-def fit_of(scores: dict[str, float]) -> float:
-    """How well a recording fits its transcript."""
-    return scores["focus"] * scores["coverage"] * scores["monotonicity"]
+def _stray(followed: Followed) -> float:
+    """The guide's penalty on the average step. The loss is that over the number of symbols."""
+    return followed.scores["guide_loss"] * followed.attention.shape[1]
