@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from sonant.audio import read_audio
     from sonant.corpus import read_corpus
     from sonant.formats import format_words
+    from sonant.pipelines.checking import CorpusCheck, check_corpus
     from sonant.pipelines.evaluation import Evaluation, evaluate
     from sonant.pipelines.exporting import export
     from sonant.pipelines.lm_building import build_lm
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AlignedWord",
     "Alignment",
+    "CorpusCheck",
     "Evaluation",
     "Recognizer",
     "SonantError",
@@ -43,6 +45,7 @@ __all__ = [
     "Voice",
     "Word",
     "build_lm",
+    "check_corpus",
     "evaluate",
     "export",
     "format_words",
@@ -59,6 +62,8 @@ _HOMES = {
     "read_audio": "audio",
     "read_corpus": "corpus",
     "format_words": "formats",
+    "CorpusCheck": "pipelines.checking",
+    "check_corpus": "pipelines.checking",
     "Evaluation": "pipelines.evaluation",
     "evaluate": "pipelines.evaluation",
     "export": "pipelines.exporting",

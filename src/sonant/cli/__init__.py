@@ -11,6 +11,7 @@ from typer.core import TyperCommand
 import sonant
 from sonant.cli import process, terminal
 from sonant.cli.align import align
+from sonant.cli.check import check
 from sonant.cli.evaluate import evaluate
 from sonant.cli.export import export
 from sonant.cli.lm import lm
@@ -43,7 +44,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _RUNNING = transcribe, stream, serve, align, speak, evaluate
-for command in (*_RUNNING, train, pretrain, train_voice, lm, export):
+for command in (*_RUNNING, check, train, pretrain, train_voice, lm, export):
     app.command(cls=_Command)(command)
 
 

@@ -1,21 +1,24 @@
 """All that comes before a recogniser's first step: reading, checking and planning."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from sonant.errors import CorpusError
+from sonant.pipelines.inspection.quick import QuickChecks
 from sonant.pipelines.job import Admission, Job, Showcase, Sources, card_facts
-from sonant.pipelines.lengths import Measured, is_small, measure
+from sonant.pipelines.lengths import Measured, is_small, measure, read_utterance
 from sonant.pipelines.problems import Problems
 from sonant.pipelines.recipe import CtcRecipe, load_recipe
 from sonant.pipelines.recordings import Progress
 from sonant.pipelines.run_folder import RunFolder
 from sonant.pipelines.start import Start, choose_start
 from sonant.pipelines.transcribed import read_parts
-from sonant.records import Heard
+from sonant.records import Heard, Utterance
 from sonant.store import StoredModel, load_pretrained, save_model
 from sonant.store.card import model_card
 from sonant.tasks.batches import Batches
@@ -33,7 +36,8 @@ def prepare(sources: Sources, run: RunFolder, progress: Progress) -> Job:
     config = load_recipe(sources.recipe, sources.settings, init and init.network.config)
     admission = Admission(run, sources, config, init)
     problems, data, rate = admission.problems, config.data, config.model.sample_rate
-    train_set, valid_set = _read(sources, config, problems, progress)
+    checks = QuickChecks(config.text)
+    train_set, valid_set = _read(sources, config, problems, checks, progress)
     admission.check_data(train_set, valid_set)
 
     start = choose_start(config, init, train_set.utterances)
@@ -57,6 +61,11 @@ def prepare(sources: Sources, run: RunFolder, progress: Progress) -> Job:
     )
     if train_set.exact:
         problems.too_short(task.too_short(), len(train.utterances), len(data.speeds))
+    unnamed = [_unnamed(part, problems, rate) for part in (train_set, valid_set)]
+    if sources.valid is None:
+        checks.report(chain(*unnamed), ())
+    else:
+        checks.report(*unnamed)
 
     steps, facts = admission.record(batches, valid, start.summary)
     return Job(
@@ -77,19 +86,30 @@ def prepare(sources: Sources, run: RunFolder, progress: Progress) -> Job:
 
 
 def _read(
-    sources: Sources, config: CtcRecipe, problems: Problems, progress: Progress
+    sources: Sources, config: CtcRecipe, problems: Problems, checks: QuickChecks, progress: Progress
 ) -> tuple[Measured, Measured]:
+    def read(utterance: Utterance, sample_rate: int) -> np.ndarray:
+        samples = read_utterance(utterance, sample_rate)
+        checks.hear(utterance, samples, sample_rate)
+        return samples
+
     parts = read_parts(sources.corpus, sources.valid, config.data.valid_share)
     check_same_in_all("their number of utterances", msgspec.json.encode(list(map(len, parts))))
     limits = config.model.sample_rate, config.data.max_seconds
-    train = measure(parts[0], *limits, problems, progress, exact=is_small(parts[0]))
+    train = measure(parts[0], *limits, problems, progress, exact=is_small(parts[0]), read=read)
     exact = train.exact if sources.valid is None else is_small(parts[1])
-    valid = measure(parts[1], *limits, problems, progress, exact=exact)
+    valid = measure(parts[1], *limits, problems, progress, exact=exact, read=read)
     if not train.utterances:
         raise CorpusError(f"No utterance of {sources.corpus} can be trained on: see the warnings.")
     if sources.valid is not None and not any(config.text(e.text or "") for e in valid.utterances):
         raise CorpusError(f"{sources.valid} has no utterance with both readable audio and words.")
     return train, valid
+
+
+def _unnamed(part: Measured, problems: Problems, rate: int) -> Iterator[tuple[Utterance, float]]:
+    """Those of which no warning has told yet, with their seconds."""
+    timed = zip(part.utterances, (part.num_samples / rate).tolist(), strict=True)
+    return (pair for pair in timed if pair[0] not in problems.found)
 
 
 def _some(heard: Sequence[Heard]) -> Sequence[Heard]:

@@ -1,0 +1,93 @@
+"""What is found in transcripts, and how they are ranked."""
+
+from pathlib import Path
+
+import pytest
+
+from sonant import SonantWarning, Utterance
+from sonant.pipelines.inspection import text_rules
+from sonant.pipelines.inspection.ranking import Fit, describe_fit, fit_problems, misfit
+from sonant.text import Normalizer
+
+ENGLISH = "the cat sat on the mat, and didn't move"
+
+
+def found(rule, text, seconds=3, others=ENGLISH):
+    """What a rule finds in one text among 30 others of three seconds."""
+    timed = [("it", text, seconds), *((f"u{n}", others, 3) for n in range(30))]
+    entries = [
+        text_rules.Entry(Utterance(id, Path(id), text), Normalizer()(text or ""), seconds, None)
+        for id, text, seconds in timed
+    ]
+    problems = list(rule(entries))
+    assert {each.id for each in problems} <= {"it"}
+    return [(each.kind, each.fault) for each in problems]
+
+
+@pytest.mark.parametrize(
+    ("text", "others", "expected"),
+    [
+        (None, ENGLISH, [("empty_text", True)]),
+        (" … ?", ENGLISH, [("empty_text", True)]),
+        ("on the 3rd", ENGLISH, [("digits", False)]),
+        ("page ٣", ENGLISH, [("digits", False)]),
+        ("a café", ENGLISH, [("rare_characters", False)]),
+        ("cat & mat", ENGLISH, [("rare_characters", False)]),
+        ("the cаt", ENGLISH, [("rare_characters", False)]),  # With a Cyrillic letter.
+        ("<noise>", ENGLISH, [("rare_characters", False)]),
+        ("“A jazz quiz”—isn’t it?", ENGLISH, []),
+        ("à noël", "un café", []),
+        ("小猫在睡觉", "今天天气很好", []),
+    ],
+)
+def test_spelling(text, others, expected):
+    assert found(text_rules.spelling_problems, text, others=others) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds", "others", "expected"),
+    [
+        (ENGLISH * 3, 3, ENGLISH, [("speaking_rate", True)]),
+        (ENGLISH, 12, ENGLISH, [("speaking_rate", False)]),
+        ("yes", 12, ENGLISH, [("speaking_rate", True)]),
+        ("yes", 2, ENGLISH, []),
+        ("three", 0.15, ENGLISH, []),
+        ("1987 2024", 6, ENGLISH, []),
+        ("今天天气很好" * 8, 12, "今天天气很好" * 2, []),
+        ("今天天气很好" * 8, 3, "今天天气很好" * 2, [("speaking_rate", True)]),
+    ],
+)
+def test_speaking_rates(text, seconds, others, expected):
+    assert found(text_rules.rate_problems, text, seconds, others) == expected
+
+
+@pytest.mark.parametrize(("seconds", "faults"), [(0.21, []), (0.2, [False]), (0.1, [True])])
+def test_a_doubled_letter_needs_a_frame_between(seconds, faults):
+    expected = [("too_long_for_ctc", fault) for fault in faults]
+    assert found(text_rules.ctc_problems, "three", seconds) == expected
+
+
+def test_half_a_sentence_fits_worse_than_one_misheard_word():
+    assert misfit("a b c", "abc") == 0
+    assert 0 < misfit("two", "to") < misfit("two", "six") < misfit(ENGLISH[:19], ENGLISH)
+
+
+@pytest.mark.parametrize(
+    ("usual", "expected"),
+    [([0, 0.01, 0.02], [True, True, False]), ([0.1, 0.2, 0.3], [False])],
+)
+def test_a_weak_model_raises_fewer_doubts(usual, expected):
+    ranking = [Fit("u", each, "a", "b") for each in [0.6, 0.4, 0.2, *usual * 9]]
+    assert [each.fault for each in fit_problems(ranking)] == expected
+
+
+def test_a_model_that_fits_nothing_condemns_nothing():
+    with pytest.warns(SonantWarning, match="knows this language"):
+        assert list(fit_problems([Fit("u", 0.8, "a", "b")] * 9)) == []
+
+
+def test_long_texts_are_quoted_where_they_part():
+    message = describe_fit(Fit("u", 0.5, "la " * 99 + "end", "la " * 99 + "and on"))
+    assert 'la end", and the model hears "…la' in message
+    assert message.endswith('la and on".')
+    assert len(message) < 150
