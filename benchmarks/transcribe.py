@@ -201,7 +201,7 @@ def main():
         page = ROOT / "docs" / "speed.md"
         block = r"(?s)(?<=<!-- measured -->\n).*?(?=\n<!-- end -->)"
         page.write_text(re.sub(block, lambda _: text, page.read_text(), count=1))
-        plot(results, limits, audio_seconds, page.with_suffix(".svg"))
+        plot(results, limits, audio_seconds, page.parent / "images" / "speed.svg")
     return int(not all(met for *_, met in claims(results)))
 
 

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import pytest
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 PAGES = {
+    "": "api.md",
+    "serve": "api.md",
     "nn": "layers.md",
     "models": "layers.md",
     "losses": "losses.md",
-    "checks": "checks.md",
+    "checks": "argument-checks.md",
     "testing": "promise.md",
     "training": "own-model.md",
 }
@@ -30,4 +32,4 @@ def test_examples(page):
 @pytest.mark.parametrize("package", PAGES)
 def test_every_public_name_is_on_its_page(package):
     words = set(re.findall(r"\w+", (DOCS / PAGES[package]).read_text("utf-8")))
-    assert set(importlib.import_module(f"sonant.{package}").__all__) - words == set()
+    assert set(importlib.import_module(f"sonant.{package}".rstrip(".")).__all__) - words == set()
