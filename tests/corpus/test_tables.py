@@ -1,0 +1,115 @@
+import pytest
+
+from sonant.corpus import read_corpus
+from sonant.corpus.table_rows import MAX_ROW_CHARACTERS
+from sonant.errors import CorpusError
+from sonant.records import Utterance
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="list.csv"):
+        (tmp_path / name).write_text(content)
+        return read_corpus(tmp_path / name)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ('audio,text\na.wav,"one\nb.wav,two\nc.wav,three"', ['"one', "two", 'three"']),
+        ('text\taudio\n"one\ta.wav\ntwo"\tb.wav', ['"one', 'two"']),
+        ('text,audio\n"one\n\ntwo, three",a.wav', ["one two, three"]),
+        ('path\tsentence\na.mp3\t"""Bye,"" she said."', ['"Bye," she said.']),
+        ('audio, text\na.wav, "one, two" \nb.wav , 5" disk', ["one, two", '5" disk']),
+        ("audio,text\na.wav,one\naudio,text\nb.wav,two,,", ["one", "two"]),
+        ("audio,text\na.wav,NA\nb.wav,007\nc.wav,\nd.wav", ["NA", "007", "", None]),
+        ("audio;text\na.wav;one, two, three", ["one, two, three"]),
+        ("path,audio,sentence,text\nx,a.wav,y,one", ["one"]),
+        ("Filename\na.wav", [None]),
+        ('id|text\na|"One|"one\nb|"Two"|\nc|"a ""b"""', ['"one', '"Two"', 'a "b"']),
+    ],
+)
+def test_text_stays_as_it_was_meant(read, content, texts):
+    assert [each.text for each in read(content)] == texts
+
+
+@pytest.mark.parametrize(
+    ("columns", "rows", "times"),
+    [
+        ("offset;duration", ["1,234;2,083"], [(1.234, 2.083)]),
+        ("offset;duration", ["1,234;3", "120;0,5"], [(1.234, 3), (120, 0.5)]),
+        ("Start [ms];end_ms", ["1500;2750"], [(1.5, 1.25)]),
+        ("start_time;end_time;duration", [";1.1;1.1", ";;2"], [(0, 1.1), (None, 2)]),
+    ],
+)
+def test_times(read, columns, rows, times):
+    utterances = read(f"audio;{columns}\n" + "\n".join(f"a.wav;{row}" for row in rows))
+    assert [(each.offset, each.duration) for each in utterances] == times
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a.wav,hello\nb.wav,there", "has no header.*'a.wav,hello'.*audio,text"),
+        ("audio,text\na.wav,hello, there", "line 2: 3 cells.*double quotes"),
+        ("audio,text,,\na.wav,hello, there,,", "line 2: 5 cells"),
+        ("audio,text,notes\na.wav,hi,\nb.wav,hello, there,", "line 3: 4 cells"),
+        ("audio,text\na.wav,hello\nthere", "line 3: 'there' is not the name of a recording"),
+        ('text,audio\n"hello\nthere,a.wav', "line 2: a quote opens a cell"),
+        ("audio,text\n,hello", 'line 2: "audio" is missing'),
+        ("audio,text,Text\na.wav,a,b", "line 1: the columns 'text' and 'Text'"),
+        ("file,path\na.wav,b.wav", 'could both be "audio"'),
+        ("audio,text\nC:\\clips\\a.wav,hello", "line 2: .*Windows"),
+        ("audio;offset\na.wav;0:12", 'line 2: "offset" is .*Give seconds'),
+        ("audio;offset\na.wav;1.234\na.wav;2,5", "line 2: 1.234 may be a decimal or thousands"),
+        ("audio\toffset\na.wav\t987\na.wav\t1,234", "line 3: 1,234 may be"),
+        ("audio,start,end\na.wav,2,1", "line 2: it ends at 1 s"),
+        ("wav,start,stop,duration\na.wav,0,48000,3", "line 2: .*all three in seconds"),
+        ("a|one\nb", "line 2: 0 bars"),
+        ("a|one|two|three", "line 1: 3 bars"),
+        ("a.wav|good day|0\nb.wav|good night|1", r"third column.*audio\|text\|speaker"),
+        pytest.param(
+            'text,audio\n"' + ("x" * 999 + "\n") * (MAX_ROW_CHARACTERS // 900),
+            "line 2: a row of more than",
+            id="long",
+        ),
+    ],
+)
+def test_what_is_doubtful_is_named_with_its_fix(read, content, message):
+    with pytest.raises(CorpusError, match=message) as error:
+        read(content)
+    assert "list.csv" in str(error.value)
+
+
+def test_recordings_are_found_without_their_folder_or_suffix(read, tmp_path):
+    (tmp_path / "clips").mkdir()
+    names = ["a.mp3", "clips/b.mp3", "clips/c.1.mp3", "clips/d.flac"]
+    for name in (*names, "clips/d.mp3"):
+        (tmp_path / name).touch()
+    utterances = read("path\na.mp3\nb.mp3\nc.1\nclips/d")
+    assert [each.audio for each in utterances] == [tmp_path / name for name in names]
+
+
+def test_splits_are_never_mixed(read, tmp_path):
+    read("path\tsentence\na.mp3\tone", "train.tsv")
+    read("path\tsentence\nb.mp3\ttwo", "test.tsv")
+    (tmp_path / "clip_durations.tsv").write_text("clip\tduration[ms]\na.mp3\t1")
+    with pytest.raises(CorpusError, match=r"holds manifests: test\.tsv, train\.tsv\. Name"):
+        read_corpus(tmp_path)
+
+
+def test_a_table_as_common_voice_writes_it(data):
+    folder, name = data / "corpus-formats" / "commonvoice", "common_voice_en_20005954.mp3"
+    text = "The applicants are invited for coffee and visa is given immediately."
+    utterances = read_corpus(folder / "common_voice.tsv")
+    assert len(utterances) == 5
+    assert utterances[0] == Utterance(name, folder / "clips" / name, text, "speaker1")
+
+
+def test_metadata_as_ljspeech_has_it(data):
+    utterances = read_corpus(folder := data / "corpus-formats" / "ljspeech")
+    assert len(utterances) == 100
+    assert utterances[6].audio == folder / "wavs" / "LJ001-0007.wav"
+    assert utterances[6].text.endswith('"forty-two line Bible" of about fourteen fifty-five,')
