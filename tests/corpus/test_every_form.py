@@ -115,6 +115,7 @@ FORMS = {
     ),
     "LJSpeech": ({"metadata.csv": lines("{id}|Not {id}|{text}")}, "wavs"),
     "LJSpeech in two columns": ({"metadata.csv": "\ufeff" + lines("{id}|{text}\r")}, "wavs"),
+    "LJSpeech, titled": ({"metadata.csv": "sep=|\nMy talk\n||\n" + lines("{id}|{text}|")}, "."),
     "LibriSpeech": ({"7/1/7-1.trans.txt": lines("{id} {text}")}, "7/1"),
     "Kaldi": (KALDI | {"wav.scp": lines("{id}\twav/{id}.wav")}, "wav"),
     "Kaldi segments": (SEGMENTED, None),

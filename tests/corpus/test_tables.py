@@ -68,6 +68,8 @@ def test_times(read, columns, rows, times):
         ("audio,start,end\na.wav,2,1", "line 2: it ends at 1 s"),
         ("wav,start,stop,duration\na.wav,0,48000,3", "line 2: .*all three in seconds"),
         ("a|one\nb", "line 2: 0 bars"),
+        ('a|"one\ntwo three"|four', "line 2: 'two three\"' is not the name of a recording"),
+        ("", "lists no utterances"),
         ("a|one|two|three", "line 1: 3 bars"),
         ("a.wav|good day|0\nb.wav|good night|1", r"third column.*audio\|text\|speaker"),
         pytest.param(

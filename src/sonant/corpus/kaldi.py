@@ -41,7 +41,7 @@ def read(path: Path) -> Iterator[Utterance]:
     """Yield an utterance for each segment, or for each recording if there are no segments."""
     folder = path if path.is_dir() else path.parent
     recordings = _read_recordings(folder / RECORDINGS)
-    if (listing := folder / "segments").exists():
+    if _is_there(listing := folder / "segments"):
         parts = _read_segments(listing, recordings)
     else:
         listing = folder / RECORDINGS
@@ -62,10 +62,15 @@ def read(path: Path) -> Iterator[Utterance]:
         )
 
 
+def _is_there(path: Path) -> bool:
+    """A broken link counts, so that it is named and not passed over."""
+    return path.is_file() or (path.is_symlink() and not path.exists())
+
+
 def _read_table(path: Path) -> dict[str, _Line]:
     """What follows each id. A file that is not there has no lines."""
     table: dict[str, _Line] = {}
-    for number, line in read_lines(path) if path.exists() else ():
+    for number, line in read_lines(path) if _is_there(path) else ():
         id, *rest = line.split(maxsplit=1)
         first = table.setdefault(id, _Line(number, "".join(rest)))
         if first.value != "".join(rest):

@@ -10,7 +10,7 @@ import msgspec
 from sonant.corpus import table
 from sonant.corpus.clips import Clips, has_audio_suffix
 from sonant.corpus.fields import EntryError, make_utterance
-from sonant.corpus.lines import plain_suffix, read_head, read_lines
+from sonant.corpus.lines import plain_suffix, read_lines
 from sonant.errors import CorpusError
 from sonant.records import Utterance
 
@@ -18,16 +18,18 @@ DESCRIPTION = "LJSpeech's metadata.csv"
 
 
 def matches(path: Path) -> bool:
-    """Whether `path` starts with a name and a bar, and is a table or names a recording."""
+    """Whether `path` has bars and no header, and is named as a table or names a recording."""
     if not path.is_file():
         return False
-    name, bar, _ = read_head(path).lstrip().partition("\n")[0].partition("|")
-    if not bar or table.has_header(path):
+    names = [line.partition("|")[0].strip() for _, line in table.read_opening(path) if "|" in line]
+    if not names or table.has_header(path):
         return False
-    if plain_suffix(path) in table.SUFFIXES or has_audio_suffix(name := name.strip()):
+    if plain_suffix(path) in table.SUFFIXES:
         return True
-    given = path.parent / name
-    return name.isprintable() and has_audio_suffix(Clips(path.parent).locate(given).name)
+    name = names[0]
+    return name.isprintable() and has_audio_suffix(
+        Clips(path.parent).locate(path.parent / name).name
+    )
 
 
 def is_listing(path: Path) -> bool:
@@ -39,26 +41,37 @@ def read(path: Path) -> Iterator[Utterance]:
     """Yield an utterance for each line, with the normalised text where there is one."""
     folder = path.parent.resolve()
     clips, pairs = Clips(folder, "wavs"), []
-    for index, (number, line) in enumerate(read_lines(path)):
+    is_above_the_rows = True
+    for number, line in read_lines(path):
         name, *texts = _split(line)
-        if (index == 0 and name.lower() == "id") or not (name or any(texts)):
+        if not (name or any(texts)):
             continue
         try:
+            normalised = "".join(texts[1:2])
+            fields = {"audio": name, "text": normalised or "".join(texts[:1])}
+            utterance = make_utterance(fields, folder)
+            audio = clips.locate(utterance.audio)
+            is_recording = has_audio_suffix(audio.name)
+            if is_above_the_rows and not is_recording and (name.lower() == "id" or not any(texts)):
+                continue
             if not texts or any(texts[2:]):
                 raise EntryError(
                     f"{len(texts)} bars, where ID|TEXT or ID|TEXT|NORMALISED TEXT is expected. "
                     "Mend the line, or name the columns in a header such as audio|speaker|text"
                 )
-            normalised = "".join(texts[1:2])
-            utterance = make_utterance({"audio": name, "text": normalised or texts[0]}, folder)
+            if " " in name and not is_recording:
+                raise EntryError(
+                    f"{name[:60]!r} is not the name of a recording. Start each line with one, and "
+                    "keep each text on one line."
+                )
         except EntryError as error:
             raise error.at(path, f"line {number}") from None
+        is_above_the_rows = False
         if normalised:
             pairs.append((texts[0], normalised))
-        audio = clips.locate(utterance.audio)
-        if not has_audio_suffix(audio.name):
-            audio = Path(f"{audio}.wav")
-        yield msgspec.structs.replace(utterance, audio=audio)
+        yield msgspec.structs.replace(
+            utterance, audio=audio if is_recording else Path(f"{audio}.wav")
+        )
     _check_third_column(path, pairs)
 
 

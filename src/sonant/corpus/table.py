@@ -27,7 +27,7 @@ def matches(path: Path) -> bool:
     if plain_suffix(path) in SUFFIXES:
         return True
     # Prose can open with "audio, text", but does not go on with the name of a recording.
-    lines = _opening(path)
+    lines = read_opening(path)
     if (header := find_header(lines)) is None:
         return False
     row = next((line for number, line in lines if number > header.number), "")
@@ -35,7 +35,7 @@ def matches(path: Path) -> bool:
 
 
 def has_header(path: Path) -> bool:
-    return find_header(_opening(path)) is not None
+    return find_header(read_opening(path)) is not None
 
 
 def is_listing(path: Path) -> bool:
@@ -48,6 +48,8 @@ def read(path: Path) -> Iterator[Utterance]:
     header = find_header(read_unstripped_lines(path))
     if header is None:
         _, first = next(read_unstripped_lines(path), (0, ""))
+        if not first:
+            return
         raise CorpusError(
             f"{path} has no header that names a column of recordings: it starts with "
             f"{first[:80]!r}. Put a line such as audio,text above the rows, within the first "
@@ -67,7 +69,8 @@ def read(path: Path) -> Iterator[Utterance]:
     table.times.check(path)
 
 
-def _opening(path: Path) -> list[tuple[int, str]]:
+def read_opening(path: Path) -> list[tuple[int, str]]:
+    """The numbered lines among which a header or a first row must be."""
     lines = enumerate(read_head(path).splitlines(), start=1)
     return list(itertools.islice((each for each in lines if each[1].strip()), MAX_TITLE_LINES + 2))
 
