@@ -27,17 +27,22 @@ def griffin_lim(
     magnitudes = magnitudes.astype(np.float32)
     window = hann(2 * (magnitudes.shape[1] - 1))
     spectra = magnitudes * np.exp(2j * np.pi * rng.random(magnitudes.shape, np.float32))
-    before = np.zeros_like(spectra)
+    before, gain = np.zeros_like(spectra), np.empty_like(magnitudes)
     for _ in range(iterations):
         frames = sliding_window_view(_overlap_add(spectra, window), len(window))
         consistent = fft.rfft(frames[:: len(window) // OVERLAP] * window)
-        spectra, before = consistent - _MOMENTUM / (1 + _MOMENTUM) * before, consistent
-        spectra *= magnitudes / (np.abs(spectra) + 1e-12)
+        # In place, since fresh arrays of this size cost more than the transforms.
+        spectra, before = before, consistent
+        spectra *= -_MOMENTUM / (1 + _MOMENTUM)
+        spectra += consistent
+        np.maximum(np.abs(spectra, out=gain), 1e-12, out=gain)
+        spectra *= np.divide(magnitudes, gain, out=gain)
     return _overlap_add(spectra, window)
 
 
 def _overlap_add(spectra: Complex64[np.ndarray, "frames bins"], window: np.ndarray) -> np.ndarray:
-    hops = (fft.irfft(spectra) * (window / _HANN_POWER)).reshape(len(spectra), OVERLAP, -1)
+    hops = fft.irfft(spectra).reshape(len(spectra), OVERLAP, -1)
+    hops *= window.reshape(OVERLAP, -1) / _HANN_POWER
     samples = np.zeros((len(hops) + OVERLAP - 1, hops.shape[2]), np.float32)
     for number in range(OVERLAP):
         samples[number : number + len(hops)] += hops[:, number]
