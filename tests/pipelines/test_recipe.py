@@ -48,12 +48,27 @@ def test_a_bad_setting_is_named(settings, message):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"seed = = 1", "line 1"), (b"# caf\xe9", "not UTF-8"), (b"sead = 1", "sead")],
+    [
+        (b"seed = = 1", "line 1"),
+        (b"# caf\xe9", "not UTF-8"),
+        ("seed = 1".encode("utf-16"), "Save it as UTF-8"),
+        ("seed = 1".encode("utf-16-le"), "Save it as UTF-8"),
+        ("\nseed =\xa01".encode(), r"line 2.*'seed =\\xa01'"),
+        (b"seed = [1,\n\n", r"end of document.*'seed = \[1,'"),
+        (b"sead = 1", "sead"),
+    ],
 )
 def test_a_bad_file_is_named(tmp_path, content, message):
     (tmp_path / "mine.toml").write_bytes(content)
     with pytest.raises(UsageError, match=f"mine.toml.*{message}"):
         load_recipe(tmp_path / "mine.toml", {})
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_line_ends_and_the_marks_of_joined_files_change_nothing(tmp_path, end):
+    path = tmp_path / "mine.toml"
+    path.write_bytes(f"\ufeffseed = 3{end}\ufeff[model]{end}size = 64{end}".encode())
+    assert load_recipe(path, {}) == load_recipe(None, {"seed": 3, "model.size": 64})
 
 
 def test_an_unknown_recipe_lists_the_known_ones():

@@ -4,10 +4,13 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+import safetensors.numpy
 
 import sonant
 from sonant.errors import SonantWarning, UsageError
+from sonant.store import load_model
 
 STORED = Path(__file__).parent / "run-format-1"
 CORPUS = Path(__file__).parents[2] / "examples" / "demo-corpus" / "test.jsonl"
@@ -20,6 +23,13 @@ def test_format_1_resumes_to_the_losses_of_the_unbroken_run(tmp_path):
     losses = [line["loss"] for line in lines if "loss" in line]
     assert result.resumed_from == 3
     assert losses == pytest.approx(json.loads(STORED.with_suffix(".json").read_text()), rel=1e-3)
+
+
+def test_format_1_opens_as_a_model():
+    network, vocabulary, _ = load_model(STORED)
+    stored = safetensors.numpy.load_file(STORED / "model" / "model.safetensors")
+    np.testing.assert_array_equal(network.head.weight, stored["head.weight"])
+    assert vocabulary.decode(vocabulary.encode("push box up")) == "push box up"
 
 
 def test_a_run_without_its_checkpoints_keeps_its_earlier_model(tmp_path):

@@ -78,6 +78,7 @@ def edit_weights(change):
         (edit_weights(lambda weights: weights.update(tail=np.ones(1))), "tail"),
         (edit_weights(lambda weights: weights["head.bias"].fill(np.nan)), "head.bias.*NaN"),
         (lambda folder: (folder / "model.safetensors").write_bytes(b"cut"), "model.safetensors"),
+        (lambda folder: (folder / "config.json").write_text("{}", "utf-16"), "Save it as UTF-8"),
         (lambda folder: (folder / "vocabulary.json").unlink(), "vocabulary.json"),
     ],
 )

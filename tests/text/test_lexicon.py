@@ -52,6 +52,8 @@ def test_what_is_written_is_read_back(read):
         ('"hello"\t"HH AH0"', "part of a table"),
         ('hello\t"HH AH0"', "not a phoneme"),
         ("hello: HH AH0", "part of a table"),
+        ("hello:(2) HH AH0", "part of a table"),
+        (";(2) S EH1 M IY0", "starts a comment"),
         ("hello = HH AH0", "not a phoneme"),
         ("hello HH, AH0", "not a phoneme"),
         ("hello\t/həˈloʊ/", "not a phoneme"),

@@ -35,6 +35,11 @@ class _Command(TyperCommand):
         return super().invoke(ctx)
 
 
+_OUT_OF_MEMORY = (
+    "There is not enough memory. Use a smaller model or language model, or lower --batch-seconds. "
+    "In training, --accumulate N computes the same batch in N parts."
+)
+
 app = typer.Typer(
     help="Train, score and run speech recognisers and voices.",
     no_args_is_help=True,
@@ -86,3 +91,9 @@ def main() -> None:
     except (SonantError, OSError) as error:
         terminal.report("error", error)
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    except (MemoryError, RuntimeError) as error:
+        # XLA has no exception of its own for this.
+        if not (isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)):
+            raise
+        terminal.report("error", _OUT_OF_MEMORY)
+        sys.exit(1)

@@ -3,7 +3,6 @@
 import functools
 import gzip
 import io
-import math
 import os
 import re
 import zlib
@@ -103,8 +102,7 @@ class _Reader:
         self._path, self._file = path, file
         self._block, self._at = b"", 0
         self._lines_before = 0  # Those of earlier blocks.
-        size = path.stat().st_size if path.is_file() else math.inf
-        self._characters_left = MAX_EXPANSION * size + 4 * _BLOCK_CHARACTERS
+        self._num_characters = 0
 
     def read_header(self) -> tuple[int, ...]:
         while (line := self._line()) != b"\\data\\":
@@ -203,12 +201,8 @@ class _Reader:
             raise LanguageModelError(
                 f"{self._path} is a damaged gzip file ({error}). Copy or download it again."
             ) from error
-        self._characters_left -= len(text) + len(rest)
-        if self._characters_left < 0:
-            raise LanguageModelError(
-                f"{self._path} unpacks to over {MAX_EXPANSION} times its size. If it is a language "
-                "model, unpack it first: gunzip FILE"
-            )
+        self._num_characters += len(text) + len(rest)
+        self._check_expansion()
         if not self._lines_before and text.startswith(_KENLM_BINARY):
             raise LanguageModelError(
                 f"{self._path} is in KenLM's binary format. Give the ARPA file behind it."
@@ -222,6 +216,16 @@ class _Reader:
             self._at = len(self._block) - 1
             self._fail(f"longer than {_BLOCK_CHARACTERS:,} characters", "Give an ARPA file.")
         return bool(self._block)
+
+    def _check_expansion(self) -> None:
+        packed = getattr(self._file.buffer, "fileobj", None)
+        if not (packed and packed.seekable()):
+            return
+        if self._num_characters > MAX_EXPANSION * packed.tell() + 4 * _BLOCK_CHARACTERS:
+            raise LanguageModelError(
+                f"{self._path} unpacks to over {MAX_EXPANSION} times its size. If it is a language "
+                "model, unpack it first: gunzip FILE"
+            )
 
     def _fail(self, fault: str, fix: str) -> NoReturn:
         number = self._lines_before + self._block.count(b"\n", 0, self._at) + 1

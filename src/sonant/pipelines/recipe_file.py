@@ -1,5 +1,6 @@
 """From a recipe's file to its tables."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,15 @@ def read_tables(path: Path) -> dict[str, Any]:
         raise UsageError(f"The recipe {path} is not UTF-8. Save it as UTF-8.") from error
     except RecursionError as error:
         raise UsageError(f"The recipe {path} is nested too deeply. Give a TOML recipe.") from error
-    except (OSError, tomllib.TOMLDecodeError) as error:
-        raise UsageError(f"Cannot read the recipe {path}: {error}.") from error
+    except tomllib.TOMLDecodeError as error:
+        found = re.search(r"at line (\d+)", str(error))
+        # Quoted, a line shows what an editor hides, such as a no-break space.
+        line = text.split("\n")[int(found[1]) - 1] if found else text.rstrip().rpartition("\n")[2]
+        raise UsageError(
+            f"The recipe {path} is not TOML: {error}. Correct the line {line[:80]!r}."
+        ) from error
+    except OSError as error:
+        raise UsageError(f"Cannot read the recipe {path}: {error.strerror}.") from error
 
 
 def _check_text(path: Path, text: str) -> None:

@@ -30,9 +30,10 @@ def read_lexicon(path: Path) -> Lexicon:
     inventory: dict[str, str] = {}
     for number, line in _lines(path):
         word, *phonemes = line.split()
+        word = _VARIANT.sub("", word)
         if fault := _fault(line, word, phonemes, inventory):
             raise UsageError(f"{path}, line {number}: {fault} {_FORMAT}")
-        word = _VARIANT.sub("", word).replace("İ", "i").replace("’", "'").lower()
+        word = word.replace("İ", "i").replace("’", "'").lower()
         shared = tuple(map(inventory.setdefault, phonemes, phonemes))
         lexicon.setdefault(unicodedata.normalize("NFC", word), shared)
     if not lexicon:
@@ -81,6 +82,8 @@ def _fault(line: str, word: str, phonemes: list[str], inventory: Mapping[str, st
     """Why a line is not an entry, given the phonemes of the lines before it."""
     if _NOT_A_WORD.search(word):
         return f"{word[:60]!r} looks like part of a table, not a word."
+    if _COMMENT.match(f"{word} "):
+        return f"{word[:60]!r} starts a comment, so it cannot be a word."
     if not phonemes:
         return f"{word[:60]!r} has no phonemes."
     if not inventory and word.lower() in ("word", "words") and len(phonemes) == 1:
