@@ -56,9 +56,9 @@ def save_wav2vec2(tmp_path_factory):
     import torch
     import transformers
 
-    def save(kind=transformers.Wav2Vec2ForCTC, **options):
+    def save(kind=transformers.Wav2Vec2ForCTC, letters="ABC", **options):
         folder = tmp_path_factory.mktemp("wav2vec2")
-        tokens = ["|", "A", "B", "C", "[UNK]", "[PAD]"]
+        tokens = ["|", *letters, "[UNK]", "[PAD]"]
         (folder / "vocab.json").write_text(json.dumps({t: id for id, t in enumerate(tokens)}))
         tokenizer = transformers.Wav2Vec2CTCTokenizer(
             str(folder / "vocab.json"), unk_token="[UNK]", pad_token="[PAD]"
@@ -66,8 +66,8 @@ def save_wav2vec2(tmp_path_factory):
         extractor = transformers.Wav2Vec2FeatureExtractor()
         transformers.Wav2Vec2Processor(extractor, tokenizer).save_pretrained(folder)
         config = transformers.Wav2Vec2Config(
-            vocab_size=len(tokenizer), pad_token_id=5, conv_dim=(8, 8, 6), conv_kernel=(10, 8, 8),
-            conv_stride=(5, 8, 8), hidden_size=16, num_attention_heads=2,
+            vocab_size=len(tokenizer), pad_token_id=len(tokens) - 1, conv_dim=(8, 8, 6),
+            conv_kernel=(10, 8, 8), conv_stride=(5, 8, 8), hidden_size=16, num_attention_heads=2,
             intermediate_size=24, num_conv_pos_embeddings=8, num_conv_pos_embedding_groups=2,
             **{"num_hidden_layers": 2} | options,
         )  # fmt: skip

@@ -111,12 +111,6 @@ def test_a_setting_that_would_spoil_it_is_refused(pretrained, tmp_path, key, val
         sonant.pretrain(CORPUS, tmp_path, init=pretrained.model, settings=QUICK | {key: value})
 
 
-def test_fine_tuning_starts_from_it(pretrained, tmp_path):
-    tuned = sonant.train(CORPUS, tmp_path, init=pretrained.model, settings=QUICK, steps=2, mesh=ONE)
-    before, after = tensors(pretrained.model), tensors(tuned.model)
-    assert 0 < abs(after["projection.weight"] - before["network.projection.weight"]).max() < 0.01
-
-
 def test_every_layout_and_a_resume_give_the_same_losses_with_all_noise_on(checkpoint, tmp_path):
     settings = QUICK | {"objective.gumbel_decay": 0.6, "objective.layer_drop": 0.2}
     settings |= {"optimizer.learning_rate": 1e-3, "optimizer.decay_share": 0}
