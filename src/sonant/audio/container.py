@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 from av.container import InputContainer
@@ -22,6 +22,10 @@ _OPTIONS = {
     # Searching 16-bit WAV for a disguised compressed stream would take longer than decoding it.
     "max_probe_packets": "1",
 }
+# Before PyAV 19, which has no such argument, a tag that is not UTF-8 stops a file from opening.
+_ANY_TAGS: dict[str, Any] = {}
+if int(av.__version__.partition(".")[0]) < 19:
+    _ANY_TAGS["metadata_errors"] = "ignore"
 
 _PLAYLIST = "is a playlist, and those are not followed. Pass the recordings that it lists."
 _REFUSED_SIGNATURES = {
@@ -74,7 +78,7 @@ def open_source(path: Path) -> Iterator[Source]:
                     raise AudioError(f"{path} {cause}")
             is_cut = _is_wav_cut(head, size) or (head[:4] == b"OggS" and _is_ogg_cut(file, size))
             file.seek(0)
-            with av.open(file, "r", container_options=_OPTIONS, metadata_errors="ignore") as opened:
+            with av.open(file, "r", container_options=_OPTIONS, **_ANY_TAGS) as opened:
                 stream = _audio_stream(path, opened)
                 yield Source(opened, stream, _stated_seconds(head, opened, stream), is_cut)
     except av.FFmpegError as error:
