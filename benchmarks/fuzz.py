@@ -6,7 +6,8 @@ The targets are in fuzz_targets.py. Any exception but a `SonantError` is a findi
 of each kind is saved in the current folder, and the exit status is 1. So it is for a crash, an
 input that takes over 30 s, and one that takes over 3 GB.
 
---asan builds the native searches with GCC's address and undefined-behaviour sanitisers.
+--asan builds the native searches with GCC's address and undefined-behaviour sanitisers. Their
+runtime hides coverage from atheris, so every change then starts from a sample.
 """
 
 import argparse

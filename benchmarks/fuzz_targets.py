@@ -178,7 +178,7 @@ def model(scratch):
 
 
 def _engines():
-    """The native code, then its twin in Python, whose coverage guides the fuzzer through both."""
+    """The native code, then its twin in Python, whose coverage can guide the fuzzer for both."""
     from sonant.decode import library
 
     assert library.native(), "the native searches are not built"
