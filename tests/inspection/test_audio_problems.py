@@ -35,6 +35,7 @@ def cut(content):
         (lambda x: cut(to_flac(x, RATE)), ("truncated_audio", True)),
         (lambda x: to_ogg_opus(x, RATE)[:-200], ("truncated_audio", True)),
         (lambda x: to_wav(0 * x, RATE), ("silent_audio", True)),
+        (lambda x: to_wav(np.r_[0 * x, 0.5, 0 * x], RATE), ("silent_audio", True)),
         (lambda x: to_wav(0 * x + 0.3, RATE), ("silent_audio", True)),
         (lambda x: to_wav(3e-4 * NOISE[:8_000], RATE), ("silent_audio", True)),
         (lambda x: to_ogg_opus(0.05 * NOISE, RATE), ("silent_audio", True)),
@@ -127,6 +128,8 @@ def test_overlap_with_the_validation_corpus(speech, manifest, tmp_path):
     copy = {"id": "copy", "audio": "a.wav", "text": TEXT}
     rows = [copy, part("beside", 0.2), part("across", 4), part("said", 9, sentence.upper())]
     valid = [{"audio": "b.flac", "text": TEXT}, part("v", 3), part("w", 13, sentence)]
+    (tmp_path / "dev").mkdir()
+    valid[1]["audio"] = "dev/../long.wav"
     assert found(manifest(rows), valid=manifest(valid, "valid.jsonl")) == [
         ("copy", "valid_overlap", True),
         ("across", "valid_overlap", True),

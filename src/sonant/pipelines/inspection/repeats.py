@@ -1,7 +1,9 @@
 """Audio that a corpus has twice, or shares with the one that validates it."""
 
 import bisect
+import functools
 import itertools
+import os
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterator, Sequence
 from pathlib import Path
@@ -47,7 +49,7 @@ class _Stretches:
     def __init__(self, entries: Sequence[Entry]) -> None:
         files: dict[Path, list[tuple[float, float, str]]] = defaultdict(list)
         for entry in filter(_is_audible, entries):
-            files[entry.utterance.audio].append((*_stretch(entry), entry.utterance.id))
+            files[_file(entry)].append((*_stretch(entry), entry.utterance.id))
         self._starts, self._furthest = {}, {}
         for path, parts in files.items():
             parts.sort()
@@ -55,11 +57,23 @@ class _Stretches:
             self._furthest[path] = list(itertools.accumulate((part[1:] for part in parts), max))
 
     def overlapping(self, entry: Entry) -> str | None:
-        path, (start, stop) = entry.utterance.audio, _stretch(entry)
+        path, (start, stop) = _file(entry), _stretch(entry)
         if num_earlier := bisect.bisect_left(self._starts.get(path, ()), stop - _SHARED_SECONDS):
             end, id = self._furthest[path][num_earlier - 1]
             return id if end > start + _SHARED_SECONDS else None
         return None
+
+
+def _file(entry: Entry) -> Path:
+    """Splits often reach one recording by different paths, such as `train/../talk.wav`."""
+    audio = entry.utterance.audio
+    return _real_folder(audio.parent) / audio.name
+
+
+@functools.lru_cache(maxsize=65_536)
+def _real_folder(folder: Path) -> Path:
+    """A million files have few folders, and asking the disk about each file would take minutes."""
+    return Path(os.path.realpath(folder))
 
 
 def _stretch(entry: Entry) -> tuple[float, float]:
@@ -69,7 +83,7 @@ def _stretch(entry: Entry) -> tuple[float, float]:
 
 def _identity(entry: Entry) -> Hashable:
     """Audio that was not decoded is known by its place."""
-    return entry.sound.digest if entry.sound else (entry.utterance.audio, Span.of(entry.utterance))
+    return entry.sound.digest if entry.sound else (_file(entry), Span.of(entry.utterance))
 
 
 def _is_audible(entry: Entry) -> bool:

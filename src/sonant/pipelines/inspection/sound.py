@@ -11,6 +11,7 @@ from sonant.audio.loudness import is_silent
 _FRAME_SECONDS = 0.02
 # Levels are in decibels of full scale. Their range is from the quietest tenth to the loudest.
 _INAUDIBLE = -80
+_CLICK_FRAMES = 2  # So many of the loudest are not counted.
 _FAINT, _FAINT_RANGE = -55, 10
 # Louder hiss or hum shows only in its spectrum. One vowel is as steady, so it has to last.
 _STEADY_RANGE, _STEADY_SECONDS, _HELD_SECONDS = 15, 1, 40
@@ -89,7 +90,8 @@ class Meter:
             return True
         powers = np.nan_to_num(np.concatenate(self._powers)).astype(np.float64)
         levels = 10 * np.log10(np.sort(powers) + 1e-14)
-        loudest, spread = levels[-1], levels[-1] - levels[len(levels) // 10]
+        loudest = levels[-min(_CLICK_FRAMES + 1, len(levels))]
+        spread = loudest - levels[len(levels) // 10]
         if loudest < _INAUDIBLE or (loudest < _FAINT and spread < _FAINT_RANGE):
             return True
         if spread >= _STEADY_RANGE or self._num_samples < _STEADY_SECONDS * self._rate:
