@@ -195,17 +195,30 @@ def test_every_form_gives_the_same_word_error_rate(corpora):
 def test_every_form_gives_the_same_language_model(corpora, tmp_path):
     (tmp_path / "text.txt").write_text("\n".join(TEXTS))
     expected = sonant.build_lm(tmp_path / "text.txt", tmp_path / "lm.arpa").path.read_bytes()
-    (tmp_path / "table.txt").write_text(TABLES["title"])
+    write(tmp_path, {"table.txt": TABLES["title"], PART: b""})
     for source in (*corpora.values(), tmp_path / "table.txt"):
         assert sonant.build_lm(source, tmp_path / "lm.arpa").path.read_bytes() == expected, source
 
 
 @pytest.mark.parametrize(
-    "text", ["audio, text, speaker\nfile, sentence, word", "path;text\nyes;no", "a|b c\nd|e f"]
+    "text",
+    [
+        "audio, text, speaker\nfile, sentence, word",
+        "path;text\nyes;no",
+        "a|b c\nd|e f",
+        "listen to talk.mp3 | news\nmore words",
+        "audio\nplay intro.mp3",
+    ],
 )
 def test_prose_is_not_taken_for_a_table(tmp_path, text):
     (tmp_path / "text.txt").write_text(text)
     assert sonant.build_lm(tmp_path / "text.txt", tmp_path / "lm.arpa").sentences == 2
+
+
+def test_a_table_that_is_taken_for_prose_gets_a_warning(tmp_path):
+    (tmp_path / "text.txt").write_text("audio,text\na.wav,hello")
+    with pytest.warns(SonantWarning, match=r"read as plain text.*\.csv"):
+        assert sonant.build_lm(tmp_path / "text.txt", tmp_path / "lm.arpa").sentences == 2
 
 
 def test_pretraining_takes_all_of_a_folder_or_what_a_listing_names(corpora, tmp_path):

@@ -1,5 +1,6 @@
 """What is particular to Kaldi, Lhotse and folders of transcripts."""
 
+import gzip
 import json
 
 import pytest
@@ -17,7 +18,7 @@ PART = {"id": "a-1", "recording_id": "a", "start": 1, "duration": 2, "channel": 
 def read(tmp_path):
     def read(files, name=""):
         for file, content in files.items():
-            (tmp_path / file).parent.mkdir(exist_ok=True)
+            (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
             text = content if isinstance(content, str) else json.dumps(content)
             (tmp_path / file).write_text(text)
         return read_corpus(tmp_path / name)
@@ -65,7 +66,7 @@ def test_a_command_is_never_run(read, tmp_path):
         ({"cuts.jsonl": {"id": "m", "tracks": [], "type": "MixedCut"}}, "'MixedCut' 'm' has no"),
         ({"a.wav": "", "a.txt": "one", "a.lab": "two"}, "a.lab and .*a.txt differ"),
         ({"a.wav": "", "a.lab": "0 1200000 sil"}, "a.lab starts with times"),
-        ({"a.wav": "", "a.txt": "one", "clean.jsonl": "{}"}, "holds manifests: clean.jsonl"),
+        ({"a.wav": "", "a.txt": "one", "clean.jsonl": "{}"}, "manifests: clean.jsonl.*move them"),
         ({"a.wav": "", "README.txt": "one"}, "known form"),
     ],
 )
@@ -114,6 +115,27 @@ def test_a_transcript_belongs_to_the_recording_beside_it(read, tmp_path):
         Utterance("c", tmp_path / "c.wav", ""),
         Utterance("x/a", tmp_path / "x/a.wav", "0 1 2 3"),
         Utterance("y/a", tmp_path / "y/a.wav"),
+    ]
+
+
+@pytest.mark.parametrize("layout", ["{}/{}.{}", "{2}/{0}/{1}.{2}", "{0}/{2}/{1}.{2}"])
+def test_a_recording_never_gets_the_transcript_of_another_speaker(read, layout):
+    names = ("s1 1 wav", "s1 2 wav", "s1 2 txt", "s2 1 txt", "s2 3 wav")
+    files = {layout.format(*name.split()): name for name in names}
+    assert [each.text for each in read(files)] == [None, "s1 2 txt", None]
+
+
+def test_metadata_does_not_hide_transcripts_in_silence(read):
+    with pytest.warns(SonantWarning, match="metadata.csv gives no text.*move it out"):
+        [utterance] = read({"a.wav": "", "a.txt": "hi", "metadata.csv": "file,gender\na.wav,f"})
+    assert utterance.text is None
+
+
+def test_kaldi_files_may_be_gzipped(read, tmp_path):
+    for name, line in {"segments": b"u a 1 3", "text": b"u hi", "utt2spk": b"u s"}.items():
+        (tmp_path / f"{name}.gz").write_bytes(gzip.compress(line))
+    assert read({"wav.scp": "a a.wav"}) == [
+        Utterance("u", tmp_path / "a.wav", "hi", "s", duration=2, offset=1)
     ]
 
 

@@ -1,6 +1,7 @@
 import gzip
 import json
 import random
+import sys
 import warnings
 from pathlib import Path
 
@@ -63,6 +64,22 @@ def test_paths_start_at_the_manifest_and_ids_do_not_depend_on_its_place(tmp_path
         ("/data/b.wav", Path("/data/b.wav")),
         ("~/c.wav", Path.home() / "c.wav"),
     ]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems forbid some of these names")
+@pytest.mark.parametrize("name", ["caf\udce9.wav", "a\tb.wav", "a\\b.wav", " a.wav"])
+def test_a_file_is_found_under_its_real_name(read, tmp_path, name):
+    (tmp_path / name).touch()
+    [utterance] = read(json.dumps({"audio": name}))
+    assert utterance.audio == tmp_path / name
+    assert utterance.id == name.replace("\udce9", r"\udce9")
+
+
+def test_times_under_other_keys_get_one_warning(read):
+    lines = [json.dumps({"file_name": name, "start": 1, "end": 2}) for name in ("a.wav", "b.wav")]
+    with pytest.warns(SonantWarning, match="line 1: the key 'start' is ignored") as caught:
+        assert [(x.offset, x.duration) for x in read("\n".join(lines))] == [(None, None)] * 2
+    assert len(caught) == 1
 
 
 def test_numbers_and_empty_text_stay_as_typed(read):

@@ -2,7 +2,7 @@ import pytest
 
 from sonant.corpus import read_corpus
 from sonant.corpus.table_rows import MAX_ROW_CHARACTERS
-from sonant.errors import CorpusError
+from sonant.errors import CorpusError, SonantWarning
 from sonant.records import Utterance
 
 
@@ -28,6 +28,17 @@ def read(tmp_path):
         ("audio;text\na.wav;one, two, three", ["one, two, three"]),
         ("path,audio,sentence,text\nx,a.wav,y,one", ["one"]),
         ("Filename\na.wav", [None]),
+        ("[Draft] recordings,\naudio,text\na.wav,one", ["one"]),
+        ("path,format\na.wav,wav\nb.wav,mp3\nc.wav,wav", [None] * 3),
+        ("audio,label,kind\na.wav,open,x\nb.wav,file,text", [None] * 2),
+        ("audio,label\na,open\nb,file\nc,close", [None] * 3),
+        ("Audio,May\npath,notes\na.wav,x", [None]),
+        ("a|open\nb|file\nc|close", ["open", "file", "close"]),
+        ('"a|hi, you|hi, you"\n"b|a ""b"", c"\nc|ok|ok', ["hi, you", 'a "b", c', "ok"]),
+        ("a||\nb|ok|ok", ["", "ok"]),
+        ("audio_name|text\na|hello", ["hello"]),
+        ("a|1984|nineteen eighty-four\nb|Dr. No|Doctor No", ["nineteen eighty-four", "Doctor No"]),
+        ("a|Ann|good day\nb|Ann|bye now", ["good day", "bye now"]),
         ('id|text\na|"One|"one\nb|"Two"|\nc|"a ""b"""', ['"one', '"Two"', 'a "b"']),
     ],
 )
@@ -40,6 +51,12 @@ def test_text_stays_as_it_was_meant(read, content, texts):
     [
         ("offset;duration", ["1,234;2,083"], [(1.234, 2.083)]),
         ("offset;duration", ["1,234;3", "120;0,5"], [(1.234, 3), (120, 0.5)]),
+        ("Begin Time (s);End Time (s)", ["1;3"], [(1, 2)]),
+        ("start;length", ["1;3"], [(1, 3)]),
+        ("onset;end;length", ["1;3;40"], [(1, 2)]),
+        ("start_msec;end_msec", ["1000;3000"], [(1, 2)]),
+        ("from;to", ["1;3"], [(1, 2)]),
+        ("from;to;length", ["en;de;40"], [(None, None)]),
         ("Start [ms];end_ms", ["1500;2750"], [(1.5, 1.25)]),
         ("start_time;end_time;duration", [";1.1;1.1", ";;2"], [(0, 1.1), (None, 2)]),
     ],
@@ -67,6 +84,11 @@ def test_times(read, columns, rows, times):
         ("audio\toffset\na.wav\t987\na.wav\t1,234", "line 3: 1,234 may be"),
         ("audio,start,end\na.wav,2,1", "line 2: it ends at 1 s"),
         ("wav,start,stop,duration\na.wav,0,48000,3", "line 2: .*all three in seconds"),
+        ("audio,onset,offset\na.wav,1,2", "line 1: the columns 'onset' and 'offset'.*\"end\""),
+        ("audio,t0,end\na.wav,1,2", "line 1: the column 'end' gives ends"),
+        ("a.wav,wav\nb.wav,mp3", "has no header"),
+        ("a|hello there|John Smith\nb|good day|Mary Jones", "third column"),
+        ("a|你好|0\nb|再见|1", "third column"),
         ("a|one\nb", "line 2: 0 bars"),
         ('a|"one\ntwo three"|four', "line 2: 'two three\"' is not the name of a recording"),
         ("", "lists no utterances"),
@@ -92,6 +114,24 @@ def test_recordings_are_found_without_their_folder_or_suffix(read, tmp_path):
         (tmp_path / name).touch()
     utterances = read("path\na.mp3\nb.mp3\nc.1\nclips/d")
     assert [each.audio for each in utterances] == [tmp_path / name for name in names]
+
+
+def test_every_usual_subfolder_is_searched(read, tmp_path):
+    files = [tmp_path / name for name in ("clips/a.wav", "wavs/b.wav", "wav/c.wav")]
+    for file in files:
+        file.parent.mkdir()
+        file.touch()
+    assert [each.audio for each in read("path\na.wav\nb.wav\nc")] == files
+
+
+@pytest.mark.parametrize(
+    ("columns", "name", "offset"),
+    [("start,until", "until", 1), ("start_frame,end_frame", "start_frame", None)],
+)
+def test_a_column_that_may_be_a_time_is_not_ignored_in_silence(read, columns, name, offset):
+    with pytest.warns(SonantWarning, match=f"'{name}' of .*list.csv is ignored"):
+        [utterance] = read(f"audio,{columns}\na.wav,1,2")
+    assert (utterance.offset, utterance.duration) == (offset, None)
 
 
 def test_splits_are_never_mixed(read, tmp_path):

@@ -1,5 +1,6 @@
 """Finding the recordings that a corpus names without their folder or their suffix."""
 
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -34,15 +35,18 @@ class Clips:
         self._folder = folder
         self._beside = {file.name for file in folder.iterdir()}
         names = (name for name in (usual, *_SUBFOLDERS) if name and (folder / name).is_dir())
-        self._store = folder / next(names, usual)
+        self._stores = [folder / name for name in dict.fromkeys(names)] or [folder / usual]
         self._stems: dict[Path, dict[str, Path]] = {}
 
     def locate(self, given: Path) -> Path:
         """The file that is meant by a path as it was typed, or else where it should be."""
         is_bare = given.parent == self._folder
         if has_audio_suffix(given.name):
-            return self._store / given.name if is_bare and given.name not in self._beside else given
-        folders = (self._store, self._folder) if is_bare else (given.parent,)
+            if not is_bare or given.name in self._beside:
+                return given
+            first, *others = (store / given.name for store in self._stores)
+            return next(filter(os.path.exists, (first, *others)), first) if others else first
+        folders = (*self._stores, self._folder) if is_bare else (given.parent,)
         for folder in folders:
             if found := self._recordings(folder).get(given.name):
                 return found

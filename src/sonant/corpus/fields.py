@@ -13,6 +13,9 @@ from sonant.records import Utterance
 
 _CONTROL = re.compile(r"[\x00-\x1f]")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
+# Python keeps the bytes of a file's name that are not UTF-8 as U+DC80 to U+DCFF.
+_SURROGATE_IN_A_NAME = re.compile(r"[\ud800-\udc7f\udd00-\udfff]")
+_TIME_WORD = re.compile(r"(?<![a-z])(start|begin|onset|end|stop)(time|sample|frame|ms)?s?(?![a-z])")
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 _WINDOWS_ROOT = re.compile(r"[A-Za-z]:[\\/]|\\\\")
 
@@ -32,13 +35,15 @@ def make_utterance(fields: Mapping[str, str], folder: Path) -> Utterance:
         folder: The absolute folder at which a relative `audio` starts.
     """
     for name, value in fields.items():
-        if not value.isascii() and _SURROGATE.search(value):
+        halves = _SURROGATE_IN_A_NAME if name in ("audio", "id") else _SURROGATE
+        if not value.isascii() and halves.search(value):
             raise EntryError(f'"{name}" holds half of a \\u surrogate pair. Retype that character.')
-    audio = _audio_path(fields.get("audio", "").strip())
+    audio = _audio_path(fields.get("audio", ""), folder)
     offset = parse_seconds("offset", fields.get("offset", ""))
     speaker = fields.get("speaker", "").strip()
+    id = fields.get("id", "").strip() or (audio if offset is None else f"{audio}@{offset}")
     return Utterance(
-        id=fields.get("id", "").strip() or (audio if offset is None else f"{audio}@{offset}"),
+        id=id if id.isascii() else name_as_id(id),
         audio=_home(audio) if audio.startswith("~/") else _joined(folder, audio),
         text=fields.get("text"),
         speaker=sys.intern(speaker) if speaker else None,
@@ -68,11 +73,20 @@ def name_as_id(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 
 
-def _audio_path(audio: str) -> str:
-    if not audio:
+@functools.lru_cache(maxsize=1 << 8)
+def suggests_a_time(name: str) -> bool:
+    """Whether a key or column that is not known may say where an utterance starts or ends."""
+    return bool(_TIME_WORD.search(name.lower()))
+
+
+def _audio_path(typed: str, folder: Path) -> str:
+    if not (audio := typed.strip()):
         raise EntryError('"audio" is missing or empty. Give the path of the recording.')
-    if audio.isprintable() and ":" not in audio and "\\" not in audio:
+    if audio == typed and audio.isprintable() and ":" not in audio and "\\" not in audio:
         return audio
+    # What looks like a slip may be the file's real name.
+    if os.name != "nt" and os.path.lexists(folder / typed):
+        return typed
     if _CONTROL.search(audio):
         raise EntryError(
             f"the path {audio!r} holds a control character, as when a backslash makes \\t or \\n. "

@@ -34,19 +34,21 @@ def matches(path: Path) -> bool:
     """Whether `path` is a folder with a wav.scp, or one of that folder's main files."""
     if path.is_dir():
         return (path / RECORDINGS).is_file()
-    return path.name in (RECORDINGS, "text", "segments") and path.with_name(RECORDINGS).is_file()
+    name = path.name.removesuffix(".gz")
+    return name in (RECORDINGS, "text", "segments") and path.with_name(RECORDINGS).is_file()
 
 
 def read(path: Path) -> Iterator[Utterance]:
     """Yield an utterance for each segment, or for each recording if there are no segments."""
     folder = path if path.is_dir() else path.parent
     recordings = _read_recordings(folder / RECORDINGS)
-    if _is_there(listing := folder / "segments"):
+    if _is_there(listing := _file(folder, "segments")):
         parts = _read_segments(listing, recordings)
     else:
         listing = folder / RECORDINGS
-        parts = _with_durations(folder / "utt2dur", recordings)
-    texts, speakers = _read_table(folder / "text"), _read_table(folder / "utt2spk")
+        parts = _with_durations(_file(folder, "utt2dur"), recordings)
+    transcripts = _file(folder, "text")
+    texts, speakers = _read_table(transcripts), _read_table(_file(folder, "utt2spk"))
     for part in parts:
         text, speaker = texts.pop(part.id, None), speakers.get(part.id)
         yield msgspec.structs.replace(
@@ -57,9 +59,13 @@ def read(path: Path) -> Iterator[Utterance]:
     if texts:
         id, line = next(iter(texts.items()))
         warn(
-            f"{len(texts)} of the ids in {folder / 'text'} are not in {listing} and are left out, "
+            f"{len(texts)} of the ids in {transcripts} are not in {listing} and are left out, "
             f"first {id[:60]!r} on line {line.number}. List their audio, or remove them."
         )
+
+
+def _file(folder: Path, name: str) -> Path:
+    return folder / (name if _is_there(folder / name) else f"{name}.gz")
 
 
 def _is_there(path: Path) -> bool:

@@ -1,27 +1,36 @@
 """LJSpeech's metadata.csv: ID|TEXT or ID|TEXT|NORMALISED TEXT, with recordings in wavs/."""
 
 import csv
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from rapidfuzz import fuzz, utils
 
 from sonant.corpus import table
 from sonant.corpus.clips import Clips, has_audio_suffix
 from sonant.corpus.fields import EntryError, make_utterance
 from sonant.corpus.lines import plain_suffix, read_lines
+from sonant.corpus.table_header import names_text
 from sonant.errors import CorpusError
 from sonant.records import Utterance
 
 DESCRIPTION = "LJSpeech's metadata.csv"
+
+_TITLE_OF_NAMES = re.compile(r"\D*(id|name|audio|file|wav|clip|utt)\D*", re.IGNORECASE)
+# Out of 100.
+_LEAST_RESEMBLANCE = 50
 
 
 def matches(path: Path) -> bool:
     """Whether `path` has bars and no header, and is named as a table or names a recording."""
     if not path.is_file():
         return False
-    names = [line.partition("|")[0].strip() for _, line in table.read_opening(path) if "|" in line]
+    names = [
+        line.partition("|")[0].strip(' "\t') for _, line in table.read_opening(path) if "|" in line
+    ]
     if not names or table.has_header(path):
         return False
     if plain_suffix(path) in table.SUFFIXES:
@@ -52,14 +61,14 @@ def read(path: Path) -> Iterator[Utterance]:
             utterance = make_utterance(fields, folder)
             audio = clips.locate(utterance.audio)
             is_recording = has_audio_suffix(audio.name)
-            if is_above_the_rows and not is_recording and (name.lower() == "id" or not any(texts)):
+            if is_above_the_rows and not is_recording and _is_heading(name, texts):
                 continue
             if not texts or any(texts[2:]):
                 raise EntryError(
                     f"{len(texts)} bars, where ID|TEXT or ID|TEXT|NORMALISED TEXT is expected. "
                     "Mend the line, or name the columns in a header such as audio|speaker|text"
                 )
-            if " " in name and not is_recording:
+            if (" " in name or '"' in name) and not is_recording:
                 raise EntryError(
                     f"{name[:60]!r} is not the name of a recording. Start each line with one, and "
                     "keep each text on one line."
@@ -75,12 +84,22 @@ def read(path: Path) -> Iterator[Utterance]:
     _check_third_column(path, pairs)
 
 
+def _is_heading(name: str, texts: list[str]) -> bool:
+    """Whether a line is a title, a declared separator or a header."""
+    if not texts or name.lower() in ("id", "sep="):
+        return True
+    return bool(_TITLE_OF_NAMES.fullmatch(name[:100])) and any(map(names_text, texts))
+
+
 def _split(line: str) -> list[str]:
     """Quotes are part of the text, unless a CSV writer has clearly escaped them."""
     cells = line.split("|")
     if line.startswith('"') or '""' in line:
         with suppress(csv.Error):
             cells = next(csv.reader([line], delimiter="|", strict=True))
+    if len(cells) == 1:
+        # A spreadsheet that took the row for one cell has quoted all of it.
+        cells = cells[0].split("|")
     return [cell.strip() for cell in cells]
 
 
@@ -88,8 +107,18 @@ def _check_third_column(path: Path, pairs: list[tuple[str, str]]) -> None:
     """Lists for several voices look the same, with the speaker in the third place."""
     seconds, thirds = {second for second, _ in pairs}, {third for _, third in pairs}
     lost_its_words = any(" " in each for each in seconds) and all(" " not in x for x in thirds)
-    if thirds and (lost_its_words or 2 * len(thirds) <= len(seconds)):
+    # Numbers and symbols are spelled out beyond recognition.
+    resemblances = [
+        fuzz.ratio(second[:200], third[:200], processor=utils.default_process)
+        for second, third in pairs
+        if any(map(str.isalpha, second)) and not any(map(str.isdigit, second))
+    ]
+    is_unlike = 2 * sum(each < _LEAST_RESEMBLANCE for each in resemblances) > len(resemblances)
+    # Labels in the second column leave no doubt that the third is the text.
+    is_unlike = is_unlike and 2 * len(seconds) > len(thirds)
+    if thirds and (is_unlike or lost_its_words or 2 * len(thirds) <= len(seconds)):
         raise CorpusError(
-            f"The third column of {path} holds labels such as {min(thirds)[:40]!r}, not normalised "
-            "text. Name the columns in a header, such as audio|text|speaker"
+            f"The third column of {path} holds cells such as {min(thirds)[:40]!r}, and does not "
+            "look like the second one normalised. Name the columns in a header, such as "
+            "audio|text|speaker"
         )

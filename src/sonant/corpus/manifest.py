@@ -1,11 +1,13 @@
 """JSON Lines manifests: one object for each utterance."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from sonant.corpus.fields import EntryError, make_utterance
+from sonant.corpus.fields import EntryError, make_utterance, suggests_a_time
 from sonant.corpus.json_lines import EXAMPLE, JSON_SUFFIXES, make_decoder, read_entries
 from sonant.corpus.lines import plain_suffix, read_head
+from sonant.errors import warn
 from sonant.records import Utterance
 
 DESCRIPTION = f"a JSON Lines manifest, with lines such as {EXAMPLE}"
@@ -17,12 +19,14 @@ _STAND_INS = {"file_name": "audio"} | dict.fromkeys(
 )
 # Objects come as tuples of pairs, so that a repeated key shows.
 _DECODER = make_decoder(tuple)
+# A bracket before a word, as in [Draft], opens a title.
+_OPENING = re.compile(r'\s*(\{|\[\s*([{\["\]]|$))')
 
 
 def matches(path: Path) -> bool:
     """Whether `path` is a file that starts as JSON does, or is named as if it did."""
     return path.is_file() and (
-        plain_suffix(path) in JSON_SUFFIXES or read_head(path).lstrip().startswith(("{", "["))
+        plain_suffix(path) in JSON_SUFFIXES or bool(_OPENING.match(read_head(path)))
     )
 
 
@@ -34,17 +38,25 @@ def is_listing(path: Path) -> bool:
 
 def read(path: Path) -> Iterator[Utterance]:
     """Yield the utterances of a manifest. One JSON array of the same objects is taken too."""
-    folder = path.parent.resolve()
+    folder, has_warned = path.parent.resolve(), False
     for place, entry in read_entries(path, _DECODER):
         try:
-            yield make_utterance(_fields(entry), folder)
+            if not isinstance(entry, tuple):
+                raise EntryError(f"not an object. Write each utterance as {EXAMPLE}")
+            utterance = make_utterance(_fields(entry), folder)
         except EntryError as error:
             raise error.at(path, place) from None
+        if not has_warned and (utterance.offset is None or utterance.duration is None):
+            times = [key[:40] for key, value in entry if suggests_a_time(key) and value is not None]
+            if has_warned := bool(times):
+                warn(
+                    f"{path}, {place}: the key {times[0]!r} is ignored. If it marks a part of the "
+                    'recording, give that part as "offset" and "duration", in seconds.'
+                )
+        yield utterance
 
 
-def _fields(entry: object) -> dict[str, str]:
-    if not isinstance(entry, tuple):
-        raise EntryError(f"not an object. Write each utterance as {EXAMPLE}")
+def _fields(entry: tuple[tuple[str, object], ...]) -> dict[str, str]:
     fields: dict[str, str] = {}
     for key, value in entry:
         name = _FIELDS.get(key) or _FIELDS.get(key.strip().lower())

@@ -61,6 +61,11 @@ def read_corpus(path: str | os.PathLike[str]) -> list[Utterance]:
         ) from error
     if not utterances:
         raise CorpusError(f"{path} lists no utterances. Check that it was written in full.")
+    if source != path and not any(each.text for each in utterances) and text_files.matches(path):
+        warn(
+            f"{source} gives no text, and the .txt or .lab files in its folder are not read. "
+            'Add a "text" column, or move it out of the folder to use those files.'
+        )
     if repeated := _rename_repeats(utterances):
         warn(
             f"{path} repeats these ids: {_listed(repeated)}. Each repeat is kept, with #2, #3 and "
@@ -88,9 +93,10 @@ def _find_listing(folder: Path) -> Path:
     if listings:
         # They are usually splits, and reading all that lies beside them would mix those.
         names = [listing.relative_to(folder).as_posix() for listing in listings]
+        other_way = ", or move them out to read the folder itself" if find_form(folder) else ""
         raise CorpusError(
             f"{folder} is a folder that holds manifests: {_listed(names)}. "
-            f"Name the one to use, such as {listings[0]}"
+            f"Name the one to use, such as {listings[0]}{other_way}"
         )
     return folder
 

@@ -1,18 +1,20 @@
 """Tables with a header, as Common Voice, Hugging Face audio folders and spreadsheets have them."""
 
 import itertools
+import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
 from sonant.corpus.clips import Clips, has_audio_suffix
-from sonant.corpus.fields import EntryError, make_utterance
+from sonant.corpus.fields import EntryError, make_utterance, suggests_a_time
 from sonant.corpus.lines import plain_suffix, read_head, read_unstripped_lines
 from sonant.corpus.table_header import MAX_TITLE_LINES, Column, Header, find_header
 from sonant.corpus.table_rows import Rows
 from sonant.corpus.table_times import Times
-from sonant.errors import CorpusError
+from sonant.errors import CorpusError, warn
 from sonant.records import Utterance
 
 DESCRIPTION = "a CSV or TSV file with a header such as audio,text"
@@ -67,6 +69,20 @@ def read(path: Path) -> Iterator[Utterance]:
     except EntryError as error:
         raise error.at(path, f"line {number}") from None
     table.times.check(path)
+    if doubtful := table.ignored_times():
+        warn(
+            f"The column {doubtful[0][:40]!r} of {path} is ignored. If it marks a part of the "
+            'recording, give that part as "start" and "end" or "duration", in seconds.'
+        )
+
+
+def names_a_recording(path: Path) -> bool:
+    """Whether a cell in the first lines of a file is the name of a recording that exists."""
+    clips = Clips(path.parent)
+    cells = (cell for _, line in read_opening(path) for cell in re.split(r"[\t,;|]", line))
+    names = (cell.strip(' "').replace("\\", "/") for cell in cells if cell.isprintable())
+    found = (clips.locate(path.parent / name) for name in names)
+    return any(has_audio_suffix(file.name) and os.path.lexists(file) for file in found)
 
 
 def read_opening(path: Path) -> list[tuple[int, str]]:
@@ -106,6 +122,17 @@ class _Table:
                 "notes, and put a text of several lines in double quotes."
             )
         return msgspec.structs.replace(utterance, audio=audio)
+
+    def ignored_times(self) -> list[str]:
+        """The titles of unknown columns that may hold a time which the table lacks."""
+        known = {column.place for column in self._header.known}
+        cells = (
+            cell.strip() for place, cell in enumerate(self._header.cells) if place not in known
+        )
+        unknown = sorted(filter(None, cells), key=suggests_a_time, reverse=True)
+        if "offset" not in self.columns:
+            return list(filter(suggests_a_time, unknown))
+        return [] if self.columns.keys() & {"end", "duration"} else unknown
 
     def _check_width(self, cells: list[str]) -> None:
         """A separator inside a text cuts it short, and pushes the later cells to the right."""

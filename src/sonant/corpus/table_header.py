@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from sonant.corpus.clips import has_audio_suffix
 from sonant.corpus.fields import EntryError
 
 # The header comes after at most this many lines that are not blank.
@@ -18,13 +19,15 @@ _SYNONYMS = {
     "text": "sentence transcription transcript normalizedtext normalisedtext wrd",
     "id": "utteranceid uttid",
     "speaker": "speakerid speakername clientid spk spkid",
-    "offset": "start starttime begin",
-    "end": "endtime stop",
-    "duration": "",
+    "offset": "start starttime begin begintime onset onsettime tmin xmin from",
+    "end": "endtime stop stoptime tmax xmax to",
+    "duration": "dur length",
 }
+# These may mean something else, such as two languages or a number of words.
+VAGUE_NAMES = ("from", "to", "length")
 _FIELDS = {name: field for field, names in _SYNONYMS.items() for name in (field, *names.split())}
 TIME_FIELDS = ("offset", "end", "duration")
-_UNIT = re.compile(r"(.+?)(?:(ms|milliseconds)|s|secs?|seconds)")
+_UNIT = re.compile(r"(.+?)(?:(ms|msecs?|millis|milliseconds)|s|secs?|seconds)")
 
 
 class Column(NamedTuple):
@@ -47,32 +50,70 @@ class Header(NamedTuple):
         chosen = {}
         for field in _SYNONYMS:
             rivals = [column for column in self.known if column.field == field]
-            rivals = [column for column in rivals if column.name == field] or rivals
+            rivals = [each for each in rivals if each.name not in VAGUE_NAMES]
+            # Beside an onset, "offset" is the end.
+            if field != "offset":
+                rivals = [column for column in rivals if column.name == field] or rivals
             if len(rivals) > 1:
                 first, second = (self.cells[column.place].strip()[:40] for column in rivals[:2])
+                name, other = (field, "something else")
+                if field == "offset":
+                    name, other = "start", '"end" if it is the end, or else something else'
                 raise EntryError(
-                    f'the columns {first!r} and {second!r} could both be "{field}". '
-                    f'Call one of them "{field}", and the other something else.'
+                    f'the columns {first!r} and {second!r} could both be "{name}". '
+                    f'Call one of them "{name}", and the other {other}.'
                 )
             if rivals:
                 chosen[field] = rivals[0]
+        vague = {each.field: each for each in self.known if each.name in VAGUE_NAMES}
+        if "offset" in vague and ("end" in vague or "end" in chosen):
+            chosen.setdefault("offset", vague["offset"])
+        last = vague.get("end") or vague.get("duration")
+        if last and "offset" in chosen and not chosen.keys() & {"end", "duration"}:
+            chosen[last.field] = last
+        if "end" in chosen and "offset" not in chosen:
+            raise EntryError(
+                f"the column {self.cells[chosen['end'].place].strip()[:40]!r} gives ends, but none "
+                'is known to give starts. Call that one "start", or add it.'
+            )
         return chosen
 
 
 def find_header(lines: Iterable[tuple[int, str]]) -> Header | None:
-    """The first line with a column of recordings and another known one, or else with the first."""
-    separators, lone = _SEPARATORS, None
+    """The first line with a column of recordings and another known one.
+
+    Failing that, one with the first alone, since a title or a cell may also say "file": the last
+    such line above a recording's name, or else the last that has no row of cells above it.
+    """
+    separators = _SEPARATORS
+    latest = above_a_recording = above_all_rows = None
+    separators_met = set()
     for index, (number, line) in zip(range(MAX_TITLE_LINES + 1), lines, strict=False):
         if index == 0 and (declared := _DECLARED.match(line)):
             separators = declared[1].replace('"', _SEPARATORS)
             continue
         splits = (_split(number, line, separator) for separator in separators)
         header = max(splits, key=lambda each: (len(each.known), len(each.cells)))
-        if any(column.field == "audio" for column in header.known):
-            if len(header.known) > 1:
+        if any(has_audio_suffix(cell.strip()) for cell in header.cells):
+            above_a_recording = above_a_recording or latest
+        elif any(column.field == "audio" for column in header.known):
+            if sum(column.name not in VAGUE_NAMES for column in header.known) > 1:
                 return header
-            lone = header
-    return lone
+            latest = header
+            if header.separator not in separators_met:
+                above_all_rows = header
+        if sum(bool(cell.strip()) for cell in header.cells) > 1:
+            separators_met.add(header.separator)
+    return above_a_recording or above_all_rows
+
+
+def names_text(cell: str) -> bool:
+    """Whether a cell is what a header calls a column of transcripts."""
+    return _FIELDS.get(_name(cell)) == "text"
+
+
+def _name(cell: str) -> str:
+    return re.sub(r"[\W_]", "", cell[:100].lower())
 
 
 def _split(number: int, line: str, separator: str) -> Header:
@@ -82,7 +123,7 @@ def _split(number: int, line: str, separator: str) -> Header:
         cells = []
     known = []
     for place, cell in enumerate(cells):
-        name, in_milliseconds = re.sub(r"[\W_]", "", cell[:100].lower()), False
+        name, in_milliseconds = _name(cell), False
         if (unit := _UNIT.fullmatch(name)) and _FIELDS.get(unit[1]) in TIME_FIELDS:
             name, in_milliseconds = unit[1], bool(unit[2])
         if name in _FIELDS:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sonant.corpus.fields import EntryError, parse_seconds, seconds_between
-from sonant.corpus.table_header import TIME_FIELDS, Column
+from sonant.corpus.table_header import TIME_FIELDS, VAGUE_NAMES, Column
 
 _DECIMAL = re.compile(r"\d*([.,])\d+")
 _MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
@@ -28,7 +28,10 @@ class Times:
     def convert(self, fields: dict[str, str], number: int) -> None:
         """Rewrite the fields of the row on line `number`, in place."""
         for column in self._columns:
-            if value := fields.get(column.field):
+            value = fields.get(column.field, "")
+            if column.name in VAGUE_NAMES and not any(map(str.isdigit, value)):
+                fields.pop(column.field, None)
+            elif value:
                 fields[column.field] = self._seconds(column, value, number)
         if end := fields.pop("end", ""):
             fields["offset"] = fields.get("offset") or "0"

@@ -51,10 +51,18 @@ def _pairs(folder: Path) -> Iterator[tuple[Path, list[Path]]]:
                 by_place[file.with_suffix("")].append(file)
                 by_stem[file.stem].append(file)
     counts = Counter(audio.stem for audio in recordings)
+    depth = len(folder.parts)
+    with_audio = {name for audio in recordings for name in audio.parts[depth:-1]}
     for audio in sorted(recordings):
-        # Transcripts may have a tree of their own, as in wav/ and txt/, if names are unique.
-        apart = by_stem[audio.stem] if counts[audio.stem] == 1 else []
-        yield audio, by_place[audio.with_suffix("")] or by_place[audio] or apart
+        transcripts = by_place[audio.with_suffix("")] or by_place[audio]
+        if not transcripts and counts[audio.stem] == 1:
+            # They may have a tree of their own, as txt/ beside wav/, but not another speaker's.
+            transcripts = [
+                file
+                for file in by_stem[audio.stem]
+                if with_audio.isdisjoint(set(file.parts[depth:-1]) - set(audio.parts[depth:-1]))
+            ]
+        yield audio, transcripts
 
 
 def _read_text(path: Path) -> str:

@@ -12,9 +12,10 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from sonant.corpus import manifest, read_corpus
-from sonant.corpus.lines import read_lines
+from sonant.corpus import ljspeech, manifest, read_corpus, table
+from sonant.corpus.lines import plain_suffix, read_lines
 from sonant.corpus.reading import find_form
+from sonant.corpus.table_header import find_header
 from sonant.corpus.typed_text import read_prose
 from sonant.decode import kneser_ney
 from sonant.decode.ngram import is_arpa
@@ -116,7 +117,19 @@ def _read_texts(source: Path) -> Iterator[str]:
 def _is_corpus(path: Path) -> bool:
     if manifest.matches(path):
         return not _ANNOTATION.match(next(read_lines(path), (0, ""))[1])
-    return path.is_dir() or find_form(path) is not None
+    form = find_form(path)
+    if form not in (table, ljspeech) or plain_suffix(path) in table.SUFFIXES:
+        return path.is_dir() or form is not None
+    # Prose may mention a recording.
+    if table.names_a_recording(path):
+        return True
+    header = find_header(table.read_opening(path))
+    if header and any(column.field == "text" for column in header.known):
+        warn(
+            f"{path} is read as plain text, since the recordings that it names are not there. "
+            "If it is a table, end its name in .csv or .tsv."
+        )
+    return False
 
 
 def _encode(texts: Iterable[str], normalizer: Normalizer) -> tuple[np.ndarray, list[str]]:
