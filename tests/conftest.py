@@ -12,9 +12,17 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 jax.config.update("jax_num_cpu_devices", 8)
-# XLA's older code generator compiles twice as fast. The examples keep the default.
+# Most of the suite's time is compiling. Source locations slow that down, and so does glibc when it
+# hands memory back. The workers and the commands that tests start inherit these.
+jax.config.update("jax_traceback_in_locations_limit", 0)
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
+os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**29))
+os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
+# XLA's older code generator compiles twice as fast, and with every core busy a program is best
+# compiled in one piece. The examples keep the defaults.
+QUICK_FLAGS = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 if jax.__version__.startswith("0.10.") and "XLA_FLAGS" not in os.environ:
-    with mock.patch.dict(os.environ, XLA_FLAGS="--xla_cpu_use_fusion_emitters=false"):
+    with mock.patch.dict(os.environ, XLA_FLAGS=QUICK_FLAGS):
         jax.jit(lambda: 0)()
 
 

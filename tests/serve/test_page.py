@@ -5,8 +5,10 @@ import os
 import re
 import shutil
 
+import msgspec
 import numpy as np
 import pytest
+import soundfile
 from playwright.sync_api import expect, sync_playwright
 
 import sonant
@@ -94,6 +96,8 @@ def test_the_microphone_behind_a_key(start, page, served_model, tmp_path):
     assert np.abs(sonant.read_audio(recording, 16_000)).max() > 0.05
     expected, words = served_model.transcribe(recording), page.locator(".word")
     assert words.all_text_contents() == [word.word for word in expected.words]
+    # The page knows the length at the device's rate, which may round to another millisecond.
+    expected = msgspec.structs.replace(expected, duration=soundfile.info(recording).duration)
     assert downloaded(page, "srt") == ("Microphone.srt", sonant.format_words(expected, "srt"))
     first, last = played(page, words.nth(2).click)
     assert first == pytest.approx(max(0, expected.words[2].start - 0.08), abs=0.01)

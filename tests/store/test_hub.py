@@ -11,7 +11,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 LOAD = """
-import sys
+import sys, time
+time.sleep = lambda seconds: None  # The hub's client waits between its tries.
 from sonant.errors import ModelError
 from sonant.store.hub import fetch_model
 for name in sys.argv[1:]:

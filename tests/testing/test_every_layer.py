@@ -211,6 +211,16 @@ FUNCTIONS = {
 NOT_LAYERS = {"hash_ids", "gradient_and_statistics", "update_statistics"}
 
 
+@pytest.fixture(autouse=True)
+def nothing_is_cached():
+    """No other test runs these programs, so writing them to disk only takes time."""
+    name = "jax_persistent_cache_min_compile_time_secs"
+    before = jax.config.values[name]
+    jax.config.update(name, 1e6)
+    yield
+    jax.config.update(name, before)
+
+
 def utterances(shapes, dtype=np.float32):
     rng = np.random.default_rng(0)
     return [rng.normal(1, 1, shape).astype(dtype) for shape in shapes]
