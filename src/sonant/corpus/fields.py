@@ -76,7 +76,8 @@ def name_as_id(name: str) -> str:
 @functools.lru_cache(maxsize=1 << 8)
 def suggests_a_time(name: str) -> bool:
     """Whether a key or column that is not known may say where an utterance starts or ends."""
-    return bool(_TIME_WORD.search(name.lower()))
+    # `align --clips` notes where each clip was cut from, as "source_start".
+    return not name.startswith("source_") and bool(_TIME_WORD.search(name.lower()))
 
 
 def _audio_path(typed: str, folder: Path) -> str:
