@@ -4,20 +4,25 @@ BIN = $(VENV)/bin
 TOOLS = build/tools/bin
 LOCK = requirements.lock
 SOURCES = pyproject.toml $(LOCK) CMakeLists.txt $(wildcard src/sonant/*/native/*)
+PYTEST = $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 INSTALL = $(BIN)/python -m pip install --quiet --constraint $(LOCK)
 
 # The test tools are installed uncompiled, which is quicker: Python compiles the few files it uses.
 # PIP_COMPILE, unlike the flag, also reaches the environment in which pip builds the kernels.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint dist lock check-install
+.PHONY: demo test test-slow lint dist lock check-install
 
 # Train, score and transcribe: on the bundled corpus, or on CORPUS=path.
 demo: $(VENV)/.installed
 	@$(BIN)/python examples/demo.py $(if $(CORPUS),"$$CORPUS")
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+	$(PYTEST) -m 'not slow'
+
+# The default model's real weights, training to convergence, and jobs of several processes.
+test-slow: $(VENV)/.installed-dev
+	$(PYTEST) -m slow
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -13,7 +13,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,12 +25,12 @@ import sonant
 from sonant.decode.beam import BeamSearch
 from sonant.decode.ngram import LanguageModel
 from sonant.pipelines.lm_tuning import tune_lm
-from sonant.pipelines.transcribed import hold_out
 from sonant.text import Normalizer, score
 
 MAX_SCORE_DIFFERENCE, MAX_PERPLEXITY_DIFFERENCE = 1e-4, 0.02
 MIN_FRENCH_GAIN, MAX_TIME_SHARE = 0.25, 0.10
 BEAM, PEER_BEAMS, REPEATS = 100, (10, 100, 500), 3
+FIXED_WEIGHT, DERIVED = 0.65, "With the LM, derived weights"
 
 
 class Speech(NamedTuple):
@@ -118,20 +117,37 @@ def estimator(options, scratch):
 
 
 def gains(model, dev, test, lm):
-    """Returns the share of the errors that the tuned language model removes, and its settings."""
+    """Returns the share of the errors that the derived weights remove, and the tuned settings."""
     settings = tuned(model, dev, lm)
     choices = {
         "Greedy": {"beam": 1},
         f"Beam {BEAM}": {"beam": BEAM},
-        "With the LM, default weights": {"beam": BEAM, "lm": lm},
+        f"With the LM, at weight {FIXED_WEIGHT}": {
+            "beam": BEAM,
+            "lm": lm,
+            "lm_weight": FIXED_WEIGHT,
+        },
+        DERIVED: {"beam": BEAM, "lm": lm},
         f"With the LM, tuned: {settings}": {"beam": BEAM, "lm": lm, **settings},
     }
     table("Decoding", "Test WER", "Fewer errors")
     greedy = test.wer(decoder(model, beam=1))
-    for name, choice in choices.items():
-        wer = test.wer(decoder(model, **choice))
+    wers = {name: test.wer(decoder(model, **choice)) for name, choice in choices.items()}
+    for name, wer in wers.items():
         row(name, f"{wer:.2%}", f"{1 - wer / greedy:.1%}")
-    return 1 - wer / greedy, settings
+    return 1 - wers[DERIVED] / greedy, settings
+
+
+def does_no_harm(model, test, sources, scratch):
+    """Whether the derived weights are as good as greedy decoding, with each of some poor texts."""
+    table("Text", "Words", f"Test WER at weight {FIXED_WEIGHT}", "Derived")
+    greedy, met = test.wer(decoder(model, beam=1)), []
+    for name, sentences in sources.items():
+        lm = build(sentences, scratch / "poor.arpa")
+        wers = [test.wer(decoder(model, lm=lm, lm_weight=each)) for each in (FIXED_WEIGHT, None)]
+        row(name, len(" ".join(sentences).split()), *(f"{wer:.2%}" for wer in wers))
+        met.append(wers[1] <= greedy)
+    return all(met)
 
 
 def against_flashlight(model, dev, test, lm, settings):
@@ -168,8 +184,10 @@ def time_share(name, utterances, **settings):
 
 def french(options, scratch):
     model = sonant.load(options.french_run)
-    share = tomllib.loads((options.french_run / "recipe.toml").read_text())["data"]["valid_share"]
-    train, held_out = hold_out(sonant.read_corpus(DATA / "french" / "train.jsonl"), share)
+    held_out = sonant.read_corpus(options.french_dev or options.french_run / "held_out.jsonl")
+    ids = {each.id for each in held_out}
+    corpus = sonant.read_corpus(DATA / "french" / "train.jsonl")
+    train = [each for each in corpus if each.id not in ids]
     utterances = sonant.read_corpus(DATA / "french" / "test.jsonl")
     dev, test = Speech.heard_by(model, held_out), Speech.heard_by(model, utterances)
     lm = build(texts(model, train), scratch / "french.arpa")
@@ -187,8 +205,14 @@ def english(options, scratch):
     )
     dev, test = (Speech.heard_by(model, part) for part in parts)
     lm = build(texts(model, train), scratch / "english.arpa")
-    _, settings = gains(model, dev, test, lm)
-    table("Long recording", "Greedy WER", "With the LM, default weights", "Tuned")
+    gain, settings = gains(model, dev, test, lm)
+    sources = {
+        "Every tenth sentence": texts(model, train[::10]),
+        "Every hundredth": texts(model, train[::100]),
+        "an4": texts(model, sonant.read_corpus(DATA / "an4" / "train.jsonl")),
+    }
+    harmless = does_no_harm(model, test, sources, scratch) and gain >= 0
+    table("Long recording", "Greedy WER", DERIVED, "Tuned")
     for name in ("chapter.opus", "printing.mp3"):
         path = DATA / "long" / name
         whole = sonant.Utterance(name, path, path.with_suffix(".txt").read_text(encoding="utf-8"))
@@ -205,7 +229,8 @@ def english(options, scratch):
         {word for text in dev.texts + test.texts for word in text.split()} - set(lm.words)
     )
     closed = build(texts(model, train) + words, scratch / "closed.arpa")
-    return against_flashlight(model, dev, test, closed, tuned(model, dev, closed)) and quick
+    ahead = against_flashlight(model, dev, test, closed, tuned(model, dev, closed))
+    return ahead and quick and harmless
 
 
 def main():
@@ -213,6 +238,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="+", choices=list(parts))
     parser.add_argument("--french-run", type=Path, metavar="RUN")
+    parser.add_argument("--french-dev", type=Path, metavar="CORPUS", help="if RUN had --valid")
     parser.add_argument("--lmplz", default="lmplz", metavar="PROGRAM")
     options = parser.parse_args()
     if "french" in options.parts and not options.french_run:

@@ -26,7 +26,15 @@ if TYPE_CHECKING:
     from sonant.pipelines.training import train
     from sonant.pipelines.voice import Voice
     from sonant.pipelines.voice_training import train_voice
-    from sonant.records import AlignedWord, Alignment, StreamEvent, Transcript, Utterance, Word
+    from sonant.records import (
+        AlignedWord,
+        Alignment,
+        Segment,
+        StreamEvent,
+        Transcript,
+        Utterance,
+        Word,
+    )
 
 __all__ = [
     "AlignedWord",
@@ -34,6 +42,7 @@ __all__ = [
     "CorpusCheck",
     "Evaluation",
     "Recognizer",
+    "Segment",
     "SonantError",
     "SonantWarning",
     "Speech",
@@ -80,6 +89,7 @@ _HOMES = {
     "train": "pipelines.training",
     "AlignedWord": "records",
     "Alignment": "records",
+    "Segment": "records",
     "Transcript": "records",
     "Utterance": "records",
     "Word": "records",

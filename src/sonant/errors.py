@@ -4,6 +4,7 @@ Each message names the file, line or option at fault and, where there is one, th
 line prints these without a traceback; any other exception is a bug.
 """
 
+import logging
 import warnings
 
 
@@ -54,3 +55,8 @@ class SonantWarning(UserWarning):
 def warn(message: str) -> None:
     """Issue a `SonantWarning`."""
     warnings.warn(message, SonantWarning, stacklevel=3)
+
+
+def note(message: str) -> None:
+    """Log a choice that was made for the user. A command prints it on standard error."""
+    logging.getLogger("sonant.notes").info(message)

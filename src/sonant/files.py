@@ -1,32 +1,199 @@
 """Writing, naming and reading Sonant's own files, so that a crash loses none."""
 
 import contextlib
+import errno
+import functools
 import itertools
 import os
+import re
 import secrets
-from collections.abc import Iterator
+import shutil
+import signal
+import stat
+import sys
+import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 
+from sonant.errors import SonantError, UsageError
+
+if sys.platform != "win32":
+    import fcntl
+
+# One letter before the colon is a Windows drive.
+_URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]+):/+(?P<rest>.*)", re.DOTALL)
+_LOCK_FILE = re.compile(r"\..*\.sonant-[0-9a-f]{8}\.lock\.tmp", re.DOTALL)
+_STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+_FIXES = {
+    errno.ENOSPC: "Free some space on that disk, or write to another.",
+    errno.EDQUOT: "Free some of your quota, or write to another disk.",
+    errno.EFBIG: "Raise the limit on a file's size (ulimit -f), or write to another disk.",
+    errno.EROFS: "Write to another disk.",
+    errno.ENAMETOOLONG: "Use a shorter name.",
+}
+
+Stamp = tuple[int, int, int, int]
+
+
+class WriteError(SonantError, OSError):
+    """A file cannot be written. It keeps the system's `errno`, `strerror` and `filename`."""
+
+    def __str__(self) -> str:
+        return f"Cannot write {self.filename or 'a file'}: {explain(self)}"
+
+
+def explain(error: OSError) -> str:
+    """The system's reason for an error, and the fix if there is a usual one."""
+    return f"{error.strerror or error.args[-1]}. {_FIXES.get(error.errno or 0, '')}".strip()
+
+
+@contextlib.contextmanager
+def writing(name: object) -> Iterator[None]:
+    """Name the file in any error of the system's, which a failed `write` does not do by itself."""
+    try:
+        yield
+    except OSError as error:
+        raise WriteError(error.errno, error.strerror or str(error), str(name)) from error
+
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
-    """Write beside `path`, then rename. If `durable`, the content is on the disk before that."""
-    # A name may already be as long as the file system allows.
-    temporary = path.with_name(f".{path.name[:48]}.{secrets.token_hex(4)}.tmp")
+    """Write beside `path`, then rename. If `durable`, the content is on the disk before that.
+
+    A link is written through, and a file keeps its permissions. A read-only file, a device and a
+    pipe are refused.
+    """
+    with _staged(path, content, durable=durable) as (temporary, real):
+        temporary.replace(real)
+
+
+class OutputFile:
+    """A file that is checked before the work and written after it, unless it changes meanwhile.
+
+    The caller decides whether the file that is there at the start may be replaced.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._stamp = path, stamp(path)
+
+    def check(self, option: str) -> None:
+        """Raise a `UsageError` that names the option, if `write` is bound to fail."""
+        check_local(self.path, option)
+        if reason := why_not_replaceable(self.path):
+            raise UsageError(f"Cannot write {option} {self.path}: {reason}.")
+        folder = _followed(self.path).absolute().parent
+        check_writable(folder, f"{option} {self.path}")
+
+    def has_changed(self) -> bool:
+        """Whether writing would destroy a file, or an edit, that was not there at the start."""
+        return stamp(self.path) not in (None, self._stamp)
+
+    def write(self, content: bytes) -> None:
+        """As `write_atomically`, and make the folder if it is missing."""
+        with writing(self.path):
+            _followed(self.path).parent.mkdir(parents=True, exist_ok=True)
+        with _staged(self.path, content, durable=True) as (temporary, real):
+            if self._stamp is not None and stamp(real) == self._stamp:
+                temporary.replace(real)
+            elif not _rename_if_free(temporary, real):
+                raise self.conflict()
+
+    def conflict(self) -> WriteError:
+        """The error for a file that `has_changed`."""
+        return _conflict(self.path, "appeared" if self._stamp is None else "was changed")
+
+
+@contextlib.contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Give a hidden folder to fill. It then becomes `path`, which must be missing or empty."""
+    real = path.resolve()
+    with writing(path):
+        real.parent.mkdir(parents=True, exist_ok=True)
+        with _temporary(real) as folder:
+            folder.mkdir()
+            _copy_permissions(real, folder)
+            yield folder
+            try:
+                folder.replace(real)
+            except OSError as error:
+                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR):
+                    raise
+                raise _conflict(path, "was filled") from error
+
+
+def clear_leftovers(folder: Path) -> None:
+    """Remove the temporary files and folders that killed processes left in a folder.
+
+    A writer holds a lock file for each, so one whose lock can be taken is stale.
+    """
     try:
-        with temporary.open("wb") as file:
-            file.write(content)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        temporary.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
+        names = os.listdir(folder)  # noqa: PTH208 (several times faster on a large folder)
+    except OSError:  # A missing folder has none, and writing needs no right to list.
+        return
+    for name in filter(_LOCK_FILE.fullmatch, names):
+        # One that is another user's stays.
+        with contextlib.suppress(OSError), (folder / name).open("r+b") as file:
+            if lock(file, wait=False):
+                _remove(folder / name)
+
+
+def lock(file: BinaryIO, *, wait: bool = True) -> bool:
+    """Hold a file until it is closed, and say whether that worked: some systems have no locks."""
+    if sys.platform != "win32":
         with contextlib.suppress(OSError):
-            temporary.unlink()
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            return True
+    return False
+
+
+def stamp(path: Path) -> Stamp | None:
+    """What changes whenever a file is written or replaced, or None if there is no file to see."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    # A program can set the time of the last write back, but not that of the last change.
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def why_not_replaceable(path: Path) -> str | None:
+    """The reason and the fix, if what is at `path` must stay."""
+    try:
+        mode = path.stat().st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        return explain(error).removesuffix(".")
+    if not stat.S_ISREG(mode):
+        kind = "a folder" if stat.S_ISDIR(mode) else "a device or a pipe"
+        return f"it is {kind}. Give the name of a file"
+    # The system lets root write to anything, and lets anyone rename over a read-only file.
+    if not (mode & 0o222 and os.access(path, os.W_OK)):
+        return "it is read-only. Make it writable, or write elsewhere"
+    return None
+
+
+def check_writable(folder: Path, option: str) -> None:
+    """Refuse a folder that can be neither made nor written to."""
+    folder = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise UsageError(f"Cannot write {option}: {folder} is not a folder open to writing.")
+
+
+def check_local(path: str | os.PathLike[str], option: str) -> None:
+    """Refuse a URL, which would otherwise become a local folder with a name such as `gs:`.
+
+    Raises:
+        UsageError: `path` is a URL, even one whose two slashes `pathlib` has made one.
+    """
+    if found := _URL.match(os.fspath(path)):
+        raise UsageError(
+            f"{option} {found['scheme']}://{found['rest']} is a URL, and Sonant writes only to "
+            "this machine's file system. Name a local path and copy the result afterwards, or "
+            "mount the storage and name a path under the mount."
+        )
 
 
 def starts_with_mark(path: Path, mark: str) -> bool:
@@ -52,3 +219,103 @@ def read_records(path: Path) -> Iterator[dict[str, Any]]:
                     yield msgspec.json.decode(text, type=dict)
                 except msgspec.MsgspecError:
                     continue
+
+
+# Listing a folder for each file written to it would take quadratic time.
+_clear_leftovers_once = functools.lru_cache(maxsize=4_096)(clear_leftovers)
+
+
+@contextlib.contextmanager
+def _staged(path: Path, content: bytes, *, durable: bool) -> Iterator[tuple[Path, Path]]:
+    """A temporary file that holds `content`, and the file that it is to become."""
+    with writing(path):
+        if reason := why_not_replaceable(path):
+            raise OSError(errno.EACCES, reason)
+        real = _followed(path)
+        _clear_leftovers_once(real.absolute().parent)
+        with _temporary(real) as temporary:
+            with temporary.open("xb") as file:
+                _copy_permissions(real, temporary)
+                file.write(content)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            yield temporary, real
+
+
+@contextlib.contextmanager
+def _temporary(beside: Path) -> Iterator[Path]:
+    """A hidden name for a file or a folder, with a lock file. Both are removed afterwards."""
+    while True:
+        # A name may already be as long as the file system allows.
+        guard = beside.with_name(f".{beside.name[:48]}.sonant-{secrets.token_hex(4)}.lock.tmp")
+        with _finally(functools.partial(_remove, guard)), guard.open("xb") as file:
+            lock(file)
+            if guard.exists():  # Until it was locked, another process could take it for stale.
+                yield _guarded(guard)
+                return
+
+
+@contextlib.contextmanager
+def _finally(clean_up: Callable[[], None]) -> Iterator[None]:
+    """Clean up after a block, even on a signal that ends Python without unwinding it."""
+
+    def stop(number: int, _: object) -> None:
+        clean_up()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = _STOP_SIGNALS if is_main else []
+    fatal = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    try:
+        for number in fatal:
+            signal.signal(number, stop)
+        yield
+    finally:
+        clean_up()
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _rename_if_free(source: Path, target: Path) -> bool:
+    """Unlike a rename, a hard link never takes the place of a file."""
+    try:
+        os.link(source, target)
+    except OSError:
+        # FAT, and many network and FUSE file systems, have no hard links.
+        if os.path.lexists(target):
+            return False
+        source.rename(target)
+    return True
+
+
+def _conflict(path: Path, event: str) -> WriteError:
+    reason = f"it {event} during the run, so it was left as it is. Move it away, and run again"
+    return WriteError(errno.EEXIST, reason, str(path))
+
+
+def _followed(path: Path) -> Path:
+    return Path(os.path.realpath(path)) if path.is_symlink() else path
+
+
+def _copy_permissions(earlier: Path, new: Path) -> None:
+    # There may be nothing earlier, FAT has no permissions, and only root may give a file away.
+    with contextlib.suppress(OSError):
+        shutil.copymode(earlier, new)
+        if sys.platform != "win32":
+            os.chown(new, -1, earlier.stat().st_gid)
+            os.chown(new, earlier.stat().st_uid, -1)
+
+
+def _guarded(guard: Path) -> Path:
+    return guard.with_name(guard.name.removesuffix(".lock.tmp") + ".tmp")
+
+
+def _remove(guard: Path) -> None:
+    """The lock file goes last, so that the next run finds whatever this one cannot remove."""
+    with contextlib.suppress(OSError):
+        if (temporary := _guarded(guard)).is_dir():
+            shutil.rmtree(temporary)
+        temporary.unlink(missing_ok=True)
+        guard.unlink()

@@ -1,4 +1,4 @@
-"""The plain records that pass between stages. Times are seconds from the start of the file."""
+"""The plain records that pass between stages. Times are seconds, as a player shows them."""
 
 import json
 from pathlib import Path
@@ -17,6 +17,8 @@ class Utterance(msgspec.Struct, frozen=True, gc=False):
         speaker: The speaker's name, if known.
         duration: Length as the corpus states it. It crops only together with `offset`.
         offset: Where the utterance starts in a longer recording.
+        channel: The channel to read, counted from 0, or several to mix. By default all are mixed.
+        track: The audio track, by its number from 0 or its language. By default, a player's choice.
     """
 
     id: str
@@ -25,6 +27,8 @@ class Utterance(msgspec.Struct, frozen=True, gc=False):
     speaker: str | None = None
     duration: float | None = None
     offset: float | None = None
+    channel: int | tuple[int, ...] | None = None
+    track: int | str | None = None
 
 
 class Word(msgspec.Struct, frozen=True):
@@ -43,12 +47,24 @@ class Alternative(msgspec.Struct, frozen=True):
     score: float
 
 
+class Segment(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A sentence or a phrase. It has a `channel`, counted from 0, if the channels were split."""
+
+    start: float
+    end: float
+    text: str
+    channel: int | None = None
+
+
 class Transcript(msgspec.Struct, frozen=True, omit_defaults=True):
     """What was heard in one recording.
 
     Attributes:
         audio: Its absolute path, or None for an array.
         alternatives: The best texts in order, this one first, if more than one was asked for.
+        segments: They hold the words in the same order. Those of split channels may overlap.
+        channel: That of the file, if one was chosen.
+        track: Likewise.
     """
 
     audio: str | None
@@ -56,6 +72,10 @@ class Transcript(msgspec.Struct, frozen=True, omit_defaults=True):
     text: str
     words: tuple[Word, ...]
     alternatives: tuple[Alternative, ...] = ()
+    # msgspec cannot see through this factory, so it writes the field even when it is empty.
+    segments: tuple[Segment, ...] = msgspec.field(default_factory=lambda: ())
+    channel: int | tuple[int, ...] | None = None
+    track: int | str | None = None
 
 
 class StreamEvent(msgspec.Struct, frozen=True):
@@ -93,14 +113,21 @@ class Stretch(msgspec.Struct, frozen=True):
     text: str
 
 
-class Alignment(msgspec.Struct, frozen=True):
-    """A text set against its recording: one word for each whitespace-separated word of `text`."""
+class Alignment(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A text set against its recording: one word for each whitespace-separated word of `text`.
+
+    Attributes:
+        channel: That of the file, if one was chosen.
+        track: Likewise.
+    """
 
     audio: str | None
     duration: float
     text: str
     words: tuple[AlignedWord, ...]
     untranscribed: tuple[Stretch, ...]
+    channel: int | tuple[int, ...] | None = None
+    track: int | str | None = None
 
 
 class Heard(msgspec.Struct, frozen=True):

@@ -1,3 +1,5 @@
+import collections
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -59,13 +61,17 @@ def test_a_missing_or_absurd_rate_is_refused(rate):
     ("array", "cause"),
     [
         ([0.0, np.nan], "NaN"),
-        ([[0.0, 0.0, 0.0], [0.0, np.inf, 0.0]], "NaN"),
+        (np.array([[0.0, 0.0, 0.0], [0.0, np.inf, 0.0]]), "NaN"),
         ([0.0, 1e300], "infinity"),
         (np.zeros(10, complex), "integers or floats"),
         (np.zeros(10, bool), "integers or floats"),
         (b"\0\1\0\1", "frombuffer"),
         (None, "integers or floats"),
-        ([[0.0, 0.0], [0.0]], "do not form an array"),
+        ([0.0, [0.0]], "do not form an array"),
+        ([[0.0, 0.0], [0.0]], "numpy.concatenate"),
+        ([[0.0, 0.0, 0.0], [0.0, 0.0, 0.0]], "numpy.stack"),
+        ((np.zeros(100), np.zeros(100)), "not one waveform"),
+        (collections.deque([np.zeros(100), np.zeros(100)]), "not one waveform"),
         (0.5, "not a waveform"),
         (np.zeros((2, 2, 100)), "not a waveform"),
         (np.zeros((80, 300)), "more than 64 channels"),

@@ -87,12 +87,56 @@ def test_rates_and_channels_past_the_limits_are_refused(tmp_path):
     assert_refused(write_wav(tmp_path / "wide.wav", 100, num_channels=65), "65 channels")
 
 
-def test_a_change_of_rate_is_refused(encode, sound):
-    plain = {"write_xing": "0", "id3v2_version": "0"}
-    path = encode("a.mp3", "libmp3lame", sound(1), **plain)
-    other = encode("b.mp3", "libmp3lame", sound(1, 24000), 24000, **plain)
-    path.write_bytes(path.read_bytes() + other.read_bytes())
-    assert_refused(path, "Convert it to one rate")
+@pytest.mark.parametrize("suffix", ["raw", "PCM", "ul", "al", "ulaw", "sw", "ub", "vox", "sln16"])
+def test_a_file_with_no_header_is_refused_with_the_fix(tmp_path, sound, suffix):
+    soundfile.write(tmp_path / f"a.{suffix}", sound(2), 16000, "PCM_16", format="RAW")
+    assert_refused(tmp_path / f"a.{suffix}", "rate and encoding are unknown.*ffmpeg -f")
+
+
+@pytest.mark.parametrize(
+    "suffix",
+    ["wav", "mp3", "aac", "ac3", "flac", "gsm", "amr", "dfpwm", "ts", "sbc", "aptx", "afc"],
+)
+@pytest.mark.parametrize("subtype", ["PCM_16", "ULAW"])
+def test_raw_samples_under_another_name_are_refused(tmp_path, sound, suffix, subtype):
+    soundfile.write(tmp_path / f"a.{suffix}", sound(20), 16000, subtype, format="RAW")
+    assert_refused(tmp_path / f"a.{suffix}", "cannot be decoded.*raw samples")
+
+
+def test_raw_samples_that_start_like_a_game_format_are_refused(tmp_path, sound):
+    pcm = (sound(2) * 32767).astype("<i2").tobytes()
+    (tmp_path / "a.wav").write_bytes(b"\4\0\x3e\x80" + pcm)
+    with av.open(tmp_path / "a.wav") as guessed:
+        assert guessed.format.name == "ea_cdata"
+    assert_refused(tmp_path / "a.wav", "does not tell its sample rate")
+
+
+@pytest.mark.filterwarnings("error::sonant.errors.SonantWarning")
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [
+        ("a.adx", "adpcm_adx"),
+        ("a.apm", "adpcm_ima_apm"),
+        ("a.ast", "pcm_s16be_planar"),
+        ("a.rso", "pcm_u8"),
+        ("a.sbc", "sbc"),
+        ("a.nut", "flac"),
+    ],
+)
+def test_a_rare_format_that_states_its_rate_is_read(encode, burst, start_of, name, codec):
+    samples = read_audio(encode(name, codec, burst(1, 32000), 32000, bit_rate=128_000), 16000)
+    assert start_of(samples) == pytest.approx(0, abs=0.01)
+    assert len(samples) == pytest.approx(16000, abs=600)
+
+
+def test_a_suffix_that_fixes_rate_and_encoding_is_believed(tmp_path, encode, sound):
+    soundfile.write(tmp_path / "a.sln", sound(1, 8000), 8000, "PCM_16", format="RAW")
+    soundfile.write(tmp_path / "a.gsm", sound(1, 8000), 8000, "GSM610", format="RAW")
+    write_wav(tmp_path / "headed.raw", 8000, rate=8000)
+    for name in ("a.sln", "a.gsm"):
+        assert np.corrcoef(read_audio(tmp_path / name, 8000), sound(1, 8000))[0, 1] > 0.9
+    assert len(read_audio(encode("a.g722", "g722", sound(1)), 16000)) == 16000
+    assert len(read_audio(tmp_path / "headed.raw", 8000)) == 8000
 
 
 @pytest.mark.parametrize(("name", "codec"), [("a.wav", "pcm_s16le"), ("a.flac", "flac")])
@@ -177,6 +221,8 @@ def test_a_window_after_a_long_damaged_stretch_is_in_its_place(encode, sound):
         ("a.mp3", "libmp3lame"),
         ("a.opus", "libopus"),
         ("a.m4a", "aac"),
+        ("a.webm", "libopus"),
+        ("a.ts", "mp2"),
     ],
 )
 def test_random_damage_gives_samples_or_an_audio_error(encode, sound, name, codec):

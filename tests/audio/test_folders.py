@@ -1,6 +1,6 @@
 import pytest
 
-from sonant.audio import find_audio
+from sonant.audio import find_audio, search_folder
 from sonant.errors import AudioError
 
 
@@ -32,3 +32,16 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(AudioError, match="absent: no such folder"):
         find_audio(tmp_path / "absent")
+
+
+def test_camcorder_files_are_found_and_source_code_is_passed_over(tmp_path, encode, sound):
+    stream = encode("a.ts", "mp2", sound(1)).read_bytes()
+    (tmp_path / "b.TS").write_bytes(stream[100:])
+    encode("c.m2ts", "mp2", sound(1)).rename(tmp_path / "c.MTS")
+    encode("d.mpg", "mp2", sound(1)).rename(tmp_path / "d.MOD")
+    others = [tmp_path / name for name in ("go.mod", "index.mts", "index.ts", "notes.txt")]
+    for path in [*others, *(tmp_path / f"e.{each}" for each in ("BWF", "dv", "eac3", "mxf"))]:
+        path.write_text("G" * 1000)
+    found = search_folder(tmp_path)
+    assert [path.stem for path in found.recordings] == [*"abcdeeee"]
+    assert found.passed_over == others

@@ -90,3 +90,21 @@ def test_every_encoding_of_one_sentence_gives_its_words(data):
         # The model is unsure of the opening "hello", and at 8 kHz of the name too.
         num_unsure = path.name.startswith(lossy) + path.stem.endswith("_8k")
         assert text.split()[num_unsure:] == reference.split()[num_unsure:], path
+
+
+@pytest.mark.filterwarnings("error::sonant.errors.SonantWarning")
+@pytest.mark.parametrize(
+    ("name", "starts"),
+    [
+        ("late-sound.mkv", [4.0]),
+        ("two-tracks.mka", [0.0]),
+        ("rate-change.aac", [0.0, 3.05]),
+        ("joined.mp3", [0.0, 3.05]),
+    ],
+)
+def test_real_sentences_are_where_a_player_has_them(data, name, starts):
+    samples = read_audio(data / "reports" / name, 16000)
+    sentences = soundfile.read(data / "reports" / "call.flac")[0].T
+    for sentence, start in zip(sentences, starts, strict=False):
+        lag = signal.correlate(samples, sentence).argmax() - (len(sentence) - 1)
+        assert lag / 16000 == pytest.approx(start, abs=0.06)

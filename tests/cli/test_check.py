@@ -16,7 +16,7 @@ def test_a_clean_corpus_on_two_workers_and_without_jax():
     result = json.loads(done.stdout)
     assert (result["problems"], result["utterances"], result["clean"]) == ([], 30, 30)
     imported = [line.rpartition("|")[2].strip() for line in done.stderr.splitlines()]
-    assert imported.count("sonant.audio.decoding") == 3
+    assert imported.count("sonant.audio.frames") == 3
     assert "jax" not in imported
 
 

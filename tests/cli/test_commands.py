@@ -33,7 +33,7 @@ def test_one_bad_file_does_not_stop_the_rest(sonant, tmp_path):
     (tmp_path / "notes.wav").write_text("not audio")
     inputs = [tmp_path / "missing.wav", CLIP, tmp_path / "notes.wav"]
     status, out, err = sonant("transcribe", *inputs, "--model", STORED)
-    assert (status, len(out), len(err)) == (1, 1, 2)
+    assert (status, [bool(line) for line in out], len(err)) == (1, [False, True, False], 2)
     assert "missing.wav" in err[0]
     assert "notes.wav" in err[1]
 
@@ -43,7 +43,7 @@ def test_json_output_is_a_manifest_that_scores_zero(sonant, tmp_path, monkeypatc
     status, out, err = sonant("transcribe", CLIP.name, "--model", STORED, "--format", "json")
     assert (status, err) == (0, [])
     [heard] = map(json.loads, out)
-    assert list(heard) == ["audio", "duration", "text", "words"]
+    assert list(heard) == ["audio", "duration", "text", "words", "segments"]
     assert heard["audio"] == str(CLIP.resolve())
     assert " ".join(word["word"] for word in heard["words"]) == heard["text"] != ""
     assert all(0 <= word["start"] < word["end"] <= heard["duration"] for word in heard["words"])

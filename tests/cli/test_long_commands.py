@@ -24,7 +24,7 @@ def heard(sonant, tmp_path, monkeypatch):
     return sonant("transcribe", "a.opus", "--model", STORED)[1][0]
 
 
-def test_output_dir_mirrors_a_folder_and_skips_finished_files(sonant, heard):
+def test_output_dir_mirrors_a_folder_and_refuses_an_unknown_file(sonant, heard):
     Path("in/deep").mkdir(parents=True)
     for name in ("a.b.opus", "deep/same.opus", "deep/same.ogg", "done.opus"):
         shutil.copy(CLIP, Path("in", name))
@@ -36,7 +36,7 @@ def test_output_dir_mirrors_a_folder_and_skips_finished_files(sonant, heard):
     )
     assert (status, out, len(err)) == (1, [], 2)
     assert Path("out/done.srt").read_text() == "mine"
-    written = sorted(path.as_posix() for path in Path("out").rglob("*.*") if path.stem != "done")
+    written = sorted(path.as_posix() for path in Path("out").rglob("?*.*") if path.stem != "done")
     assert written == ["out/a.b.srt", "out/deep/same.ogg.srt", "out/deep/same.opus.srt"]
     for path in written:
         assert " ".join(cue.plaintext for cue in pysubs2.load(path)).split() == heard.split()
@@ -51,7 +51,7 @@ def test_a_result_that_cannot_be_written_stops_no_other(sonant, heard):
     options = "--model", STORED, "--format=textgrid", "--output-dir=out"
     status, _, err = sonant("transcribe", "in", *options)
     assert status == 1 and len(err) == 2 and all("Cannot write" in line for line in err)
-    assert {path.stem for path in Path("out").iterdir()} == {"blocked", "長" * 80, "z"}
+    assert {path.stem for path in Path("out").glob("[!.]*")} == {"blocked", "長" * 80, "z"}
 
 
 def test_one_ctm_never_gives_two_recordings_one_name(sonant, heard):

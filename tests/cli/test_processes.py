@@ -46,7 +46,8 @@ def losses(run):
 
 def finish(process):
     out, err = process.communicate(timeout=300)
-    return process.returncode, out, err
+    complaints = (line for line in err.splitlines(keepends=True) if not line.startswith("note: "))
+    return process.returncode, out, "".join(complaints)
 
 
 def wait_for(run, pattern, *processes):
@@ -89,12 +90,17 @@ def test_a_run_that_is_stopped_and_killed_in_a_save_ends_as_the_unbroken_one(
 
 
 @pytest.fixture
-def start_both(start, tmp_path):
+def run(tmp_path):
+    return tmp_path / "thesis [v2]" / "run"
+
+
+@pytest.fixture
+def start_both(start, run):
     def start_pair(*of_second):
         with socket.create_server(("127.0.0.1", 0)) as free:
             address = f"127.0.0.1:{free.getsockname()[1]}"
         options = ["--mesh=1,2,1", "--num-processes=2", f"--coordinator={address}"]
-        return [start(tmp_path, *options, f"--process-id={n}", *of_second * n) for n in (0, 1)]
+        return [start(run, *options, f"--process-id={n}", *of_second * n) for n in (0, 1)]
 
     return start_pair
 
@@ -105,9 +111,10 @@ def test_two_processes_with_different_commands_are_refused(start_both):
         assert "differ in --init or the recipe" in err
 
 
-def test_two_processes_train_as_one_and_resume_after_one_dies(start_both, unbroken, tmp_path):
+@pytest.mark.slow
+def test_two_processes_train_as_one_and_resume_after_one_dies(start_both, unbroken, run):
     first, second = start_both()
-    wait_for(tmp_path, "checkpoints/10", first, second)
+    wait_for(run, "checkpoints/10", first, second)
     second.kill()
     status, _, err = finish(first)
     assert status == 1
@@ -117,5 +124,16 @@ def test_two_processes_train_as_one_and_resume_after_one_dies(start_both, unbrok
     for status, out, err in map(finish, start_both()):
         assert status == 0, err
         assert "It was resumed after step" in out
-    np.testing.assert_allclose(losses(tmp_path)[:20], losses(unbroken)[:20], rtol=1e-3)
-    assert [step for step, _ in losses(tmp_path)] == list(range(1, STEPS + 1))
+    np.testing.assert_allclose(losses(run)[:20], losses(unbroken)[:20], rtol=1e-3)
+    assert [step for step, _ in losses(run)] == list(range(1, STEPS + 1))
+
+
+@pytest.mark.slow
+def test_torchrun_starts_two_processes_that_join():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    program = "import jax, sonant.training as t; t.join_cluster(); print(jax.process_count() * 'x')"
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--no-python"]
+    command += ["--master-addr=127.0.0.1", f"--master-port={port}", sys.executable, "-c", program]
+    done = subprocess.run(command, env=os.environ | QUICK, capture_output=True, timeout=300)
+    assert (done.returncode, done.stdout.count(b"xx")) == (0, 2), done.stderr

@@ -63,3 +63,15 @@ def test_wrong_calls_are_named(sonant, piped):
         (sonant("stream", "missing.wav"), 1, "missing.wav"),
     ):
         assert (status, out) == (expected, []) and part in message
+
+
+def test_one_channel_of_a_file_is_streamed_and_what_cannot_be_is_refused(sonant, piped, tmp_path):
+    soundfile.write(path := tmp_path / "call.wav", np.c_[PCM[::-1], PCM], 8_000)
+    expected = piped(PCM.tobytes(), "--rate", 8_000)
+    assert sonant("stream", path, "--model", STORED, "--channels", 1, "--track", 0) == expected
+    for (status, out, [message]), part in (
+        (sonant("stream", path, "--channels", "split"), "--channels split"),
+        (piped(b"", "--rate", 8_000, "--channels", 1), "--channels 1"),
+        (piped(b"", "--rate", 8_000, "--track", "fr"), "--track fr"),
+    ):
+        assert (status, out) == (2, []) and part in message

@@ -17,7 +17,7 @@ import sonant
 from sonant.audio import read_audio
 from sonant.corpus import read_corpus
 from sonant.errors import CorpusError, SonantWarning
-from sonant.pipelines.cropping import list_recordings
+from sonant.pipelines.untranscribed import list_recordings
 
 ROOT = Path(__file__).parents[2]
 RATE = 16_000
@@ -221,15 +221,14 @@ def test_a_table_that_is_taken_for_prose_gets_a_warning(tmp_path):
         assert sonant.build_lm(tmp_path / "text.txt", tmp_path / "lm.arpa").sentences == 2
 
 
-def test_pretraining_takes_all_of_a_folder_or_what_a_listing_names(corpora, tmp_path):
+def test_pretraining_takes_a_folder_or_what_a_listing_names(corpora, tmp_path):
     for name in ("LJSpeech", ".txt"):
         assert [(x.audio.stem, x.text) for x in list_recordings(corpora[name])] == [
             (row["id"], None) for row in ROWS
         ]
-    with pytest.warns(SonantWarning, match=r"All the audio.*wav\.scp"):
-        assert [each.id for each in list_recordings(corpora["Kaldi segments"])] == [PART]
     write(tmp_path, SEGMENTED)
-    for source in (tmp_path, corpora["Lhotse cuts"] / "cuts.jsonl.gz", corpora["tab"] / "a.csv"):
+    listings = corpora["Lhotse cuts"] / "cuts.jsonl.gz", corpora["tab"] / "a.csv"
+    for source in (tmp_path, corpora["Kaldi segments"], *listings):
         assert [(each.offset, each.text) for each in list_recordings(source)] == [
             (row["offset"], None) for row in ROWS
         ]

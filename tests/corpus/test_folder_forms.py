@@ -94,13 +94,20 @@ def test_a_channel_selects_its_file(read, tmp_path):
 @pytest.mark.parametrize(
     "files",
     [
-        lhotse(sources=[SOURCE | {"channels": [0, 1]}]),
-        {"wav.scp": "a a.wav", "segments": "s a 1 3 0"},
+        {"data/wav.scp": "a downloads/a.wav"},
+        {"data/wav.scp": "a ./downloads/a.wav", "data/segments": "s a 0 1"},
+        {"data/recordings.jsonl": RECORDING | {"sources": [{"source": "downloads/a.wav"}]}},
+        {"data/train.json": {"audio_filepath": "downloads/a.wav"}},
+        {"data/train.csv": "wav\ndownloads/a.wav"},
     ],
 )
-def test_a_channel_that_shares_its_file_gets_a_warning(read, files):
-    with pytest.warns(SonantWarning, match="channels of a file are mixed"):
-        assert [(each.offset, each.duration) for each in read(files)] == [(1, 2)]
+def test_a_path_starts_at_its_list_or_else_at_the_working_directory(
+    read, tmp_path, monkeypatch, files
+):
+    monkeypatch.chdir(tmp_path)
+    assert read(files, "data")[0].audio == tmp_path / "data/downloads/a.wav"
+    assert read({"downloads/a.wav": ""}, "data")[0].audio == tmp_path / "downloads/a.wav"
+    assert read({"data/downloads/a.wav": ""}, "data")[0].audio == tmp_path / "data/downloads/a.wav"
 
 
 def test_recordings_do_not_take_the_supervisions_of_another_split(read, tmp_path):

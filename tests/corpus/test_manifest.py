@@ -5,7 +5,9 @@ import sys
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
 
 from sonant.corpus import read_corpus
 from sonant.corpus.lines import MAX_LINE_CHARACTERS
@@ -75,11 +77,85 @@ def test_a_file_is_found_under_its_real_name(read, tmp_path, name):
     assert utterance.id == name.replace("\udce9", r"\udce9")
 
 
+@pytest.mark.parametrize(
+    ("fields", "times"),
+    [
+        ({"start": 1, "end": 2.5}, (1, 1.5)),
+        ({"Start Time": "1", "stop": "2.5", "duration": 1.5}, (1, 1.5)),
+        ({"start_ms": 1000, "end_ms": 2500}, (1, 1.5)),
+        ({"begin": 1, "length": 1.5}, (1, 1.5)),
+        ({"offset": 1, "end": 2.5}, (1, 1.5)),
+        ({"offset": 1, "duration": 1.5, "start_ms": 1000, "end": 2.5}, (1, 1.5)),
+        ({"offset": 0, "duration": 3, "start": 100.5, "end": 103.5}, (0, 3)),
+        ({"offset": 1, "duration": 3, "start_time": "noon"}, (1, 3)),
+        ({"from": 1, "to": 2.5}, (1, 1.5)),
+        ({"start": 1}, (1, None)),
+        ({"start": None, "end": 2}, (0, 2)),
+        ({"start": None, "end": None}, (None, None)),
+        ({"duration": 2, "duration_ms": 2001}, (None, 2)),
+        ({"from": "+15550100", "to": "user2", "length": 40}, (None, None)),
+    ],
+)
+def test_times_are_named_as_in_a_table(read, fields, times):
+    [utterance] = read(json.dumps({"audio": "a.wav"} | fields))
+    assert (utterance.offset, utterance.duration) == times
+
+
+@pytest.mark.parametrize("value", ["0:12", "n/a", -1])
+def test_a_time_that_is_not_in_seconds_is_refused_as_in_a_table(read, value):
+    with pytest.raises(CorpusError, match=r"line 1: .Start_Time. is .*Give seconds"):
+        read(json.dumps({"audio": "a.wav", "Start_Time": value, "end": 20}))
+
+
+@pytest.mark.parametrize("value", ["2024-01-01T10:00:00", "1/2/2024 10:00"])
+def test_a_time_that_is_a_date_is_named_and_selects_nothing(read, value):
+    with pytest.warns(SonantWarning, match="line 1: the key 'Start_Time' is ignored"):
+        [each] = read(json.dumps({"audio": "a.wav", "Start_Time": value, "end": 20, "duration": 3}))
+    assert (each.offset, each.duration) == (None, 3)
+
+
+@pytest.mark.parametrize("suffix", ["wav", "flac", "ogg", "mp3"])
+def test_a_clip_that_is_cut_already_is_read_whole(read, tmp_path, suffix):
+    clip, talk = f"clip.{suffix}", f"talk.{suffix}"
+    for name, seconds in {clip: 2, talk: 5}.items():
+        soundfile.write(tmp_path / name, np.zeros(16_000 * seconds), 16_000)
+    rows = [
+        {"audio": clip, "begin_time": 2081.5, "end_time": 2083.5},
+        {"audio": clip, "id": "early", "start": 0.5, "end": 2.5},
+        {"audio": clip, "offset": 100, "duration": 2},
+        {"audio": talk, "start": 1, "end": 3},
+    ]
+    assert [(e.id, e.offset, e.duration) for e in read("\n".join(map(json.dumps, rows)))] == [
+        (clip, None, 2),
+        ("early", None, 2),
+        (f"{clip}@100.0", 100, 2),
+        (f"{talk}@1.0", 1, 2),
+    ]
+
+
 def test_times_under_other_keys_get_one_warning(read):
-    lines = [json.dumps({"file_name": name, "start": 1, "end": 2}) for name in ("a.wav", "b.wav")]
-    with pytest.warns(SonantWarning, match="line 1: the key 'start' is ignored") as caught:
+    lines = [json.dumps({"file_name": name, "start_frame": 1}) for name in ("a.wav", "b.wav")]
+    with pytest.warns(SonantWarning, match="line 1: the key 'start_frame' is ignored") as caught:
         assert [(x.offset, x.duration) for x in read("\n".join(lines))] == [(None, None)] * 2
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("fields", "audio", "text"),
+    [
+        ({"audio_filename": "a.wav", "normalized_text": "two"}, "a.wav", "two"),
+        ({"audio_file": "a.wav", "text": "2", "normalized_text": "two"}, "a.wav", "2"),
+        ({"audio": "a.wav", "text_filepath": "a.txt", "normalized_text": "x"}, "a.wav", "one two"),
+        ({"audio": "a.wav", "text_filepath": "gone.txt", "text": ""}, "a.wav", ""),
+        ({"audio_filepath": "x/b.wav", "audio_filename": "a.wav"}, "a.wav", None),
+        ({"audio_filepath": "x/b.wav", "audio_filename": "b.wav"}, "x/b.wav", None),
+    ],
+)
+def test_the_other_keys_of_nemo(read, tmp_path, fields, audio, text):
+    (tmp_path / "x").mkdir()
+    for name in ("a.wav", "x/b.wav", "a.txt"):
+        (tmp_path / name).write_bytes(b"\xef\xbb\xbfone\r\ntwo\r\n")
+    assert read(json.dumps(fields)) == [Utterance(audio, tmp_path / audio, text)]
 
 
 def test_numbers_and_empty_text_stay_as_typed(read):
@@ -111,6 +187,15 @@ def test_repeated_ids_are_reported_and_made_unique(read):
         ('{"audio": "a.wav", "duration": "1,5"}', "decimal point"),
         ('{"audio": "a.wav", "offset": -1}', "from 0 up"),
         ('{"audio": "a.wav", "duration": Infinity}', "from 0 up"),
+        ('{"audio": "a.wav", "end": 2}', "gives ends"),
+        ('{"audio": "a.wav", "start": 2, "end": 1}', "it ends at 1 s"),
+        ('{"audio": "a.wav", "onset": 1, "offset": 3, "duration": 2}', "could both be"),
+        ('{"audio": "a.wav", "End_Time": 2}', "'End_Time' gives ends"),
+        ('{"audio": "a.wav", "onset": 1, "offset": 2}', "could both be"),
+        ('{"audio": "a.wav", "start": 0, "end": 48000, "duration": 3}', "all three in seconds"),
+        ('{"audio": "a.wav", "text_filepath": "gone.txt"}', "no such text file"),
+        ('{"audio": "a.wav", "text_filepath": "."}', "no such text file"),
+        ('{"audio": "a.wav", "channel_selector": "loudest"}', "channel_selector"),
         (r'{"audio": "clips\a.wav"}', "forward slashes"),
         (r'{"audio": "clips\take.wav"}', "forward slashes"),
         (r'{"audio": "C:\\clips\\a.wav"}', "Windows"),

@@ -36,6 +36,29 @@ def read(tmp_path):
         ("a|open\nb|file\nc|close", ["open", "file", "close"]),
         ('"a|hi, you|hi, you"\n"b|a ""b"", c"\nc|ok|ok', ["hi, you", 'a "b", c', "ok"]),
         ("a||\nb|ok|ok", ["", "ok"]),
+        ("audio, text, notes\na.wav, one, x\nb.wav, two, y", ["one", "two"]),
+        ("audio,text,speaker\na.wav, one, june", ["one"]),
+        ("audio,text,notes\na.wav,one,\nb.wav,two,noisy\nc.wav,3,", ["one", "two", "3"]),
+        ('audio,text,notes\na.wav,"one", x\nb.wav,"two",3', ["one", "two"]),
+        ("audio,text,votes\na.wav,one,3\nb.wav,two,N/A", ["one", "two"]),
+        ("audio,text,speaker\na.wav,one,19\nb.wav,two,june", ["one", "two"]),
+        ("audio,text,age\na.wav,one,21\nb.wav,two,22\nc.wav,3,60+ years", ["one", "two", "3"]),
+        ("audio,text,notes\na.wav,Room 101,2 speakers\nb.wav,hi,1 speaker", ["Room 101", "hi"]),
+        ("audio,text,speaker\na.wav,one,Ann\nb.wav,Good day, Ann", ["one", "Good day"]),
+        ("My talk 2||\nValues||\na|one|one", ["one"]),
+        ("a|one,,\nb|two,,\n,,", ["one", "two"]),
+        ("a|one;\nb|two, three;", ["one", "two, three"]),
+        ("a|one,,\nb|x, y, z\nc|x, y,", ["one", "x, y, z", "x, y"]),
+        ("a|well,,,\nb|two,,", ["well,", "two"]),
+        ("a|well,", ["well,"]),
+        ("a|well,\nb|x, y\nc|so;", ["well,", "x, y", "so;"]),
+        ("a|1 b,|one b,,,\nb|2 b|two b,,,,\nc|3 b|,,,,", ["one b,", "two b", "3 b"]),
+        ("a|1 b,|one b,\nb|2 b|two b\nc|3 b|three b", ["one b,", "two b", "three b"]),
+        ("a|1 b|one b,\nb|2 b|two b\nc|3 b|three b", ["one b,", "two b", "three b"]),
+        ('"a|well,";;\n"b|say ""no""";;\nc|ok;;', ["well,", 'say "no"', "ok"]),
+        ('"a|a ""b""", c," ""d"""\nb|ok,,', ['a "b", c, "d"', "ok"]),
+        ("a|one\t\t\nb|two,\t\t", ["one", "two,"]),
+        ("audio|text,,\na.wav|x, y, z\nb.wav|two,,", ["x, y, z", "two"]),
         ("audio_name|text\na|hello", ["hello"]),
         ("a|1984|nineteen eighty-four\nb|Dr. No|Doctor No", ["nineteen eighty-four", "Doctor No"]),
         ("a|Ann|good day\nb|Ann|bye now", ["good day", "bye now"]),
@@ -44,6 +67,25 @@ def read(tmp_path):
 )
 def test_text_stays_as_it_was_meant(read, content, texts):
     assert [each.text for each in read(content)] == texts
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ("audio,text,notes\na.wav,one\nb.wav,two,a dog barks\nc.wav,3", ["one", "two", "3"]),
+        ("audio,text,notes\na.wav, one,x\nb.wav,two", ["one", "two"]),
+        ("audio,speaker,text,x\na.wav,s,one\nb.wav,s,two,y\nc.wav,s,3", ["one", "two", "3"]),
+        ("audio,text,notes\na.wav,one,2\nb.wav,two,noisy", ["one", "two"]),
+        ("audio,text,votes\na.wav,hi,3\nb.wav,Hello,world\nc.wav,so,", ["hi", "Hello", "so"]),
+        ("audio,text,duration\na.wav,hi,3\nb.wav,In May, 1984", ["hi", "In May"]),
+        ("audio,speaker,text,x\na.wav,s,hi,\nb.wav,Doe, Jo,hi", ["hi", "Jo"]),
+        ("audio,text,speaker\na.wav,one,Bob\nb.wav,Good day, Ann", ["one", "Good day"]),
+        ("audio,text,notes\na.wav,It is 1,500 dollars\nb.wav,two,", ["It is 1", "two"]),
+    ],
+)
+def test_a_cell_that_may_have_slipped_is_read_and_named(read, content, texts):
+    with pytest.warns(SonantWarning, match="line [23]: .* is taken for a cell of its own"):
+        assert [each.text for each in read(content)] == texts
 
 
 @pytest.mark.parametrize(
@@ -73,6 +115,19 @@ def test_times(read, columns, rows, times):
         ("audio,text\na.wav,hello, there", "line 2: 3 cells.*double quotes"),
         ("audio,text,,\na.wav,hello, there,,", "line 2: 5 cells"),
         ("audio,text,notes\na.wav,hi,\nb.wav,hello, there,", "line 3: 4 cells"),
+        ("audio,text,notes\na.wav,Hello, world", "line 2: 'world', under 'notes'.*double quotes"),
+        ("audio,text,notes\na.wav,Hello, world,\nb.wav,Yes, sir,", "line 2: 'world'"),
+        ("audio,text,notes\na.wav,hi,x\nb.wav,Hello, world", "line 3: 'world'"),
+        ("audio,text,notes\na.wav,hi,x\nb.wav, Hello, world", "line 3: 'world'"),
+        ("audio,text,notes\na.wav, Hello, world", "line 2: 'world'"),
+        ("audio, text, notes\na.wav, hi\nb.wav, Hello, world", "line 3: 'world'"),
+        ('audio,text,notes\na.wav,Say "no", then go', "line 2: 'then go'"),
+        ("audio;text;speaker\na.wav;Oui ; merci", "line 2: 'merci'"),
+        ("audio,text,notes\na.wav,It cost 1,000 dollars", "line 2: '000 dollars'"),
+        ("audio,text,notes\na.wav,On May 5, 1984", "line 2: '1984'"),
+        ("audio,text,notes\na.wav,hi\nb.wav,Hello, Ann\nc.wav,so", "line 3: 'Ann'"),
+        ("audio,text,notes\na.wav,hi,ok\nb.wav,Hello, world\nc.wav,so,ok", "line 3: 'world'"),
+        ("audio\tspeaker\ttext\tx\na.wav\ts\thi\ty\nb.wav\tho\ty", "line 3: 3 cells"),
         ("audio,text\na.wav,hello\nthere", "line 3: 'there' is not the name of a recording"),
         ('text,audio\n"hello\nthere,a.wav', "line 2: a quote opens a cell"),
         ("audio,text\n,hello", 'line 2: "audio" is missing'),

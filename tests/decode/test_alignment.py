@@ -23,9 +23,10 @@ def sentences(count, seed=0):
     ]
 
 
-def align(spoken, text, vocabulary=LETTERS, errors=0.0):
+def align(spoken, text, vocabulary=LETTERS, errors=0.0, lag=0):
     """Each token takes three frames, and each of the sentences `spoken` is followed by a pause."""
     rng, emissions = np.random.default_rng(1), Emissions(vocabulary)
+    emissions.push(np.where(np.eye(len(vocabulary), dtype=bool)[[0] * lag], -0.01, -15.0))
     for sentence in spoken:
         if sentence is PAUSE:
             emissions.push(np.where(np.eye(len(vocabulary), dtype=bool)[[0] * 1500], -0.01, -15.0))
@@ -34,7 +35,7 @@ def align(spoken, text, vocabulary=LETTERS, errors=0.0):
         tokens = np.where(rng.random(len(tokens)) < errors, 2, tokens)
         path = np.r_[[0] * 10, np.c_[tokens, 0 * tokens, 0 * tokens].ravel(), [0] * 20]
         emissions.push(np.where(np.eye(len(vocabulary), dtype=bool)[path], -0.01, -15.0))
-    timeline = Timeline(0.02, len(emissions) * 0.02, np.zeros((len(emissions), 2)))
+    timeline = Timeline(0.02, len(emissions) * 0.02, np.zeros((len(emissions), 2)), lag_frames=lag)
     found = align_words(spell_text(text, vocabulary, Normalizer()), emissions, vocabulary, timeline)
     result = Alignment(None, timeline.duration, text, *found)
     assert [word.word for word in result.words] == text.split()
@@ -146,6 +147,12 @@ def test_numbers_and_dashes_go_with_their_sentence():
     assert result.words[12].start == result.words[13].start > result.words[4].end
 
 
+def test_a_number_for_which_nothing_was_heard_is_as_unspoken_as_its_label():
+    spoken = ["good morning to you", PAUSE, "farewell my friend"]
+    result = align(spoken, "Speaker 1: Good morning to you.\nSpeaker 2: Farewell, my friend.")
+    assert statuses(result) == "uuaaaa" + "uuaaa"
+
+
 def test_an_abbreviation_covers_its_word():
     spoken = "he met mister smith there"
     result = align([spoken], "He met Mr. Smith there.")
@@ -200,3 +207,19 @@ def test_unpunctuated_text_is_cut_at_pauses():
     clips = list(clean_sentences(align(spoken, " ".join(spoken))))
     assert sum(len(clip.words) for clip in clips) == 160
     assert all(len(c.words) % 8 == 0 and c.end - c.start < LONGEST_SECONDS + 0.5 for c in clips)
+
+
+def test_a_streaming_models_lag_is_taken_out():
+    spoken = sentences(4)
+    text = "\n".join([*spoken[:2], spoken[3]])
+    prompt, late = align(spoken, text), align(spoken, text, lag=5)
+    for part in ("words", "untranscribed"):
+        np.testing.assert_allclose(times(getattr(late, part)), times(getattr(prompt, part)))
+    assert len(late.untranscribed) == 1
+    assert list(clean_sentences(late))[:2] == list(clean_sentences(prompt))[:2]
+
+
+def test_the_audio_decides_whether_a_word_in_brackets_was_said():
+    spoken = ["every measure pursued by the commons"]
+    result = align(spoken, "Every [measure] pursued [noise] by the {commons}.")
+    assert (statuses(result), result.untranscribed) == ("aaauaaa", ())

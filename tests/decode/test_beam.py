@@ -1,11 +1,12 @@
 import itertools
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
 from scipy.special import log_softmax, logsumexp
 
-from sonant.decode import beam_python, library
+from sonant.decode import beam_python, library, lm_weight
 from sonant.decode.beam import BeamSearch
 from sonant.errors import LanguageModelError, ModelError, SonantWarning, UsageError
 from sonant.text import Normalizer, Vocabulary
@@ -147,7 +148,8 @@ def test_the_native_search_prunes_as_the_python_one(
 
 def test_splitting_and_looking_change_nothing(engine, lm_of, pruning):
     pruning(settle_frames=7)
-    search = BeamSearch(SMALL, LOWER, beam=5, lm=lm_of(SMALL_TEXT), hotwords=["ba b"])
+    options = {"beam": 5, "lm_weight": 0.65, "hotwords": ["ba b"]}
+    search = BeamSearch(SMALL, LOWER, lm=lm_of(SMALL_TEXT), **options)
     log_probs = noise(30, SMALL, scale=2)
     whole = [(spikes_of(each), each.score) for each in decode(search, log_probs, count=3)]
     for cuts in [*([n] for n in range(31)), range(31)]:
@@ -156,6 +158,65 @@ def test_splitting_and_looking_change_nothing(engine, lm_of, pruning):
             state.push(piece)
             state.hypotheses(2)
         assert [(spikes_of(each), each.score) for each in state.hypotheses(3)] == whole
+
+
+def test_a_sure_recogniser_keeps_a_word_that_the_language_model_lacks(engine, lm_of):
+    log_probs, lm = spoken("THE CAT SAT ON THE BAT", "THE CAT SAT ON THE MAT", lead=6), lm_of(TEXT)
+    assert heard(log_probs, lm=lm) == "THE CAT SAT ON THE BAT"
+    assert heard(log_probs, lm=lm, lm_weight=1) == "THE CAT SAT ON THE MAT"
+
+
+def test_an_unsure_recogniser_has_the_same_word_mended(engine, lm_of):
+    unsure = spoken("THO KAT SAD ON ", "THE CAT SAT ON ", lead=0.2)
+    log_probs = np.concatenate([unsure, spoken("THE BAT", "THE MAT", lead=6)])
+    assert heard(log_probs, lm=lm_of(TEXT)) == "THE CAT SAT ON THE MAT"
+
+
+def test_the_weight_falls_with_the_share_of_sure_words_that_are_unknown(engine, lm_of):
+    log_probs = spoken("THO KAT SAD ON THE MAT WE CUT THE CAKE", "THE CAT SAT", lead=0.2)
+    texts = TEXT, ["the cat sat on"], ["one two three"]
+    weights = [BeamSearch(LETTERS, UPPER, lm=lm_of(t)).lm_weight_for(log_probs) for t in texts]
+    assert weights == [1.0, 0.4, 0.05]
+
+
+@pytest.mark.parametrize("kept_frames", [0, 20, 1_000])
+def test_the_derived_weight_is_that_of_all_frames_however_they_come(
+    engine, lm_of, monkeypatch, kept_frames
+):
+    def listed(state):
+        return [(spikes_of(each), each.score) for each in state.hypotheses(3)]
+
+    monkeypatch.setattr(lm_weight, "_MAX_KEPT_FRAMES", kept_frames)
+    search = BeamSearch(LETTERS, UPPER, beam=5, lm=lm_of(TEXT), hotwords=["kat"], word_bonus=2)
+    log_probs = spoken("ZOO THE MAT THO KAT OX ELK", "ZOO THE MAT THE CAT", lead=0.2)
+    state, reused, weights = search.start(), np.empty_like(log_probs[:2]), set()
+    assert listed(state)[0][0] == []
+    for end in range(2, len(log_probs) + 1, 2):
+        reused[:] = log_probs[end - 2 : end]
+        state.push(reused)
+        weights.add(weight := search.lm_weight_for(log_probs[:end]))
+        whole, fixed = search.start(), search.reweighted(weight, 2).start()
+        whole.push(log_probs[:end])
+        fixed.push(log_probs[:end])
+        assert listed(state) == listed(whole) == listed(fixed)
+    assert len(weights) > 2
+
+
+@pytest.mark.parametrize(("given", "used"), [({}, (0.05, -0.05)), ({"lm_weight": 0.3}, (0.3, -1))])
+def test_the_default_bonus_follows_only_a_derived_weight(engine, lm_of, given, used):
+    search, log_probs = BeamSearch(LETTERS, UPPER, lm=lm_of(TEXT), **given), spoken("THE CAT")
+    expected = scores(search.reweighted(*used), log_probs, LETTERS)
+    assert scores(search, log_probs, LETTERS) == expected
+
+
+def test_a_long_recording_keeps_no_frames(compiled, lm_of):
+    state, frames = BeamSearch(LETTERS, UPPER, lm=lm_of(TEXT)).start(), spoken("THE CAT " * 50)
+    tracemalloc.start()
+    for _ in range(50):
+        state.push(frames.copy())
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 10 * frames.nbytes
 
 
 def test_a_beam_of_one_is_greedy_in_a_large_vocabulary(engine):
@@ -200,7 +261,8 @@ def test_an_hour_in_the_search_is_as_sharp_as_at_the_start(compiled, lm_of):
     sentence = np.concatenate(
         [spoken("A MAT ", "A MAN ", 0.01), spoken("WE CAT THE CAKE ", "WE CUT")]
     )
-    search = BeamSearch(LETTERS, UPPER, beam=8, lm=lm_of([*TEXT, "a mat", "a man"]))
+    lm = lm_of([*TEXT, "a mat", "a man"])
+    search = BeamSearch(LETTERS, UPPER, beam=8, lm=lm, lm_weight=0.65)
     first, second, last = (decode(search, *[sentence] * n)[0] for n in (1, 2, 4_000))
     text = LETTERS.decode(first.spikes.tokens.tolist())
     assert text.endswith("WE CUT THE CAKE")

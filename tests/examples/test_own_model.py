@@ -3,9 +3,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_model.py"
 
 
+@pytest.mark.slow
 def test_the_model_keeps_the_contract_and_learns_real_digits(data):
     manifests = [data / "fsdd" / name for name in ("train.jsonl", "test.jsonl")]
     output = subprocess.check_output(

@@ -62,7 +62,7 @@ def test_the_files_are_laid_out_as_their_formats_say(said):
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_the_limits_hold_and_the_text_is_kept(random_alignment, seed):
+def test_the_limits_hold_and_the_text_is_kept_or_named(random_alignment, seed, recwarn):
     result, rng = random_alignment(seed), np.random.default_rng(seed)
     width, seconds = int(rng.choice([2, 9, 16, 42, 200])), float(rng.choice([0.5, 2.0005, 7]))
     limits = {"line_width": width, "cue_seconds": seconds}
@@ -74,8 +74,12 @@ def test_the_limits_hold_and_the_text_is_kept(random_alignment, seed):
         assert not any(unicodedata.combining(line[0]) for line in shown)
     times = [0, *(time for cue in found for time in cue[:2]), result.duration * 1000]
     assert times == sorted(times)
+    shown = re.sub("[ \u2060]", "", "".join("".join(cue[2]) for cue in found))
+    named = "".join(str(each.message).partition(" s: ")[2].replace(" ", "") for each in recwarn)
+    assert sorted(shown + named) == sorted(result.text.replace(" ", ""))
+    in_order = iter(shown)
     spoken = "".join(word.word for word in result.words if word.status != "unspoken")
-    assert re.sub("[ \u2060]", "", "".join("".join(cue[2]) for cue in found)) == spoken
+    assert all(character in in_order for character in spoken)
     assert cues(result, "vtt", **limits) == found
     assert ffmpeg_cues(result, "srt", **limits) == found
     assert ffmpeg_cues(result, "vtt", **limits) == found

@@ -11,6 +11,9 @@ from sonant.errors import UsageError
 from sonant.formats import SUFFIXES, format_words
 from sonant.records import AlignedWord, Alignment, Stretch, Transcript, Word
 
+# test_unspoken.py checks these warnings.
+pytestmark = pytest.mark.filterwarnings("ignore:Not spoken, and left out")
+
 ALIGNMENT = Alignment(
     "/data/talk.wav",
     4.00025,

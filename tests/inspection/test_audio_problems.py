@@ -91,8 +91,8 @@ def test_of_the_same_samples_in_any_file_one_sound_copy_is_kept(speech, manifest
 def test_the_parts_of_a_recording_take_one_pass(speech, manifest, tmp_path, monkeypatch):
     opened = []
     monkeypatch.setattr(
-        "sonant.pipelines.inspection.scanning.open_source",
-        lambda path: opened.append(path) or open_source(path),
+        "sonant.audio.decoding.open_source",
+        lambda path, track: opened.append(path) or open_source(path, track),
     )
     clips = [np.resize(speech, 2 * RATE) * (n != 7) * (1 - n / 50) for n in range(21)]
     (tmp_path / "a.flac").write_bytes(to_flac(np.concatenate(clips), RATE))
@@ -140,3 +140,39 @@ def test_overlap_with_the_validation_corpus(speech, manifest, tmp_path):
 @pytest.mark.parametrize("name", ["an4", "fsdd", "french", "russian", "voice"])
 def test_real_speech_has_no_fault(data, name):
     assert [each for each in found(data / name / "test.jsonl") if each[2]] == []
+
+
+def test_each_side_of_a_call_is_checked_alone(speech, manifest, tmp_path):
+    sides = np.stack([speech, speech[::-1], 0 * speech], axis=1)
+    soundfile.write(tmp_path / "a.wav", sides, RATE)
+
+    def side(id, channel):
+        return {"id": id, "audio": "a.wav", "text": TEXT, "channel": channel}
+
+    corpus = manifest([side("a", 0), side("b", 1), side("mute", 2), side("absent", 3)])
+    valid = manifest([side("v", 1) | {"offset": 0.2}], "valid.jsonl")
+    assert found(corpus, valid=valid) == [
+        ("absent", "unreadable_audio", True),
+        ("mute", "silent_audio", True),
+        ("b", "valid_overlap", True),
+    ]
+
+
+def test_a_change_of_rate_keeps_the_length(speech, manifest, tmp_path):
+    soundfile.write(tmp_path / "a.ogg", speech, RATE)
+    soundfile.write(tmp_path / "b.ogg", np.outer(speech.repeat(2), [1, 1]), 2 * RATE)
+    (tmp_path / "c.ogg").write_bytes(b"".join((tmp_path / f"{n}.ogg").read_bytes() for n in "ab"))
+    row = {"audio": "c.ogg", "text": TEXT, "duration": 2 * len(speech) / RATE}
+    assert found(manifest([row])) == []
+
+
+@pytest.mark.parametrize("encode", [to_flac, to_ogg_opus])
+def test_damage_marks_only_the_segment_that_has_it(speech, manifest, tmp_path, encode):
+    talk = np.concatenate([speech * (0.5 + n / 50) for n in range(20)])
+    content = bytearray(encode(talk, RATE))
+    middle = round(0.35 * len(content))
+    content[middle : middle + 50] = bytes(50)
+    (tmp_path / "talk").write_bytes(content)
+    rows = [{"id": n, "audio": "talk", "offset": 10 * n, "duration": 10} for n in range(4)]
+    corpus = manifest([row | {"text": 5 * f"{TEXT} "} for row in rows])
+    assert found(corpus) == [("1", "truncated_audio", True)]

@@ -34,7 +34,8 @@ def found(rule, text, seconds=3, others=ENGLISH):
         ("a café", ENGLISH, [("rare_characters", False)]),
         ("cat & mat", ENGLISH, [("rare_characters", False)]),
         ("the cаt", ENGLISH, [("rare_characters", False)]),  # With a Cyrillic letter.
-        ("<noise>", ENGLISH, [("rare_characters", False)]),
+        ("<noise> the [laughter] cat", ENGLISH, []),
+        ("<noise>", ENGLISH, [("empty_text", True)]),
         ("“A jazz quiz”—isn’t it?", ENGLISH, []),
         ("à noël", "un café", []),
         ("小猫在睡觉", "今天天气很好", []),
@@ -42,6 +43,13 @@ def found(rule, text, seconds=3, others=ENGLISH):
 )
 def test_spelling(text, others, expected):
     assert found(text_rules.spelling_problems, text, others=others) == expected
+
+
+@pytest.mark.parametrize("word", ["r&d", "%", "$", "#", "a@b"])
+def test_a_sign_is_named_however_common_it_is(word):
+    entry = text_rules.Entry(Utterance("u", Path("u")), Normalizer()(f"the {word}."), 3, None)
+    problems = text_rules.spelling_problems([entry] * 9)
+    assert [each.message for each in problems] == [f"It has {word}."] * 9
 
 
 @pytest.mark.parametrize(

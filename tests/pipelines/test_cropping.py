@@ -10,9 +10,12 @@ import soundfile
 from sonant import Utterance, read_audio
 from sonant.errors import AudioError, CorpusError, SonantWarning
 from sonant.pipelines import cropping
+from sonant.pipelines.copies import SharedAudio
 from sonant.pipelines.problems import Problems
 from sonant.pipelines.recipe import load_pretraining_recipe
 from sonant.pipelines.recordings import no_progress
+from sonant.pipelines.splitting import Fingerprints
+from sonant.pipelines.untranscribed import list_recordings
 from sonant.tasks.feature_cache import FeatureCache
 from sonant.tasks.pieces import PieceReader
 
@@ -29,9 +32,10 @@ def hiss(seconds):
     return np.random.default_rng(0).normal(0, 0.003, round(seconds * RATE))
 
 
-def crop(folder, **changes):
+def crop(folder, fingerprints=None, **changes):
     config, problems = msgspec.structs.replace(CONFIG, **changes), Problems(folder / "problems")
-    return cropping.crop(cropping.list_recordings(folder), RATE, config, problems, no_progress)
+    recordings, fingerprints = list_recordings(folder), fingerprints or Fingerprints()
+    return cropping.crop(recordings, RATE, config, problems, no_progress, fingerprints)
 
 
 @pytest.fixture
@@ -80,9 +84,20 @@ def test_what_cannot_be_used_is_named_and_the_rest_goes_on(folder):
         assert any(all(part in str(each.message) for part in parts) for each in warned)
 
 
+def test_the_pieces_of_a_copy_in_another_encoding_are_known_for_copies(tmp_path):
+    clips = [read_audio(path, RATE) for path in sorted(CLIP.parent.glob("test-*"))]
+    for suffix in ("flac", "mp3"):
+        soundfile.write(tmp_path / f"talk.{suffix}", np.concatenate(clips), RATE)
+    pieces = crop(tmp_path, fingerprints := Fingerprints())
+    found = fingerprints.of(pieces.utterances)
+    groups = SharedAudio(pieces.utterances, pieces.num_samples / RATE, found).groups()
+    assert len(groups) > 10
+    assert groups.tolist() == 2 * list(range(len(groups) // 2))
+
+
 def test_a_folder_without_audio_is_refused(tmp_path):
     with pytest.raises(CorpusError, match="holds no audio"):
-        cropping.list_recordings(tmp_path)
+        list_recordings(tmp_path)
 
 
 def test_pieces_deep_in_a_compressed_file_are_those_of_the_whole(tmp_path):

@@ -18,7 +18,7 @@ from sonant.pipelines.defaults import DEFAULT_MODEL
 from sonant.store import load_model
 from sonant.text import score
 
-pytestmark = [pytest.mark.xdist_group("default model"), pytest.mark.optimized]
+pytestmark = [pytest.mark.xdist_group("default model"), pytest.mark.optimized, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import jax
+import msgspec
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -14,13 +15,16 @@ import transformers
 import sonant
 from sonant import nn
 from sonant.errors import ModelError, SonantWarning, UsageError
+from sonant.pipelines.journal import best_validation
 from sonant.pipelines.recipe import load_recipe
-from sonant.pipelines.start import choose_start
+from sonant.pipelines.start import build_start, plan_start
 from sonant.store import Pretrained, StoredModel, load_pretrained
 from sonant.store.transformers_export import save_transformers
 
 CORPUS = Path(__file__).parents[2] / "examples" / "demo-corpus" / "test.jsonl"
 CONFORMER = Path(__file__).parents[1] / "store" / "format-1"
+SHALLOW = CONFORMER.with_name("format-1-wav2vec2")
+CLIPS = sonant.read_corpus(CORPUS)
 CLIP = CORPUS.parent / "audio" / "test-000.opus"
 SMALL = {
     "data.num_shapes": 1,
@@ -45,7 +49,8 @@ def losses(run):
 def start_of(folder, text, recipe=None, **settings):
     init = load_pretrained(folder)
     config = load_recipe(recipe, settings, init.network.config)
-    return choose_start(config, init, [sonant.Utterance("a", CLIP, text)])
+    corpus = [sonant.Utterance("a", CLIP, text)]
+    return build_start(plan_start(config, init, corpus), config=config, init=init, corpus=corpus)
 
 
 @pytest.fixture(scope="module")
@@ -55,8 +60,9 @@ def deep(save_wav2vec2):
 
 @pytest.fixture(scope="module")
 def tuned(deep, tmp_path_factory):
-    """With the default recipe, and subwords."""
-    run, settings = tmp_path_factory.mktemp("tuned"), SMALL | {"data.subwords": 40}
+    """With the default recipe, and subwords. Nothing is validated, so the last step is kept."""
+    run = tmp_path_factory.mktemp("tuned")
+    settings = SMALL | {"data.subwords": 40, "data.valid_share": 0}
     return sonant.train(CORPUS, run, init=deep, settings=settings, steps=3, mesh=(1, 1, 1))
 
 
@@ -95,7 +101,9 @@ def test_transformers_hears_the_same_in_an_exported_model(tuned, save_wav2vec2, 
     with torch.no_grad():
         logits = model(**processor(samples, sampling_rate=16_000, return_tensors="pt")).logits[0]
     ours = sonant.load(source)
-    np.testing.assert_allclose(ours.log_probs([CLIP])[0], logits.log_softmax(-1), atol=1e-3)
+    # The export may add a token for unknown characters, which is never written.
+    expected = logits.log_softmax(-1)[:, : len(ours.vocabulary)]
+    np.testing.assert_allclose(ours.log_probs([CLIP])[0], expected, atol=1e-3)
     written = [id for id in range(len(ours.vocabulary)) if id not in ours.vocabulary.silent]
     assert processor.decode(written).split() == ours.vocabulary.decode(written).split()
     assert list(map(load_pretrained(folder).recognizer.vocabulary.spell, written)) == list(
@@ -121,7 +129,7 @@ def test_export_refuses_a_conformer_and_a_used_folder(small_wav2vec2, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
-def test_the_vocabulary_and_head_are_kept_only_if_they_can_spell_the_corpus(deep):
+def test_only_a_new_language_with_new_letters_gets_a_new_head(deep):
     old = load_pretrained(deep)
     kept, new = (start_of(deep, text, "finetune") for text in ("a cab!", "à cab"))
     assert (kept.vocabulary, kept.normalizer.case) == (old.recognizer.vocabulary, "upper")
@@ -131,11 +139,63 @@ def test_the_vocabulary_and_head_are_kept_only_if_they_can_spell_the_corpus(deep
     assert new.split.upper.top.head.bias.argmax() == new.vocabulary.blank
 
 
-def test_a_few_transcripts_that_cost_the_vocabulary_are_named(deep):
+def test_digits_and_signs_are_added_to_the_head_and_change_no_word(deep):
+    old, start = load_pretrained(deep).recognizer, start_of(deep, "cab 2 5% a|b", "finetune")
+    tokens = start.vocabulary.tokens
+    assert tokens == (" ", *old.vocabulary.tokens[1:], "%", "2", "5", "|")
+    assert start.summary.startswith("Fine-tuned. Its vocabulary is kept, and gains '%', '2', '5'")
+    assert start.vocabulary.decode(start.vocabulary.encode("A|B 2")) == "A|B 2"
+    head = start.split.upper.top.head
+    np.testing.assert_array_equal(head.weight[:, :-4], old.network.head.weight)
+    before, after = (sonant.Recognizer(each).log_probs([CLIP])[0] for each in (old, start.initial))
+    np.testing.assert_array_equal(after.argmax(axis=1), before.argmax(axis=1))
+
+
+def test_a_foreign_name_does_not_cost_the_head(deep):
     init = load_pretrained(deep)
-    corpus = [sonant.Utterance(f"u{n}", CLIP, "cab" if n else "cab 2") for n in range(10)]
-    with pytest.warns(SonantWarning, match="1 of 10 transcripts, such as u0.*without '2'"):
-        choose_start(load_recipe(None, {}, init.network.config), init, corpus)
+    corpus = [sonant.Utterance(f"u{n}", CLIP, "cab" if n else "çab") for n in range(10)]
+    assert plan_start(load_recipe(None, {}, init.network.config), init, corpus).keeps_head
+
+
+def test_a_run_that_makes_its_model_worse_keeps_the_start(tmp_path, caplog):
+    """The validation texts are what the model writes, so no step can beat it."""
+    model = sonant.load(SHALLOW)
+    rows = [{"audio": str(e.audio), "text": model.transcribe(e.audio).text} for e in CLIPS[:3]]
+    (valid := tmp_path / "valid.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    options = {"init": SHALLOW, "settings": SMALL | {"optimizer.learning_rate": 0.5}, "steps": 2}
+    options |= {"valid": valid, "mesh": (1, 1, 1)}
+    stages = []
+
+    def train():
+        def progress(stage, done, total):
+            stages.append((stage, caplog.text))
+
+        return sonant.train(CORPUS, tmp_path / "run", progress=progress, **options)
+
+    with caplog.at_level("INFO", "sonant.notes"), pytest.warns(SonantWarning, match="also in --v"):
+        result, again = train(), train()
+    told = next(text for stage, text in stages if stage == "Compiling")
+    assert "2 layers are frozen, 3 trained, 1 dropped: 2 steps, on 27 utterances" in told
+    assert "3 utterances" in told and "Before training: WER 0.00%  CER 0.00%" in told
+    assert result.best_step == 0 and result.final_validation["cer"] > 0
+    assert result.validation == result.initial_validation == {"wer": 0, "cer": 0}
+    for name, weights in tensors(SHALLOW).items():
+        np.testing.assert_array_equal(tensors(result.model)[name], weights)
+    assert again == msgspec.structs.replace(result, resumed_from=2)
+
+
+@pytest.mark.parametrize(
+    ("scores", "best"),
+    [
+        ([(0.7, 0.3), (0.7, 0.3), (0.9, 0.4)], 0),
+        ([(0.7, 0.3), (0.6, 0.25), (0.8, 0.2)], 1),
+        ([(0.7, 0.3), (0.6, 0.2), (0.6, 0.2)], 2),
+        ([(1.0, 0.9), (1.1, 0.4)], 1),
+    ],
+)
+def test_a_step_must_lower_the_cer_of_the_start_and_not_raise_its_wer(scores, best):
+    lines = [{"step": n, "valid_wer": w, "valid_cer": c} for n, (w, c) in enumerate(scores)]
+    assert best_validation(lines, "cer")[0] == best
 
 
 def test_another_normalisation_makes_a_new_vocabulary(deep):
@@ -147,7 +207,9 @@ def test_a_model_that_knows_the_language_loses_no_layer(deep, tmp_path):
     folder, weights = shutil.copytree(deep, tmp_path / "model"), tensors(deep)
     weights["lm_head.bias"][1] = 100  # It hears "A" in everything.
     safetensors.numpy.save_file(weights, folder / "model.safetensors")
-    known, foreign = start_of(folder, "a"), start_of(folder, "c")
+    # One word in three is right, at a CER of 89%: a strong accent, and a letter that it lacks.
+    known, foreign = start_of(folder, "a cab éabc"), start_of(folder, "c")
+    assert known.vocabulary.tokens[-1] == "É"
     assert (known.summary.endswith(" 0 dropped"), known.rate_share < 1) == (True, True)
     assert (foreign.summary.endswith(" 0 dropped"), foreign.rate_share) == (False, 1)
 

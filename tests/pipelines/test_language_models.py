@@ -71,7 +71,7 @@ def test_repeated_lines_get_a_warning(build):
     ("content", "options", "error", "message"),
     [
         ("a b", {"output": "text.txt"}, UsageError, "exists and is not an ARPA model"),
-        ("a b", {"output": "."}, UsageError, "exists and is not an ARPA model"),
+        ("a b", {"output": "."}, UsageError, "it is a folder"),
         ("a b", {"output": "text.txt/lm.arpa"}, UsageError, "not a folder"),
         ("a b", {"order": 9}, UsageError, "from 1 to 8"),
         ("lbi-12-0 A CAT\nlbi-12-1 A DOG", {}, CorpusError, "starts with an id, such as lbi-12-0"),

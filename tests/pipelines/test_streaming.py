@@ -179,3 +179,11 @@ def test_the_lstm_recipe_trains_on_packed_rows_and_its_model_streams(tmp_path):
     model, samples = sonant.load(run.model), sonant.read_audio(CLIP, 16_000)
     offline = model.transcribe(samples, sample_rate=16_000)
     assert offline.text and finals(streamed(model, samples, [1_234])) == timed(offline.words)
+
+
+def test_aligning_its_own_transcript_gives_the_times_of_transcribe():
+    model = sonant.load(Path(__file__).parents[1] / "store" / "format-1-streaming")
+    samples = np.r_[np.zeros(8_000, np.float32), sonant.read_audio(CLIP, 16_000)]
+    heard = model.transcribe(samples, sample_rate=16_000)
+    assert heard.words[-1].start > 0  # The lag would not show in a time that was clipped.
+    assert timed(model.align(samples, heard.text, sample_rate=16_000).words) == timed(heard.words)

@@ -18,6 +18,7 @@ from sonant.pipelines.problems import Problems
 from sonant.pipelines.recordings import no_progress
 
 CORPUS = Path(__file__).parents[2] / "examples" / "demo-corpus"
+OTHER_CLIP = CORPUS / "audio" / "train-000.opus"
 
 pytestmark = [pytest.mark.xdist_group("training"), pytest.mark.optimized]
 
@@ -68,6 +69,8 @@ def test_the_run_folder(run):
     assert result.validation["cer"] == min(line["valid_cer"] for line in scores)
     assert (folder / "checkpoints" / str(result.best_step)).is_dir()
     assert tomllib.loads((folder / "recipe.toml").read_text())["length"]["steps"] == 30
+    best = f"CER {result.validation['cer']:.2%}, at step {result.best_step}"
+    assert best in (folder / "report.html").read_text()
     assert f"{result.best_step} of 30" in (result.model / "README.md").read_text()
 
 
@@ -144,7 +147,7 @@ def test_ctrl_c_and_a_damaged_checkpoint_change_nothing_in_a_run_of_the_recorded
         ({"settings": {"layout.meesh": [1, 1, 1]}}, "Did you mean layout.mesh"),
         ({"init": CORPUS.parents[1] / "tests" / "store" / "format-1"}, "--init had other weights"),
         ({"corpus": CORPUS / "test.jsonl"}, "its corpus had 31 usable utterances, and now has 29"),
-        ({"valid": CORPUS / "test.jsonl"}, "holds another run"),
+        ({"valid": CORPUS / "train.jsonl"}, "holds another run"),
         ({"mesh": (1, 64, 1)}, "needs 64 devices"),
         ("text", "other ids, transcripts"),
     ],
@@ -222,6 +225,6 @@ def test_a_corpus_with_nothing_to_learn(rows, tiny_recipe, tmp_path, text, messa
 
 
 def test_a_validation_corpus_with_nothing_to_score_stops_the_run(rows, tiny_recipe, tmp_path):
-    valid = write_manifest(tmp_path / "valid.jsonl", [rows[0] | {"text": ""}])
+    valid = write_manifest(tmp_path / "valid.jsonl", [{"audio": str(OTHER_CLIP), "text": ""}])
     with pytest.raises(CorpusError, match=r"valid\.jsonl has no utterance"):
         sonant.train(CORPUS / "test.jsonl", tmp_path / "run", recipe=tiny_recipe, valid=valid)

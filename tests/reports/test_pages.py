@@ -61,7 +61,6 @@ def test_a_training_page_holds_its_charts_alarms_and_samples():
         "1,000 of 2,000",
         "15.0 s of audio",
         "25.0% in",
-        "10.00%, at step 500",
         "1,000 times",
     ):
         assert expected in page.text

@@ -182,7 +182,7 @@ def test_the_guards_apply(start, served_voice):
     assert post(TEXT, origin="https://other.example").status_code == 403
     assert refusal(post("a" * 1_100_000)) == (413, "request_too_large", None)
     exposed = post(TEXT).raise_for_status().headers["access-control-expose-headers"]
-    assert exposed == f"{UNKNOWN}, Sonant-Stopped"
+    assert exposed == f"{UNKNOWN}, Sonant-Stopped, Sonant-Warning"
 
 
 def test_a_long_text_holds_up_nothing_else(client, create, endless, wav, pcm, streamed_alone):

@@ -6,7 +6,10 @@ import itertools
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import unquote
 
+import av
+import numpy as np
 import openai
 import pytest
 import soundfile
@@ -228,3 +231,47 @@ def test_a_stall_frees_the_connection_and_the_slot(start, wav):
         assert in_body.makefile("rb").read().startswith(b"HTTP/1.1 408")
         assert silent.recv(1) == in_headers.recv(1) == b""
     client.wait_for(uploads=0)
+
+
+def test_channels_are_chosen_by_the_server_or_by_the_request(start, served_model, pcm, tmp_path):
+    soundfile.write(call := tmp_path / "call.wav", np.c_[pcm, pcm[::-1]], 16_000)
+    client, split = start(channels="split"), served_model.transcribe(call, channels="split")
+    verbose = client.upload(call, response_format="verbose_json").json()
+    found = [(each["channel"], each["start"], each["text"]) for each in verbose["segments"]]
+    assert found == [(each.channel, each.start, each.text) for each in split.segments]
+    assert {each.channel for each in split.segments} == {0, 1}
+    again = client.http.post("/v1/subtitles", json=verbose | {"format": "srt"})
+    assert again.text == client.upload(call, response_format="srt").text
+    assert again.text == sonant.format_words(split, "srt")
+    right = client.upload(call, channels="1", track="0").json()
+    assert right["text"] == served_model.transcribe(call, channels=1).text
+    for fields in ({"channels": "2"}, {"track": "1"}):
+        assert refusal(client.upload(call, **fields)) == (400, "invalid_audio")
+    for field in ("channels", "track"):
+        assert client.upload(call, **{field: "-1"}).json()["error"]["param"] == field
+
+
+def test_an_upload_is_timed_and_limited_as_a_player_shows_it(start, served_model, pcm):
+    file, late = io.BytesIO(), np.r_[np.zeros(64_000, pcm.dtype), pcm]
+    with av.open(file, "w", format="matroska") as container:
+        stream = container.add_stream("pcm_s16le", 16_000, layout="mono")
+        picture = container.add_stream("ffv1", 1, width=16, height=16)
+        container.mux([*picture.encode(av.VideoFrame(16, 16, "yuv420p")), *picture.encode()])
+        frame = av.AudioFrame.from_ndarray(pcm[None], "s16", "mono")
+        frame.sample_rate, frame.pts = 16_000, 64_000
+        container.mux([*stream.encode(frame), *stream.encode()])
+    expected = sonant.format_words(served_model.transcribe(late, sample_rate=16_000), "srt")
+    assert start().upload(file.getvalue(), "late.mkv", response_format="srt").text == expected
+    limited = start(max_upload_seconds=len(late) / 16_000 - 1)
+    assert refusal(limited.upload(file.getvalue(), "late.mkv")) == (413, "audio_too_long")
+
+
+@pytest.mark.filterwarnings("always:.*is truncated")
+def test_the_client_is_told_that_its_file_is_truncated(recwarn, start, wav):
+    client, cut = start(), wav.read_bytes()[:32_044]
+    [warning] = client.upload(cut, "é.wav").json()["warnings"]
+    assert warning.startswith("é.wav is truncated") and "is truncated" in str(recwarn[0].message)
+    header = client.upload(cut, "é.wav", response_format="srt").headers["Sonant-Warning"]
+    assert unquote(header) == warning
+    whole = client.upload(wav)
+    assert "warnings" not in whole.json() and "Sonant-Warning" not in whole.headers

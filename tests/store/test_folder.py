@@ -23,6 +23,15 @@ def test_format_1_opens_and_gives_what_it_gave_when_it_was_saved():
     np.testing.assert_allclose(model.log_probs([CLIP])[0][::10], expected["log_probs"], atol=5e-3)
 
 
+def test_a_streaming_model_of_format_1_gives_what_it_gave_when_it_was_saved():
+    expected = json.loads((STORED.parent / "format-1-streaming.json").read_text())
+    model = sonant.load(STORED.parent / "format-1-streaming")
+    result = model.transcribe(CLIP)
+    assert result.text == expected["text"]
+    assert [[word.start, word.end] for word in result.words] == expected["times"]
+    np.testing.assert_allclose(model.log_probs([CLIP])[0][::10], expected["log_probs"], atol=5e-3)
+
+
 def test_format_2_opens_and_gives_what_it_gave_when_it_was_saved():
     expected = json.loads((STORED.parent / "format-2.json").read_text())
     model = sonant.load(STORED.parent / "format-2")

@@ -1,92 +1,223 @@
 """The hub is played by a server on loopback."""
 
+import errno
 import hashlib
 import json
 import os
-import subprocess
-import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
+import huggingface_hub
 import pytest
+import transformers
+from huggingface_hub import constants, file_download, hf_api
 
-LOAD = """
-import sys, time
-time.sleep = lambda seconds: None  # The hub's client waits between its tries.
-from sonant.errors import ModelError
+from sonant.errors import ModelError, SonantWarning
+from sonant.store import hub as our_hub
 from sonant.store.hub import fetch_model
-for name in sys.argv[1:]:
-    try:
-        print(sorted(path.name for path in fetch_model(name).iterdir()))
-    except ModelError as error:
-        print(error)
-"""
+
+NAME = "test/small"
+OURS = Path(__file__).parent / "format-1"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        hub, path = self.server, self.path.partition("?")[0]
+        hub.requests.append(path)
+        parts = path.removeprefix("/api/models").strip("/").split("/")
+        status, code, body = 200, None, b""
+        if fault := next((each for end, each in hub.faults.items() if path.endswith(end)), None):
+            if fault == "hang":
+                return hub.is_closing.wait()
+            status, code = fault
+        elif "/".join(parts[:2]) != NAME:
+            status, code = 401, "RepoNotFound"
+        elif parts[2:3] == ["resolve"] and parts[-1] in hub.files:
+            body = hub.files[parts[-1]]
+        elif parts[2:] == ["tree", "main"] or parts[2:] == ["tree", hub.earlier]:
+            # Like some mirrors, it does not list the commit of its main branch.
+            listing = [{"type": "file", "path": name, "size": 1, "oid": "0"} for name in hub.files]
+            body = json.dumps(listing).encode()
+        else:
+            status, code = 404, "EntryNotFound"
+        self.send_response(status)
+        self.send_header("X-Repo-Commit", hub.earlier if hub.earlier in parts else hub.commit)
+        self.send_header("ETag", hashlib.sha1(body).hexdigest())
+        self.send_header("Content-Length", str(len(body)))
+        if code:
+            self.send_header("X-Error-Code", code)
+        self.end_headers()
+        return self.wfile.write(body if self.command == "GET" else b"")
+
+    do_HEAD = do_GET
+
+    def log_message(self, *_):
+        pass
 
 
 @pytest.fixture
-def hub(small_wav2vec2):
-    files = {path.name: path.read_bytes() for path in small_wav2vec2.iterdir()}
-    repos = {
-        "test/small": files | {"pytorch_model.bin": b"never fetched"},
-        "test/other": files | {"config.json": b'{"model_type": "whisper"}'},
-    }
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            server.requests.append(self.path)
-            parts = self.path.partition("?")[0].removeprefix("/api/models").strip("/").split("/")
-            repo, body = repos.get("/".join(parts[:2]), {}), None
-            if parts[2:3] == ["resolve"]:
-                body = repo.get(parts[-1])
-            elif parts[2:4] == ["tree", "main"]:  # Like some mirrors, it lists no commit.
-                listing = [
-                    {
-                        "type": "file",
-                        "path": name,
-                        "size": len(data),
-                        "oid": hashlib.sha1(data).hexdigest(),
-                    }
-                    for name, data in repo.items()
-                ]
-                body = json.dumps(listing).encode()
-            self.send_response(404 if body is None else 200)
-            self.send_header("X-Repo-Commit", "a" * 40)
-            self.send_header("ETag", hashlib.sha1(body or b"").hexdigest())
-            self.send_header("Content-Length", str(len(body or b"")))
-            if not repo:
-                self.send_header("X-Error-Code", "RepoNotFound")
-            self.end_headers()
-            if self.command == "GET":
-                self.wfile.write(body or b"")
-
-        do_HEAD = do_GET
-
-        def log_message(self, *_):
-            pass
-
+def hub(small_wav2vec2, tmp_path, monkeypatch):
+    """`faults` has the status and error code, or "hang", for paths by how they end."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests = []
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        server.files = {path.name: path.read_bytes() for path in small_wav2vec2.iterdir()}
+        server.requests, server.faults, server.is_closing = [], {}, threading.Event()
+        server.commit, server.earlier = "a" * 40, None
+        endpoint = f"http://127.0.0.1:{server.server_address[1]}"
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(hf_api.api, "endpoint", endpoint)
+        monkeypatch.setattr("time.sleep", lambda seconds: None)  # Between the client's tries.
+        monkeypatch.setenv("no_proxy", "*")
+        huggingface_hub.close_session()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
+        server.is_closing.set()
         server.shutdown()
+        huggingface_hub.close_session()
 
 
-def test_download_refusals_and_working_offline(hub, tmp_path):
-    def fetch(*names):
-        endpoint = f"http://127.0.0.1:{hub.server_address[1]}"
-        env = os.environ | {"HF_ENDPOINT": endpoint, "HF_HUB_CACHE": str(tmp_path), "no_proxy": "*"}
-        command = [sys.executable, "-c", LOAD, *names]
-        return subprocess.check_output(command, env=env, text=True, timeout=120).splitlines()
+def go_offline():
+    constants.HF_HUB_OFFLINE = True  # The fixture puts it back.
 
-    small, other, missing = fetch("test/small", "test/other", "test/missing")
-    assert "model.safetensors" in small
-    assert "pytorch_model.bin" not in small
-    assert "test/other is a model of type 'whisper'" in other
-    assert not [path for path in hub.requests if "other" in path and "safetensors" in path]
-    assert "test/missing is neither a folder nor a model" in missing
 
+def names(folder):
+    return {path.name for path in folder.iterdir()}
+
+
+def fetch_as_another_tool(*files):
+    (folder,) = {Path(huggingface_hub.hf_hub_download(NAME, name)).parent for name in files}
+    return folder
+
+
+@pytest.mark.parametrize("lacking", [None, "tokenizer_config.json", "processor_config.json"])
+def test_a_model_is_downloaded_once_whichever_optional_files_it_has(hub, lacking):
+    hub.files.pop(lacking, None)
+    hub.files |= {"special_tokens_map.json": b"{}", "added_tokens.json": b"{}"}
+    expected = set(hub.files)
+    hub.files["pytorch_model.bin"] = b"never fetched"
+    folder = fetch_model(NAME)
+    assert names(folder) == expected
+    hub.requests.clear()
+    assert fetch_model(NAME) == folder
+    assert not hub.requests
+
+
+def test_another_kind_of_model_is_refused_before_its_weights_travel(hub):
+    hub.files["config.json"] = b'{"model_type": "bert"}'
+    with pytest.raises(ModelError, match="test/small is a model of type 'bert'"):
+        fetch_model(NAME)
+    assert not [path for path in hub.requests if "safetensors" in path]
+
+
+@pytest.mark.filterwarnings("error::sonant.errors.SonantWarning")
+def test_a_cache_that_transformers_filled_works_offline(hub):
+    del hub.files["tokenizer_config.json"]
+    transformers.Wav2Vec2FeatureExtractor.from_pretrained(NAME)
+    transformers.Wav2Vec2CTCTokenizer.from_pretrained(NAME)
+    folder = fetch_as_another_tool("config.json", "model.safetensors")
+    go_offline()
+    assert fetch_model(NAME) == folder
+
+
+def test_a_model_of_ours_that_another_tool_fetched_needs_no_network(hub):
+    hub.files = {path.name: path.read_bytes() for path in OURS.iterdir()}
+    folder = fetch_as_another_tool(*hub.files)
+    hub.requests.clear()
+    assert fetch_model(NAME) == folder
+    assert not hub.requests
+
+
+@pytest.mark.parametrize("name", ["tokenizer_config.json", "vocab.json", "model.safetensors"])
+def test_an_interrupted_download_is_not_whole_and_is_finished_later(hub, name):
+    fetch_as_another_tool(*hub.files.keys() - {name})
+    hub.faults[name] = 503, None
+    with pytest.raises(ModelError, match="server error"):
+        fetch_model(NAME)
+    hub.faults[""] = 503, None
+    with pytest.raises(ModelError, match="server error"):
+        fetch_model(NAME)
+    hub.faults.clear()
+    assert names(fetch_model(NAME)) == set(hub.files)
+
+
+def test_a_cache_without_its_processor_is_not_whole(hub):
+    fetch_as_another_tool(*hub.files.keys() - {"processor_config.json"})
+    go_offline()
+    with pytest.raises(ModelError, match="offline mode is on"):
+        fetch_model(NAME)
+
+
+@pytest.mark.parametrize("status", [401, 429, 503])
+def test_a_cached_model_loads_while_the_hub_is_down(hub, status):
+    folder = fetch_as_another_tool(*hub.files)
+    hub.faults[""] = status, None
+    hub.requests.clear()
+    assert fetch_model(NAME) == folder
+    assert len(hub.requests) == 1
+    (folder / "tokenizer_config.json").unlink()
+    with pytest.warns(SonantWarning, match="has no tokenizer_config.json"):
+        assert fetch_model(NAME) == folder
+
+
+def test_a_cached_model_is_completed_at_its_own_commit(hub):
+    folder = fetch_as_another_tool(*hub.files)
+    hub.files["special_tokens_map.json"] = b"{}"
+    hub.commit, hub.earlier = "b" * 40, hub.commit
+    assert fetch_model(NAME) == folder
+    assert names(folder) == set(hub.files)
+
+
+@pytest.mark.parametrize("stage", ["", "tree/main", "model.safetensors"])
+@pytest.mark.parametrize(
+    ("status", "code", "message"),
+    [
+        (403, "GatedRepo", "it is gated. Accept its terms"),
+        (403, None, r"denied access \(HTTP 403\)"),
+        (429, None, "rate limit"),
+        (500, None, r"server error \(HTTP 500\)"),
+        (503, None, r"server error \(HTTP 503\)"),
+    ],
+)
+def test_each_answer_of_the_hub_has_its_own_message(hub, stage, status, code, message):
+    hub.faults[stage] = status, code
+    with pytest.raises(ModelError, match=message) as caught:
+        fetch_model(NAME)
+    assert "spelling" not in str(caught.value)
+
+
+def test_a_wrong_name(hub):
+    with pytest.raises(ModelError, match=r"test/missing is not a folder.*no such model.*spelling"):
+        fetch_model("test/missing")
+    with pytest.raises(ModelError, match="not a valid hub id"):
+        fetch_model("test/two--dashes")
+    del hub.files["config.json"]
+    with pytest.raises(ModelError, match=r"its repository has no config\.json"):
+        fetch_model(NAME)
+
+
+def test_a_timeout_and_no_network(hub, monkeypatch):
+    monkeypatch.setattr(our_hub, "_TIMEOUT_SECONDS", 0.05)
+    hub.faults[""] = "hang"
+    with pytest.raises(ModelError, match="timed out"):
+        fetch_model(NAME)
+    monkeypatch.setattr(our_hub, "_TIMEOUT_SECONDS", 10)
     hub.shutdown()
-    hub.server_close()
-    cached, unreachable = fetch("test/small", "test/new")
-    assert cached == small
-    assert "Cannot reach the Hugging Face hub to download test/new" in unreachable
+    hub.socket.close()
+    with pytest.raises(ModelError, match=r"the connection to http://127\.0\.0\.1:\d+ failed"):
+        fetch_model(NAME)
+
+
+@pytest.mark.parametrize(
+    ("number", "message"), [(errno.ENOSPC, "is full"), (errno.EROFS, "cannot be written")]
+)
+def test_a_cache_that_cannot_take_the_model(hub, monkeypatch, number, message):
+    def fail(*_, **__):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(file_download, "http_get", fail)
+    with pytest.raises(ModelError, match=f"{message}.*HF_HOME"):
+        fetch_model(NAME)

@@ -129,3 +129,78 @@ def test_pickled_weights_are_never_read(folder):
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
     with pytest.raises(ModelError, match="never reads pickled weights"):
         load_model(folder)
+
+
+def write_files(folder, files):
+    """None removes a file."""
+    for name, content in files.items():
+        (folder / name).unlink(missing_ok=True)
+        if content is not None:
+            (folder / name).write_text(json.dumps(content))
+
+
+RAW, NARROW = {"do_normalize": False}, {"sampling_rate": 8_000}
+
+
+@pytest.mark.parametrize(
+    "processor",
+    [
+        {"feature_extractor": RAW},
+        {"audio_processor": RAW},
+        {"feature_extractor": {}},
+        {"processor_class": "Wav2Vec2Processor"},
+        None,
+    ],
+)
+def test_the_feature_extractor_is_the_one_that_transformers_takes(folder, processor):
+    write_files(folder, {"processor_config.json": processor, "preprocessor_config.json": NARROW})
+    theirs = transformers.Wav2Vec2FeatureExtractor.from_pretrained(folder)
+    ours = load_model(folder).network.config
+    assert ours.sample_rate == theirs.sampling_rate
+    assert ours.normalize_waveform == theirs.do_normalize
+
+
+SPECIAL = {"pad_token": "[PAD]", "unk_token": {"content": "[UNK]"}}
+SWAPPED = {"pad_token": "C", "unk_token": "[UNK]", "bos_token": "[PAD]"}
+ADDED = {"é": 6, "</s>": 7}
+LISTED = {"added_tokens_decoder": {"6": {"content": "ß"}, "7": {"content": "</s>"}}}
+
+
+@pytest.mark.parametrize(
+    ("config", "special", "text"),
+    [
+        (None, SPECIAL, "A BCé"),
+        (None, SPECIAL | {"word_delimiter_token": "B"}, "A| Cé"),
+        (SWAPPED | {"do_lower_case": True}, SPECIAL, "a bcé"),
+        (SWAPPED, None, "A Bé"),
+        (SWAPPED | LISTED, SPECIAL, "A Bß"),
+    ],
+)
+def test_the_tokens_are_those_that_transformers_takes(folder, config, special, text):
+    files = {"tokenizer_config.json": config, "special_tokens_map.json": special}
+    write_files(folder, files | {"added_tokens.json": ADDED})
+    edit_json(folder / "config.json", pad_token_id=0)
+    theirs = transformers.Wav2Vec2CTCTokenizer.from_pretrained(folder)
+    ours, ids = load_model(folder).vocabulary, [1, 0, 2, 3, 4, 5, 6, 7]
+    silent = {theirs.unk_token_id, theirs.bos_token_id, theirs.eos_token_id}
+    assert ours.blank == theirs.pad_token_id
+    assert ours.decode(ids) == theirs.decode([id for id in ids if id not in silent]) == text
+
+
+def test_json_files_as_windows_saves_them(folder):
+    write_files(folder, {"tokenizer_config.json": None, "special_tokens_map.json": SPECIAL})
+    write_files(folder, {"added_tokens.json": ADDED})
+    expected = load_model(folder)
+    for path in folder.glob("*.json"):
+        text = json.dumps(json.loads(path.read_text()), indent="\t", ensure_ascii=False)
+        path.write_text(f"{text}\n\n", encoding="utf-8-sig", newline="\r\n")
+    found = load_model(folder)
+    assert found.vocabulary == expected.vocabulary
+    assert found.network.config == expected.network.config
+
+
+def test_a_broken_link_is_not_taken_for_a_file_that_the_model_lacks(folder):
+    (folder / "tokenizer_config.json").unlink()
+    (folder / "tokenizer_config.json").symlink_to("../../blobs/gone")
+    with pytest.raises(ModelError, match=r"Cannot read .*tokenizer_config\.json"):
+        load_model(folder)

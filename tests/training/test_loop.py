@@ -5,6 +5,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import msgspec
 import numpy as np
 import pytest
 import torch
@@ -198,3 +199,42 @@ def test_twenty_steps_equal_seven_and_thirteen_and_skipped_batches_are_not_loade
 def test_batch_norm_under_accumulation_gets_a_warning():
     with pytest.raises(SonantWarning, match="accumulation changes the result"):
         next(fit(BatchNorm(2), Regression(), CONSTANT, steps=1, accumulate=2))
+
+
+def test_a_resume_under_other_settings_is_refused_by_name(tmp_path):
+    config = OptimizerConfig(clip_norm=np.inf)
+    changed = partial(msgspec.structs.replace, config)
+    with Checkpoints(tmp_path) as saved:
+        run = partial(fit, MODEL, Regression(), checkpoints=saved, best_by="bias")
+        list(run(config, steps=2))
+        before = sorted(tmp_path.rglob("*"))
+        for optimizer, options, message in [
+            (config, {"seed": 1}, "seed was 0 and is now 1"),
+            (config, {"best_by": "bais"}, "best_by was 'bias' and is now 'bais'"),
+            (changed(type="muon"), {}, "optimizer.type was 'adamw' and is now 'muon'"),
+            (changed(learning_rate=1, clip_norm=2), {}, "rate was 0.001 .*; .*clip_norm was inf"),
+        ]:
+            with pytest.raises(UsageError, match=message):
+                next(run(optimizer, steps=3, **options))
+        assert sorted(tmp_path.rglob("*")) == before
+        assert [step.number for step in run(config, steps=3)] == [3]
+
+
+def test_a_mistyped_best_by_is_refused_and_the_work_is_kept(tmp_path):
+    with Checkpoints(tmp_path) as saved:
+        run = partial(fit, MODEL, Regression(), CONSTANT, steps=4, validate_every=2)
+        for _ in range(2):
+            with pytest.raises(UsageError, match=r"'bais'.* one of 'bias'\. Step 2 is saved"):
+                list(run(checkpoints=saved, best_by="bais"))
+            assert saved.steps() == [2]
+        steps = run(checkpoints=saved, best_by="bias")
+        assert next(steps).number == 3
+        saved.wait()
+        assert saved.best_step() == 2
+
+
+def test_best_by_is_allowed_where_there_is_nothing_to_validate_on():
+    task = Regression()
+    task.validate = lambda model: {}
+    [step] = fit(MODEL, task, CONSTANT, steps=1, best_by="cer")
+    assert step.validation == {}

@@ -1,36 +1,65 @@
 """Samples that are already in memory: their scale, their axes and their rate."""
 
+import os
+from collections.abc import Sequence
+
 import numpy as np
 import soxr
 from numpy.typing import ArrayLike, NDArray
 
 from sonant.audio.channels import channel_products, find_inverted, mix_down
 from sonant.audio.limits import MAX_CHANNELS, check_rate
+from sonant.audio.selection import Channels, channel_numbers
 from sonant.errors import AudioError
+from sonant.records import Utterance
 
 _FILE_HEADERS = (b"RIFF", b"RF64", b"fLaC", b"OggS", b"NIST", b"FORM", b"ID3", b"\x1aE\xdf\xa3")
 
 
 def convert_samples(
-    array: ArrayLike, sample_rate: float | None, target_rate: float
+    array: ArrayLike, sample_rate: float | None, target_rate: float, *, channels: Channels = "mix"
 ) -> NDArray[np.float32]:
     """Turn a user's array into mono float32 samples at `target_rate`.
 
     Args:
         array: [samples], [channels, samples] or [samples, channels]: the shorter axis holds the
-            channels. Integers are PCM and are scaled to [-1, 1); floats keep their scale.
+            channels. Integers are PCM and are scaled to [-1, 1); floats keep their scale. A list
+            must be flat, since a list of arrays is more often several clips than channels.
         sample_rate: The rate of `array` in Hz.
         target_rate: The rate of the result in Hz.
+        channels: "mix", the number of one channel from 0, or several numbers to mix.
 
     Raises:
         UsageError: A rate is missing or absurd.
-        AudioError: The array is not a finite waveform.
+        AudioError: The array is not a finite waveform, or lacks the channel.
     """
     from_rate = check_rate(sample_rate, "sample_rate")
     to_rate = check_rate(target_rate, "target_rate")
-    channels = _finite(pcm_to_float(_narrowed(_channels_first(_as_numbers(array)))))
-    inverted = find_inverted(channel_products(channels)) if len(channels) > 1 else None
-    return resample(mix_down(channels, inverted), from_rate, to_rate)
+    rows = _as_channels(array)
+    if chosen := channel_numbers(channels):
+        if chosen[-1] >= len(rows):
+            raise AudioError(
+                f"The array has no channel {chosen[-1]}: it has {len(rows)}, counted from 0."
+            )
+        rows = rows[list(chosen)]
+    inverted = find_inverted(channel_products(rows)) if len(rows) > 1 else None
+    return resample(mix_down(rows, inverted), from_rate, to_rate)
+
+
+def split_samples(
+    array: ArrayLike, sample_rate: float | None, target_rate: float
+) -> list[NDArray[np.float32]]:
+    """What `convert_samples` gives for each channel."""
+    from_rate = check_rate(sample_rate, "sample_rate")
+    return [resample(row, from_rate, target_rate) for row in _as_channels(array)]
+
+
+def is_list_of_recordings(value: object) -> bool:
+    """Whether it is a list, a tuple or the like that holds arrays, lists or files, not numbers."""
+    if not isinstance(value, Sequence) or isinstance(value, str | memoryview) or not value:
+        return False
+    first = value[0]
+    return isinstance(first, Sequence | os.PathLike | Utterance) or getattr(first, "ndim", 0) > 0
 
 
 def convert_push(array: ArrayLike) -> NDArray[np.float32]:
@@ -84,7 +113,16 @@ def _finite(samples: NDArray[np.float32]) -> NDArray[np.float32]:
     return samples
 
 
+def _as_channels(array: ArrayLike) -> NDArray[np.float32]:
+    return _finite(pcm_to_float(_narrowed(_channels_first(_as_numbers(array)))))
+
+
 def _as_numbers(array: ArrayLike) -> NDArray:
+    if is_list_of_recordings(array):
+        raise AudioError(
+            "A list of arrays or of lists is not one waveform. Pass each clip on its own, join "
+            "the parts of one with numpy.concatenate, or its channels with numpy.stack."
+        )
     try:
         samples = np.asarray(array)
     except (TypeError, ValueError, RuntimeError) as error:

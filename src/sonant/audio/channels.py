@@ -1,10 +1,27 @@
 """Mixing channels down to one without letting them cancel."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 # Spaced microphones can correlate somewhat negatively; only inverted wiring goes this far.
 _INVERTED_CORRELATION = -0.7
+
+
+class Layout(NamedTuple):
+    """What a file says of its channels.
+
+    Attributes:
+        centre: The number of the front centre channel, in surround sound.
+        lfe: The numbers of the channels of low-frequency effects.
+        is_assumed: Whether the format gives these roles to any file with so many channels.
+    """
+
+    num_channels: int
+    centre: int | None = None
+    lfe: tuple[int, ...] = ()
+    is_assumed: bool = False
 
 
 def channel_products(channels: NDArray[np.float32]) -> NDArray[np.float64]:

@@ -1,11 +1,9 @@
-"""Opening a local file with FFmpeg, and noticing that it was cut short."""
+"""Opening a local file with FFmpeg, if its content says what it is."""
 
-import errno
 import io
 import os
-import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +11,11 @@ from typing import Any, NamedTuple
 import av
 from av.container import InputContainer
 
+from sonant.audio import headers, joins, tracks
+from sonant.audio.headers import format_name
+from sonant.audio.joins import Excerpt
 from sonant.audio.limits import MAX_CHANNELS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
+from sonant.audio.selection import Track
 from sonant.errors import AudioError
 
 _OPTIONS = {
@@ -21,7 +23,12 @@ _OPTIONS = {
     "protocol_whitelist": "none",
     # Searching 16-bit WAV for a disguised compressed stream would take longer than decoding it.
     "max_probe_packets": "1",
+    # A broadcast may move a track to another packet identifier.
+    "merge_pmt_versions": "1",
 }
+# These formats list no tracks, so sound that starts late is found only by reading that far.
+_UNLISTED_TRACKS = {"flv", "mpeg"}
+_LONG_SEARCH = {"probesize": str(200_000_000), "analyzeduration": str(3_600 * av.time_base)}
 # Before PyAV 19, which has no such argument, a tag that is not UTF-8 stops a file from opening.
 _ANY_TAGS: dict[str, Any] = {}
 if int(av.__version__.partition(".")[0]) < 19:
@@ -36,51 +43,70 @@ _REFUSED_SIGNATURES = {
     b"version https://git-lfs": "is a Git LFS pointer, not the recording. Run: git lfs pull",
 }
 
-_HEAD_BYTES = 1024
-_MAX_OGG_PAGE_BYTES = 65_307
+# Formats with no header. FFmpeg makes up their rate, and takes any bytes for them.
+_PCM = "alaw f32be f32le f64be f64le mulaw s16be s16le s24be s24le s32be s32le s8 sln u16be u16le"
+_MORE_RAW = "daud rawvideo u24be u24le u32be u32le u8 vidc"
+_CODED = "adp amrnb amrwb aptx aptx_hd bmv codec2raw dfpwm g722 g723_1 g726 g726le g728 g729"
+_HEADERLESS = frozenset(f"{_PCM} {_MORE_RAW} {_CODED}".split())
+# FFmpeg takes a file for one of these on the evidence of its suffix or two bytes.
+_WEAK_GUESSES = frozenset({"afc", "ea_cdata", "image2", "mxg", "yop"})
+# Telephony formats with no header, whose suffix fixes both the encoding and the rate.
+_FORMAT_OF_SUFFIX = {f".{name}": name for name in ("g722", "g723_1", "g729", "sln")}
+_GSM_FRAME_BYTES = 33
+_RAW = "al alaw f32 g711 g726 pcm pcma pcmu raw s16 s16le s8 sb sw u8 ub ul ulaw uw vox"
+_RAW_SUFFIXES = (*(f".{name}" for name in _RAW.split()), ".sln")
+_CONVERT_RAW = (
+    "convert it with its own encoding, rate and channels, as in: "
+    "ffmpeg -f s16le -ar 16000 -ac 1 -i IN OUT.wav"
+)
 
 
 class Source(NamedTuple):
     """An open recording.
 
     Attributes:
+        file: The bytes that FFmpeg reads.
         container: The file, as FFmpeg sees it.
-        stream: Its first audio stream.
-        stated_seconds: The length that the header states, or 0 where FFmpeg only estimates one.
-        is_cut: Whether the bytes alone show that the end is missing.
+        stream: The chosen audio track.
+        stated_seconds: Where the header says that it ends, or 0 where FFmpeg only estimates that.
+        is_cut: Whether the bytes show that the end is missing, or None if they cannot tell.
+        later_links: Of a chained Ogg or joined FLAC file, the bytes of each link after the first.
     """
 
+    file: Excerpt
     container: InputContainer
     stream: av.AudioStream
     stated_seconds: float
-    is_cut: bool
-
-
-class _File(io.FileIO):
-    """A file whose failed seeks return a code, as FFmpeg expects. PyAV would print an exception."""
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        try:
-            return super().seek(offset, whence)
-        except OSError:
-            return -errno.EINVAL
+    is_cut: bool | None
+    later_links: Sequence[range]
 
 
 @contextmanager
-def open_source(path: Path) -> Iterator[Source]:
+def open_source(path: Path, track: Track = None, link: range | None = None) -> Iterator[Source]:
     """Open a recording. Any failure of FFmpeg or the disk while it is open is an `AudioError`."""
     try:
         size = _file_size(path)
-        with _File(os.fspath(path)) as file:
-            head = file.read(_HEAD_BYTES)
+        with io.FileIO(os.fspath(path)) as raw:
+            head = raw.read(headers.HEAD_BYTES)
             for signature, cause in _REFUSED_SIGNATURES.items():
                 if head.startswith(signature):
                     raise AudioError(f"{path} {cause}")
-            is_cut = _is_wav_cut(head, size) or (head[:4] == b"OggS" and _is_ogg_cut(file, size))
-            file.seek(0)
-            with av.open(file, "r", container_options=_OPTIONS, **_ANY_TAGS) as opened:
-                stream = _audio_stream(path, opened)
-                yield Source(opened, stream, _stated_seconds(head, opened, stream), is_cut)
+            first, *later = [link] if link else joins.links(raw, size)
+            file, container, index = _open_track(path, raw=raw, link=first, track=track)
+            with container:
+                stream = next(each for each in container.streams.audio if each.index == index)
+                codec = stream.codec_context
+                if codec.sample_rate:  # Some streams tell their rate only once they are decoded.
+                    check_shape(path, codec.sample_rate, codec.channels)
+                seconds = 0.0 if later else headers.header_seconds(file, container, stream)
+                yield Source(
+                    file=file,
+                    container=container,
+                    stream=stream,
+                    stated_seconds=seconds,
+                    is_cut=not later and headers.is_cut(file, format_name(container)),
+                    later_links=later,
+                )
     except av.FFmpegError as error:
         raise undecodable(path, str(error.strerror)) from error
     except FileNotFoundError as error:
@@ -93,9 +119,14 @@ def open_source(path: Path) -> Iterator[Source]:
 
 def undecodable(path: Path, cause: str) -> AudioError:
     """The error for a file in which FFmpeg finds no sound."""
+    if path.suffix.lower().startswith(_RAW_SUFFIXES) and path.suffix.lower() != ".sbc":
+        return AudioError(
+            f"{path} cannot be decoded: it has no header, so its sample rate and encoding are "
+            f"unknown. First {_CONVERT_RAW}"
+        )
     return AudioError(
-        f"{path} cannot be decoded ({cause}). "
-        "Check that it is a recording, and that it was copied whole."
+        f"{path} cannot be decoded ({cause}). Check that it is a recording, and that it was "
+        f"copied whole. If it holds raw samples with no header, {_CONVERT_RAW}"
     )
 
 
@@ -127,50 +158,53 @@ def _file_size(path: Path) -> int:
     return status.st_size
 
 
-def _audio_stream(path: Path, container: InputContainer) -> av.AudioStream:
-    if not container.streams.audio:
-        raise AudioError(f"{path} has no audio track. Check that it is the file you meant.")
-    stream = container.streams.audio[0]
-    if stream.codec_context is None:
-        raise AudioError(
-            f"{path} is in an encoding that FFmpeg has no decoder for. "
-            "Export it again as 16-bit WAV or FLAC."
-        )
-    if stream.sample_rate:  # Some streams tell their rate only once they are decoded.
-        check_shape(path, stream.sample_rate, stream.channels)
-    return stream
+def _open_track(
+    path: Path, *, raw: io.FileIO, link: range, track: Track
+) -> tuple[Excerpt, InputContainer, int]:
+    """The bytes to decode, their container, which the caller closes, and the track's index."""
+    file, options = Excerpt(raw, [link]), _OPTIONS
+    container = _open(file, options)
+    try:
+        name = format_name(container)
+        _check_format(path, file, name)
+        if name == "mp3" and _has_inner_tags(frames := joins.mp3_frames(raw, link.stop), link):
+            container.close()
+            file = Excerpt(raw, frames)
+            container = _open(file, options, name)
+        elif name == "mp3" and frames:
+            # The headers are read from the first frame on, while FFmpeg keeps its own view.
+            file = Excerpt(raw, frames)
+        elif name in _UNLISTED_TRACKS and not container.streams.audio:
+            container.close()
+            options = _OPTIONS | _LONG_SEARCH
+            container = _open(file, options)
+        streams = tracks.candidates(path, container, track)
+        if len(streams) == 1:
+            return file, container, streams[0].index
+        index = tracks.first_with_sound(container, streams)
+        container.close()
+        return file, _open(file, options), index
+    except BaseException:
+        container.close()
+        raise
 
 
-def _stated_seconds(head: bytes, container: InputContainer, stream: av.AudioStream) -> float:
-    name = container.format.name.partition(",")[0]
-    if name == "nistsphere" and (count := re.search(rb"sample_count -i (\d{1,18})", head)):
-        return int(count[1]) / max(stream.sample_rate, 1)
-    if name == "matroska" and len(container.streams) == 1:
-        return ((container.duration or 0) - (container.start_time or 0)) / av.time_base
-    # Only the MP3 header that gives the codec delay also gives the length.
-    if name in {"aiff", "au", "flac", "mov", "wv"} or (name == "mp3" and stream.start_time):
-        return float((stream.duration or 0) * (stream.time_base or 0))
-    return 0.0
+def _open(file: Excerpt, options: dict[str, str], name: str | None = None) -> InputContainer:
+    file.seek(0)
+    return av.open(file, "r", format=name, container_options=options, **_ANY_TAGS)
 
 
-def _is_wav_cut(head: bytes, size: int) -> bool:
-    """FFmpeg shortens a WAV's length to fit the file, so the header has to be read here."""
-    if head.startswith(b"RF64"):
-        stated = int.from_bytes(head[20:28], "little")
-    elif head.startswith(b"RIFF"):
-        stated = int.from_bytes(head[4:8], "little")
+def _has_inner_tags(frames: list[range], whole: range) -> bool:
+    return len(frames) > 1 or any(each.stop < whole.stop for each in frames)
+
+
+def _check_format(path: Path, file: Excerpt, name: str) -> None:
+    if name == "gsm":  # Each frame starts with the same four bits, whatever the file is called.
+        head = file.read_at(0, 64 * _GSM_FRAME_BYTES)
+        is_known = all(byte >> 4 == 0xD for byte in head[::_GSM_FRAME_BYTES])
+        is_known &= len({byte >> 4 for byte in head}) > 8
     else:
-        return False
-    # A program that writes to a pipe cannot know the size, and puts about 2**31 or 2**32.
-    is_placeholder = min(abs(stated - 2**31), abs(stated - 2**32)) < 2**17
-    return stated > size and not is_placeholder
-
-
-def _is_ogg_cut(file: _File, size: int) -> bool:
-    """Ogg states no length, but it ends on a whole page with the end-of-stream flag."""
-    file.seek(max(size - _MAX_OGG_PAGE_BYTES, 0))
-    page = file.read().rpartition(b"OggS\0")[2]
-    if len(page) < 22:
-        return True
-    flags, num_segments = page[0], page[21]
-    return not flags & 4 or len(page) < 22 + num_segments + sum(page[22 : 22 + num_segments])
+        is_known = name not in _HEADERLESS | _WEAK_GUESSES
+        is_known |= name == _FORMAT_OF_SUFFIX.get(path.suffix.lower())
+    if not is_known:
+        raise undecodable(path, "its content does not tell its sample rate and encoding")

@@ -1,51 +1,62 @@
-"""Decoding an open recording into blocks of samples that know their place in it."""
+"""Decoding a recording into blocks of samples that know their place on a player's clock."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
-import av
 import numpy as np
-from av.audio.plane import AudioPlane
 from numpy.typing import NDArray
 
 from sonant.audio.arrays import pcm_to_float
-from sonant.audio.container import Source, check_shape, undecodable
+from sonant.audio.channels import Layout
+from sonant.audio.container import Source, open_source, undecodable
+from sonant.audio.frames import CannotSkipError, FrameReader
+from sonant.audio.headers import format_name
+from sonant.audio.limits import MAX_CHANNELS, MAX_UNBACKED_HOLE_SECONDS
+from sonant.audio.selection import Track
+from sonant.audio.timeline import Frame, Timeline, silence
 from sonant.errors import AudioError
 
 _BLOCK_SAMPLES = 1 << 16
-_DTYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
-
 # An MP3 frame borrows bits from, and overlaps, the frames before it.
 _WARM_UP_SECONDS = 2.0
 # Codec delay and padding make even a whole file differ a little from its header.
 _SHORTFALL_SECONDS = 0.15
-# These containers drop damaged data unannounced. Their timestamps count samples, so a jump of more
-# than this many gives it away. Those of Vorbis can be off by up to a block.
-_TIMESTAMP_JITTER = {"flac": 0, "ogg": 4096}
-# A longer gap is more likely a damaged timestamp than lost sound.
-_MAX_GAP_SECONDS = 30
+# Each frame of these states its own channels.
+_CHANGEABLE_CODECS = ("aac", "ac3", "dca", "eac3", "mp1", "mp2", "mp3")
 
 
 class Block(NamedTuple):
-    """Samples [channels, N], the first of which is number `start` of the recording."""
+    """Samples [channels, N], the first of which is `start / sample_rate` seconds in."""
 
     samples: NDArray[np.float32]
     start: int
     sample_rate: int
+    layout: Layout
+
+    def select(self, channels: tuple[int, ...] | None) -> "Block":
+        """Only some channels. A mono part is heard on all of them; else a missing one is silent."""
+        if channels is None:
+            return self
+        count = len(self.samples)
+        rows = [
+            self.samples[min(n, count - 1)] if n < count or count == 1 else 0 * self.samples[0]
+            for n in channels
+        ]
+        return self._replace(samples=np.stack(rows), layout=Layout(len(rows)))
 
 
 class Decoder:
-    """One pass over a recording. What it found wrong on the way is in `fault`."""
+    """One pass over a track. What it found wrong on the way is in `fault`."""
 
-    def __init__(self, path: Path, source: Source) -> None:
-        self._path = path
-        self._source = source
-        self._sample_rate = 0
-        self._num_channels = 0
-        self._position = 0
-        self._is_damaged = False
-        self._has_ended = False
+    def __init__(self, path: Path, track: Track = None) -> None:
+        self._path, self._track = path, track
+        self._sample_rate = self._position = 0
+        self._silent_seconds = 0.0
+        self._is_damaged = self._is_truncated = False
+        self._lost: list[tuple[float, float]] = []
+        self._open: tuple[FrameReader, Timeline] | None = None
 
     @property
     def seconds(self) -> float:
@@ -55,112 +66,130 @@ class Decoder:
     @property
     def fault(self) -> str | None:
         """Why the samples so far may not be all that was recorded, if there is a reason."""
-        is_short = self._source.stated_seconds > self.seconds + _SHORTFALL_SECONDS
-        if self._has_ended and (self._source.is_cut or is_short):
+        if self._is_truncated:
             return f"is truncated: it ends after {self.seconds:.2f} s"
-        if self._is_damaged:
+        if self._has_damage():
             return "is damaged or truncated: a part of it cannot be decoded"
+        if self._open and self._open[1].has_false_jump:
+            return "is damaged: its timestamps jump too far to be true, so later times may be off"
         return None
 
-    def blocks(self, from_seconds: float = 0.0) -> Iterator[Block]:
-        """Yield consecutive blocks to the end, beginning at or before `from_seconds`."""
-        pieces: list[NDArray] = []
+    def fault_between(self, start: float, stop: float) -> str | None:
+        """The same for a part that has been decoded. Damage elsewhere spares it, if times hold."""
+        holds = self._open and self._open[1].is_timed and not self._open[1].has_false_jump
+        is_whole = not any(first < stop and start < last for first, last in self._lost)
+        return None if holds and self._lost and is_whole and stop <= self.seconds else self.fault
+
+    def blocks(self, from_seconds: float = 0.0) -> Generator[Block, None, None]:
+        """Yield consecutive blocks to the end, beginning at or before `from_seconds`.
+
+        The rate and the layout may change from one to the next.
+        """
+        held: list[Frame] = []
         start = 0
-        for piece in self._pieces(from_seconds):
-            if pieces and (self._position - start >= _BLOCK_SAMPLES or _differ(pieces[0], piece)):
-                yield self._block(pieces, start)
-                pieces = []
-            if not pieces:
+        for frame in self._frames(from_seconds):
+            if held and (self._position - start >= _BLOCK_SAMPLES or _differ(held[0], frame)):
+                yield self._block(held, start)
+                held = []
+            if not held:
+                if frame.sample_rate != self._sample_rate:
+                    self._position = round(self.seconds * frame.sample_rate)
+                    self._sample_rate = frame.sample_rate
                 start = self._position
-            pieces.append(piece)
-            self._position += piece.shape[1]
-        self._has_ended = True
-        if pieces:
-            yield self._block(pieces, start)
-        elif self._is_damaged or not self._source.stream.sample_rate:
+            held.append(frame)
+            if frame.is_filler and self._has_damage():
+                self._lost.append((self.seconds, self.seconds + frame.seconds))
+            self._position += frame.samples.shape[1]
+        if held:
+            yield self._block(held, start)
+
+    def _block(self, frames: list[Frame], start: int) -> Block:
+        samples = pcm_to_float(np.concatenate([each.samples for each in frames], axis=1))
+        if not np.isfinite(samples).all():
+            raise AudioError(f"{self._path} holds NaN or infinite samples. Export it again.")
+        return Block(samples, start, frames[0].sample_rate, frames[0].layout)
+
+    def _frames(self, from_seconds: float) -> Iterator[Frame]:
+        try:
+            with open_source(self._path, self._track) as source:
+                yield from self._link(source, from_seconds)
+                has_rate = bool(source.stream.codec_context.sample_rate)
+        except CannotSkipError:
+            self._open = None
+            yield from self._frames(0.0)
+            return
+        for link in source.later_links:
+            try:
+                number = self._track if isinstance(self._track, int) else None
+                with open_source(self._path, number, link) as later:
+                    yield from self._link(later, 0.0)
+            except AudioError:  # One bad link does not cost the others.
+                self._is_damaged = True
+        if not self._sample_rate and (self._has_damage() or not has_rate):
             # FFmpeg opens anything whose name ends in .flac, and only then finds nothing in it.
             raise undecodable(self._path, "no audio was found in it")
 
-    def _block(self, pieces: list[NDArray], start: int) -> Block:
-        samples = pcm_to_float(np.concatenate(pieces, axis=1))
-        if len(samples) != self._num_channels:  # Broadcasts switch between stereo and surround.
-            samples = np.tile(samples.mean(axis=0), (self._num_channels, 1))
-        return Block(samples, start, self._sample_rate)
+    def _link(self, source: Source, from_seconds: float) -> Iterator[Frame]:
+        """The frames of one open file, which is the whole unless it is a link of a chain."""
+        self._is_damaged = self._has_damage()
+        timeline = Timeline(source.container, source.stream, self._silent_seconds)
+        reader = FrameReader(self._path, source, timeline)
+        self._open, before = (reader, timeline), self.seconds
+        is_skipping = from_seconds > _WARM_UP_SECONDS and _can_skip(source)
+        frames = reader.frames(from_seconds - _WARM_UP_SECONDS if is_skipping else 0)
+        if is_skipping:
+            frames = itertools.dropwhile(lambda frame: frame.time is None, frames)
+            if first := next(frames, None):
+                yield from self._land(first, source=source, from_seconds=from_seconds)
+                frames = itertools.chain([first], frames)
+        has_lead = not is_skipping and format_name(source.container) != "flac"
+        yield from timeline.place(frames, has_lead=has_lead)
+        self._silent_seconds = timeline.silent_seconds
+        # The last packet of an MP4 track may be shown for longer than its samples last.
+        is_mp4 = format_name(source.container) == "mov"
+        end = max(self.seconds - before, reader.end - timeline.origin if is_mp4 else 0)
+        is_short = source.stated_seconds > end + _SHORTFALL_SECONDS
+        # A part from inside a FLAC file has the header of the whole. Only a broken frame is a cut.
+        if format_name(source.container) == "flac" and timeline.origin > 0:
+            is_short &= reader.is_damaged
+        self._is_truncated = is_short if source.is_cut is None else source.is_cut
 
-    def _pieces(self, from_seconds: float) -> Iterator[NDArray]:
-        """Yield each frame's samples, and silence for what was lost, so that later times hold."""
-        stream = self._source.stream
-        is_skipping = from_seconds > _WARM_UP_SECONDS and _can_skip(self._source)
-        for frame, num_lost in self._frames(from_seconds - _WARM_UP_SECONDS if is_skipping else 0):
-            samples = _frame_samples(frame)
-            self._check(frame.sample_rate, len(samples))
-            if is_skipping:
-                if frame.pts is None:
-                    continue
-                # Damage can make the first good frame a late one.
-                landed = _to_samples(stream, frame.pts - (stream.start_time or 0))
-                self._position = min(landed, int(from_seconds * self._sample_rate))
-                num_lost = landed - self._position
-                self._is_damaged |= num_lost > 0
-            if 0 < num_lost <= _MAX_GAP_SECONDS * self._sample_rate:
-                for start in range(0, num_lost, _BLOCK_SAMPLES):
-                    shape = (len(samples), min(num_lost - start, _BLOCK_SAMPLES))
-                    yield np.zeros(shape, np.float32)
-            is_skipping = False
-            yield samples
+    def _land(self, first: Frame, *, source: Source, from_seconds: float) -> Iterator[Frame]:
+        """Take up the count after a seek. Damage can make the first good frame a late one."""
+        stream, rate = source.stream, first.sample_rate
+        origin = float((stream.start_time or 0) * (stream.time_base or 0))
+        landed = round(((first.time or 0) - origin) * rate)
+        self._sample_rate, self._position = rate, min(landed, int(from_seconds * rate))
+        num_lost = landed - self._position
+        self._is_damaged |= num_lost > 0
+        if num_lost <= MAX_UNBACKED_HOLE_SECONDS * rate:
+            yield from silence(first, num_lost / rate)
 
-    def _frames(self, skip_seconds: float) -> Iterator[tuple[av.AudioFrame, int]]:
-        """Yield each frame that decodes, with the number of samples lost just before it."""
-        stream = self._source.stream
-        stream.codec_context.thread_count = 1  # Starting threads costs more than a clip does.
-        if stream.codec_context.name == "flac":
-            stream.codec_context.options = {"err_detect": "crccheck+explode"}
-        jitter = _TIMESTAMP_JITTER.get(self._source.container.format.name)
-        num_lost, next_pts = 0, None
-        for packet in self._packets(skip_seconds):
-            try:
-                frames = stream.decode(packet)
-            except av.FFmpegError:
-                self._is_damaged = True
-                num_lost += _to_samples(stream, packet.duration or 0)
-                continue
-            for frame in frames:
-                if jitter is not None and frame.pts is not None:
-                    jump = 0 if next_pts is None else frame.pts - next_pts
-                    num_lost = jump if jump > jitter else 0
-                    self._is_damaged |= num_lost > 0
-                    next_pts = frame.pts
-                if next_pts is not None:
-                    next_pts += frame.samples
-                yield frame, num_lost
-                num_lost = 0
+    def _has_damage(self) -> bool:
+        if self._is_damaged or self._open is None:
+            return self._is_damaged
+        reader, timeline = self._open
+        return reader.is_damaged or (timeline.has_holes and reader.may_have_lost_data)
 
-    def _packets(self, skip_seconds: float) -> Iterator[av.Packet]:
-        container, stream = self._source.container, self._source.stream
-        first_pts = int(skip_seconds / (stream.time_base or 1))
-        # A seek in MP3 lands by estimate, so there the packets are counted, though not decoded.
-        is_counting = first_pts > 0 and container.format.name == "mp3"
-        if first_pts > 0 and not is_counting:
-            try:
-                container.seek(first_pts, stream=stream)
-            except av.FFmpegError:  # This is how a FLAC file says that it ends before there.
-                return
-        try:
-            for packet in container.demux(stream):
-                if not (is_counting and packet.pts is not None and packet.pts < first_pts):
-                    yield packet
-        except av.InvalidDataError:
-            self._is_damaged = True
 
-    def _check(self, sample_rate: int, num_channels: int) -> None:
-        if not self._sample_rate:
-            check_shape(self._path, sample_rate, num_channels)
-            self._sample_rate, self._num_channels = sample_rate, num_channels
-        elif sample_rate != self._sample_rate:
-            raise AudioError(
-                f"{self._path} has parts at {self._sample_rate} Hz and at {sample_rate} Hz. "
-                "Convert it to one rate: ffmpeg -i IN -ar 16000 OUT.flac"
-            )
+def most_channels(path: Path, track: Track, enough: int = MAX_CHANNELS) -> int:
+    """The most channels that any part of a track has. The search ends at a part with `enough`."""
+    with open_source(path, track) as source:
+        most, codec = source.stream.codec_context.channels, source.stream.codec_context.name
+        if most and not source.later_links and not codec.startswith(_CHANGEABLE_CODECS):
+            return most
+    found = 0
+    for block in Decoder(path, track).blocks():
+        if (found := max(found, len(block.samples))) >= enough:
+            break
+    return found or most
+
+
+def check_channels(path: Path, *, track: Track, channels: tuple[int, ...]) -> None:
+    """Refuse a channel that no part of a track has."""
+    if (count := most_channels(path, track, enough=max(channels) + 1)) <= max(channels):
+        has = "only channel 0" if count <= 1 else f"{count} channels, numbered 0 to {count - 1}"
+        raise AudioError(f"{path} has no channel {max(channels)}. It has {has}.")
 
 
 def _can_skip(source: Source) -> bool:
@@ -168,25 +197,12 @@ def _can_skip(source: Source) -> bool:
     codec, container = source.stream.codec_context.name, source.container.format.name
     if codec.startswith("pcm_"):
         return container in {"aiff", "au", "nistsphere", "w64", "wav"}
-    return container in {"flac", "mp3"}
+    return container in {"flac", "mp3"} and not source.later_links
 
 
-def _to_samples(stream: av.AudioStream, ticks: int) -> int:
-    return round(ticks * (stream.time_base or 0) * stream.sample_rate)
-
-
-def _frame_samples(frame: av.AudioFrame) -> NDArray:
-    """A frame's samples as [channels, N], in the decoder's own type."""
-    num_channels, num_samples, name = frame.layout.nb_channels, frame.samples, frame.format.name
-    dtype = _DTYPES[name.removesuffix("p")]
-
-    def plane(index: int, count: int) -> NDArray:
-        return np.frombuffer(cast(bytes, AudioPlane(frame, index)), dtype, count)
-
-    if num_channels > 1 and name.endswith("p"):
-        return np.stack([plane(channel, num_samples) for channel in range(num_channels)])
-    return plane(0, num_samples * num_channels).reshape(num_samples, num_channels).T
-
-
-def _differ(first: NDArray, second: NDArray) -> bool:
-    return first.dtype != second.dtype or len(first) != len(second)
+def _differ(first: Frame, second: Frame) -> bool:
+    return (
+        first.layout != second.layout
+        or first.sample_rate != second.sample_rate
+        or first.samples.dtype != second.samples.dtype
+    )

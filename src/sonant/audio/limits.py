@@ -1,4 +1,4 @@
-"""Bounds on rates and channels, wide enough that only a mistake or a damaged header passes them."""
+"""Bounds on rates, channels and holes, so wide that only a mistake or damage passes them."""
 
 import numbers
 
@@ -7,6 +7,10 @@ from sonant.errors import UsageError
 MIN_SAMPLE_RATE = 1_000
 MAX_SAMPLE_RATE = 768_000
 MAX_CHANNELS = 64
+# The silence that the timestamps of one file may ask for in all.
+MAX_HOLE_SECONDS = 4 * 3_600
+# A longer hole has to fit the file's stated length or, in a broadcast, have pictures in it.
+MAX_UNBACKED_HOLE_SECONDS = 600
 
 
 def check_rate(rate: object, name: str) -> float:

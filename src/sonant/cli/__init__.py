@@ -1,12 +1,14 @@
 """The `sonant` command: parse, call, print. A command imports JAX only once it computes."""
 
+import errno
 import os
 import sys
 import warnings
+from collections import Counter
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperOption
 
 import sonant
 from sonant.cli import process, terminal
@@ -26,13 +28,31 @@ from sonant.errors import SonantError, SonantWarning, UsageError
 
 
 class _Command(TyperCommand):
-    """Says before its work, and so not on --help, if Sonant lacks its native code."""
+    """What every command does before its own work."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse a second value for an option that takes one. The parser would keep the last."""
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(given).items():
+            if count > 1 and _takes_one_value(option) and not ctx.resilient_parsing:
+                name = " or ".join([option.opts[0], *option.secondary_opts])
+                times = "twice" if count == 2 else f"{count} times"
+                raise UsageError(f"{name} was given {times}, and takes one value. Give it once.")
+        return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
+        """Say here, and so not on --help, if Sonant lacks its native code."""
         from sonant.kernels import library
 
         library.load_or_warn()
         return super().invoke(ctx)
+
+
+def _takes_one_value(option: object) -> bool:
+    """A flag does if it has an opposite. Any other means the same however often it is given."""
+    if not isinstance(option, TyperOption) or option.multiple:
+        return False
+    return not option.is_flag or bool(option.secondary_opts)
 
 
 _OUT_OF_MEMORY = (
@@ -83,13 +103,16 @@ def main() -> None:
     process.collect_garbage_rarely()
     warnings.simplefilter("always", SonantWarning)
     warnings.showwarning = lambda message, *_, **__: terminal.report("warning", message)
+    terminal.print_notes()
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
-        app(prog_name="sonant")
+        with terminal.checked_output():
+            app(prog_name="sonant")
     except (SonantError, OSError) as error:
-        terminal.report("error", error)
+        if getattr(error, "errno", None) != errno.EPIPE:  # A reader such as `head` has had enough.
+            terminal.report("error", error)
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except (MemoryError, RuntimeError) as error:
         # XLA has no exception of its own for this.

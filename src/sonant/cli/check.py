@@ -9,6 +9,7 @@ import typer
 
 import sonant
 from sonant.cli import options, process, runs, terminal
+from sonant.files import check_local
 
 _SHOWN, _SHOWN_RANKS, _BAR_COLUMNS = 5, 20, 40
 
@@ -43,6 +44,8 @@ def check(
     """Describe a corpus, and find what would spoil training. The status is 1 if it has faults."""
     from sonant.records import to_json
 
+    if write_clean is not None:
+        check_local(write_clean, "--write-clean")
     process.keep_freed_memory()
     recognition: dict[str, Any] = {
         "precision": None if precision == "float32" else precision,

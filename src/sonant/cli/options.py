@@ -38,7 +38,9 @@ Format = Annotated[
 ]
 OutputDir = Annotated[
     Path | None,
-    typer.Option(metavar="DIR", help="Write a file for each recording here. None is replaced."),
+    typer.Option(
+        metavar="DIR", help="Write a file for each recording here. Finished ones are skipped."
+    ),
 ]
 LineWidth = Annotated[int, typer.Option(metavar="N", help="The columns in a line of subtitles.")]
 CueSeconds = Annotated[float, typer.Option(metavar="S", help="The longest that a subtitle lasts.")]
@@ -58,3 +60,11 @@ UnknownPenalty = Annotated[
     float | None, typer.Option(metavar="P", help="Charged for each word that --lm lacks.")
 ]
 PauseSeconds = Annotated[float, typer.Option(metavar="S", help="The pause that ends a phrase.")]
+Channels = Annotated[
+    str,
+    typer.Option(metavar="mix|split|N", help="Mix them, keep them apart, or take one, from 0."),
+]
+Track = Annotated[
+    str | None,
+    typer.Option(metavar="N|LANGUAGE", help="The audio track, from 0. By default, a player's."),
+]

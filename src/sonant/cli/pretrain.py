@@ -57,8 +57,4 @@ def pretrain(
         mesh=shape,
         checkpoint_every=checkpoint_every,
     )
-    runs.run(
-        call,
-        (coordinator, num_processes, process_id),
-        "accuracy {accuracy:.1%}, where chance is {chance_accuracy:.1%}",
-    )
+    runs.run(call, (coordinator, num_processes, process_id))

@@ -30,10 +30,18 @@ def collect_garbage_rarely() -> None:
 
 
 def quiet_checkpoint_logs() -> None:
-    """Orbax logs a traceback for each array that it cannot write. Sonant reports the cause once."""
+    """Orbax logs a traceback for each array that fails, and then raises. Sonant reports that once.
+
+    Its warnings stay, since no exception follows them.
+    """
     from absl.logging import get_absl_logger
 
-    get_absl_logger().disabled = logging.getLogger("asyncio").disabled = True
+    for logger in (get_absl_logger(), logging.getLogger("asyncio")):
+        logger.addFilter(_is_not_a_traceback)
+
+
+def _is_not_a_traceback(record: logging.LogRecord) -> bool:
+    return not (record.levelno >= logging.ERROR and record.exc_info)
 
 
 @contextmanager

@@ -41,31 +41,40 @@ ProcessId = Annotated[int | None, count("This one's number, from 0.", 0)]
 def run(
     call: Callable[..., "sonant.TrainingResult"],
     cluster: tuple[str | None, int | None, int | None],
-    scores: str,
 ) -> None:
     """Make `call(progress=...)` on this job's devices, print its result and exit.
 
     Args:
         cluster: The coordinator, the number of processes and this one's id.
-        scores: A format string for the validation scores.
     """
     process.keep_freed_memory()
     process.quiet_checkpoint_logs()
     with process.training_devices(*cluster):
         with terminal.progress_bar() as progress:
             result = call(progress=progress)
-        print(_summary(result, scores))
+        print(_summary(result))
     raise typer.Exit(int(bool(result.failed)))
 
 
-def _summary(result: "sonant.TrainingResult", scores: str) -> str:
+def _summary(result: "sonant.TrainingResult") -> str:
+    from sonant.reports.training import describe_scores
+
     lines = [f"{result.summary}: {result.steps:,} steps."]
     if result.resumed_from == result.steps:
         lines.append("The run had finished already. To train on, raise --steps.")
     elif result.resumed_from:
         lines.append(f"It was resumed after step {result.resumed_from:,}.")
     if result.validation:
-        rates = scores.format(**result.validation)
+        lines.append(f"Validation data: {result.validation_data}.")
+    if result.initial_validation:
+        lines.append(f"Before training: {describe_scores(result.initial_validation)}.")
+    if result.best_step == 0:
+        lines.append(
+            f"After training: {describe_scores(result.final_validation)}. No step beat --init, so "
+            "that is kept, untrained. More speech or a lower optimizer.learning_rate may help."
+        )
+    elif result.validation:
+        rates = describe_scores(result.validation)
         lines.append(f"Validation: {rates}, at step {result.best_step:,}, which was the best.")
     else:
         lines.append(

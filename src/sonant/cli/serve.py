@@ -61,6 +61,8 @@ def serve(
         float, typer.Option(metavar="S", help="How long a client may stall.")
     ] = Settings.idle_seconds,
     pause_seconds: options.PauseSeconds = PAUSE_SECONDS,
+    channels: options.Channels = "mix",
+    track: options.Track = None,
     batch_seconds: options.BatchSeconds = None,
     precision: options.Precision = "float32",
     lm: options.Lm = None,
@@ -80,6 +82,8 @@ def serve(
         model_name=_name(model),
         voice_name=_name(voice or Settings.voice_name),
         pause_seconds=pause_seconds,
+        channels=channels,
+        track=track,
         max_upload_mb=max_upload_mb,
         max_upload_seconds=max_upload_seconds,
         max_uploads=max_uploads,

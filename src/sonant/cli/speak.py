@@ -26,14 +26,14 @@ def speak(
     seed: Annotated[int, typer.Option(metavar="N", help="For the phases of the waveform.")] = 0,
 ) -> None:
     """Say a text in a voice that `sonant train-voice` made."""
-    from sonant.pipelines.speech import check_output
+    from sonant.pipelines.speech import as_wav, check_output
 
-    check_output(output)
+    file = check_output(output, "--output")
     text = _standard_input() if text == "-" else text
     from sonant.pipelines.voice import load_voice
 
     speech = load_voice(model).speak(text, speed=speed, seed=seed)
-    speech.save(output)
+    file.write(as_wav(speech))
     print(f"{speech.duration:,.1f} s of speech are in {terminal.plain(output)}")
 
 

@@ -34,6 +34,8 @@ def stream(
         float, typer.Option(metavar="N", help="The milliseconds of audio in a push.")
     ] = 100,
     pause_seconds: options.PauseSeconds = PAUSE_SECONDS,
+    channels: options.Channels = "mix",
+    track: options.Track = None,
     batch_seconds: options.BatchSeconds = None,
     precision: options.Precision = "float32",
     lm: options.Lm = None,
@@ -47,19 +49,25 @@ def stream(
     from sonant.audio import stream_audio
     from sonant.audio.duration import stated_seconds
     from sonant.audio.limits import check_rate
+    from sonant.pipelines.recordings import Selection
     from sonant.records import to_json
     from sonant.signals import StopSignals
 
     if not 0 < push_ms <= 60_000:
         raise UsageError(f"--push-ms must be above 0 and up to 60,000, not {push_ms:g}.")
+    channel, chosen = Selection.of(channels, track).unsplit("a stream follows one waveform")
+    assert channel != "split"
     if is_piped := str(audio) == "-":
         check_rate(rate, "--rate")
+        if chosen is not None or channel not in ("mix", 0):
+            option = f"--channels {channel}" if chosen is None else f"--track {chosen}"
+            raise UsageError(f"{option} is for a file. Standard input is one channel of raw PCM.")
         if sys.stdin is None:
             raise UsageError("Standard input is closed. Pipe PCM into it, or name a file.")
     elif rate is not None:
         raise UsageError("--rate is for PCM on standard input, as -. A file states its own rate.")
     else:
-        stated_seconds(audio)  # It refuses a bad file before the model is loaded.
+        stated_seconds(audio, chosen)  # It refuses a bad file before the model is loaded.
     process.keep_freed_memory()
     from sonant.pipelines.recognizer import load
 
@@ -77,6 +85,11 @@ def stream(
     rate = rate or recognizer.sample_rate
     live = recognizer.stream(sample_rate=rate, pause_seconds=pause_seconds)
     size = max(1, round(rate * push_ms / 1_000))
+    pushes = (
+        _piped(size)
+        if is_piped
+        else _cut(stream_audio(audio, rate, channels=channel, track=chosen), size)
+    )
 
     def show(events: Iterable[object]) -> None:
         for event in events:
@@ -84,7 +97,7 @@ def stream(
 
     # Ctrl-C is how a microphone's stream ends, so the open phrase is still given.
     with StopSignals((signal.SIGINT,)) as stop:
-        for samples in _piped(size) if is_piped else _cut(stream_audio(audio, rate), size):
+        for samples in pushes:
             show(live.push(samples))
             if stop():
                 break

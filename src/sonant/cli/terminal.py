@@ -1,8 +1,14 @@
-"""Messages and progress, which go to standard error."""
+"""Messages and progress, which go to standard error, and errors of standard output."""
 
+import logging
+import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
+from typing import Any, TextIO
+
+from sonant.errors import SonantError
+from sonant.files import explain, writing
 
 # A file name or transcript could otherwise drive the terminal.
 _CONTROL_CHARACTERS = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)]}
@@ -14,7 +20,55 @@ def plain(text: object) -> str:
 
 
 def report(kind: str, message: object) -> None:
+    if isinstance(message, OSError) and message.strerror and not isinstance(message, SonantError):
+        message = f"{message.filename}: " * bool(message.filename) + explain(message)
     print(f"{kind}: {plain(message)}", file=sys.stderr)
+
+
+def print_notes() -> None:
+    """Report what `errors.note` logs."""
+    logger = logging.getLogger("sonant.notes")
+    logger.handlers, logger.propagate = [_NoteHandler()], False
+    logger.setLevel(logging.INFO)
+
+
+class _NoteHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        report("note", record.getMessage())
+
+
+@contextmanager
+def checked_output() -> Iterator[None]:
+    """Within the block, and by its end, a failure to print raises an error that says where."""
+    with redirect_stdout(_StandardOutput(sys.stdout)) as output:
+        try:
+            yield
+        finally:
+            output.finish()
+
+
+class _StandardOutput:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with writing("to standard output"):
+            return self._stream.write(text)
+
+    def flush(self) -> None:
+        with writing("to standard output"):
+            self._stream.flush()
+
+    def finish(self) -> None:
+        try:
+            self.flush()
+        except OSError:
+            # Python would try the rest of its buffer again as it exits, with a traceback.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+            raise
 
 
 @contextmanager

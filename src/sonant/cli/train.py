@@ -57,4 +57,4 @@ def train(
         mesh=shape,
         checkpoint_every=checkpoint_every,
     )
-    runs.run(call, (coordinator, num_processes, process_id), "WER {wer:.2%}  CER {cer:.2%}")
+    runs.run(call, (coordinator, num_processes, process_id))

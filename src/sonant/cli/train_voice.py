@@ -59,8 +59,4 @@ def train_voice(
         mesh=shape,
         checkpoint_every=checkpoint_every,
     )
-    runs.run(
-        call,
-        (coordinator, num_processes, process_id),
-        "mel loss {mel_loss:.3f}, attention {monotonicity:.0%} monotonic",
-    )
+    runs.run(call, (coordinator, num_processes, process_id))

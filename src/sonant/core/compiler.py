@@ -1,12 +1,16 @@
 """How Sonant has XLA compile its programs."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import platformdirs
-from jax.experimental.compilation_cache import compilation_cache
+from jax._src import compilation_cache, lru_cache
+
+from sonant.errors import warn
+from sonant.files import explain
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
@@ -42,6 +46,59 @@ def keep_compiled_programs() -> None:
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         compilation_cache.reset_cache()
+    # JAX has no public way to choose the class of its cache.
+    if vars(compilation_cache)["LRUCache"] is not _WholeEntryCache:
+        vars(compilation_cache)["LRUCache"] = _WholeEntryCache
+        compilation_cache.reset_cache()
+
+
+class _WholeEntryCache(lru_cache.LRUCache):
+    """JAX's cache, but an entry that a kill or a full disk cut short is deleted.
+
+    JAX writes an entry in place and never replaces one, so it would warn of it in every process.
+    """
+
+    def __init__(self, path: str, **options: Any) -> None:
+        self._is_writable = True
+        try:
+            super().__init__(path, **options)
+        except OSError as error:
+            self.eviction_enabled = False
+            self._stop_writing(error)
+
+    def get(self, key: str) -> bytes | None:
+        entry = super().get(key)
+        if entry is None or _is_whole(entry):
+            return entry
+        self._delete(key)
+        return None
+
+    def put(self, key: str, value: bytes) -> None:
+        if not self._is_writable:
+            return
+        try:
+            super().put(key, value)
+        except OSError as error:
+            self._delete(key)
+            self._stop_writing(error)
+
+    def _delete(self, key: str) -> None:
+        with contextlib.suppress(OSError):  # In a read-only cache it stays, and counts as missing.
+            (self.path / f"{key}{lru_cache._CACHE_SUFFIX}").unlink()
+
+    def _stop_writing(self, error: OSError) -> None:
+        self._is_writable = False
+        warn(
+            f"Compiled programs cannot be kept in {self.path}, so the next run compiles again: "
+            f"{explain(error)} JAX_COMPILATION_CACHE_DIR names another folder."
+        )
+
+
+def _is_whole(entry: bytes) -> bool:
+    try:
+        return bool(compilation_cache.decompress_executable(entry))
+    except Exception:  # JAX uses one of three compressors, each with an error of its own.
+        return False
 
 
 @functools.cache

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from sonant.audio.folders import AUDIO_SUFFIXES
+from sonant.audio.folders import AUDIO_SUFFIXES, COMMON_SUFFIXES
 
 _SUBFOLDERS = ("clips", "wavs", "wav")
 
@@ -20,21 +20,27 @@ def recordings_by_stem(files: Iterable[Path]) -> dict[str, Path]:
     Corpora are often converted in place. Of two files of one name, FLAC and then WAV is taken for
     the original.
     """
-    ordered = sorted(files, key=lambda file: (file.suffix == ".flac", file.suffix == ".wav", file))
+
+    def rank(file: Path) -> tuple[bool, bool, bool, Path]:
+        suffix = file.suffix
+        return suffix == ".flac", suffix == ".wav", suffix.lower() in COMMON_SUFFIXES, file
+
+    ordered = sorted(files, key=rank)
     return {file.stem: file for file in ordered if has_audio_suffix(file.name)}
 
 
 class Clips:
-    """The recordings of a listing in `folder`: beside it, or else in clips/, wavs/ or wav/.
+    """The recordings of a listing in `folder`: beside it, or else in clips/, wavs/ and the like.
 
     Args:
         usual: The subfolder that the form is known for, to be named if there is none.
     """
 
-    def __init__(self, folder: Path, usual: str = "") -> None:
+    def __init__(self, folder: Path, usual: str = "", *, format_1: bool = False) -> None:
         self._folder = folder
         self._beside = {file.name for file in folder.iterdir()}
-        names = (name for name in (usual, *_SUBFOLDERS) if name and (folder / name).is_dir())
+        subfolders = _SUBFOLDERS if format_1 else (*_SUBFOLDERS, "audios")
+        names = (name for name in (usual, *subfolders) if name and (folder / name).is_dir())
         self._stores = [folder / name for name in dict.fromkeys(names)] or [folder / usual]
         self._stems: dict[Path, dict[str, Path]] = {}
 

@@ -12,18 +12,23 @@ EXAMPLE = '{"audio": "clips/a.wav", "text": "hello"}'
 JSON_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson"})
 
 
-def make_decoder(object_type: type) -> json.JSONDecoder:
-    """A decoder that builds each object from its pairs with `object_type`.
+class Number(str):
+    """A number as it was typed, which is written again without quotes."""
 
-    Numbers stay as they were typed, so that the id 1.10 is not 1.1 and quotes around a duration
-    make no difference. NaN is how a table's empty cell gets written.
-    """
-    return json.JSONDecoder(
-        object_pairs_hook=object_type,
-        parse_int=str,
-        parse_float=str,
-        parse_constant=lambda name: None if name == "NaN" else name,
-    )
+    __slots__ = ()
+
+
+# Numbers stay as they were typed, so that the id 1.10 is not 1.1 and quotes around a duration make
+# no difference. NaN is how a table's empty cell gets written.
+TEXT_DECODER = json.JSONDecoder(
+    parse_int=Number,
+    parse_float=Number,
+    parse_constant=lambda name: None if name == "NaN" else name,
+)
+# The same with nothing lost: a number is bytes, and an object a tuple of pairs, which may repeat.
+TYPED_DECODER = json.JSONDecoder(
+    object_pairs_hook=tuple, parse_int=str.encode, parse_float=str.encode, parse_constant=str.encode
+)
 
 
 def read_entries(path: Path, decoder: json.JSONDecoder) -> Iterator[tuple[str, object]]:

@@ -1,5 +1,6 @@
-"""Kaldi data folders: wav.scp, and text, segments, utt2spk and utt2dur where they are there."""
+"""Kaldi data folders: wav.scp, and text, segments and the other lists where they are there."""
 
+import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,6 +8,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from sonant.corpus.audio_headers import channels_in_header
+from sonant.corpus.channels import SIDES
 from sonant.corpus.fields import (
     EntryError,
     make_utterance,
@@ -15,6 +18,7 @@ from sonant.corpus.fields import (
     seconds_between,
 )
 from sonant.corpus.lines import read_lines
+from sonant.corpus.working_folder import WorkingFolder
 from sonant.errors import warn
 from sonant.records import Utterance
 
@@ -22,6 +26,7 @@ DESCRIPTION = "a Kaldi data folder, with wav.scp and text"
 
 RECORDINGS = "wav.scp"
 _IN_AN_ARCHIVE = re.compile(r":\d+$")
+_CHANNEL = re.compile(r"0|[1-9][0-9]?")
 _TO_THE_END = re.compile(r"-1(\.0*)?")
 
 
@@ -38,12 +43,14 @@ def matches(path: Path) -> bool:
     return name in (RECORDINGS, "text", "segments") and path.with_name(RECORDINGS).is_file()
 
 
-def read(path: Path) -> Iterator[Utterance]:
+def read(path: Path, *, format_1: bool = False) -> Iterator[Utterance]:
     """Yield an utterance for each segment, or for each recording if there are no segments."""
     folder = path if path.is_dir() else path.parent
-    recordings = _read_recordings(folder / RECORDINGS)
+    recordings = _read_recordings(folder / RECORDINGS, WorkingFolder(format_1=format_1))
+    if not format_1:
+        _choose_channels(_file(folder, "reco2file_and_channel"), recordings)
     if _is_there(listing := _file(folder, "segments")):
-        parts = _read_segments(listing, recordings)
+        parts = _read_segments(listing, recordings, format_1=format_1)
     else:
         listing = folder / RECORDINGS
         parts = _with_durations(_file(folder, "utt2dur"), recordings)
@@ -86,7 +93,7 @@ def _read_table(path: Path) -> dict[str, _Line]:
     return table
 
 
-def _read_recordings(path: Path) -> dict[str, Utterance]:
+def _read_recordings(path: Path, here: WorkingFolder) -> dict[str, Utterance]:
     folder, recordings = path.parent.resolve(), {}
     for id, (number, source) in _read_table(path).items():
         try:
@@ -97,10 +104,33 @@ def _read_recordings(path: Path) -> dict[str, Utterance]:
                     f"the recording {id[:60]!r} is {source[:80]!r}, which is a stream or a place "
                     "in an archive. Save it as an audio file, and give that file's path."
                 )
-            recordings[id] = make_utterance({"id": id, "audio": source}, folder)
+            utterance = make_utterance({"id": id, "audio": source}, folder)
+            recordings[id] = here.with_audio(utterance, source)
         except EntryError as error:
             raise error.at(path, f"line {number}") from None
     return recordings
+
+
+def _choose_channels(path: Path, recordings: dict[str, Utterance]) -> None:
+    """Give each recording its side, in place, unless wav.scp names a file of that side alone."""
+    sides = {}
+    for id, (number, value) in _read_table(path).items():
+        if len(fields := value.split()) != 2:
+            fault = EntryError("not a channel. Write RECORDING FILE CHANNEL, as in: call-A call A")
+            raise fault.at(path, f"line {number}")
+        sides[id] = _Line(number, fields[1].lower())
+    # Kaldi follows NIST in counting from 1, so a 0 shows that this list does not.
+    first = int(all(side != "0" for _, side in sides.values()))
+    for id, (number, side) in sides.items():
+        if id not in recordings:
+            continue
+        channel = int(side) - first if _CHANNEL.fullmatch(side) else SIDES.get(side)
+        if channel != 0 and channels_in_header(recordings[id].audio) == 1:
+            continue
+        if channel is None:
+            fault = EntryError(f"the channel is {side[:40]!r}. Give A or B, or a number from 1.")
+            raise fault.at(path, f"line {number}")
+        recordings[id] = msgspec.structs.replace(recordings[id], channel=channel)
 
 
 def _with_durations(path: Path, recordings: dict[str, Utterance]) -> Iterator[Utterance]:
@@ -113,23 +143,26 @@ def _with_durations(path: Path, recordings: dict[str, Utterance]) -> Iterator[Ut
             raise error.at(path, f"line {number}") from None
 
 
-def _read_segments(path: Path, recordings: dict[str, Utterance]) -> Iterator[Utterance]:
-    names_channels = False
+def _read_segments(
+    path: Path, recordings: dict[str, Utterance], *, format_1: bool
+) -> Iterator[Utterance]:
+    count = functools.lru_cache(maxsize=1 << 12)(channels_in_header)
     for id, (number, value) in _read_table(path).items():
         try:
             if len(fields := value.split()) not in (3, 4):
                 raise EntryError("not a segment. Write ID RECORDING START END, as in: a-1 a 0 2.5")
-            name, start, end, *channel = fields
+            name, start, end, *side = fields[:3] if format_1 else fields
             if name not in recordings:
                 raise EntryError(f"the recording {name[:60]!r} is not in {RECORDINGS}. Add it.")
             offset = parse_seconds("start", start)
             duration = None if _TO_THE_END.fullmatch(end) else float(seconds_between(start, end))
+            audio, channel = recordings[name].audio, recordings[name].channel
+            if side and not (_CHANNEL.fullmatch(side[0]) or side[0].lower() in SIDES):
+                raise EntryError(f"the channel is {side[0][:40]!r}. Give a number from 0.")
         except EntryError as error:
             raise error.at(path, f"line {number}") from None
-        names_channels = names_channels or bool(channel)
-        yield Utterance(id, recordings[name].audio, duration=duration, offset=offset)
-    if names_channels:
-        warn(
-            f"{path} names channels, but all the channels of a file are mixed. If they hold "
-            f"different speech, save each as a file of its own and list those in {RECORDINGS}."
-        )
+        if side:
+            # Here, unlike in reco2file_and_channel, Kaldi counts from 0.
+            channel = int(side[0]) if side[0].isdecimal() else SIDES[side[0].lower()]
+            channel = None if channel and count(audio) == 1 else channel
+        yield Utterance(id, audio, duration=duration, offset=offset, channel=channel)

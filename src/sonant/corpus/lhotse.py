@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
+from sonant.corpus.channels import Channel, as_channel
 from sonant.corpus.fields import EntryError, make_utterance, refuse_command
-from sonant.corpus.json_lines import JSON_SUFFIXES, make_decoder, read_entries
+from sonant.corpus.json_lines import JSON_SUFFIXES, TEXT_DECODER, read_entries
 from sonant.corpus.lines import plain_suffix, read_head
-from sonant.errors import CorpusError, warn
-from sonant.records import Utterance
+from sonant.corpus.rows import Row
+from sonant.corpus.working_folder import WorkingFolder
+from sonant.errors import CorpusError
 
 DESCRIPTION = "Lhotse cuts, or supervisions and recordings"
 
@@ -23,11 +25,11 @@ _KINDS: dict[str, Kind] = {
     "recording_id": "supervisions",
     "sources": "recordings",
 }
-_MANIFEST_KEYS = {"audio", "audio_filepath", "file_name"}
+_MANIFEST_KEYS = {"audio", "audio_filepath", "audio_filename", "audio_file", "file_name"}
 # These leave the words and their times as they are.
 _HARMLESS_TRANSFORMS = {"Resample", "Volume", "LoudnessNormalization"}
 _SLACK_SECONDS = 1e-3
-_DECODER = make_decoder(dict)
+_OWN_FIELDS = ("language", "gender", "custom")
 
 
 class _Source(msgspec.Struct):
@@ -52,9 +54,12 @@ class _Supervision(msgspec.Struct):
     start: float
     duration: float | None
     recording_id: str = ""
-    channel: int | tuple[int, ...] | None = None
+    channel: Channel = None
     text: str | None = None
     speaker: str | None = None
+    language: Any = None
+    gender: Any = None
+    custom: Any = None
 
 
 class _Cut(msgspec.Struct):
@@ -62,7 +67,7 @@ class _Cut(msgspec.Struct):
     type: str = "MonoCut"
     start: float = 0
     duration: float | None = None
-    channel: int | tuple[int, ...] | None = None
+    channel: Channel = None
     supervisions: tuple[_Supervision, ...] = ()
     recording: _Recording | None = None
 
@@ -84,15 +89,15 @@ def listings(files: list[Path]) -> dict[Path, bool]:
     return {file: kind != "recordings" or not is_supervised for file, kind in kinds.items() if kind}
 
 
-def read(path: Path) -> Iterator[Utterance]:
-    """Yield an utterance for each supervision, and for each cut or lone recording without any."""
+def read(path: Path, *, format_1: bool = False) -> Iterator[Row]:
+    """Yield a row for each supervision, and for each cut or lone recording without any."""
     kind = _kind(path)
     if kind == "recordings" and (supervisions := _partner(path, kind, "supervisions")):
         path, parts = supervisions, _supervised(supervisions, path)
     elif kind == "recordings":
         parts = _whole_recordings(path)
     elif kind == "cuts":
-        parts = _cut_parts(path)
+        parts = _cut_parts(path, format_1=format_1)
     elif recordings := _partner(path, "supervisions", "recordings"):
         parts = _supervised(path, recordings)
     else:
@@ -100,26 +105,25 @@ def read(path: Path) -> Iterator[Utterance]:
             f"{path} holds Lhotse supervisions, and their recordings were not found. Put those "
             "beside it, under the same name with recordings in the place of supervisions."
         )
-    folder, mixed = path.parent.resolve(), None
+    folder, here = path.parent.resolve(), WorkingFolder(format_1=format_1)
     for place, part, recording in parts:
         try:
-            source, is_mixed = _source(recording, part.channel)
-            yield make_utterance(_fields(part, recording) | {"audio": source}, folder)
+            source, channel = _source(recording, part.channel)
+            utterance = make_utterance(_fields(part, recording) | {"audio": source}, folder)
         except EntryError as error:
             raise error.at(path, place) from None
-        mixed = mixed or (place if is_mixed else None)
-    if mixed:
-        warn(
-            f"{path}, {mixed}, names a channel, but all the channels of a file are mixed. If they "
-            "hold different speech, save each as a file of its own and list those as sources."
+        utterance = msgspec.structs.replace(
+            utterance, audio=here.locate(utterance.audio, source), channel=channel
         )
+        own = {name: value for name in _OWN_FIELDS if (value := getattr(part, name)) is not None}
+        yield Row(utterance, place, tuple(own), tuple(own.values()))
 
 
 def _kind(path: Path) -> Kind | None:
     head = read_head(path) if path.is_file() else ""
     if head.lstrip().startswith(("{", "[")) and any(f'"{key}"' in head for key in _KINDS):
         with suppress(CorpusError):  # The reader of manifests names the fault.
-            _, entry = next(read_entries(path, _DECODER), ("", None))
+            _, entry = next(read_entries(path, TEXT_DECODER), ("", None))
             keys = {key.strip().lower() for key in entry} if isinstance(entry, dict) else set()
             if "id" in keys and keys.isdisjoint(_MANIFEST_KEYS):
                 return next((kind for key, kind in _KINDS.items() if key in keys), None)
@@ -148,7 +152,7 @@ def _bare_name(path: Path) -> str:
 
 
 def _read(path: Path, entry_type: type[_Entry]) -> Iterator[tuple[str, _Entry]]:
-    for place, entry in read_entries(path, _DECODER):
+    for place, entry in read_entries(path, TEXT_DECODER):
         try:
             yield place, msgspec.convert(entry, entry_type, strict=False)
         except (msgspec.ValidationError, UnicodeError) as error:
@@ -187,9 +191,9 @@ def _supervised(path: Path, recordings_path: Path) -> _Parts:
         yield place, part, recordings[part.recording_id]
 
 
-def _cut_parts(path: Path) -> _Parts:
+def _cut_parts(path: Path, *, format_1: bool) -> _Parts:
     # A supervision that crosses the edge of a cut is listed by the next cut too.
-    seen: set[tuple[str, str, float]] = set()
+    seen: set[tuple[str, str, float, Channel]] = set()
     for place, cut in _read(path, _Cut):
         try:
             if cut.recording is None:
@@ -202,11 +206,22 @@ def _cut_parts(path: Path) -> _Parts:
             raise error.at(path, place) from None
         for part in cut.supervisions or [_Supervision(cut.id, 0, cut.duration)]:
             start = round(cut.start + part.start, 9)
-            channel = cut.channel if part.channel is None else part.channel
-            if (key := (part.id, cut.recording.id, round(start, 3))) not in seen:
+            channel = _channel_in_cut(part.channel, cut.channel)
+            key = (part.id, cut.recording.id, round(start, 3), None if format_1 else channel)
+            if key not in seen:
                 seen.add(key)
                 moved = msgspec.structs.replace(part, start=start, channel=channel)
                 yield place, moved, cut.recording
+
+
+def _channel_in_cut(of_part: Channel, of_cut: Channel) -> Channel:
+    """A cut loads only its own channels, though its supervision may span more microphones."""
+    shared = _as_set(of_part) & _as_set(of_cut)
+    return as_channel(tuple(sorted(shared or _as_set(of_part) or _as_set(of_cut))))
+
+
+def _as_set(channel: Channel) -> set[int]:
+    return {channel} if isinstance(channel, int) else set(channel or ())
 
 
 def _check(recording: _Recording) -> None:
@@ -226,14 +241,13 @@ def _check(recording: _Recording) -> None:
             )
 
 
-def _source(recording: _Recording, channel: int | tuple[int, ...] | None) -> tuple[str, bool]:
-    """The file that holds the channels, and whether it holds others too."""
-    wanted = {channel} if isinstance(channel, int) else set(channel or ())
-    if not wanted:
-        wanted = {each for source in recording.sources for each in source.channels}
+def _source(recording: _Recording, channel: Channel) -> tuple[str, Channel]:
+    """The file that holds the channels, and their places in it unless they are all of it."""
+    wanted = _as_set(channel) or {each for source in recording.sources for each in source.channels}
     for source in recording.sources:
         if wanted <= set(source.channels):
-            return source.source, wanted != set(source.channels)
+            places = tuple(place for place, id in enumerate(source.channels) if id in wanted)
+            return source.source, as_channel(places) if len(places) < len(source.channels) else None
     raise EntryError(
         f"no one file of the recording {recording.id[:60]!r} holds the channels "
         f"{sorted(wanted)[:8]}. Name the channels of one of its sources."

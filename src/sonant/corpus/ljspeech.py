@@ -13,6 +13,7 @@ from sonant.corpus import table
 from sonant.corpus.clips import Clips, has_audio_suffix
 from sonant.corpus.fields import EntryError, make_utterance
 from sonant.corpus.lines import plain_suffix, read_lines
+from sonant.corpus.padding import read_unpadded
 from sonant.corpus.table_header import names_text
 from sonant.errors import CorpusError
 from sonant.records import Utterance
@@ -20,6 +21,8 @@ from sonant.records import Utterance
 DESCRIPTION = "LJSpeech's metadata.csv"
 
 _TITLE_OF_NAMES = re.compile(r"\D*(id|name|audio|file|wav|clip|utt)\D*", re.IGNORECASE)
+# Words, and not an id. A spreadsheet pads a title with bars.
+_TITLE = re.compile(r" |^\D{4,}$")
 # Out of 100.
 _LEAST_RESEMBLANCE = 50
 
@@ -46,12 +49,12 @@ def is_listing(path: Path) -> bool:
     return plain_suffix(path) in table.SUFFIXES and matches(path)
 
 
-def read(path: Path) -> Iterator[Utterance]:
+def read(path: Path, *, format_1: bool = False) -> Iterator[Utterance]:
     """Yield an utterance for each line, with the normalised text where there is one."""
     folder = path.parent.resolve()
-    clips, pairs = Clips(folder, "wavs"), []
+    clips, pairs = Clips(folder, "wavs", format_1=format_1), []
     is_above_the_rows = True
-    for number, line in read_lines(path):
+    for number, line in read_lines(path) if format_1 else read_unpadded(path):
         name, *texts = _split(line)
         if not (name or any(texts)):
             continue
@@ -61,8 +64,10 @@ def read(path: Path) -> Iterator[Utterance]:
             utterance = make_utterance(fields, folder)
             audio = clips.locate(utterance.audio)
             is_recording = has_audio_suffix(audio.name)
-            if is_above_the_rows and not is_recording and _is_heading(name, texts):
-                continue
+            if is_above_the_rows and not is_recording:
+                is_padded_title = not (format_1 or any(texts)) and _TITLE.search(name)
+                if is_padded_title or _is_heading(name, texts):
+                    continue
             if not texts or any(texts[2:]):
                 raise EntryError(
                     f"{len(texts)} bars, where ID|TEXT or ID|TEXT|NORMALISED TEXT is expected. "

@@ -1,26 +1,34 @@
 """JSON Lines manifests: one object for each utterance."""
 
+import functools
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from sonant.corpus.fields import EntryError, make_utterance, suggests_a_time
-from sonant.corpus.json_lines import EXAMPLE, JSON_SUFFIXES, make_decoder, read_entries
+from sonant.corpus.json_lines import EXAMPLE, JSON_SUFFIXES, TYPED_DECODER, read_entries
 from sonant.corpus.lines import plain_suffix, read_head
+from sonant.corpus.rows import Row, as_text
+from sonant.corpus.table_header import TIME_FIELDS, Column, choose_columns, known_columns
+from sonant.corpus.times import in_seconds, select_part
+from sonant.corpus.typed_text import read_transcript
+from sonant.corpus.working_folder import WorkingFolder
 from sonant.errors import warn
-from sonant.records import Utterance
 
 DESCRIPTION = f"a JSON Lines manifest, with lines such as {EXAMPLE}"
 
-_FIELDS = {name: name for name in Utterance.__struct_fields__} | {"audio_filepath": "audio"}
-# A Hugging Face audio folder's keys. Elsewhere they may mean something else, so they give way.
-_STAND_INS = {"file_name": "audio"} | dict.fromkeys(
-    ("transcription", "transcript", "sentence"), "text"
-)
-# Objects come as tuples of pairs, so that a repeated key shows.
-_DECODER = make_decoder(tuple)
+_NAMES = ("id", "audio", "text", "speaker", "duration", "offset")
+_FIELDS = {name: name for name in _NAMES} | {"audio_filepath": "audio"}
+# A Hugging Face audio folder's. Beside "audio" they may mean something else, and are ignored.
+_OTHER_TEXT = ("transcription", "transcript", "sentence")
+_OTHER_AUDIO = ("audio_filename", "audio_file", "file_name")
+_AUDIO_KEY = re.compile(r'"\s*audio(_file(path|name)?)?\s*"\s*:', re.IGNORECASE)
 # A bracket before a word, as in [Draft], opens a title.
 _OPENING = re.compile(r'\s*(\{|\[\s*([{\["\]]|$))')
+_DATE = re.compile(r"\s*\d{1,4}([-/])\d\d?\1\d\d")
+
+_Entry = tuple[tuple[str, object], ...]
 
 
 def matches(path: Path) -> bool:
@@ -33,47 +41,195 @@ def matches(path: Path) -> bool:
 def is_listing(path: Path) -> bool:
     """Whether a file that lies in a folder is a manifest, and not some other JSON."""
     suffix = plain_suffix(path)
-    return suffix in JSON_SUFFIXES and (suffix != ".json" or '"audio' in read_head(path).lower())
+    return suffix in JSON_SUFFIXES and (
+        suffix != ".json" or bool(_AUDIO_KEY.search(read_head(path)))
+    )
 
 
-def read(path: Path) -> Iterator[Utterance]:
-    """Yield the utterances of a manifest. One JSON array of the same objects is taken too."""
-    folder, has_warned = path.parent.resolve(), False
-    for place, entry in read_entries(path, _DECODER):
+def read(path: Path, *, format_1: bool = False) -> Iterator[Row]:
+    """Yield the rows of a manifest. One JSON array of the same objects is taken too."""
+    manifest, is_quiet = _Manifest(path.parent.resolve(), format_1=format_1), format_1
+    for place, entry in read_entries(path, TYPED_DECODER):
         try:
             if not isinstance(entry, tuple):
                 raise EntryError(f"not an object. Write each utterance as {EXAMPLE}")
-            utterance = make_utterance(_fields(entry), folder)
+            row = manifest.row(entry, place)
         except EntryError as error:
             raise error.at(path, place) from None
-        if not has_warned and (utterance.offset is None or utterance.duration is None):
-            times = [key[:40] for key, value in entry if suggests_a_time(key) and value is not None]
-            if has_warned := bool(times):
-                warn(
-                    f"{path}, {place}: the key {times[0]!r} is ignored. If it marks a part of the "
-                    'recording, give that part as "offset" and "duration", in seconds.'
+        if not is_quiet and (key := _ignored_time(row)):
+            is_quiet = True
+            warn(
+                f"{path}, {place}: the key {key[:40]!r} is ignored. If it marks a part of the "
+                'recording, give that part as "start" and "end", in seconds.'
+            )
+        yield row
+
+
+class _Manifest:
+    """Makes rows of the entries of a manifest that lies in `folder`."""
+
+    def __init__(self, folder: Path, *, format_1: bool) -> None:
+        self._folder, self._here = folder, WorkingFolder(format_1=format_1)
+        self._format_1 = format_1
+
+    def row(self, entry: _Entry, place: str) -> Row:
+        keys, values = zip(*entry, strict=True) if entry else ((), ())
+        fields = _fields(entry)
+        if self._format_1:
+            fields = _with_format_1_names(fields, entry)
+        elif not {"audio", "text"} <= fields.keys() or "audio_filename" in keys:
+            self._add_other_names(fields, entry)
+        if not self._format_1 and (times := _other_times(keys)):
+            _add_times(fields, times=times, keys=keys, values=values)
+        utterance = self._here.with_audio(make_utterance(fields, self._folder), fields["audio"])
+        paths = []
+        for index, name in _other_paths(keys):
+            if name != "text_filepath":
+                if as_text(values[index]) == fields["audio"]:
+                    paths.append((index, utterance.audio))
+            elif file := self._text_file(as_text(values[index]) or ""):
+                paths.append((index, file))
+        return Row(utterance, place, keys, values, tuple(paths))
+
+    def _add_other_names(self, fields: dict[str, str], entry: _Entry) -> None:
+        given = {key.strip().lower(): as_text(value) for key, value in entry}
+
+        def first(*names: str) -> str | None:
+            return next((given[name] for name in names if given.get(name) is not None), None)
+
+        text = first("normalized_text")
+        if "audio" not in fields:
+            if (audio := first(*_OTHER_AUDIO)) is None:
+                keys = ", ".join(repr(key[:40]) for key, _ in entry[:10]) or "none"
+                raise EntryError(
+                    f'no "audio" is given (the keys are: {keys}). '
+                    'Put the path of the recording under "audio" or "audio_filepath".'
                 )
-        yield utterance
+            fields["audio"], text = audio, first(*_OTHER_TEXT, "normalized_text")
+        elif first("audio") is None and (name := first("audio_filename")):
+            # NeMo takes this one. Others write the bare name under it, beside the path.
+            by_name, by_path = self._locate(name), self._locate(fields["audio"])
+            if not os.path.lexists(by_path) or (os.path.lexists(by_name) and by_name != by_path):
+                fields["audio"] = name
+        if "text" not in fields and (file := first("text_filepath")):
+            text = self._read_text(file)
+        if text is not None:
+            fields.setdefault("text", text)
+
+    def _locate(self, typed: str) -> Path:
+        return self._here.locate(make_utterance({"audio": typed}, self._folder).audio, typed)
+
+    def _text_file(self, typed: str) -> Path | None:
+        try:
+            file = self._locate(typed)
+        except EntryError:  # It is blank, a URL or a place on another machine.
+            return None
+        return file if os.path.isfile(file) else None  # noqa: PTH113 (never raises)
+
+    def _read_text(self, typed: str) -> str:
+        if (file := self._text_file(typed)) is None:
+            raise EntryError(
+                f'"text_filepath" is {typed[:200]!r}, and there is no such text file. Give its '
+                "path from this file's folder."
+            )
+        return read_transcript(file).replace("\n", " ")
 
 
-def _fields(entry: tuple[tuple[str, object], ...]) -> dict[str, str]:
+def _fields(entry: _Entry) -> dict[str, str]:
     fields: dict[str, str] = {}
     for key, value in entry:
         name = _FIELDS.get(key) or _FIELDS.get(key.strip().lower())
         if name is None or value is None:
             continue
-        if not isinstance(value, str):
+        if not isinstance(value, str | bytes):
             raise EntryError(f'"{key}" must be a string or a number, as in {EXAMPLE}')
-        if fields.setdefault(name, value) != value:
+        if (text := as_text(value)) is not None and fields.setdefault(name, text) != text:
             raise EntryError(f'"{name}" is given twice, with different values. Keep one.')
-    if "audio" not in fields:
-        for key, value in entry:
-            if (name := _STAND_INS.get(key.strip().lower())) and isinstance(value, str):
-                fields.setdefault(name, value)
-    if "audio" not in fields:
-        keys = ", ".join(repr(key[:40]) for key, _ in entry[:10]) or "none"
-        raise EntryError(
-            f'no "audio" is given (the keys are: {keys}). '
-            'Put the path of the recording under "audio" or "audio_filepath".'
-        )
     return fields
+
+
+def _with_format_1_names(fields: dict[str, str], entry: _Entry) -> dict[str, str]:
+    """Only Hugging Face's keys stand in, and of those the first in the entry."""
+    names = {} if "audio" in fields else {"file_name": "audio"} | dict.fromkeys(_OTHER_TEXT, "text")
+    given = ((names.get(key.strip().lower()), as_text(value)) for key, value in reversed(entry))
+    return {name: text for name, text in given if name and text is not None} | fields
+
+
+@functools.lru_cache(maxsize=1 << 8)
+def _other_paths(keys: tuple[str, ...]) -> list[tuple[int, str]]:
+    """The index and the name of each key that may name a file, besides "audio"."""
+    names = enumerate(key.strip().lower() for key in keys)
+    return [(index, name) for index, name in names if name in (*_OTHER_AUDIO, "text_filepath")]
+
+
+@functools.lru_cache(maxsize=1 << 8)
+def _other_times(keys: tuple[str, ...]) -> list[Column]:
+    """The keys that name a time as a table's columns do, besides "offset" and "duration"."""
+    times = (column for column in known_columns(keys) if column.field in TIME_FIELDS)
+    return [column for column in times if keys[column.place].strip().lower() not in _FIELDS]
+
+
+def _add_times(
+    fields: dict[str, str], *, times: list[Column], keys: tuple[str, ...], values: Sequence[object]
+) -> None:
+    own = {name: fields.get(name, "") for name in ("offset", "duration")}
+    # Beside these two, other times say where a clip came from. But an onset's offset is its end.
+    has_onset = any(column.name.startswith("onset") for column in times)
+    if (all(map(str.strip, own.values())) and not has_onset) or _dated(times, values):
+        return
+    for name in own:
+        fields.pop(name, None)
+    cells = [*(as_text(value) or "" for value in values), *own.values()]
+    offset, duration = (
+        Column(place, name, name, in_milliseconds=False, title=name)
+        for place, name in enumerate(own, start=len(keys))
+    )
+    given = [column for column in (*times, offset, duration) if cells[column.place].strip()]
+    # A manifest may state one time twice, as one that `check` has written does.
+    if duration in given:
+        given = [each for each in given if each.field != "duration" or each == duration]
+    if offset in given:
+        start = in_seconds(offset, own["offset"])
+        given = [
+            each
+            for each in given
+            if each == offset
+            or each.field != "offset"
+            or (each.name != "from" and in_seconds(each, cells[each.place]) != start)
+        ]
+    elif not any(column.field == "offset" for column in given):
+        # As in a table, an empty start is the start of the recording.
+        starts = (column for column in times if column.field == "offset")
+        given += [column for column in starts if _is_blank(values[column.place])][:1]
+    columns = choose_columns(given)
+    fields |= {field: cells[column.place] for field, column in columns.items()}
+    select_part(fields, columns)
+
+
+def _dated(times: list[Column], values: Sequence[object]) -> str | None:
+    """The key of a time that is a date. Such times say when the recording was made."""
+    dated = (each.title for each in times if _DATE.match(as_text(values[each.place]) or ""))
+    return next(dated, None)
+
+
+def _is_blank(value: object) -> bool:
+    return value in (None, "", b"NaN")
+
+
+def _ignored_time(row: Row) -> str | None:
+    """A key that selects nothing, and may hold a time which the row lacks."""
+    if row.utterance.offset is not None and row.utterance.duration is not None:
+        return None
+    if key := _dated(_other_times(row.keys), row.values):
+        return key
+    for place, is_known in _time_like(row.keys):
+        value = row.values[place]
+        if not _is_blank(value) and not (is_known and as_text(value)):
+            return row.keys[place]
+    return None
+
+
+@functools.lru_cache(maxsize=1 << 8)
+def _time_like(keys: tuple[str, ...]) -> list[tuple[int, bool]]:
+    known = {column.place for column in _other_times(keys)}
+    return [(place, place in known) for place, key in enumerate(keys) if suggests_a_time(key)]

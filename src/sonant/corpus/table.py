@@ -11,15 +11,21 @@ import msgspec
 from sonant.corpus.clips import Clips, has_audio_suffix
 from sonant.corpus.fields import EntryError, make_utterance, suggests_a_time
 from sonant.corpus.lines import plain_suffix, read_head, read_unstripped_lines
-from sonant.corpus.table_header import MAX_TITLE_LINES, Column, Header, find_header
+from sonant.corpus.padding import read_unpadded
+from sonant.corpus.rows import Row
+from sonant.corpus.table_fit import Fit
+from sonant.corpus.table_header import MAX_TITLE_LINES, Header, choose_columns, find_header
 from sonant.corpus.table_rows import Rows
-from sonant.corpus.table_times import Times
+from sonant.corpus.table_times import DecimalMarks
+from sonant.corpus.times import select_part
+from sonant.corpus.working_folder import WorkingFolder
 from sonant.errors import CorpusError, warn
-from sonant.records import Utterance
 
 DESCRIPTION = "a CSV or TSV file with a header such as audio,text"
 
 SUFFIXES = frozenset({".csv", ".tsv", ".psv"})
+# Common Voice Spontaneous Speech lists the complaints about its recordings beside the corpus.
+_COMPLAINTS = "ss-reported-audios"
 
 
 def matches(path: Path) -> bool:
@@ -42,12 +48,20 @@ def has_header(path: Path) -> bool:
 
 def is_listing(path: Path) -> bool:
     """Whether a file that lies in a folder is a table of recordings, and not of something else."""
-    return plain_suffix(path) in SUFFIXES and has_header(path)
+    is_complaints = path.name.lower().startswith(_COMPLAINTS)
+    return plain_suffix(path) in SUFFIXES and not is_complaints and has_header(path)
 
 
-def read(path: Path) -> Iterator[Utterance]:
-    """Yield an utterance for each row that is not empty."""
-    header = find_header(read_unstripped_lines(path))
+def read(path: Path, *, format_1: bool = False) -> Iterator[Row]:
+    """Yield each row that is not empty."""
+    read_lines = read_unstripped_lines
+    header = find_header(read_lines(path))
+    is_padded = (
+        header and header.separator == "|" and header.cells[-1].rstrip().endswith((",", ";"))
+    )
+    if is_padded and not format_1:
+        read_lines = read_unpadded
+        header = find_header(read_lines(path))
     if header is None:
         _, first = next(read_unstripped_lines(path), (0, ""))
         if not first:
@@ -59,16 +73,19 @@ def read(path: Path) -> Iterator[Utterance]:
         )
     number = header.number
     try:
-        table = _Table(path.parent.resolve(), header)
-        lines = (each for each in read_unstripped_lines(path) if each[0] > header.number)
+        table = _Table(path.parent.resolve(), header, format_1=format_1)
+        lines = (each for each in read_lines(path) if each[0] > header.number)
         titles = [cell.strip() for cell in header.cells]
-        for number, cells in Rows(path, lines, header, table.columns["audio"].place):
+        for number, line, cells in Rows(path, lines, header, table.columns["audio"].place):
             # Joining files repeats their header.
             if cells != titles:
-                yield table.utterance(number, cells)
+                table.fit.add(number, line, cells)
+                yield table.row(number, cells)
     except EntryError as error:
         raise error.at(path, f"line {number}") from None
-    table.times.check(path)
+    if not format_1:
+        table.fit.check(path)
+    table.marks.check(path)
     if doubtful := table.ignored_times():
         warn(
             f"The column {doubtful[0][:40]!r} of {path} is ignored. If it marks a part of the "
@@ -92,28 +109,32 @@ def read_opening(path: Path) -> list[tuple[int, str]]:
 
 
 class _Table:
-    """Makes utterances of rows, and holds each row to the pattern of the first."""
+    """Makes utterances of rows."""
 
-    def __init__(self, folder: Path, header: Header) -> None:
-        self.columns: dict[str, Column] = header.columns()
-        self.times = Times(self.columns)
+    def __init__(self, folder: Path, header: Header, *, format_1: bool) -> None:
+        self.columns = choose_columns(header.known)
+        self.fit, self.marks = Fit(header, self.columns), DecimalMarks(self.columns.values())
         self._folder, self._header = folder, header
-        is_common_voice = any(column.name == "clientid" for column in header.known)
-        self._clips = Clips(folder, "clips" if is_common_voice else "")
-        self._num_named = max(place for place, cell in enumerate(header.cells, 1) if cell.strip())
-        self._num_surplus: int | None = None
+        self._titles = tuple(cell.strip() for cell in header.cells)
+        usual = ""
+        if any(column.name == "clientid" for column in header.known):
+            # Common Voice's spontaneous speech, or its read speech.
+            is_spontaneous = self.columns["audio"].name == "audiofile" and not format_1
+            usual = "audios" if is_spontaneous else "clips"
+        self._clips = Clips(folder, usual, format_1=format_1)
+        self._here = WorkingFolder(format_1=format_1)
         self._has_suffixes = False
 
-    def utterance(self, number: int, cells: list[str]) -> Utterance:
-        self._check_width(cells)
+    def row(self, number: int, cells: list[str]) -> Row:
+        self.marks.convert(cells, number)
         fields = {
             field: cells[column.place]
             for field, column in self.columns.items()
             if column.place < len(cells)
         }
-        self.times.convert(fields, number)
+        select_part(fields, self.columns)
         utterance = make_utterance(fields, self._folder)
-        audio = self._clips.locate(utterance.audio)
+        audio = self._here.locate(self._clips.locate(utterance.audio), fields["audio"])
         if has_audio_suffix(fields["audio"]):
             self._has_suffixes = True
         elif self._has_suffixes and not has_audio_suffix(audio.name) and not audio.is_file():
@@ -121,7 +142,9 @@ class _Table:
                 f"{fields['audio'][:60]!r} is not the name of a recording. Remove totals and "
                 "notes, and put a text of several lines in double quotes."
             )
-        return msgspec.structs.replace(utterance, audio=audio)
+        utterance = msgspec.structs.replace(utterance, audio=audio)
+        paths = ((self.columns["audio"].place, audio),)
+        return Row(utterance, f"line {number}", self._titles, cells, paths)
 
     def ignored_times(self) -> list[str]:
         """The titles of unknown columns that may hold a time which the table lacks."""
@@ -133,17 +156,3 @@ class _Table:
         if "offset" not in self.columns:
             return list(filter(suggests_a_time, unknown))
         return [] if self.columns.keys() & {"end", "duration"} else unknown
-
-    def _check_width(self, cells: list[str]) -> None:
-        """A separator inside a text cuts it short, and pushes the later cells to the right."""
-        num_surplus = max(len(cells) - len(self._header.cells), 0)
-        if self._num_surplus is None:
-            self._num_surplus = num_surplus
-        text = self.columns.get("text")
-        may_hide_a_shift = text is not None and text.place + 1 < self._num_named
-        if any(cells[self._num_named :]) or (may_hide_a_shift and num_surplus != self._num_surplus):
-            raise EntryError(
-                f"{len(cells)} cells, where the header names {self._num_named}, and not every row "
-                f"agrees with it. Put each cell that holds {self._header.separator!r} in double "
-                "quotes, and name every column."
-            )

@@ -2,11 +2,12 @@
 
 import csv
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from sonant.corpus.clips import has_audio_suffix
 from sonant.corpus.fields import EntryError
+from sonant.corpus.rows import plain_name
 
 # The header comes after at most this many lines that are not blank.
 MAX_TITLE_LINES = 20
@@ -35,48 +36,67 @@ class Column(NamedTuple):
     field: str
     name: str
     in_milliseconds: bool
+    title: str
 
 
 class Header(NamedTuple):
-    """A header: its line's number, its cells as typed, and those that name a field."""
+    """A header: its line's number, its cells as typed, and those that name a field.
+
+    Attributes:
+        is_spaced: Whether a space follows each separator.
+    """
 
     number: int
     separator: str
     cells: list[str]
     known: list[Column]
+    is_spaced: bool
 
-    def columns(self) -> dict[str, Column]:
-        """The column of each field. A field's own name goes before its synonyms."""
-        chosen = {}
-        for field in _SYNONYMS:
-            rivals = [column for column in self.known if column.field == field]
-            rivals = [each for each in rivals if each.name not in VAGUE_NAMES]
-            # Beside an onset, "offset" is the end.
-            if field != "offset":
-                rivals = [column for column in rivals if column.name == field] or rivals
-            if len(rivals) > 1:
-                first, second = (self.cells[column.place].strip()[:40] for column in rivals[:2])
-                name, other = (field, "something else")
-                if field == "offset":
-                    name, other = "start", '"end" if it is the end, or else something else'
-                raise EntryError(
-                    f'the columns {first!r} and {second!r} could both be "{name}". '
-                    f'Call one of them "{name}", and the other {other}.'
-                )
-            if rivals:
-                chosen[field] = rivals[0]
-        vague = {each.field: each for each in self.known if each.name in VAGUE_NAMES}
-        if "offset" in vague and ("end" in vague or "end" in chosen):
-            chosen.setdefault("offset", vague["offset"])
-        last = vague.get("end") or vague.get("duration")
-        if last and "offset" in chosen and not chosen.keys() & {"end", "duration"}:
-            chosen[last.field] = last
-        if "end" in chosen and "offset" not in chosen:
+
+def known_columns(titles: Sequence[str]) -> list[Column]:
+    """Those of a table's titles, or of a manifest's keys, that name a field."""
+    known = []
+    for place, title in enumerate(titles):
+        name, in_milliseconds = plain_name(title), False
+        if (unit := _UNIT.fullmatch(name)) and _FIELDS.get(unit[1]) in TIME_FIELDS:
+            name, in_milliseconds = unit[1], bool(unit[2])
+        if name in _FIELDS:
+            known.append(Column(place, _FIELDS[name], name, in_milliseconds, title.strip()[:40]))
+    return known
+
+
+def choose_columns(known: Sequence[Column]) -> dict[str, Column]:
+    """The column of each field. A field's own name goes before its synonyms."""
+    chosen = {}
+    for field in _SYNONYMS:
+        rivals = [column for column in known if column.field == field]
+        rivals = [each for each in rivals if each.name not in VAGUE_NAMES]
+        # Beside an onset, "offset" is the end.
+        if field != "offset":
+            rivals = [column for column in rivals if column.name == field] or rivals
+        if len(rivals) > 1:
+            first, second = (column.title for column in rivals[:2])
+            name, other = (field, "something else")
+            if field == "offset":
+                name, other = "start", '"end" if it is the end, or else something else'
             raise EntryError(
-                f"the column {self.cells[chosen['end'].place].strip()[:40]!r} gives ends, but none "
-                'is known to give starts. Call that one "start", or add it.'
+                f'the columns {first!r} and {second!r} could both be "{name}". '
+                f'Call one of them "{name}", and the other {other}.'
             )
-        return chosen
+        if rivals:
+            chosen[field] = rivals[0]
+    vague = {each.field: each for each in known if each.name in VAGUE_NAMES}
+    if "offset" in vague and ("end" in vague or "end" in chosen):
+        chosen.setdefault("offset", vague["offset"])
+    last = vague.get("end") or vague.get("duration")
+    if last and "offset" in chosen and not chosen.keys() & {"end", "duration"}:
+        chosen[last.field] = last
+    if "end" in chosen and "offset" not in chosen:
+        raise EntryError(
+            f"the column {chosen['end'].title!r} gives ends, but none "
+            'is known to give starts. Call that one "start", or add it.'
+        )
+    return chosen
 
 
 def find_header(lines: Iterable[tuple[int, str]]) -> Header | None:
@@ -109,11 +129,7 @@ def find_header(lines: Iterable[tuple[int, str]]) -> Header | None:
 
 def names_text(cell: str) -> bool:
     """Whether a cell is what a header calls a column of transcripts."""
-    return _FIELDS.get(_name(cell)) == "text"
-
-
-def _name(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell[:100].lower())
+    return _FIELDS.get(plain_name(cell)) == "text"
 
 
 def _split(number: int, line: str, separator: str) -> Header:
@@ -121,11 +137,5 @@ def _split(number: int, line: str, separator: str) -> Header:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=separator != " "))
     except csv.Error:
         cells = []
-    known = []
-    for place, cell in enumerate(cells):
-        name, in_milliseconds = _name(cell), False
-        if (unit := _UNIT.fullmatch(name)) and _FIELDS.get(unit[1]) in TIME_FIELDS:
-            name, in_milliseconds = unit[1], bool(unit[2])
-        if name in _FIELDS:
-            known.append(Column(place, _FIELDS[name], name, in_milliseconds))
-    return Header(number, separator, cells, known)
+    is_spaced = 2 * line.count(f"{separator} ") > line.count(separator)
+    return Header(number, separator, cells, known_columns(cells), is_spaced)

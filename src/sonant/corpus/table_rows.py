@@ -18,7 +18,7 @@ MAX_ROW_CHARACTERS = 131_072
 
 
 class Rows:
-    """The rows under a header, as the number of each one's first line and its stripped cells."""
+    """The rows under a header, each as its first line's number, that line, and stripped cells."""
 
     def __init__(
         self, path: Path, lines: Iterator[tuple[int, str]], header: Header, audio_place: int
@@ -27,13 +27,13 @@ class Rows:
         self._separator, self._width = header.separator, len(header.cells)
         self._ahead: deque[tuple[int, str]] = deque()
 
-    def __iter__(self) -> Iterator[tuple[int, list[str]]]:
+    def __iter__(self) -> Iterator[tuple[int, str, list[str]]]:
         while first := self._next_line():
             number, line = first
             self._check_length(number, len(line))
             cells = self._split_quoted(number, line) if '"' in line else line.split(self._separator)
             if any(cells := [cell.strip() for cell in cells]):
-                yield number, cells
+                yield number, line, cells
 
     def _next_line(self) -> tuple[int, str] | None:
         return self._ahead.popleft() if self._ahead else next(self._lines, None)

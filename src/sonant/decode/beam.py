@@ -6,23 +6,24 @@ score(text) = ln P(text | audio) + lm_weight ln P(text) + word_bonus words + hot
 import copy
 import functools
 import numbers
-from collections.abc import Collection, Sequence
+import threading
+from collections.abc import Callable, Collection, Sequence
 from typing import Self
 
 import numpy as np
 from jaxtyping import Float32
 
 from sonant.decode import beam_native, beam_python, library
+from sonant.decode.greedy import GreedySearch
 from sonant.decode.hotwords import hotword_automaton
 from sonant.decode.lexicon import Alphabet, Lexicon, Symbols
+from sonant.decode.lm_weight import DerivedWeightSearch, State, derive_lm_weight
 from sonant.decode.ngram import LanguageModel
 from sonant.decode.spikes import Hypothesis, Spikes
 from sonant.errors import ModelError, UsageError
 from sonant.text import Normalizer, Vocabulary
 
 DEFAULT_BEAM = 100
-# On development sets, short fine-tunings did best near 1, and the default model near 0.3.
-DEFAULT_LM_WEIGHT = 0.65
 DEFAULT_WORD_BONUS = -1.0
 
 MAX_BEAM = 2_000
@@ -48,8 +49,10 @@ class BeamSearch:
         normalizer: The model's. The words of `lm` and `hotwords` are matched through it.
         beam: The most prefixes kept after each frame.
         lm: A model of words. Those that it lacks remain possible.
-        lm_weight: What its log-probabilities are multiplied by.
-        word_bonus: Added for each word, to offset what `lm` charges. Unused without one.
+        lm_weight: What its log-probabilities are multiplied by. By default each utterance gets
+            its own, which `lm_weight_for` tells.
+        word_bonus: Added for each word, to offset what `lm` charges. Unused without one. By
+            default it is -1 beside a given weight, and minus the weight beside a derived one.
         unknown_penalty: Taken from ln P(text) for each word that `lm` lacks.
         hotwords: Words or phrases to favour.
 
@@ -65,8 +68,8 @@ class BeamSearch:
         *,
         beam: int = DEFAULT_BEAM,
         lm: LanguageModel | None = None,
-        lm_weight: float = DEFAULT_LM_WEIGHT,
-        word_bonus: float = DEFAULT_WORD_BONUS,
+        lm_weight: float | None = None,
+        word_bonus: float | None = None,
         unknown_penalty: float = 0.0,
         hotwords: Sequence[str] = (),
     ) -> None:
@@ -78,10 +81,9 @@ class BeamSearch:
         self._engine = beam_native if library.native() else beam_python
         self._alphabet = Alphabet(vocabulary, normalizer, lm)
         self._hotwords = [self._alphabet.spell_hotword(hotword) for hotword in hotwords]
+        self._plain_lexicon = None if lm is None else Lexicon(lm, self._alphabet)
         # One for each penalty, since the native search builds a trie for each.
-        self._penalized = (
-            None if lm is None else functools.cache(Lexicon(lm, self._alphabet).penalized)
-        )
+        self._penalized = self._plain_lexicon and functools.cache(self._plain_lexicon.penalized)
         self._set_weights(lm_weight, word_bonus, unknown_penalty)
 
     def reweighted(self, lm_weight: float, word_bonus: float, unknown_penalty: float = 0.0) -> Self:
@@ -92,21 +94,56 @@ class BeamSearch:
 
     def start(self) -> "Search":
         """Begin an utterance or a stream."""
-        state = self._engine.Search(self._scorer, int(self._vocabulary.blank), self._pruning)
+        if self._lm_weight is not None:
+            return Search(self._start(self._lm_weight), len(self._vocabulary))
+        state = DerivedWeightSearch(self._vocabulary, start=self._start, derive=self._derive)
         return Search(state, len(self._vocabulary))
 
-    def _set_weights(self, lm_weight: float, word_bonus: float, unknown_penalty: float) -> None:
-        _check_number("The LM weight", lm_weight, 0, MAX_LM_WEIGHT)
-        _check_number("The word bonus", word_bonus, -MAX_WORD_BONUS, MAX_WORD_BONUS)
+    def lm_weight_for(self, log_probs: Float32[np.ndarray, "frames tokens"]) -> float:
+        """The weight that an utterance gets where none is given."""
+        greedy = GreedySearch(self._vocabulary)
+        greedy.push(log_probs)
+        return self._derive(greedy.hypotheses()[0].spikes)
+
+    def _derive(self, greedy: Spikes) -> float:
+        lexicon = self._plain_lexicon
+        return (
+            derive_lm_weight(greedy, alphabet=self._alphabet, lexicon=lexicon) if lexicon else 0.0
+        )
+
+    def _set_weights(
+        self, lm_weight: float | None, word_bonus: float | None, unknown_penalty: float
+    ) -> None:
+        if lm_weight is not None:
+            _check_number("The LM weight", lm_weight, 0, MAX_LM_WEIGHT)
+            word_bonus = DEFAULT_WORD_BONUS if word_bonus is None else word_bonus
+        if word_bonus is not None:
+            _check_number("The word bonus", word_bonus, -MAX_WORD_BONUS, MAX_WORD_BONUS)
         _check_number("The unknown penalty", unknown_penalty, 0, MAX_UNKNOWN_PENALTY)
         self._lexicon = self._penalized(unknown_penalty) if self._penalized else None
+        self._lm_weight = lm_weight if self._lexicon else 0.0
+        self._word_bonus, self._unknown_penalty = word_bonus, unknown_penalty
+        self._starts: dict[float, Callable[[], State]] = {}
+        self._lock = threading.Lock()
+
+    def _start(self, lm_weight: float) -> State:
+        with self._lock:  # A weight is prepared on first use, since most runs need only some.
+            if lm_weight not in self._starts:
+                self._starts[lm_weight] = self._prepare(lm_weight)
+        return self._starts[lm_weight]()
+
+    def _prepare(self, lm_weight: float) -> Callable[[], State]:
+        # Where the language model hardly counts, a full bonus would only join and drop words.
+        word_bonus = -lm_weight if self._word_bonus is None else self._word_bonus
+        unknown_penalty = self._unknown_penalty
         margin = _MARGIN + _MARGIN_PER_WEIGHT * lm_weight if self._lexicon else _PLAIN_MARGIN
         bonuses = {each: self._bonus(each, lm_weight, unknown_penalty) for each in self._hotwords}
         margin += min(max(bonuses.values(), default=0), _MAX_HOTWORD_BONUS)
-        self._pruning = beam_python.Pruning(self._beam, float(margin))
-        self._scorer = self._engine.Scorer(
+        scorer = self._engine.Scorer(
             self._lexicon, lm_weight, word_bonus, hotword_automaton(bonuses), self._alphabet.tokens
         )
+        pruning = beam_python.Pruning(self._beam, float(margin))
+        return functools.partial(self._engine.Search, scorer, int(self._vocabulary.blank), pruning)
 
     def _bonus(self, hotword: Symbols, lm_weight: float, unknown_penalty: float) -> float:
         """A hotword that the language model lacks also gets back its penalty and spelling."""
@@ -118,7 +155,7 @@ class BeamSearch:
 class Search:
     """One utterance or stream being decoded, by one thread at a time."""
 
-    def __init__(self, state: beam_native.Search | beam_python.Search, num_tokens: int) -> None:
+    def __init__(self, state: State | DerivedWeightSearch, num_tokens: int) -> None:
         self._state, self._num_tokens = state, num_tokens
 
     def push(self, log_probs: Float32[np.ndarray, "frames tokens"]) -> None:

@@ -32,19 +32,27 @@ _START, _END = _Side(0.04, 1.0, 0.2), _Side(0.07, 0.6, 0.3)
 
 
 class Timeline(NamedTuple):
-    """What turns frames into seconds. Times count from `offset`, and `levels` are decibels."""
+    """What turns frames into seconds.
+
+    Attributes:
+        levels: In decibels.
+        offset: Is added to all times.
+        lag_frames: How long after a sound a streaming model writes it.
+    """
 
     frame_seconds: float
     duration: float
     levels: Float[np.ndarray, "frames parts"]
     offset: float = 0
+    lag_frames: int = 0
 
 
 def word_times(spans: Int[np.ndarray, "words 2"], timeline: Timeline) -> list[list[float]]:
     """A start and an end for each word's first and last frames: in order, and within the audio."""
     if not len(spans):
         return []
-    starts, ends = spans.T * timeline.frame_seconds
+    firsts, stops = (spans.T - timeline.lag_frames).clip(0)
+    starts, ends = np.stack([firsts, np.maximum(stops, firsts + 1)]) * timeline.frame_seconds
     # Gap n lies before word n, and the last one after them all.
     lefts, rights = np.r_[0, ends], np.r_[starts, timeline.duration]
     joins = (lefts + rights) / 2 + _JOIN_SHIFT_SECONDS

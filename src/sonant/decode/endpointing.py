@@ -90,11 +90,12 @@ class Endpointer:
             return Phrase((), found)
         levels = np.concatenate(self._levels)
         first = self._end - len(levels)
-        shift, origin = self._start - first - lag, first * frame_seconds
-        starts = (spikes.starts + shift).clip(0)
-        spikes = spikes._replace(starts=starts, ends=np.maximum(spikes.ends + shift, starts + 1))
+        shift, origin = self._start - first, first * frame_seconds
+        spikes = spikes._replace(starts=spikes.starts + shift, ends=spikes.ends + shift)
         duration = min(self._end * frame_seconds, self._seconds) - origin
-        timeline = Timeline(frame_seconds, duration, levels, self._offset + origin)
+        timeline = Timeline(
+            frame_seconds, duration, levels, offset=self._offset + origin, lag_frames=lag
+        )
         words = tuple(
             Word(w.word, max(w.start, self._last_end), max(w.end, self._last_end), w.confidence)
             for w in timed_words(spikes, self._vocabulary, timeline)

@@ -40,10 +40,12 @@ def estimate_unspelled(
         start, end = forced.starts[first], forced.ends[stop - 1]
         forced.is_unwritten[start:end] = True
         beside = [n for n, tie in ((first - 1, ties[first]), (stop, ties[stop])) if tie]
-        if beside and not forced.ends[beside].any():  # It is part of an unspoken sentence.
+        pieces = list(spans_of(forced.heard.between(start, end), vocabulary))
+        # It is part of an unspoken sentence, or of a label such as "Speaker 2:".
+        is_spoken = forced.ends[beside] > 0
+        if beside and not (is_spoken.any() if pieces else is_spoken.all()):
             forced.ends[first:stop] = 0
             continue
-        pieces = list(spans_of(forced.heard.between(start, end), vocabulary))
         whole = _Run(slice(first, stop), start, end, pieces)
         for run in _cut_at_pauses(whole, script, ties, _LONGEST_PAUSE_SECONDS / frame_seconds):
             _share_out(run, script, ties, forced)

@@ -6,6 +6,7 @@ import unicodedata
 from itertools import groupby
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
@@ -51,6 +52,8 @@ def is_read_as_a_word(character: str) -> bool:
 
 def spell_text(text: str, vocabulary: Vocabulary, normalizer: Normalizer) -> Script:
     words = text.split()
+    # The audio decides whether what stands in brackets was said.
+    normalizer = msgspec.structs.replace(normalizer, remove_tags=False)
     spell = functools.cache(lambda word: np.array(_spell(word, vocabulary, normalizer), np.float32))
     spelled = [spell(word).reshape(-1, 2) for word in words]
     tokens, letters = np.concatenate([np.zeros((0, 2), np.float32), *spelled]).T

@@ -2,7 +2,9 @@
 
 from numbers import Real
 
-from sonant.errors import UsageError
+from msgspec.structs import replace
+
+from sonant.errors import UsageError, warn
 from sonant.records import Alignment, Transcript, to_json
 
 __all__ = ["SUFFIXES", "format_words"]
@@ -15,12 +17,22 @@ SUFFIXES = {
     "ctm": ".ctm",
     "textgrid": ".TextGrid",
 }
+# What has no place for a word without a time.
+_TIMED_PARTS = {
+    "srt": "the subtitles",
+    "vtt": "the subtitles",
+    "ctm": "the CTM",
+    "textgrid": "the tier of words",
+}
 
 
 def format_words(
     result: Transcript | Alignment, format: str, *, line_width: int = 42, cue_seconds: float = 7.0
 ) -> str:
     """The whole content of a file, to be written as UTF-8.
+
+    Subtitles keep a line of an alignment whole if a part of it was spoken. Each passage that a
+    format leaves out is named in a `SonantWarning`.
 
     Args:
         result: What `transcribe` or `align` returned.
@@ -33,13 +45,20 @@ def format_words(
     """
     # Imported late, since `sonant --help` reads SUFFIXES.
     from sonant import checks
-    from sonant.formats import ctm, fields, subtitles, textgrid
+    from sonant.formats import ctm, fields, subtitles, textgrid, unspoken
 
     checks.instance("result", result, (Transcript, Alignment), error=UsageError)
     checks.member("format", format, SUFFIXES, error=UsageError)
     checks.count("line_width", line_width, 2, error=UsageError)
     if not (isinstance(cue_seconds, Real) and 0.001 <= cue_seconds <= 1e9):
         raise UsageError(f"cue_seconds ({cue_seconds!r}) must be a number from 0.001 to 1e9")
+    if isinstance(result, Alignment) and format in _TIMED_PARTS:
+        if format in ("srt", "vtt"):
+            result = replace(result, words=tuple(unspoken.time_unspoken(result)))
+        for first, stop in fields.unspoken_runs(result.words):
+            text = " ".join(word.word for word in result.words[first:stop])
+            place = f"{_TIMED_PARTS[format]}, at {result.words[first].start:.2f} s"
+            warn(f"Not spoken, and left out of {place}: {text}")
     match format:
         case "text":
             return fields.one_line(result.text) + "\n"

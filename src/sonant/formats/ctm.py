@@ -3,19 +3,27 @@
 import re
 from pathlib import PurePath
 
-from sonant.formats.fields import disjoint_spans, one_line, spoken_words
+from sonant.formats.fields import disjoint_spans, one_line
+from sonant.formats.segments import words_by_channel
 from sonant.records import Alignment, Transcript
 
 
 def to_ctm(result: Transcript | Alignment) -> str:
-    """A line for each spoken word: recording, channel, start, duration, word and confidence."""
-    name, words = recording_name(result.audio or ""), spoken_words(result)
-    spans = disjoint_spans([(word.start, word.end) for word in words], result.duration)
-    return "".join(
-        f"{name} 1 {start / 1000:.3f} {(end - start) / 1000:.3f} "
-        f"{_field(word.word)} {word.confidence:.4f}\n"
-        for word, (start, end) in zip(words, spans, strict=True)
-    )
+    """A line for each spoken word: recording, channel, start, duration, word and confidence.
+
+    Channels count from 1, and sclite wants the words of each together.
+    """
+    name, lines = recording_name(result.audio or ""), []
+    chosen = result.channel if isinstance(result.channel, int) else 0
+    for channel, words in words_by_channel(result).items():
+        number = 1 + (chosen if channel is None else channel)
+        spans = disjoint_spans([(word.start, word.end) for word in words], result.duration)
+        lines += [
+            f"{name} {number} {start / 1000:.3f} {(end - start) / 1000:.3f} "
+            f"{_field(word.word)} {word.confidence:.4f}\n"
+            for word, (start, end) in zip(words, spans, strict=True)
+        ]
+    return "".join(lines)
 
 
 def recording_name(path: str) -> str:

@@ -10,14 +10,14 @@ import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import regex
 from rich.cells import cell_len
 
 from sonant.formats.fields import whole_milliseconds
 from sonant.formats.pieces import Piece, cut_pieces
+from sonant.formats.punctuation import ends_clause, ends_sentence, is_abbreviated
 from sonant.records import Word
 
-_LONG_PAUSE_MS = 1_000  # No cue spans a pause of this length.
+LONG_PAUSE_MS = 1_000  # No cue spans a pause of this length.
 _SHORTEST_MS = 1_000
 _READING_MS_PER_COLUMN = 60
 _FLICKER_MS = 200  # A shorter gap between cues is closed.
@@ -26,12 +26,6 @@ _MAX_PIECES = 200  # Keeps the search linear when the limits are set very wide.
 _SENTENCE_COST, _CLAUSE_COST, _WORD_COST, _INSIDE_WORD_COST = -2.25, 0.5, 2.5, 4.0
 _PAUSE_GAIN_PER_MS = 0.005
 _ORPHAN_COST = _FLASH_COST = 4.0
-
-_AFTER_STOP = r"[\p{Pe}\p{Pf}\p{Pi}\"' ]*$"
-_ENDS_SENTENCE = regex.compile(r"[\p{Sentence_Terminal}…]" + _AFTER_STOP).search
-_ENDS_CLAUSE = regex.compile(r"[\p{Terminal_Punctuation}\p{Pd}\p{Pe}…]" + _AFTER_STOP).search
-# "Mr.", "J." and "e.g." look like "No.", so only a pause makes an end of them.
-_IS_ABBREVIATED = regex.compile(r"\p{P}*(?:\p{Lu}\p{Ll}{0,2}\.|(?:\p{LC}\.){2,})").fullmatch
 
 
 class Cue(NamedTuple):
@@ -54,15 +48,15 @@ def make_cues(
 
 
 def _break_cost(before: Piece, after: Piece) -> float:
-    if _IS_ABBREVIATED(before.text):
+    if is_abbreviated(before.text):
         cost = _WORD_COST + 0.5
-    elif _ENDS_SENTENCE(before.text) and not after.text[0].islower():
+    elif ends_sentence(before.text, after.text):
         cost = _SENTENCE_COST
-    elif _ENDS_CLAUSE(before.text):
+    elif ends_clause(before.text):
         cost = _CLAUSE_COST
     else:
         cost = _WORD_COST if after.starts_word else _INSIDE_WORD_COST
-    return cost - _PAUSE_GAIN_PER_MS * min(after.start - before.end, _LONG_PAUSE_MS)
+    return cost - _PAUSE_GAIN_PER_MS * min(after.start - before.end, LONG_PAUSE_MS)
 
 
 class _Layout:
@@ -107,7 +101,7 @@ class _Layout:
         latest = self.starts[first] + self.cue_ms
         for stop in range(first + 1, furthest):
             before, after = self.pieces[stop - 1], self.pieces[stop]
-            if after.end > latest or after.start - before.end >= _LONG_PAUSE_MS:
+            if after.end > latest or after.start - before.end >= LONG_PAUSE_MS:
                 return stop
         return furthest
 

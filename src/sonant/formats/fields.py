@@ -1,11 +1,12 @@
 """The text and times that every format can hold."""
 
+import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from sonant.records import AlignedWord, Alignment, Transcript, Word
+from sonant.records import AlignedWord, Word
 
 # U+2060 draws nothing and allows no line break, but it stops a reader from seeing markup.
 WORD_JOINER = "\u2060"
@@ -29,8 +30,18 @@ def is_unspoken(word: Word) -> bool:
     return isinstance(word, AlignedWord) and word.status == "unspoken"
 
 
-def spoken_words(result: Transcript | Alignment) -> list[Word]:
-    return [word for word in result.words if word.word.strip() and not is_unspoken(word)]
+def spoken_words(words: Iterable[Word]) -> list[Word]:
+    return [word for word in words if word.word.strip() and not is_unspoken(word)]
+
+
+def unspoken_runs(words: Iterable[Word]) -> Iterator[tuple[int, int]]:
+    """The first index and the stop of each run of unspoken words."""
+    first = 0
+    for is_run, group in itertools.groupby(words, is_unspoken):
+        stop = first + sum(1 for _ in group)
+        if is_run:
+            yield first, stop
+        first = stop
 
 
 def whole_milliseconds(seconds: float) -> int:

@@ -1,12 +1,15 @@
 """Cues as SubRip and WebVTT, with no text that a player would take for markup."""
 
 import html
+import itertools
 import re
+from operator import attrgetter
 
-import msgspec
+from msgspec.structs import replace
 
 from sonant.formats.cues import Cue, make_cues
 from sonant.formats.fields import WORD_JOINER, spoken_words
+from sonant.formats.segments import channel_phrases
 from sonant.records import Alignment, Transcript
 
 _MISREAD = [
@@ -22,13 +25,11 @@ _WIDE_BRACES = str.maketrans("{}", "｛｝")
 
 
 def to_srt(result: Transcript | Alignment, line_width: int, cue_seconds: float) -> str:
-    words = (
-        msgspec.structs.replace(word, word=word.word.translate(_WIDE_BRACES))
-        for word in spoken_words(result)
-    )
+    words = tuple(replace(word, word=word.word.translate(_WIDE_BRACES)) for word in result.words)
+    cues = _cues(replace(result, words=words), line_width, cue_seconds)
     return "".join(
         f"{number}\n{_times(cue, ',')}\n{_as_text(cue, _MISREAD_IN_SRT)}\n\n"
-        for number, cue in enumerate(make_cues(words, result.duration, line_width, cue_seconds), 1)
+        for number, cue in enumerate(cues, 1)
     )
 
 
@@ -36,8 +37,22 @@ def to_vtt(result: Transcript | Alignment, line_width: int, cue_seconds: float) 
     """Without inline word times: pysubs2 takes a line with two of them for a new cue."""
     return "WEBVTT\n\n" + "".join(
         f"{_times(cue, '.')}\n{html.escape(_as_text(cue, _MISREAD_IN_VTT), quote=False)}\n\n"
-        for cue in make_cues(spoken_words(result), result.duration, line_width, cue_seconds)
+        for cue in _cues(result, line_width, cue_seconds)
     )
+
+
+def _cues(result: Transcript | Alignment, line_width: int, cue_seconds: float) -> list[Cue]:
+    """Each turn has cues of its own. They overlap those of the next only where the speech does."""
+    turns = [
+        words
+        for _, phrases in itertools.groupby(channel_phrases(result), attrgetter("channel"))
+        if (words := spoken_words(word for phrase in phrases for word in phrase.words))
+    ]
+    cues: list[Cue] = []
+    for words, following in itertools.zip_longest(turns, turns[1:]):
+        end = max(words[-1].end, following[0].start) if following else result.duration
+        cues += make_cues(words, duration=end, line_width=line_width, cue_seconds=cue_seconds)
+    return sorted(cues, key=attrgetter("start"))
 
 
 def _as_text(cue: Cue, misread: re.Pattern[str]) -> str:

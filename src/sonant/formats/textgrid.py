@@ -10,9 +10,9 @@ from sonant.formats.fields import (
     disjoint_spans,
     is_unspoken,
     one_line,
-    spoken_words,
     whole_milliseconds,
 )
+from sonant.formats.segments import words_by_channel
 from sonant.records import AlignedWord, Alignment, Transcript
 
 # praatio looks for these in the whole file, quoted or not.
@@ -22,19 +22,26 @@ _Entry = dict[str, float | str]
 
 
 def to_textgrid(result: Transcript | Alignment) -> str:
-    """Tiers of words and confidences and, for an alignment, of where text and speech differ."""
-    words = spoken_words(result)
+    """Tiers of words and confidences and, for an alignment, of where text and speech differ.
+
+    A tier cannot hold two words at once, so each split channel has its own.
+    """
+    channels = words_by_channel(result)
     stretches = result.untranscribed if isinstance(result, Alignment) else ()
     # Praat needs every interval to have a length, the only one of an empty recording too.
-    duration = max(result.duration, max(len(words), len(stretches), 1) / 1000)
-    spans = disjoint_spans([(word.start, word.end) for word in words], duration)
-    tiers = {
-        "words": _intervals(spans, (word.word for word in words), duration),
-        "confidence": _intervals(spans, (f"{word.confidence:.4f}" for word in words), duration),
-    }
+    duration = max(result.duration, max(*map(len, channels.values()), len(stretches), 1) / 1000)
+    tiers: dict[str, list[_Entry]] = {}
+    for channel, words in channels.items():
+        spans = disjoint_spans([(word.start, word.end) for word in words], duration)
+        labels = {
+            "words": [word.word for word in words],
+            "confidence": [f"{word.confidence:.4f}" for word in words],
+        }
+        if isinstance(result, Alignment):
+            labels["status"] = [word.status for word in words if isinstance(word, AlignedWord)]
+        prefix = "" if channel is None else f"channel {channel} - "
+        tiers |= {prefix + name: _intervals(spans, each, duration) for name, each in labels.items()}
     if isinstance(result, Alignment):
-        statuses = (word.status for word in words if isinstance(word, AlignedWord))
-        tiers["status"] = _intervals(spans, statuses, duration)
         tiers["untranscribed"] = _intervals(
             disjoint_spans([(each.start, each.end) for each in stretches], duration),
             (each.text.strip() or "?" for each in stretches),

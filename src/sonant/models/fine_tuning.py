@@ -25,6 +25,7 @@ from sonant.nn.stack import Stack, restacked
 _Share = Annotated[float, Meta(ge=0, le=1)]
 # Attention's scores grow with the square of a row, so longer ones are rematerialised.
 _REMAT_FRAMES = 768
+KNOWN_WORD_SHARE = 0.15
 
 
 class FineTuningConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -44,6 +45,7 @@ class FineTuningConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     layer_drop: Rate
     precision: Literal["float32", "bfloat16"]
     remat: bool
+    known_word_share: _Share = KNOWN_WORD_SHARE
 
 
 class Frozen(eqx.Module):

@@ -64,6 +64,7 @@ class AcousticModel:
         self._blank, self._stride = blank, network.window.stride
         self.sample_rate = network.config.sample_rate
         self.frame_seconds = self._stride / self.sample_rate
+        self.lag_frames: int = getattr(network.config, "lag_frames", 0)
         on_cpu = jax.default_backend() == "cpu"
         seconds = batch_seconds or (_CPU_BATCH_SECONDS if on_cpu else _ACCELERATOR_BATCH_SECONDS)
         self._batch_samples = round(seconds * self.sample_rate)

@@ -15,7 +15,7 @@ from sonant.errors import AlignmentError, SonantWarning, UsageError, warn
 from sonant.pipelines.acoustic import AcousticModel
 from sonant.pipelines.clips import ClipFolder
 from sonant.pipelines.recordings import Progress, Recording
-from sonant.pipelines.report_file import check_report, write_report
+from sonant.pipelines.report_file import check_report
 from sonant.records import Alignment
 from sonant.text import Normalizer, Vocabulary
 
@@ -33,8 +33,7 @@ def align_recording(
     """What `Recognizer.align` does. All that can be refused is refused before the model runs."""
     _check_text(text)
     folder = None if clips is None else ClipFolder(Path(clips), recording)
-    if report is not None:
-        check_report(Path(report), "Alignment report")
+    report_file = None if report is None else check_report(Path(report), "Alignment report")
     script = spell_text(text, vocabulary, normalizer)
     if not _fits(script, recording.stated_seconds() or 0, model.frame_seconds):
         seconds = sum(map(len, recording.chunks())) / recording.sample_rate
@@ -45,17 +44,27 @@ def align_recording(
         emissions.push(frames.log_probs)
         levels.append(frames.levels)
     _check_fits(script, frames.seconds, model.frame_seconds)
-    timeline = Timeline(model.frame_seconds, frames.seconds, np.concatenate(levels))
+    timeline = Timeline(
+        model.frame_seconds, frames.seconds, np.concatenate(levels), lag_frames=model.lag_frames
+    )
     words, untranscribed = align_words(script, emissions, vocabulary, timeline)
-    alignment = Alignment(recording.path, timeline.duration, text.strip(), words, untranscribed)
+    alignment = Alignment(
+        recording.path,
+        timeline.duration,
+        text.strip(),
+        words,
+        untranscribed,
+        channel=recording.channel,
+        track=recording.track,
+    )
     _warn_of_mismatch(alignment, script)
 
     with warnings.catch_warnings():  # Any about the audio have been given.
         warnings.filterwarnings("ignore", ".*Copy or download it again", SonantWarning)
         if folder is not None:
             folder.add(alignment)
-        if report is not None:
-            write_report(Path(report), _page(alignment, recording))
+        if report_file is not None:
+            report_file.write(_page(alignment, recording).encode())
     return alignment
 
 
@@ -101,4 +110,6 @@ def _page(alignment: Alignment, recording: Recording) -> str:
     from sonant.reports.alignment import alignment_page  # Only a report needs their imports.
 
     audio = to_opus(recording.chunks(), recording.sample_rate)
-    return alignment_page(alignment, audio, {"Audio": recording.path} if recording.path else {})
+    facts = {"Audio": recording.path, "Track": recording.track, "Channel": recording.channel}
+    known = {name: str(value) for name, value in facts.items() if value is not None}
+    return alignment_page(alignment, audio, known)

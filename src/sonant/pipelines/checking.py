@@ -13,6 +13,8 @@ import msgspec
 import numpy as np
 
 from sonant.corpus import read_corpus
+from sonant.corpus.reading import read_rows
+from sonant.corpus.splits import ALL
 from sonant.errors import UsageError, warn
 from sonant.pipelines.inspection import audio_rules, text_rules
 from sonant.pipelines.inspection.clean_manifest import check_clean_path, write_clean_manifest
@@ -87,7 +89,7 @@ def check_corpus(
     """Decode all of a corpus, describe it, and list its faults and notes.
 
     Args:
-        corpus: Recordings with transcripts.
+        corpus: Recordings with transcripts. All its splits are checked, unless one is named.
         valid: A corpus that should have nothing in common with it.
         model: A recogniser, or what `sonant.load` takes, to rank the transcripts with.
         write_clean: A new file, for a manifest of the utterances without a fault.
@@ -102,9 +104,10 @@ def check_corpus(
     started = time.monotonic()
     if workers is not None and workers < 1:
         raise UsageError(f"workers must be 1 or more, not {workers}.")
-    if write_clean is not None:
-        check_clean_path(Path(write_clean))
-    utterances, held = read_corpus(corpus), [] if valid is None else read_corpus(valid)
+    clean_file = None if write_clean is None else check_clean_path(Path(write_clean))
+    rows = [] if write_clean is None else read_rows(corpus, default_split=ALL)
+    utterances = [row.utterance for row in rows] or read_corpus(corpus, default_split=ALL)
+    held = [] if valid is None else read_corpus(valid, default_split="dev")
     recognizer = _recognizer(model, options)
 
     both = utterances + held
@@ -128,8 +131,10 @@ def check_corpus(
     problems += duplicate_problems(entries, _faulty(problems))
     faulty = _faulty(problems)
     clean = [each for each in entries if each.utterance.id not in faulty]
-    if write_clean is not None and clean:
-        write_clean_manifest(Path(write_clean), clean)
+    if clean_file is not None and clean:
+        timed = ((row, each.seconds or 0) for row, each in zip(rows, entries, strict=True))
+        kept = (pair for pair in timed if pair[0].utterance.id not in faulty)
+        write_clean_manifest(clean_file, kept)
     elif write_clean is not None:
         warn(f"Every utterance has a fault, so {write_clean} is not written.")
 

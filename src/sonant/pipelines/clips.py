@@ -12,9 +12,8 @@ import numpy as np
 from sonant.audio.encoding import to_flac
 from sonant.decode.sentences import Sentence, clean_sentences
 from sonant.errors import UsageError, warn
-from sonant.files import read_records, write_atomically
+from sonant.files import check_local, check_writable, read_records, write_atomically
 from sonant.pipelines.recordings import Recording
-from sonant.pipelines.report_file import check_writable
 from sonant.records import Alignment, to_json
 
 MANIFEST, _UNFINISHED = "manifest.jsonl", ".unfinished-clips"
@@ -24,8 +23,13 @@ class ClipFolder:
     """A manifest and its clips, which the recordings of a book can be added to one by one."""
 
     def __init__(self, folder: Path, recording: Recording) -> None:
+        check_local(folder, "--clips")
         self._folder, self._recording = folder, recording
-        self._name = _as_text(Path(recording.path or "clip").stem)
+        choices = {"track": recording.track, "channel": recording.channel}
+        self._chosen = {name: value for name, value in choices.items() if value is not None}
+        # Both sides of a call can then share a folder.
+        suffix = "".join(f"-{name}-{value}" for name, value in self._chosen.items())
+        self._name = _as_text(Path(recording.path or "clip").stem) + suffix
         self._check()
 
     def add(self, alignment: Alignment) -> None:
@@ -41,13 +45,22 @@ class ClipFolder:
             shutil.rmtree(unfinished, ignore_errors=True)
             unfinished.mkdir()
             try:
-                for name in self._write(sentences, alignment, unfinished):
+                names, manifest = self._write(sentences, alignment, unfinished)
+                for name in names:
                     (unfinished / name).replace(self._folder / name)
+                try:
+                    write_atomically(self._folder / MANIFEST, manifest)
+                except OSError:
+                    for name in names:
+                        (self._folder / name).unlink()
+                    raise
             finally:
                 shutil.rmtree(unfinished, ignore_errors=True)
 
-    def _write(self, sentences: list[Sentence], alignment: Alignment, folder: Path) -> list[str]:
-        """Returns the names of the files, with that of the manifest last."""
+    def _write(
+        self, sentences: list[Sentence], alignment: Alignment, folder: Path
+    ) -> tuple[list[str], bytes]:
+        """Returns the names of the clips, and the manifest with their lines added."""
         manifest, rate = self._folder / MANIFEST, self._recording.sample_rate
         names: list[str] = []
         lines = manifest.read_bytes().splitlines() if manifest.exists() else []
@@ -65,10 +78,10 @@ class ClipFolder:
                 "confidence": round(sum(scores) / max(1, len(scores)), 4),
                 "source": alignment.audio and _as_text(alignment.audio),
                 "source_start": start,
+                **{f"source_{name}": value for name, value in self._chosen.items()},
             }
             lines.append(to_json(row).encode())
-        write_atomically(folder / MANIFEST, b"\n".join([*lines, b""]))
-        return [*names, MANIFEST]
+        return names, b"\n".join([*lines, b""])
 
     def _check(self) -> None:
         check_writable(self._folder, f"--clips {self._folder}")

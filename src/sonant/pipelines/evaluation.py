@@ -11,9 +11,9 @@ import msgspec
 from sonant.errors import AudioError, CorpusError, IsVoiceError, UsageError, warn
 from sonant.pipelines.defaults import DEFAULT_MODEL
 from sonant.pipelines.recognizer import Recognizer, load
-from sonant.pipelines.recordings import Progress, no_progress
-from sonant.pipelines.report_file import check_report, write_report
-from sonant.pipelines.transcribed import read_transcribed
+from sonant.pipelines.recordings import Progress, Selection, no_progress
+from sonant.pipelines.report_file import check_report
+from sonant.pipelines.transcribed import name_some, read_transcribed
 from sonant.pipelines.voice import Voice, load_voice
 from sonant.pipelines.voice_evaluation import Hearing, audition
 from sonant.records import Heard, Utterance
@@ -64,6 +64,8 @@ def evaluate(
     recognizer: Recognizer | str | os.PathLike[str] | None = None,
     precision: str = "float32",
     batch_seconds: float | None = None,
+    channels: int | str = "mix",
+    track: int | str | None = None,
     report: str | os.PathLike[str] | None = None,
     progress: Progress = no_progress,
     tune_lm: bool = False,
@@ -78,6 +80,8 @@ def evaluate(
         recognizer: That recogniser, if not the default. The options below are then its own.
         precision: Passed to `sonant.load`, if the model is not loaded yet.
         batch_seconds: Likewise.
+        channels: "mix", "split" or the number of one, for the rows that name no channel.
+        track: The number or the language of an audio track, for the rows that name none.
         report: An HTML file to write, with each error in its place. An earlier report is replaced.
         progress: Called with the stage, how much of it is done, and its total.
         tune_lm: Find the language model's weight, bonus and penalty that suit this corpus best, and
@@ -88,12 +92,12 @@ def evaluate(
         raise UsageError(f"The model is loaded already. Give {', '.join(decoding)} to sonant.load.")
     if tune_lm and any(decoding.get(name) is not None for name in _TUNABLE):
         raise UsageError("--tune-lm finds the language model's weights. Give either it or them.")
-    if report is not None:
-        check_report(Path(report), "Evaluation report")
-    utterances, name = (
-        read_transcribed(corpus),
-        None if isinstance(model, Recognizer | Voice) else model,
-    )
+    selection = Selection.of(channels, track)
+    if tune_lm:
+        selection.unsplit("--tune-lm needs one waveform for each text")
+    report_file = None if report is None else check_report(Path(report), "Evaluation report")
+    utterances = _selected(read_transcribed(corpus, "test"), selection)
+    name = None if isinstance(model, Recognizer | Voice) else model
     options = {"precision": precision, "batch_seconds": batch_seconds, **decoding}
     if not isinstance(model, Recognizer | Voice):
         try:
@@ -103,13 +107,14 @@ def evaluate(
     if isinstance(model, Voice):
         if tune_lm:
             raise UsageError("--tune-lm needs recordings to tune on, and not a voice.")
+        selection.unsplit("a voice is compared with one waveform for each text")
         if not isinstance(recognizer, Recognizer):
             recognizer = load(recognizer or DEFAULT_MODEL, **options)
         listen = partial(audition, model, recognizer)
     elif recognizer is not None:
         raise UsageError("--recognizer is for scoring a voice, and --model is not one.")
     else:
-        listen = partial(_transcribed, model, tune_lm)
+        listen = partial(_transcribed, model, tune_lm=tune_lm, selection=selection)
     started = time.monotonic()
     scored, failed, audio_seconds, own_fields = listen(utterances, progress)
     if not scored:
@@ -133,23 +138,44 @@ def evaluate(
         failed=tuple(failed),
         **own_fields,
     )
-    if report is not None:
+    if report_file is not None:
         from sonant.reports.evaluation import evaluation_page  # Only a report needs its imports.
 
-        write_report(
-            Path(report), evaluation_page(_facts(evaluation, corpus, name), scored, failed)
-        )
+        page = evaluation_page(_facts(evaluation, corpus, name), scored, failed)
+        report_file.write(page.encode())
     return evaluation
 
 
+def _selected(utterances: list[Utterance], selection: Selection) -> list[Utterance]:
+    chosen = selection.channels if isinstance(selection.channels, int) else None
+    for option, field, value in (
+        ("--channels", "channel", chosen),
+        ("--track", "track", selection.track),
+    ):
+        others = [each.id for each in utterances if getattr(each, field) not in (None, value)]
+        if value is not None and others:
+            warn(
+                f"{option} {value} does not apply to {len(others):,} of the {len(utterances):,} "
+                f"utterances, which name their own {field}: {name_some(others, 5)}."
+            )
+    return list(map(selection.apply, utterances))
+
+
 def _transcribed(
-    model: Recognizer, tune_lm: bool, utterances: list[Utterance], progress: Progress
+    model: Recognizer,
+    utterances: list[Utterance],
+    progress: Progress,
+    *,
+    tune_lm: bool,
+    selection: Selection,
 ) -> Hearing:
     scored: list[Heard] = []
     failed: dict[str, str] = {}
     audio_seconds = 0.0
     weights, results = (
-        model._tuned(utterances, progress) if tune_lm else ((), model.transcribe_all(utterances))
+        model._tuned(utterances, progress)
+        if tune_lm
+        else ((), model.transcribe_all(utterances, channels=selection.channels))
     )
     progress("Transcribing", 0, len(utterances))
     for utterance, heard in zip(utterances, results, strict=True):

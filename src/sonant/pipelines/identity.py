@@ -14,7 +14,8 @@ from sonant.store import Pretrained
 from sonant.store.voice import StoredVoice
 from sonant.text.lexicon import Lexicon
 
-FORMAT_VERSION = 1
+# The files of formats 1 and 2 are alike. run_format_1.py has the rules in which they differ.
+FORMAT_VERSION = 2
 # These change how a run is computed, or for how long, and not what any step computes.
 _FREE_TABLES = ("layout", "length")
 _COMMANDS = {"objective.negatives": "pretrain", "loss.guide_weight": "train-voice"}
@@ -50,9 +51,17 @@ def settings_of(config: Recipe, lexicon: Lexicon | None = None) -> dict[str, Any
     )
 
 
-def corpus_fingerprint(corpus: Measured) -> Fingerprint:
+def corpus_fingerprint(corpus: Measured, earlier: Fingerprint | None = None) -> Fingerprint:
     """Of ids, texts and lengths, in order. The files may move."""
-    digest = hashlib.sha256(corpus.num_samples.tobytes())
+    found = _corpus_fingerprint(corpus, np.int32)
+    # In format 1, a job of several processes took the lengths as 64-bit numbers.
+    if earlier and earlier != found and _corpus_fingerprint(corpus, np.int64) == earlier:
+        return earlier
+    return found
+
+
+def _corpus_fingerprint(corpus: Measured, dtype: type) -> Fingerprint:
+    digest = hashlib.sha256(corpus.num_samples.astype(dtype).tobytes())
     for each in corpus.utterances:
         digest.update(f"{each.id}\0{each.text}\0{each.offset}\0".encode(errors="surrogatepass"))
     return Fingerprint(digest.hexdigest(), f"{len(corpus.utterances):,} usable utterances")

@@ -4,18 +4,21 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import msgspec
 
+from sonant.audio.duration import has_gaps_or_tracks
+from sonant.errors import note, warn
+from sonant.files import read_records
 from sonant.models import Network
 from sonant.models.dctts import DCTTS
 from sonant.pipelines import identity
-from sonant.pipelines.lengths import Measured
 from sonant.pipelines.problems import Problems
 from sonant.pipelines.recipe import Recipe
 from sonant.pipelines.run_folder import RunFolder
+from sonant.pipelines.splitting import Parts
 from sonant.store import Pretrained
 from sonant.store.voice import StoredVoice
 from sonant.tasks import Task
@@ -23,7 +26,7 @@ from sonant.tasks.batches import Batches
 from sonant.tasks.clips import Clips
 from sonant.text.lexicon import Lexicon
 from sonant.training import Step, make_mesh
-from sonant.training.cluster import check_same_in_all
+from sonant.training.cluster import check_same_in_all, is_first_process
 
 _Path = str | os.PathLike[str]
 
@@ -50,6 +53,26 @@ class Showcase(NamedTuple):
     updated: Callable[[Step, Any], Any]
 
 
+class Baseline(NamedTuple):
+    """The model of `--init`, which a run keeps unless a step beats it.
+
+    Attributes:
+        validate: Gives its scores.
+        save: Writes it to a folder, given those.
+    """
+
+    validate: Callable[[], Mapping[str, float]]
+    save: Callable[[dict[str, float], Path], None]
+
+    @classmethod
+    def of(cls, model: Any, task: Task, save_model: Callable[[Step, Path], None]) -> Self:
+        """For a run whose own model is that of `--init` until its first step."""
+        return cls(
+            lambda: task.validate(model),
+            lambda scores, folder: save_model(Step(0, model, {}, scores, None), folder),
+        )
+
+
 class Job(NamedTuple):
     """What `fit` needs, and what a run folder is told.
 
@@ -58,7 +81,6 @@ class Job(NamedTuple):
         facts: Describe the run in its report and its model card.
         summary: One line on what is trained.
         best_by: The validation score whose lowest value marks the model to keep.
-        status: A format string that shows validation scores beside the progress.
         save_model: Writes the model of a step to a folder.
         validate_at: Steps to validate beside the regular ones.
         rate_share: Scales the learning rate of the whole run.
@@ -72,18 +94,21 @@ class Job(NamedTuple):
     facts: dict[str, str]
     summary: str
     best_by: str
-    status: str
     save_model: Callable[[Step, Path], None]
     rate_factor: Callable[[str, float], float] = lambda name, done: 1.0
     showcase: Showcase | None = None
     validate_at: Sequence[int] = ()
     rate_share: float = 1.0
+    baseline: Baseline | None = None
 
 
 class Admission:
     """Checks a run against its folder and its other processes, as each part becomes known.
 
     The folder is changed only by `record`, once nothing is left that could refuse the run.
+
+    Attributes:
+        is_format_1: Whether the run is resumed, and goes by the rules of `run_format_1`.
     """
 
     def __init__(
@@ -104,16 +129,26 @@ class Admission:
         setup = self._init, self._settings, config.length.steps
         if run.earlier and (change := identity.changed_setup(run.earlier, *setup)):
             raise run.refusal(change)
-        self.problems = Problems(run.problems)
+        self.problems, self.is_format_1 = Problems(run.problems), run.format_version == 1
 
-    def check_data(self, train: Measured, valid: Measured) -> None:
-        earlier, prints = self._run.earlier, map(identity.corpus_fingerprint, (train, valid))
+    def check_data(self, parts: Parts) -> None:
+        train, valid, self._method = parts
+        earlier = self._run.earlier
+        before = (earlier.corpus, earlier.valid) if earlier else (None, None)
+        prints = map(identity.corpus_fingerprint, (train, valid), before)
         self._identity = now = identity.Identity(
-            identity.FORMAT_VERSION, 0, self._init, self._settings, *prints
+            self._run.format_version, 0, self._init, self._settings, *prints
         )
         check_same_in_all("their utterances", msgspec.json.encode((now.corpus, now.valid)))
         if earlier and (change := identity.changed_data(earlier, now)):
-            raise self._run.refusal(change)
+            if not (self.is_format_1 and self._has_only_other_lengths(earlier, now, parts)):
+                raise self._run.refusal(change)
+            warn(
+                f"Some recordings of {self._sources.corpus} have gaps or several tracks, and so "
+                "other lengths than when the run began. It goes on without checking the rest."
+            )
+            if is_first_process():
+                self._run.cache().clear()
         if earlier and not train.exact:
             self.problems.recall(chain(train.utterances, valid.utterances))
 
@@ -132,13 +167,29 @@ class Admission:
         held_out = valid.utterances if valid and self._sources.valid is None else []
         run.start(msgspec.structs.replace(self._identity, steps=steps), config, held_out)
         run.write_problems(self.problems.found)
+        validation = f"{_amount(valid)}, {self._method}" if valid and valid.utterances else "None"
+        note(f"{summary}: {steps:,} steps, on {_amount(train)}.")
+        note(f"Validation data: {validation}.")
         return steps, {
             "Training": summary,
             **({"Started from": _public_name(init)} if init else {}),
             "Training data": _amount(train),
-            "Validation data": _amount(valid) if valid else "None",
+            "Validation data": validation,
             "Steps": f"{steps:,}",
         }
+
+    def _has_only_other_lengths(
+        self, earlier: identity.Identity, now: identity.Identity, parts: Parts
+    ) -> bool:
+        """Whether timestamps or tracks, which format 1 ignored, explain another fingerprint."""
+        valid = parts.valid.utterances if self._sources.valid is None else []
+        held_out = [(row.get("id"), row.get("text")) for row in read_records(self._run.held_out)]
+        files = {each.audio for each in chain(parts.train.utterances, parts.valid.utterances)}
+        return (
+            (earlier.corpus.about, earlier.valid.about) == (now.corpus.about, now.valid.about)
+            and held_out == [(each.id, each.text) for each in valid]
+            and any(map(has_gaps_or_tracks, files))
+        )
 
 
 def card_facts(network: Network | DCTTS, facts: Mapping[str, str], step: Step) -> dict[str, str]:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from sonant.audio import read_audio
+from sonant.audio import read_utterance
 from sonant.audio.duration import stated_seconds
 from sonant.errors import AudioError
 from sonant.pipelines.problems import Problems
@@ -36,10 +36,6 @@ def is_small(corpus: Sequence[Utterance], seconds: float | None = None) -> bool:
     """Whether to measure a corpus exactly. By default its `seconds` are those that it states."""
     seconds = sum(each.duration or 0 for each in corpus) if seconds is None else seconds
     return len(corpus) <= _DECODED_UTTERANCES and seconds <= _DECODED_SECONDS
-
-
-def read_utterance(each: Utterance, sample_rate: int) -> np.ndarray:
-    return read_audio(each.audio, sample_rate, offset=each.offset, duration=each.duration)
 
 
 def measure(
@@ -76,7 +72,9 @@ def measure(
 
 
 def _stated(each: Utterance, sample_rate: int) -> int:
-    seconds = each.duration or (stated_seconds(each.audio) if each.offset is None else None)
+    seconds = each.duration or None
+    if seconds is None and each.offset is None:
+        seconds = stated_seconds(each.audio, each.track)
     if seconds is None:
         return len(read_utterance(each, sample_rate))
     return math.ceil(min(seconds + _SLACK_SECONDS, _MAX_SAMPLES) * sample_rate)

@@ -12,7 +12,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from sonant.corpus import ljspeech, manifest, read_corpus, table
+from sonant.corpus import ljspeech, manifest, parse_corpus_name, read_corpus, table
 from sonant.corpus.lines import plain_suffix, read_lines
 from sonant.corpus.reading import find_form
 from sonant.corpus.table_header import find_header
@@ -21,7 +21,7 @@ from sonant.decode import kneser_ney
 from sonant.decode.ngram import is_arpa
 from sonant.decode.ngram_tables import END, MARKERS, MAX_ORDER, START
 from sonant.errors import LanguageModelError, UsageError, warn
-from sonant.files import write_atomically
+from sonant.files import OutputFile
 from sonant.text import Normalizer
 
 _MARKER = re.compile("|".join(MARKERS), re.IGNORECASE)
@@ -72,7 +72,7 @@ def build_lm(
     source, output = Path(source), Path(output)
     if type(order) is not int or not 1 <= order <= MAX_ORDER:
         raise UsageError(f"The order must be a whole number from 1 to {MAX_ORDER}, not {order!r}.")
-    _check_output(output)
+    file = _check_output(output)
     ids, words = _encode(_read_texts(source), Normalizer(case, remove_punctuation, turkish_i))
     if not len(ids):
         raise LanguageModelError(
@@ -91,26 +91,26 @@ def build_lm(
             packed.writelines(pieces)
     else:
         content.writelines(pieces)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(output, content.getvalue())
+    file.write(content.getvalue())
     sentences, counts = int((ids == START).sum()), tuple(len(level.grams) for level in levels)
     return BuiltLanguageModel(output, sentences, len(ids) - 2 * sentences, counts)
 
 
-def _check_output(path: Path) -> None:
+def _check_output(path: Path) -> OutputFile:
     """Before the work, and so that a slip cannot replace the text."""
+    file = OutputFile(path)
+    file.check("--output")
     if path.exists() and not is_arpa(path):
         raise UsageError(f"{path} exists and is not an ARPA model. Give --output a new file name.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise UsageError(f"Cannot write --output {path}: {folder} is not a folder open to writing.")
+    return file
 
 
 def _read_texts(source: Path) -> Iterator[str]:
-    if not source.exists():
+    path, split = parse_corpus_name(source)
+    if not path.exists():
         raise LanguageModelError(f"{source}: no such file or folder. Check the path of the text.")
-    if _is_corpus(source):
-        return (utterance.text or "" for utterance in read_corpus(source))
+    if split or _is_corpus(path):
+        return (each.text or "" for each in read_corpus(source, default_split="train"))
     return read_prose(source)
 
 

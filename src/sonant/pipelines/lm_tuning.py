@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from jaxtyping import Float32
 
-from sonant.decode.beam import DEFAULT_BEAM, DEFAULT_LM_WEIGHT, DEFAULT_WORD_BONUS, BeamSearch
+from sonant.decode.beam import DEFAULT_BEAM, DEFAULT_WORD_BONUS, BeamSearch
 from sonant.decode.ngram import LanguageModel
 from sonant.errors import SonantWarning
 from sonant.text import Normalizer, Score, Vocabulary, score
@@ -21,7 +21,6 @@ _BONUSES = tuple(float(bonus) for bonus in range(-6, 11))
 _PENALTIES = (0.0, 4.0, 8.0, 16.0)
 _AXES = (_WEIGHTS, _BONUSES, _PENALTIES)
 _COARSE = list(itertools.product(range(3, len(_WEIGHTS), 3), range(3, len(_BONUSES), 3), [0]))
-_DEFAULT = (_WEIGHTS.index(DEFAULT_LM_WEIGHT), _BONUSES.index(DEFAULT_WORD_BONUS), 0)
 # The word errors that a point is charged for its squared steps from the defaults, along each axis.
 _PRIOR = np.array([0.1, 0.05, 0.1])
 
@@ -51,13 +50,16 @@ def tune_lm(
 
     On a small set, the fewest word errors are largely luck. So a point is judged by the errors in
     both words and characters, and together with its neighbours, and it takes a few saved errors to
-    move far from the defaults.
+    move far from the defaults, where the weight is the mean of those that the utterances get.
 
     Raises:
         CorpusError: The references have no words.
     """
     search = BeamSearch(vocabulary, normalizer, beam=beam, lm=lm, hotwords=hotwords)
     references = [normalizer(reference) for reference in references]
+    derived = np.mean([search.lm_weight_for(frames) for frames in log_probs] or [0])
+    nearest = int(np.abs(np.subtract(_WEIGHTS, derived)).argmin())
+    default = nearest, _BONUSES.index(DEFAULT_WORD_BONUS), 0
 
     def transcribe(weighted: BeamSearch, frames: np.ndarray) -> str:
         state = weighted.start()
@@ -72,14 +74,14 @@ def tune_lm(
             return score(references, texts)
 
     def cost(point: _Point) -> float:
-        found, doubt = score_at(point), float(_PRIOR @ np.subtract(point, _DEFAULT) ** 2)
+        found, doubt = score_at(point), float(_PRIOR @ np.subtract(point, default) ** 2)
         return found.wer + found.cer + doubt / found.words
 
     def smoothed(point: _Point) -> float:
         return cost(point) + float(np.mean([cost(near) for near in _around(point)]))
 
     with ThreadPoolExecutor(os.cpu_count()) as threads:
-        point = min([_DEFAULT, *_COARSE], key=cost)
+        point = min([default, *_COARSE], key=cost)
         while (best := min([point, *_around(point)], key=smoothed)) != point:
             point = best
     return Tuning(*_settings(point), score_at(point).wer)

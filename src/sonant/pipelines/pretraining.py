@@ -3,24 +3,23 @@
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from sonant.errors import CorpusError, ModelError, UsageError
 from sonant.models import Wav2Vec2
-from sonant.pipelines.cropping import crop, list_recordings
-from sonant.pipelines.job import Admission, Job, Sources, card_facts
+from sonant.pipelines import run_format_1
+from sonant.pipelines.cropping import crop
+from sonant.pipelines.job import Admission, Baseline, Job, Sources, card_facts
 from sonant.pipelines.lengths import Measured
 from sonant.pipelines.pretraining_start import PretrainingStart, choose_start
-from sonant.pipelines.problems import Problems
 from sonant.pipelines.recipe import PretrainingRecipe, load_pretraining_recipe
 from sonant.pipelines.recordings import Progress, no_progress
 from sonant.pipelines.run_folder import RunFolder
 from sonant.pipelines.running import TrainingResult, run_job, with_options
-from sonant.pipelines.transcribed import hold_out
+from sonant.pipelines.splitting import Parts, Splitter
+from sonant.pipelines.untranscribed import list_recordings
+from sonant.reports.training import describe_scores
 from sonant.store import load_pretrained, save_pretraining
 from sonant.store.card import pretrained_card
 from sonant.tasks.batches import Batches
@@ -80,8 +79,8 @@ def prepare(sources: Sources, run: RunFolder, progress: Progress) -> Job:
     config = load_pretraining_recipe(sources.recipe, sources.settings, shapes)
     admission = Admission(run, sources, config, init)
     start, problems, data = choose_start(config, init), admission.problems, config.data
-    train_set, valid_set = _read(sources, config, problems, progress)
-    admission.check_data(train_set, valid_set)
+    train_set, valid_set, _ = parts = _read(sources, config, admission, progress)
+    admission.check_data(parts)
 
     def clips(part: Measured, speeds: Sequence[float], name: str) -> Clips:
         rate, skips = config.model.sample_rate, data.skip_silence and not part.exact
@@ -107,48 +106,54 @@ def prepare(sources: Sources, run: RunFolder, progress: Progress) -> Job:
     if valid.utterances:
         validated = Batches(valid, seconds=_VALIDATED_SECONDS, num_shapes=1, seed=0, pack_for=None)
     steps, facts = admission.record(batches, valid, start.summary)
+    task = PretrainingTask(batches, validated, Objective(config.objective), config.quantizer)
+    save = partial(_save_model, start, facts)
     return Job(
         config,
         start.model,
-        PretrainingTask(batches, validated, Objective(config.objective), config.quantizer),
+        task,
         steps,
         problems,
         facts,
         start.summary,
         best_by="strict_loss",
-        status=", valid accuracy {accuracy:.1%}",
-        save_model=partial(_save_model, start, facts),
+        save_model=save,
         rate_factor=start.rate_factor,
+        baseline=Baseline.of(start.model, task, save) if init else None,
     )
 
 
 def _read(
-    sources: Sources, config: PretrainingRecipe, problems: Problems, progress: Progress
-) -> tuple[Measured, Measured]:
-    def pieces_of(corpus: str | os.PathLike[str]) -> Measured:
-        recordings = list_recordings(corpus)
-        pieces = crop(recordings, config.model.sample_rate, config.data, problems, progress)
+    sources: Sources, config: PretrainingRecipe, admission: Admission, progress: Progress
+) -> Parts:
+    rate, data, problems = config.model.sample_rate, config.data, admission.problems
+    splitter = Splitter(rate, problems)
+
+    def pieces_of(corpus: str | os.PathLike[str], split: str) -> Measured:
+        recordings = (
+            run_format_1.list_recordings(corpus)
+            if admission.is_format_1
+            else list_recordings(corpus, split)
+        )
+        pieces = crop(recordings, rate, data, problems, progress, splitter.fingerprints)
         if not pieces.utterances:
             raise CorpusError(f"No recording of {corpus} can be used: see the warnings.")
         return pieces
 
-    pieces = pieces_of(sources.corpus)
+    pieces = pieces_of(sources.corpus, "train")
     if sources.valid is not None:
-        return pieces, pieces_of(sources.valid)
-    held = {each.id for each in hold_out(pieces.utterances, config.data.valid_share)[1]}
-    is_held = np.array([each.id in held for each in pieces.utterances])
-    train, valid = (
-        Measured(list(compress(pieces.utterances, part)), pieces.num_samples[part], pieces.exact)
-        for part in (~is_held, is_held)
-    )
-    return train, valid
+        valid = pieces_of(sources.valid, "dev")
+        if admission.is_format_1:
+            return Parts(pieces, valid, "from --valid")
+        return splitter.set_apart(pieces, valid)
+    if admission.is_format_1:
+        return run_format_1.hold_out_pieces(pieces, data.valid_share)
+    return splitter.hold_out(pieces, data.valid_share, has_init=sources.init is not None)
 
 
 def _save_model(start: PretrainingStart, facts: dict[str, str], step: Step, folder: Path) -> None:
     model = start.join(step.model)
     rows = card_facts(model.network, facts, step)
     if scores := step.validation:
-        rows["Validation accuracy"] = "{accuracy:.1%}; chance is {chance_accuracy:.1%}".format(
-            **scores
-        )
+        rows["Validation"] = describe_scores(scores)
     save_pretraining(model, folder, pretrained_card(rows))

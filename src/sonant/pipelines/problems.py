@@ -41,6 +41,8 @@ class Problems:
     def recall(self, utterances: Iterable[Utterance]) -> None:
         """Take up what the batches of a stopped run had found, since none will load them again."""
         earlier = {row.get("id"): row.get("problem") for row in read_records(self.file)}
+        for id in self.by_id:  # A training utterance that was left out may have a valid one's id.
+            earlier.pop(id, None)
         for each in utterances if earlier else ():
             if problem := earlier.get(each.id):
                 self.found[each] = problem

@@ -2,15 +2,18 @@
 
 import copy
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple, cast, get_args
+from typing import Any, NamedTuple, cast, get_args
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from sonant.audio.arrays import is_list_of_recordings
 from sonant.audio.limits import check_rate
 from sonant.core.compiler import keep_compiled_programs
 from sonant.decode import Timeline, timed_words
@@ -26,15 +29,19 @@ from sonant.pipelines.causal import CausalModel
 from sonant.pipelines.decoding import Decoder, Decoding
 from sonant.pipelines.defaults import DEFAULT_MODEL, PAUSE_SECONDS
 from sonant.pipelines.encoder import Encoder
-from sonant.pipelines.recordings import Audio, Progress, Recording, no_progress
+from sonant.pipelines.recordings import Audio, Progress, Recording, Selection, no_progress
 from sonant.pipelines.sliding import SlidingWindows
 from sonant.pipelines.stream import Stream, check_pause
+from sonant.pipelines.transcripts import Decoded, make_transcript
 from sonant.records import Alignment, Transcript, Utterance
 from sonant.store import Pretrained, StoredModel, load_pretrained
 from sonant.store.locate import headless_error
 from sonant.text import Normalizer, Vocabulary
 
 _MAX_BATCH_SECONDS = 100_000
+
+# With the seconds that they were found in, and the levels of each frame.
+_Phrases = tuple[list[Phrase], float, np.ndarray]
 
 
 def load(
@@ -98,6 +105,10 @@ class Recognizer:
     One that was only pretrained has `embed` and `codes`. All that needs a CTC head then raises
     `ModelError`.
 
+    All that reads audio takes `channels`, which is "mix" or the number of one channel, and `track`,
+    which is the number or the language of a file's audio track. Numbers count from 0. To
+    transcribe, `channels` may also be "split": each is transcribed apart, and they merge by time.
+
     Attributes:
         sample_rate: The rate that audio is resampled to.
         frame_seconds: The time between frames of `log_probs`, `embed` and `codes`.
@@ -118,7 +129,6 @@ class Recognizer:
         self._name, self._encoder = name, Encoder(network, model.pretext)
         self.sample_rate = network.config.sample_rate
         self.frame_seconds = network.window.stride / self.sample_rate
-        self._pace = Pace(self.frame_seconds, getattr(network.config, "lag_frames", 0))
         self._head = None
         if model.recognizer:
             _, vocabulary, normalizer = model.recognizer
@@ -141,34 +151,45 @@ class Recognizer:
         """Puts a text in the form that the model writes."""
         return self._ctc.normalizer
 
-    def transcribe(self, audio: Audio, *, sample_rate: int | None = None) -> Transcript:
+    def transcribe(
+        self,
+        audio: Audio,
+        *,
+        sample_rate: int | None = None,
+        channels: int | str = "mix",
+        track: int | str | None = None,
+    ) -> Transcript:
         """The words of a file of any length, or of an array of samples at `sample_rate`.
 
         Raises:
             AudioError: The audio cannot be read.
         """
-        recording = Recording.of(audio, sample_rate, self.sample_rate)
-        return self._transcript(recording, self._ctc.acoustic.hear_one(recording))
+        selection = self._to_transcribe(channels, track)
+        recordings = selection.open(audio, array_rate=sample_rate, sample_rate=self.sample_rate)
+        [result] = self._transcripts(recordings, no_progress)
+        if isinstance(result, AudioError):
+            raise result
+        return result
 
     def transcribe_all(
         self,
         recordings: Iterable[str | os.PathLike[str] | Utterance],
         *,
+        channels: int | str = "mix",
+        track: int | str | None = None,
         progress: Progress = no_progress,
     ) -> Iterator[Transcript | AudioError]:
         """Transcribe many files in batches, reading ahead, and yield results in input order.
 
         A file that cannot be read yields its error, and the rest go on. The word times of an
-        `Utterance` with an offset count from the start of its file. `progress` is told the seconds
-        done of each long recording.
+        `Utterance` with an offset count from the start of its file, and its own channel and track
+        come before those given here. `progress` is told the seconds done of each long recording.
         """
         if isinstance(recordings, str | os.PathLike):
             raise UsageError("transcribe_all takes a list of files. For one file, use transcribe.")
-        for recording, frames in self._hear(recordings, progress):
-            try:
-                yield self._transcript(recording, frames)
-            except AudioError as error:
-                yield error
+        selection = self._to_transcribe(channels, track)
+        opened = (selection.open_utterance(_as_utterance(e), self.sample_rate) for e in recordings)
+        yield from self._transcripts(chain.from_iterable(opened), progress)
 
     def stream(
         self, *, sample_rate: int | None = None, pause_seconds: float = PAUSE_SECONDS
@@ -190,6 +211,8 @@ class Recognizer:
         text: str,
         *,
         sample_rate: int | None = None,
+        channels: int | str = "mix",
+        track: int | str | None = None,
         clips: str | os.PathLike[str] | None = None,
         report: str | os.PathLike[str] | None = None,
         progress: Progress = no_progress,
@@ -200,6 +223,8 @@ class Recognizer:
             audio: A file of any length, or an array of samples at `sample_rate`.
             text: As typed, with case, punctuation and digits.
             sample_rate: That of an array.
+            channels: "mix", or the number of the channel that the text belongs to.
+            track: The number or the language of a file's audio track.
             clips: A folder to add sentence-sized clips to, with a manifest for training.
             report: An HTML file to write, which plays the audio and shows the doubtful stretches.
             progress: Called with the stage, the seconds of audio done, and their total.
@@ -208,38 +233,60 @@ class Recognizer:
             AudioError: The audio cannot be read.
             AlignmentError: The text is empty, or far too long for the audio.
         """
-        recording = Recording.of(audio, sample_rate, self.sample_rate)
+        selection = Selection.of(channels, track).unsplit("a text is aligned to one waveform")
+        [recording] = selection.open(audio, array_rate=sample_rate, sample_rate=self.sample_rate)
         model = self._ctc.acoustic, self.vocabulary, self.normalizer
         return align_recording(*model, recording, text, clips, report, progress)
 
     def log_probs(
-        self, audio: Sequence[Audio], *, sample_rate: int | None = None
+        self,
+        audio: Sequence[Audio],
+        *,
+        sample_rate: int | None = None,
+        channels: int | str = "mix",
+        track: int | str | None = None,
     ) -> list[Float[np.ndarray, "frames tokens"]]:
         """The log-probabilities of each file, or of each array of samples at `sample_rate`."""
-        if not isinstance(audio, list | tuple):
+        if not _is_batch(audio):
             raise UsageError("log_probs takes a list of recordings. For one, pass [recording].")
-        recordings = [Recording.of(each, sample_rate, self.sample_rate) for each in audio]
+        recordings = self._to_frames(audio, sample_rate, Selection.of(channels, track))
         heard = self._ctc.acoustic.hear(recordings, mute_silence=False)
         return [np.concatenate([each.log_probs for each in frames]) for _, frames in heard]
 
     def embed(
-        self, audio: Audio, *, layer: int = -1, sample_rate: int | None = None
-    ) -> Float[np.ndarray, "frames size"]:
+        self,
+        audio: Audio | Sequence[Audio],
+        *,
+        layer: int = -1,
+        sample_rate: int | None = None,
+        channels: int | str = "mix",
+        track: int | str | None = None,
+    ) -> Float[np.ndarray, "frames size"] | list[Float[np.ndarray, "frames size"]]:
         """The features of each frame of a file of any length, or of an array at `sample_rate`.
 
-        `layer` counts the encoder's layers from 1, with 0 for its input and -1 for its output.
+        A list of recordings gives a list of results. `layer` counts the encoder's layers from 1,
+        with 0 for its input and -1 for its output.
         """
-        return self._encoder.embed(Recording.of(audio, sample_rate, self.sample_rate), layer)
+        recordings = self._to_frames(audio, sample_rate, Selection.of(channels, track))
+        results = [self._encoder.embed(each, layer) for each in recordings]
+        return results if _is_batch(audio) else results[0]
 
     def codes(
-        self, audio: Audio, *, sample_rate: int | None = None
-    ) -> Int[np.ndarray, "frames groups"]:
+        self,
+        audio: Audio | Sequence[Audio],
+        *,
+        sample_rate: int | None = None,
+        channels: int | str = "mix",
+        track: int | str | None = None,
+    ) -> Int[np.ndarray, "frames groups"] | list[Int[np.ndarray, "frames groups"]]:
         """The discrete units of the same frames: the entry that each group of the codebook chooses.
 
         Raises:
             ModelError: The model has no quantiser.
         """
-        return self._encoder.codes(Recording.of(audio, sample_rate, self.sample_rate))
+        recordings = self._to_frames(audio, sample_rate, Selection.of(channels, track))
+        results = [self._encoder.codes(each) for each in recordings]
+        return results if _is_batch(audio) else results[0]
 
     @property
     def _ctc(self) -> _Ctc:
@@ -247,9 +294,26 @@ class Recognizer:
             raise headless_error(self._name)
         return self._head
 
+    @property
+    def _pace(self) -> Pace:
+        return Pace(self.frame_seconds, self._ctc.acoustic.lag_frames)
+
     @cached_property
     def _sliding(self) -> SlidingWindows:
         return SlidingWindows(self._ctc.acoustic, self.vocabulary)
+
+    def _to_transcribe(self, channels: int | str, track: int | str | None) -> Selection:
+        selection = Selection.of(channels, track)
+        if self._ctc.decoder.n_best > 1:
+            return selection.unsplit("--n-best lists the texts of one waveform")
+        return selection
+
+    def _to_frames(self, audio: Any, rate: int | None, selection: Selection) -> list[Recording]:
+        selection.unsplit("a recording gives one array of frames")
+        return [
+            selection.open(each, array_rate=rate, sample_rate=self.sample_rate)[0]
+            for each in (audio if _is_batch(audio) else [audio])
+        ]
 
     def _tuned(
         self, utterances: Sequence[Utterance], progress: Progress
@@ -259,7 +323,8 @@ class Recognizer:
             raise UsageError("--tune-lm needs a language model: give --lm.")
         heard: list[tuple[Recording, list[Frames]] | AudioError] = []
         log_probs, references = [], []
-        for utterance, (recording, frames) in zip(utterances, self._hear(utterances), strict=True):
+        results = self._ctc.acoustic.hear(Recording(each, self.sample_rate) for each in utterances)
+        for utterance, (recording, frames) in zip(utterances, results, strict=True):
             try:
                 heard.append((recording, kept := list(frames)))
                 log_probs.append(np.concatenate([each.log_probs for each in kept]))
@@ -271,41 +336,58 @@ class Recognizer:
         tuned = copy.copy(self)
         tuned._head = self._ctc._replace(decoder=copy.copy(self._ctc.decoder))
         weights = tuned._ctc.decoder.tune(log_probs, references) if log_probs else (0, 0, 0)
-        return weights, (e if isinstance(e, AudioError) else tuned._transcript(*e) for e in heard)
+        return weights, (
+            e if isinstance(e, AudioError) else make_transcript([tuned._decode(*e)]) for e in heard
+        )
 
-    def _hear(
-        self, recordings: Iterable[object], progress: Progress = no_progress
-    ) -> Iterator[tuple[Recording, Iterator[Frames]]]:
-        sources = (Recording(_as_utterance(each), self.sample_rate) for each in recordings)
-        return self._ctc.acoustic.hear(sources, progress=progress)
+    def _transcripts(
+        self, recordings: Iterable[Recording], progress: Progress
+    ) -> Iterator[Transcript | AudioError]:
+        heard = self._ctc.acoustic.hear(recordings, progress=progress)
+        for recording, frames in heard:
+            others = islice(heard, recording.num_split - 1)
+            try:
+                yield make_transcript(
+                    [self._decode(*e) for e in chain([(recording, frames)], others)]
+                )
+            except AudioError as error:
+                deque(others, maxlen=0)  # They are channels of the same file.
+                yield error
 
-    def _transcript(self, recording: Recording, frames: Iterable[Frames]) -> Transcript:
+    def _decode(self, recording: Recording, frames: Iterable[Frames]) -> Decoded:
         decode = self._in_phrases if isinstance(self._ctc.acoustic, CausalModel) else self._whole
-        phrases, seconds = decode(frames, recording.offset)
-        words = tuple(word for phrase in phrases for word in phrase.words)
-        alternatives = self._ctc.decoder.alternatives(phrase.hypotheses for phrase in phrases)
-        text = " ".join(word.word for word in words)
-        return Transcript(recording.path, seconds, text, words, alternatives)
+        phrases, seconds, levels = decode(frames, recording.offset)
+        return Decoded(
+            recording=recording,
+            seconds=seconds,
+            words=tuple(word for phrase in phrases for word in phrase.words),
+            alternatives=self._ctc.decoder.alternatives(phrase.hypotheses for phrase in phrases),
+            levels=levels[: int(seconds / self.frame_seconds)].ravel(),  # Without a flush's zeros.
+        )
 
-    def _whole(self, frames: Iterable[Frames], offset: float) -> tuple[list[Phrase], float]:
+    def _whole(self, frames: Iterable[Frames], offset: float) -> _Phrases:
         search, levels = self._ctc.decoder.start(), []
         for each in frames:
             search.push(each.log_probs)
             levels.append(each.levels)
         timeline = Timeline(self.frame_seconds, each.seconds, np.concatenate(levels), offset)
         found = search.hypotheses(self._ctc.decoder.n_best)
-        return [
-            Phrase(timed_words(found[0].spikes, self.vocabulary, timeline), found)
-        ], each.seconds
+        words = timed_words(found[0].spikes, self.vocabulary, timeline)
+        return [Phrase(words, found)], each.seconds, timeline.levels
 
-    def _in_phrases(self, frames: Iterable[Frames], offset: float) -> tuple[list[Phrase], float]:
+    def _in_phrases(self, frames: Iterable[Frames], offset: float) -> _Phrases:
         """As a stream is decoded."""
-        decoder, phrases = self._ctc.decoder, []
+        decoder, phrases, levels = self._ctc.decoder, [], []
         options = self.vocabulary, self._pace, PAUSE_SECONDS, offset, decoder.n_best
         endpointer = Endpointer(decoder.start, *options)
         for each in frames:
             phrases += endpointer.push(*each)
-        return [*phrases, endpointer.finish()], each.seconds
+            levels.append(each.levels)
+        return [*phrases, endpointer.finish()], each.seconds, np.concatenate(levels)
+
+
+def _is_batch(audio: object) -> bool:
+    return is_list_of_recordings(audio) or (isinstance(audio, list | tuple) and not audio)
 
 
 def _available(precision: Precision) -> Precision:

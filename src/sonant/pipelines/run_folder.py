@@ -10,7 +10,7 @@ import msgspec
 import tomli_w
 
 from sonant.errors import UsageError
-from sonant.files import write_atomically
+from sonant.files import check_local, write_atomically
 from sonant.pipelines.identity import FORMAT_VERSION, Identity
 from sonant.pipelines.recipe import Recipe
 from sonant.records import Utterance, to_json
@@ -30,8 +30,10 @@ class RunFolder:
     """
 
     def __init__(self, path: Path) -> None:
+        check_local(path, "--out")
         self.path = path
         self.metrics, self.problems = path / "metrics.jsonl", path / "problems.jsonl"
+        self.held_out = path / "held_out.jsonl"
         self.earlier: Identity | None = None
         self._lock = filelock.FileLock(path / _LOCK, blocking=False)
         self._is_new = False
@@ -58,6 +60,11 @@ class RunFolder:
             with contextlib.suppress(OSError):
                 self.path.rmdir()
 
+    @property
+    def format_version(self) -> int:
+        """A run keeps the format in which it began."""
+        return self.earlier.format_version if self.earlier else FORMAT_VERSION
+
     def cache(self, name: str = "") -> FeatureCache:
         return FeatureCache(self.path / "cache" / name)
 
@@ -82,7 +89,7 @@ class RunFolder:
             )
             tables = tomli_w.dumps(msgspec.to_builtins(recipe))
             write_atomically(self.path / "recipe.toml", tables.encode())
-            self._write_manifest(self.path / "held_out.jsonl", dict.fromkeys(held_out))
+            self._write_manifest(self.held_out, dict.fromkeys(held_out))
 
     def write_problems(self, problems: Mapping[Utterance, str]) -> None:
         if is_first_process():
@@ -143,5 +150,5 @@ class RunFolder:
 def _is_empty(folder: Path) -> bool:
     """Apart from what a run that was killed before its start may have left."""
     return folder.is_dir() and all(
-        path.name == _LOCK or path.match(f".{_IDENTITY}.*.tmp") for path in folder.iterdir()
+        path.name == _LOCK or path.match(f".{_IDENTITY}.*") for path in folder.iterdir()
     )

@@ -10,12 +10,13 @@ import msgspec
 from jax.sharding import Mesh
 
 from sonant.core.compiler import keep_compiled_programs
-from sonant.errors import TrainingError, warn
+from sonant.errors import TrainingError, note, warn
 from sonant.files import read_records
 from sonant.pipelines.job import Job
-from sonant.pipelines.journal import Journal, best_validation
+from sonant.pipelines.journal import Journal, best_validation, scores_at
 from sonant.pipelines.recordings import Progress
 from sonant.pipelines.run_folder import RunFolder
+from sonant.reports.training import describe_scores
 from sonant.signals import StopSignals
 from sonant.training import Checkpoints, Step, fit, make_mesh
 from sonant.training.cluster import explaining_lost_processes, is_first_process, together
@@ -34,9 +35,12 @@ class TrainingResult(msgspec.Struct, frozen=True):
         validation: That model's scores on the validation utterances, if there were any: a
             recogniser's `wer` and `cer`, or those of another task, such as `accuracy`.
         failed: The ids of utterances whose audio could not be read.
-        best_step: The step that the model is from.
+        best_step: The step that the model is from. It is 0 if none beat `init`, which is then kept.
         resumed_from: The number of steps that had been made before this call.
         summary: One line on what was trained.
+        initial_validation: The scores of `init` on the same utterances, if it could be scored.
+        final_validation: Those of the last step, whether or not it was the best.
+        validation_data: What those utterances are, and how they were chosen.
     """
 
     model: Path
@@ -46,6 +50,9 @@ class TrainingResult(msgspec.Struct, frozen=True):
     best_step: int
     resumed_from: int
     summary: str
+    initial_validation: dict[str, float] = {}
+    final_validation: dict[str, float] = {}
+    validation_data: str = ""
 
 
 def with_options(
@@ -78,21 +85,42 @@ def run_job(prepare: Callable[[RunFolder], Job], out: Path, progress: Progress) 
     keep_compiled_programs()
     with explaining_lost_processes(), RunFolder(out) as run:
         job = prepare(run)
-        resumed_from = _run(job, run, progress)
+        before = _validate_baseline(job, run, progress)
+        resumed_from = _run(job, run, before, progress)
         with together():
             if is_first_process():
                 run.cache().clear()
         best_step, scores = best_validation(read_records(run.metrics), job.best_by)
-    failed, best_step = tuple(job.problems.failed), best_step or job.steps
     return TrainingResult(
-        run.path / "model", job.steps, scores, failed, best_step, resumed_from, job.summary
+        model=run.path / "model",
+        steps=job.steps,
+        validation=scores,
+        failed=tuple(job.problems.failed),
+        best_step=job.steps if best_step is None else best_step,
+        resumed_from=resumed_from,
+        summary=job.summary,
+        initial_validation=before,
+        final_validation=scores_at(read_records(run.metrics), job.steps),
+        validation_data=job.facts["Validation data"],
     )
 
 
-def _run(job: Job, run: RunFolder, progress: Progress) -> int:
+def _validate_baseline(job: Job, run: RunFolder, progress: Progress) -> dict[str, float]:
+    """The scores that a step has to beat. A run of format 1 goes on without any, as it began."""
+    if job.baseline is None or run.format_version == 1:
+        return {}
+    progress("Validating --init", 0, 1)
+    scores = scores_at(read_records(run.metrics), 0) or dict(job.baseline.validate())
+    if scores:
+        note(f"Before training: {describe_scores(scores)}.")
+    return scores
+
+
+def _run(job: Job, run: RunFolder, before: dict[str, float], progress: Progress) -> int:
     """Make and record the steps that remain. Returns the number that had been made before."""
     mesh, first, done, without_audio, status = default_mesh(job), None, 0, 0, ""
-    journal = Journal(run.path, job, {"Mesh": ",".join(map(str, mesh.devices.shape))})
+    facts = {"Mesh": ",".join(map(str, mesh.devices.shape))}
+    journal = Journal(run.path, job, facts=facts, before=before)
     checkpoints = Checkpoints(run.path / "checkpoints", keep=job.config.layout.keep_checkpoints)
     progress("Compiling", 0, job.steps)
     with (
@@ -113,7 +141,7 @@ def _run(job: Job, run: RunFolder, progress: Progress) -> int:
                 if is_first_process():
                     journal.record(step)
                 if step.validation:
-                    status = job.status.format(**step.validation)
+                    status = f", valid {describe_scores(step.validation)}"
                 progress(f"Training: loss {step.metrics['loss']:.3f}{status}", done, job.steps)
         except TrainingError as error:
             if is_first_process():  # The report helps to find out why, if the disk can take it.
@@ -124,6 +152,7 @@ def _run(job: Job, run: RunFolder, progress: Progress) -> int:
         with together():
             run.write_problems(job.problems.found)
             if is_first_process():
+                journal.catch_up(done or job.steps)
                 journal.report()
     if first and done < job.steps:
         warn(f"Stopped and saved after {done:,} of {job.steps:,} steps. The same command resumes.")

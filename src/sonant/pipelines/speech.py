@@ -11,8 +11,7 @@ from jaxtyping import Float32
 
 from sonant.audio.encoding import to_wav
 from sonant.errors import UsageError
-from sonant.files import starts_with_mark, write_atomically
-from sonant.pipelines.report_file import check_writable
+from sonant.files import OutputFile, starts_with_mark
 
 SYNTHETIC = "Synthetic speech, made with Sonant"
 
@@ -52,16 +51,21 @@ class Speech:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a 16-bit WAV file. It replaces earlier speech of Sonant's, and no other file."""
-        check_output(path := Path(path))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, to_wav(self.samples, self.sample_rate, SYNTHETIC))
+        check_output(Path(path), "the speech").write(as_wav(self))
 
 
-def check_output(path: Path) -> None:
+def as_wav(speech: Speech) -> bytes:
+    """A 16-bit WAV file that is marked as synthetic."""
+    return to_wav(speech.samples, speech.sample_rate, SYNTHETIC)
+
+
+def check_output(path: Path, option: str) -> OutputFile:
     """Refuse a name that `Speech.save` would, so that a slip cannot replace a recording."""
     if path.suffix.lower() != ".wav":
         raise UsageError(f"Speech is saved as WAV, so its name must end in .wav, unlike {path}.")
+    file = OutputFile(path)
+    file.check(option)
     is_empty = path.is_file() and not path.stat().st_size
     if path.exists() and not (is_empty or starts_with_mark(path, SYNTHETIC)):
         raise UsageError(f"{path} exists, and is not speech that Sonant made. Give a new name.")
-    check_writable(path.absolute().parent, str(path))
+    return file

@@ -1,7 +1,9 @@
 """The model that a run starts from: new, or `--init` with its own vocabulary or another."""
 
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -9,9 +11,9 @@ import msgspec
 import numpy as np
 
 from sonant import nn
-from sonant.errors import CorpusError, warn
+from sonant.errors import CorpusError
 from sonant.models import Network, Wav2Vec2
-from sonant.models.fine_tuning import FineTuningConfig, split_pretrained
+from sonant.models.fine_tuning import KNOWN_WORD_SHARE, split_pretrained
 from sonant.models.split import Split, split_whole
 from sonant.nn.prepared import prepared
 from sonant.pipelines.recipe import CtcRecipe
@@ -20,12 +22,27 @@ from sonant.pipelines.transcribed import name_some
 from sonant.pipelines.weights import continued_network, new_network
 from sonant.records import Transcript, Utterance
 from sonant.store import Pretrained, StoredModel
-from sonant.text import Normalizer, Vocabulary, score
+from sonant.text import Normalizer, Score, Vocabulary, score
 from sonant.text.subwords import learn_subwords
 
-_SAMPLE_SECONDS = 40
+_SAMPLE_SECONDS, _SAMPLE_UTTERANCES = 120, 100
 _BLANK_BIAS = 3.0
+# Names and loan words bring foreign letters into this share of the transcripts of any language.
 _FEW_MISFITS = 0.1
+
+
+class Plan(NamedTuple):
+    """What a run keeps of `--init`.
+
+    Attributes:
+        keeps_head: With its vocabulary and normaliser. It gains a token for each new character.
+        knows_language: If so, no layer is dropped, and the rate is lower.
+        evidence: A sentence on why it is taken to know the language, or not to.
+    """
+
+    keeps_head: bool = False
+    knows_language: bool = False
+    evidence: str = ""
 
 
 @dataclass(frozen=True)
@@ -33,8 +50,9 @@ class Start:
     """A network that is ready to train, and what it writes.
 
     Attributes:
-        summary: One line on what was kept, frozen and dropped.
+        summary: One line on what is kept, frozen and dropped.
         rate_share: Scales the learning rate of the whole run.
+        initial: The recogniser that the run has to beat: `--init` with all its layers.
     """
 
     split: Split
@@ -42,6 +60,7 @@ class Start:
     normalizer: Normalizer
     summary: str
     rate_share: float = 1.0
+    initial: StoredModel | None = None
 
     def rate_factor(self, name: str, done: float) -> float:
         """What `fit` takes under that name."""
@@ -51,28 +70,62 @@ class Start:
         return by_weight(name, done) if by_weight else 1.0
 
 
-def choose_start(config: CtcRecipe, init: Pretrained | None, corpus: Sequence[Utterance]) -> Start:
-    """Keep the vocabulary and the head of `init` if they can spell the corpus."""
-    kept = None if init is None or config.data.subwords else _that_spells(init, corpus, config.text)
-    if kept is not None:
-        vocabulary, normalizer, summary = kept.vocabulary, kept.normalizer, "Its vocabulary is kept"
-    else:
-        vocabulary, normalizer = _new_vocabulary(config, corpus), config.text
-        summary = f"Its vocabulary of {len(vocabulary):,} tokens is new"
+def plan_start(config: CtcRecipe, init: Pretrained | None, corpus: Sequence[Utterance]) -> Plan:
+    """Find out whether `init` knows the language of the corpus, by letting it transcribe some.
+
+    A shared alphabet does not show that. Nor does the error rate, which a strong accent raises as
+    far as a related language does. But only in its own language does a model get whole words right.
+    """
+    if init is None or (model := init.recognizer) is None:
+        return Plan()
+    knows, evidence, tuning = False, "", config.finetune
+    if sample := sample_score(model, corpus, _SAMPLE_SECONDS):
+        right = 1 - (sample.substitutions + sample.deletions) / sample.words
+        knows = right >= (tuning.known_word_share if tuning else KNOWN_WORD_SHARE)
+        knows = knows or (tuning is not None and sample.cer <= tuning.known_cer)
+        evidence = (
+            f"In a sample of the corpus, --init gets {right:.0%} of the words right, at a CER of "
+            f"{sample.cer:.0%}. So the language is taken to be {'its own' if knows else 'new'}."
+        )
+    if config.data.subwords or config.text not in (Normalizer(), model.normalizer):
+        return Plan(keeps_head=False, knows_language=knows, evidence=evidence)
+    misfits = sum(any(map(_is_letter, each)) for each in missing_characters(model, corpus))
+    return Plan(knows or misfits <= _FEW_MISFITS * len(corpus), knows, evidence)
+
+
+def build_start(
+    plan: Plan, *, config: CtcRecipe, init: Pretrained | None, corpus: Sequence[Utterance]
+) -> Start:
+    """Give the network its head, and divide it into what is frozen and what is trained."""
     if init is None:
+        vocabulary = _new_vocabulary(config, corpus)
         network = new_network(config.model, len(vocabulary), config.seed)
         split = split_whole(network, cache=config.data.cache)
-        return Start(split, vocabulary, normalizer, "Trained from scratch")
+        return Start(split, vocabulary, config.text, "Trained from scratch")
+
+    if (initial := init.recognizer) is not None and plan.keeps_head:
+        _check_texts(initial.normalizer, corpus)
+        added = sorted(set[str]().union(*missing_characters(initial, corpus)))
+        network, vocabulary, normalizer = initial = _with_tokens(initial, added)
+        summary = "Its vocabulary is kept"
+        if added:
+            summary += f", and gains {name_some(list(map(repr, added)), 10)}"
+    else:
+        vocabulary, normalizer = _new_vocabulary(config, corpus), config.text
+        head = _new_head(init.network.config.size, len(vocabulary), jax.random.key(config.seed))
+        network = eqx.tree_at(lambda each: each.head, init.network, head)
+        summary = f"Its vocabulary of {len(vocabulary):,} tokens is new"
 
     tuning, rate_share = config.finetune, 1.0
     num_frozen, num_layers = 0, config.model.num_layers
     if tuning is not None:
         num_frozen = min(round(tuning.frozen_share * num_layers), num_layers - 1)
-        if kept is not None and _knows_the_language(kept, corpus, config, tuning):
+        if plan.knows_language:  # The top layers are of use in their own language only.
             num_frozen = max(num_frozen, num_layers - tuning.trained_layers)
             rate_share = tuning.known_rate_share
         num_layers = min(num_layers, num_frozen + tuning.trained_layers)
-    network = _continued(init.network, config, num_layers, None if kept else len(vocabulary))
+    shape = msgspec.structs.replace(config.model, num_layers=num_layers)
+    network = continued_network(network, shape)
     if tuning is not None and isinstance(network, Wav2Vec2):
         embedding, cache = init.mask_embedding, config.data.cache
         split = split_pretrained(network, num_frozen, tuning, mask_embedding=embedding, cache=cache)
@@ -81,68 +134,70 @@ def choose_start(config: CtcRecipe, init: Pretrained | None, corpus: Sequence[Ut
         split = split_whole(network, cache=config.data.cache)
     dropped = init.network.config.num_layers - num_layers
     layers = f"{num_frozen} layers are frozen, {num_layers - num_frozen} trained, {dropped} dropped"
-    return Start(split, vocabulary, normalizer, f"Fine-tuned. {summary}; {layers}", rate_share)
+    summary = f"Fine-tuned. {summary}; {layers}"
+    return Start(split, vocabulary, normalizer, summary, rate_share, initial)
 
 
-def _that_spells(
-    init: Pretrained, corpus: Sequence[Utterance], wanted: Normalizer
-) -> StoredModel | None:
-    model = init.recognizer
-    if model is None or wanted not in (Normalizer(), model.normalizer):
-        return None
+def missing_characters(model: StoredModel, corpus: Sequence[Utterance]) -> Iterator[set[str]]:
+    """Those of each transcript that the model has no token for."""
     known = set(map(model.vocabulary.spell, range(len(model.vocabulary))))
-    alphabet, misfits = set[str](), []
-    for each in corpus:
-        text = model.normalizer(each.text or "")
-        alphabet.update(text)
-        if not known.issuperset(text):
-            misfits.append(each.id)
-    if 0 < len(misfits) <= _FEW_MISFITS * len(corpus):
-        warn(
-            f"--init gets a new vocabulary and head only because it cannot spell {len(misfits)} of "
-            f"{len(corpus)} transcripts, such as {name_some(misfits)}. To keep what it knows, "
-            f"respell them without {name_some([repr(c) for c in sorted(alphabet - known)])}."
-        )
-    return model if alphabet and not misfits else None
+    return (set(model.normalizer(each.text or "")) - known for each in corpus)
+
+
+def sample_score(model: StoredModel, corpus: Sequence[Utterance], seconds: float) -> Score | None:
+    """The model's errors on about so many seconds, from all over the corpus."""
+    recognizer, references, hypotheses = Recognizer(model), [], []
+    for index in np.random.default_rng(0).permutation(len(corpus))[:_SAMPLE_UTTERANCES]:
+        [result] = recognizer.transcribe_all([corpus[index]])
+        if isinstance(result, Transcript) and (text := model.normalizer(corpus[index].text or "")):
+            references.append(text)
+            hypotheses.append(model.normalizer(result.text))
+            if (seconds := seconds - result.duration) <= 0:
+                break
+    return score(references, hypotheses) if references else None
+
+
+def _is_letter(character: str) -> bool:
+    return unicodedata.category(character)[0] in "LM"
+
+
+def _check_texts(normalizer: Normalizer, corpus: Sequence[Utterance]) -> None:
+    if not any(normalizer(each.text or "") for each in corpus):
+        raise CorpusError("Every transcript of the corpus is empty, so there is nothing to learn.")
+
+
+def _with_tokens(model: StoredModel, characters: Sequence[str]) -> StoredModel:
+    """Each new token scores the mean of the old ones, so at first the model writes as it did."""
+    if not characters:
+        return model
+
+    def widened(weights: jax.Array) -> np.ndarray:
+        mean = np.mean(weights, axis=-1, keepdims=True)
+        return np.concatenate([weights, np.repeat(mean, len(characters), axis=-1)], axis=-1)
+
+    head = jax.tree.map(widened, model.network.head)
+    network: Network = eqx.tree_at(lambda each: each.head, model.network, head)
+    return StoredModel(network, _extended(model.vocabulary, characters), model.normalizer)
+
+
+def _extended(vocabulary: Vocabulary, characters: Sequence[str]) -> Vocabulary:
+    """A token that has a character's name and another meaning, as "|" may, is renamed."""
+    names = {each: " " if each == vocabulary.delimiter else f"<{each}>" for each in characters}
+    tokens = (*(names.get(token, token) for token in vocabulary.tokens), *characters)
+    delimiter = " " if " " in tokens else vocabulary.delimiter
+    return msgspec.structs.replace(vocabulary, tokens=tokens, delimiter=delimiter)
 
 
 def _new_vocabulary(config: CtcRecipe, corpus: Sequence[Utterance]) -> Vocabulary:
+    _check_texts(config.text, corpus)
     characters = Vocabulary.from_texts(config.text(each.text or "") for each in corpus)
-    if len(characters) == 1:
-        raise CorpusError("Every transcript of the corpus is empty, so there is nothing to learn.")
     if not config.data.subwords:
         return characters
     texts = [config.text(each.text or "") for each in corpus]
     return learn_subwords([text for text in texts if text], characters, config.data.subwords)
 
 
-def _knows_the_language(
-    model: StoredModel, corpus: Sequence[Utterance], config: CtcRecipe, tuning: FineTuningConfig
-) -> bool:
-    """A shared alphabet does not show it, and the top layers are of use in their language only."""
-    if tuning.trained_layers >= config.model.num_layers and tuning.known_rate_share == 1:
-        return False  # The answer would change nothing.
-    recognizer, said, heard, seconds = Recognizer(model), [], [], 0.0
-    spread = np.random.default_rng(0).permutation(len(corpus))[:100]
-    for each in (corpus[index] for index in spread):
-        [result] = recognizer.transcribe_all([each])
-        if isinstance(result, Transcript) and (text := model.normalizer(each.text or "")):
-            said.append(text)
-            heard.append(model.normalizer(result.text))
-            if (seconds := seconds + result.duration) >= _SAMPLE_SECONDS:
-                break
-    return bool(said) and score(said, heard).cer <= tuning.known_cer
-
-
 def _new_head(size: int, num_tokens: int, key: jax.Array) -> nn.Linear:
     """It starts out writing blanks, the first token, so no pretrained layer has to learn to."""
     head = nn.Linear(size, num_tokens, key=key)
     return eqx.tree_at(lambda each: each.bias, head, _BLANK_BIAS * jax.nn.one_hot(0, num_tokens))
-
-
-def _continued(old: Network, config: CtcRecipe, num_layers: int, num_tokens: int | None) -> Network:
-    """The recipe's model with the weights of `old`, and a new head if `num_tokens` is given."""
-    if num_tokens is not None:
-        head = _new_head(old.config.size, num_tokens, jax.random.key(config.seed))
-        old = eqx.tree_at(lambda each: each.head, old, head)
-    return continued_network(old, msgspec.structs.replace(config.model, num_layers=num_layers))

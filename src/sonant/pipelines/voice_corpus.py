@@ -6,20 +6,23 @@ from itertools import compress
 import msgspec
 import numpy as np
 
+from sonant.audio import read_utterance
 from sonant.audio.trimming import trim_and_level
 from sonant.errors import CorpusError, warn
 from sonant.losses.attention_scores import MAX_ADVANCE
-from sonant.pipelines.job import Sources
-from sonant.pipelines.lengths import Measured, is_small, measure, read_utterance
+from sonant.pipelines.job import Admission, Sources
+from sonant.pipelines.lengths import Measured
 from sonant.pipelines.problems import Problems
 from sonant.pipelines.recipe import VoiceRecipe
 from sonant.pipelines.recordings import Progress
 from sonant.pipelines.speaker import MAX_SYMBOLS
-from sonant.pipelines.transcribed import name_some, read_parts
+from sonant.pipelines.splitting import Parts, select
+from sonant.pipelines.training_data import read_parts
+from sonant.pipelines.transcribed import name_some
 from sonant.pipelines.voice import describe_unknown
 from sonant.records import Utterance
+from sonant.text import remove_tags
 from sonant.text.symbols import Symbols
-from sonant.training.cluster import check_same_in_all
 
 
 def read_speech(utterance: Utterance, sample_rate: int) -> np.ndarray:
@@ -31,17 +34,16 @@ def read_voice_corpus(
     sources: Sources,
     config: VoiceRecipe,
     choose_symbols: Callable[[list[str]], Symbols],
-    problems: Problems,
+    admission: Admission,
     progress: Progress,
-) -> tuple[Symbols, Measured, Measured]:
-    """The symbols for the training texts, then the training and the validation utterances."""
-    limits = config.model.sample_rate, config.data.max_seconds
-    parts = read_parts(sources.corpus, sources.valid, config.data.valid_share)
-    check_same_in_all("their number of utterances", msgspec.json.encode(list(map(len, parts))))
-    measured = [
-        measure(part, *limits, problems, progress, exact=is_small(part), read=read_speech)
-        for part in parts
-    ]
+) -> tuple[Symbols, Parts]:
+    """The symbols for the training texts, and the training and validation utterances."""
+    parts = read_parts(sources, config, admission=admission, read=read_speech, progress=progress)
+    measured, problems = [parts.train, parts.valid], admission.problems
+    if not admission.is_format_1:
+        measured = [
+            part._replace(utterances=list(map(_untagged, part.utterances))) for part in measured
+        ]
     # Held-out texts count too, so that their rare letters can at least be read.
     symbols = choose_symbols([each.text or "" for part in measured for each in part.utterances])
     train, valid = (_sayable(part, symbols, config, problems) for part in measured)
@@ -49,7 +51,11 @@ def read_voice_corpus(
         if corpus is not None and not part.utterances:
             raise CorpusError(f"No utterance of {corpus} can be used: see the warnings.")
     _warn_of_doubts(train.utterances, symbols)
-    return symbols, train, valid
+    return symbols, Parts(train, valid, parts.method)
+
+
+def _untagged(utterance: Utterance) -> Utterance:
+    return msgspec.structs.replace(utterance, text=remove_tags(utterance.text or ""))
 
 
 def _sayable(part: Measured, symbols: Symbols, config: VoiceRecipe, problems: Problems) -> Measured:
@@ -62,8 +68,7 @@ def _sayable(part: Measured, symbols: Symbols, config: VoiceRecipe, problems: Pr
     for reason, is_faulty in faults.items():
         if is_faulty.any():
             problems.left_out(list(compress(part.utterances, is_faulty)), len(lengths), reason)
-    usable = ~np.any(list(faults.values()), axis=0)
-    return Measured(list(compress(part.utterances, usable)), part.num_samples[usable], part.exact)
+    return select(part, ~np.any(list(faults.values()), axis=0))
 
 
 def _warn_of_doubts(utterances: list[Utterance], symbols: Symbols) -> None:

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sonant.audio import read_utterance
 from sonant.audio.trimming import trim_and_level
 from sonant.errors import AudioError, TextError, warn
-from sonant.pipelines.lengths import read_utterance
 from sonant.pipelines.recognizer import Recognizer
 from sonant.pipelines.recordings import Progress
 from sonant.pipelines.transcribed import name_some

@@ -12,7 +12,7 @@ import numpy as np
 from sonant.errors import UsageError
 from sonant.models.dctts import DCTTS
 from sonant.pipelines.gallery import Curator
-from sonant.pipelines.job import Admission, Job, Showcase, Sources, card_facts
+from sonant.pipelines.job import Admission, Baseline, Job, Showcase, Sources, card_facts
 from sonant.pipelines.lengths import Measured
 from sonant.pipelines.recipe import VoiceRecipe, load_voice_recipe
 from sonant.pipelines.recordings import Progress, no_progress
@@ -21,6 +21,7 @@ from sonant.pipelines.running import TrainingResult, run_job, with_options
 from sonant.pipelines.voice_corpus import read_speech, read_voice_corpus
 from sonant.pipelines.weights import initialised
 from sonant.reports.gallery import Gallery
+from sonant.reports.training import describe_scores
 from sonant.store.card import voice_card
 from sonant.store.voice import StoredVoice, load_stored_voice, save_voice
 from sonant.tasks.batches import Batches
@@ -89,10 +90,9 @@ def prepare(
             else Symbols.from_texts(texts, entries, config.text.english_numbers)
         )
 
-    symbols, train_set, valid_set = read_voice_corpus(
-        sources, config, choose_symbols, problems, progress
-    )
-    admission.check_data(train_set, valid_set)
+    symbols, parts = read_voice_corpus(sources, config, choose_symbols, admission, progress)
+    admission.check_data(parts)
+    train_set, valid_set, _ = parts
     model = _network(config, len(symbols), init)
 
     def batched(part: Measured, name: str, **options: Any) -> Transcribed:
@@ -120,6 +120,7 @@ def prepare(
     summary = f"A voice of {weights:,} weights, which reads {kind}"
     steps, facts = admission.record(train.batches, valid.batches.clips if valid else None, summary)
     curator = Curator(model, task, batched(train_set, "train", **in_order), valid, symbols, steps)
+    save = partial(_save_model, symbols, facts)
     first = steps / config.length.validations
     return Job(
         config,
@@ -130,10 +131,10 @@ def prepare(
         facts,
         summary,
         best_by="mel_loss",
-        status=", valid mel loss {mel_loss:.3f}, monotonicity {monotonicity:.0%}",
-        save_model=partial(_save_model, symbols, facts),
+        save_model=save,
         showcase=Showcase(Gallery, curator.updated),
         validate_at=[step for n in range(32) if (step := _FIRST_VALIDATED << n) < first],
+        baseline=Baseline.of(model, task, save) if init else None,
     )
 
 
@@ -148,7 +149,5 @@ def _network(config: VoiceRecipe, num_symbols: int, init: StoredVoice | None) ->
 def _save_model(symbols: Symbols, facts: dict[str, str], step: Step, folder: Path) -> None:
     rows = card_facts(step.model, facts, step)
     if scores := step.validation:
-        rows["Validation"] = "mel loss {mel_loss:.3f}, monotonicity {monotonicity:.0%}".format(
-            **scores
-        )
+        rows["Validation"] = describe_scores(scores)
     save_voice(StoredVoice(step.model, symbols), folder, voice_card(rows))

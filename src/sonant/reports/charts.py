@@ -39,6 +39,7 @@ def line_chart(curves: Mapping[str, Curve], *, percent: bool = False, log: bool 
         axes.yaxis.set(major_formatter=FormatStrFormatter("%g"), minor_formatter=NullFormatter())
     else:
         axes.set_ylim(bottom=0)
+        axes.yaxis.set_major_formatter(FormatStrFormatter("%g"))  # There is no room for a factor.
     if percent:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     if len(curves) > 1:

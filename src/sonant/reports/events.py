@@ -9,6 +9,8 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from sonant.files import writing
+
 
 class EventFile:
     """The one event file of a folder: it replaces any earlier one, so that no step shows twice.
@@ -19,14 +21,21 @@ class EventFile:
     def __init__(self, folder: Path) -> None:
         for earlier in folder.glob("events.out.tfevents.*.sonant"):
             earlier.unlink()
-        path = folder / f"events.out.tfevents.{time.time():.0f}.sonant"
-        self._writer = RecordWriter(path.open("wb"))
+        self._path = folder / f"events.out.tfevents.{time.time():.0f}.sonant"
+        self._writer = RecordWriter(self._path.open("wb"))
         self._writer.write(
             Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString()
         )
 
     def write(self, lines: Iterable[Mapping[str, Any]]) -> None:
         """Add the numbers of some lines of metrics.jsonl."""
+        with writing(self._path):
+            self._write(lines)
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def _write(self, lines: Iterable[Mapping[str, Any]]) -> None:
         for line in lines:
             values = [
                 Summary.Value(tag=name, simple_value=value)
@@ -36,6 +45,3 @@ class EventFile:
             event = Event(wall_time=time.time(), step=line["step"], summary=Summary(value=values))
             self._writer.write(event.SerializeToString())
         self._writer.flush()
-
-    def close(self) -> None:
-        self._writer.close()

@@ -67,6 +67,17 @@ _CHARTS: list[_Chart] = [
     ("Seconds of audio a second", {"throughput": "Throughput"}, {}),
     ("Padding share", {"padding_share": "Padding"}, {"percent": True}),
 ]
+# Each task's validation scores in words, by the name of one that only it has.
+_SCORES = {
+    "wer": "WER {wer:.2%}  CER {cer:.2%}",
+    "chance_accuracy": "accuracy {accuracy:.1%}, where chance is {chance_accuracy:.1%}",
+    "mel_loss": "mel loss {mel_loss:.3f}, attention {monotonicity:.0%} monotonic",
+}
+
+
+def describe_scores(scores: Mapping[str, float]) -> str:
+    """The main scores of a validation, on one line."""
+    return next(words for name, words in _SCORES.items() if name in scores).format(**scores)
 
 
 def training_page(
@@ -85,10 +96,6 @@ def training_page(
         facts["Steps"] = f"{steps[-1]:,.0f} of {facts['Steps']}, in {clock[-1] / 60:,.1f} minutes"
         facts["Throughput"] = f"{audio.sum() / clock[-1]:,.1f} s of audio a second, all told"
         facts["Padding share"] = f"{curves['padding_share'][1].mean():.1%} in the average step"
-    if "valid_cer" in curves:
-        steps, rates = curves["valid_cer"]
-        best = len(rates) - 1 - rates[::-1].argmin()
-        facts["Best validation CER"] = f"{rates[best]:.2%}, at step {steps[best]:,.0f}"
     if impossible := "too_short" in curves and int(curves["too_short"][1].sum()):
         alarms.insert(
             0, f"Utterances too short for their transcript added no gradient {impossible:,} times."

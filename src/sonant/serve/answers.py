@@ -3,14 +3,17 @@
 import math
 import statistics
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
+from urllib.parse import quote
 
+import msgspec
 from starlette.responses import Response
 
 from sonant.formats import format_words
+from sonant.formats.segments import Phrase, find_phrases, segment_phrases
 from sonant.pipelines.defaults import PAUSE_SECONDS
-from sonant.records import Transcript, Word, to_json
+from sonant.records import Transcript, to_json
 
 MEDIA_TYPES = {
     "json": "application/json",
@@ -19,61 +22,55 @@ MEDIA_TYPES = {
     "vtt": "text/vtt",
     "verbose_json": "application/json",
 }
-_SEGMENT_SECONDS = 10
+WARNING_HEADER = "Sonant-Warning"
+# Each character takes up to 12 bytes there, and a proxy may refuse more than 4 KiB of headers.
+_WARNING_CHARACTERS = 300
 
 
-def answer(transcript: Transcript, format: str, language: str = "") -> Response:
+def answer(
+    transcript: Transcript, format: str, language: str = "", warnings: Sequence[str] = ()
+) -> Response:
     """No model detects a language, so `language` is only what the client said."""
-    usage = {"type": "duration", "seconds": math.ceil(transcript.duration)}
+    rest: dict[str, Any] = {
+        "usage": {"type": "duration", "seconds": math.ceil(transcript.duration)}
+    }
+    headers = {}
+    if warnings:
+        rest["warnings"] = warnings
+        shown = " ".join(warnings)[-_WARNING_CHARACTERS:]
+        headers[WARNING_HEADER] = quote(shown, safe=" :,", errors="replace")
     if format == "json":
-        content = to_json({"text": transcript.text, "usage": usage})
+        content = to_json({"text": transcript.text, **rest})
     elif format == "verbose_json":
-        segments = enumerate(_split_at_pauses(transcript.words))
+        segments = enumerate(
+            segment_phrases(transcript)
+            if transcript.segments
+            else find_phrases({None: transcript.words}, PAUSE_SECONDS)
+        )
         verbose = {
             "task": "transcribe",
             "language": language or "unknown",
             "duration": transcript.duration,
             "text": transcript.text,
             "words": transcript.words,
-            "segments": [_segment(number, words) for number, words in segments],
-            "usage": usage,
+            "segments": [_segment(number, phrase) for number, phrase in segments],
+            **rest,
         }
         content = to_json(verbose)
     else:
         content = format_words(transcript, format)
-    return Response(content, media_type=MEDIA_TYPES[format])
+    return Response(content, headers=headers, media_type=MEDIA_TYPES[format])
 
 
-def _split_at_pauses(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
-    """At every long pause and, in speech without one, at the longest in a segment's second half."""
-
-    def pause_before(index: int) -> float:
-        return words[index].start - words[index - 1].end
-
-    first = 0
-    for index in range(1, len(words)):
-        if pause_before(index) >= PAUSE_SECONDS:
-            stop = index
-        elif words[index].end - words[first].start > _SEGMENT_SECONDS:
-            stop = max(range(index, (first + index) // 2, -1), key=pause_before)
-        else:
-            continue
-        yield words[first:stop]
-        first = stop
-    if words:
-        yield words[first:]
-
-
-def _segment(number: int, words: Sequence[Word]) -> dict[str, Any]:
+def _segment(number: int, phrase: Phrase) -> dict[str, Any]:
     """Typed clients require all of Whisper's fields, even those that mean nothing for CTC."""
-    text = " ".join(word.word for word in words)
-    log_probs = (math.log(max(word.confidence, 1e-6)) for word in words)
+    segment = phrase.segment()
+    text = segment.text
+    log_probs = (math.log(max(word.confidence, 1e-6)) for word in phrase.words)
     return {
         "id": number,
         "seek": 0,
-        "start": words[0].start,
-        "end": words[-1].end,
-        "text": text,
+        **msgspec.to_builtins(segment),
         "tokens": [],
         "temperature": 0.0,
         "avg_logprob": round(statistics.fmean(log_probs), 4),

@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.types import ASGIApp
 
 from sonant.serve import live, speech, transcriptions
+from sonant.serve.answers import WARNING_HEADER
 from sonant.serve.guards import KeyGuard, SiteGuard
 from sonant.serve.refusals import Refusal
 from sonant.serve.service import Service
@@ -34,7 +35,8 @@ def make_app(service: Service, is_loopback: bool) -> ASGIApp:
     settings = service.settings
     app: ASGIApp = KeyGuard(api, settings.api_key) if settings.api_key else api
     if settings.origins:  # Outside the key's guard, since a preflight brings no key.
-        methods, exposed = ["GET", "POST"], [speech.UNKNOWN_HEADER, speech.STOPPED_HEADER]
+        methods = ["GET", "POST"]
+        exposed = [speech.UNKNOWN_HEADER, speech.STOPPED_HEADER, WARNING_HEADER]
         app = CORSMiddleware(app, settings.origins, methods, ["*"], expose_headers=exposed)
     return SiteGuard(app, settings, is_loopback)
 

@@ -65,6 +65,7 @@ class Server:
         self._thread = threading.Thread(target=self._uvicorn.run, args=([listener],), daemon=True)
 
     def __enter__(self) -> Self:
+        self._service.warnings.start()
         self._thread.start()
         return self
 
@@ -77,6 +78,8 @@ class Server:
             self._uvicorn.force_exit = True
             self._uvicorn.stopped.wait()
             raise
+        finally:
+            self._service.warnings.stop()
 
     @property
     def is_running(self) -> bool:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from sonant.records import StreamEvent
 from sonant.serve.refusals import Refusal
+from sonant.serve.relay import WarningRelay
 from sonant.serve.settings import Settings
 from sonant.serve.texts import Texts
 from sonant.serve.uploads import Uploads
@@ -33,6 +34,7 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.draining = settings, asyncio.Event()
         self.counts = {"uploads": 0, "streams": 0}
+        self.warnings = WarningRelay()
         self._model: Model | None = None
 
     def open(self, recognizer: "Recognizer", voice: "Voice | None" = None) -> None:

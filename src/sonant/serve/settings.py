@@ -24,6 +24,8 @@ class Settings:
         model_name: What `/v1/models` and the page call the model.
         voice_name: What they call the voice, if one is served.
         pause_seconds: The pause that ends a phrase, in a stream that asks for no other.
+        channels: "mix", "split" or the number of one, for an upload that asks for no other.
+        track: The number or the language of an audio track. Likewise.
         max_uploads: Those arriving, waiting and running, together. Texts to speak count too.
         idle_seconds: How long a client may send nothing, or leave its results unread.
     """
@@ -35,6 +37,8 @@ class Settings:
     model_name: str = "sonant"
     voice_name: str = "voice"
     pause_seconds: float = PAUSE_SECONDS
+    channels: int | str = "mix"
+    track: int | str | None = None
     max_upload_mb: float = 4_000
     max_upload_seconds: float = 12 * 3_600
     max_uploads: int = 128
@@ -44,6 +48,9 @@ class Settings:
     idle_seconds: float = 60
 
     def __post_init__(self) -> None:
+        from sonant.pipelines.recordings import Selection  # It imports NumPy and PyAV.
+
+        Selection.of(self.channels, self.track)
         if not self.host:
             raise UsageError("--host is empty. Give 127.0.0.1, or 0.0.0.0 for every network.")
         if not 0 <= self.port <= 65_535:

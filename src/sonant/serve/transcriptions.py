@@ -14,11 +14,15 @@ import msgspec
 from fastapi import APIRouter, Request, Response
 from starlette.datastructures import FormData, UploadFile
 
-from sonant.records import Transcript, Word
+from sonant.audio import parse_channels, parse_track
+from sonant.errors import UsageError
+from sonant.pipelines.recordings import Selection
+from sonant.records import Segment, Transcript, Word
 from sonant.serve.answers import MEDIA_TYPES, answer
 from sonant.serve.bodies import limited, while_connected
 from sonant.serve.refusals import Refusal, check_member
 from sonant.serve.service import Service
+from sonant.serve.settings import Settings
 
 router = APIRouter()
 
@@ -38,6 +42,7 @@ class _Subtitles(msgspec.Struct):
     format: Literal["srt", "vtt"]
     duration: _Seconds
     words: list[_TimedWord]
+    segments: tuple[Segment, ...] = ()
 
 
 # The routes take a bare request, since FastAPI would read a form before any limit was checked.
@@ -51,10 +56,16 @@ async def transcribe(request: Request) -> Response:
         async with _scratch() as folder:
             async with body.form(max_files=1, max_fields=_MAX_FIELDS) as form:
                 file, format, language = _read_form(form)
+                selection = _read_selection(form, settings)
                 path = await asyncio.to_thread(_save, file, folder)
             name = (file.filename or "The file")[:255]
-            transcript = await while_connected(request, model.uploads.transcribe(path, name))
-        return await asyncio.to_thread(answer, transcript, format, language)
+            work = model.uploads.transcribe(path, name=name, selection=selection)
+            with service.warnings.about(path) as caught:
+                transcript = await while_connected(request, work)
+        warnings = [each.replace(str(path), name) for each in caught]
+        return await asyncio.to_thread(
+            answer, transcript, format, language=language, warnings=warnings
+        )
 
 
 @router.post("/v1/subtitles")
@@ -100,6 +111,18 @@ def _read_form(form: FormData) -> tuple[UploadFile, str, str]:
     return file, format, str(form.get("language", ""))
 
 
+def _read_selection(form: FormData, settings: Settings) -> Selection:
+    """Sonant's own fields, which default to the server's options."""
+    values = {}
+    for field, parse in (("channels", parse_channels), ("track", parse_track)):
+        given = str(form.get(field) or "")[:40]
+        try:
+            values[field] = parse(given or getattr(settings, field))
+        except UsageError as error:
+            raise Refusal("invalid_value", str(error).removeprefix("--"), field) from error
+    return Selection.of(**values)
+
+
 def _save(file: UploadFile, folder: Path) -> Path:
     """Of the client's name it keeps only a plain suffix, by which FFmpeg knows some formats."""
     suffix = re.search(r"\.[A-Za-z0-9]{1,8}\Z", file.filename or "")
@@ -116,4 +139,8 @@ def _subtitles(body: bytes) -> Response:
         shape = '{"format": "srt", "duration": 2, "words": [{"word": "A", "start": 0, "end": 1}]}'
         raise Refusal("invalid_value", f"{error}. Send JSON such as {shape}.") from error
     words = tuple(Word(each.word, each.start, each.end, 1.0) for each in wanted.words)
-    return answer(Transcript(None, wanted.duration, "", words), wanted.format)
+    try:
+        transcript = Transcript(None, wanted.duration, "", words, segments=wanted.segments)
+        return answer(transcript, wanted.format)
+    except UsageError as error:
+        raise Refusal("invalid_value", str(error), "segments") from error

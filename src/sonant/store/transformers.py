@@ -1,5 +1,6 @@
 """Reading a wav2vec 2.0 folder that Transformers wrote: its config, processor and vocabulary."""
 
+import os
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -60,6 +61,7 @@ _Kind = TypeVar("_Kind")
 class _Head(msgspec.Struct):
     vocab_size: int = 32
     pad_token_id: int = 0
+    tokenizer_class: str | None = None
 
 
 class _Extractor(msgspec.Struct):
@@ -68,7 +70,8 @@ class _Extractor(msgspec.Struct):
 
 
 class _Processor(msgspec.Struct):
-    feature_extractor: _Extractor
+    feature_extractor: _Extractor | None = None
+    audio_processor: _Extractor | None = None
 
 
 class _AddedToken(msgspec.Struct):
@@ -82,8 +85,8 @@ class _Tokenizer(msgspec.Struct):
     eos_token: str | _AddedToken | None = "</s>"
     word_delimiter_token: str | _AddedToken | None = "|"
     do_lower_case: bool = False
-    added_tokens_decoder: dict[int, _AddedToken] = {}
-    tokenizer_class: str = ""
+    added_tokens_decoder: dict[int, _AddedToken] | None = None
+    tokenizer_class: str | None = None
 
 
 def check_architecture(config_path: Path, name: str) -> None:
@@ -130,13 +133,19 @@ def load_transformers(folder: Path, convert: Convert = None) -> Pretrained:
     return Pretrained(network, recognizer, mask, pretext)
 
 
+def _read_optional(path: Path, schema: type[_Kind]) -> _Kind:
+    """A missing file gives the defaults. A broken link, as in a copied cache, is an error."""
+    return read_json(path, schema) if os.path.lexists(path) else schema()
+
+
 def _read_config(folder: Path) -> Wav2Vec2Config:
-    if (folder / "preprocessor_config.json").exists():
-        extractor = read_json(folder / "preprocessor_config.json", _Extractor)
-    elif (folder / "processor_config.json").exists():
-        extractor = read_json(folder / "processor_config.json", _Processor).feature_extractor
-    else:
-        extractor = _Extractor()
+    # Transformers 5 saves the first file, and leaves the second as an earlier version wrote it.
+    processor = _read_optional(folder / "processor_config.json", _Processor)
+    extractor = (
+        processor.feature_extractor
+        or processor.audio_processor
+        or _read_optional(folder / "preprocessor_config.json", _Extractor)
+    )
     theirs = {"feat_proj_dropout": 0.0} | read_json(folder / "config.json", dict[str, Any])
     fields: dict[str, Any] = {
         "sample_rate": extractor.sampling_rate,
@@ -164,12 +173,24 @@ def _converted(
         raise ModelError(f"{path} is not valid: {message}.") from error
 
 
+def _read_tokenizer(folder: Path) -> _Tokenizer:
+    """As in Transformers, two older files count where the config lists no added tokens."""
+    tokenizer = _read_optional(folder / "tokenizer_config.json", _Tokenizer)
+    if tokenizer.added_tokens_decoder is not None:
+        return tokenizer
+    path = folder / "special_tokens_map.json"
+    special, given = _read_optional(path, _Tokenizer), _read_optional(path, dict[str, Any])
+    changes = {key: value for key, value in msgspec.structs.asdict(special).items() if key in given}
+    added = _read_optional(folder / "added_tokens.json", dict[str, int])
+    changes["added_tokens_decoder"] = {id: _AddedToken(token) for token, id in added.items()}
+    return msgspec.structs.replace(tokenizer, **changes)
+
+
 def _read_vocabulary(folder: Path, head: _Head) -> Vocabulary:
-    path, tokenizer_path = folder / "vocab.json", folder / "tokenizer_config.json"
-    tokenizer = read_json(tokenizer_path, _Tokenizer) if tokenizer_path.exists() else _Tokenizer()
-    if "Phoneme" in tokenizer.tokenizer_class:
+    path, tokenizer = folder / "vocab.json", _read_tokenizer(folder)
+    if "Phoneme" in (tokenizer.tokenizer_class or head.tokenizer_class or ""):
         raise ModelError(f"{folder} writes phonemes with no word breaks, which Sonant cannot read.")
-    by_id = {id: token.content for id, token in tokenizer.added_tokens_decoder.items()}
+    by_id = {id: token.content for id, token in (tokenizer.added_tokens_decoder or {}).items()}
     by_id |= {id: token for token, id in read_json(path, dict[str, int]).items()}
     if not 0 < head.vocab_size <= 2 * len(by_id):
         raise ModelError(f"{path} has {len(by_id)} tokens, but the model has {head.vocab_size}.")

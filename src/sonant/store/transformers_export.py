@@ -18,6 +18,9 @@ from sonant.store.transformers_weights import their_weights
 from sonant.text import Vocabulary
 
 _MASK_RATE = 0.05  # Transformers' own default.
+# An added token's logit is this far below the mean of the others. It never wins and changes no
+# probability in float32, yet it has a finite loss and can be learned.
+_ADDED_TOKEN_MARGIN = 20
 
 
 def save_transformers(model: Pretrained, folder: Path) -> None:
@@ -42,7 +45,7 @@ def save_transformers(model: Pretrained, folder: Path) -> None:
         extractor["processor_class"] = "Wav2Vec2Processor"
         config |= {
             "architectures": ["Wav2Vec2ForCTC"],
-            "vocab_size": len(vocabulary),
+            "vocab_size": len(tokens),
             "pad_token_id": vocabulary.blank,
             "bos_token_id": None,
             "eos_token_id": None,
@@ -54,6 +57,8 @@ def save_transformers(model: Pretrained, folder: Path) -> None:
     weights: dict[str, np.ndarray] = {}
     for path, leaf in (item for part in parts for item in jax.tree.leaves_with_path(part)):
         weights |= their_weights(weight_name(path), np.asarray(leaf))
+    if model.recognizer:
+        weights |= _widened_head(weights, config["vocab_size"])
     if network.config.depthwise_kernel:
         config, weights = as_conformer(network.config, config, weights)
     for name, content in (files | {"config.json": config}).items():
@@ -63,8 +68,22 @@ def save_transformers(model: Pretrained, folder: Path) -> None:
     )
 
 
+def _widened_head(weights: dict[str, np.ndarray], size: int) -> dict[str, np.ndarray]:
+    """The CTC head with a row for each token that `_tokenizer` added."""
+    head = {}
+    for name, margin in (("lm_head.weight", 0), ("lm_head.bias", _ADDED_TOKEN_MARGIN)):
+        rows = weights[name]
+        added = rows.mean(axis=0, keepdims=True) - margin
+        head[name] = np.concatenate([rows, added.repeat(size - len(rows), axis=0)])
+    return head
+
+
 def _tokenizer(vocabulary: Vocabulary) -> tuple[list[str], dict[str, Any]]:
-    """The tokens under their names there, and the tokenizer's config."""
+    """The tokens under their names there, and the tokenizer's config.
+
+    Transformers needs a token for unknown characters and one for the space, so they are added if
+    the vocabulary lacks them.
+    """
     tokens, delimiter = list(vocabulary.tokens), vocabulary.delimiter
     written_as = " "
     if delimiter != "|" and "|" in tokens:
@@ -78,6 +97,7 @@ def _tokenizer(vocabulary: Vocabulary) -> tuple[list[str], dict[str, Any]]:
     named = {"bos_token": "<s>", "eos_token": "</s>"}
     special = {key: token if token in silent else None for key, token in named.items()}
     unknown = next((token for token in silent if token not in named.values()), "<unk>")
+    tokens += [token for token in (unknown, "|") if token not in tokens]
     return tokens, special | {
         "tokenizer_class": "Wav2Vec2CTCTokenizer",
         "processor_class": "Wav2Vec2Processor",

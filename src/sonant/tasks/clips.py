@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Float32, Int
 
-from sonant.audio import read_audio, resample
+from sonant.audio import read_utterance, resample
 from sonant.audio.edges import vary_edges
 from sonant.batching import pad_rows, rung_for
 from sonant.core import Seq
@@ -79,8 +79,7 @@ class Clips:
         return takes[speed].astype(np.float32)
 
     def _file(self, index: int) -> np.ndarray:
-        each = self.utterances[index]
-        return read_audio(each.audio, self._rate, offset=each.offset, duration=each.duration)
+        return read_utterance(self.utterances[index], self._rate)
 
     def _read(self, index: int) -> np.ndarray | None:
         each = self.utterances[index]

@@ -2,12 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float32
 
-from sonant.audio import read_audio, stream_audio
+from sonant.audio import read_utterance, stream_utterance
 from sonant.audio.loudness import is_silent
 from sonant.errors import AudioError
 from sonant.records import Utterance
@@ -29,33 +28,37 @@ class PieceReader:
     ) -> None:
         self._pieces, self._rate = pieces, sample_rate
         self._cache, self._skip_silence = cache, skip_silence
-        self._deep_in: dict[Path, list[int]] = defaultdict(list)
+        self._deep_in: dict[Utterance, list[int]] = defaultdict(list)
         for index, piece in enumerate(pieces):
             if _is_slow_to_reach(piece):
-                self._deep_in[piece.audio].append(index)
+                self._deep_in[_whole(piece)].append(index)
 
     def __call__(self, index: int) -> Float32[np.ndarray, " samples"] | None:
         piece = self._pieces[index]
         if _is_slow_to_reach(piece):
             if self._cache.get(index) is None:
-                self._decode(piece.audio)
+                self._decode(_whole(piece))
             if (cached := self._cache.get(index)) is None or not len(cached):
                 raise AudioError(f"{piece.audio} ends before the offset of {piece.offset:g} s.")
             samples = cached
         else:
-            window = {"offset": piece.offset, "duration": piece.duration}
-            samples = read_audio(piece.audio, self._rate, **window)
+            samples = read_utterance(piece, self._rate)
         return None if self._skip_silence and is_silent(samples, self._rate) else samples
 
-    def _decode(self, path: Path) -> None:
-        chunks, held, position = stream_audio(path, self._rate), np.zeros(0, np.float32), 0
-        for index in sorted(self._deep_in[path], key=lambda each: self._pieces[each].offset or 0):
+    def _decode(self, whole: Utterance) -> None:
+        chunks, held, position = stream_utterance(whole, self._rate), np.zeros(0, np.float32), 0
+        for index in sorted(self._deep_in[whole], key=lambda each: self._pieces[each].offset or 0):
             piece = self._pieces[index]
             start, count = (round((s or 0) * self._rate) for s in (piece.offset, piece.duration))
             while position + len(held) < start + count and (new := next(chunks, None)) is not None:
                 passed = min(start - position, len(held))
                 held, position = np.concatenate([held[passed:], new]), position + passed
             self._cache.put(index, held[start - position :][:count])
+
+
+def _whole(piece: Utterance) -> Utterance:
+    """The recording that a piece is cut from. Each channel and track is one of its own."""
+    return Utterance(id="", audio=piece.audio, channel=piece.channel, track=piece.track)
 
 
 def _is_slow_to_reach(piece: Utterance) -> bool:

@@ -2,6 +2,7 @@
 
 from sonant.text.normalizer import Normalizer
 from sonant.text.scoring import Score, score
+from sonant.text.tags import remove_tags
 from sonant.text.vocabulary import UnknownCharacterError, Vocabulary
 
-__all__ = ["Normalizer", "Score", "UnknownCharacterError", "Vocabulary", "score"]
+__all__ = ["Normalizer", "Score", "UnknownCharacterError", "Vocabulary", "remove_tags", "score"]

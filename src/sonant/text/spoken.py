@@ -14,7 +14,7 @@ from sonant.text.sentences import OTHER_COMMAS, OTHER_QUESTION_MARKS, OTHER_STOP
 # An hour of speech teaches few marks. Of several in a row, the one that is last here is kept.
 PAUSES = (",", ".", "?")
 
-_NORMALIZER = Normalizer(remove_punctuation=False)
+_NORMALIZER = Normalizer(remove_punctuation=False, remove_tags=False)
 _PLAIN = str.maketrans(
     dict.fromkeys(";:—–―‒…" + OTHER_COMMAS, ",")
     | dict.fromkeys("．" + OTHER_STOPS, "!")

@@ -4,8 +4,8 @@ import math
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -16,12 +16,13 @@ from etils import epath
 from jaxtyping import PyTree
 
 from sonant import checks
-from sonant.errors import TrainingError, warn
-from sonant.files import free_name
-from sonant.training import leaves
-from sonant.training.cluster import in_any_process, is_first_process, together
+from sonant.errors import SonantError, TrainingError, warn
+from sonant.files import check_local, free_name
+from sonant.training import leaves, step_folder
+from sonant.training.cluster import check_same_in_all, in_any_process, is_first_process, together
+from sonant.training.step_folder import Contents, DamageError, plain_path, read_contents
 
-_FORMAT_VERSION = 1
+_SET_ASIDE = re.compile(r"(\d+)\.unreadable(-\d+)?")
 _UNFINISHED = re.compile(r"\d+(\.tmp|\.discarded-tmp|(\.tmp)?\.orbax-checkpoint-tmp.*)")
 
 
@@ -33,29 +34,14 @@ class Checkpoint(NamedTuple):
     metadata: dict[str, Any]
 
 
-class _Contents(msgspec.Struct):
-    format_version: int
-    arrays: dict[str, leaves.Leaf] = {}
-    metadata: dict[str, Any] = {}
-    score: float | None = None
-
-
-class _StepFile(msgspec.Struct):
-    custom_metadata: _Contents
-
-
-class _UnreadableError(Exception):
-    pass
-
-
 class Checkpoints:
     """A folder with one checkpoint for each saved step. Use it in a `with` block.
 
-    A save is written in the background under a temporary name, and counts only once it is renamed.
+    A save is written in the background under a temporary name, read back, and only then renamed.
     With several processes, all must make the same calls, and see the same folder.
 
     Args:
-        folder: Made at the first save.
+        folder: Any local path. It is made at the first save.
         keep: The number of latest steps that stay, beside the one with the lowest score. With
             None, all stay.
     """
@@ -63,17 +49,24 @@ class Checkpoints:
     def __init__(self, folder: str | os.PathLike[str], *, keep: int | None = 3) -> None:
         if keep is not None:
             checks.count("keep", keep)
-        self.folder, self._keep = Path(folder).absolute(), keep
-        self._handler = ocp.PyTreeCheckpointHandler()
+        check_local(folder, "The checkpoint folder")
+        path = Path(folder)
+        if not Path(*path.parts[:1]).exists():  # A folder may really be named "~".
+            path = Path(os.path.expanduser(path))  # noqa: PTH111 (it leaves an unknown ~user as it is)
+        self.folder, self._keep = path.absolute(), keep
+        self._handler = ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=False)
         self._writer = ocp.AsyncCheckpointer(
             self._handler,
-            async_options=ocp.AsyncOptions(create_directories_asynchronously=False),
+            async_options=ocp.AsyncOptions(
+                create_directories_asynchronously=False, post_finalization_callback=self._read_back
+            ),
             # Or its thread may still be writing in a failed save's folder as that is removed.
             checkpoint_metadata_store=ocp.metadata.metadata_store(
                 enable_write=True, blocking_write=True
             ),
         )
         self._saving: tuple[int, Path] | None = None
+        self._link = ExitStack()
 
     def __enter__(self) -> Self:
         return self
@@ -85,7 +78,7 @@ class Checkpoints:
 
     def steps(self) -> list[int]:
         """The finished checkpoints, in order."""
-        names = (path.name for path in self.folder.glob("*"))
+        names = self._names()
         return sorted(int(name) for name in names if name.isdecimal() and name == str(int(name)))
 
     def best_step(self) -> int | None:
@@ -122,116 +115,178 @@ class Checkpoints:
             return False
         arrays = leaves.by_name(state)
         score = float(score) if score is not None and math.isfinite(score) else None
-        contents = _Contents(_FORMAT_VERSION, leaves.describe(arrays), dict(metadata or {}), score)
-        path = self.folder / (f"{step}.tmp" if step in steps else str(step))
+        described = leaves.describe(arrays)
+        contents = Contents(step_folder.FORMAT_VERSION, described, dict(metadata or {}), score)
+        custom = msgspec.to_builtins(contents)
         with self._writing(step):
             with together():
                 if is_first_process():
                     self.folder.mkdir(parents=True, exist_ok=True)
                     self._remove_unfinished()
+            with together():
+                folder = self._link.enter_context(plain_path(self.folder))
+            path = folder / (f"{step}.tmp" if step in steps else str(step))
+            self._saving = step, path
             arguments = ocp.args.PyTreeSave(leaves.stored(arrays))
-            self._writer.save(path, arguments, custom_metadata=msgspec.to_builtins(contents))
-        self._saving = step, path
+            self._writer.save(path, arguments, custom_metadata=custom)
         return True
 
     def wait(self) -> None:
         """Finish the save in progress, and then delete the steps that are no longer kept.
 
         Raises:
-            TrainingError: It could not be written. The earlier checkpoints are untouched.
+            TrainingError: It could not be written or read back. Earlier checkpoints are untouched.
         """
         if self._saving is None:
             return
-        (step, path), self._saving = self._saving, None
+        step, path = self._saving
         with self._writing(step):
             self._writer.wait_until_finished()
+        self._end_save()
         with together():
             if is_first_process():
                 if path.suffix:
                     self._discard(step)
-                    path.rename(path.with_suffix(""))
+                    (self.folder / path.name).rename(self.folder / str(step))
                 steps = list(self._scores())
                 for old in set(steps[: -(self._keep or len(steps))]) - {step, self.best_step()}:
                     self._discard(old)
                 self._remove_unfinished()
 
-    def restore(self, template: PyTree, step: int | None = None) -> Checkpoint | None:
-        """Read a step, by default the latest that can be read. None if there is none.
+    def restore(
+        self,
+        template: PyTree,
+        step: int | None = None,
+        *,
+        check: Callable[[dict[str, Any]], None] = lambda metadata: None,
+    ) -> Checkpoint | None:
+        """Read a step, by default the latest that is whole. None if there is none.
 
-        A step that cannot be read is set aside as `STEP.unreadable`, with a warning.
+        A step with a missing, cut or corrupt file is set aside as `STEP.unreadable`, with a
+        warning. One of that name that proves to be whole, and is the latest, is taken back.
 
         Args:
             template: Arrays or `jax.ShapeDtypeStruct`s. Each leaf is restored with the sharding
                 that it has here, whatever the mesh that saved it.
             step: The step to read.
+            check: Given the step's metadata before any array is read. It may raise.
 
         Raises:
             ValueError: The step is missing, or the template differs in structure, shape or dtype.
-            TrainingError: The step that was asked for cannot be read.
+            TrainingError: The step that was asked for is damaged. Or a step cannot be read for
+                another reason, such as a lack of memory, and then it is left as it is.
         """
         self.wait()
-        steps = self.steps()
-        if step is not None and step not in steps:
+        with together():
+            steps, candidates = self.steps(), self._candidates(step)
+        check_same_in_all(f"what they find in {self.folder}", repr(candidates).encode())
+        if step is not None and not candidates:
             raise ValueError(f"step {step} is not in {self.folder}, which has {steps or 'none'}")
-        for candidate in reversed(steps) if step is None else [step]:
-            found, fault = None, "another process could not read its part"
+        for number, name in candidates:
+            path, is_aside = self.folder / name, name != str(number)
             try:
-                found = self._read(candidate, template)
-            except _UnreadableError as error:
-                fault = str(error)
-            if not in_any_process(found is None) and found:
-                arrays, contents = found
-                if leaves.describe(arrays) == contents.arrays:
-                    return Checkpoint(candidate, leaves.filled(template, arrays), contents.metadata)
-                fault = "its values do not match their checksums"
-            message = f"The checkpoint of step {candidate} cannot be read ({fault}). It is now "
-            message += f"{self._set_aside(candidate)}."
-            if step is not None:
-                raise TrainingError(message)
-            earlier = max(self.steps(), default=None)
-            warn(f"{message} Falling back to {f'step {earlier}' if earlier else 'the start'}.")
+                state, metadata = self._read(path, template, check)
+            except DamageError as damage:
+                if is_aside:
+                    continue
+                aside = self._rename(path, f"{number}.unreadable")
+                message = f"The checkpoint of step {number} cannot be read ({damage}). It is now "
+                if step is not None:
+                    raise TrainingError(f"{message}{aside}.") from damage
+                earlier = max((each for each in steps if each < number), default=None)
+                fallback = "the start" if earlier is None else f"step {earlier}"
+                warn(f"{message}{aside}. Falling back to {fallback}.")
+                continue
+            if is_aside:
+                self._rename(path, str(number))
+            return Checkpoint(number, state, metadata)
         return None
 
-    def _read(self, step: int, template: PyTree) -> tuple[leaves.Arrays, _Contents]:
-        contents = self._contents(step)
-        if contents.format_version != _FORMAT_VERSION:
-            raise TrainingError(f"A later Sonant wrote {self.folder / str(step)}. Upgrade Sonant.")
-        wanted = leaves.by_name(template)
-        leaves.check_alike(wanted, contents.arrays)
-        targets = leaves.stored(wanted)
+    def _names(self) -> list[str]:
+        """`glob` would take a folder that may not be read for an empty one."""
         try:
-            # The handler alone has no barrier, so one process can fail without stalling the rest.
-            arrays = self._handler.restore(
-                epath.Path(self.folder / str(step)),
-                args=ocp.args.PyTreeRestore(
-                    targets, restore_args=ocp.checkpoint_utils.construct_restore_args(targets)
-                ),
-            )
-        except Exception as error:  # Orbax and TensorStore raise many kinds, plain ones too.
-            raise _UnreadableError("a file is missing or damaged") from error
-        return leaves.unstored(wanted, arrays), contents
+            return [path.name for path in self.folder.iterdir()]
+        except FileNotFoundError:
+            return []
 
-    def _contents(self, step: int) -> _Contents:
+    def _candidates(self, step: int | None) -> list[tuple[int, str]]:
+        """The steps to try and the names of their folders, latest first."""
+        steps = self.steps()
+        found = [(each, str(each)) for each in steps if step in (None, each)]
+        for aside in map(_SET_ASIDE.fullmatch, self._names() if step is None else ()):
+            if aside and int(aside[1]) > max(steps, default=-1):
+                found.append((int(aside[1]), aside[0]))
+        return sorted(found, reverse=True)
+
+    def _read(
+        self, path: Path, template: PyTree, check: Callable[[dict[str, Any]], None]
+    ) -> tuple[PyTree, dict[str, Any]]:
+        """Every process returns, or every one raises `DamageError`, or every one stops."""
+        wanted = leaves.by_name(template)
+        with _agreeing_on_damage(path):
+            contents = read_contents(path)
+            check(contents.metadata)
+            leaves.check_alike(wanted, contents.arrays)
+        with _agreeing_on_damage(path):
+            if is_first_process():
+                self._merge_if_unmerged(path)
+        with _agreeing_on_damage(path), plain_path(path) as plain:
+            targets = leaves.stored(wanted)
+            how = ocp.checkpoint_utils.construct_restore_args(targets)
+            # The handler alone has no barrier, so one process can fail without stalling the rest.
+            stored = self._handler.restore(
+                epath.Path(plain), args=ocp.args.PyTreeRestore(targets, restore_args=how)
+            )
+            arrays = leaves.unstored(wanted, stored)
+        described = leaves.describe(arrays)
+        with _agreeing_on_damage(path):
+            if described != contents.arrays:
+                raise ValueError("the values that were read do not match their checksums")
+        return leaves.filled(template, arrays), contents.metadata
+
+    def _merge_if_unmerged(self, path: Path) -> None:
+        """Finish a checkpoint that Orbax was given under a path with brackets or a backslash.
+
+        It then wrote each process's data, but not the manifest that joins them.
+        """
+        if step_folder.is_verified(path) or "manifest.ocdbt" in (p.name for p in path.iterdir()):
+            return
+        unfinished = path.with_name(path.name.partition(".")[0] + ocp.utils.TMP_DIR_SUFFIX)
+        astray = Path(str(unfinished).replace("\\", "/"))
         try:
-            text = (self.folder / str(step) / "_CHECKPOINT_METADATA").read_bytes()
-            return msgspec.json.decode(text, type=_StepFile).custom_metadata
-        except (OSError, msgspec.MsgspecError) as error:
-            raise _UnreadableError("its metadata is missing or damaged") from error
+            if astray != unfinished and astray.is_dir():
+                shutil.copytree(astray, path, dirs_exist_ok=True)
+            with plain_path(path) as plain:
+                self._handler.finalize(epath.Path(plain))
+        except Exception as error:
+            if step_folder.is_bad_data(error):
+                raise
+            # Or the manifest that could not be written would count as a missing file.
+            raise TrainingError(f"Cannot complete {path}: {_cause(error)}.") from error
+
+    def _read_back(self) -> None:
+        """Orbax calls this in the first process's background thread, before it renames a save."""
+        assert self._saving is not None
+        _, path = self._saving
+        try:
+            step_folder.verify(path.with_name(path.name + ocp.utils.TMP_DIR_SUFFIX))
+        except Exception as error:
+            raise ValueError(f"it cannot be read back ({_cause(error)})") from None
 
     def _scores(self) -> dict[int, float | None]:
         """By step. Folders that are damaged or another tool's are left out, and never deleted."""
         scores = {}
         for step in self.steps():
-            with suppress(_UnreadableError):
-                scores[step] = self._contents(step).score
+            with suppress(DamageError, TrainingError):
+                scores[step] = read_contents(self.folder / str(step)).score
         return scores
 
-    def _set_aside(self, step: int) -> Path:
+    def _rename(self, path: Path, name: str) -> Path:
         with together():
-            free = free_name(self.folder / f"{step}.unreadable")
+            free = free_name(self.folder / name)
         with together():
             if is_first_process():
-                (self.folder / str(step)).rename(free)
+                path.rename(free)
         return free
 
     def _discard(self, step: int) -> None:
@@ -243,15 +298,61 @@ class Checkpoints:
             if _UNFINISHED.fullmatch(path.name):
                 shutil.rmtree(path, ignore_errors=True)
 
+    def _end_save(self) -> None:
+        self._saving = None
+        self._link.close()
+
     @contextmanager
     def _writing(self, step: int) -> Iterator[None]:
         try:
             yield
-        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+        except Exception as error:
+            self._end_save()
+            if not isinstance(error, OSError | ValueError):  # TensorStore raises the latter.
+                raise
             if is_first_process():
                 self._remove_unfinished()
-            cause = getattr(error, "strerror", None) or str(error).partition(" [")[0][-300:]
             raise TrainingError(
-                f"Cannot write the checkpoint of step {step} to {self.folder}: {cause}. If the "
-                "disk is full, make room. The earlier checkpoints are whole."
+                f"Cannot write the checkpoint of step {step} to {self.folder}: {_cause(error)}. If "
+                "the disk is full, make room. The earlier checkpoints are whole."
             ) from error
+
+
+@contextmanager
+def _agreeing_on_damage(path: Path) -> Iterator[None]:
+    """If the block fails in any process, the first reads the files to tell all if they are why."""
+    failure, damage, finding = None, None, "Its files are whole, and nothing was changed"
+    with together():
+        try:
+            yield
+        except SonantError:
+            raise
+        except Exception as error:  # Orbax and TensorStore raise many kinds, plain ones too.
+            failure = error
+    if not in_any_process(failure is not None):
+        return
+    if is_first_process():
+        try:
+            with plain_path(path) as plain:
+                step_folder.check_whole(plain)
+        except DamageError as error:
+            damage = error
+        except Exception as error:
+            failure, finding = error, "Nothing was changed"
+    if in_any_process(damage is not None):
+        raise damage or DamageError("the first process found it damaged")
+    cause = _cause(failure) if failure else "another process cannot read it, and says why"
+    finding = finding if is_first_process() else "Nothing was changed"
+    raise TrainingError(
+        f"Cannot restore {path}: {cause}. {finding}. Once that is put right, the run resumes."
+    ) from failure
+
+
+def _cause(error: BaseException) -> str:
+    """The first error of a chain, without TensorStore's dump of its settings."""
+    while error.__cause__ and not isinstance(error, DamageError | OSError):
+        error = error.__cause__
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    text = re.sub(r" \[(tensorstore_spec|source locations|os_error_code)=.*", "", str(error))
+    return text if type(error) in (ValueError, DamageError) else f"{type(error).__name__}: {text}"

@@ -12,6 +12,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from sonant.errors import SonantError, TrainingError, UsageError
+from sonant.training import launchers
+from sonant.training.launchers import number
 
 _JOIN_SECONDS = 300
 _HEARTBEAT_SECONDS = 60
@@ -23,9 +25,9 @@ def join_cluster(
 ) -> bool:
     """Join the other processes of this job, if it has any. Call it before JAX computes anything.
 
-    Without arguments, it reads `JAX_COORDINATOR_ADDRESS`, `JAX_NUM_PROCESSES` and `JAX_PROCESS_ID`;
-    or `MASTER_ADDR`, `MASTER_PORT`, `WORLD_SIZE` and `RANK`; or what Slurm's `srun`, Open MPI or a
-    Cloud TPU pod sets.
+    An argument that is not given is read from `JAX_COORDINATOR_ADDRESS`, `JAX_NUM_PROCESSES` or
+    `JAX_PROCESS_ID`, or else from what torchrun, an MPI launcher, Slurm's `srun` or a Cloud TPU pod
+    sets. Processes that one launcher starts on a machine share its GPUs equally.
 
     Args:
         coordinator: `HOST:PORT` of process 0, which listens there.
@@ -34,20 +36,33 @@ def join_cluster(
 
     Returns:
         Whether there are several processes.
+
+    Raises:
+        UsageError: Neither the arguments nor the launcher describe the whole job.
     """
-    env = os.environ
-    master = env.get("MASTER_ADDR") and f"{env['MASTER_ADDR']}:{env.get('MASTER_PORT', 29500)}"
-    coordinator = coordinator or env.get("JAX_COORDINATOR_ADDRESS")
-    count = _number(num_processes, "JAX_NUM_PROCESSES", "WORLD_SIZE")
-    rank = _number(process_id, "JAX_PROCESS_ID", "RANK")
-    launched = _is_launched()
-    if count == 1 or not (launched or coordinator or count or process_id is not None):
+    coordinator = coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
+    count = number("JAX_NUM_PROCESSES") if num_processes is None else num_processes
+    rank = number("JAX_PROCESS_ID") if process_id is None else process_id
+    launch = launchers.find_launch()
+    in_tpu_pod = "," in os.environ.get("TPU_WORKER_HOSTNAMES", "")
+    if launch and launch.count == 1:
+        if count is None and not (coordinator or in_tpu_pod):
+            return False
+        launch = None
+    if count is None:
+        count = launch.count if launch else number("WORLD_SIZE")
+    if count == 1 or not (launch or in_tpu_pod or coordinator or count or process_id is not None):
         return False
-    coordinator = coordinator or master
+    if rank is None:
+        rank = launch.rank if launch else number("RANK")
+    coordinator = coordinator or launchers.master_address()
+    coordinator = coordinator or (launch.coordinator if launch else None)
     address = re.fullmatch(r"(.+):(\d{1,5})", coordinator or "")
     if coordinator and not (address and 0 < int(address[2]) < 2**16):
         raise UsageError(f"The coordinator must be HOST:PORT, not {coordinator!r}.")
-    if not launched and (not coordinator or count is None or rank is None):
+    if launch:
+        _check_launch(launch, coordinator=coordinator, count=count, rank=rank)
+    elif not in_tpu_pod and (not coordinator or count is None or rank is None):
         raise UsageError("Give all three of --coordinator, --num-processes and --process-id.")
     if count is not None and rank is not None and not 0 <= rank < count:
         raise UsageError(f"The process id must be from 0 to {count - 1}, not {rank}.")
@@ -56,13 +71,12 @@ def join_cluster(
     on_loopback = address and re.fullmatch(r"localhost|127(\.\d+){3}|\[::1\]", address[1])
     if address and rank == 0:
         _check_port(int(address[2]))
-    shares_a_host = (_number(None, "LOCAL_WORLD_SIZE") or 1) > 1
     jax.distributed.initialize(
         coordinator,
         count,
         rank,
-        local_device_ids=_number(None, "LOCAL_RANK") if shares_a_host else None,
-        cluster_detection_method=None if launched else "deactivate",
+        local_device_ids=launchers.own_gpus(launch) if launch else None,
+        cluster_detection_method=None if in_tpu_pod and not launch else "deactivate",
         coordinator_bind_address=coordinator if on_loopback else None,
         initialization_timeout=_JOIN_SECONDS,
         heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
@@ -102,7 +116,7 @@ def together() -> Iterator[None]:
     """No process goes on until all have finished this block, and none if it fails in one."""
     try:
         yield
-    except (SonantError, OSError):
+    except Exception:
         in_any_process(True)
         raise
     if in_any_process(False):
@@ -124,13 +138,27 @@ def explaining_lost_processes() -> Iterator[None]:
         ) from error
 
 
-def _number(given: int | None, *variables: str) -> int | None:
-    for name in variables if given is None else ():
-        if value := os.environ.get(name):
-            if not value.isdecimal():
-                raise UsageError(f"{name} must be a whole number, not {value!r}.")
-            return int(value)
-    return given
+def _check_launch(
+    launch: launchers.Launch, *, coordinator: str | None, count: int | None, rank: int | None
+) -> None:
+    """Refuse a job that cannot be joined, rather than train once in each of its processes."""
+    alone = "To train in each process apart, give --num-processes 1."
+    if count is None or rank is None:
+        raise UsageError(
+            f"This process was started by {launch.launcher}, which does not describe its job. Give "
+            f"all three of --coordinator, --num-processes and --process-id. {alone}"
+        )
+    if not coordinator:
+        raise UsageError(
+            f"These {count} processes were started by {launch.launcher}, which does not say where "
+            "the first one runs. Give each --coordinator HOST:PORT, with the machine of rank 0 and "
+            f"a free port. {alone}"
+        )
+    if launch.launcher == "srun" and count == launch.count and launchers.in_slurm_terminal():
+        raise UsageError(
+            f"This is the terminal of `srun --pty`, whose other {count - 1} tasks do not run what "
+            "is typed in it. Start the command with srun, or give --num-processes 1."
+        )
 
 
 def _check_port(port: int) -> None:
@@ -139,13 +167,6 @@ def _check_port(port: int) -> None:
         socket.create_server(("localhost", port)).close()
     except OSError as error:
         raise UsageError(
-            f"The coordinator cannot listen on port {port}: {os.strerror(error.errno or 0)}."
+            f"The coordinator cannot listen on port {port}: {os.strerror(error.errno or 0)}. "
+            "Give every process --coordinator HOST:PORT with a free one."
         ) from error
-
-
-def _is_launched() -> bool:
-    """Whether a launcher that JAX can read started several processes."""
-    # A batch script has SLURM_NTASKS too, but only the tasks of `srun` have a step.
-    slurm = "SLURM_STEP_NODELIST" in os.environ and _number(None, "SLURM_NTASKS")
-    counts = (slurm, _number(None, "OMPI_COMM_WORLD_SIZE"))
-    return any((count or 0) > 1 for count in counts) or "," in os.getenv("TPU_WORKER_HOSTNAMES", "")

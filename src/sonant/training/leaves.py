@@ -1,5 +1,6 @@
 """A pytree as the named arrays that a checkpoint stores, and what is known of each."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import msgspec
 import numpy as np
 from jaxtyping import PyTree
 
+from sonant.errors import UsageError
 from sonant.store.reading import weight_name
 
 Arrays = dict[str, Any]
@@ -39,9 +41,14 @@ def filled(template: PyTree, arrays: Arrays) -> PyTree:
     return jax.tree.map_with_path(like, template)
 
 
+def stored_names(leaves: Mapping[str, Any]) -> dict[str, str]:
+    """Leaves' names, by keys that are safe in a path. Orbax refuses an array with no elements."""
+    return {str(n): name for n, name in enumerate(sorted(leaves)) if math.prod(leaves[name].shape)}
+
+
 def stored(arrays: Arrays) -> Arrays:
-    """Under names that are safe in a path. Orbax refuses an array with no elements."""
-    return {str(n): arrays[name] for n, name in enumerate(sorted(arrays)) if arrays[name].size}
+    """The arrays that Orbax is given."""
+    return {key: arrays[name] for key, name in stored_names(arrays).items()}
 
 
 def unstored(wanted: Arrays, arrays: Arrays) -> Arrays:
@@ -64,11 +71,11 @@ def check_alike(wanted: Arrays, saved: Mapping[str, Leaf]) -> None:
     """Refuse a template that is not of the saved state, naming the leaf."""
     for name in sorted(wanted.keys() ^ saved.keys()):
         has, lacks = ("template", "checkpoint") if name in wanted else ("checkpoint", "template")
-        raise ValueError(f"the {has} has a leaf {name}, which the {lacks} lacks")
+        raise UsageError(f"the {has} has a leaf {name}, which the {lacks} lacks")
     for name, array in wanted.items():
         mine, theirs = (f"{each.dtype}{list(each.shape)}" for each in (array, saved[name]))
         if mine != theirs:
-            raise ValueError(f"{name} is {mine} in the template, and {theirs} in the checkpoint")
+            raise UsageError(f"{name} is {mine} in the template, and {theirs} in the checkpoint")
 
 
 def _is_key(leaf: Any) -> bool:

@@ -29,14 +29,17 @@ class Kind(NamedTuple):
 
 KINDS = {
     "doubtful_transcript": Kind("Doubtful transcripts", "Listen to them, from the worst down."),
-    "missing_audio": Kind("Missing audio", "Relative paths start at the corpus's own folder."),
+    "missing_audio": Kind(
+        "Missing audio",
+        "Relative paths start at the corpus's folder, or else at the working directory.",
+    ),
     "unreadable_audio": Kind("Unreadable audio", "Copy or export it again."),
     "truncated_audio": Kind("Truncated or damaged audio", "Copy or download it again."),
     "silent_audio": Kind("Silent audio", "Check that the right channel and part were exported."),
     "clipped_audio": Kind("Clipped audio", "Export it with less gain, if the original is whole."),
     "duplicate_audio": Kind("Duplicate audio", "Keep one utterance of each recording."),
     "empty_text": Kind("Empty text", "Add the transcripts."),
-    "digits": Kind("Digits", "Write numbers as they are spoken."),
+    "digits": Kind("Digits", "Write numbers and symbols as they are spoken."),
     "rare_characters": Kind("Rare characters", "Respell them: a model cannot learn them."),
     "speaking_rate": Kind("Unlikely speaking rates", "Check that the text is that of the audio."),
     "too_long_for_ctc": Kind("Text too long for CTC", "Such an utterance adds no gradient."),

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 from jaxtyping import Float32
 
+from sonant.audio import resample
 from sonant.audio.loudness import is_silent
 
 _FRAME_SECONDS = 0.02
@@ -48,6 +49,16 @@ class Meter:
         self._held: list[np.ndarray] = []
         self._powers: list[np.ndarray] = []
         self._peak, self._num_at_peak, self._num_at_full_scale = 0.0, 0, 0
+
+    def conformed(
+        self, samples: Float32[np.ndarray, "channels samples"], sample_rate: int
+    ) -> Float32[np.ndarray, "channels samples"]:
+        """A block at the rate and with the channels of the first, as a file may change them."""
+        if len(samples) != self._num_channels:
+            samples = np.tile(samples.mean(axis=0), (self._num_channels, 1))
+        if sample_rate != self._rate and samples.size:
+            samples = np.stack([resample(each, sample_rate, self._rate) for each in samples])
+        return samples
 
     def push(self, samples: Float32[np.ndarray, "channels samples"]) -> None:
         if not samples.size:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sonant.decode.script import is_read_as_a_word
 from sonant.pipelines.inspection.kinds import Problem
 from sonant.pipelines.inspection.sound import Sound
 from sonant.pipelines.transcribed import name_some
 from sonant.records import Utterance
+from sonant.text.normalizer import SPOKEN_MARKS
 
 # A sign or an alphabet is foreign to a corpus if at most this share of its transcripts use it.
 _FOREIGN_SHARE, _MIN_TRANSCRIPTS = 0.05, 5
@@ -43,15 +43,15 @@ class Entry(NamedTuple):
 
 
 def spelling_problems(entries: Sequence[Entry]) -> Iterator[Problem]:
-    """Empty text, digits and rare characters."""
+    """Empty text, digits and other signs that stand for words, and rare characters."""
     rare = _rare_characters(entries)
     for entry in entries:
-        each, characters = entry.utterance, _characters(entry)
+        each, characters = entry.utterance, set(entry.text)
         if not entry.text:
             message = "It has no transcript." if each.text is None else "Its text has no words."
             yield Problem(each.id, "empty_text", message)
-        if any(map(_is_digit, characters)):
-            words = [word[:40] for word in entry.text.split() if any(map(_is_digit, word))]
+        if signs := set(filter(_is_sign, characters - rare)):
+            words = [word[:40] for word in entry.text.split() if not signs.isdisjoint(word)]
             yield Problem(each.id, "digits", f"It has {name_some(words, 5)}.", fault=False)
         if found := sorted(rare & characters):
             names = name_some([f"{c!r} (U+{ord(c):04X})" for c in found], 5)
@@ -106,7 +106,7 @@ def spoken(entries: Sequence[Entry]) -> Iterator[tuple[Entry, float]]:
 def _rare_characters(entries: Sequence[Entry]) -> set[str]:
     """In a small corpus z is rare too, so a count alone would not do."""
     uses, families = Counter[str](), Counter[str]()
-    for characters in map(_characters, entries):
+    for characters in (set(entry.text) for entry in entries):
         uses.update(characters)
         families.update(set(map(_family, characters)))
     num_texts, size = sum(bool(e.text) for e in entries), sum(len(e.text) for e in entries)
@@ -119,11 +119,6 @@ def _rare_characters(entries: Sequence[Entry]) -> set[str]:
         if families[_family(character)] <= few
         or (count < _RARE_SHARE * size and unicodedata.east_asian_width(character) != "W")
     }
-
-
-def _characters(entry: Entry) -> set[str]:
-    """With signs such as & and %, which are spoken, and which normalising drops."""
-    return {*entry.text, *filter(_is_spoken_mark, set(entry.utterance.text or ""))}
 
 
 @functools.cache
@@ -140,5 +135,6 @@ def _is_digit(character: str) -> bool:
 
 
 @functools.cache
-def _is_spoken_mark(character: str) -> bool:
-    return unicodedata.category(character)[0] == "P" and is_read_as_a_word(character)
+def _is_sign(character: str) -> bool:
+    """Whether it is a digit, or a symbol such as $ or %."""
+    return character in SPOKEN_MARKS or unicodedata.category(character)[0] in "NS"

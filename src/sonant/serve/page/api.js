@@ -31,8 +31,8 @@ export async function transcribe(file, signal) {
   return (await call("v1/audio/transcriptions", { method: "POST", body, signal })).json();
 }
 
-export async function subtitles(format, words, duration) {
-  const body = JSON.stringify({ format, words, duration });
+export async function subtitles(format, words, { duration, segments }) {
+  const body = JSON.stringify({ format, words, duration, segments });
   return (await call("v1/subtitles", { method: "POST", body })).blob();
 }
 

@@ -9,7 +9,8 @@ const ui = Object.fromEntries([...document.querySelectorAll("[id]")].map((each) 
 const transcript = new Transcript(ui);
 // "offline", "idle", "uploading", "recording", or "busy" on the way into and out of a recording.
 let state = "offline";
-let upload, stopRecording, duration;
+// `finished` has the duration and, of a file, the segments, by which subtitles keep channels apart.
+let upload, stopRecording, finished;
 
 function enter(next, status) {
   state = next;
@@ -40,10 +41,10 @@ function begin(title) {
   ui.error.textContent = "";
 }
 
-function finish(audio, seconds) {
+function finish(audio, seconds, segments) {
   const count = transcript.words.length;
   const words = `${count.toLocaleString("en")} ${count === 1 ? "word" : "words"}`;
-  duration = seconds;
+  finished = { duration: seconds, segments };
   transcript.setAudio(audio);
   enter("idle", count ? `${words} in ${clock(seconds)}. Click a word to hear it.` : "No speech was heard.");
 }
@@ -75,12 +76,13 @@ async function transcribeFile(file) {
   enter("uploading", "Transcribing…");
   const { signal } = (upload = new AbortController());
   try {
-    const { words, segments, duration: seconds } = await api.transcribe(file, signal);
+    const { words, segments, duration: seconds, warnings = [] } = await api.transcribe(file, signal);
     let next = 0;
     for (const { text } of segments) {
       transcript.addPhrase(words.slice(next, (next += text.split(" ").length)));
     }
-    finish(file, seconds);
+    ui.error.textContent = warnings.join(" ");
+    finish(file, seconds, segments);
   } catch (error) {
     if (signal.aborted) return;
     complain(error);
@@ -127,7 +129,7 @@ async function record() {
 async function download(format) {
   const link = document.createElement("a");
   link.download = `${ui.title.textContent.replace(/(.)\.[^.]*$/, "$1")}.${format}`;
-  const blob = await api.subtitles(format, transcript.words, duration);
+  const blob = await api.subtitles(format, transcript.words, finished);
   // As plain text, a browser may add .txt to the name.
   link.href = URL.createObjectURL(new Blob([blob], { type: "application/octet-stream" }));
   link.click();

@@ -1,0 +1,76 @@
+"""Taking one split of a manifest or a table that holds several."""
+
+import functools
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from sonant.corpus.rows import Row, as_text
+from sonant.errors import CorpusError, note
+
+ALL, NONE = "all", "none"
+_SYNONYMS = {
+    "train": ("training",),
+    "dev": ("valid", "validation", "val", "development"),
+    "test": ("testing",),
+}
+_USUAL = {name: usual for usual, names in _SYNONYMS.items() for name in (usual, *names)}
+_MAX_LISTED = 10
+
+
+def parse_corpus_name(name: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """The path and the split in `corpus.tsv:test`. A file that has the whole name goes first."""
+    path, _, split = os.fspath(name).rpartition(":")
+    if split and os.path.lexists(path) and not os.path.lexists(name):
+        return Path(path), split
+    return Path(name), None
+
+
+def split_of(row: Row) -> str:
+    """The name of a row's split in lower case, with one spelling for train, dev and test."""
+    if name := as_text(row.get("split", "datasplit", "datasetsplit")):
+        return _usual(name)
+    # These keys have other uses too.
+    if not (name := as_text(row.get("subset", "partition", "set"))):
+        return NONE
+    name = _usual(name)
+    return name if name.replace("_", "-").partition("-")[0] in _USUAL else NONE
+
+
+def choose_split(
+    path: Path, splits: Sequence[str], *, split: str | None, default_split: str | None
+) -> str:
+    """The split to take, or `ALL`, given that of each row."""
+    counts = Counter(splits)
+    if split is None and len(counts) == 1:
+        return ALL
+    wanted = _usual(split or default_split or "")
+    if wanted == ALL or (split and wanted in counts):
+        return wanted
+    if counts.keys() == {NONE}:
+        raise CorpusError(
+            f'{path} has no "split" field, so it has no split {split!r}. Give the path alone.'
+        )
+    common = counts.most_common(_MAX_LISTED)
+    listed = ", ".join(f"{name[:40]} ({count:,})" for name, count in common)
+    listed += " and more" * (len(counts) > _MAX_LISTED)
+    if (split or default_split) and wanted in counts:
+        note(
+            f"Taking the {wanted} rows of {path}, whose splits are {listed}. To take others, put "
+            f"their name after a colon, or :{ALL}."
+        )
+        return wanted
+    lacking = f", and none is called {wanted!r}" if split or default_split else ""
+    raise CorpusError(
+        f"The splits of {path} are {listed}{lacking}. Name one after a colon, as in "
+        f"{path}:{common[0][0][:40]}, or take every row with {path}:{ALL}"
+    )
+
+
+# The rows of a split share one string.
+@functools.lru_cache(maxsize=1 << 8)
+def _usual(name: str) -> str:
+    name = unicodedata.normalize("NFKC", name).strip().removesuffix(".").lower() or NONE
+    return _USUAL.get(name, name)

@@ -1,0 +1,109 @@
+"""A transcript's words as sentences or phrases, and those of several channels as turns."""
+
+import heapq
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from sonant.errors import UsageError
+from sonant.formats.fields import spoken_words
+from sonant.formats.punctuation import ends_sentence
+from sonant.records import Alignment, Segment, Transcript, Word
+
+_LONGEST_SECONDS = 10
+
+
+class Phrase(NamedTuple):
+    """The words of a segment. `channel` is None unless the channels were split."""
+
+    channel: int | None
+    words: Sequence[Word]
+
+    def segment(self) -> Segment:
+        text = " ".join(word.word for word in self.words)
+        return Segment(self.words[0].start, self.words[-1].end, text, self.channel)
+
+
+def find_phrases(
+    channels: Mapping[int | None, Sequence[Word]], pause_seconds: float
+) -> Iterator[Phrase]:
+    """The phrases of all channels, in the order in which they start.
+
+    Where two speak at once, each finishes its phrase. One that pauses for another's answer is cut
+    there, so that the answer comes before what follows it.
+    """
+    waiting = [
+        (phrase[0].start, number, Phrase(channel, phrase))
+        for number, (channel, phrase) in enumerate(
+            (channel, phrase)
+            for channel, words in channels.items()
+            for phrase in _split_at_pauses(words, pause_seconds)
+        )
+    ]
+    heapq.heapify(waiting)
+    while waiting:
+        _, number, (channel, words) = heapq.heappop(waiting)
+        stop = _first_answer(words, waiting[0][2].words[0]) if waiting else len(words)
+        yield Phrase(channel, words[:stop])
+        if stop < len(words):
+            heapq.heappush(waiting, (words[stop].start, number, Phrase(channel, words[stop:])))
+
+
+def channel_phrases(result: Transcript | Alignment) -> list[Phrase]:
+    """The words of each segment if the channels were split, and otherwise all words as one."""
+    if isinstance(result, Alignment) or all(each.channel is None for each in result.segments):
+        return [Phrase(None, result.words)]
+    return segment_phrases(result)
+
+
+def segment_phrases(result: Transcript) -> list[Phrase]:
+    """The words of each segment."""
+    counts = [len(segment.text.split()) for segment in result.segments]
+    if sum(counts) != len(result.words):
+        raise UsageError(
+            f"The transcript has {len(result.words):,} words and its segments {sum(counts):,}, "
+            "so a word's channel is unknown. Change both alike, or give it no segments."
+        )
+    edges = itertools.pairwise(itertools.accumulate(counts, initial=0))
+    return [
+        Phrase(segment.channel, result.words[first:stop])
+        for segment, (first, stop) in zip(result.segments, edges, strict=True)
+    ]
+
+
+def words_by_channel(result: Transcript | Alignment) -> dict[int | None, list[Word]]:
+    """The spoken words of each channel, in the channels' order."""
+    channels: dict[int | None, list[Word]] = {}
+    for channel, words in sorted(channel_phrases(result), key=lambda each: each.channel or 0):
+        channels.setdefault(channel, []).extend(spoken_words(words))
+    return channels
+
+
+def _split_at_pauses(words: Sequence[Word], pause_seconds: float) -> Iterator[Sequence[Word]]:
+    """At sentence ends and long pauses. Without either, at the longest pause of a second half."""
+
+    def pause_before(index: int) -> float:
+        return words[index].start - words[index - 1].end
+
+    first = 0
+    for index in range(1, len(words)):
+        before, after = words[index - 1].word, words[index].word
+        if pause_before(index) >= pause_seconds or ends_sentence(before, after):
+            stop = index
+        elif words[index].end - words[first].start > _LONGEST_SECONDS:
+            stop = max(range(index, (first + index) // 2, -1), key=pause_before)
+        else:
+            continue
+        yield words[first:stop]
+        first = stop
+    if words:
+        yield words[first:]
+
+
+def _first_answer(words: Sequence[Word], answer: Word) -> int:
+    """The index of the word after the pause that holds most of `answer`, or the number of words."""
+    for index in range(1, len(words)):
+        shared = min(answer.end, words[index].start) - max(answer.start, words[index - 1].end)
+        if 2 * shared > answer.end - answer.start:
+            return index
+    return len(words)

@@ -1,0 +1,163 @@
+"""Which of an alignment's unspoken words subtitles show, and when.
+
+A model often misses the first or last words of a line, or a speaker skips them. A cue without them
+would misquote the text, so a line or a sentence that was partly spoken is shown whole.
+"""
+
+import bisect
+import itertools
+import re
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+from rich.cells import cell_len
+
+from sonant.formats.cues import LONG_PAUSE_MS
+from sonant.formats.fields import is_unspoken, unspoken_runs
+from sonant.formats.punctuation import ends_clause, ends_sentence, has_full_stop
+from sonant.records import AlignedWord, Alignment, Stretch
+
+# A longer line is a paragraph, of which each sentence is judged alone. So is a text with no line
+# breaks, once it is longer than a cue.
+_LINE_COLUMNS, _CUE_COLUMNS = 200, 84
+# Lines with no full stop in more words than this are not one wrapped sentence.
+_SENTENCE_WORDS = 150
+# A line that was wrapped in a proportional font may be a little short of the longest.
+_FULL_SHARE = 0.9
+# Seconds for a column of text: what it is given, the least that can be read, and slow speech.
+_PACE, _FASTEST, _SLOWEST = 0.03, 0.012, 0.15
+# Unspoken words take time from the speech and the silence this near to them.
+_REACH_SECONDS = 4.0
+_PAUSE_SECONDS = LONG_PAUSE_MS / 1000
+
+
+def time_unspoken(alignment: Alignment) -> list[AlignedWord]:
+    """The words, with those that subtitles should show given a time and marked as estimated."""
+    words = list(alignment.words)
+    heard = [n for n, word in enumerate(words) if not is_unspoken(word)]
+    # The start of the speech after each spoken word, and before them all.
+    onsets = [*(words[n].start for n in heard), alignment.duration]
+    earliest = 0.0
+    for first, stop in itertools.pairwise(_line_edges(alignment)):
+        if all(map(is_unspoken, words[first:stop])):
+            continue
+        latest = onsets[bisect.bisect_left(heard, stop)]
+        line = _Line(words[first:stop], earliest, latest, alignment.untranscribed)
+        words[first:stop] = line.timed()
+        earliest = max(word.end for word in words[first:stop])
+    return words
+
+
+def _line_edges(alignment: Alignment) -> list[int]:
+    """The words before which a line starts or, in a paragraph, a sentence. The end counts too."""
+    words = [word.word for word in alignment.words]
+    # A small letter after a full stop means that the sentence goes on, unless all are small.
+    initials = [""] * len(words) if alignment.text.islower() else words
+    stops = {n for n in range(1, len(words)) if ends_sentence(words[n - 1], initials[n])}
+    text = "\n".join(alignment.text.splitlines())
+    if len(text.split()) != len(words):
+        return sorted({0, *stops, len(words)})
+    widest = _LINE_COLUMNS if "\n" in text.strip() else _CUE_COLUMNS
+    edges, offset = {0, len(words)}, 0
+    for paragraph in re.split(r"\n\s*\n", text):
+        lines = [line.split() for line in paragraph.split("\n") if line.strip()]
+        ends = list(itertools.accumulate(map(len, lines), initial=offset))
+        wraps = _find_wraps(lines, ends)
+        edges |= {*ends} - wraps
+        for line, (first, stop) in zip(lines, itertools.pairwise(ends), strict=True):
+            if _width(line) > widest or wraps & {first, stop}:
+                edges |= stops.intersection(range(first, stop))
+        offset = ends[-1]
+    return sorted(edges)
+
+
+def _find_wraps(lines: list[list[str]], ends: list[int]) -> set[int]:
+    """Those `ends` of a paragraph's lines that an editor made, in the middle of a sentence."""
+    longest, wraps = max(map(_width, lines), default=0), set()
+    num_to_stop = float("inf")  # The words from the end of a line to the next full stop.
+    for n in reversed(range(1, len(lines))):
+        before, after = lines[n - 1], lines[n]
+        found = (at for at, word in enumerate(after, 1) if has_full_stop(word))
+        num_to_stop = next(found, len(after) + num_to_stop)
+        is_full = _width([*before, after[0]]) > _FULL_SHARE * longest
+        goes_on = after[0][0].islower() or is_full
+        if goes_on and num_to_stop <= _SENTENCE_WORDS and not has_full_stop(before[-1]):
+            wraps.add(ends[n])
+    return wraps
+
+
+def _width(words: Sequence[str]) -> int:
+    return cell_len(" ".join(words))
+
+
+def _is_spoken_within(word: AlignedWord, start: float, end: float) -> bool:
+    return not is_unspoken(word) and word.end > start and word.start < end
+
+
+class _Line:
+    """Words of which some were spoken, between the speech that ends at `earliest` and the next."""
+
+    def __init__(
+        self, words: list[AlignedWord], earliest: float, latest: float, others: Sequence[Stretch]
+    ) -> None:
+        self._words, self._earliest, self._latest, self._others = words, earliest, latest, others
+        self._columns = [0, *itertools.accumulate(cell_len(word.word) + 1 for word in words)]
+
+    def timed(self) -> list[AlignedWord]:
+        for first, stop in list(unspoken_runs(self._words)):
+            self._place(first, stop)
+        return self._words
+
+    def _place(self, first: int, stop: int) -> None:
+        """The run shares the time of the words beside it, and only then takes any silence."""
+        words, low, high = self._words, first, stop
+        start, end = self._misheard(first, stop)
+        least, most = max(start - _REACH_SECONDS, 0), end + _REACH_SECONDS
+        while (lack := _PACE * self._width(low, high) - (end - start)) > 0:
+            near = max(least, start - _PAUSE_SECONDS), min(most, end + _PAUSE_SECONDS)
+            reaches_back = low > 0 and _is_spoken_within(words[low - 1], *near)
+            reaches_on = high < len(words) and _is_spoken_within(words[high], *near)
+            if reaches_back and not (reaches_on and high - stop < first - low):
+                low, start = low - 1, words[low - 1].start
+            elif reaches_on:
+                high, end = high + 1, words[high].end
+            else:
+                later = max(0, min(end + lack, most, self._next_start(high)) - end)
+                start = min(start, max(start - lack + later, least, self._last_end(low)))
+                end += later
+                break
+        pace = (end - start) / self._width(low, high)
+        if pace < _FASTEST and self._width(first, stop) > _CUE_COLUMNS:
+            return
+        for n in range(low, high):
+            times = [start + pace * self._width(low, edge) for edge in (n, n + 1)]
+            status = "estimated" if first <= n < stop else words[n].status
+            words[n] = replace(words[n], start=times[0], end=times[1], status=status)
+
+    def _misheard(self, first: int, stop: int) -> tuple[float, float]:
+        """The untranscribed speech in the run's place or, with none, an instant beside its line."""
+        left, right = self._last_end(first), self._next_start(stop)
+        is_last = stop == len(self._words)
+        trails = first > 0 and (is_last or not ends_clause(self._words[first - 1].word))
+        found = self._others[
+            bisect.bisect_right(self._others, left, key=lambda each: each.end) : bisect.bisect_left(
+                self._others, right, key=lambda each: each.start
+            )
+        ]
+        longest = _SLOWEST * self._width(first, stop)
+        if found and first > 0 and found[0].start - left < _PAUSE_SECONDS:
+            return left, min(found[0].end, max(found[0].start, left) + longest, right)
+        if found and not is_last and right - found[-1].end < _PAUSE_SECONDS:
+            return max(found[-1].start, min(found[-1].end, right) - longest, left), right
+        return (left, left) if trails else (right, right)
+
+    def _last_end(self, stop: int) -> float:
+        earlier = (self._words[n] for n in reversed(range(stop)))
+        return next((word.end for word in earlier if not is_unspoken(word)), self._earliest)
+
+    def _next_start(self, first: int) -> float:
+        later = (self._words[n] for n in range(first, len(self._words)))
+        return next((word.start for word in later if not is_unspoken(word)), self._latest)
+
+    def _width(self, first: int, stop: int) -> int:
+        return self._columns[stop] - self._columns[first]

@@ -1,0 +1,83 @@
+"""Phrases, the turns of split channels, and how each format keeps those apart."""
+
+import json
+
+import msgspec
+import pysubs2
+import pytest
+from praatio import textgrid
+
+from sonant import format_words
+from sonant.errors import UsageError
+from sonant.formats.segments import find_phrases
+from sonant.records import Transcript
+
+
+def merged(channels):
+    phrases = list(find_phrases({n: each.words for n, each in channels.items()}, 0.8))
+    words = tuple(word for phrase in phrases for word in phrase.words)
+    segments = tuple(phrase.segment() for phrase in phrases)
+    return Transcript("/call.wav", 20, " ".join(w.word for w in words), words, segments=segments)
+
+
+def turns(result):
+    return [(each.channel, each.text) for each in result.segments]
+
+
+@pytest.fixture
+def call(said):
+    return merged({0: said("a b c d e f | | | | | | | | | | g h"), 1: said("V W X Y Z", start=1)})
+
+
+def test_segments_end_with_sentences_and_at_pauses(said):
+    result = merged({None: said("We met Mr. Caxton. He | left | | | and we stayed")})
+    assert [text for _, text in turns(result)] == ["We met Mr. Caxton.", "He left", "and we stayed"]
+    first = json.loads(format_words(result, "json"))["segments"][0]
+    assert first == {"start": 0, "end": 1.2, "text": "We met Mr. Caxton."}
+
+
+def test_json_has_segments_even_with_no_words():
+    content = format_words(Transcript(None, 0, "", ()), "json")
+    assert content == '{"audio":null,"duration":0,"text":"","words":[],"segments":[]}\n'
+
+
+def test_those_who_speak_at_once_each_finish_their_phrase(call):
+    assert turns(call) == [(0, "a b c d e f"), (1, "V W X Y Z"), (0, "g h")]
+
+
+def test_a_quick_answer_comes_between_question_and_reply(said):
+    result = merged({0: said("how are you | | good"), 1: said("fine", start=1)})
+    assert turns(result) == [(0, "how are you"), (1, "fine"), (0, "good")]
+
+
+@pytest.mark.parametrize("format", ["srt", "vtt"])
+def test_cues_hold_one_channel_and_overlap_only_where_the_speech_does(call, said, format):
+    def cues(result):
+        events = pysubs2.SSAFile.from_string(format_words(result, format), format)
+        return [(each.start, each.end, each.text) for each in events]
+
+    assert cues(call) == [(0, 1800, "a b c d e f"), (1000, 2500, "V W X Y Z"), (4800, 5800, "g h")]
+    quick = merged({0: said("ready"), 1: said("yes", start=0.4)})
+    assert cues(quick) == [(0, 400, "ready"), (400, 1400, "yes")]
+
+
+def test_ctm_numbers_the_channels_from_one(call, said):
+    rows = [line.split() for line in format_words(call, "ctm").splitlines()]
+    assert "".join(row[1] + row[4] for row in rows) == "1a1b1c1d1e1f1g1h2V2W2X2Y2Z"
+    assert rows[8][2:4] == ["1.000", "0.300"]
+    right = msgspec.structs.replace(said("a"), channel=1)
+    assert format_words(right, "ctm").startswith("talk 2 ")
+
+
+def test_a_textgrid_has_tiers_for_each_channel(call, tmp_path):
+    (path := tmp_path / "call.TextGrid").write_text(format_words(call, "textgrid"), "utf-8")
+    grid = textgrid.openTextgrid(str(path), includeEmptyIntervals=False, reportingMode="error")
+    assert grid.validate("error") and len(grid.tiers) == 4
+    left, right = (grid.getTier(f"channel {n} - words").entries for n in (0, 1))
+    assert "".join(each.label for each in left) == "abcdefgh"
+    assert [tuple(each) for each in right[:2]] == [(1.0, 1.3, "V"), (1.3, 1.6, "W")]
+
+
+def test_words_that_no_longer_fit_their_segments_are_refused(call):
+    with pytest.raises(UsageError, match="12 words and its segments 13"):
+        format_words(msgspec.structs.replace(call, words=call.words[1:]), "srt")
