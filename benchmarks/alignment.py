@@ -21,9 +21,9 @@ from setting import DATA, describe_machine, peak_bytes
 import sonant
 from sonant.audio.loudness import measure_levels
 from sonant.decode import Timeline
-from sonant.decode.alignment import align_words
-from sonant.decode.forcing import Emissions
-from sonant.decode.script import spell_text
+from sonant.decode.align.forcing import Emissions
+from sonant.decode.align.transcript import spell_text
+from sonant.decode.align.words import align_words
 
 FRAME_SECONDS, STRIDE, CHANGED = 0.02, 320, 0.1
 

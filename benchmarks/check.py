@@ -23,8 +23,8 @@ from setting import DATA, SONANT, describe_machine
 
 from sonant import read_audio
 from sonant.audio.encoding import to_opus
-from sonant.pipelines.defaults import DEFAULT_MODEL
-from sonant.pipelines.inspection.ranking import Fit, fit_problems, misfit
+from sonant.defaults import DEFAULT_MODEL
+from sonant.inspection.ranking import Fit, fit_problems, misfit
 from sonant.text import Normalizer
 
 SPOILT, TOP, SEEDS = 0.05, 0.1, 100

@@ -23,8 +23,8 @@ from setting import DATA, describe_machine
 
 import sonant
 from sonant.decode.beam import BeamSearch
+from sonant.decode.lm_tuning import tune_lm
 from sonant.decode.ngram import LanguageModel
-from sonant.pipelines.lm_tuning import tune_lm
 from sonant.text import Normalizer, score
 
 MAX_SCORE_DIFFERENCE, MAX_PERPLEXITY_DIFFERENCE = 1e-4, 0.02

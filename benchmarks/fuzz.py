@@ -29,7 +29,7 @@ from pathlib import Path
 from setting import ROOT
 
 TARGETS = "corpus", "text", "lexicon", "recipe", "model", "arpa", "search"
-PARSERS = re.compile(r"/sonant/(corpus|decode|models|store|text|pipelines/recipe)|/tomllib/")
+PARSERS = re.compile(r"/sonant/(corpus|decode|models|store|text|runs/recipe)|/tomllib/")
 # Changes of single bytes seldom give a well-formed value, so half of all changes swap a whole one.
 VALUE = re.compile(rb'"[^"\n]*"|\[[^][]*\]|[-+.\w]+')
 VALUES = [

@@ -82,7 +82,7 @@ def corpus(scratch):
 
 def text(scratch):
     from sonant.corpus.typed_text import read_typed_text
-    from sonant.decode.script import spell_text
+    from sonant.decode.align.transcript import spell_text
     from sonant.text import Normalizer, Vocabulary
 
     path = written(scratch / "text.txt", "Dr. Who’s café, 1984.\r\n\n— “Yes,” said utt_01 $5.\n")
@@ -114,7 +114,7 @@ def recipe(scratch):
     import msgspec
     import tomli_w
 
-    from sonant.pipelines import recipe
+    from sonant.runs import recipe
 
     loaders = {
         "conformer-small": recipe.load_recipe,

@@ -23,8 +23,8 @@ from ctc import best_milliseconds
 
 from sonant.core.compiler import jit
 from sonant.losses import ctc_loss
-from sonant.models.wav2vec2 import Wav2Vec2
-from sonant.models.wav2vec2_config import Wav2Vec2Config
+from sonant.models.wav2vec2.config import Wav2Vec2Config
+from sonant.models.wav2vec2.model import Wav2Vec2
 from sonant.nn import Seq
 from sonant.store import Pretrained
 from sonant.store.transformers_export import save_transformers

@@ -4,7 +4,7 @@ import soundfile
 import torch
 import transformers
 
-from sonant.pipelines.defaults import DEFAULT_MODEL
+from sonant.defaults import DEFAULT_MODEL
 
 
 class Peer:

@@ -18,8 +18,8 @@ import numpy as np
 
 from sonant import losses, nn
 from sonant.models import Wav2Vec2, Wav2Vec2Config
-from sonant.models.fine_tuning import split_pretrained
-from sonant.pipelines.recipe import load_recipe
+from sonant.models.wav2vec2.fine_tuning import split_pretrained
+from sonant.runs.recipe import load_recipe
 from sonant.training import Task, batch_sharding, make_mesh
 from sonant.training.mesh import partition_matrices
 from sonant.training.optimizer import build_optimizer

@@ -24,14 +24,14 @@ from setting import CORES, DATA, describe_machine, write_subset
 
 from sonant.cli import process
 from sonant.core.compiler import keep_compiled_programs
-from sonant.models.pretraining import with_empty_head
-from sonant.pipelines.defaults import DEFAULT_MODEL
-from sonant.pipelines.job import Sources
-from sonant.pipelines.preparation import prepare as prepare_ctc
-from sonant.pipelines.pretraining import prepare as prepare_pretraining
-from sonant.pipelines.recordings import no_progress
-from sonant.pipelines.run_folder import RunFolder
-from sonant.pipelines.running import default_mesh
+from sonant.defaults import DEFAULT_MODEL
+from sonant.models.wav2vec2.pretraining import with_empty_head
+from sonant.records import no_progress
+from sonant.runs.folder import RunFolder
+from sonant.runs.prepared import Sources
+from sonant.runs.pretrain import prepare as prepare_pretraining
+from sonant.runs.run import default_mesh
+from sonant.runs.train import prepare as prepare_ctc
 from sonant.store import Pretrained
 from sonant.store.transformers_export import save_transformers
 from sonant.training import fit

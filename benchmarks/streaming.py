@@ -21,7 +21,7 @@ from setting import DATA, describe_machine, peak_bytes
 
 import sonant
 from sonant.cli import process
-from sonant.pipelines.defaults import DEFAULT_MODEL
+from sonant.defaults import DEFAULT_MODEL
 from sonant.text import score
 
 HOURS, MOST_GROWTH = 3, 1.25

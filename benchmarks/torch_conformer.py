@@ -5,7 +5,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from sonant.store.reading import weight_name
+from sonant.weights.tensors import weight_name
 
 
 class Conformer(torch.nn.Module):

@@ -22,7 +22,7 @@ from typing import NamedTuple
 from runs import steps_of
 from setting import DATA, ROOT, SONANT, describe_machine
 
-from sonant.pipelines.defaults import DEFAULT_MODEL
+from sonant.defaults import DEFAULT_MODEL
 
 TARGET_BYTES = 4e9
 

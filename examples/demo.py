@@ -57,7 +57,7 @@ def main() -> None:
         words = [sonant.Word(**word) for word in heard["words"]]
     else:  # The command takes whole files, and this clip is a part of one.
         words = list(next(sonant.load(out).transcribe_all([clip])).words)
-    print(f"Said:  {clip.text}\nHeard: {' '.join(word.word for word in words)}")
+    print(f"Synthesis:  {clip.text}\nHeard: {' '.join(word.word for word in words)}")
     for word in words:
         print(f"  {word.start:5.2f} to {word.end:5.2f} s  {word.word}  ({word.confidence:.0%})")
     if corpus != BUNDLED:

@@ -112,7 +112,7 @@ def small_voice(tmp_path_factory, randomized):
     """The folder of a small random voice. It is biased to stop as soon as it may."""
     import equinox as eqx
 
-    from sonant.models.dctts import DCTTS, DCTTSConfig
+    from sonant.models.dctts.model import DCTTS, DCTTSConfig
     from sonant.store.voice import StoredVoice, save_voice
     from sonant.text.symbols import Symbols
 
@@ -140,14 +140,19 @@ def tiny_recipe(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def compiled_programs(tmp_path_factory):
-    """Keep what the tests compile out of the user's cache, and share it with their commands."""
+    """One compile cache for all workers and their commands, apart from the user's own."""
+    from sonant.core.compiler import keep_compiled_programs
+
+    base = tmp_path_factory.getbasetemp()
+    shared = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled"
     settings = {
-        "jax_compilation_cache_dir": str(tmp_path_factory.mktemp("compiled")),
+        "jax_compilation_cache_dir": os.environ.get("JAX_COMPILATION_CACHE_DIR", str(shared)),
         "jax_persistent_cache_min_compile_time_secs": 0.5,
     }
     for name, value in settings.items():
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)
+    keep_compiled_programs()
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ import pytest
 
 # Each package looks for its library in the given folder alone, once its modules are imported.
 COMMAND = """
-import sys, sonant.cli, sonant.decode.library, sonant.kernels.library, sonant.pipelines.lm_building
+import sys, sonant.cli, sonant.decode.library, sonant.kernels.library, sonant.runs.build_lm
 sonant.decode.__path__ = sonant.kernels.__path__ = [sys.argv.pop(1)]
 try:
     sonant.cli.main()

@@ -12,20 +12,12 @@ from sonant.errors import SonantError, SonantWarning
 if TYPE_CHECKING:
     from sonant.audio import read_audio
     from sonant.corpus import read_corpus
+    from sonant.evaluation.scoring import Evaluation, evaluate
     from sonant.formats import format_words
-    from sonant.pipelines.checking import CorpusCheck, check_corpus
-    from sonant.pipelines.evaluation import Evaluation, evaluate
-    from sonant.pipelines.exporting import export
-    from sonant.pipelines.lm_building import build_lm
-    from sonant.pipelines.loading import load
-    from sonant.pipelines.pretraining import pretrain
-    from sonant.pipelines.recognizer import Recognizer
-    from sonant.pipelines.running import TrainingResult
-    from sonant.pipelines.speech import Speech
-    from sonant.pipelines.stream import Stream
-    from sonant.pipelines.training import train
-    from sonant.pipelines.voice import Voice
-    from sonant.pipelines.voice_training import train_voice
+    from sonant.inspection.check import CorpusCheck, check_corpus
+    from sonant.loading import load
+    from sonant.recognition.recognizer import Recognizer
+    from sonant.recognition.stream import Stream
     from sonant.records import (
         AlignedWord,
         Alignment,
@@ -35,6 +27,14 @@ if TYPE_CHECKING:
         Utterance,
         Word,
     )
+    from sonant.runs.build_lm import build_lm
+    from sonant.runs.pretrain import pretrain
+    from sonant.runs.run import TrainingResult
+    from sonant.runs.train import train
+    from sonant.runs.train_voice import train_voice
+    from sonant.store.export import export
+    from sonant.synthesis.speech import Speech
+    from sonant.synthesis.voice import Voice
 
 __all__ = [
     "AlignedWord",
@@ -71,22 +71,22 @@ _HOMES = {
     "read_audio": "audio",
     "read_corpus": "corpus",
     "format_words": "formats",
-    "CorpusCheck": "pipelines.checking",
-    "check_corpus": "pipelines.checking",
-    "Evaluation": "pipelines.evaluation",
-    "evaluate": "pipelines.evaluation",
-    "export": "pipelines.exporting",
-    "build_lm": "pipelines.lm_building",
-    "Recognizer": "pipelines.recognizer",
-    "load": "pipelines.loading",
-    "Speech": "pipelines.speech",
-    "Voice": "pipelines.voice",
-    "train_voice": "pipelines.voice_training",
-    "pretrain": "pipelines.pretraining",
-    "TrainingResult": "pipelines.running",
-    "Stream": "pipelines.stream",
+    "CorpusCheck": "inspection.check",
+    "check_corpus": "inspection.check",
+    "Evaluation": "evaluation.scoring",
+    "evaluate": "evaluation.scoring",
+    "export": "store.export",
+    "build_lm": "runs.build_lm",
+    "Recognizer": "recognition.recognizer",
+    "load": "loading",
+    "Speech": "synthesis.speech",
+    "Voice": "synthesis.voice",
+    "train_voice": "runs.train_voice",
+    "pretrain": "runs.pretrain",
+    "TrainingResult": "runs.run",
+    "Stream": "recognition.stream",
     "StreamEvent": "records",
-    "train": "pipelines.training",
+    "train": "runs.train",
     "AlignedWord": "records",
     "Alignment": "records",
     "Segment": "records",

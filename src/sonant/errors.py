@@ -6,6 +6,7 @@ line prints these without a traceback; any other exception is a bug.
 
 import logging
 import warnings
+from collections.abc import Sequence
 
 
 class SonantError(Exception):
@@ -60,3 +61,9 @@ def warn(message: str) -> None:
 def note(message: str) -> None:
     """Log a choice that was made for the user. A command prints it on standard error."""
     logging.getLogger("sonant.notes").info(message)
+
+
+def name_some(names: Sequence[str], most: int = 50) -> str:
+    """The first few names, for a message."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

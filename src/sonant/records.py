@@ -1,6 +1,7 @@
 """The plain records that pass between stages. Times are seconds, as a player shows them."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -130,7 +131,7 @@ class Alignment(msgspec.Struct, frozen=True, omit_defaults=True):
     track: int | str | None = None
 
 
-class Heard(msgspec.Struct, frozen=True):
+class ScoredUtterance(msgspec.Struct, frozen=True):
     """What an utterance says and what a model made of it, both normalised."""
 
     id: str
@@ -143,3 +144,11 @@ def to_json(record: object) -> str:
     """One line of JSON. The bytes of a file name that is not UTF-8 are escaped, as Python does."""
     line = json.dumps(msgspec.to_builtins(record), ensure_ascii=False, separators=(",", ":"))
     return line.encode(errors="backslashreplace").decode()
+
+
+Progress = Callable[[str, int, int], None]
+"""Told the stage that is running, how much of it is done, and its total."""
+
+
+def no_progress(stage: str, done: int, total: int) -> None:
+    """The default `Progress`."""

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from sonant.audio.griffin_lim import griffin_lim
-from sonant.audio.trimming import trim_and_level
+from sonant.audio.loudness import trim_and_level
 from sonant.errors import AudioError
 
 RATE = 16_000

@@ -7,7 +7,7 @@ import soundfile
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sonant.audio import count_channels, joins, read_audio
-from sonant.audio.duration import stated_seconds
+from sonant.audio.reading import stated_seconds
 from sonant.errors import AudioError, SonantWarning
 
 pytestmark = pytest.mark.filterwarnings("error::sonant.errors.SonantWarning")

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sonant.audio import read_audio, stream_audio
-from sonant.audio.duration import stated_seconds
+from sonant.audio.reading import stated_seconds
 from sonant.errors import SonantWarning
 
 pytestmark = pytest.mark.filterwarnings("error::sonant.errors.SonantWarning")

@@ -4,11 +4,18 @@ import threading
 import numpy as np
 import pytest
 
-from sonant.batching import choose_rungs, chunks, map_padded, plan_epoch, prefetch, rung_for
+from sonant.batching import (
+    bucket_for,
+    choose_buckets,
+    group_by_size,
+    map_padded,
+    plan_epoch,
+    prefetch,
+)
 
 
 def test_the_ladder():
-    rungs = [rung_for(length, shortest=16, per_octave=4) for length in range(129)]
+    rungs = [bucket_for(length, shortest=16, per_octave=4) for length in range(129)]
     assert sorted(set(rungs)) == [16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 112, 128]
     assert all(rung >= length for length, rung in enumerate(rungs))
 
@@ -16,7 +23,7 @@ def test_the_ladder():
 @pytest.mark.parametrize("seed", range(5))
 def test_chosen_rungs_equal_brute_force(seed):
     lengths = np.random.default_rng(seed).integers(0, 90, 40)
-    candidates = sorted({rung_for(int(length), 16, 8) for length in lengths})
+    candidates = sorted({bucket_for(int(length), 16, 8) for length in lengths})
 
     def padded(rungs):
         return np.take(rungs, np.searchsorted(rungs, lengths)).sum()
@@ -24,13 +31,13 @@ def test_chosen_rungs_equal_brute_force(seed):
     best = min(
         padded([*lower, candidates[-1]]) for lower in itertools.combinations(candidates[:-1], 2)
     )
-    assert padded(choose_rungs(lengths, 3)) == best
+    assert padded(choose_buckets(lengths, 3)) == best
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_an_epoch_holds_every_utterance_once_in_few_shapes(seed):
     lengths = np.random.default_rng(seed).integers(1, 300, 200)
-    rungs = choose_rungs(lengths, 3)
+    rungs = choose_buckets(lengths, 3)
     plan, again, other = (
         plan_epoch(lengths, rungs, 1000, np.random.default_rng(each)) for each in (0, 0, 1)
     )
@@ -82,8 +89,8 @@ def test_prefetch_reads_no_further_than_its_depth():
     assert next(source) == 3
 
 
-def test_chunks():
-    assert list(chunks([1, 2, 3, 9, 1], float, 3)) == [[1, 2], [3], [9], [1]]
+def test_group_by_size():
+    assert list(group_by_size([1, 2, 3, 9, 1], float, 3)) == [[1, 2], [3], [9], [1]]
 
 
 @pytest.mark.parametrize(("batch_length", "rows"), [(50, 1), (104, 1), (190, 2), (10**6, 30)])

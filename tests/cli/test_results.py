@@ -52,7 +52,7 @@ def reader(tmp_path, monkeypatch):
         Path(day, "rec.wav").write_text(f"{day}day")
     Path("rec.txt").write_text("typed")
     reader = Reader()
-    monkeypatch.setattr("sonant.pipelines.recognizer.load", lambda *_, **__: reader)
+    monkeypatch.setattr("sonant.loading.load_recognizer", lambda *_, **__: reader)
     return reader
 
 

@@ -16,8 +16,8 @@ import soundfile
 import sonant
 from sonant.audio import read_audio
 from sonant.corpus import read_corpus
+from sonant.corpus.untranscribed import list_recordings
 from sonant.errors import CorpusError, SonantWarning
-from sonant.pipelines.untranscribed import list_recordings
 
 ROOT = Path(__file__).parents[2]
 RATE = 16_000

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from sonant.decode import Timeline
-from sonant.decode.alignment import align_words
-from sonant.decode.forcing import Emissions
-from sonant.decode.script import ANY, spell_text
-from sonant.decode.sentences import LONGEST_SECONDS, clean_sentences
+from sonant.decode.align.forcing import Emissions
+from sonant.decode.align.sentences import LONGEST_SECONDS, clean_sentences
+from sonant.decode.align.transcript import ANY, spell_text
+from sonant.decode.align.words import align_words
 from sonant.records import Alignment
 from sonant.text import Normalizer, Vocabulary
 

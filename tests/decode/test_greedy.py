@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from sonant.decode import GreedySearch, Timeline, greedy_text, timed_words
-from sonant.decode.edges import word_times
-from sonant.decode.words import Span, spans_of
+from sonant.decode.words import Span, spans_of, word_times
 from sonant.text import Vocabulary
 
 VOCABULARY = Vocabulary(("a", "l", "|", "tʃ", "<unk>", "_"), blank=5, delimiter="|", silent=(4,))

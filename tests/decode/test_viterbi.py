@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 import pytest
 
-from sonant.decode import viterbi
-from sonant.decode.anchors import find_anchors
-from sonant.decode.forcing import Emissions, force
-from sonant.decode.script import spell_text
+from sonant.decode.align import viterbi
+from sonant.decode.align.anchors import find_anchors
+from sonant.decode.align.forcing import Emissions, force
+from sonant.decode.align.transcript import spell_text
 from sonant.text import Normalizer, Vocabulary
 
 

@@ -7,7 +7,7 @@ import soundfile
 import sonant
 from sonant.audio.container import open_source
 from sonant.audio.encoding import to_flac, to_ogg_opus, to_wav
-from sonant.pipelines.inspection.sound import Meter
+from sonant.inspection.sound import Meter
 
 RATE, TEXT = 16_000, "push the green button"
 NOISE = np.random.default_rng(0).normal(size=2 * RATE).astype(np.float32)

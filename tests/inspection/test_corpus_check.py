@@ -11,9 +11,9 @@ import soundfile
 
 import sonant
 from sonant.audio.encoding import to_wav
+from sonant.audio.reading import read_utterance
 from sonant.errors import SonantWarning, UsageError
-from sonant.pipelines import preparation
-from sonant.pipelines.lengths import read_utterance
+from sonant.runs import train as preparation
 
 MODEL = Path(__file__).parents[1] / "store" / "format-1"
 
@@ -151,8 +151,8 @@ def test_training_warns_once_of_each_kind_and_decodes_no_more(
         raise Planned(len(batches.clips.utterances))
 
     reads = []
-    monkeypatch.setattr("sonant.pipelines.job.Admission.record", stop)
-    monkeypatch.setattr("sonant.pipelines.training_data.is_small", lambda corpus: is_small)
+    monkeypatch.setattr("sonant.runs.prepared.Admission.record", stop)
+    monkeypatch.setattr("sonant.runs.data.is_small", lambda corpus: is_small)
     monkeypatch.setattr(
         preparation, "read_utterance", lambda *each: reads.append(each) or read_utterance(*each)
     )

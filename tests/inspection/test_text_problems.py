@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from sonant import SonantWarning, Utterance
-from sonant.pipelines.inspection import text_rules
-from sonant.pipelines.inspection.ranking import Fit, describe_fit, fit_problems, misfit
+from sonant.inspection import text_rules
+from sonant.inspection.ranking import Fit, describe_fit, fit_problems, misfit
 from sonant.text import Normalizer
 
 ENGLISH = "the cat sat on the mat, and didn't move"

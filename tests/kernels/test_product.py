@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.special
 
-from sonant.kernels.panels import Panels
+from sonant.kernels.matmul import PackedWeights
 
 # The root mean square of the error, as a share of that of the result.
 ERRORS = {"float32": 1e-6, "bfloat16": 4e-3, "int8": 2.5e-2}
@@ -50,7 +50,7 @@ def test_product(instruction_set, precision, window, stride, in_size, out_size, 
     parts = zip(np.split(windows, groups, -1), np.split(stack[2], groups, -1), strict=True)
     products = np.concatenate([np.tensordot(*part, 2) for part in parts], -1) * gain[:, None]
 
-    panels = Panels.of(stack, 3, groups, precision).at(np.int32(2))
+    panels = PackedWeights.of(stack, 3, groups, precision).at(np.int32(2))
     options = {"stride": stride, "gain": gain, "bias": bias, "gelu": True}
     result = multiply(panels, values, instruction_set, valid, **options)
     expected = exact_gelu(products + bias[:, None]) * valid[..., None]
@@ -61,13 +61,15 @@ def test_product(instruction_set, precision, window, stride, in_size, out_size, 
 def test_gelu_is_exact(instruction_set):
     x = np.concatenate([np.linspace(-9, 9, 20_001), [-1e30, -1e4, -1e-20, 1e-20, 1e4, 1e30]])
     x = x.astype(np.float32)
-    result = multiply(Panels.of(np.ones((1, 1)), 2), x[None, :, None], instruction_set, gelu=True)
+    result = multiply(
+        PackedWeights.of(np.ones((1, 1)), 2), x[None, :, None], instruction_set, gelu=True
+    )
     np.testing.assert_allclose(result.ravel(), exact_gelu(x.astype(float)), rtol=2e-7, atol=1e-7)
 
 
 def test_a_frame_gets_the_same_bits_beside_any_others(instruction_set, precision):
     rng = np.random.default_rng(0)
-    panels = Panels.of(rng.normal(size=(600, 70)), 2, precision=precision)
+    panels = PackedWeights.of(rng.normal(size=(600, 70)), 2, precision=precision)
     values = rng.normal(size=(1, 300, 600)).astype(np.float32)
     values[0, 270] *= 1e6
     values[0, 278, 5], values[0, 279, 599], values[0, 280] = np.nan, np.inf, 0
@@ -82,7 +84,7 @@ def test_int8_does_not_saturate(instruction_set):
     pattern = np.zeros((12, 256), np.float32)
     pattern[:, :16] = 1
     weight = pattern.reshape(-1, 1) * [1, -1]
-    panels = Panels.of(weight, 2, precision="int8")
+    panels = PackedWeights.of(weight, 2, precision="int8")
     assert (np.abs(np.asarray(panels.matrices)[..., :2, :]) == 127).all()
     result = multiply(panels, pattern.reshape(1, 1, -1), instruction_set)
     np.testing.assert_allclose(result.ravel(), [192, -192], rtol=1e-5)
@@ -93,20 +95,24 @@ def test_int8_withstands_a_large_input_with_small_weights(instruction_set):
     weight, values = rng.normal(size=(768, 64)), rng.normal(size=(1, 50, 768)).astype(np.float32)
     weight[7] /= 100
     values[..., 7] *= 100
-    result = multiply(Panels.of(weight, 2, precision="int8"), values, instruction_set)
+    result = multiply(PackedWeights.of(weight, 2, precision="int8"), values, instruction_set)
     assert rms(result - values @ weight) < ERRORS["int8"] * rms(result)
 
 
 def test_a_weight_that_is_traced_or_transposed_is_laid_out_the_same(built):
     weight = np.random.default_rng(0).normal(size=(2, 3, 5, 40)).astype(np.float32)
-    expected = Panels.of(weight, 3, groups=2).matrices
-    np.testing.assert_array_equal(jax.jit(lambda w: Panels.of(w, 3, 2).matrices)(weight), expected)
+    expected = PackedWeights.of(weight, 3, groups=2).matrices
+    np.testing.assert_array_equal(
+        jax.jit(lambda w: PackedWeights.of(w, 3, 2).matrices)(weight), expected
+    )
     matrix = weight.reshape(30, 40)
-    ways = [Panels.of(each, 2, precision="int8") for each in (matrix, np.asfortranarray(matrix))]
+    ways = [
+        PackedWeights.of(each, 2, precision="int8") for each in (matrix, np.asfortranarray(matrix))
+    ]
     jax.tree.map(np.testing.assert_allclose, *ways)
 
 
 def test_a_layer_beyond_the_stack_is_refused(built):
-    panels = Panels.of(np.ones((2, 4, 4)), rank=2).at(np.int32(2))
+    panels = PackedWeights.of(np.ones((2, 4, 4)), rank=2).at(np.int32(2))
     with pytest.raises(jax.errors.JaxRuntimeError, match="disagree"):
         multiply(panels, np.ones((1, 3, 4), np.float32), "")

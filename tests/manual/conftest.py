@@ -13,7 +13,7 @@ import soundfile
 from markdown_it import MarkdownIt
 
 import sonant
-from sonant.pipelines.defaults import DEFAULT_MODEL
+from sonant.defaults import DEFAULT_MODEL
 
 ROOT = Path(__file__).parents[2]
 DEMO, STORED = ROOT / "examples" / "demo-corpus", ROOT / "tests" / "store"

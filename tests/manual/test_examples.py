@@ -25,7 +25,7 @@ from safetensors.numpy import load_file
 import sonant
 from sonant import cli
 from sonant.core import compiler
-from sonant.pipelines.recipe import load_recipe
+from sonant.runs.recipe import load_recipe
 from sonant.serve import Settings
 from sonant.serve.server import Server
 
@@ -103,8 +103,13 @@ def finished_runs():
 def shared_programs():
     """Each command loads its model anew, and would trace and compile it anew."""
     with pytest.MonkeyPatch.context() as patch:
-        for module in ("acoustic", "causal", "encoder", "speaker"):
-            patch.setattr(f"sonant.pipelines.{module}.jit", functools.cache(compiler.jit))
+        for module in (
+            "recognition.acoustic",
+            "recognition.causal",
+            "recognition.embeddings",
+            "synthesis.synthesizer",
+        ):
+            patch.setattr(f"sonant.{module}.jit", functools.cache(compiler.jit))
         yield
 
 

@@ -73,7 +73,7 @@ def test_every_command_and_option_is_in_the_manual(pages):
 
 
 def test_recipe_keys_exist(page):
-    recipes = [tomllib.loads(path.read_text()) for path in PACKAGE.glob("pipelines/recipes/*.toml")]
+    recipes = [tomllib.loads(path.read_text()) for path in PACKAGE.glob("runs/recipes/*.toml")]
     tables = [item for each in recipes for item in each.items() if isinstance(item[1], dict)]
     keys = {f"{name}.{key}" for name, table in tables for key in table}
     # `model` and `text` are also variables, so they count as tables only after --set.

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from sonant.records import Heard
+from sonant.records import ScoredUtterance
 from sonant.reports.evaluation import evaluation_page
 from sonant.reports.training import training_page
 from sonant.store.card import model_card
@@ -33,10 +33,10 @@ class Page(HTMLParser):
 
 def test_an_evaluation_page_counts_by_speaker_and_shows_the_worst_first():
     heard = [
-        Heard("right", "ann", "a b c d", "a b c d"),
-        Heard("slip", "ann", "a b c d", "a x c d"),
-        Heard("lost", HOSTILE, f"a {HOSTILE}", ""),
-        Heard("noise", None, "", "uh"),
+        ScoredUtterance("right", "ann", "a b c d", "a b c d"),
+        ScoredUtterance("slip", "ann", "a b c d", "a x c d"),
+        ScoredUtterance("lost", HOSTILE, f"a {HOSTILE}", ""),
+        ScoredUtterance("noise", None, "", "uh"),
     ]
     text = evaluation_page({"Corpus": HOSTILE}, heard, {"gone": HOSTILE})
     page = Page(text)
@@ -55,7 +55,9 @@ def test_a_training_page_holds_its_charts_alarms_and_samples():
         {"step": n, "valid_wer": 0.5, "valid_cer": cer} for n, cer in ((500, 0.1), (1_000, 0.2))
     ]
     page = Page(
-        training_page({"Steps": "2,000"}, lines, [Heard("id", None, HOSTILE, "")], {"a": HOSTILE})
+        training_page(
+            {"Steps": "2,000"}, lines, [ScoredUtterance("id", None, HOSTILE, "")], {"a": HOSTILE}
+        )
     )
     for expected in (
         "1,000 of 2,000",

@@ -76,7 +76,7 @@ def test_it_is_healthy_once_warm_and_finishes_its_work_on_sigterm(
             os.kill(os.getpid(), signal.SIGTERM)
             raise
 
-    monkeypatch.setattr("sonant.pipelines.recognizer.load", load)
+    monkeypatch.setattr("sonant.loading.load_recognizer", load)
     # A signal that comes too early or too late must fail the test, and not end the process.
     before = signal.signal(signal.SIGTERM, lambda *_: None)
     try:
@@ -120,7 +120,7 @@ def test_a_voice_is_warm_before_it_is_served(
 
     spoken = mock.Mock(wraps=served_voice.speak_sentences)
     monkeypatch.setattr("sonant.Voice.speak_sentences", spoken)
-    monkeypatch.setattr("sonant.pipelines.recognizer.load", lambda *_, **__: served_model)
+    monkeypatch.setattr("sonant.loading.load_recognizer", lambda *_, **__: served_model)
     with ThreadPoolExecutor(1) as pool:
         using = pool.submit(use_and_stop)
         status = command("--port", 0, "--voice", small_voice, "--max-speech-characters", 2)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from websockets.exceptions import InvalidStatus
 
-from sonant.pipelines.stream import Queued
+from sonant.recognition.stream import QueuedStream
 from sonant.records import StreamEvent
 from sonant.serve import inbox
 from sonant.serve.worker import Worker
@@ -39,14 +39,14 @@ def test_words_come_before_the_end(client, pcm):
 
 
 def test_streams_share_steps_and_each_is_as_if_alone(start, pcm, streamed_alone, monkeypatch, gate):
-    sizes, advance = [], Queued.advance
+    sizes, advance = [], QueuedStream.advance
 
     def watched(ready):
         gate()
         sizes.append(len(ready))
         return advance(ready)
 
-    monkeypatch.setattr(Queued, "advance", watched)
+    monkeypatch.setattr(QueuedStream, "advance", watched)
     client, clips = start(), [np.roll(np.tile(pcm, 2), 999 * shift) for shift in range(10)]
     with ThreadPoolExecutor(len(clips)) as pool:
         found = [pool.submit(client.stream, [clip.tobytes()]) for clip in clips]
@@ -150,8 +150,10 @@ def test_a_silent_client_gets_its_finals_and_is_closed(start, pcm, streamed_alon
 
 def test_a_client_that_stops_reading_loses_its_slot(start, pcm, monkeypatch):
     # Events of this size fill the system's buffers at once.
-    huge, advance, steps = StreamEvent("partial", "a" * 2**21, (), 0), Queued.advance, []
-    monkeypatch.setattr(Queued, "advance", lambda ready: steps.append(advance(ready)) or [[huge]])
+    huge, advance, steps = StreamEvent("partial", "a" * 2**21, (), 0), QueuedStream.advance, []
+    monkeypatch.setattr(
+        QueuedStream, "advance", lambda ready: steps.append(advance(ready)) or [[huge]]
+    )
     client = start(idle_seconds=1)
     with client.connect(max_queue=1, max_size=None, close_timeout=0) as live:
         live.recv(60)
@@ -163,14 +165,14 @@ def test_a_client_that_stops_reading_loses_its_slot(start, pcm, monkeypatch):
 
 
 def test_the_worker_outlives_a_fault(start, pcm, streamed_alone, monkeypatch, caplog):
-    faults, advance = [ZeroDivisionError("private")], Queued.advance
+    faults, advance = [ZeroDivisionError("private")], QueuedStream.advance
 
     def faulty(ready):
         if faults:
             raise faults.pop()
         return advance(ready)
 
-    monkeypatch.setattr(Queued, "advance", faulty)
+    monkeypatch.setattr(QueuedStream, "advance", faulty)
     client = start()
     [event], close_code = client.stream([pcm.tobytes()])
     assert close_code == 1011 and "private" not in str(event) and "private" in caplog.text

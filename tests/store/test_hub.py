@@ -14,8 +14,8 @@ import transformers
 from huggingface_hub import constants, file_download, hf_api
 
 from sonant.errors import ModelError, SonantWarning
-from sonant.store import hub as our_hub
-from sonant.store.hub import fetch_model
+from sonant.weights import download as our_hub
+from sonant.weights.download import fetch_model
 
 NAME = "test/small"
 OURS = Path(__file__).parent / "format-1"

@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from sonant.core.compiler import with_full_precision
-from sonant.models.pretraining import Pretraining, without_head
+from sonant.models.wav2vec2.pretraining import Pretraining, without_head
 from sonant.nn import Noise, Seq
-from sonant.pipelines.recipe import load_pretraining_recipe
+from sonant.runs.recipe import load_pretraining_recipe
 from sonant.store import load_pretrained
-from sonant.store.reading import weight_name
 from sonant.store.transformers_weights import their_weights
 from sonant.tasks.objective import Objective
+from sonant.weights.tensors import weight_name
 
 PAPER = load_pretraining_recipe("pretrain-base", {}).objective
 THEIR_CONVENTIONS = {"feature_penalty": 0, "front_end_gradient": 1, "quantizer_dropout": 0}

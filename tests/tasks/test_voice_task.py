@@ -9,9 +9,7 @@ import torch
 
 from sonant.batching import pad_rows
 from sonant.core import Seq
-from sonant.models.dctts import DCTTS, DCTTSConfig
-from sonant.models.spectra import Spectra
-from sonant.models.synthesis import speak_on, start_speaking
+from sonant.models.dctts.model import DCTTS, DCTTSConfig, Spectra, speak_on, start_speaking
 from sonant.nn import Window
 from sonant.tasks.voice import Spoken, VoiceLossConfig, VoiceTask
 from sonant.testing import check_invariance

@@ -13,10 +13,13 @@ import soxr
 from numpy.typing import NDArray
 
 from sonant.audio.channels import Layout
+from sonant.audio.container import open_source
 from sonant.audio.decoding import Block, Decoder, check_channels, most_channels
+from sonant.audio.frames import FrameReader
 from sonant.audio.limits import check_rate
 from sonant.audio.mixing import ChannelSurvey, Mix
 from sonant.audio.selection import Channels, Track, channel_numbers, parse_track
+from sonant.audio.timeline import Timeline
 from sonant.errors import AudioError, UsageError, warn
 from sonant.records import Utterance
 
@@ -245,3 +248,23 @@ def _resampled_part(
     resampler = soxr.ResampleStream(*rates, num_channels=1)
     yield from map(resampler.resample_chunk, chunks)
     yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+
+
+def stated_seconds(path: Path, track: Track = None) -> float | None:
+    """Where the file's header says that a track ends, without decoding it. None if it does not.
+
+    Raises:
+        AudioError: The file is missing, or is not audio.
+    """
+    with open_source(Path(path), parse_track(track)) as source:
+        return source.stated_seconds or None
+
+
+def has_gaps_or_tracks(path: Path) -> bool:
+    """Whether a recording's length depends on its timestamps, or on the choice of a track."""
+    with open_source(path) as source:
+        if len(source.container.streams.audio) > 1:
+            return True
+        timeline = Timeline(source.container, source.stream)
+        frames = FrameReader(path, source, timeline).frames(0)
+        return any(frame.is_filler for frame in timeline.place(frames, has_lead=True))

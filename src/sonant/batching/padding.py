@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from sonant.batching.ladder import rung_for
+from sonant.batching.buckets import bucket_for
 from sonant.core import Seq
 
 
@@ -41,7 +41,7 @@ def map_padded(
     """
     buckets = defaultdict(list)
     for index, array in enumerate(arrays):
-        buckets[rung_for(len(array), shortest, per_octave)].append(index)
+        buckets[bucket_for(len(array), shortest, per_octave)].append(index)
     outputs: dict[int, np.ndarray] = {}
     for length, waiting in sorted(buckets.items(), reverse=True):
         rows = max(1, batch_length // length)

@@ -22,14 +22,16 @@ def prefetch(items: Iterable[T], depth: int = 2) -> Iterator[T]:
             yield made[0]
 
 
-def chunks(items: Iterable[T], size: Callable[[T], float], limit: float) -> Iterator[list[T]]:
+def group_by_size(
+    items: Iterable[T], size: Callable[[T], float], limit: float
+) -> Iterator[list[T]]:
     """Consecutive items, in lists that end once their sizes reach `limit`."""
-    chunk, total = [], 0.0
+    group, total = [], 0.0
     for item in items:
-        chunk.append(item)
+        group.append(item)
         total += size(item)
         if total >= limit:
-            yield chunk
-            chunk, total = [], 0.0
-    if chunk:
-        yield chunk
+            yield group
+            group, total = [], 0.0
+    if group:
+        yield group

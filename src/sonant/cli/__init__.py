@@ -75,10 +75,10 @@ for command in (*_RUNNING, check, train, pretrain, train_voice, lm, export):
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from sonant.kernels import describe_ctc, describe_products
+        from sonant.kernels import describe_ctc, describe_matmul
 
         print(f"sonant {sonant.__version__}\nCTC on a CPU: {describe_ctc()}")
-        print(f"Native products: {describe_products()}")
+        print(f"Native products: {describe_matmul()}")
         raise typer.Exit
 
 

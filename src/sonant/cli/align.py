@@ -8,9 +8,9 @@ import typer
 
 import sonant
 from sonant.cli import options, process, terminal
+from sonant.defaults import DEFAULT_MODEL
 from sonant.errors import AlignmentError
 from sonant.files import check_local
-from sonant.pipelines.defaults import DEFAULT_MODEL
 
 _MOST_LISTED, _MOST_CHARACTERS = 10, 60
 
@@ -61,9 +61,9 @@ def align(
     jobs, is_refused = output.plan([(audio, Path(audio.name or "audio"))])
     if is_refused or not (jobs or clips or report):
         raise typer.Exit(int(is_refused))
-    from sonant.pipelines.recognizer import load
+    from sonant.loading import load_recognizer
 
-    recognizer = load(model, precision=precision, batch_seconds=batch_seconds)
+    recognizer = load_recognizer(model, precision=precision, batch_seconds=batch_seconds)
     with terminal.progress_bar() as progress:
         try:
             result = recognizer.align(

@@ -96,8 +96,8 @@ def _contents(result: "sonant.CorpusCheck") -> Iterator[str]:
 
 
 def _problems(result: "sonant.CorpusCheck", show_all: bool) -> Iterator[str]:
-    from sonant.pipelines.inspection.kinds import KINDS, by_kind
-    from sonant.pipelines.inspection.ranking import describe_fit
+    from sonant.inspection.kinds import KINDS, by_kind
+    from sonant.inspection.ranking import describe_fit
 
     groups = by_kind(result.problems)
     if result.ranking and "doubtful_transcript" not in groups:

@@ -7,7 +7,7 @@ import typer
 
 import sonant
 from sonant.cli import options, process, terminal
-from sonant.pipelines.defaults import DEFAULT_MODEL
+from sonant.defaults import DEFAULT_MODEL
 
 
 def evaluate(
@@ -65,7 +65,7 @@ def evaluate(
 
 
 def _summary(result: "sonant.Evaluation") -> str:
-    from sonant.pipelines.evaluation import describe_voice
+    from sonant.evaluation.scoring import describe_voice
 
     voice = "".join(f"\n{name}: {value}" for name, value in describe_voice(result).items())
     unread = f"; {len(result.failed):,} more could not be read" if result.failed else ""

@@ -11,7 +11,7 @@ import typer
 import sonant
 from sonant import serve as server
 from sonant.cli import options, process, terminal
-from sonant.pipelines.defaults import DEFAULT_MODEL, PAUSE_SECONDS
+from sonant.defaults import DEFAULT_MODEL, PAUSE_SECONDS
 from sonant.serve import Settings
 
 _NOTES = {
@@ -94,9 +94,9 @@ def serve(
     )
 
     def load() -> "sonant.Recognizer":
-        from sonant.pipelines import recognizer  # Unlike `sonant.load`, it refuses a voice.
+        from sonant.loading import load_recognizer  # Unlike `sonant.load`, it refuses a voice.
 
-        return recognizer.load(
+        return load_recognizer(
             model,
             precision=precision,
             batch_seconds=batch_seconds,
@@ -119,7 +119,7 @@ def _name(model: str) -> str:
 
 
 def _load_voice(name: str) -> "sonant.Voice":
-    from sonant.pipelines.voice import load_voice  # The port answers before JAX is loaded.
+    from sonant.loading import load_voice  # The port answers before JAX is loaded.
 
     return load_voice(name)
 

@@ -26,11 +26,11 @@ def speak(
     seed: Annotated[int, typer.Option(metavar="N", help="For the phases of the waveform.")] = 0,
 ) -> None:
     """Say a text in a voice that `sonant train-voice` made."""
-    from sonant.pipelines.speech import as_wav, check_output
+    from sonant.synthesis.speech import as_wav, check_output
 
     file = check_output(output, "--output")
     text = _standard_input() if text == "-" else text
-    from sonant.pipelines.voice import load_voice
+    from sonant.loading import load_voice
 
     speech = load_voice(model).speak(text, speed=speed, seed=seed)
     file.write(as_wav(speech))

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sonant.cli import options, process
+from sonant.defaults import DEFAULT_MODEL, PAUSE_SECONDS
 from sonant.errors import AudioError, UsageError, warn
-from sonant.pipelines.defaults import DEFAULT_MODEL, PAUSE_SECONDS
 
 if TYPE_CHECKING:
     import numpy as np
@@ -47,9 +47,9 @@ def stream(
 ) -> None:
     """Recognise speech as it comes, and print partial and final results as lines of JSON."""
     from sonant.audio import stream_audio
-    from sonant.audio.duration import stated_seconds
     from sonant.audio.limits import check_rate
-    from sonant.pipelines.recordings import Selection
+    from sonant.audio.reading import stated_seconds
+    from sonant.audio.recording import Selection
     from sonant.records import to_json
     from sonant.signals import StopSignals
 
@@ -69,9 +69,10 @@ def stream(
     else:
         stated_seconds(audio, chosen)  # It refuses a bad file before the model is loaded.
     process.keep_freed_memory()
-    from sonant.pipelines.recognizer import load
+    from sonant.audio.chunks import cut_chunks
+    from sonant.loading import load_recognizer
 
-    recognizer = load(
+    recognizer = load_recognizer(
         model,
         precision=precision,
         batch_seconds=batch_seconds,
@@ -88,7 +89,10 @@ def stream(
     pushes = (
         _piped(size)
         if is_piped
-        else _cut(stream_audio(audio, rate, channels=channel, track=chosen), size)
+        else (
+            chunk.samples
+            for chunk in cut_chunks(stream_audio(audio, rate, channels=channel, track=chosen), size)
+        )
     )
 
     def show(events: Iterable[object]) -> None:
@@ -104,18 +108,6 @@ def stream(
         show(live.finish())
     if stop():
         raise stop.exception()
-
-
-def _cut(chunks: Iterable["np.ndarray"], size: int) -> Iterator["np.ndarray"]:
-    import numpy as np
-
-    held = np.zeros(0, np.float32)
-    for chunk in chunks:
-        held = np.concatenate([held, chunk])
-        while len(held) >= size:
-            yield held[:size]
-            held = held[size:]
-    yield held
 
 
 def _piped(size: int) -> Iterator["np.ndarray"]:

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from sonant.cli import options, process, terminal
+from sonant.defaults import DEFAULT_MODEL
 from sonant.errors import UsageError
-from sonant.pipelines.defaults import DEFAULT_MODEL
 
 _MOST_SUFFIXES = 3
 
@@ -67,9 +67,9 @@ def transcribe(
     output.check([path for path, _ in recordings])
     jobs, has_refusals = output.plan(recordings)
     if jobs:
-        from sonant.pipelines.recognizer import load
+        from sonant.loading import load_recognizer
 
-        recognizer = load(model, batch_seconds=batch_seconds, lm=lm, **decoding)
+        recognizer = load_recognizer(model, batch_seconds=batch_seconds, lm=lm, **decoding)
         with terminal.progress_bar() as progress:
             progress("Transcribing", 0, len(jobs))
             paths = (path for path, _ in jobs)

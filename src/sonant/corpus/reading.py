@@ -22,7 +22,7 @@ from sonant.corpus.lines import read_lines
 from sonant.corpus.rows import Row
 from sonant.corpus.splits import ALL, NONE, choose_split, parse_corpus_name, split_of
 from sonant.corpus.tracks import Tracks
-from sonant.errors import CorpusError, UsageError, warn
+from sonant.errors import CorpusError, UsageError, name_some, warn
 from sonant.records import Utterance
 
 _MAX_LISTED = 10
@@ -272,3 +272,17 @@ def _name_channels(utterances: list[Utterance]) -> None:
 def _listed(names: list[str]) -> str:
     more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
     return ", ".join(names[:_MAX_LISTED]) + more
+
+
+def read_transcribed(corpus: str | os.PathLike[str], split: str) -> list[Utterance]:
+    """Of a corpus with several splits, this takes `split` unless the user has named another."""
+    return require_texts(read_corpus(corpus, default_split=split), corpus)
+
+
+def require_texts(utterances: list[Utterance], corpus: str | os.PathLike[str]) -> list[Utterance]:
+    if missing := [utterance.id for utterance in utterances if utterance.text is None]:
+        raise CorpusError(
+            f'{len(missing)} of {len(utterances)} utterances in {corpus} have no "text": '
+            f"{name_some(missing, 5)}. Add their transcripts, or remove them."
+        )
+    return utterances

@@ -1,7 +1,6 @@
 """CTC log-probabilities to words: greedily, by beam search, or forced to a text."""
 
-from sonant.decode.edges import Timeline
 from sonant.decode.greedy import GreedySearch, greedy_text
-from sonant.decode.words import timed_words
+from sonant.decode.words import Timeline, timed_words
 
 __all__ = ["GreedySearch", "Timeline", "greedy_text", "timed_words"]

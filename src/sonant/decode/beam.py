@@ -14,12 +14,11 @@ import numpy as np
 from jaxtyping import Float32
 
 from sonant.decode import beam_native, beam_python, library
-from sonant.decode.greedy import GreedySearch
+from sonant.decode.greedy import GreedySearch, Hypothesis, TimedTokens
 from sonant.decode.hotwords import hotword_automaton
 from sonant.decode.lexicon import Alphabet, Lexicon, Symbols
 from sonant.decode.lm_weight import DerivedWeightSearch, State, derive_lm_weight
 from sonant.decode.ngram import LanguageModel
-from sonant.decode.spikes import Hypothesis, Spikes
 from sonant.errors import ModelError, UsageError
 from sonant.text import Normalizer, Vocabulary
 
@@ -105,7 +104,7 @@ class BeamSearch:
         greedy.push(log_probs)
         return self._derive(greedy.hypotheses()[0].spikes)
 
-    def _derive(self, greedy: Spikes) -> float:
+    def _derive(self, greedy: TimedTokens) -> float:
         lexicon = self._plain_lexicon
         return (
             derive_lm_weight(greedy, alphabet=self._alphabet, lexicon=lexicon) if lexicon else 0.0
@@ -176,7 +175,9 @@ class Search:
         """
         _check_number("The number of texts", count, 1, MAX_BEAM, whole=True)
         return [
-            Hypothesis(Spikes(*(spikes[name].copy() for name in spikes.dtype.names or ())), score)
+            Hypothesis(
+                TimedTokens(*(spikes[name].copy() for name in spikes.dtype.names or ())), score
+            )
             for spikes, score in self._state.best(count)
         ]
 

@@ -8,9 +8,9 @@ from itertools import chain
 import numpy as np
 
 from sonant.decode.beam_python import SPIKE, Pruning
-from sonant.decode.handles import Handle
 from sonant.decode.hotwords import Match
 from sonant.decode.lexicon import SPACE, Lexicon, Symbols
+from sonant.decode.library import Handle
 
 _MATCH = np.dtype("u4, u4, u4, f4, f4")
 # Scorers that differ only in their weights share a trie.

@@ -10,10 +10,8 @@ import numpy as np
 from jaxtyping import Float
 
 from sonant.decode.beam import Search
-from sonant.decode.edges import Timeline
-from sonant.decode.greedy import GreedySearch
-from sonant.decode.spikes import Hypothesis
-from sonant.decode.words import timed_words
+from sonant.decode.greedy import GreedySearch, Hypothesis
+from sonant.decode.words import Timeline, timed_words
 from sonant.records import Word
 from sonant.text import Vocabulary
 

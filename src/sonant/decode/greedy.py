@@ -1,10 +1,51 @@
-"""Greedy CTC decoding: the likeliest token of each frame."""
+"""Greedy CTC decoding, and the timed tokens that every search returns."""
+
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Float32, Int32
 
-from sonant.decode.spikes import Hypothesis, Spikes, path_spikes
 from sonant.text import Vocabulary
+
+
+class TimedTokens(NamedTuple):
+    """Token `tokens[n]` is emitted from frame `starts[n]` up to, and without, frame `ends[n]`.
+
+    They are in order and do not overlap, and the blank is not among them. `peaks[n]` is the
+    token's highest log-probability on those frames.
+    """
+
+    tokens: Int32[np.ndarray, " spikes"]
+    starts: Int32[np.ndarray, " spikes"]
+    ends: Int32[np.ndarray, " spikes"]
+    peaks: Float32[np.ndarray, " spikes"]
+
+    def between(self, start: int, end: int) -> "TimedTokens":
+        """Those that start on these frames, cut off at `end`."""
+        first, stop = np.searchsorted(self.starts, np.array([start, end], np.int32))
+        tokens, starts, ends, peaks = (each[first:stop] for each in self)
+        return TimedTokens(tokens, starts, ends.clip(max=end), peaks)
+
+
+class Hypothesis(NamedTuple):
+    """A path, and its score in natural logarithms."""
+
+    spikes: TimedTokens
+    score: float
+
+
+def path_tokens(
+    path: Int32[np.ndarray, " frames"], scores: Float32[np.ndarray, " frames"]
+) -> TimedTokens:
+    """Each run of one value in `path`, with the highest of its `scores`. Blanks are left in."""
+    starts = np.flatnonzero(np.diff(path, prepend=-1)).astype(np.int32)
+    ends = np.append(starts[1:], np.int32(len(path)))[: len(starts)]
+    return TimedTokens(path[starts], starts, ends, np.maximum.reduceat(scores, starts))
+
+
+def true_runs(mask: Bool[np.ndarray, " places"]) -> list[list[int]]:
+    """The start and the stop of each run of True."""
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).tolist()
 
 
 class GreedySearch:
@@ -21,8 +62,8 @@ class GreedySearch:
     def hypotheses(self, count: int = 1) -> list[Hypothesis]:
         """The best path, which is the only one."""
         path, peaks = np.concatenate(self._path), np.concatenate(self._peaks)
-        runs = path_spikes(path, peaks)
-        spikes = Spikes(*(each[runs.tokens != self._blank] for each in runs))
+        runs = path_tokens(path, peaks)
+        spikes = TimedTokens(*(each[runs.tokens != self._blank] for each in runs))
         return [Hypothesis(spikes, float(peaks.sum(dtype=np.float64)))]
 
 

@@ -12,9 +12,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from sonant.decode import beam_native, beam_python
-from sonant.decode.greedy import GreedySearch
+from sonant.decode.greedy import GreedySearch, TimedTokens
 from sonant.decode.lexicon import SPACE, Alphabet, Lexicon, Symbols
-from sonant.decode.spikes import Spikes
 from sonant.text import Vocabulary
 
 State = beam_native.Search | beam_python.Search
@@ -30,7 +29,7 @@ _PRIOR_COVERAGE = 0.75
 _MAX_KEPT_FRAMES = 2_000
 
 
-def derive_lm_weight(greedy: Spikes, alphabet: Alphabet, lexicon: Lexicon) -> float:
+def derive_lm_weight(greedy: TimedTokens, alphabet: Alphabet, lexicon: Lexicon) -> float:
     """The nearest of `WEIGHTS` to what the greedy tokens call for.
 
     The uncertainty is the number of wrong tokens that the recogniser expects, per character.
@@ -49,7 +48,7 @@ def derive_lm_weight(greedy: Spikes, alphabet: Alphabet, lexicon: Lexicon) -> fl
     return min(WEIGHTS, key=lambda each: abs(math.log(each / weight)))
 
 
-def _words(spikes: Spikes, alphabet: Alphabet) -> Iterator[tuple[Symbols, float]]:
+def _words(spikes: TimedTokens, alphabet: Alphabet) -> Iterator[tuple[Symbols, float]]:
     """Each word, and the log-probability of its tokens, with the space after it."""
     word, log_prob = list[int](), 0.0
     for token, peak in zip(spikes.tokens.tolist(), spikes.peaks.tolist(), strict=True):
@@ -78,7 +77,7 @@ class DerivedWeightSearch:
         self,
         vocabulary: Vocabulary,
         start: Callable[[float], State],
-        derive: Callable[[Spikes], float],
+        derive: Callable[[TimedTokens], float],
     ) -> None:
         self._greedy, self._start, self._derive = GreedySearch(vocabulary), start, derive
         self._searches: dict[float, State] = {}

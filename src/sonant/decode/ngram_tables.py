@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sonant.decode import library
-from sonant.decode.handles import Handle
+from sonant.decode.library import Handle
 
 MAX_ORDER = 8
 # Every model has these words, with these ids.

@@ -1,5 +1,5 @@
 """Native kernels and their wrappers. Importing this package does not import JAX."""
 
-from sonant.kernels.library import describe_ctc, describe_products
+from sonant.kernels.library import describe_ctc, describe_matmul
 
-__all__ = ["describe_ctc", "describe_products"]
+__all__ = ["describe_ctc", "describe_matmul"]

@@ -34,7 +34,7 @@ def describe_ctc() -> str:
     return f"native ({library.instruction_sets[0].partition('+')[0]})"
 
 
-def describe_products() -> str:
+def describe_matmul() -> str:
     """Say which instruction set the native matrix products use, such as "AVX-512+VNNI"."""
     library = load()
     return "not built" if isinstance(library, Unavailable) else library.instruction_sets[0]

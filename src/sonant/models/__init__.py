@@ -7,10 +7,14 @@ stride in samples; attention sees beyond it.
 
 from jaxtyping import PRNGKeyArray
 
-from sonant.models.conformer import Conformer, ConformerConfig
-from sonant.models.streaming import StreamingConformerConfig, StreamingLSTMConfig, StreamingNetwork
-from sonant.models.wav2vec2 import Wav2Vec2
-from sonant.models.wav2vec2_config import Wav2Vec2Config
+from sonant.models.conformer.model import Conformer, ConformerConfig
+from sonant.models.streaming.model import (
+    StreamingConformerConfig,
+    StreamingLSTMConfig,
+    StreamingNetwork,
+)
+from sonant.models.wav2vec2.config import Wav2Vec2Config
+from sonant.models.wav2vec2.model import Wav2Vec2
 
 __all__ = [
     "Conformer",

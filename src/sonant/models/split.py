@@ -8,7 +8,7 @@ import jax
 
 from sonant.core import Noise, Seq
 from sonant.models import Conformer, Network, StreamingNetwork
-from sonant.models.wav2vec2 import Wav2Vec2, with_front_end
+from sonant.models.wav2vec2.model import Wav2Vec2, with_front_end
 from sonant.nn import Window
 from sonant.nn.prepared import prepared
 

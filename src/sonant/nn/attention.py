@@ -12,7 +12,7 @@ from sonant.core.arrays import widened
 from sonant.core.noise import is_training
 from sonant.kernels import gpu
 from sonant.kernels.attention import native_attention
-from sonant.kernels.panels import Panels
+from sonant.kernels.matmul import PackedWeights
 from sonant.kernels.targets import trains_natively
 from sonant.nn.dropout import Dropout
 from sonant.nn.linear import Linear, check_width
@@ -78,7 +78,7 @@ class SelfAttention(eqx.Module):
         # No kernel has dropout, or chunks.
         if self.chunk:
             mixed = self._attend(x, query, key, value, noise).swapaxes(1, 2)
-        elif isinstance(weight := self.query.weight, Panels):
+        elif isinstance(weight := self.query.weight, PackedWeights):
             mixed = native_attention(*by_time, x.segments, may_round=weight.is_rounded)
         elif trains_natively(widened(query)) and noise is None:
             mixed = native_attention(*by_time, x.segments)

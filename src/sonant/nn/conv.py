@@ -13,7 +13,7 @@ from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.core.arrays import varying_like
 from sonant.kernels.dense import dense, suits_dense
-from sonant.kernels.panels import Panels, Precision
+from sonant.kernels.matmul import PackedWeights, Precision
 from sonant.nn.linear import (
     Activation,
     add_bias,
@@ -34,7 +34,7 @@ _TAPS_AT_ONCE = 16
 class Conv(eqx.Module):
     """A 1-D convolution of `[batch, time, in_size]` frames: dense, grouped or depthwise."""
 
-    weight: Float[Array, "window in_size_per_group out_size"] | Panels
+    weight: Float[Array, "window in_size_per_group out_size"] | PackedWeights
     bias: Float[Array, " out_size"] | None
     window: Window = eqx.field(static=True)
     groups: int = eqx.field(static=True)
@@ -83,7 +83,7 @@ class Conv(eqx.Module):
                 the output.
         """
         check_width(x, self.weight.shape[1] * self.groups, rank=3)
-        if isinstance(self.weight, Panels):
+        if isinstance(self.weight, PackedWeights):
             if affine is None or affine[0].shape[1] == 1:
                 return self._native(self.weight, x, activation, affine)
             y = self._native(self.weight, x, None, None)
@@ -96,7 +96,7 @@ class Conv(eqx.Module):
 
     def matrix(self) -> Float[Array, "window_times_in_size out_size"]:
         """What a dense convolution multiplies each window by."""
-        if isinstance(self.weight, Panels):
+        if isinstance(self.weight, PackedWeights):
             depth = math.prod(self.weight.shape[:2])
             return self.weight.product(jnp.eye(depth)[None], jnp.ones((1, depth), jnp.int32))[0]
         return jax.lax.collapse(self.weight, 0, 2)
@@ -106,11 +106,11 @@ class Conv(eqx.Module):
         if self.groups > 1 and self.weight.shape[-2] == 1:  # Too little work for each value.
             return self
         precision = worth_using(precision, self.weight.shape[-3:])
-        panels = Panels.of(self.weight, rank=3, groups=self.groups, precision=precision)
+        panels = PackedWeights.of(self.weight, rank=3, groups=self.groups, precision=precision)
         return eqx.tree_at(lambda conv: conv.weight, self, panels)
 
     def _native(
-        self, weight: Panels, x: Seq, activation: Activation | None, affine: Affine | None
+        self, weight: PackedWeights, x: Seq, activation: Activation | None, affine: Affine | None
     ) -> Seq:
         window, gain, bias, fused = self.window, None, self.bias, activation is gelu
         if affine is not None:
@@ -123,7 +123,7 @@ class Conv(eqx.Module):
         return y if fused or activation is None else y.map(activation)
 
     def _plain(self, x: Seq) -> Seq:
-        assert not isinstance(self.weight, Panels)
+        assert not isinstance(self.weight, PackedWeights)
         size, group_size, out_size = self.weight.shape
         weight = self.weight.astype(x.values.dtype)
         if self.window.stride == 1 and suits_dense(x.values, group_size, out_size // self.groups):

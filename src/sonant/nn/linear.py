@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.kernels.dense import dense, suits_dense
-from sonant.kernels.panels import Panels, Precision
+from sonant.kernels.matmul import PackedWeights, Precision
 from sonant.nn.dropout import Dropout
 
 Activation = Callable[[Array], Array]
@@ -59,7 +59,7 @@ def worth_using(precision: Precision, shape: tuple[int, ...]) -> Precision:
 class Linear(eqx.Module):
     """`x @ weight + bias` on the last axis."""
 
-    weight: Float[Array, "in_size out_size"] | Panels
+    weight: Float[Array, "in_size out_size"] | PackedWeights
     bias: Float[Array, " out_size"] | None
 
     def __init__(
@@ -81,7 +81,7 @@ class Linear(eqx.Module):
         # One matrix of frames, so that the product and both its gradients are plain 2-D ones.
         frames, fused = x.values.reshape(-1, in_size), False
         valid = jnp.repeat(x.segments, math.prod(x.values.shape[2:-1]))
-        if isinstance(self.weight, Panels):
+        if isinstance(self.weight, PackedWeights):
             fused = activation is gelu
             values = self.weight.product(frames[None], valid[None], bias=self.bias, gelu=fused)
         elif suits_dense(frames, in_size, out_size):
@@ -94,7 +94,7 @@ class Linear(eqx.Module):
 
     def prepared(self, precision: Precision = "float32") -> Self:
         """This layer on the native product, for inference on a CPU."""
-        panels = Panels.of(
+        panels = PackedWeights.of(
             self.weight, rank=2, precision=worth_using(precision, self.weight.shape[-2:])
         )
         return eqx.tree_at(lambda layer: layer.weight, self, panels)

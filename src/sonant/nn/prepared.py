@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import jax
 
 from sonant.kernels import library
-from sonant.kernels.panels import Precision
+from sonant.kernels.matmul import Precision
 
 _Network = TypeVar("_Network")
 

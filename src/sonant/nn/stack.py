@@ -11,7 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.core.noise import is_training
-from sonant.kernels.panels import Panels
+from sonant.kernels.matmul import PackedWeights
 from sonant.kernels.targets import native_training
 from sonant.nn.window import Window
 
@@ -143,4 +143,4 @@ def _is_costly(primitive: Any, *_: Any, **__: Any) -> bool:
 
 
 def _is_panels(node: Any) -> bool:
-    return isinstance(node, Panels)
+    return isinstance(node, PackedWeights)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from sonant.records import Heard
+from sonant.records import ScoredUtterance
 from sonant.reports.page import render
 from sonant.text.scoring import align_words, bootstrap_interval, count_errors
 
@@ -13,7 +13,7 @@ _WORST, _CONFUSIONS, _MAX_LISTED = 10, 10, 2_000
 
 
 def evaluation_page(
-    facts: Mapping[str, str], heard: Sequence[Heard], failed: Mapping[str, str]
+    facts: Mapping[str, str], heard: Sequence[ScoredUtterance], failed: Mapping[str, str]
 ) -> str:
     """Rates with their intervals, a table of speakers, and each error in its place."""
     counts = np.array([count_errors(each.reference, each.hypothesis) for each in heard])

@@ -3,10 +3,13 @@
 import base64
 import hashlib
 from importlib import resources
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
 
+from sonant.errors import UsageError
+from sonant.files import OutputFile, starts_with_mark
 from sonant.text.scoring import align_words
 
 _PAGES = jinja2.Environment(
@@ -41,3 +44,14 @@ def data_url(media_type: str, content: bytes) -> str:
 
 def render(template: str, **values: Any) -> str:
     return _PAGES.get_template(template).render(values).encode(errors="replace").decode()
+
+
+def check_report(path: Path, title: str) -> OutputFile:
+    """Before the work, and so that a slip cannot replace a manifest or another kind of report."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"--report takes the name of an .html file, not {path}.")
+    file = OutputFile(path)
+    file.check("--report")
+    if path.exists() and not starts_with_mark(path, f"<title>{title}<"):
+        raise UsageError(f"{path} exists and is not an {title.lower()}. Give --report a new name.")
+    return file

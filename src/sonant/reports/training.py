@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from sonant.records import Heard
+from sonant.records import ScoredUtterance
 from sonant.reports.charts import Curve, line_chart
-from sonant.reports.gallery import Gallery
 from sonant.reports.page import render
+from sonant.reports.voice_samples import VoiceSamples
 
 _MAX_LISTED = 30
 # The title of each chart, its curves by metric, and how it is drawn.
@@ -83,7 +83,7 @@ def describe_scores(scores: Mapping[str, float]) -> str:
 def training_page(
     facts: Mapping[str, str],
     lines: Iterable[Mapping[str, Any]],
-    samples: Sequence[Heard] | Gallery | None,
+    samples: Sequence[ScoredUtterance] | VoiceSamples | None,
     problems: Mapping[str, str],
     stopped_by: str | None = None,
 ) -> str:
@@ -110,7 +110,7 @@ def training_page(
         if (found := {label: curves[name] for name, label in names.items() if name in curves})
     }
     return render(
-        "voice.html" if isinstance(samples, Gallery) else "training.html",
+        "voice.html" if isinstance(samples, VoiceSamples) else "training.html",
         facts=facts,
         alarms=alarms[:_MAX_LISTED],
         num_alarms=len(alarms),

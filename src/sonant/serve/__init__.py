@@ -11,8 +11,8 @@ from sonant.serve.settings import Settings
 from sonant.signals import StopSignals
 
 if TYPE_CHECKING:
-    from sonant.pipelines.recognizer import Recognizer
-    from sonant.pipelines.voice import Voice
+    from sonant.recognition.recognizer import Recognizer
+    from sonant.synthesis.voice import Voice
 
 __all__ = ["Settings", "serve"]
 
@@ -60,7 +60,7 @@ def serve(
 
 def _check_kinds(recognizer: object, voice: object) -> None:
     """`sonant.load` gives either kind, so the two are easily swapped."""
-    from sonant.pipelines.voice import Voice
+    from sonant.synthesis.voice import Voice
 
     if isinstance(recognizer, Voice):
         raise ModelError("`load` gave a voice, which cannot listen. Pass it as `load_voice`.")

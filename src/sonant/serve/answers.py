@@ -10,9 +10,9 @@ from urllib.parse import quote
 import msgspec
 from starlette.responses import Response
 
+from sonant.defaults import PAUSE_SECONDS
 from sonant.formats import format_words
 from sonant.formats.segments import Phrase, find_phrases, segment_phrases
-from sonant.pipelines.defaults import PAUSE_SECONDS
 from sonant.records import Transcript, to_json
 
 MEDIA_TYPES = {

@@ -64,14 +64,14 @@ class _Session:
     """
 
     def __init__(self, socket: WebSocket, service: Service, model: Model) -> None:
-        from sonant.pipelines.stream import Queued  # The port answers before JAX is loaded.
+        from sonant.recognition.stream import QueuedStream  # The port answers before JAX is loaded.
 
         self._socket, self._service, self._steps = socket, service, model.steps
         self._settings, self._inbox = service.settings, Inbox()
         fields = {"pause_seconds": self._settings.pause_seconds, **socket.query_params}
         try:
             query = msgspec.convert(fields, _Query, strict=False)
-            self._stream = Queued(model.recognizer.stream(**msgspec.structs.asdict(query)))
+            self._stream = QueuedStream(model.recognizer.stream(**msgspec.structs.asdict(query)))
         except msgspec.ValidationError as error:
             fix = "The query takes sample_rate and pause_seconds, as in ?sample_rate=16000."
             raise Refusal("invalid_value", f"{error}. {fix}") from error

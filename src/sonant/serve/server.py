@@ -19,8 +19,8 @@ from sonant.serve.sockets import impatient_http, listen
 from sonant.serve.texts import warm_up_voice
 
 if TYPE_CHECKING:
-    from sonant.pipelines.recognizer import Recognizer
-    from sonant.pipelines.voice import Voice
+    from sonant.recognition.recognizer import Recognizer
+    from sonant.synthesis.voice import Voice
 
 # One length for each shape that uploads are padded to on a CPU. The first three make a batch.
 _WARM_UPLOAD_SECONDS = (1, 1, 1, 2, 3, 6, 11, 21)

@@ -14,9 +14,9 @@ from sonant.serve.uploads import Uploads
 from sonant.serve.worker import Worker
 
 if TYPE_CHECKING:
-    from sonant.pipelines.recognizer import Recognizer
-    from sonant.pipelines.stream import Queued
-    from sonant.pipelines.voice import Voice
+    from sonant.recognition.recognizer import Recognizer
+    from sonant.recognition.stream import QueuedStream
+    from sonant.synthesis.voice import Voice
 
 
 class Model(NamedTuple):
@@ -24,7 +24,7 @@ class Model(NamedTuple):
 
     recognizer: "Recognizer"
     uploads: Uploads
-    steps: Worker["Queued", list[StreamEvent]]
+    steps: Worker["QueuedStream", list[StreamEvent]]
     texts: Texts | None
 
 
@@ -39,11 +39,11 @@ class Service:
 
     def open(self, recognizer: "Recognizer", voice: "Voice | None" = None) -> None:
         # Imported late, so that the port answers before JAX is loaded.
-        from sonant.pipelines.stream import Queued
+        from sonant.recognition.stream import QueuedStream
 
         uploads = Uploads(recognizer, self.settings.max_upload_seconds)
         texts = None if voice is None else Texts(voice)
-        self._model = Model(recognizer, uploads, Worker(Queued.advance), texts)
+        self._model = Model(recognizer, uploads, Worker(QueuedStream.advance), texts)
 
     @property
     def has_voice(self) -> bool:

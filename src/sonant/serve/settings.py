@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
+from sonant.defaults import PAUSE_SECONDS
 from sonant.errors import UsageError
-from sonant.pipelines.defaults import PAUSE_SECONDS
 
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://(\[[0-9a-f:.]+\]|[\w.-]+)(:\d+)?/?", re.I | re.A)
 _LIMITS = (
@@ -48,7 +48,7 @@ class Settings:
     idle_seconds: float = 60
 
     def __post_init__(self) -> None:
-        from sonant.pipelines.recordings import Selection  # It imports NumPy and PyAV.
+        from sonant.audio.recording import Selection  # It imports NumPy and PyAV.
 
         Selection.of(self.channels, self.track)
         if not self.host:

@@ -12,10 +12,10 @@ from fastapi import APIRouter, Request, Response
 from numpy.typing import NDArray
 
 from sonant.audio import encoding
-from sonant.pipelines.speech import SYNTHETIC, Speech
 from sonant.serve.bodies import limited, while_connected
 from sonant.serve.refusals import Refusal, check_member
 from sonant.serve.service import Service
+from sonant.synthesis.speech import SYNTHETIC, Speech
 
 T = TypeVar("T")
 
@@ -62,7 +62,7 @@ async def speak(request: Request) -> Response:
 
 def _read_json(body: bytes, max_characters: int) -> _Wanted:
     """Other fields, such as `model`, `voice` and `instructions`, have nothing to act on."""
-    from sonant.pipelines.voice import MAX_SPEED, MIN_SPEED  # Late, since it loads JAX.
+    from sonant.synthesis.voice import MAX_SPEED, MIN_SPEED  # Late, since it loads JAX.
 
     try:
         fields = msgspec.json.decode(body, type=dict[str, Any])

@@ -5,12 +5,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from sonant.errors import TextError, UsageError
-from sonant.pipelines.speech import Speech
 from sonant.serve.refusals import Refusal
 from sonant.serve.worker import Worker
+from sonant.synthesis.speech import Speech
 
 if TYPE_CHECKING:
-    from sonant.pipelines.voice import Voice
+    from sonant.synthesis.voice import Voice
 
 
 class Texts:

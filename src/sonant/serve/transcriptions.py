@@ -15,8 +15,8 @@ from fastapi import APIRouter, Request, Response
 from starlette.datastructures import FormData, UploadFile
 
 from sonant.audio import parse_channels, parse_track
+from sonant.audio.recording import Selection
 from sonant.errors import UsageError
-from sonant.pipelines.recordings import Selection
 from sonant.records import Segment, Transcript, Word
 from sonant.serve.answers import MEDIA_TYPES, answer
 from sonant.serve.bodies import limited, while_connected
@@ -85,7 +85,7 @@ async def _scratch() -> AsyncIterator[Path]:
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        message = "The server has no room for the upload. Free some, or set its TMPDIR."
+        message = "The server has no room for the upload. Free some, or set its dcttsIR."
         raise Refusal("insufficient_storage", message) from error
     finally:
         await asyncio.to_thread(folder.cleanup)  # Deleting gigabytes would hold up the streams.

@@ -13,16 +13,16 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from sonant.audio import read_utterance
-from sonant.audio.duration import stated_seconds
+from sonant.audio.reading import stated_seconds
+from sonant.audio.recording import Selection
 from sonant.errors import AudioError
-from sonant.pipelines.long_audio import WHOLE_SECONDS
-from sonant.pipelines.recordings import Selection
+from sonant.recognition.long_audio import WHOLE_SECONDS
 from sonant.records import Transcript, Utterance
 from sonant.serve.refusals import Refusal
 from sonant.serve.worker import Worker
 
 if TYPE_CHECKING:
-    from sonant.pipelines.recognizer import Recognizer
+    from sonant.recognition.recognizer import Recognizer
 
 _MAX_CLIPS = 16
 _MEDIUM_SECONDS = 600

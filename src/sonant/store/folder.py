@@ -12,15 +12,15 @@ import safetensors.numpy
 from sonant.errors import IsVoiceError, ModelError
 from sonant.files import write_atomically
 from sonant.models import Network, NetworkConfig, Wav2Vec2Config
-from sonant.models.pretraining import (
-    Pretext,
+from sonant.models.wav2vec2.pretraining import (
     Pretraining,
+    PretrainingHead,
     QuantizerConfig,
     build_pretraining,
     with_empty_head,
 )
-from sonant.store.reading import Convert, Tensors, fill, fill_network, read_json, weight_name
 from sonant.text import Normalizer, Vocabulary
+from sonant.weights.tensors import Convert, Tensors, fill, fill_network, read_json, weight_name
 
 # Each version added a kind of model, which is still written as that version.
 _RECOGNIZER_VERSION, _PRETRAINED_VERSION, VOICE_VERSION = 1, 2, 3
@@ -47,7 +47,7 @@ class Pretrained(NamedTuple):
     network: Network
     recognizer: StoredModel | None
     mask_embedding: np.ndarray | None = None
-    pretext: Pretext | None = None
+    pretext: PretrainingHead | None = None
 
 
 class Versioned(msgspec.Struct):

@@ -7,9 +7,9 @@ from typing import Any
 
 from sonant.errors import ModelError
 from sonant.store.folder import Pretrained, StoredModel, load_folder
-from sonant.store.hub import fetch_model
-from sonant.store.reading import Convert, read_json
 from sonant.store.transformers import load_transformers
+from sonant.weights.download import fetch_model
+from sonant.weights.tensors import Convert, read_json
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 

@@ -9,12 +9,17 @@ import msgspec
 
 from sonant.errors import ModelError
 from sonant.models import Wav2Vec2, Wav2Vec2Config
-from sonant.models.pretraining import Pretext, QuantizerConfig, with_empty_head, without_head
+from sonant.models.wav2vec2.pretraining import (
+    PretrainingHead,
+    QuantizerConfig,
+    with_empty_head,
+    without_head,
+)
 from sonant.store import transformers_conformer as conformer
 from sonant.store.folder import Pretrained, StoredModel
-from sonant.store.reading import Convert, fill, fill_network, read_json
 from sonant.store.transformers_weights import open_tensors, read_weight
 from sonant.text import Normalizer, Vocabulary
+from sonant.weights.tensors import Convert, fill, fill_network, read_json
 
 # Our name for each key of their config. Keys that a file leaves out have the same defaults.
 CONFIG_KEYS = {
@@ -129,7 +134,7 @@ def load_transformers(folder: Path, convert: Convert = None) -> Pretrained:
     if all(name in tensors for name in _PRETEXT):
         theirs = read_json(config_path, dict[str, Any])
         codebook = _converted(theirs, QUANTIZER_KEYS, {}, QuantizerConfig, config_path)
-        pretext = fill(partial(Pretext, config, codebook), read, config_path)
+        pretext = fill(partial(PretrainingHead, config, codebook), read, config_path)
     return Pretrained(network, recognizer, mask, pretext)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from sonant.errors import ModelError
 from sonant.models import Wav2Vec2Config
-from sonant.store.reading import Tensors
+from sonant.weights.tensors import Tensors
 
 MODEL_TYPE = "wav2vec2-conformer"
 KERNEL_KEY = "conv_depthwise_kernel_size"

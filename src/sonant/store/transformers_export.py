@@ -9,13 +9,13 @@ import safetensors.numpy
 
 from sonant.files import write_atomically
 from sonant.models import Wav2Vec2
-from sonant.models.pretraining import without_head
+from sonant.models.wav2vec2.pretraining import without_head
 from sonant.store.folder import Pretrained, as_json
-from sonant.store.reading import weight_name
 from sonant.store.transformers import CONFIG_KEYS, QUANTIZER_KEYS
 from sonant.store.transformers_conformer import as_conformer
 from sonant.store.transformers_weights import their_weights
 from sonant.text import Vocabulary
+from sonant.weights.tensors import weight_name
 
 _MASK_RATE = 0.05  # Transformers' own default.
 # An added token's logit is this far below the mean of the others. It never wins and changes no

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from sonant.errors import ModelError
-from sonant.store.reading import Tensors, read_json
+from sonant.weights.tensors import Tensors, read_json
 
 _CONVS = "wav2vec2.feature_extractor.conv_layers"
 _LAYER = r"wav2vec2.encoder.layers.\1"

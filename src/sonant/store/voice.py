@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sonant.errors import ModelError, UsageError
 from sonant.files import write_atomically
-from sonant.models.dctts import DCTTS, DCTTSConfig
+from sonant.models.dctts.model import DCTTS, DCTTSConfig
 from sonant.store.folder import (
     VOICE_VERSION,
     Versioned,
@@ -16,9 +16,9 @@ from sonant.store.folder import (
     save_folder,
 )
 from sonant.store.locate import is_ours, locate
-from sonant.store.reading import Convert, fill, read_json
 from sonant.text.lexicon import lexicon_text, read_lexicon
 from sonant.text.symbols import Symbols
+from sonant.weights.tensors import Convert, fill, read_json
 
 
 class StoredVoice(NamedTuple):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from sonant.batching import PlannedBatch, choose_rungs, pad_rows, plan_epoch, rung_for
+from sonant.batching import PlannedBatch, bucket_for, choose_buckets, pad_rows, plan_epoch
 from sonant.batching.packing import pack_rows, plan_rows, room_for
 from sonant.core import Ratio, Seq
 from sonant.nn import Window
@@ -54,7 +54,7 @@ class Batches:
     ) -> None:
         self.clips, self._seed, self._window = clips, seed, pack_for
         self.batch_length = round(seconds * clips.inputs_per_second)
-        self._rungs = self.lengths = choose_rungs(clips.lengths.ravel(), num_shapes)
+        self._rungs = self.lengths = choose_buckets(clips.lengths.ravel(), num_shapes)
         self.segments = 1
         if pack_for is not None:
             self.lengths = [self._room(self._rungs[-1])]
@@ -78,7 +78,7 @@ class Batches:
                     rows = [
                         [takes[n] for n in row] for row in plan_rows(rooms, length, self.segments)
                     ]
-                    num_rows = rung_for(len(rows), shortest=2, per_octave=2)
+                    num_rows = bucket_for(len(rows), shortest=2, per_octave=2)
                 yield Layout(rows + [[]] * (num_rows - len(rows)), length)
 
     def ids(self, layout: Layout) -> list[list[str]]:

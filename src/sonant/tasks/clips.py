@@ -7,13 +7,13 @@ import numpy as np
 from jaxtyping import Float32, Int
 
 from sonant.audio import read_utterance, resample
-from sonant.audio.edges import vary_edges
-from sonant.batching import pad_rows, rung_for
+from sonant.batching import bucket_for, pad_rows
 from sonant.core import Seq
 from sonant.core.compiler import jit
 from sonant.errors import AudioError
 from sonant.nn import Window
 from sonant.records import Utterance
+from sonant.tasks.augmentation import vary_edges
 from sonant.tasks.feature_cache import FeatureCache
 
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
@@ -111,7 +111,7 @@ class Clips:
         is_long = longest > _LONG_SECONDS * self._rate
         if is_long and len(waveforms) > 1:  # One speed at a time, to bound the memory.
             return [self._features([each])[0] for each in waveforms]
-        length = rung_for(longest, self._rate, per_octave=2 if is_long else 1)
+        length = bucket_for(longest, self._rate, per_octave=2 if is_long else 1)
         output: Seq = self._apply(self._lower, pad_rows(waveforms, len(waveforms), length))
         rows = zip(np.asarray(output.values), np.asarray(output.segments), strict=True)
         return [

@@ -16,7 +16,7 @@ from sonant.core.compiler import jit
 from sonant.decode import greedy_text
 from sonant.losses import ctc_feasible, ctc_loss
 from sonant.models.split import Split
-from sonant.records import Heard, Utterance
+from sonant.records import ScoredUtterance, Utterance
 from sonant.tasks.batches import Batches, Layout
 from sonant.tasks.clips import Clips
 from sonant.tasks.protocol import Batch
@@ -64,7 +64,7 @@ class CtcTask:
             for length in train.lengths
         }
         self._classify = jit(lambda model, inputs: self._logits(model, inputs, None))
-        self.heard: list[Heard] = []
+        self.heard: list[ScoredUtterance] = []
 
     def too_short(self) -> dict[Utterance, int]:
         """The utterances with fewer frames than their text needs, and at how many speeds."""
@@ -116,7 +116,7 @@ class CtcTask:
             )
             for index, scores in zip(loaded, logits, strict=True):
                 each, text = utterances[index], greedy_text(scores, self._vocabulary)
-                self.heard.append(Heard(each.id, each.speaker, self._text(each), text))
+                self.heard.append(ScoredUtterance(each.id, each.speaker, self._text(each), text))
         if not any(each.reference for each in self.heard):
             return {}
         result = score([e.reference for e in self.heard], [e.hypothesis for e in self.heard])

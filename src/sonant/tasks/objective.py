@@ -14,8 +14,8 @@ from sonant import nn
 from sonant.core import Noise, Ratio, Seq
 from sonant.core.arrays import widened
 from sonant.losses.contrastive import Contrast, contrastive_loss, sample_negatives
-from sonant.models.pretraining import Pretraining
 from sonant.models.sizes import Count, Rate
+from sonant.models.wav2vec2.pretraining import Pretraining
 from sonant.nn.quantizer import perplexity
 
 _Share = Annotated[float, Meta(ge=0, le=1)]

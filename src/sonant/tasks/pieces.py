@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float32
 
 from sonant.audio import read_utterance, stream_utterance
+from sonant.audio.chunks import cut_spans
 from sonant.audio.loudness import is_silent
 from sonant.errors import AudioError
 from sonant.records import Utterance
@@ -46,14 +47,14 @@ class PieceReader:
         return None if self._skip_silence and is_silent(samples, self._rate) else samples
 
     def _decode(self, whole: Utterance) -> None:
-        chunks, held, position = stream_utterance(whole, self._rate), np.zeros(0, np.float32), 0
+        spans = {}
         for index in sorted(self._deep_in[whole], key=lambda each: self._pieces[each].offset or 0):
             piece = self._pieces[index]
             start, count = (round((s or 0) * self._rate) for s in (piece.offset, piece.duration))
-            while position + len(held) < start + count and (new := next(chunks, None)) is not None:
-                passed = min(start - position, len(held))
-                held, position = np.concatenate([held[passed:], new]), position + passed
-            self._cache.put(index, held[start - position :][:count])
+            spans[index] = start, start + count
+        cut = cut_spans(stream_utterance(whole, self._rate), spans.values())
+        for index, samples in zip(spans, cut, strict=True):
+            self._cache.put(index, samples)
 
 
 def _whole(piece: Utterance) -> Utterance:

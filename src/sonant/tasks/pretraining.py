@@ -13,7 +13,7 @@ from jaxtyping import Array
 from sonant.core import Noise, Ratio, Seq, hash_ids
 from sonant.core.compiler import jit
 from sonant.losses.contrastive import Contrast
-from sonant.models.pretraining import Pretraining, QuantizerConfig
+from sonant.models.wav2vec2.pretraining import Pretraining, QuantizerConfig
 from sonant.nn.quantizer import perplexity
 from sonant.tasks.batches import Batches, Layout
 from sonant.tasks.objective import Objective, Pooled

@@ -17,8 +17,7 @@ from sonant.core import Noise, Ratio, Seq
 from sonant.core.compiler import jit
 from sonant.losses import guided_attention_loss, masked_cross_entropy, masked_l1
 from sonant.losses.attention_scores import MONOTONIC, score_attention, utterance_shares
-from sonant.models.dctts import DCTTS
-from sonant.models.synthesis import STOP_STEPS
+from sonant.models.dctts.model import DCTTS, STOP_STEPS
 from sonant.tasks.batches import Batches, Layout
 from sonant.tasks.protocol import Batch
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from sonant.errors import UsageError
-from sonant.store.reading import weight_name
+from sonant.weights.tensors import weight_name
 
 Arrays = dict[str, Any]
 

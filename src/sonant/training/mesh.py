@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
 from sonant.errors import UsageError
-from sonant.store.reading import weight_name
+from sonant.weights.tensors import weight_name
 
 AXES = ("replica", "data", "model")
 BATCH_AXES = AXES[:2]

@@ -19,10 +19,10 @@ from sonant.core.compiler import jit, with_full_precision
 from sonant.kernels.targets import native_training
 from sonant.nn import gradient_and_statistics, update_statistics
 from sonant.nn.prepared import beats_xla
-from sonant.store.reading import weight_name
 from sonant.tasks import Task
 from sonant.tasks.protocol import PoolingTask
 from sonant.training.mesh import AXES, BATCH_AXES, Partition, place, weight_shardings
+from sonant.weights.tensors import weight_name
 
 _ROWS, _WHOLE = PartitionSpec(BATCH_AXES), PartitionSpec()
 

@@ -1,0 +1,44 @@
+"""Cutting audio that arrives in blocks of any size into chunks, in constant memory."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float32
+
+Samples = Float32[np.ndarray, " samples"]
+
+
+class Chunk(NamedTuple):
+    """Consecutive samples of a recording, of which the first is number `start`."""
+
+    samples: Samples
+    start: int
+    is_last: bool
+
+
+def cut_chunks(
+    blocks: Iterable[Samples], size: int, *, hop: int | None = None, whole: int | None = None
+) -> Iterator[Chunk]:
+    """Chunks of `size` samples, one every `hop`. The last may be shorter, and there is always one.
+
+    A recording of at most `whole` samples is not cut.
+    """
+    hop, whole = hop or size, whole or size
+    held, start = np.zeros(0, np.float32), 0
+    for block in blocks:
+        held = np.concatenate([held, block]) if len(held) else block
+        while len(held) > (size if start else whole):
+            yield Chunk(held[:size], start, is_last=False)
+            held, start = held[hop:], start + hop
+    yield Chunk(held, start, is_last=True)
+
+
+def cut_spans(blocks: Iterator[Samples], spans: Iterable[tuple[int, int]]) -> Iterator[Samples]:
+    """The samples from each start to its stop, or to the end. The starts must be in order."""
+    held, position = np.zeros(0, np.float32), 0
+    for start, stop in spans:
+        while position + len(held) < stop and (block := next(blocks, None)) is not None:
+            passed = min(len(held), max(0, start - position))
+            held, position = np.concatenate([held[passed:], block]), position + passed
+        yield held[max(0, start - position) : stop - position]

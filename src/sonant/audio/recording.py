@@ -1,0 +1,141 @@
+"""A file, a part of one or an array, as chunks of samples that can be read again."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sonant.audio import count_channels, parse_channels, parse_track, stream_utterance
+from sonant.audio.arrays import convert_samples, is_list_of_recordings, split_samples
+from sonant.audio.reading import stated_seconds
+from sonant.audio.selection import channel_numbers
+from sonant.errors import AudioError, UsageError
+from sonant.records import Utterance
+
+Audio = str | os.PathLike[str] | ArrayLike
+
+
+class Recording(NamedTuple):
+    """Where mono samples at `sample_rate` come from.
+
+    Attributes:
+        split_channel: The channel that this is, if the channels are transcribed apart,
+        num_split: and how many such recordings there are, one after the other.
+    """
+
+    source: Utterance | np.ndarray
+    sample_rate: int
+    split_channel: int | None = None
+    num_split: int = 1
+
+    @property
+    def path(self) -> str | None:
+        """Absolute, or None for an array. A link keeps its own name."""
+        if not isinstance(self.source, Utterance):
+            return None
+        path = Path(self.source.audio)
+        return str(path.parent.resolve() / path.name)
+
+    @property
+    def offset(self) -> float:
+        return getattr(self.source, "offset", None) or 0
+
+    @property
+    def channel(self) -> int | tuple[int, ...] | None:
+        """What was chosen of a file's channels."""
+        return getattr(self.source, "channel", None)
+
+    @property
+    def track(self) -> int | str | None:
+        return getattr(self.source, "track", None)
+
+    def stated_seconds(self) -> float | None:
+        """The length without decoding, if it is known. A file's header may be wrong."""
+        if isinstance(self.source, Utterance):
+            return self.source.duration or stated_seconds(Path(self.source.audio), self.track)
+        return len(self.source) / self.sample_rate
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        if isinstance(self.source, Utterance):
+            return stream_utterance(self.source, self.sample_rate)
+        return iter([self.source])
+
+
+class Selection(NamedTuple):
+    """The arguments `channels` and `track`: which sound of a file or an array is read."""
+
+    channels: Literal["mix", "split"] | int
+    track: int | str | None
+
+    @classmethod
+    def of(cls, channels: object, track: object) -> Self:
+        return cls(parse_channels(channels), parse_track(track))
+
+    def unsplit(self, reason: str) -> Self:
+        """For work that takes one waveform."""
+        if self.channels == "split":
+            raise UsageError(
+                f"--channels split cannot be used here: {reason}. Give mix, or the number of one "
+                "channel, counted from 0."
+            )
+        return self
+
+    def apply(self, utterance: Utterance) -> Utterance:
+        """An utterance's own channel and track come first, since its text belongs to them."""
+        chosen = self.channels if isinstance(self.channels, int) else None
+        return msgspec.structs.replace(
+            utterance,
+            channel=chosen if utterance.channel is None else utterance.channel,
+            track=self.track if utterance.track is None else utterance.track,
+        )
+
+    def open(self, audio: Audio, *, array_rate: int | None, sample_rate: int) -> list[Recording]:
+        """What a user gave, a path or samples, as one recording or as one for each channel."""
+        if isinstance(audio, str | os.PathLike):
+            return self.open_utterance(Utterance(os.fspath(audio), Path(audio)), sample_rate)
+        if isinstance(audio, Utterance):
+            raise UsageError(
+                "Give a path or an array. To transcribe an Utterance, use transcribe_all; for its "
+                "samples, sonant.audio.read_utterance."
+            )
+        if is_list_of_recordings(audio):
+            raise UsageError(
+                "Give one path or one array, and not a list of them. For several files, use "
+                "transcribe_all; for several arrays, make a call for each. If they "
+                "are the channels of one recording, pass numpy.stack(channels)."
+            )
+        if self.track is not None:
+            raise UsageError(f"An array has no tracks. Leave out track={self.track!r}.")
+        if self.channels != "split":
+            samples = convert_samples(audio, array_rate, sample_rate, channels=self.channels)
+            return [Recording(samples, sample_rate)]
+        return _numbered(
+            dict(enumerate(split_samples(audio, array_rate, sample_rate))), sample_rate
+        )
+
+    def open_utterance(self, utterance: Utterance, sample_rate: int) -> list[Recording]:
+        utterance = self.apply(utterance)
+        if self.channels != "split":
+            return [Recording(utterance, sample_rate)]
+        sources = {n: msgspec.structs.replace(utterance, channel=n) for n in _channels(utterance)}
+        return _numbered(sources, sample_rate)
+
+
+def _numbered(sources: Mapping[int, Utterance | np.ndarray], sample_rate: int) -> list[Recording]:
+    return [
+        Recording(source, sample_rate, split_channel=channel, num_split=len(sources))
+        for channel, source in sources.items()
+    ]
+
+
+def _channels(utterance: Utterance) -> Sequence[int]:
+    if utterance.channel is not None:
+        return channel_numbers(utterance.channel) or [0]
+    try:
+        return range(max(1, count_channels(utterance.audio, utterance.track)))
+    except AudioError:  # Reading the first channel raises it again, in its place among the results.
+        return [0]

@@ -1,0 +1,1 @@
+"""Scoring a recogniser or a voice on a corpus."""

@@ -1,0 +1,192 @@
+"""Finding what in a corpus would spoil training. JAX is imported only with a model."""
+
+import os
+import statistics
+import time
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+
+from sonant.corpus import read_corpus
+from sonant.corpus.reading import read_rows
+from sonant.corpus.splits import ALL
+from sonant.errors import UsageError, name_some, warn
+from sonant.inspection import audio_rules, text_rules
+from sonant.inspection.clean_manifest import check_clean_path, write_clean_manifest
+from sonant.inspection.kinds import Problem, by_kind
+from sonant.inspection.ranking import Fit, fit_problems, rank
+from sonant.inspection.repeats import duplicate_problems, overlap_problems
+from sonant.inspection.scanning import scan
+from sonant.inspection.sound import Sound
+from sonant.inspection.text_rules import Entry
+from sonant.records import Progress, Utterance, no_progress
+from sonant.text import Normalizer
+
+if TYPE_CHECKING:
+    from sonant.recognition.recognizer import Recognizer
+
+_Path = str | os.PathLike[str]
+_BIN_STARTS = (0, 1, 2, 4, 8, 12, 16, 20, 30, audio_rules.LONG_SECONDS)
+_MAX_WORKERS = 16
+
+
+class Bin(msgspec.Struct, frozen=True):
+    """The utterances that last from `start` seconds to under `end`, which the last bin lacks."""
+
+    start: float
+    end: float | None
+    utterances: int
+
+
+class CorpusCheck(msgspec.Struct, frozen=True):
+    """What a corpus holds, and what is wrong with it.
+
+    Attributes:
+        clean: The number of utterances without a fault.
+        hours: The audio that could be decoded, whatever length the corpus states.
+        speakers: The number that are named.
+        shared_speakers: How many of those `valid` names too, if it was given.
+        sample_rates: The number of utterances at each rate in Hz.
+        channels: Likewise, with each number of channels.
+        characters_per_second: The median speaking rate, if any utterance has one.
+        durations: A histogram.
+        problems: Kind by kind. Doubtful transcripts come first, in the order of `ranking`.
+        ranking: With a model, every transcript that has audio, the worst fit first.
+        seconds: The time that the check took.
+    """
+
+    utterances: int
+    clean: int
+    hours: float
+    speakers: int
+    shared_speakers: int | None
+    sample_rates: dict[int, int]
+    channels: dict[int, int]
+    characters_per_second: float | None
+    durations: tuple[Bin, ...]
+    problems: tuple[Problem, ...]
+    ranking: tuple[Fit, ...]
+    seconds: float
+
+
+def check_corpus(
+    corpus: _Path,
+    *,
+    valid: _Path | None = None,
+    model: "Recognizer | _Path | None" = None,
+    write_clean: _Path | None = None,
+    workers: int | None = 1,
+    progress: Progress = no_progress,
+    **options: Any,
+) -> CorpusCheck:
+    """Decode all of a corpus, describe it, and list its faults and notes.
+
+    Args:
+        corpus: Recordings with transcripts. All its splits are checked, unless one is named.
+        valid: A corpus that should have nothing in common with it.
+        model: A recogniser, or what `sonant.load` takes, to rank the transcripts with.
+        write_clean: A new file, for a manifest of the utterances without a fault.
+        workers: The processes that decode, or None for one on each core. With more than one, a
+            script must make this call under `if __name__ == "__main__":`.
+        progress: Called with the stage, how much of it is done, and its total.
+        options: `precision`, `batch_seconds`, `lm`, `beam` and the like, for `sonant.load`.
+
+    Raises:
+        CorpusError: A listing cannot be read. Audio that cannot is a problem, and not an error.
+    """
+    started = time.monotonic()
+    if workers is not None and workers < 1:
+        raise UsageError(f"workers must be 1 or more, not {workers}.")
+    clean_file = None if write_clean is None else check_clean_path(Path(write_clean))
+    rows = [] if write_clean is None else read_rows(corpus, default_split=ALL)
+    utterances = [row.utterance for row in rows] or read_corpus(corpus, default_split=ALL)
+    held = [] if valid is None else read_corpus(valid, default_split="dev")
+    recognizer = _recognizer(model, options)
+
+    both = utterances + held
+    sounds = scan(both, workers or min(_num_cores(), _MAX_WORKERS), progress)
+    entries = list(map(_entry, both, sounds))
+    entries, valid_entries = entries[: len(utterances)], entries[len(utterances) :]
+    if unread := [each.utterance.id for each in valid_entries if each.sound is None]:
+        warn(f"The audio of {name_some(unread, 5)} in {valid} cannot be read. Check it too.")
+
+    spoken = [entry.utterance for entry, _ in text_rules.spoken(entries)]
+    ranking = rank(recognizer, spoken, progress) if recognizer else []
+    problems = [
+        *fit_problems(ranking),
+        *chain.from_iterable(map(audio_rules.reading_problems, utterances, sounds)),
+        *(p for e in entries if e.sound for p in audio_rules.level_problems(e.utterance, e.sound)),
+        *text_rules.spelling_problems(entries),
+        *text_rules.rate_problems(entries),
+        *text_rules.ctc_problems(entries),
+        *overlap_problems(entries, valid_entries),
+    ]
+    problems += duplicate_problems(entries, _faulty(problems))
+    faulty = _faulty(problems)
+    clean = [each for each in entries if each.utterance.id not in faulty]
+    if clean_file is not None and clean:
+        timed = ((row, each.seconds or 0) for row, each in zip(rows, entries, strict=True))
+        kept = (pair for pair in timed if pair[0].utterance.id not in faulty)
+        write_clean_manifest(clean_file, kept)
+    elif write_clean is not None:
+        warn(f"Every utterance has a fault, so {write_clean} is not written.")
+
+    heard, rates = [e.sound for e in entries if e.sound], text_rules.speaking_rates(entries)
+    speakers = _speakers(utterances)
+    return CorpusCheck(
+        utterances=len(entries),
+        clean=len(clean),
+        hours=round(sum(each.seconds for each in heard) / 3600, 6),
+        speakers=len(speakers),
+        shared_speakers=None if valid is None else len(speakers & _speakers(held)),
+        sample_rates=dict(Counter(each.sample_rate for each in heard).most_common()),
+        channels=dict(Counter(each.num_channels for each in heard).most_common()),
+        characters_per_second=round(statistics.median(rates), 2) if rates else None,
+        durations=_histogram([each.seconds for each in heard]),
+        problems=tuple(chain.from_iterable(by_kind(problems).values())),
+        ranking=tuple(ranking),
+        seconds=round(time.monotonic() - started, 3),
+    )
+
+
+def _recognizer(model: "Recognizer | _Path | None", options: dict[str, Any]) -> "Recognizer | None":
+    if isinstance(model, str | os.PathLike):
+        from sonant.loading import load_recognizer
+
+        model = load_recognizer(model, **options)
+    elif options and model is None:
+        raise UsageError(f"Without --model nothing is recognised: leave out {', '.join(options)}.")
+    elif options:
+        raise UsageError(f"The model is loaded already. Give {', '.join(options)} to sonant.load.")
+    if model is not None and not hasattr(model, "normalizer"):  # One with no CTC head raises here.
+        raise UsageError("The model must be a recogniser, or the name of one.")
+    return model
+
+
+def _entry(utterance: Utterance, sound: Sound | str) -> Entry:
+    text = Normalizer()(utterance.text or "")
+    if isinstance(sound, str):
+        return Entry(utterance, text, None, None)
+    return Entry(utterance, text, sound.seconds, sound)
+
+
+def _faulty(problems: Sequence[Problem]) -> set[str]:
+    return {each.id for each in problems if each.fault}
+
+
+def _speakers(utterances: Sequence[Utterance]) -> set[str]:
+    return {each.speaker for each in utterances if each.speaker}
+
+
+def _histogram(seconds: Sequence[float]) -> tuple[Bin, ...]:
+    counts = np.histogram(seconds, [*_BIN_STARTS, np.inf])[0].tolist()
+    return tuple(map(Bin, _BIN_STARTS, [*_BIN_STARTS[1:], None], counts))
+
+
+def _num_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,88 @@
+"""Loading a model of either kind: one that listens, or one that speaks."""
+
+import functools
+import os
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast, get_args
+
+from sonant.core.compiler import keep_compiled_programs
+from sonant.defaults import DEFAULT_MODEL
+from sonant.errors import IsVoiceError, UsageError
+from sonant.kernels.matmul import Precision
+from sonant.nn.prepared import prepared
+from sonant.recognition.decoding import Decoding
+from sonant.recognition.recognizer import _MAX_BATCH_SECONDS, Recognizer, _available
+from sonant.store import load_pretrained
+
+if TYPE_CHECKING:
+    from sonant.synthesis.voice import Voice
+
+
+def load_recognizer(
+    model: str | os.PathLike[str] = DEFAULT_MODEL,
+    *,
+    precision: str = "float32",
+    batch_seconds: float | None = None,
+    lm: str | os.PathLike[str] | None = None,
+    beam: int | None = None,
+    hotwords: Sequence[str] = (),
+    lm_weight: float | None = None,
+    word_bonus: float | None = None,
+    unknown_penalty: float | None = None,
+    n_best: int = 1,
+) -> "Recognizer":
+    """Load a model. A recogniser decodes greedily, unless an option asks for a beam search.
+
+    `sonant.load` gives a `Recognizer` or, for a voice, a `Voice`, which takes none of the options.
+
+    Args:
+        model: A hub id, a Transformers folder, a Sonant model folder or a run folder.
+        precision: "float32", "bfloat16" or, on a CPU, "int8": that of the large matrix products.
+            Without the native kernels, int8 runs as float32, with a warning.
+        batch_seconds: The audio computed at once, padding included. It changes speed and memory,
+            and not the result. The default follows the device.
+        lm: An n-gram language model: an ARPA file, plain or gzipped.
+        beam: The number of texts that the search keeps in mind.
+        hotwords: Words or phrases to favour.
+        lm_weight: How much the language model counts. `evaluate(tune_lm=True)` finds it.
+        word_bonus: What each word adds to a text's score. Likewise.
+        unknown_penalty: How much less likely a word is that the language model lacks. Likewise.
+        n_best: Above 1, a transcript lists up to this many `alternatives`.
+
+    Raises:
+        ModelError: The model cannot be found, or is not one that Sonant can run.
+        LanguageModelError: The ARPA file is missing or malformed.
+    """
+    if precision not in get_args(Precision):
+        raise UsageError(f"The precision must be float32, bfloat16 or int8, not {precision!r}.")
+    if batch_seconds is not None and not 0 < batch_seconds <= _MAX_BATCH_SECONDS:
+        raise UsageError(
+            f"batch_seconds must be above 0 and up to {_MAX_BATCH_SECONDS:,}, not {batch_seconds}."
+        )
+    decoding = Decoding.of(lm, beam, hotwords, lm_weight, word_bonus, unknown_penalty, n_best)
+    keep_compiled_programs()
+    known = _available(cast(Precision, precision))
+    stored = load_pretrained(model, partial(prepared, precision=known))
+    return Recognizer(stored, batch_seconds, known, decoding, name=str(model))
+
+
+def load_voice(name: str | os.PathLike[str]) -> "Voice":
+    """`sonant.load`, for a model that must be a voice."""
+    from sonant.store.voice import load_stored_voice  # A recogniser starts sooner without these.
+    from sonant.synthesis.voice import Voice
+
+    keep_compiled_programs()
+    return Voice(load_stored_voice(name, prepared))
+
+
+@functools.wraps(load_recognizer, assigned=["__doc__"])
+def load(model: str | os.PathLike[str] = DEFAULT_MODEL, **options: Any) -> Any:
+    try:
+        return load_recognizer(model, **options)
+    except IsVoiceError:
+        defaults = load_recognizer.__kwdefaults__ or {}
+        if given := [name for name, value in options.items() if value != defaults[name]]:
+            raise UsageError(f"{model} is a voice, and takes no {given[0]}.") from None
+
+    return load_voice(model)

@@ -1,0 +1,191 @@
+"""A Conformer (Gulati et al., 2020) on log-mels, with rotary positions and a CTC head."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import equinox as eqx
+import jax
+import msgspec
+from jaxtyping import PRNGKeyArray
+from msgspec import Meta
+
+from sonant import checks, nn
+from sonant.core import Noise, Seq
+from sonant.models.sizes import Count, Rate, SampleRate, Width
+from sonant.nn.statistics import standardize, utterance_mean
+from sonant.nn.streaming import advance
+from sonant.nn.window import Window
+
+if TYPE_CHECKING:
+    from sonant.models.streaming.model import StreamingConformerConfig
+
+
+class ConformerConfig(
+    msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag="conformer", tag_field="type"
+):
+    """The shape of a Conformer. The recipe `conformer-small` explains each field."""
+
+    sample_rate: SampleRate = 16_000
+    num_mels: Count = 40
+    subsampling_channels: Count = 32
+    size: Width = 96
+    num_layers: Count = 4
+    num_heads: Count = 4
+    hidden_size: Width = 192
+    kernel_size: Count = 15
+    conv_norm: Literal["layer", "group", "batch"] = "layer"
+    conv_norm_groups: Count = 8
+    dropout: Rate = 0.1
+    band_masks: Annotated[int, Meta(ge=0, le=64)] = 2
+    band_width: Count = 8
+    time_masks: Annotated[int, Meta(ge=0, le=64)] = 4
+    time_share: Rate = 0.06
+
+
+class ConvolutionBlock(eqx.Module):
+    """A gate, a depthwise convolution, a norm and a projection."""
+
+    gate: nn.Linear
+    depthwise: nn.Conv
+    norm: nn.LayerNorm | nn.GroupNorm | nn.BatchNorm
+    output: nn.Linear
+
+    def __init__(
+        self,
+        config: "ConformerConfig | StreamingConformerConfig",
+        causal: bool,
+        *,
+        key: PRNGKeyArray,
+    ) -> None:
+        size, keys = config.size, jax.random.split(key, 3)
+        window = (Window.causal if causal else Window.centred)(config.kernel_size)
+        self.gate = nn.Linear(size, 2 * size, key=keys[0])
+        self.depthwise = nn.Conv(size, size, window, groups=size, key=keys[1])
+        match config.conv_norm:
+            case "group":
+                checks.divides("conv_norm_groups", config.conv_norm_groups, size, other_name="size")
+                self.norm = nn.GroupNorm(
+                    size, num_groups=config.conv_norm_groups, cumulative=causal
+                )
+            case "batch":  # The usual 0.999 would remember the untrained model for a whole run.
+                self.norm = nn.BatchNorm(size, decay=0.95)
+            case _:
+                checks.member("conv_norm", config.conv_norm, ("layer", "group", "batch"))
+                self.norm = nn.LayerNorm(size)
+        self.output = nn.Linear(size, size, key=keys[2])
+
+    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        return self.step(x, None, noise)[0]
+
+    def init_state(self, batch_size: int) -> Any:
+        assert isinstance(self.norm, nn.GroupNorm)
+        return self.depthwise.init_state(batch_size), self.norm.init_state(batch_size)
+
+    def step(self, x: Seq, state: Any, noise: Noise | None = None) -> tuple[Seq, Any]:
+        past, moments = state or (None, None)
+        x, past = advance(self.depthwise, self.gate(x).map(jax.nn.glu), past)
+        x, moments = advance(self.norm, x, moments, noise)
+        return self.output(x.map(jax.nn.silu)), (past, moments)
+
+
+class ConformerLayer(eqx.Module):
+    """Half a feed-forward step, attention, convolution and the other half, each pre-normed.
+
+    Given a `context`, of the frames in a chunk and the chunks to its left, it streams.
+    """
+
+    branches: tuple[nn.FeedForward, nn.SelfAttention, ConvolutionBlock, nn.FeedForward]
+    branch_norms: tuple[nn.LayerNorm, ...]
+    dropout: nn.Dropout
+    norm: nn.LayerNorm
+
+    def __init__(
+        self,
+        config: "ConformerConfig | StreamingConformerConfig",
+        context: tuple[int, int] | None = None,
+        *,
+        key: PRNGKeyArray,
+    ) -> None:
+        size, keys = config.size, jax.random.split(key, 4)
+        chunk, left = context or (None, 0)
+        self.branches = (
+            nn.FeedForward(size, config.hidden_size, activation=jax.nn.silu, key=keys[0]),
+            nn.SelfAttention(
+                size, config.num_heads, rotary=True, chunk=chunk, left_chunks=left, key=keys[1]
+            ),
+            ConvolutionBlock(config, context is not None, key=keys[2]),
+            nn.FeedForward(size, config.hidden_size, activation=jax.nn.silu, key=keys[3]),
+        )
+        self.branch_norms = tuple(nn.LayerNorm(size) for _ in self.branches)
+        self.dropout = nn.Dropout(config.dropout)
+        self.norm = nn.LayerNorm(size)
+
+    @property
+    def streams(self) -> bool:
+        return self.branches[1].streams
+
+    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        return self.step(x, None, noise)[0]
+
+    def init_state(self, batch_size: int) -> list[Any]:
+        return [None, *(branch.init_state(batch_size) for branch in self.branches[1:3]), None]
+
+    def step(self, x: Seq, state: Any, noise: Noise | None = None) -> tuple[Seq, list[Any]]:
+        state = list(state or [None] * len(self.branches))
+        for site, weight in enumerate((0.5, 1.0, 1.0, 0.5)):
+            normed = self.branch_norms[site](x)
+            update, state[site] = advance(self.branches[site], normed, state[site], noise)
+            x = x.with_values(
+                x.values + weight * self.dropout(update, Noise.at(noise, site)).values
+            )
+        return self.norm(x), state
+
+
+class Conformer(eqx.Module):
+    """Waveforms `[batch, samples]` to logits `[batch, frames, num_tokens]`, one every 40 ms."""
+
+    config: ConformerConfig = eqx.field(static=True)
+    log_mel: nn.LogMel
+    augment: nn.SpecAugment
+    subsampling: nn.Subsampling
+    encoder: nn.Stack
+    head: nn.Linear
+
+    def __init__(self, config: ConformerConfig, num_tokens: int, *, key: PRNGKeyArray) -> None:
+        subsampling_key, encoder_key, head_key = jax.random.split(key, 3)
+        self.config = config
+        # The waveform has unit variance, so this floor is about 60 dB below the speech. It hides
+        # the difference between digital silence, dither and the empty band of telephone audio.
+        self.log_mel = nn.LogMel(config.sample_rate, config.num_mels, floor=1e-2)
+        self.augment = nn.SpecAugment(
+            config.band_masks, config.band_width, config.time_masks, config.time_share
+        )
+        self.subsampling = nn.Subsampling(
+            config.num_mels, config.subsampling_channels, config.size, key=subsampling_key
+        )
+        self.encoder = nn.Stack(partial(ConformerLayer, config), config.num_layers, key=encoder_key)
+        self.head = nn.Linear(config.size, num_tokens, key=head_key)
+
+    @property
+    def window(self) -> Window:
+        return self.log_mel.window.then(self.classify_window)
+
+    @property
+    def classify_window(self) -> Window:
+        return self.subsampling.window.then(Window.centred(self.config.kernel_size))
+
+    def features(self, waveform: Seq) -> Seq:
+        """Log-mels, free of the recording's level and of its microphone's colour."""
+        mels = self.log_mel(standardize(waveform, eps=1e-10))
+        return mels.with_values((mels.values - utterance_mean(mels, mels.values)) / 3)
+
+    def embed(self, features: Seq, layer: int) -> Seq:
+        """The output of a layer, counted from 1; for 0, the input of the first."""
+        return self.encoder.first(self.subsampling(features), layer)
+
+    def classify(self, features: Seq, noise: Noise | None = None) -> Seq:
+        x = self.subsampling(self.augment(features, Noise.at(noise, "augment")))
+        return self.head(self.encoder(x, Noise.at(noise, "encoder")))
+
+    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        return self.classify(self.features(x), noise)

@@ -1,0 +1,164 @@
+"""A pretrained wav2vec 2.0, cut into a frozen bottom and a top that is trained with masks."""
+
+import dataclasses
+from typing import Annotated, Any, Literal
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import msgspec
+import numpy as np
+from jaxtyping import Array, Float
+from msgspec import Meta
+
+from sonant import nn
+from sonant.core import Noise, Seq
+from sonant.core.noise import is_training
+from sonant.kernels.targets import native_training
+from sonant.models.sizes import Count, Rate
+from sonant.models.split import Split
+from sonant.models.wav2vec2.model import Wav2Vec2
+from sonant.nn.linear import along_channels
+from sonant.nn.prepared import prepared
+from sonant.nn.stack import Stack, restacked
+
+_Share = Annotated[float, Meta(ge=0, le=1)]
+# Attention's scores grow with the square of a row, so longer ones are rematerialised.
+_REMAT_FRAMES = 768
+KNOWN_WORD_SHARE = 0.15
+
+
+class FineTuningConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The recipes `finetune-cpu` and `finetune` explain each field."""
+
+    frozen_share: Rate
+    trained_layers: Count
+    known_cer: _Share
+    known_rate_share: _Share
+    head_only_share: _Share
+    thaw_share: _Share
+    head_rate_factor: Annotated[float, Meta(gt=0, le=1_000)]
+    time_mask_rate: _Share
+    time_mask_span: Count
+    channel_mask_rate: _Share
+    channel_mask_span: Count
+    layer_drop: Rate
+    precision: Literal["float32", "bfloat16"]
+    remat: bool
+    known_word_share: _Share = KNOWN_WORD_SHARE
+
+
+class Frozen(eqx.Module):
+    """The front end and, if there are any, the frozen Transformer layers."""
+
+    network: Wav2Vec2
+
+    def __call__(self, waveform: Seq) -> Seq:
+        network = self.network
+        # It needs no gradient, so it can run on the kernels for inference.
+        front_end = prepared(network.front_end) if native_training.value else network.front_end
+        x = front_end(waveform).map(lambda values: values.astype(waveform.values.dtype))
+        if network.encoder is None:
+            return x
+        return network.encoder(network.add_positions(network.project(x)))
+
+
+class FineTuning(eqx.Module):
+    """The top of a network. Masks go below its lowest Transformer layer, or its positions.
+
+    Attributes:
+        frozen: The bottom, where it runs in each step. Otherwise the input is its cached output.
+        top: A network without the parts that are frozen.
+        mask_embedding: Stands in for masked frames.
+    """
+
+    frozen: Frozen | None
+    top: Wav2Vec2
+    mask_embedding: Float[Array, " size"]
+    config: FineTuningConfig = eqx.field(static=True)
+
+    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        if self.frozen is not None and self.top.config.filterbank:  # It needs float32.
+            return dataclasses.replace(self, frozen=None)(
+                jax.lax.stop_gradient(self.frozen)(x), noise
+            )
+        if is_training(noise):
+            x = x.map(lambda values: values.astype(self.config.precision))
+        if self.frozen is not None:
+            x = jax.lax.stop_gradient(self.frozen)(x)
+        top = self.top
+        keeps_scores = not native_training.value or top.config.attention_dropout > 0
+        if is_training(noise) and keeps_scores and x.segments.shape[1] > _REMAT_FRAMES:
+            stack = restacked(top.encoder.layers, drop=top.encoder.drop, remat=True)
+            top = _with(top, stack, {})
+        if top.projection is None:
+            return top.logits(self._masked(x, noise), noise)
+        x = self._masked(top.project(x, noise), noise)
+        return top.logits(top.add_positions(x, noise), noise)
+
+    def rate_factor(self, name: str, done: float) -> float:
+        """Scales the learning rate of a weight, once that share of the run is `done`."""
+        config = self.config
+        if name.startswith("top.head."):
+            return config.head_rate_factor
+        if name.startswith("frozen.") or (thawed := done - config.head_only_share) <= 0:
+            return 0.0
+        return thawed / max(thawed, config.thaw_share)
+
+    def _masked(self, x: Seq, noise: Noise | None) -> Seq:
+        if not is_training(noise):
+            return x
+        config = self.config
+        time = nn.SpanMask(config.time_mask_rate, config.time_mask_span)
+        channels = nn.SpanMask(config.channel_mask_rate, config.channel_mask_span, axis="channels")
+        hidden = time.mask(x, noise.site("time mask"))[..., None]
+        embedding = along_channels(self.mask_embedding, x.values)
+        x = x.with_values(jnp.where(hidden, embedding, x.values))
+        return channels(x, noise.site("channel mask"))
+
+
+def split_pretrained(
+    network: Wav2Vec2,
+    num_frozen: int,
+    config: FineTuningConfig,
+    *,
+    mask_embedding: np.ndarray | None,
+    cache: bool,
+) -> Split:
+    """Freeze the front end and the first `num_frozen` Transformer layers."""
+    below, above = ["front_end"], ["head"]
+    (below if num_frozen else above).extend(["projection_norm", "projection", "positions"])
+    (below if num_frozen and not network.config.pre_norm else above).append("norm")
+    lower_layers, upper_layers = (
+        jax.tree.map(lambda leaf, part=part: np.asarray(leaf)[part], network.encoder.layers)
+        for part in (slice(num_frozen), slice(num_frozen, None))
+    )
+    bottom = _with(network, restacked(lower_layers) if num_frozen else None, dict.fromkeys(above))
+    stack = restacked(upper_layers, drop=config.layer_drop, remat=config.remat)
+    top = _with(network, stack, dict.fromkeys(below))
+    # The paper's embedding belongs to the projection's output, and means nothing higher up.
+    if mask_embedding is None or num_frozen:
+        mask_embedding = np.zeros(network.config.size, np.float32)
+    upper = FineTuning(None if cache else Frozen(bottom), top, jnp.asarray(mask_embedding), config)
+
+    def join(trained: FineTuning) -> Wav2Vec2:
+        layers = jax.tree.map(
+            lambda *parts: np.concatenate(parts), lower_layers, trained.top.encoder.layers
+        )
+        return _with(trained.top, restacked(layers), {n: getattr(bottom, n) for n in below})
+
+    if not cache:
+        return Split(None, nn.Window(1), upper, network.window, FineTuning.__call__, join)
+    convolves = network.config.depthwise_kernel or not num_frozen
+    window = network.classify_window if convolves else nn.Window(1)
+    return Split(Frozen(bottom), network.front_end.window, upper, window, FineTuning.__call__, join)
+
+
+def _with(network: Wav2Vec2, encoder: Stack | None, parts: dict[str, Any]) -> Wav2Vec2:
+    parts = parts | {"encoder": encoder}
+    return eqx.tree_at(
+        lambda each: [getattr(each, name) for name in parts],
+        network,
+        list(parts.values()),
+        is_leaf=lambda node: node is None,
+    )

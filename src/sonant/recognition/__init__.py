@@ -1,0 +1,1 @@
+"""Recordings to words: a transcriber for each head, streams and alignment."""

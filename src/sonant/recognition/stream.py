@@ -1,0 +1,135 @@
+"""Live recognition: samples in, partial and final results out."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import soxr
+from numpy.typing import ArrayLike
+
+from sonant.audio.arrays import convert_push
+from sonant.decode.endpointing import Endpointer
+from sonant.errors import UsageError
+from sonant.recognition.acoustic import Frames
+from sonant.recognition.causal import CausalModel
+from sonant.recognition.sliding import SlidingWindows
+from sonant.records import StreamEvent, Word
+
+Engine = CausalModel | SlidingWindows
+
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 30
+
+
+class Stream:
+    """One live recording, for one thread at a time. Make one with `Recognizer.stream`.
+
+    Its events follow from its samples alone, however they are cut into pushes.
+
+    Attributes:
+        delay_seconds: The most audio that must follow a frame before it is computed.
+    """
+
+    def __init__(
+        self, engine: Engine, endpointer: Endpointer, from_rate: float, to_rate: int
+    ) -> None:
+        self._engine, self._endpointer, self._rate = engine, endpointer, to_rate
+        self._listener, self._is_closed = engine.listen(), False
+        self._resampler = (
+            None if from_rate == to_rate else soxr.ResampleStream(from_rate, to_rate, 1)
+        )
+        self._shown = ""
+        self.delay_seconds = engine.delay_seconds
+
+    def push(self, samples: ArrayLike) -> list[StreamEvent]:
+        """Hear any number of mono samples, as floats or 16-bit integers.
+
+        Raises:
+            AudioError: They are not a finite waveform. The stream goes on without them.
+        """
+        self._add(samples)
+        return self._catch_up()
+
+    def finish(self) -> list[StreamEvent]:
+        """End the stream, and give all that was still to come."""
+        self._close()
+        return self._catch_up()
+
+    def _add(self, samples: ArrayLike) -> None:
+        if self._is_closed:
+            raise UsageError("This stream is finished. Start another with model.stream().")
+        floats = convert_push(samples)
+        self._listener.add(self._resampler.resample_chunk(floats) if self._resampler else floats)
+
+    def _close(self) -> None:
+        if not self._is_closed:
+            if self._resampler:
+                self._listener.add(
+                    self._resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+                )
+            self._listener.close()
+        self._is_closed = True
+
+    def _catch_up(self) -> list[StreamEvent]:
+        events = []
+        while self._listener.is_ready:
+            events += self._decode(*self._engine.hear_next([self._listener]))
+        return events
+
+    def _decode(self, frames: Frames) -> list[StreamEvent]:
+        phrases, events = self._endpointer.push(*frames), []
+        if self._listener.is_done:
+            phrases.append(self._endpointer.finish())
+        for phrase in phrases:
+            if phrase.words or self._shown:
+                events.append(_event("final", phrase.words, frames.seconds))
+            self._shown = ""
+        if (text := self._endpointer.text()) != self._shown:
+            events.append(_event("partial", self._endpointer.current().words, frames.seconds))
+            self._shown = text
+        return events
+
+
+class QueuedStream:
+    """A stream whose samples wait until `advance` hears them, in a batch with those of others."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self.add, self.close, self.delay_seconds = stream._add, stream._close, stream.delay_seconds
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether `advance` has a step to take."""
+        return self._stream._listener.is_ready
+
+    @property
+    def is_done(self) -> bool:
+        """Whether it is closed, and has given its last event."""
+        return self._stream._listener.is_done
+
+    @property
+    def waiting_seconds(self) -> float:
+        return self._stream._listener.num_waiting / self._stream._rate
+
+    @staticmethod
+    def advance(ready: Sequence["QueuedStream"]) -> list[list[StreamEvent]]:
+        """Take one step of each of some streams of one model, and give the events of each."""
+        streams = [each._stream for each in ready]
+        heard = streams[0]._engine.hear_next([each._listener for each in streams])
+        return [stream._decode(frames) for stream, frames in zip(streams, heard, strict=True)]
+
+
+def check_pause(seconds: object) -> None:
+    if not (
+        isinstance(seconds, numbers.Real) and _SHORTEST_PAUSE <= float(seconds) <= _LONGEST_PAUSE
+    ):
+        raise UsageError(
+            f"The pause that ends a phrase must be from {_SHORTEST_PAUSE} to {_LONGEST_PAUSE} "
+            f"seconds, not {seconds!r}."
+        )
+
+
+def _event(
+    kind: Literal["partial", "final"], words: tuple[Word, ...], seconds: float
+) -> StreamEvent:
+    return StreamEvent(kind, " ".join(word.word for word in words), words, round(seconds, 3))

@@ -1,0 +1,87 @@
+"""Decoded words to a transcript: its segments and, for split channels, their merging."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from numpy.lib.stride_tricks import sliding_window_view
+
+from sonant.audio.recording import Recording
+from sonant.defaults import PAUSE_SECONDS
+from sonant.formats.segments import find_phrases
+from sonant.records import Alternative, Transcript, Word
+
+_Levels = Float[np.ndarray, " parts"]
+
+# Levels come every 10 ms, and are averaged over about a syllable.
+_SYLLABLE_PARTS = 20
+# An empty channel is steady, and either far below the loudest one or nearly all zeros.
+_STEADY_DECIBELS, _FAINT_DECIBELS, _ZEROS_DECIBELS = 4.5, 20, -100
+# A copy may have another gain or polarity, and a codec's noise where it is this far below its peak.
+_RANGE_DECIBELS, _ALIKE_DECIBELS, _ALIKE_CORRELATION = 35, 3, 0.95
+
+
+class Decoded(NamedTuple):
+    """The words of one waveform, and its decibels."""
+
+    recording: Recording
+    seconds: float
+    words: tuple[Word, ...]
+    alternatives: tuple[Alternative, ...]
+    levels: _Levels
+
+
+def make_transcript(channels: Sequence[Decoded]) -> Transcript:
+    """From the one waveform of a recording, or from each of its channels."""
+    recording = channels[0].recording
+    is_split = recording.split_channel is not None
+    kept = find_speaking([each.levels for each in channels]) if is_split else [0]
+    spoken = {channels[n].recording.split_channel: channels[n].words for n in kept}
+    phrases = list(find_phrases(spoken, PAUSE_SECONDS))
+    words = tuple(word for phrase in phrases for word in phrase.words)
+    return Transcript(
+        audio=recording.path,
+        duration=max(each.seconds for each in channels),
+        text=" ".join(word.word for word in words),
+        words=words,
+        alternatives=channels[0].alternatives,
+        segments=tuple(phrase.segment() for phrase in phrases),
+        channel=recording.channel if not is_split else None,
+        track=recording.track,
+    )
+
+
+def find_speaking(levels: Sequence[_Levels]) -> list[int]:
+    """The indices of the channels that are neither empty nor a copy of another."""
+    if not (length := min(map(len, levels))):
+        return [0]
+    levels = [each[:length] for each in levels]
+    peaks = [float(_smoothed(each).max()) for each in levels]
+    loudest = max(peaks)
+    kept: list[int] = []
+    # Of copies the first is kept, unless a later one is much louder and so less noisy.
+    for channel in sorted(range(len(peaks)), key=lambda n: (loudest - peaks[n]) // _ALIKE_DECIBELS):
+        is_faint = peaks[channel] < max(loudest - _FAINT_DECIBELS, _ZEROS_DECIBELS)
+        is_empty = is_faint and np.ptp(_smoothed(levels[channel])) < _STEADY_DECIBELS
+        if not is_empty and not any(_is_copy(levels[channel], levels[other]) for other in kept):
+            kept.append(channel)
+    return sorted(kept)
+
+
+def _is_copy(first: _Levels, second: _Levels) -> bool:
+    """Whether they rise and fall together throughout, so that neither has a syllable of its own."""
+    if np.array_equal(first, second):
+        return True
+    first, second = ((each - each.max()).clip(-_RANGE_DECIBELS) for each in (first, second))
+    if not (first.std() and second.std()):
+        return False
+    differences = _smoothed(first - second)
+    return bool(
+        np.abs(differences - np.median(differences)).max() < _ALIKE_DECIBELS
+        and np.corrcoef(first, second)[0, 1] > _ALIKE_CORRELATION
+    )
+
+
+def _smoothed(levels: _Levels) -> _Levels:
+    return sliding_window_view(levels, min(_SYLLABLE_PARTS, len(levels))).mean(axis=1)

@@ -1,0 +1,1 @@
+"""Training runs: recipes, run folders, resuming, and the three training commands."""

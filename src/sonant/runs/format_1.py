@@ -1,0 +1,95 @@
+"""The rules of runs in format 1, by which those resume.
+
+Such a run stores neither its reading of the corpus, nor its split, nor how it changed `--init`,
+and its checkpoints fit no others.
+"""
+
+import hashlib
+import heapq
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from sonant.audio.folders import COMMON_SUFFIXES, walk_files
+from sonant.corpus.reading import read_as_in_format_1, require_texts
+from sonant.corpus.untranscribed import as_recordings
+from sonant.records import Utterance
+from sonant.runs.initial_model import Plan, missing_characters, sample_score
+from sonant.runs.lengths import Measured
+from sonant.runs.prepared import Sources
+from sonant.runs.recipe import CtcRecipe, VoiceRecipe
+from sonant.runs.splitting import Parts, select
+from sonant.store import Pretrained
+from sonant.text import Normalizer
+
+_MAX_HELD_OUT, _SAMPLE_SECONDS = 1_000, 40
+_BY_ID = "held out by utterance, as when the run began"
+
+
+def normalizing(config: CtcRecipe, init: Pretrained | None) -> tuple[CtcRecipe, Pretrained | None]:
+    """Tags are words, and signs such as % are punctuation."""
+    if init is not None and (model := init.recognizer) is not None:
+        init = init._replace(recognizer=model._replace(normalizer=_literal(model.normalizer)))
+    return msgspec.structs.replace(config, text=_literal(config.text)), init
+
+
+def read_parts(
+    sources: Sources, config: CtcRecipe | VoiceRecipe, measured: Callable[..., Measured]
+) -> Parts:
+    """The split goes by id alone, and comes before any utterance is found to be unusable."""
+    corpus = _read_transcribed(sources.corpus)
+    if sources.valid is not None:
+        valid = _read_transcribed(sources.valid)
+        return Parts(measured(corpus), measured(valid), "from --valid")
+    held = _held_out_ids(corpus, config.data.valid_share)
+    train = measured([each for each in corpus if each.id not in held])
+    exact = train.exact if isinstance(config, CtcRecipe) else None
+    return Parts(train, measured([each for each in corpus if each.id in held], exact), _BY_ID)
+
+
+def hold_out_pieces(pieces: Measured, share: float) -> Parts:
+    held = _held_out_ids(pieces.utterances, share)
+    is_held = np.array([each.id in held for each in pieces.utterances])
+    return Parts(select(pieces, ~is_held), select(pieces, is_held), _BY_ID)
+
+
+def list_recordings(corpus: str | os.PathLike[str]) -> list[Utterance]:
+    """Pretraining takes all the audio of a folder, whatever its manifests list."""
+    path = Path(corpus)
+    found = walk_files(path) if path.is_dir() else [path]
+    files = sorted(file for file in found if file.suffix.lower() in COMMON_SUFFIXES)
+    if files:
+        return as_recordings(files, path if path.is_dir() else path.parent)
+    return [msgspec.structs.replace(each, text=None) for each in read_as_in_format_1(path)]
+
+
+def plan_start(config: CtcRecipe, init: Pretrained | None, corpus: Sequence[Utterance]) -> Plan:
+    """The head is kept only if it spells every transcript, and the language is judged by CER."""
+    model, tuning = init and init.recognizer, config.finetune
+    keeps_head = (
+        model is not None
+        and not config.data.subwords
+        and config.text in (_literal(Normalizer()), model.normalizer)
+        and not any(missing_characters(model, corpus))
+    )
+    sample = None
+    if model is not None and keeps_head and tuning is not None:
+        sample = sample_score(model, corpus, _SAMPLE_SECONDS)
+    return Plan(keeps_head, bool(sample and tuning and sample.cer <= tuning.known_cer))
+
+
+def _read_transcribed(corpus: str | os.PathLike[str]) -> list[Utterance]:
+    return require_texts(read_as_in_format_1(corpus), corpus)
+
+
+def _held_out_ids(utterances: Sequence[Utterance], share: float) -> set[str]:
+    count = min(int(share * len(utterances)), _MAX_HELD_OUT)
+    ids = (each.id for each in utterances)
+    return set(heapq.nsmallest(count, ids, key=lambda id: hashlib.blake2s(id.encode()).digest()))
+
+
+def _literal(normalizer: Normalizer) -> Normalizer:
+    return msgspec.structs.replace(normalizer, remove_tags=False, keep_symbols=False)

@@ -1,0 +1,260 @@
+"""The model that a run starts from: new, or `--init` with its own vocabulary or another."""
+
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import msgspec
+import numpy as np
+
+from sonant import nn
+from sonant.core.compiler import cpu_options
+from sonant.errors import CorpusError, UsageError, name_some
+from sonant.models import Network, NetworkConfig, Wav2Vec2, build_network
+from sonant.models.sizes import weight_shapes, within_limit
+from sonant.models.split import Split, split_whole
+from sonant.models.wav2vec2.fine_tuning import KNOWN_WORD_SHARE, split_pretrained
+from sonant.nn.prepared import prepared
+from sonant.recognition.recognizer import Recognizer
+from sonant.records import Transcript, Utterance
+from sonant.runs.recipe import CtcRecipe
+from sonant.store import Pretrained, StoredModel
+from sonant.text import Normalizer, Score, Vocabulary, score
+from sonant.text.subwords import learn_subwords
+from sonant.weights.tensors import weight_name
+
+_SAMPLE_SECONDS, _SAMPLE_UTTERANCES = 120, 100
+_BLANK_BIAS = 3.0
+# Names and loan words bring foreign letters into this share of the transcripts of any language.
+_FEW_MISFITS = 0.1
+
+
+class Plan(NamedTuple):
+    """What a run keeps of `--init`.
+
+    Attributes:
+        keeps_head: With its vocabulary and normaliser. It gains a token for each new character.
+        knows_language: If so, no layer is dropped, and the rate is lower.
+        evidence: A sentence on why it is taken to know the language, or not to.
+    """
+
+    keeps_head: bool = False
+    knows_language: bool = False
+    evidence: str = ""
+
+
+@dataclass(frozen=True)
+class Start:
+    """A network that is ready to train, and what it writes.
+
+    Attributes:
+        summary: One line on what is kept, frozen and dropped.
+        rate_share: Scales the learning rate of the whole run.
+        initial: The recogniser that the run has to beat: `--init` with all its layers.
+    """
+
+    split: Split
+    vocabulary: Vocabulary
+    normalizer: Normalizer
+    summary: str
+    rate_share: float = 1.0
+    initial: StoredModel | None = None
+
+    def rate_factor(self, name: str, done: float) -> float:
+        """What `fit` takes under that name."""
+        if name.startswith("front_end.") and self.split.upper.config.filterbank:
+            return 0.0
+        by_weight = getattr(self.split.upper, "rate_factor", None)
+        return by_weight(name, done) if by_weight else 1.0
+
+
+def plan_start(config: CtcRecipe, init: Pretrained | None, corpus: Sequence[Utterance]) -> Plan:
+    """Find out whether `init` knows the language of the corpus, by letting it transcribe some.
+
+    A shared alphabet does not show that. Nor does the error rate, which a strong accent raises as
+    far as a related language does. But only in its own language does a model get whole words right.
+    """
+    if init is None or (model := init.recognizer) is None:
+        return Plan()
+    knows, evidence, tuning = False, "", config.finetune
+    if sample := sample_score(model, corpus, _SAMPLE_SECONDS):
+        right = 1 - (sample.substitutions + sample.deletions) / sample.words
+        knows = right >= (tuning.known_word_share if tuning else KNOWN_WORD_SHARE)
+        knows = knows or (tuning is not None and sample.cer <= tuning.known_cer)
+        evidence = (
+            f"In a sample of the corpus, --init gets {right:.0%} of the words right, at a CER of "
+            f"{sample.cer:.0%}. So the language is taken to be {'its own' if knows else 'new'}."
+        )
+    if config.data.subwords or config.text not in (Normalizer(), model.normalizer):
+        return Plan(keeps_head=False, knows_language=knows, evidence=evidence)
+    misfits = sum(any(map(_is_letter, each)) for each in missing_characters(model, corpus))
+    return Plan(knows or misfits <= _FEW_MISFITS * len(corpus), knows, evidence)
+
+
+def build_start(
+    plan: Plan, *, config: CtcRecipe, init: Pretrained | None, corpus: Sequence[Utterance]
+) -> Start:
+    """Give the network its head, and divide it into what is frozen and what is trained."""
+    if init is None:
+        vocabulary = _new_vocabulary(config, corpus)
+        network = new_network(config.model, len(vocabulary), config.seed)
+        split = split_whole(network, cache=config.data.cache)
+        return Start(split, vocabulary, config.text, "Trained from scratch")
+
+    if (initial := init.recognizer) is not None and plan.keeps_head:
+        _check_texts(initial.normalizer, corpus)
+        added = sorted(set[str]().union(*missing_characters(initial, corpus)))
+        network, vocabulary, normalizer = initial = _with_tokens(initial, added)
+        summary = "Its vocabulary is kept"
+        if added:
+            summary += f", and gains {name_some(list(map(repr, added)), 10)}"
+    else:
+        vocabulary, normalizer = _new_vocabulary(config, corpus), config.text
+        head = _new_head(init.network.config.size, len(vocabulary), jax.random.key(config.seed))
+        network = eqx.tree_at(lambda each: each.head, init.network, head)
+        summary = f"Its vocabulary of {len(vocabulary):,} tokens is new"
+
+    tuning, rate_share = config.finetune, 1.0
+    num_frozen, num_layers = 0, config.model.num_layers
+    if tuning is not None:
+        num_frozen = min(round(tuning.frozen_share * num_layers), num_layers - 1)
+        if plan.knows_language:  # The top layers are of use in their own language only.
+            num_frozen = max(num_frozen, num_layers - tuning.trained_layers)
+            rate_share = tuning.known_rate_share
+        num_layers = min(num_layers, num_frozen + tuning.trained_layers)
+    shape = msgspec.structs.replace(config.model, num_layers=num_layers)
+    network = continued_network(network, shape)
+    if tuning is not None and isinstance(network, Wav2Vec2):
+        embedding, cache = init.mask_embedding, config.data.cache
+        split = split_pretrained(network, num_frozen, tuning, mask_embedding=embedding, cache=cache)
+        split = split._replace(lower=prepared(split.lower))
+    else:
+        split = split_whole(network, cache=config.data.cache)
+    dropped = init.network.config.num_layers - num_layers
+    layers = f"{num_frozen} layers are frozen, {num_layers - num_frozen} trained, {dropped} dropped"
+    summary = f"Fine-tuned. {summary}; {layers}"
+    return Start(split, vocabulary, normalizer, summary, rate_share, initial)
+
+
+def missing_characters(model: StoredModel, corpus: Sequence[Utterance]) -> Iterator[set[str]]:
+    """Those of each transcript that the model has no token for."""
+    known = set(map(model.vocabulary.spell, range(len(model.vocabulary))))
+    return (set(model.normalizer(each.text or "")) - known for each in corpus)
+
+
+def sample_score(model: StoredModel, corpus: Sequence[Utterance], seconds: float) -> Score | None:
+    """The model's errors on about so many seconds, from all over the corpus."""
+    recognizer, references, hypotheses = Recognizer(model), [], []
+    for index in np.random.default_rng(0).permutation(len(corpus))[:_SAMPLE_UTTERANCES]:
+        [result] = recognizer.transcribe_all([corpus[index]])
+        if isinstance(result, Transcript) and (text := model.normalizer(corpus[index].text or "")):
+            references.append(text)
+            hypotheses.append(model.normalizer(result.text))
+            if (seconds := seconds - result.duration) <= 0:
+                break
+    return score(references, hypotheses) if references else None
+
+
+def _is_letter(character: str) -> bool:
+    return unicodedata.category(character)[0] in "LM"
+
+
+def _check_texts(normalizer: Normalizer, corpus: Sequence[Utterance]) -> None:
+    if not any(normalizer(each.text or "") for each in corpus):
+        raise CorpusError("Every transcript of the corpus is empty, so there is nothing to learn.")
+
+
+def _with_tokens(model: StoredModel, characters: Sequence[str]) -> StoredModel:
+    """Each new token scores the mean of the old ones, so at first the model writes as it did."""
+    if not characters:
+        return model
+
+    def widened(weights: jax.Array) -> np.ndarray:
+        mean = np.mean(weights, axis=-1, keepdims=True)
+        return np.concatenate([weights, np.repeat(mean, len(characters), axis=-1)], axis=-1)
+
+    head = jax.tree.map(widened, model.network.head)
+    network: Network = eqx.tree_at(lambda each: each.head, model.network, head)
+    return StoredModel(network, _extended(model.vocabulary, characters), model.normalizer)
+
+
+def _extended(vocabulary: Vocabulary, characters: Sequence[str]) -> Vocabulary:
+    """A token that has a character's name and another meaning, as "|" may, is renamed."""
+    names = {each: " " if each == vocabulary.delimiter else f"<{each}>" for each in characters}
+    tokens = (*(names.get(token, token) for token in vocabulary.tokens), *characters)
+    delimiter = " " if " " in tokens else vocabulary.delimiter
+    return msgspec.structs.replace(vocabulary, tokens=tokens, delimiter=delimiter)
+
+
+def _new_vocabulary(config: CtcRecipe, corpus: Sequence[Utterance]) -> Vocabulary:
+    _check_texts(config.text, corpus)
+    characters = Vocabulary.from_texts(config.text(each.text or "") for each in corpus)
+    if not config.data.subwords:
+        return characters
+    texts = [config.text(each.text or "") for each in corpus]
+    return learn_subwords([text for text in texts if text], characters, config.data.subwords)
+
+
+def _new_head(size: int, num_tokens: int, key: jax.Array) -> nn.Linear:
+    """It starts out writing blanks, the first token, so no pretrained layer has to learn to."""
+    head = nn.Linear(size, num_tokens, key=key)
+    return eqx.tree_at(lambda each: each.bias, head, _BLANK_BIAS * jax.nn.one_hot(0, num_tokens))
+
+
+# They change no weight's shape, and would change what the weights compute.
+_FIXED_BY_INIT = (
+    "sample_rate",
+    "filterbank",
+    "num_heads",
+    "pre_norm",
+    "conv_strides",
+    "conv_norm_groups",
+)
+
+
+def new_network(config: NetworkConfig, num_tokens: int, seed: int) -> Network:
+    return initialised(partial(build_network, config, num_tokens), seed)
+
+
+def initialised(build: Callable[..., Any], seed: int) -> Any:
+    """What `build(key=...)` makes."""
+    compiled = jax.jit(
+        lambda key: within_limit(build(key=key)),
+        compiler_options=cpu_options(xla_backend_optimization_level=0),  # It runs once.
+    )
+    try:
+        return compiled(jax.random.key(seed, impl="rbg"))
+    except ValueError as error:
+        raise UsageError(f"The recipe's model is impossible: {error}.") from error
+
+
+def continued_network(old: Network, config: NetworkConfig) -> Network:
+    """The weights of `old` under `config`, which may have other dropouts and fewer layers."""
+    for field in _FIXED_BY_INIT:
+        if getattr(old.config, field, None) != getattr(config, field, None):
+            raise UsageError(f"model.{field} must stay that of --init.")
+    weights = {weight_name(path): leaf for path, leaf in jax.tree.leaves_with_path(old)}
+
+    def weight(path: tuple[Any, ...], wanted: jax.ShapeDtypeStruct) -> np.ndarray:
+        name = weight_name(path)
+        found = np.asarray(weights.get(name))
+        if name.startswith("encoder.layers.") and name in weights:
+            # A view would keep the dropped layers in memory.
+            found = found[: config.num_layers].copy()
+        if found.shape != wanted.shape:
+            raise UsageError(
+                f"The recipe's [model] does not fit the weights of --init, as at {name}. "
+                "Change only its dropouts, or lower model.num_layers."
+            )
+        return found
+
+    try:
+        num_tokens = old.head.weight.shape[1]
+        shapes = weight_shapes(partial(build_network, config, num_tokens))
+    except ValueError as error:
+        raise UsageError(f"The recipe's model is impossible: {error}.") from error
+    return jax.tree.map_with_path(lambda *item: jax.device_put(weight(*item)), shapes)

@@ -1,0 +1,333 @@
+"""Recipes: everything that decides a training run, as TOML."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import jax
+import msgspec
+from msgspec import Meta
+
+from sonant import checks
+from sonant.errors import UsageError
+from sonant.models import (
+    NetworkConfig,
+    StreamingConformerConfig,
+    StreamingLSTMConfig,
+    Wav2Vec2Config,
+)
+from sonant.models.dctts.model import DCTTSConfig
+from sonant.models.wav2vec2.fine_tuning import FineTuningConfig
+from sonant.models.wav2vec2.pretraining import QuantizerConfig
+from sonant.store.voice import StoredVoice
+from sonant.tasks.objective import ObjectiveConfig
+from sonant.tasks.voice import VoiceLossConfig
+from sonant.text import Normalizer
+from sonant.training import OptimizerConfig
+
+_BUILT_IN = Path(__file__).parent / "recipes"
+_FROM_SCRATCH, _PRETRAINING, _VOICE = "conformer-small", "pretrain-small", "voice-small"
+# A table that only the recipes of one command have.
+_COMMANDS = {"objective": "pretrain", "loss": "train-voice", "finetune": "train"}
+
+_Steps = Annotated[int, Meta(ge=1, lt=2**31)]
+
+
+class BatchConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    batch_seconds: Annotated[float, Meta(gt=0, le=100_000)]
+    num_shapes: Annotated[int, Meta(ge=1, le=32)]
+    max_seconds: Annotated[float, Meta(gt=0, le=600)]
+    valid_share: Annotated[float, Meta(ge=0, le=0.5)]
+
+
+class DataConfig(BatchConfig, frozen=True):
+    speeds: Annotated[
+        tuple[Annotated[float, Meta(ge=0.5, le=2)], ...], Meta(min_length=1, max_length=16)
+    ]
+    cache: bool
+
+
+class TextDataConfig(DataConfig, frozen=True):
+    subwords: Annotated[int, Meta(ge=0, le=32_768)]
+    edge_share: Annotated[float, Meta(ge=0, le=1)] = 0
+
+
+class CropConfig(DataConfig, frozen=True):
+    min_seconds: Annotated[float, Meta(ge=0.1, le=300)]
+    skip_silence: bool
+
+    def __post_init__(self) -> None:
+        checks.at_most("data.min_seconds", self.min_seconds, self.max_seconds / 2)
+
+
+class WarmUpConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    frozen_share: Annotated[float, Meta(ge=0, le=1)]
+    thaw_share: Annotated[float, Meta(ge=0, le=1)]
+    rate_factor: Annotated[float, Meta(gt=0, le=1_000)]
+
+
+class LayoutConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    mesh: tuple[int, ...]
+    accumulate: Annotated[int, Meta(ge=1, le=4_096)]
+    pack: bool
+    checkpoint_every: _Steps
+    keep_checkpoints: _Steps
+
+
+class LengthConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    epochs_per_minute: Annotated[float, Meta(gt=0, le=1e6)]
+    max_epochs: Annotated[float, Meta(gt=0, le=1e6)]
+    min_steps: _Steps
+    max_steps: _Steps
+    validations: _Steps
+    steps: _Steps | None = None
+
+    def total_steps(self, minutes: float, steps_per_epoch: int) -> int:
+        epochs = min(self.epochs_per_minute * minutes, self.max_epochs)
+        wanted = max(self.min_steps, round(epochs * steps_per_epoch))
+        return self.steps or min(wanted, self.max_steps)
+
+
+class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """What the recipe of every task has. The built-in recipes explain each key."""
+
+    seed: Annotated[int, Meta(ge=0, lt=2**32)]
+    length: LengthConfig
+    layout: LayoutConfig
+    optimizer: OptimizerConfig
+
+
+class CtcRecipe(Recipe, frozen=True):
+    data: TextDataConfig
+    text: Normalizer
+    model: NetworkConfig
+    finetune: FineTuningConfig | None = None
+
+
+class PretrainingRecipe(Recipe, frozen=True):
+    data: CropConfig
+    model: Wav2Vec2Config
+    quantizer: QuantizerConfig
+    objective: ObjectiveConfig
+    warm_up: WarmUpConfig
+
+
+class VoiceTextConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    english_numbers: bool
+
+
+class VoiceRecipe(Recipe, frozen=True):
+    data: BatchConfig
+    text: VoiceTextConfig
+    loss: VoiceLossConfig
+    model: DCTTSConfig
+
+
+_Kind = TypeVar("_Kind", bound=Recipe)
+
+
+def load_recipe(
+    name: str | os.PathLike[str] | None,
+    settings: Mapping[str, Any],
+    init: NetworkConfig | None = None,
+) -> CtcRecipe:
+    """A built-in recipe or a TOML file, with `settings` such as `{"model.size": 144}` on top.
+
+    What a file leaves out comes from the default recipe, which follows the device and `init`, the
+    shape of the model that the run starts from.
+    """
+    default, on_cpu = _FROM_SCRATCH, jax.default_backend() == "cpu"
+    if isinstance(init, Wav2Vec2Config):
+        default = "finetune-small" if init.filterbank else "finetune-cpu" if on_cpu else "finetune"
+    path = _find(name or default)
+    tables, own = read_tables(_find(_FROM_SCRATCH)), read_tables(path)
+    _check_command(name, own, "train")
+    if init is not None:
+        if isinstance(init, StreamingConformerConfig | StreamingLSTMConfig):
+            is_lstm = isinstance(init, StreamingLSTMConfig)
+            _merge(
+                tables, read_tables(_find("lstm-streaming" if is_lstm else "conformer-streaming"))
+            )
+        tables["model"] = msgspec.to_builtins(init)
+    bases = ("finetune-cpu", default) if default == "finetune-small" else (default,)
+    if default != _FROM_SCRATCH:
+        for each in bases:
+            _merge(tables, read_tables(_find(each)))
+    elif "finetune" in own or any(key.startswith("finetune") for key in settings):
+        raise UsageError("Fine-tuning needs a wav2vec 2.0 model to start from. Give one as --init.")
+    if path != _find(_FROM_SCRATCH):
+        _merge(tables, own)
+    elif default != _FROM_SCRATCH:
+        raise UsageError(f"{name} is for a Conformer. With this --init, use {default}.")
+    recipe = _changed(tables, settings, CtcRecipe, name, (_FROM_SCRATCH, *bases))
+    if init is not None and type(recipe.model) is not type(init):
+        raise UsageError("model.type must stay that of --init.")
+    return recipe
+
+
+def load_pretraining_recipe(
+    name: str | os.PathLike[str] | None,
+    settings: Mapping[str, Any],
+    init: tuple[Wav2Vec2Config, QuantizerConfig | None] | None = None,
+) -> PretrainingRecipe:
+    """Likewise. `init` has the shapes of the model that the run starts from, and its quantiser.
+
+    What a file leaves out comes from `pretrain-small`. The rates of that would wreck a large model,
+    so one with a learned front end goes on under `pretrain-further`.
+    """
+    path, small = _find(name or _PRETRAINING), _find(_PRETRAINING)
+    tables, own = read_tables(small), {} if path == small else read_tables(path)
+    _check_command(name, own, "pretrain")
+    if init is not None and not init[0].filterbank:
+        _merge(tables, read_tables(_find("pretrain-further")))
+    if path.parent == _BUILT_IN:  # It lends a model its dropouts, and not its shape.
+        _merge(tables, own)
+        own = {}
+    if init is not None:
+        dropouts = {key: rate for key, rate in tables["model"].items() if key.endswith("dropout")}
+        tables["model"] = msgspec.to_builtins(init[0]) | dropouts
+        tables["quantizer"] = msgspec.to_builtins(init[1]) or tables["quantizer"]
+    _merge(tables, own)
+    return _changed(tables, settings, PretrainingRecipe, name, (_PRETRAINING,))
+
+
+def load_voice_recipe(
+    name: str | os.PathLike[str] | None, settings: Mapping[str, Any], init: StoredVoice | None
+) -> VoiceRecipe:
+    """Likewise. What a file leaves out comes from `init`, and else from `voice-small`."""
+    path, small = _find(name or _VOICE), _find(_VOICE)
+    tables, own = read_tables(small), {} if path == small else read_tables(path)
+    _check_command(name, own, "train-voice")
+    fixed: dict[str, Any] = {}
+    if init is not None:
+        shape = msgspec.to_builtins(init.network.config)
+        fixed["model"] = {key: value for key, value in shape.items() if "dropout" not in key}
+        fixed["text"] = {"english_numbers": init.symbols.english_numbers}
+    _merge(tables, fixed)
+    _merge(tables, own)
+    recipe = _changed(tables, settings, VoiceRecipe, name, (_VOICE,))
+    for table, keys in fixed.items():
+        if changed := [key for key, value in keys.items() if tables[table][key] != value]:
+            raise UsageError(f"{table}.{changed[0]} must stay that of --init.")
+    return recipe
+
+
+def _check_command(name: object, tables: Mapping[str, Any], command: str) -> None:
+    found = next((each for table, each in _COMMANDS.items() if table in tables), None)
+    text = tables.get("text")
+    if found is None and isinstance(text, dict):
+        found = "train-voice" if "english_numbers" in text else "train"
+    if found not in (None, command):
+        raise UsageError(f"{name} is a recipe for `sonant {found}`.")
+
+
+def _changed(
+    tables: dict[str, Any],
+    settings: Mapping[str, Any],
+    kind: type[_Kind],
+    name: object,
+    defaults: Sequence[str],
+) -> _Kind:
+    _convert(tables, kind, f"the recipe {name}", defaults)
+    for key, value in settings.items():
+        for part in reversed(key.split(".", 1)):
+            value = {part: value}
+        _merge(tables, value)
+    return _convert(tables, kind, "the options", defaults)
+
+
+def _find(name: str | os.PathLike[str]) -> Path:
+    built_in = {path.stem: path for path in sorted(_BUILT_IN.glob("*.toml"))}
+    path = built_in.get(str(name), Path(name))
+    if not path.is_file():
+        raise UsageError(
+            f"There is no recipe {name}. Give a TOML file, or one of: {', '.join(built_in)}."
+        )
+    return path
+
+
+def _merge(tables: dict[str, Any], changes: Mapping[str, Any]) -> None:
+    for key, value in changes.items():
+        current = tables.get(key)
+        if isinstance(current, dict) and isinstance(value, Mapping):
+            # Another type of model has other keys, so it inherits none.
+            if (
+                key == "model"
+                and "type" in current
+                and value.get("type") not in (None, current["type"])
+            ):
+                current.clear()
+            _merge(current, value)
+        else:
+            tables[key] = value
+
+
+def _convert(
+    tables: dict[str, Any], kind: type[_Kind], source: str, defaults: Sequence[str]
+) -> _Kind:
+    try:
+        return msgspec.convert(tables, kind)
+    except msgspec.ValidationError as error:
+        fault = str(error).replace("`$.", "`")
+        raise UsageError(f"In {source}: {fault}. {_advice(fault, defaults)}") from error
+
+
+def _advice(fault: str, defaults: Sequence[str]) -> str:
+    if "got `str`" in fault:
+        return "Values are TOML, such as 0.001, false or [0.9, 1.0]."
+    if unknown := re.search(r"unknown field `(.*?)`", fault):
+        both: dict[str, Any] = {}
+        for each in defaults:
+            _merge(both, read_tables(_find(each)))
+        tables = {name: keys for name, keys in both.items() if isinstance(keys, dict)}
+        known = {key: f"{name}.{key}" for name, keys in tables.items() for key in keys}
+        known |= {name: name for name in tables}
+        for nearest in difflib.get_close_matches(unknown[1].lower(), known, 1, cutoff=0.7):
+            return f"Did you mean {known[nearest]}?"
+    return f"{_find(defaults[-1])} explains the keys."
+
+
+MAX_RECIPE_CHARACTERS = 100_000
+MAX_RECIPE_LINE_CHARACTERS = 2_000  # tomllib needs memory by the square of a dotted key's length.
+
+
+def read_tables(path: Path) -> dict[str, Any]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_RECIPE_CHARACTERS + 1)
+        _check_text(path, text)
+        # Joining files leaves their byte-order marks at the starts of lines.
+        return tomllib.loads(text.replace("\n\N{BYTE ORDER MARK}", "\n"))
+    except UnicodeDecodeError as error:
+        raise UsageError(f"The recipe {path} is not UTF-8. Save it as UTF-8.") from error
+    except RecursionError as error:
+        raise UsageError(f"The recipe {path} is nested too deeply. Give a TOML recipe.") from error
+    except tomllib.TOMLDecodeError as error:
+        found = re.search(r"at line (\d+)", str(error))
+        # Quoted, a line shows what an editor hides, such as a no-break space.
+        line = text.split("\n")[int(found[1]) - 1] if found else text.rstrip().rpartition("\n")[2]
+        raise UsageError(
+            f"The recipe {path} is not TOML: {error}. Correct the line {line[:80]!r}."
+        ) from error
+    except OSError as error:
+        raise UsageError(f"Cannot read the recipe {path}: {error.strerror}.") from error
+
+
+def _check_text(path: Path, text: str) -> None:
+    if "\0" in text:
+        raise UsageError(f"The recipe {path} holds NUL characters. Save it as UTF-8.")
+    if len(text) > MAX_RECIPE_CHARACTERS:
+        raise UsageError(
+            f"The recipe {path} has more than {MAX_RECIPE_CHARACTERS:,} characters. "
+            "Give a TOML recipe."
+        )
+    for number, line in enumerate(text.split("\n"), start=1):
+        if len(line) > MAX_RECIPE_LINE_CHARACTERS:
+            raise UsageError(
+                f"The recipe {path}, line {number}: longer than {MAX_RECIPE_LINE_CHARACTERS:,} "
+                "characters. Put each key on a line of its own."
+            )

@@ -1,0 +1,155 @@
+"""Dividing a corpus into training and validation utterances that have no audio in common."""
+
+import hashlib
+from collections.abc import Sequence
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float32, Int
+
+from sonant.audio import fingerprint
+from sonant.corpus.copies import SharedAudio
+from sonant.errors import CorpusError
+from sonant.records import Utterance
+from sonant.runs.lengths import Measured
+from sonant.runs.problems import Problems
+from sonant.training.cluster import sum_over_processes
+
+MAX_HELD_OUT = 1_000
+_ENOUGH_SPEAKERS = 10
+# However small a corpus is, something has to show whether a run made its --init worse.
+_FEWEST_TO_COMPARE = 3
+
+
+class Parts(NamedTuple):
+    """The training and validation sets, with some words on where the second comes from."""
+
+    train: Measured
+    valid: Measured
+    method: str
+
+
+class Fingerprints:
+    """Collects those of the utterances that are decoded. Each process may decode a share."""
+
+    def __init__(self) -> None:
+        self._found: dict[Utterance, np.ndarray] = {}
+
+    def add(self, utterance: Utterance, powers: Float32[np.ndarray, "frames speeds bands"]) -> None:
+        self._found[utterance] = fingerprint.fingerprint(powers)
+
+    def of(self, utterances: Sequence[Utterance]) -> Float32[np.ndarray, "utterances speeds size"]:
+        """Every process must call it."""
+        none = np.zeros((len(fingerprint.SPEEDS), fingerprint.SIZE), np.float32)
+        total = sum_over_processes(np.stack([self._found.get(each, none) for each in utterances]))
+        return total / np.linalg.norm(total, axis=-1, keepdims=True).clip(min=1e-6)
+
+
+class Splitter:
+    """Splits utterances that have been measured at `sample_rate`.
+
+    Attributes:
+        fingerprints: Must be given each utterance that is decoded.
+    """
+
+    def __init__(self, sample_rate: int, problems: Problems) -> None:
+        self._sample_rate, self._problems = sample_rate, problems
+        self.fingerprints = Fingerprints()
+
+    def hold_out(self, corpus: Measured, share: float, *, has_init: bool) -> Parts:
+        """Split off about `share` of a corpus. Neither its order nor the seed changes which."""
+        size = len(corpus.utterances)
+        at_least = min(_FEWEST_TO_COMPARE, size // 4) if has_init and share else 0
+        count = min(max(int(share * size), at_least), MAX_HELD_OUT)
+        if not count:
+            return Parts(corpus, select(corpus, np.zeros(size, bool)), "held out")
+        shared = self._shared(corpus)
+        held, method = _choose(corpus.utterances, shared, count)
+        neighbours = shared.partners(held) >= 0
+        self._leave_out(corpus, neighbours, "partly in the held-out audio")
+        return Parts(select(corpus, ~held & ~neighbours), select(corpus, held), method)
+
+    def set_apart(self, train: Measured, valid: Measured) -> Parts:
+        """Leave out of `train` what has audio of `valid`."""
+        if not (train.utterances and valid.utterances):
+            return Parts(train, valid, "from --valid")
+        count, lengths = len(valid.utterances), np.r_[valid.num_samples, train.num_samples]
+        both = Measured(valid.utterances + train.utterances, lengths, train.exact and valid.exact)
+        in_both = self._shared(both).partners(np.arange(len(lengths)) < count)[count:] >= 0
+        if in_both.all():
+            raise CorpusError(
+                "All the training audio is in --valid too, so it would show nothing about unseen "
+                "speech. Give --valid other recordings, or leave it out to have some held out."
+            )
+        self._leave_out(train, in_both, "also in --valid, wholly or in part")
+        return Parts(select(train, ~in_both), valid, "from --valid")
+
+    def _shared(self, corpus: Measured) -> SharedAudio:
+        fingerprints = self.fingerprints.of(corpus.utterances) if corpus.exact else None
+        return SharedAudio(corpus.utterances, corpus.num_samples / self._sample_rate, fingerprints)
+
+    def _leave_out(self, corpus: Measured, those: np.ndarray, reason: str) -> None:
+        if those.any():
+            self._problems.left_out(list(compress(corpus.utterances, those)), len(those), reason)
+
+
+def select(corpus: Measured, wanted: Bool[np.ndarray, " utterances"]) -> Measured:
+    utterances = list(compress(corpus.utterances, wanted))
+    return Measured(utterances, corpus.num_samples[wanted], corpus.exact)
+
+
+def _choose(
+    utterances: Sequence[Utterance], shared: SharedAudio, count: int
+) -> tuple[Bool[np.ndarray, " utterances"], str]:
+    """About `count` utterances to hold out, and how they were chosen."""
+    size = len(utterances)
+    digests = (hashlib.blake2s(each.id.encode()).digest()[:8] for each in utterances)
+    draws = np.fromiter(map(int.from_bytes, digests), np.uint64)
+    speakers, num_speakers = _number_speakers(utterances)
+    if num_speakers >= _ENOUGH_SPEAKERS:
+        most = max(2 * count, min(size // 8, 2 * MAX_HELD_OUT))
+        held = _draw_groups(shared.groups(speakers), draws, count=count, most=most)
+        if 2 * held.sum() >= count:
+            taken = len({each.speaker for each in compress(utterances, held)} - {None})
+            return held, f"held out as whole speakers, {taken:,} of {num_speakers:,}"
+    groups = shared.groups()
+    held = _draw_groups(groups, draws, count=count, most=max(2 * count, size // 4))
+    if 2 * held.sum() < count:  # Windows that each overlap the next make a recording one group.
+        starts = np.fromiter((each.offset or 0 for each in utterances), float)
+        # The groups' own numbers differ from process to process, so they must break no tie.
+        largest = groups == groups[np.lexsort((draws, np.bincount(groups)[groups]))[-1]]
+        ordered = np.sort(starts[largest])
+        if (cut := ordered[-min(count, len(ordered))]) > ordered[0]:
+            return held | (largest & (starts >= cut)), "held out as the end of a recording"
+    reason = "no speakers are named"
+    if num_speakers:
+        few = num_speakers < _ENOUGH_SPEAKERS
+        reason = "there are too few speakers" if few else "no speaker's share is small enough"
+    return held, f"held out by utterance, since {reason}"
+
+
+def _number_speakers(utterances: Sequence[Utterance]) -> tuple[np.ndarray, int]:
+    """A number for each utterance's speaker, and how many speakers have a name."""
+    names: dict[str, int] = {}
+    speakers = enumerate(each.speaker for each in utterances)
+    numbers = np.fromiter((names.setdefault(name, n) if name else n for n, name in speakers), int)
+    # Kaldi makes each utterance its own speaker where they are unknown.
+    named = sum(each.speaker not in (None, "", each.id) for each in utterances)
+    return numbers, len(names) if 2 * named > len(utterances) else 0
+
+
+def _draw_groups(
+    groups: Int[np.ndarray, " utterances"], draws: np.ndarray, *, count: int, most: int
+) -> Bool[np.ndarray, " utterances"]:
+    """Whole groups, in the order of their draws, until they have from `count` to `most` members."""
+    sizes = np.bincount(groups)
+    order = np.zeros(len(sizes), np.uint64)
+    np.add.at(order, groups, draws)  # It wraps around, so a large group is no likelier.
+    taken, total = np.zeros(len(sizes), bool), 0
+    for group in order.argsort():
+        if total >= count:
+            break
+        if total + sizes[group] <= most:
+            taken[group], total = True, total + sizes[group]
+    return taken[groups]

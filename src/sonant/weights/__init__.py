@@ -1,0 +1,1 @@
+"""Downloading and reading tensors. It knows no model."""
