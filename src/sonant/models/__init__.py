@@ -1,20 +1,24 @@
-"""Acoustic models for CTC.
+"""The networks: a folder for each family, and `family.py`, which says what a family brings.
 
-Each is a layer from waveforms to logits, in two halves: `features`, which training computes once
-and caches, and `classify`, which it trains. Its `window` gives the number of frames and their
-stride in samples; attention sees beyond it.
+A family is imported when one of its names is first used.
 """
 
-from jaxtyping import PRNGKeyArray
+import importlib
+from typing import TYPE_CHECKING, Any
 
-from sonant.models.conformer.model import Conformer, ConformerConfig
-from sonant.models.streaming.model import (
-    StreamingConformerConfig,
-    StreamingLSTMConfig,
-    StreamingNetwork,
-)
-from sonant.models.wav2vec2.config import Wav2Vec2Config
-from sonant.models.wav2vec2.model import Wav2Vec2
+from sonant.models.family import Network as Network
+from sonant.models.family import NetworkConfig as NetworkConfig
+from sonant.models.family import build_network as build_network
+
+if TYPE_CHECKING:
+    from sonant.models.conformer.model import Conformer, ConformerConfig
+    from sonant.models.streaming.model import (
+        StreamingConformerConfig,
+        StreamingLSTMConfig,
+        StreamingNetwork,
+    )
+    from sonant.models.wav2vec2.config import Wav2Vec2Config
+    from sonant.models.wav2vec2.model import Wav2Vec2
 
 __all__ = [
     "Conformer",
@@ -26,16 +30,22 @@ __all__ = [
     "Wav2Vec2Config",
 ]
 
-Network = Conformer | StreamingNetwork | Wav2Vec2
-NetworkConfig = ConformerConfig | StreamingConformerConfig | StreamingLSTMConfig | Wav2Vec2Config
+_HOMES = {
+    "Conformer": "conformer",
+    "ConformerConfig": "conformer",
+    "StreamingConformerConfig": "streaming",
+    "StreamingLSTMConfig": "streaming",
+    "StreamingNetwork": "streaming",
+    "Wav2Vec2": "wav2vec2",
+    "Wav2Vec2Config": "wav2vec2",
+}
 
 
-def build_network(config: NetworkConfig, num_tokens: int, *, key: PRNGKeyArray) -> Network:
-    """The network that a config describes, with new weights."""
-    match config:
-        case ConformerConfig():
-            return Conformer(config, num_tokens, key=key)
-        case StreamingConformerConfig() | StreamingLSTMConfig():
-            return StreamingNetwork(config, num_tokens, key=key)
-        case Wav2Vec2Config():
-            return Wav2Vec2(config, num_tokens, key=key)
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sonant.models' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"sonant.models.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -6,7 +6,7 @@ import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 import jax
 import msgspec
@@ -21,6 +21,7 @@ from sonant.models import (
     Wav2Vec2Config,
 )
 from sonant.models.dctts.model import DCTTSConfig
+from sonant.models.family import config_class
 from sonant.models.wav2vec2.fine_tuning import FineTuningConfig
 from sonant.models.wav2vec2.pretraining import QuantizerConfig
 from sonant.store.voice import StoredVoice
@@ -101,10 +102,13 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     optimizer: OptimizerConfig
 
 
-class CtcRecipe(Recipe, frozen=True):
+_Model = TypeVar("_Model", bound=NetworkConfig)
+
+
+class CtcRecipe(Recipe, Generic[_Model], frozen=True):
     data: TextDataConfig
     text: Normalizer
-    model: NetworkConfig
+    model: _Model
     finetune: FineTuningConfig | None = None
 
 
@@ -270,6 +274,8 @@ def _convert(
     tables: dict[str, Any], kind: type[_Kind], source: str, defaults: Sequence[str]
 ) -> _Kind:
     try:
+        if kind is CtcRecipe:
+            kind = CtcRecipe[config_class(tables, "model")]
         return msgspec.convert(tables, kind)
     except msgspec.ValidationError as error:
         fault = str(error).replace("`$.", "`")

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
 import jax
 import msgspec
@@ -12,6 +12,7 @@ import safetensors.numpy
 from sonant.errors import IsVoiceError, ModelError
 from sonant.files import write_atomically
 from sonant.models import Network, NetworkConfig, Wav2Vec2Config
+from sonant.models.family import config_class
 from sonant.models.wav2vec2.pretraining import (
     Pretraining,
     PretrainingHead,
@@ -54,8 +55,11 @@ class Versioned(msgspec.Struct):
     format_version: Annotated[int, msgspec.Meta(ge=1)]
 
 
-class _Config(Versioned, forbid_unknown_fields=True):
-    network: NetworkConfig
+_Network = TypeVar("_Network", bound=NetworkConfig)
+
+
+class _Config(Versioned, Generic[_Network], forbid_unknown_fields=True):
+    network: _Network
     text: Normalizer
 
 
@@ -112,7 +116,11 @@ def load_folder(folder: Path, convert: Convert = None) -> Pretrained:
 
 def _load_recognizer(folder: Path, convert: Convert) -> Pretrained:
     config_path = folder / "config.json"
-    config = read_json(config_path, _Config)
+    try:
+        kind = config_class(read_json(config_path, dict[str, Any]), "network")
+    except msgspec.ValidationError as error:
+        raise ModelError(f"{config_path} is not valid: {error}.") from error
+    config = read_json(config_path, _Config[kind])
     vocabulary, tensors = read_json(folder / "vocabulary.json", Vocabulary), folder_tensors(folder)
     network = fill_network(config.network, len(vocabulary), tensors.read, config_path, convert)
     tensors.check_all_read()

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import equinox as eqx
 import jax
-import msgspec
 from jaxtyping import PRNGKeyArray
 from msgspec import Meta
 
 from sonant import checks, nn
 from sonant.core import Noise, Seq
-from sonant.models.sizes import Count, Rate, SampleRate, Width
+from sonant.models.family import NetworkConfig
+from sonant.models.sizes import Count, Rate, Width
 from sonant.nn.statistics import standardize, utterance_mean
 from sonant.nn.streaming import advance
 from sonant.nn.window import Window
@@ -20,12 +20,9 @@ if TYPE_CHECKING:
     from sonant.models.streaming.model import StreamingConformerConfig
 
 
-class ConformerConfig(
-    msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag="conformer", tag_field="type"
-):
+class ConformerConfig(NetworkConfig, frozen=True, tag="conformer"):
     """The shape of a Conformer. The recipe `conformer-small` explains each field."""
 
-    sample_rate: SampleRate = 16_000
     num_mels: Count = 40
     subsampling_channels: Count = 32
     size: Width = 96

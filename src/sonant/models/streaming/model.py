@@ -6,14 +6,14 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
-import msgspec
 from jaxtyping import PRNGKeyArray
 from msgspec import Meta
 
 from sonant import checks, nn
 from sonant.core import Noise, Seq
 from sonant.models.conformer.model import ConformerLayer
-from sonant.models.sizes import Count, Rate, SampleRate, Width
+from sonant.models.family import NetworkConfig
+from sonant.models.sizes import Count, Rate, Width
 from sonant.nn.streaming import advance
 from sonant.nn.window import Window
 
@@ -26,8 +26,7 @@ _MELS_A_SECOND = 100
 _EMPHASIS = 1 / 3
 
 
-class _StreamingConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag_field="type"):
-    sample_rate: SampleRate = 16_000
+class _StreamingConfig(NetworkConfig, frozen=True):
     num_mels: Count = 40
     mean_seconds: Annotated[float, Meta(ge=0.1, le=600)] = 3.0
     subsampling_channels: Count = 32

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from sonant.models.sizes import Count, Rate, SampleRate, Width
+from sonant.models.family import NetworkConfig
+from sonant.models.sizes import Count, Rate, Width
 
 FILTERBANK_PHASES, FILTERBANK_LEVELS, FILTERBANK_ORDERS = 3, 6, 4
 
@@ -14,9 +15,7 @@ MAX_FRAMES_A_SECOND = 4_000
 MAX_FILTERBANK_WEIGHTS = 10_000_000  # NumPy computes them even where only shapes are asked for.
 
 
-class Wav2Vec2Config(
-    msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag="wav2vec2", tag_field="type"
-):
+class Wav2Vec2Config(NetworkConfig, frozen=True, tag="wav2vec2"):
     """The defaults are the paper's BASE.
 
     The LARGE models trained on Libri-Light, and XLS-R, have `conv_norm="layer"` and `pre_norm`.
@@ -24,7 +23,6 @@ class Wav2Vec2Config(
     `depthwise_kernel`, the layers are a Conformer's, and there is no positional convolution.
     """
 
-    sample_rate: SampleRate = 16_000
     normalize_waveform: bool = True
     conv_sizes: tuple[Width, ...] = (512,) * 7
     conv_kernels: tuple[Count, ...] = (10, 3, 3, 3, 3, 2, 2)
