@@ -11,25 +11,41 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 
-jax.config.update("jax_num_cpu_devices", 8)
-# Most of the suite's time is compiling. Source locations slow that down, and so does glibc when it
-# hands memory back. The workers and the commands that tests start inherit these.
-jax.config.update("jax_traceback_in_locations_limit", 0)
-os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
+# Importing and tracing make many objects, and the collector would walk them again and again.
+gc.set_threshold(100_000, 20, 100)
+# The workers and the commands that tests start inherit these. Each worker has one core, on which
+# PyTorch's and OpenBLAS's threads would spin. Source locations slow compiling down, and so does
+# glibc when it hands memory back.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**29))
 os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
+jax.config.update("jax_traceback_in_locations_limit", 0)
+jax.config.update("jax_num_cpu_devices", 8)
+
 # XLA's older code generator compiles twice as fast, and with every core busy a program is best
-# compiled in one piece. The examples keep the defaults.
+# compiled in one module. XLA reads its flags once, so commands that tests start keep the defaults.
 QUICK_FLAGS = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 if jax.__version__.startswith("0.10.") and "XLA_FLAGS" not in os.environ:
     with mock.patch.dict(os.environ, XLA_FLAGS=QUICK_FLAGS):
         jax.jit(lambda: 0)()
+ON_A_CPU = jax.default_backend() == "cpu"
 
 
 def pytest_collection_finish():
-    """Tracing makes many objects, and each full collection would walk PyTorch's and JAX's too."""
+    """What is imported by now lives to the end, so the garbage collector can skip it."""
     gc.freeze()
-    gc.set_threshold(100_000, 20, 100)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Compile a test and its fixtures without XLA's optimisations, which take most of the time.
+
+    Tests of rounding, or of real work, are marked `optimized`. A GPU always optimises, since XLA
+    otherwise aborts there when it compiles `Subsampling`.
+    """
+    is_quick = ON_A_CPU and item.get_closest_marker("optimized") is None
+    jax.config.update("jax_disable_most_optimizations", is_quick)
 
 
 @pytest.fixture(scope="session")
@@ -140,26 +156,20 @@ def tiny_recipe(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def compiled_programs(tmp_path_factory):
-    """One compile cache for all workers and their commands, apart from the user's own."""
+    """One compile cache for all workers and their commands, apart from the user's own.
+
+    Even the smallest program loads faster than it compiles, so all are kept. Workers need no lock:
+    an entry that another is still writing counts as missing.
+    """
     from sonant.core.compiler import keep_compiled_programs
 
     base = tmp_path_factory.getbasetemp()
     shared = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled"
     settings = {
         "jax_compilation_cache_dir": os.environ.get("JAX_COMPILATION_CACHE_DIR", str(shared)),
-        "jax_persistent_cache_min_compile_time_secs": 0.5,
+        "jax_persistent_cache_min_compile_time_secs": 0,
     }
     for name, value in settings.items():
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)
     keep_compiled_programs()
-
-
-@pytest.fixture(autouse=True)
-def quick_compiles(request):
-    """Compiling is most of the time. Tests of rounding, or of real work, are marked `optimized`."""
-    before = jax.config.values["jax_disable_most_optimizations"]
-    quick = request.node.get_closest_marker("optimized") is None
-    jax.config.update("jax_disable_most_optimizations", quick)
-    yield
-    jax.config.update("jax_disable_most_optimizations", before)
