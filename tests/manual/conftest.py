@@ -17,7 +17,8 @@ from sonant.defaults import DEFAULT_MODEL
 
 ROOT = Path(__file__).parents[2]
 DEMO, STORED = ROOT / "examples" / "demo-corpus", ROOT / "tests" / "store"
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PATHS = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+TRAINS_OR_SERVES = re.compile(r"\bsonant[ .](train|pretrain|serve)|\bserve\(")
 
 
 class Page:
@@ -46,15 +47,40 @@ class Page:
         titles = (title.content for token, title in pairs if token.type == "heading_open")
         return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
 
+    @cached_property
+    def prose(self):
+        """The text of headings, paragraphs and table cells, without code."""
+        return " ".join(each.content for each in self.inline("text"))
+
+    @cached_property
+    def examples(self):
+        """The blocks of shell and Python, other than doctests."""
+        blocks = (block for block in self.blocks if block[0] in ("sh", "python"))
+        return [block for block in blocks if not block[2].startswith(">>>")]
+
+
+PAGES = {path: Page(path) for path in PATHS}
+
+
+def _with_tier(page):
+    is_slow = any(TRAINS_OR_SERVES.search(content) for *_, content in page.examples)
+    return pytest.param(page, id=page.path.name, marks=[pytest.mark.slow] if is_slow else [])
+
 
 @pytest.fixture(scope="session")
 def pages():
-    return {path: Page(path) for path in PAGES}
+    return PAGES
 
 
-@pytest.fixture(params=PAGES, ids=lambda path: path.name)
-def page(request, pages):
-    return pages[request.param]
+@pytest.fixture(params=PAGES.values(), ids=lambda page: page.path.name)
+def page(request):
+    return request.param
+
+
+@pytest.fixture(params=[_with_tier(page) for page in PAGES.values() if page.examples])
+def page_with_examples(request):
+    """A page whose examples train or start a server is in the slow tier."""
+    return request.param
 
 
 @pytest.fixture(scope="session")
@@ -86,12 +112,9 @@ def named_files(tmp_path_factory, save_wav2vec2):
 
 
 @pytest.fixture
-def scratch(page, named_files, tmp_path, monkeypatch):
-    """Work in a copy of those files, without the runs that the page trains for itself."""
+def scratch(named_files, tmp_path, monkeypatch):
+    """Work in a copy of those files."""
     shutil.copytree(named_files, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
-    for *_, content in page.blocks:
-        for run in re.findall(r"--out (runs/\w+)", content):
-            shutil.rmtree(run, ignore_errors=True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     return tmp_path

@@ -2,10 +2,10 @@
 
 They are run as printed, with three changes: the models are tiny, training makes two steps, and a
 server takes a free port and returns. test_reference.py runs the blocks that start with `>>>`.
+The fast tier runs the README and the pages that neither train nor serve, and parses all commands.
 """
 
 import dataclasses
-import functools
 import io
 import json
 import os
@@ -24,7 +24,6 @@ from safetensors.numpy import load_file
 
 import sonant
 from sonant import cli
-from sonant.core import compiler
 from sonant.runs.recipe import load_recipe
 from sonant.serve import Settings
 from sonant.serve.server import Server
@@ -77,7 +76,9 @@ def commands(block):
 def check_names(words):
     """The command line takes its options, and the checkout has its targets, extras and files."""
     line = " ".join(words)
-    if "sonant" in words and words[0] in ("sonant", "srun"):
+    if words[-2:-1] == [">"]:
+        words = words[:-2]
+    if "sonant" in words and words[0] in ("sonant", "srun", "arecord"):
         group, (name, *rest) = typer.main.get_command(cli.app), words[words.index("sonant") + 1 :]
         if not any(name in option.opts for option in group.params):
             group.commands[name].make_context(name, rest)
@@ -97,20 +98,6 @@ def check_names(words):
 @pytest.fixture(scope="module")
 def finished_runs():
     return {}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def shared_programs():
-    """Each command loads its model anew, and would trace and compile it anew."""
-    with pytest.MonkeyPatch.context() as patch:
-        for module in (
-            "recognition.acoustic",
-            "recognition.causal",
-            "recognition.embeddings",
-            "synthesis.synthesizer",
-        ):
-            patch.setattr(f"sonant.{module}.jit", functools.cache(compiler.jit))
-        yield
 
 
 @pytest.fixture
@@ -200,36 +187,60 @@ def shell(monkeypatch, capsys, to_server):
     return run
 
 
-def check_data(language, block):
-    if language == "toml":
-        Path("printed.toml").write_text(block, "utf-8")
-        load_recipe("printed.toml", {})
-    elif language in ("json", "jsonl"):
-        for record in re.split(r"\n(?=\{)", block):
-            json.loads(record)
-    else:
-        assert language in PROSE, f"No test knows how to check a block of {language}."
-
-
-@pytest.mark.usefixtures("scratch", "short_training")
-def test_the_examples_run(page, shell, to_server):
+def run_examples(page, shell, to_server):
     variables = {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", sonant.SonantWarning)  # A random model earns many.
-        for language, line, block in page.blocks:
+        for language, line, block in page.examples:
             if language == "sh":
                 for words in commands(block):
                     shell(words)
-            elif language != "python":
-                check_data(language, block)
-            elif not block.startswith(">>>"):
+            else:
                 source = "\n" * (line - 1) + to_server(block)
                 exec(compile(source, page.path, "exec"), variables)
 
 
-@pytest.mark.usefixtures("short_training")
-def test_fine_tuning_starts_from_the_pretrained_weights(named_files, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(named_files, tmp_path, dirs_exist_ok=True))
+@pytest.mark.usefixtures("scratch", "short_training")
+def test_the_examples_run(page_with_examples, shell, to_server):
+    for *_, block in page_with_examples.examples:
+        for run in re.findall(r"--out (runs/\w+)", block):  # The page trains this one itself.
+            shutil.rmtree(run, ignore_errors=True)
+    run_examples(page_with_examples, shell, to_server)
+
+
+@pytest.mark.usefixtures("scratch")
+def test_the_readme_runs_with_stored_models_in_place_of_training(pages, shell, to_server):
+    def without_training(words):
+        if not re.match(r"sonant (train|pretrain|serve)", " ".join(words)):
+            shell(words)
+
+    run_examples(pages[ROOT / "README.md"], without_training, to_server)
+
+
+@pytest.mark.usefixtures("scratch")
+def test_the_commands_parse(pages):
+    blocks = (block for page in pages.values() for block in page.examples)
+    for language, _, block in blocks:
+        if language == "sh":
+            for words in commands(block):
+                check_names(words)
+
+
+def test_recipes_load_and_json_parses(page, tmp_path):
+    for language, _, block in page.blocks:
+        if language == "toml":
+            (tmp_path / "printed.toml").write_text(block, "utf-8")
+            load_recipe(str(tmp_path / "printed.toml"), {})
+        elif language in ("json", "jsonl"):
+            for record in re.split(r"\n(?=\{)", block):
+                json.loads(record)
+        else:
+            assert language in {"sh", "python"} | PROSE, f"No test checks a block of {language}."
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("scratch", "short_training")
+def test_fine_tuning_starts_from_the_pretrained_weights():
     pretrained = sonant.pretrain("recordings", "runs/pretrained")
     tuned = sonant.train("few.jsonl", "after", init="runs/pretrained")
     before, after = (load_file(run.model / "model.safetensors") for run in (pretrained, tuned))

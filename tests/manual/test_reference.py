@@ -14,7 +14,7 @@ PAGES = {
     "nn": "layers.md",
     "models": "layers.md",
     "losses": "losses.md",
-    "checks": "argument-checks.md",
+    "checks": "api.md",
     "testing": "promise.md",
     "training": "own-model.md",
 }
