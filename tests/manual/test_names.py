@@ -40,9 +40,13 @@ def code():
 
 
 def test_links_lead_somewhere(page, pages):
-    for path, anchor in links(page):
-        assert path.exists() and path.is_relative_to(ROOT)
-        assert not anchor or anchor in pages[path].anchors, f"{path.name}#{anchor}"
+    def exists(path, anchor):
+        is_file = path.exists() and path.is_relative_to(ROOT)
+        return is_file and (not anchor or anchor in pages[path].anchors)
+
+    assert [
+        f"{path.name}#{anchor}" for path, anchor in links(page) if not exists(path, anchor)
+    ] == []
 
 
 def test_the_readme_lists_every_page_and_every_picture_is_shown(pages):
