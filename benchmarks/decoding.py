@@ -8,6 +8,7 @@ for French, the utterances that the run held out. The exit status is 1 if a targ
 """
 
 import argparse
+import dataclasses
 import shutil
 import subprocess
 import sys
@@ -23,8 +24,8 @@ from setting import DATA, describe_machine
 
 import sonant
 from sonant.decode.beam import BeamSearch
-from sonant.decode.lm_tuning import tune_lm
 from sonant.decode.ngram import LanguageModel
+from sonant.evaluation.lm_tuning import tune_lm
 from sonant.text import Normalizer, score
 
 MAX_SCORE_DIFFERENCE, MAX_PERPLEXITY_DIFFERENCE = 1e-4, 0.02
@@ -85,8 +86,8 @@ def decoder(model, **settings):
 
 
 def tuned(model, dev, lm):
-    found = tune_lm(*dev, model.vocabulary, model.normalizer, lm, beam=BEAM)
-    return {name: getattr(found, name) for name in ("lm_weight", "word_bonus", "unknown_penalty")}
+    search = BeamSearch(model.vocabulary, model.normalizer, lm=lm, beam=BEAM)
+    return dataclasses.asdict(tune_lm(search, *dev))
 
 
 def estimator(options, scratch):

@@ -1,28 +1,30 @@
-"""Loading a model of either kind: one that listens, or one that speaks."""
+"""From a model's name or folder to a `Recognizer` or a `Voice`."""
 
 import functools
 import os
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, cast, get_args
 
 from sonant.core.compiler import keep_compiled_programs
+from sonant.decode.ngram import LanguageModel
+from sonant.decode.options import DecodeOptions, LMWeights
 from sonant.defaults import DEFAULT_MODEL
 from sonant.errors import IsVoiceError, UsageError
 from sonant.kernels.matmul import Precision
 from sonant.nn.prepared import prepared
-from sonant.recognition.decoding import Decoding
-from sonant.recognition.recognizer import _MAX_BATCH_SECONDS, Recognizer, _available
+from sonant.recognition.recognizer import Recognizer, available_precision, choose_precision
 from sonant.store import load_pretrained
 
 if TYPE_CHECKING:
     from sonant.synthesis.voice import Voice
 
+_MAX_BATCH_SECONDS = 100_000
+
 
 def load_recognizer(
     model: str | os.PathLike[str] = DEFAULT_MODEL,
     *,
-    precision: str = "float32",
+    precision: str | None = None,
     batch_seconds: float | None = None,
     lm: str | os.PathLike[str] | None = None,
     beam: int | None = None,
@@ -31,19 +33,20 @@ def load_recognizer(
     word_bonus: float | None = None,
     unknown_penalty: float | None = None,
     n_best: int = 1,
-) -> "Recognizer":
+) -> Recognizer:
     """Load a model. A recogniser decodes greedily, unless an option asks for a beam search.
 
     `sonant.load` gives a `Recognizer` or, for a voice, a `Voice`, which takes none of the options.
 
     Args:
         model: A hub id, a Transformers folder, a Sonant model folder or a run folder.
-        precision: "float32", "bfloat16" or, on a CPU, "int8": that of the large matrix products.
+        precision: "float32", "bfloat16" or, on a CPU, "int8": that of the large matrix
+            multiplications. The default is that of the model's family, which is float32 for all.
             Without the native kernels, int8 runs as float32, with a warning.
         batch_seconds: The audio computed at once, padding included. It changes speed and memory,
             and not the result. The default follows the device.
         lm: An n-gram language model: an ARPA file, plain or gzipped.
-        beam: The number of texts that the search keeps in mind.
+        beam: The most hypotheses that the search keeps after each frame.
         hotwords: Words or phrases to favour.
         lm_weight: How much the language model counts. `evaluate(tune_lm=True)` finds it.
         word_bonus: What each word adds to a text's score. Likewise.
@@ -54,17 +57,29 @@ def load_recognizer(
         ModelError: The model cannot be found, or is not one that Sonant can run.
         LanguageModelError: The ARPA file is missing or malformed.
     """
-    if precision not in get_args(Precision):
+    if precision not in (None, *get_args(Precision)):
         raise UsageError(f"The precision must be float32, bfloat16 or int8, not {precision!r}.")
     if batch_seconds is not None and not 0 < batch_seconds <= _MAX_BATCH_SECONDS:
         raise UsageError(
             f"batch_seconds must be above 0 and up to {_MAX_BATCH_SECONDS:,}, not {batch_seconds}."
         )
-    decoding = Decoding.of(lm, beam, hotwords, lm_weight, word_bonus, unknown_penalty, n_best)
+    weights = LMWeights(lm_weight, word_bonus, unknown_penalty)
+    if lm is None and weights.any_given:
+        raise UsageError("A weight, bonus or penalty needs a language model: give --lm.")
+    options = DecodeOptions(beam=beam, hotwords=hotwords or (), n_best=n_best, weights=weights)
+    language_model = None if lm is None else LanguageModel(lm)
     keep_compiled_programs()
-    known = _available(cast(Precision, precision))
-    stored = load_pretrained(model, partial(prepared, precision=known))
-    return Recognizer(stored, batch_seconds, known, decoding, name=str(model))
+    asked = None if precision is None else available_precision(cast(Precision, precision))
+    # Weights are packed for the kernels as they are read, so that no second copy is ever whole.
+    stored = load_pretrained(model, lambda each: prepared(each, choose_precision(each, asked)))
+    return Recognizer(
+        stored,
+        precision=asked,
+        batch_seconds=batch_seconds,
+        lm=language_model,
+        options=options,
+        name=str(model),
+    )
 
 
 def load_voice(name: str | os.PathLike[str]) -> "Voice":
@@ -82,6 +97,8 @@ def load(model: str | os.PathLike[str] = DEFAULT_MODEL, **options: Any) -> Any:
         return load_recognizer(model, **options)
     except IsVoiceError:
         defaults = load_recognizer.__kwdefaults__ or {}
+        if options.get("precision") == "float32":  # As a voice is.
+            del options["precision"]
         if given := [name for name, value in options.items() if value != defaults[name]]:
             raise UsageError(f"{model} is a voice, and takes no {given[0]}.") from None
 

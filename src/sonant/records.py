@@ -58,7 +58,7 @@ class Segment(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Transcript(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What was heard in one recording.
+    """The result of transcribing one recording.
 
     Attributes:
         audio: Its absolute path, or None for an array.
@@ -85,7 +85,7 @@ class StreamEvent(msgspec.Struct, frozen=True):
     Attributes:
         type: A "partial" is the open phrase so far, and the next event replaces it. A "final" is a
             phrase that has ended. The finals, joined by spaces, are the transcript.
-        seconds: The audio that the model had heard when it gave this result.
+        seconds: The audio that the model had read when it gave this result.
     """
 
     type: Literal["partial", "final"]
@@ -98,7 +98,7 @@ class AlignedWord(Word, frozen=True):
     """A word of a given text, as typed.
 
     Attributes:
-        status: "aligned" if it was heard; "estimated" if the model cannot spell it, so that its
+        status: "aligned" if it was found; "estimated" if the model cannot spell it, so that its
             time comes from its neighbours; "unspoken" if it is not in the audio. An unspoken word
             has `start` equal to `end`.
     """
@@ -107,7 +107,7 @@ class AlignedWord(Word, frozen=True):
 
 
 class Stretch(msgspec.Struct, frozen=True):
-    """Speech that a text lacks, with what the model heard there."""
+    """Speech that a text lacks, with the model's hypothesis for it."""
 
     start: float
     end: float
@@ -132,7 +132,7 @@ class Alignment(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class ScoredUtterance(msgspec.Struct, frozen=True):
-    """What an utterance says and what a model made of it, both normalised."""
+    """An utterance's reference and a model's hypothesis, both normalised."""
 
     id: str
     speaker: str | None

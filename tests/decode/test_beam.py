@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import math
 import tracemalloc
@@ -8,12 +9,13 @@ from scipy.special import log_softmax, logsumexp
 
 from sonant.decode import beam_python, library, lm_weight
 from sonant.decode.beam import BeamSearch
+from sonant.decode.options import LMWeights
 from sonant.errors import LanguageModelError, ModelError, SonantWarning, UsageError
 from sonant.text import Normalizer, Vocabulary
 
 LOWER = Normalizer()
 SMALL = Vocabulary(("_", "|", "a", "b"), delimiter="|")
-PIECES = Vocabulary(("a", " a", "b a", "_", "b", "<unk>"), blank=3, silent=(5,))
+SUBWORDS = Vocabulary(("a", " a", "b a", "_", "b", "<unk>"), blank=3, silent=(5,))
 LETTERS = Vocabulary(("_", "|", *"ABCDEFGHIJKLMNOPQRSTUVWXYZ'"), delimiter="|")
 UPPER = Normalizer("upper")
 SMALL_TEXT = ["a ab", "ab b a", "ba", "a ab ba", "b"]
@@ -48,15 +50,19 @@ def scores(search, log_probs, vocabulary, count=2_000):
     return texts
 
 
-def heard(log_probs, vocabulary=LETTERS, **options):
+def reweighted(search, *weights):
+    return search.with_options(dataclasses.replace(search.options, weights=LMWeights(*weights)))
+
+
+def best_text(log_probs, vocabulary=LETTERS, **options):
     return next(iter(scores(BeamSearch(vocabulary, UPPER, **options), log_probs, vocabulary, 1)))
 
 
-def spikes_of(hypothesis):
+def tokens_of(hypothesis):
     return list(zip(*(field.tolist() for field in hypothesis.spikes), strict=True))
 
 
-def spikes_on(path, log_probs, blank):
+def tokens_on(path, log_probs, blank):
     runs = [
         (token, list(run)) for token, run in itertools.groupby(range(len(path)), path.__getitem__)
     ]
@@ -83,7 +89,7 @@ def pruning(monkeypatch):
     return override
 
 
-@pytest.mark.parametrize(("vocabulary", "frames"), [(SMALL, 6), (PIECES, 4), (SMALL, 0)])
+@pytest.mark.parametrize(("vocabulary", "frames"), [(SMALL, 6), (SUBWORDS, 4), (SMALL, 0)])
 def test_scores_and_spikes_are_those_of_brute_force(engine, pruning, vocabulary, frames):
     pruning(margin=1e3)
     log_probs = noise(frames, vocabulary)
@@ -93,10 +99,10 @@ def test_scores_and_spikes_are_those_of_brute_force(engine, pruning, vocabulary,
     for each in found:
         score, path = expected.pop(vocabulary.decode(each.spikes.tokens.tolist()))
         assert each.score == pytest.approx(score, abs=1e-9)
-        assert spikes_of(each) == spikes_on(path, log_probs, vocabulary.blank)
+        assert tokens_of(each) == tokens_on(path, log_probs, vocabulary.blank)
 
 
-@pytest.mark.parametrize("vocabulary", [SMALL, PIECES])
+@pytest.mark.parametrize("vocabulary", [SMALL, SUBWORDS])
 def test_known_words_add_their_weighted_scores(engine, lm_of, pruning, vocabulary):
     def best_reading(context, words):
         if not words:
@@ -128,7 +134,7 @@ def test_only_whole_hotwords_keep_a_bonus(engine, pruning):
         assert score - plain[text] == pytest.approx(1.5 * len("".join(matched)), abs=1e-5)
 
 
-@pytest.mark.parametrize("vocabulary", [SMALL, PIECES])
+@pytest.mark.parametrize("vocabulary", [SMALL, SUBWORDS])
 @pytest.mark.parametrize("beam", [1, 4, 30])
 def test_the_native_search_prunes_as_the_python_one(
     compiled, lm_of, pruning, monkeypatch, vocabulary, beam
@@ -142,7 +148,7 @@ def test_the_native_search_prunes_as_the_python_one(
     native = run()
     monkeypatch.setattr(library, "native", lambda: None)
     for ours, theirs in zip(native, run(), strict=True):
-        assert spikes_of(ours) == spikes_of(theirs)
+        assert tokens_of(ours) == tokens_of(theirs)
         assert ours.score == pytest.approx(theirs.score, abs=1e-3)
 
 
@@ -151,25 +157,25 @@ def test_splitting_and_looking_change_nothing(engine, lm_of, pruning):
     options = {"beam": 5, "lm_weight": 0.65, "hotwords": ["ba b"]}
     search = BeamSearch(SMALL, LOWER, lm=lm_of(SMALL_TEXT), **options)
     log_probs = noise(30, SMALL, scale=2)
-    whole = [(spikes_of(each), each.score) for each in decode(search, log_probs, count=3)]
+    whole = [(tokens_of(each), each.score) for each in decode(search, log_probs, count=3)]
     for cuts in [*([n] for n in range(31)), range(31)]:
         state = search.start()
         for piece in np.split(log_probs, cuts):
             state.push(piece)
             state.hypotheses(2)
-        assert [(spikes_of(each), each.score) for each in state.hypotheses(3)] == whole
+        assert [(tokens_of(each), each.score) for each in state.hypotheses(3)] == whole
 
 
 def test_a_sure_recogniser_keeps_a_word_that_the_language_model_lacks(engine, lm_of):
     log_probs, lm = spoken("THE CAT SAT ON THE BAT", "THE CAT SAT ON THE MAT", lead=6), lm_of(TEXT)
-    assert heard(log_probs, lm=lm) == "THE CAT SAT ON THE BAT"
-    assert heard(log_probs, lm=lm, lm_weight=1) == "THE CAT SAT ON THE MAT"
+    assert best_text(log_probs, lm=lm) == "THE CAT SAT ON THE BAT"
+    assert best_text(log_probs, lm=lm, lm_weight=1) == "THE CAT SAT ON THE MAT"
 
 
 def test_an_unsure_recogniser_has_the_same_word_mended(engine, lm_of):
     unsure = spoken("THO KAT SAD ON ", "THE CAT SAT ON ", lead=0.2)
     log_probs = np.concatenate([unsure, spoken("THE BAT", "THE MAT", lead=6)])
-    assert heard(log_probs, lm=lm_of(TEXT)) == "THE CAT SAT ON THE MAT"
+    assert best_text(log_probs, lm=lm_of(TEXT)) == "THE CAT SAT ON THE MAT"
 
 
 def test_the_weight_falls_with_the_share_of_sure_words_that_are_unknown(engine, lm_of):
@@ -184,7 +190,7 @@ def test_the_derived_weight_is_that_of_all_frames_however_they_come(
     engine, lm_of, monkeypatch, kept_frames
 ):
     def listed(state):
-        return [(spikes_of(each), each.score) for each in state.hypotheses(3)]
+        return [(tokens_of(each), each.score) for each in state.hypotheses(3)]
 
     monkeypatch.setattr(lm_weight, "_MAX_KEPT_FRAMES", kept_frames)
     search = BeamSearch(LETTERS, UPPER, beam=5, lm=lm_of(TEXT), hotwords=["kat"], word_bonus=2)
@@ -195,7 +201,7 @@ def test_the_derived_weight_is_that_of_all_frames_however_they_come(
         reused[:] = log_probs[end - 2 : end]
         state.push(reused)
         weights.add(weight := search.lm_weight_for(log_probs[:end]))
-        whole, fixed = search.start(), search.reweighted(weight, 2).start()
+        whole, fixed = search.start(), reweighted(search, weight, 2).start()
         whole.push(log_probs[:end])
         fixed.push(log_probs[:end])
         assert listed(state) == listed(whole) == listed(fixed)
@@ -205,7 +211,7 @@ def test_the_derived_weight_is_that_of_all_frames_however_they_come(
 @pytest.mark.parametrize(("given", "used"), [({}, (0.05, -0.05)), ({"lm_weight": 0.3}, (0.3, -1))])
 def test_the_default_bonus_follows_only_a_derived_weight(engine, lm_of, given, used):
     search, log_probs = BeamSearch(LETTERS, UPPER, lm=lm_of(TEXT), **given), spoken("THE CAT")
-    expected = scores(search.reweighted(*used), log_probs, LETTERS)
+    expected = scores(reweighted(search, *used), log_probs, LETTERS)
     assert scores(search, log_probs, LETTERS) == expected
 
 
@@ -223,37 +229,37 @@ def test_a_beam_of_one_is_greedy_in_a_large_vocabulary(engine):
     vocabulary = Vocabulary(("_", *(f" w{n}" for n in range(3_000))))
     log_probs = np.repeat(noise(20, vocabulary), 2, axis=0)
     (found,) = decode(BeamSearch(vocabulary, LOWER, beam=1), np.asfortranarray(log_probs, float))
-    assert spikes_of(found) == spikes_on(log_probs.argmax(axis=1).tolist(), log_probs, 0)
+    assert tokens_of(found) == tokens_on(log_probs.argmax(axis=1).tolist(), log_probs, 0)
 
 
 def test_context_decides_between_words_that_sound_alike(engine, lm_of):
     log_probs = spoken("THE CUT SAT WE CAT THE CAKE", "THE CAT SAT WE CUT THE CAKE")
-    assert heard(log_probs, word_bonus=-20) == "THE CUT SAT WE CAT THE CAKE"
-    assert heard(log_probs, lm=lm_of(TEXT)) == "THE CAT SAT WE CUT THE CAKE"
+    assert best_text(log_probs, word_bonus=-20) == "THE CUT SAT WE CAT THE CAKE"
+    assert best_text(log_probs, lm=lm_of(TEXT)) == "THE CAT SAT WE CUT THE CAKE"
 
 
 def test_unknown_words_are_possible_and_spelled_like_known_ones(engine, lm_of):
-    assert heard(spoken("THE ZEBRA SAT"), lm=lm_of(TEXT)) == "THE ZEBRA SAT"
-    assert heard(spoken("THE RQT", "THE RAT"), lm=lm_of(TEXT)) == "THE RAT"
+    assert best_text(spoken("THE ZEBRA SAT"), lm=lm_of(TEXT)) == "THE ZEBRA SAT"
+    assert best_text(spoken("THE RQT", "THE RAT"), lm=lm_of(TEXT)) == "THE RAT"
 
 
 def test_looking_ahead_saves_a_word_in_the_narrowest_beam(engine, lm_of):
-    assert heard(spoken("CXKE", "CAKE"), lm=lm_of(TEXT), beam=1) == "CAKE"
+    assert best_text(spoken("CXKE", "CAKE"), lm=lm_of(TEXT), beam=1) == "CAKE"
 
 
 def test_a_hotword_wins_even_if_the_language_model_lacks_it(engine, lm_of):
     log_probs = spoken("THE CAT SAT", "THE KYT SAT", lead=0.1)
-    assert heard(log_probs, lm=lm_of(TEXT), hotwords=["Kyt!"]) == "THE KYT SAT"
-    assert heard(log_probs, lm=lm_of(TEXT), hotwords=["kyte", "kyt ran"]) == "THE CAT SAT"
+    assert best_text(log_probs, lm=lm_of(TEXT), hotwords=["Kyt!"]) == "THE KYT SAT"
+    assert best_text(log_probs, lm=lm_of(TEXT), hotwords=["kyte", "kyt ran"]) == "THE CAT SAT"
 
 
 def test_without_spaces_characters_are_words_unless_the_model_has_longer_ones(engine, lm_of):
     vocabulary = Vocabulary(("_", *"我爱挨你"))
     log_probs = spoken("我挨你", "我爱你", vocabulary=vocabulary)
-    assert heard(log_probs, vocabulary) == "我挨你"
-    assert heard(log_probs, vocabulary, hotwords=["爱你"]) == "我爱你"
-    assert heard(log_probs, vocabulary, lm=lm_of(["我 爱 你", "挨"])) == "我爱你"
-    assert heard(log_probs, vocabulary, lm=lm_of(["我爱你", "挨你"])) == "我爱你"
+    assert best_text(log_probs, vocabulary) == "我挨你"
+    assert best_text(log_probs, vocabulary, hotwords=["爱你"]) == "我爱你"
+    assert best_text(log_probs, vocabulary, lm=lm_of(["我 爱 你", "挨"])) == "我爱你"
+    assert best_text(log_probs, vocabulary, lm=lm_of(["我爱你", "挨你"])) == "我爱你"
 
 
 def test_an_hour_in_the_search_is_as_sharp_as_at_the_start(compiled, lm_of):
@@ -306,4 +312,4 @@ def test_wrong_frames_are_refused_and_leave_the_search_usable(engine):
         with pytest.raises(ModelError, match="not finite"):
             state.push(np.array([row]))
     state.push(np.array([[-np.inf, -np.inf, 0, -np.inf]]))
-    assert [(spikes_of(each), each.score) for each in state.hypotheses(5)] == [([(2, 0, 1, 0)], 0)]
+    assert [(tokens_of(each), each.score) for each in state.hypotheses(5)] == [([(2, 0, 1, 0)], 0)]

@@ -5,7 +5,8 @@ import pytest
 
 from sonant.decode import GreedySearch
 from sonant.decode.beam import BeamSearch
-from sonant.decode.endpointing import Endpointer, Pace
+from sonant.decode.endpointing import Endpointer
+from sonant.decode.words import FrameTiming
 from sonant.text import Normalizer, Vocabulary
 
 VOCABULARY = Vocabulary.from_texts(["a b"])
@@ -22,7 +23,11 @@ def emissions(path):
 
 
 def phrases_of(log_probs, search="greedy", cuts=(), lag=0):
-    endpointer, found, done = Endpointer(SEARCHES[search], VOCABULARY, Pace(0.1, lag), 0.5), [], 0
+    endpointer, found, done = (
+        Endpointer(SEARCHES[search], VOCABULARY, FrameTiming(0.1, lag), 0.5),
+        [],
+        0,
+    )
     levels = np.random.default_rng(0).uniform(-70, -10, (len(log_probs), 10)).astype(np.float32)
     for end in [*cuts, len(log_probs)]:
         found += endpointer.push(log_probs[done:end], levels[done:end], end / 10)

@@ -57,8 +57,8 @@ def test_transcripts_equal_those_of_transformers(model, data):
     expected = {row["id"]: row["text"] for row in map(json.loads, lines)}
     short = [each for each in read_corpus(data / "librispeech" / "test.jsonl") if each.duration < 3]
     assert len(short) > 5
-    heard = [transcript.text for transcript in model.transcribe_all(short)]
-    assert heard == [expected[utterance.id] for utterance in short]
+    result = [transcript.text for transcript in model.transcribe_all(short)]
+    assert result == [expected[utterance.id] for utterance in short]
 
 
 @pytest.mark.parametrize("rate", [8_000, 22_050, 44_100, 48_000])
@@ -77,18 +77,18 @@ def test_word_times_of_an_mp3_match_the_original(model, clip):
     np.testing.assert_allclose(coded, original, atol=0.021)
 
 
-def test_audio_longer_than_a_window(model, data):
+def test_audio_longer_than_a_chunk(model, data):
     lines = (data / "long" / "chapter.segments.jsonl").read_text().splitlines()
     segments = [row for row in map(json.loads, lines) if row["end"] < 70]
     seconds = segments[-1]["end"]
     assert seconds > 44
     samples = read_audio(data / "long" / "chapter.opus", 16_000, offset=0, duration=seconds)
-    heard = model.transcribe(samples, sample_rate=16_000)
+    result = model.transcribe(samples, sample_rate=16_000)
     cut = [samples[round(row["start"] * 16_000) : round(row["end"] * 16_000)] for row in segments]
     apart = " ".join(model.transcribe(each, sample_rate=16_000).text for each in cut)
-    said = [" ".join(row["text"] for row in segments)]
-    assert score(said, [heard.text]).wer <= score(said, [apart]).wer + 0.01
-    assert seconds - 1 < heard.words[-1].end <= seconds
+    reference = [" ".join(row["text"] for row in segments)]
+    assert score(reference, [result.text]).wer <= score(reference, [apart]).wer + 0.01
+    assert seconds - 1 < result.words[-1].end <= seconds
 
 
 def test_word_edges_are_near_those_of_another_aligner(model, data):
@@ -118,5 +118,5 @@ def test_a_lower_precision_keeps_the_words_in_any_batch(model, data, precision, 
     ]
     one, both = (alone.log_probs(some, sample_rate=16_000)[0] for some in (waves[:1], waves))
     np.testing.assert_array_equal(one, both)
-    texts = ([heard.text for heard in each.transcribe_all(clips)] for each in (model, alone))
+    texts = ([result.text for result in each.transcribe_all(clips)] for each in (model, alone))
     assert score(*texts).cer < 0.01

@@ -1,5 +1,6 @@
 """Building a language model, and tuning its weights."""
 
+import dataclasses
 import gzip
 import json
 import subprocess
@@ -11,9 +12,9 @@ from scipy.special import log_softmax
 
 import sonant
 from sonant.decode.beam import BeamSearch
-from sonant.decode.lm_tuning import tune_lm
 from sonant.decode.ngram import LanguageModel
 from sonant.errors import CorpusError, LanguageModelError, SonantWarning, UsageError
+from sonant.evaluation.lm_tuning import tune_lm
 from sonant.text import Normalizer, Vocabulary, score
 
 SENTENCES = ["the cat sat", "it's the café", "the cat ran"]
@@ -102,8 +103,8 @@ def test_the_unknown_penalty_is_charged_for_each_word_that_the_model_lacks(build
     def best(**options):
         state = BeamSearch(vocabulary, Normalizer(), lm=lm, lm_weight=0.5, **options).start()
         state.push(frames)
-        [(spikes, total)] = state.hypotheses()
-        return vocabulary.decode(spikes.tokens.tolist()), total
+        [(timed, total)] = state.hypotheses()
+        return vocabulary.decode(timed.tokens.tolist()), total
 
     vocabulary, lm = Vocabulary.from_texts(SENTENCES), LanguageModel(build("\n".join(SENTENCES)))
     path = np.insert(vocabulary.encode("the rat sat"), range(11), 0)
@@ -122,18 +123,13 @@ def test_tuning_beats_the_defaults_on_an_overconfident_model(build):
             state = search.start()
             state.push(frames)
             texts.append(vocabulary.decode(state.hypotheses()[0].spikes.tokens.tolist()))
-        return score(said, texts).wer
+        return score(references, texts).wer
 
-    rng, said = np.random.default_rng(0), SENTENCES * 4
-    vocabulary, lm = Vocabulary.from_texts(said), LanguageModel(build("\n".join(SENTENCES)))
-    paths = [np.insert(vocabulary.encode(text), range(len(text)), 0) for text in said]
+    rng, references = np.random.default_rng(0), SENTENCES * 4
+    vocabulary, lm = Vocabulary.from_texts(references), LanguageModel(build("\n".join(SENTENCES)))
+    paths = [np.insert(vocabulary.encode(text), range(len(text)), 0) for text in references]
     logits = (16 * np.eye(len(vocabulary))[path] for path in paths)
     log_probs = [log_softmax(1.5 * (x + rng.normal(0, 5, x.shape)), axis=1) for x in logits]
-    tuned = tune_lm(
-        log_probs, [text.upper() for text in said], vocabulary, Normalizer(), lm, beam=8
-    )
-    weights = {
-        name: getattr(tuned, name) for name in ("lm_weight", "word_bonus", "unknown_penalty")
-    }
-    assert tuned.wer == wer(**weights)
-    assert tuned.wer < 0.75 * wer()
+    search = BeamSearch(vocabulary, Normalizer(), beam=8, lm=lm)
+    tuned = tune_lm(search, log_probs, [text.upper() for text in references])
+    assert wer(**dataclasses.asdict(tuned)) < 0.75 * wer()

@@ -1,4 +1,4 @@
-"""Windows, seams and silence."""
+"""Chunks, merge points and silence."""
 
 import itertools
 import tracemalloc
@@ -11,7 +11,7 @@ import sonant
 from sonant.audio import read_audio, stream_audio
 from sonant.audio.loudness import find_silence
 from sonant.errors import AudioError
-from sonant.recognition.long_audio import WHOLE_SECONDS, cut_into_pieces, find_seam
+from sonant.recognition.long_audio import WHOLE_SECONDS, cut_into_pieces, find_merge_point
 
 RATE = 16_000
 NOISE = np.random.default_rng(0).normal(0, 0.1, 130 * RATE).astype(np.float32)
@@ -25,27 +25,27 @@ def model(small_wav2vec2):
 
 @pytest.mark.parametrize("stride", [320, 441])
 @pytest.mark.parametrize("count", [0, 640_000, 640_001, 832_000, 832_001, 2_000_000])
-def test_pieces_do_not_depend_on_chunks_and_start_on_a_frame(stride, count):
+def test_chunks_do_not_depend_on_blocks_and_start_on_a_frame(stride, count):
     samples = np.arange(count, dtype=np.float32)
-    pieces = list(cut_into_pieces(np.array_split(samples, 37), RATE, stride))
-    assert [piece.is_last for piece in pieces] == [False] * (len(pieces) - 1) + [True]
-    assert pieces[-1].start + len(pieces[-1].samples) == count
-    for piece, whole in zip(pieces, cut_into_pieces([samples], RATE, stride), strict=True):
-        assert piece.start % stride == 0 and len(piece.samples) <= WHOLE_SECONDS * RATE
-        np.testing.assert_array_equal(piece.samples, samples[piece.start :][: len(whole.samples)])
+    chunks = list(cut_into_pieces(np.array_split(samples, 37), RATE, stride))
+    assert [chunk.is_last for chunk in chunks] == [False] * (len(chunks) - 1) + [True]
+    assert chunks[-1].start + len(chunks[-1].samples) == count
+    for chunk, whole in zip(chunks, cut_into_pieces([samples], RATE, stride), strict=True):
+        assert chunk.start % stride == 0 and len(chunk.samples) <= WHOLE_SECONDS * RATE
+        np.testing.assert_array_equal(chunk.samples, samples[chunk.start :][: len(whole.samples)])
 
 
 @pytest.mark.parametrize("lag", [-2, -1, 1, 2])
-def test_a_double_letter_slid_across_a_seam_appears_once(lag):
-    def heard(start):
+def test_a_double_letter_slid_across_a_merge_point_appears_once(lag):
+    def emitted(start):
         hello = [1, 0, 2, 0, 3, 0, 0, 3, 0, 4, 4, 0, 0, 0, 5, 5, 0, 0]  # With no pause after it.
         path = np.resize(hello, 300)[start:][:200]
         return np.where(np.eye(6, dtype=bool)[path], -0.01, -9.0)
 
     for start in range(4, 22):
-        before, after = heard(start), heard(start + lag)
-        seam = find_seam(before, after, blank=0)
-        path = np.r_[before[:seam], after[seam:]].argmax(axis=1)
+        before, after = emitted(start), emitted(start + lag)
+        point = find_merge_point(before, after, blank=0)
+        path = np.r_[before[:point], after[point:]].argmax(axis=1)
         text = "".join("_helo "[token] for token, _ in itertools.groupby(path)).replace("_", "")
         assert set(text.split()[1:-1]) == {"hello"}
 
@@ -65,6 +65,7 @@ def test_a_stream_has_the_samples_of_the_whole_even_with_a_late_inverted_channel
     assert streamed[-RATE:].std() > 0.05
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_a_recording(model, tmp_path):
     def peak(minutes):
         soundfile.write(tmp_path / "a.flac", np.zeros(minutes * 60 * RATE, np.int16), RATE)
@@ -89,7 +90,7 @@ def test_a_file_that_fails_late_gives_its_error_and_spoils_no_other(model, tmp_p
 
 
 @pytest.mark.parametrize("quiet", [0 * NOISE, NOISE / 100, np.sin(np.arange(len(NOISE)) / 50)])
-def test_long_silence_has_no_words_though_the_model_hears_some(model, quiet):
+def test_long_silence_has_no_words_though_the_model_emits_some(model, quiet):
     samples = np.r_[BABBLE[: 2 * RATE], quiet[: 60 * RATE], BABBLE[: 2 * RATE]]
     [log_probs] = model.log_probs([samples], sample_rate=RATE)
     assert (log_probs[200:3000].argmax(axis=1) != model.vocabulary.blank).any()

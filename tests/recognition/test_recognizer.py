@@ -31,6 +31,7 @@ def frames_of(num_samples):
 
 
 @pytest.mark.optimized
+@pytest.mark.slow
 def test_every_length_over_two_strides_has_its_own_number_of_frames(model):
     lengths = [0, 1, *range(300, 300 + 2 * 320 + 30), WHOLE_SECONDS * 16_000 + 32]
     outputs = model.log_probs([NOISE[:length] for length in lengths], sample_rate=16_000)
@@ -113,6 +114,7 @@ print(events.count("/jax/compilation_cache/cache_misses"))
 """
 
 
+@pytest.mark.slow
 def test_200_lengths_compile_once_for_each_bucket_and_never_again(small_wav2vec2, tmp_path):
     env = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
     env |= {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path)}

@@ -112,6 +112,7 @@ def test_streams_in_a_batch_give_what_each_gives_alone(model):
 
 
 @pytest.mark.optimized
+@pytest.mark.slow
 def test_memory_does_not_grow(model):
     speech, stream = (
         np.resize(sonant.read_audio(CLIP, 16_000), 496_000),
@@ -184,6 +185,6 @@ def test_the_lstm_recipe_trains_on_packed_rows_and_its_model_streams(tmp_path):
 def test_aligning_its_own_transcript_gives_the_times_of_transcribe():
     model = sonant.load(Path(__file__).parents[1] / "store" / "format-1-streaming")
     samples = np.r_[np.zeros(8_000, np.float32), sonant.read_audio(CLIP, 16_000)]
-    heard = model.transcribe(samples, sample_rate=16_000)
-    assert heard.words[-1].start > 0  # The lag would not show in a time that was clipped.
-    assert timed(model.align(samples, heard.text, sample_rate=16_000).words) == timed(heard.words)
+    result = model.transcribe(samples, sample_rate=16_000)
+    assert result.words[-1].start > 0  # The lag would not show in a time that was clipped.
+    assert timed(model.align(samples, result.text, sample_rate=16_000).words) == timed(result.words)

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from sonant.decode.beam_python import SPIKE, Pruning
+from sonant.decode.beam_python import TIMED_TOKEN, Pruning
 from sonant.decode.hotwords import Match
 from sonant.decode.lexicon import SPACE, Lexicon, Symbols
 from sonant.decode.library import Handle
@@ -49,7 +49,10 @@ class Search(Handle):
     def best(self, count: int) -> list[tuple[np.ndarray, float]]:
         score = ctypes.c_double()
         return [
-            (np.frombuffer(self.read("result", place, ctypes.byref(score)), SPIKE), score.value)
+            (
+                np.frombuffer(self.read("result", place, ctypes.byref(score)), TIMED_TOKEN),
+                score.value,
+            )
             for place in range(min(count, self.call("finish")))
         ]
 

@@ -15,7 +15,7 @@ from sonant.decode.hotwords import MATCHED_SPACE, Match
 from sonant.decode.lexicon import SPACE, Lexicon, Symbols
 from sonant.decode.ngram_tables import END, START, UNKNOWN, History, PythonTable
 
-SPIKE = np.dtype([("token", "i4"), ("start", "i4"), ("end", "i4"), ("peak", "f4")])
+TIMED_TOKEN = np.dtype([("token", "i4"), ("start", "i4"), ("end", "i4"), ("peak", "f4")])
 _FLOOR = -99  # Nothing is impossible, so that the beam never empties.
 
 
@@ -112,8 +112,8 @@ class _Path(NamedTuple):
     """The likeliest single path to a prefix, which gives its times."""
 
     log_prob: float
-    last: tuple[int, int, int, float]  # The run of frames that it is in, as a SPIKE.
-    before: tuple = ()  # The spike before that, paired with what came before it in turn.
+    last: tuple[int, int, int, float]  # The run of frames that it is in, as a TIMED_TOKEN.
+    before: tuple = ()  # The timed token before that, paired with what came before it in turn.
     origin: int = 0  # Its place in the beam when that last settled.
 
 
@@ -151,11 +151,11 @@ class Search:
             _merge(texts, text.finished, prefix._replace(text=text))
         results = []
         for prefix in sorted(texts.values(), key=lambda prefix: -prefix.rank)[:count]:
-            spikes, link = [], self._closed(prefix.path)
+            tokens, link = [], self._closed(prefix.path)
             while link:
-                spike, link = link
-                spikes.append(spike)
-            results.append((np.array(spikes[::-1], SPIKE), prefix.rank))
+                run, link = link
+                tokens.append(run)
+            results.append((np.array(tokens[::-1], TIMED_TOKEN), prefix.rank))
         return results
 
     def _extend(self, row: np.ndarray) -> list[_Prefix]:
@@ -172,11 +172,11 @@ class Search:
                 text, total, path = prefix
                 last, start, _, peak = path.last
                 if token == last:
-                    spike, before = (token, start, frame + 1, max(peak, log_prob)), path.before
+                    run, before = (token, start, frame + 1, max(peak, log_prob)), path.before
                 else:
-                    spike, before = (token, frame, frame + 1, log_prob), self._closed(path)
+                    run, before = (token, frame, frame + 1, log_prob), self._closed(path)
                     text = text if token == self._blank else self._scorer.extended(text, token)
-                path = _Path(path.log_prob + log_prob, spike, before, path.origin)
+                path = _Path(path.log_prob + log_prob, run, before, path.origin)
                 _merge(candidates, (*text[:2], token), _Prefix(text, total + log_prob, path))
         return sorted(candidates.values(), key=lambda prefix: -prefix.rank)
 

@@ -1,4 +1,4 @@
-"""Cutting an endless run of frames into phrases, each with a search of its own.
+"""Endpointing: cutting an endless run of frames into phrases, each with a search of its own.
 
 Where a phrase ends follows from the frames alone, never from how they arrive.
 """
@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from sonant.decode.beam import Search
 from sonant.decode.greedy import GreedySearch, Hypothesis
-from sonant.decode.words import Timeline, timed_words
+from sonant.decode.words import FrameTiming, timed_words
 from sonant.records import Word
 from sonant.text import Vocabulary
 
@@ -19,13 +19,6 @@ from sonant.text import Vocabulary
 _LONGEST_SECONDS = 30
 # The levels before a phrase that its first word may reach into.
 _EARLIER_SECONDS = 1.0
-
-
-class Pace(NamedTuple):
-    """A model's time between frames, and the number of frames by which it writes late."""
-
-    frame_seconds: float
-    lag_frames: int = 0
 
 
 class Phrase(NamedTuple):
@@ -36,26 +29,27 @@ class Phrase(NamedTuple):
 
 
 class Endpointer:
-    """Ends a phrase once the likeliest tokens have written no letter for `pause_seconds`.
+    """Ends a phrase once the likeliest tokens have had no letter for `pause_seconds`.
 
     Args:
         offset: Is added to all times.
-        count: The number of hypotheses that a phrase lists.
+        n_best: The number of hypotheses that a phrase lists.
     """
 
     def __init__(
         self,
         start_search: Callable[[], GreedySearch | Search],
         vocabulary: Vocabulary,
-        pace: Pace,
+        timing: FrameTiming,
         pause_seconds: float,
+        *,
         offset: float = 0,
-        count: int = 1,
+        n_best: int = 1,
     ) -> None:
-        self._start_search, self._vocabulary, self._pace = start_search, vocabulary, pace
-        self._offset, self._count = offset, count
+        self._start_search, self._vocabulary, self._timing = start_search, vocabulary, timing
+        self._offset, self._n_best = offset, n_best
         self._pause, self._longest, self._earlier = (
-            max(1, round(seconds / pace.frame_seconds))
+            max(1, round(seconds / timing.frame_seconds))
             for seconds in (pause_seconds, _LONGEST_SECONDS, _EARLIER_SECONDS)
         )
         self._search, self._levels = start_search(), list[np.ndarray]()
@@ -68,7 +62,7 @@ class Endpointer:
         levels: Float[np.ndarray, "frames parts"],
         seconds: float,
     ) -> list[Phrase]:
-        """The phrases that these frames end. `seconds` is the audio heard so far."""
+        """The phrases that these frames end. `seconds` is the audio read so far."""
         phrases, done, self._seconds = [], 0, seconds
         for end in self._ends(log_probs.argmax(axis=1).tolist()):
             self._take(log_probs[done:end], levels[done:end])
@@ -83,20 +77,18 @@ class Endpointer:
 
     def current(self) -> Phrase:
         """The open phrase, as if the audio ended here."""
-        found, (frame_seconds, lag) = self._search.hypotheses(self._count), self._pace
-        if not len((spikes := found[0].spikes).tokens):
+        found, frame_seconds = self._search.hypotheses(self._n_best), self._timing.frame_seconds
+        if not len((tokens := found[0].spikes).tokens):
             return Phrase((), found)
         levels = np.concatenate(self._levels)
         first = self._end - len(levels)
         shift, origin = self._start - first, first * frame_seconds
-        spikes = spikes._replace(starts=spikes.starts + shift, ends=spikes.ends + shift)
+        tokens = tokens._replace(starts=tokens.starts + shift, ends=tokens.ends + shift)
         duration = min(self._end * frame_seconds, self._seconds) - origin
-        timeline = Timeline(
-            frame_seconds, duration, levels, offset=self._offset + origin, lag_frames=lag
-        )
+        timeline = self._timing.timeline(duration, levels, self._offset + origin)
         words = tuple(
             Word(w.word, max(w.start, self._last_end), max(w.end, self._last_end), w.confidence)
-            for w in timed_words(spikes, self._vocabulary, timeline)
+            for w in timed_words(tokens, self._vocabulary, timeline)
         )
         return Phrase(words, found)
 
@@ -116,11 +108,8 @@ class Endpointer:
     def _ends(self, path: list[int]) -> Iterator[int]:
         length = self._end - self._start
         for index, token in enumerate(path):
-            spelling, is_new, self._token = (
-                self._vocabulary.spell(token),
-                token != self._token,
-                token,
-            )
+            spelling, is_new = self._vocabulary.spell(token), token != self._token
+            self._token = token
             begins_a_word = is_new and spelling[:1].isspace()
             if length >= self._longest * (1 if begins_a_word else 2):
                 yield index

@@ -15,10 +15,10 @@ class TimedTokens(NamedTuple):
     token's highest log-probability on those frames.
     """
 
-    tokens: Int32[np.ndarray, " spikes"]
-    starts: Int32[np.ndarray, " spikes"]
-    ends: Int32[np.ndarray, " spikes"]
-    peaks: Float32[np.ndarray, " spikes"]
+    tokens: Int32[np.ndarray, " tokens"]
+    starts: Int32[np.ndarray, " tokens"]
+    ends: Int32[np.ndarray, " tokens"]
+    peaks: Float32[np.ndarray, " tokens"]
 
     def between(self, start: int, end: int) -> "TimedTokens":
         """Those that start on these frames, cut off at `end`."""
@@ -28,7 +28,7 @@ class TimedTokens(NamedTuple):
 
 
 class Hypothesis(NamedTuple):
-    """A path, and its score in natural logarithms."""
+    """The timed tokens of a path, as `spikes`, and its score in natural logarithms."""
 
     spikes: TimedTokens
     score: float
@@ -63,8 +63,8 @@ class GreedySearch:
         """The best path, which is the only one."""
         path, peaks = np.concatenate(self._path), np.concatenate(self._peaks)
         runs = path_tokens(path, peaks)
-        spikes = TimedTokens(*(each[runs.tokens != self._blank] for each in runs))
-        return [Hypothesis(spikes, float(peaks.sum(dtype=np.float64)))]
+        tokens = TimedTokens(*(each[runs.tokens != self._blank] for each in runs))
+        return [Hypothesis(tokens, float(peaks.sum(dtype=np.float64)))]
 
 
 def greedy_text(log_probs: Float[np.ndarray, "frames tokens"], vocabulary: Vocabulary) -> str:

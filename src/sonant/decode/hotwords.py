@@ -15,7 +15,7 @@ class Match(NamedTuple):
     Attributes:
         parent: The state that leads here, on `symbol`.
         fallback: The state of the next longest such end, to try when this one leads nowhere.
-        credit: A share of the bonus, which keeps a partial match in the beam. It is only lent.
+        credit: A share of the bonus, which keeps a partial match in the beam until it fails.
         reward: The bonuses of the hotwords that end here, with their space after.
     """
 

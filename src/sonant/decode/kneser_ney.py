@@ -65,7 +65,7 @@ def estimate(ids: Int[np.ndarray, " tokens"], num_words: int, order: int) -> lis
 
 
 def arpa_text(levels: Sequence[Level], words: Sequence[str]) -> Iterator[bytes]:
-    """A whole ARPA file, in pieces."""
+    """A whole ARPA file, in blocks."""
     yield b"\\data\\\n"
     for order, level in enumerate(levels, start=1):
         yield b"ngram %d=%d\n" % (order, len(level.grams))

@@ -1,4 +1,4 @@
-"""Finds the compiled searches, and owns their objects."""
+"""Loading the C++ decoding library through ctypes, and owning its objects."""
 
 import ctypes
 import functools

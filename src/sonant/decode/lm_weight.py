@@ -48,10 +48,10 @@ def derive_lm_weight(greedy: TimedTokens, alphabet: Alphabet, lexicon: Lexicon) 
     return min(WEIGHTS, key=lambda each: abs(math.log(each / weight)))
 
 
-def _words(spikes: TimedTokens, alphabet: Alphabet) -> Iterator[tuple[Symbols, float]]:
+def _words(greedy: TimedTokens, alphabet: Alphabet) -> Iterator[tuple[Symbols, float]]:
     """Each word, and the log-probability of its tokens, with the space after it."""
     word, log_prob = list[int](), 0.0
-    for token, peak in zip(spikes.tokens.tolist(), spikes.peaks.tolist(), strict=True):
+    for token, peak in zip(greedy.tokens.tolist(), greedy.peaks.tolist(), strict=True):
         for symbol in (symbols := alphabet.tokens[token]):
             log_prob += min(peak, 0) / len(symbols)
             if symbol != SPACE:

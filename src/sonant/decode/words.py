@@ -1,6 +1,6 @@
 """Where words begin and end, given where a CTC model emitted them.
 
-A model emits a token as a short spike, so a word's spikes start late and end early. Between two
+A model emits each token on a frame or two, so a word's tokens start late and end early. Between two
 words in running speech, the edge is put near the middle of the gap. Beside a pause, the word is
 followed until its sound has died away.
 """
@@ -23,7 +23,7 @@ _NEARBY_SECONDS = 0.6
 
 
 class Edge(NamedTuple):
-    """An edge lies `base + share * sound` seconds outside its spike, for `sound` up to `most`."""
+    """An edge lies `base + share * sound` seconds outside its token, for `sound` up to `most`."""
 
     base: float
     share: float
@@ -54,7 +54,7 @@ class Timeline(NamedTuple):
     Attributes:
         levels: In decibels.
         offset: Is added to all times.
-        lag_frames: How long after a sound a streaming model writes it.
+        lag_frames: How long after a sound a streaming model emits its token.
     """
 
     frame_seconds: float
@@ -63,6 +63,17 @@ class Timeline(NamedTuple):
     offset: float = 0
     lag_frames: int = 0
     edges: WordEdges = CTC_WORD_EDGES
+
+
+class FrameTiming(NamedTuple):
+    """The part of a `Timeline` that belongs to the model."""
+
+    frame_seconds: float
+    lag_frames: int = 0
+    edges: WordEdges = CTC_WORD_EDGES
+
+    def timeline(self, duration: float, levels: np.ndarray, offset: float = 0) -> Timeline:
+        return Timeline(duration=duration, levels=levels, offset=offset, **self._asdict())
 
 
 def word_times(spans: Int[np.ndarray, "words 2"], timeline: Timeline) -> list[list[float]]:
@@ -120,11 +131,11 @@ def confidence_of(peaks: list[float]) -> float:
     return round(math.exp(min(sum(peaks) / len(peaks), 0)), 4) if peaks else 0.0
 
 
-def spans_of(spikes: TimedTokens, vocabulary: Vocabulary) -> Iterator[Span]:
-    """The words that the spikes spell."""
+def spans_of(tokens: TimedTokens, vocabulary: Vocabulary) -> Iterator[Span]:
+    """The words that the tokens spell."""
     characters = (
         (character, start, end, peak)
-        for token, start, end, peak in _rows(spikes)
+        for token, start, end, peak in _rows(tokens)
         for character in vocabulary.spell(token)
     )
     for is_space, group in groupby(characters, lambda item: item[0].isspace()):
@@ -134,10 +145,10 @@ def spans_of(spikes: TimedTokens, vocabulary: Vocabulary) -> Iterator[Span]:
 
 
 def timed_words(
-    spikes: TimedTokens, vocabulary: Vocabulary, timeline: Timeline
+    tokens: TimedTokens, vocabulary: Vocabulary, timeline: Timeline
 ) -> tuple[Word, ...]:
-    """The words that the spikes spell, with their edges corrected."""
-    spans = list(spans_of(spikes, vocabulary))
+    """The words that the tokens spell, with their edges corrected."""
+    spans = list(spans_of(tokens, vocabulary))
     times = word_times(np.array([(span.start, span.end) for span in spans]), timeline)
     return tuple(
         Word(span.word, start, end, span.confidence)
@@ -145,5 +156,5 @@ def timed_words(
     )
 
 
-def _rows(spikes: TimedTokens) -> Iterator[tuple[int, int, int, float]]:
-    return zip(*(each.tolist() for each in spikes), strict=True)
+def _rows(tokens: TimedTokens) -> Iterator[tuple[int, int, int, float]]:
+    return zip(*(each.tolist() for each in tokens), strict=True)

@@ -1,1 +1,1 @@
-"""Scoring a recogniser or a voice on a corpus."""
+"""Scoring a recogniser or a voice on a corpus, and tuning a language model."""

@@ -1,4 +1,4 @@
-"""Scoring a voice by what a recogniser hears in its speech."""
+"""The intelligibility test: scoring a voice by a recogniser's transcripts of its speech."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -16,10 +16,10 @@ from sonant.text.abbreviations import expand_abbreviations
 from sonant.text.numbers import spell_numbers
 
 
-class Hearing(NamedTuple):
-    """What a recogniser heard, why it could not hear the rest, and more fields of `Evaluation`."""
+class Hypotheses(NamedTuple):
+    """The scored utterances, why each of the rest failed, and more fields of `Evaluation`."""
 
-    heard: list[ScoredUtterance]
+    scored: list[ScoredUtterance]
     failed: dict[str, str]
     audio_seconds: float
     fields: dict[str, Any]
@@ -27,10 +27,10 @@ class Hearing(NamedTuple):
 
 def measure_intelligibility(
     voice: Voice, recognizer: Recognizer, utterances: Sequence[Utterance], progress: Progress
-) -> Hearing:
-    """Hear each text three ways: spoken, as recorded, and as recorded but through the vocoder."""
+) -> Hypotheses:
+    """Transcribe each text three ways: synthesised, as recorded, and through the vocoder."""
 
-    def hear(samples: np.ndarray) -> str:
+    def transcribe(samples: np.ndarray) -> str:
         return recognizer.normalizer(
             recognizer.transcribe(samples, sample_rate=voice.sample_rate).text
         )
@@ -40,21 +40,21 @@ def measure_intelligibility(
             text = spell_numbers(expand_abbreviations(text))
         return recognizer.normalizer(text)
 
-    failed = _unsayable(voice, utterances)
-    sayable = [each for each in utterances if each.id not in failed]
-    speeches = voice.speak_all(each.text or "" for each in sayable)
-    heard: list[ScoredUtterance] = []
+    failed = _unspeakable(voice, utterances)
+    speakable = [each for each in utterances if each.id not in failed]
+    speeches = voice.speak_all(each.text or "" for each in speakable)
+    scored: list[ScoredUtterance] = []
     recorded, unstopped, unread, seconds = [], [], [], 0.0
-    for each, speech in zip(sayable, speeches, strict=True):
-        progress("Speaking and listening", len(heard), len(sayable))
-        said = reference(each.text or "")
-        heard.append(ScoredUtterance(each.id, each.speaker, said, hear(speech.samples)))
+    for each, speech in zip(speakable, speeches, strict=True):
+        progress("Synthesising and transcribing", len(scored), len(speakable))
+        text = reference(each.text or "")
+        scored.append(ScoredUtterance(each.id, each.speaker, text, transcribe(speech.samples)))
         seconds += speech.duration
         unstopped += [] if speech.stopped else [each.id]
         try:
             whole = read_utterance(each, voice.sample_rate)
             vocoded = voice._resynthesised(trim_and_level(whole, voice.sample_rate))
-            recorded.append((said, hear(whole), hear(vocoded)))
+            recorded.append((text, transcribe(whole), transcribe(vocoded)))
         except AudioError:
             unread.append(each.id)
     if unread:
@@ -67,10 +67,10 @@ def measure_intelligibility(
         references, real, resynthesised = zip(*recorded, strict=True)
         fields["recordings_cer"] = score(references, real).cer
         fields["vocoder_cer"] = score(references, resynthesised).cer
-    return Hearing(heard, failed, seconds, fields)
+    return Hypotheses(scored, failed, seconds, fields)
 
 
-def _unsayable(voice: Voice, utterances: Sequence[Utterance]) -> dict[str, str]:
+def _unspeakable(voice: Voice, utterances: Sequence[Utterance]) -> dict[str, str]:
     failed = {}
     for each in utterances:
         try:

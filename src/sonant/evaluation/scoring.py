@@ -2,6 +2,7 @@
 
 import os
 import time
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,17 +11,17 @@ import msgspec
 
 from sonant.audio.recording import Selection
 from sonant.corpus.reading import read_transcribed
+from sonant.decode.options import LMWeights
 from sonant.defaults import DEFAULT_MODEL
 from sonant.errors import AudioError, CorpusError, IsVoiceError, UsageError, name_some, warn
-from sonant.evaluation.intelligibility import Hearing, measure_intelligibility
+from sonant.evaluation.intelligibility import Hypotheses, measure_intelligibility
+from sonant.evaluation.lm_tuning import transcribe_tuned
 from sonant.loading import load_recognizer, load_voice
 from sonant.recognition.recognizer import Recognizer
 from sonant.records import Progress, ScoredUtterance, Utterance, no_progress
 from sonant.reports.page import check_report
 from sonant.synthesis.voice import Voice
 from sonant.text import score
-
-_TUNABLE = "lm_weight", "word_bonus", "unknown_penalty"
 
 
 class Evaluation(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -36,8 +37,8 @@ class Evaluation(msgspec.Struct, frozen=True, omit_defaults=True):
         word_bonus: Likewise.
         unknown_penalty: Likewise.
         unstopped: For a voice, the ids of the texts that it did not end by itself.
-        recordings_cer: For a voice, what the same recogniser makes of the corpus's own audio,
-        vocoder_cer: and of that audio's true mel frames through the voice's vocoder.
+        recordings_cer: For a voice, the same recogniser's CER on the corpus's own audio,
+        vocoder_cer: and on that audio's true mel frames through the voice's vocoder.
     """
 
     wer: float
@@ -63,7 +64,7 @@ def evaluate(
     model: Recognizer | Voice | str | os.PathLike[str] = DEFAULT_MODEL,
     *,
     recognizer: Recognizer | str | os.PathLike[str] | None = None,
-    precision: str = "float32",
+    precision: str | None = None,
     batch_seconds: float | None = None,
     channels: int | str = "mix",
     track: int | str | None = None,
@@ -77,7 +78,7 @@ def evaluate(
     Args:
         corpus: Recordings with transcripts.
         model: What `sonant.load` takes or gives. A voice speaks the corpus's texts, and is scored
-            by what a recogniser hears.
+            by a recogniser's transcripts.
         recognizer: That recogniser, if not the default. The options below are then its own.
         precision: Passed to `sonant.load`, if the model is not loaded yet.
         batch_seconds: Likewise.
@@ -91,7 +92,7 @@ def evaluate(
     """
     if decoding and isinstance(recognizer or model, Recognizer):
         raise UsageError(f"The model is loaded already. Give {', '.join(decoding)} to sonant.load.")
-    if tune_lm and any(decoding.get(name) is not None for name in _TUNABLE):
+    if tune_lm and any(decoding.get(name) is not None for name in asdict(LMWeights())):
         raise UsageError("--tune-lm finds the language model's weights. Give either it or them.")
     selection = Selection.of(channels, track)
     if tune_lm:
@@ -111,13 +112,13 @@ def evaluate(
         selection.unsplit("a voice is compared with one waveform for each text")
         if not isinstance(recognizer, Recognizer):
             recognizer = load_recognizer(recognizer or DEFAULT_MODEL, **options)
-        listen = partial(measure_intelligibility, model, recognizer)
+        run = partial(measure_intelligibility, model, recognizer)
     elif recognizer is not None:
         raise UsageError("--recognizer is for scoring a voice, and --model is not one.")
     else:
-        listen = partial(_transcribed, model, tune_lm=tune_lm, selection=selection)
+        run = partial(_transcribed, model, tune_lm=tune_lm, selection=selection)
     started = time.monotonic()
-    scored, failed, audio_seconds, own_fields = listen(utterances, progress)
+    scored, failed, audio_seconds, own_fields = run(utterances, progress)
     if not scored:
         fault = (
             "No text of {} can be said."
@@ -169,26 +170,26 @@ def _transcribed(
     *,
     tune_lm: bool,
     selection: Selection,
-) -> Hearing:
+) -> Hypotheses:
     scored: list[ScoredUtterance] = []
     failed: dict[str, str] = {}
     audio_seconds = 0.0
     weights, results = (
-        model._tuned(utterances, progress)
+        transcribe_tuned(model, utterances, progress)
         if tune_lm
-        else ((), model.transcribe_all(utterances, channels=selection.channels))
+        else (LMWeights(), model.transcribe_all(utterances, channels=selection.channels))
     )
     progress("Transcribing", 0, len(utterances))
-    for utterance, heard in zip(utterances, results, strict=True):
-        if isinstance(heard, AudioError):
-            warn(f"Leaving out {utterance.id}: {heard}")
-            failed[utterance.id] = str(heard)
+    for utterance, result in zip(utterances, results, strict=True):
+        if isinstance(result, AudioError):
+            warn(f"Leaving out {utterance.id}: {result}")
+            failed[utterance.id] = str(result)
         else:
-            texts = map(model.normalizer, (utterance.text or "", heard.text))
+            texts = map(model.normalizer, (utterance.text or "", result.text))
             scored.append(ScoredUtterance(utterance.id, utterance.speaker, *texts))
-            audio_seconds += heard.duration
+            audio_seconds += result.duration
         progress("Transcribing", len(scored) + len(failed), len(utterances))
-    return Hearing(scored, failed, audio_seconds, dict(zip(_TUNABLE, weights, strict=False)))
+    return Hypotheses(scored, failed, audio_seconds, asdict(weights))
 
 
 def describe_voice(result: Evaluation) -> dict[str, str]:

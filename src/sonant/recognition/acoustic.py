@@ -1,190 +1,197 @@
-"""Recordings of any length to streams of CTC log-probabilities."""
+"""A compiled CTC network, from chunks of audio to frames of log-probabilities.
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from itertools import chain, groupby
-from operator import attrgetter
-from pathlib import Path
-from typing import NamedTuple
+`AcousticModel` has what any network needs. `FullContextModel` runs one that attends to both sides,
+and `causal.py` one that streams.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
 
 import jax
 import numpy as np
-from jaxtyping import Float
 
-from sonant.audio.loudness import find_silence, measure_levels
-from sonant.audio.recording import Recording
-from sonant.batching import group_by_size, map_padded, prefetch
+from sonant.audio.chunks import Chunk, Samples
+from sonant.audio.loudness import find_silence, is_silent, measure_levels
+from sonant.batching import map_padded
 from sonant.core import Seq
 from sonant.core.arrays import widened
 from sonant.core.compiler import jit
-from sonant.errors import AudioError
 from sonant.kernels.matmul import PackedWeights, Precision
 from sonant.models import Network
+from sonant.models.family import family_of
 from sonant.nn.prepared import prepared
-from sonant.recognition.long_audio import WINDOW_SECONDS, Piece, cut_into_pieces, find_seam
-from sonant.records import Progress, no_progress
+from sonant.recognition.long_audio import (
+    CHUNK_SECONDS,
+    cut_into_pieces,
+    find_merge_point,
+    merge_chunks,
+)
+from sonant.recognition.stream import StreamBuffer
+from sonant.recognition.transcriber import Frames
+from sonant.text import Vocabulary
 
 # A CPU is busy enough with one clip, and more at once only fall out of its caches.
 _CPU_BATCH_SECONDS = 4.0
 _ACCELERATOR_BATCH_SECONDS = 200.0
-# Clips are sorted into batches within this many batches' worth of audio.
-_LOOKAHEAD_BATCHES = 16
 # A network with fewer weights than this computes padding in less time than it compiles a shape.
 # So does any on the native kernels, which skip padding.
 _SMALL_NETWORK = 5_000_000
 _IMPOSSIBLE = -30.0
 
-
-class Frames(NamedTuple):
-    """The next frames of a recording, its levels in them, and the `seconds` read so far."""
-
-    log_probs: Float[np.ndarray, "frames tokens"]
-    levels: Float[np.ndarray, "frames parts"]
-    seconds: float
-
-    def part(self, frames: slice) -> "Frames":
-        return Frames(self.log_probs[frames], self.levels[frames], self.seconds)
+# A live stream computes its latest window after each hop. The frames are used up to a merge point,
+# which is sought before the right context and lies between words if it can.
+_WINDOW_SECONDS, _HOP_SECONDS, _RIGHT_SECONDS = 5.0, 1.0, 0.5
+_SEARCH_SECONDS, _NEARBY_SECONDS = 0.3, 0.08
 
 
-class Job(NamedTuple):
-    """A piece of the recording of that number, and what the network made of it."""
+class AcousticModel(ABC):
+    """Offline, audio passes through `cut`, `forward` and `merge`. A live stream takes `step`s.
 
-    number: int
-    recording: Recording
-    piece: Piece | AudioError
-    log_probs: np.ndarray = np.zeros((0, 0))
+    Attributes:
+        batch_samples: The size of a batch, padding included.
+        delay_seconds: The most audio that must follow a frame before a stream computes it.
+    """
 
+    delay_seconds: float
 
-class AcousticModel:
-    """A compiled network, with the batching and windows around it."""
-
-    def __init__(
-        self, network: Network, blank: int, batch_seconds: float | None, precision: Precision
-    ) -> None:
+    def __init__(self, network: Network, batch_seconds: float | None, precision: Precision) -> None:
         self._network = prepared(network, precision)  # Unless `load` has, as it read.
-        self._blank, self._stride = blank, network.window.stride
-        self.sample_rate = network.config.sample_rate
-        self.frame_seconds = self._stride / self.sample_rate
-        self.lag_frames: int = getattr(network.config, "lag_frames", 0)
+        self.sample_rate, self._stride = network.config.sample_rate, network.window.stride
         on_cpu = jax.default_backend() == "cpu"
         seconds = batch_seconds or (_CPU_BATCH_SECONDS if on_cpu else _ACCELERATOR_BATCH_SECONDS)
-        self._batch_samples = round(seconds * self.sample_rate)
+        self.batch_samples = round(seconds * self.sample_rate)
         native = isinstance(self._network.head.weight, PackedWeights)
         small = sum(leaf.size for leaf in jax.tree.leaves(network)) < _SMALL_NETWORK
-        # The ladder has rungs at the lengths of a window, and of the longest whole recording.
-        self._shortest = self.sample_rate * WINDOW_SECONDS // (4 if small else 16)
+        # Two of the length buckets are those of a chunk, and of the longest uncut recording.
+        self._shortest = self.sample_rate * CHUNK_SECONDS // (4 if small else 16)
         self._per_octave = 1 if small or native else 4
         self._compiled = jit(_log_probs if native or precision == "float32" else _in_bfloat16)
 
-    def hear(
-        self,
-        recordings: Iterable[Recording],
-        *,
-        mute_silence: bool = True,
-        progress: Progress = no_progress,
-    ) -> Iterator[tuple[Recording, Iterator[Frames]]]:
-        """Each recording with its frames, which must be read in turn.
+    @abstractmethod
+    def cut(self, blocks: Iterator[Samples]) -> Iterator[Chunk]:
+        """The chunks of one recording."""
 
-        A recording's `AudioError` is raised by its frames, and the rest go on.
+    @abstractmethod
+    def forward(self, *, raw: bool) -> Callable[[list[Chunk]], list[Frames]]:
+        """A function for one pass over some recordings, which gets all their chunks in order."""
 
-        Args:
-            recordings: They are read ahead, in a thread, and share batches.
-            mute_silence: Make long silence blank. A model normalises it to the level of speech,
-                and may hear words in it.
-            progress: Told the seconds done of each long recording.
-        """
-        for _, group in groupby(self._results(recordings), attrgetter("number")):
-            first = next(jobs := iter(group))
-            frames = self._joined(chain([first], jobs), mute_silence)
-            is_long = isinstance(first.piece, Piece) and not first.piece.is_last
-            yield (
-                first.recording,
-                _watched(frames, first.recording, progress) if is_long else frames,
-            )
+    @abstractmethod
+    def merge(self, outputs: Iterable[tuple[Chunk, Frames]]) -> Iterator[Frames]:
+        """Every frame of one recording, once."""
 
-    def hear_one(self, recording: Recording, progress: Progress = no_progress) -> Iterator[Frames]:
-        for _, frames in self.hear([recording], progress=progress):
-            yield from frames
+    @abstractmethod
+    def new_buffer(self) -> StreamBuffer:
+        """Begin a live stream."""
 
-    def log_probs(self, waveforms: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Those of each waveform, heard whole."""
+    @abstractmethod
+    def step(self, buffers: Sequence[StreamBuffer]) -> list[Frames]:
+        """Take a step of each of some streams, in one batch, and give its new frames."""
+
+    def _log_probs(self, waveforms: Sequence[Samples]) -> list[np.ndarray]:
         return map_padded(
             partial(self._compiled, self._network),
             waveforms,
-            batch_length=self._batch_samples,
+            batch_length=self.batch_samples,
             shortest=self._shortest,
             per_octave=self._per_octave,
         )
 
-    def frames(
-        self, samples: np.ndarray, log_probs: np.ndarray, start: int, *, mute_silence: bool
-    ) -> Frames:
-        """Those of some samples, of which the first is number `start` of their recording."""
-        framed = samples, self.sample_rate, self._stride, len(log_probs)
-        if mute_silence:
-            self.mute(log_probs, find_silence(*framed))
-        return Frames(log_probs, measure_levels(*framed), (start + len(samples)) / self.sample_rate)
 
-    def mute(self, log_probs: np.ndarray, frames: np.ndarray | slice) -> None:
-        """Make some frames blank."""
+class FullContextModel(AcousticModel):
+    """Long audio is computed in overlapping chunks, and live audio in a sliding window.
+
+    A family that `mutes_silence` has long silence made blank, since its models normalise silence
+    to the level of speech and then find words in it.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        vocabulary: Vocabulary,
+        *,
+        batch_seconds: float | None,
+        precision: Precision,
+    ) -> None:
+        super().__init__(network, batch_seconds, precision)
+        self._vocabulary, self._mutes = vocabulary, family_of(network.config).mutes_silence
+        frame_seconds = self._stride / self.sample_rate
+        self._window, self._hop, self._right, self._search, self._nearby = (
+            max(1, int(seconds / frame_seconds + 1e-6))
+            for seconds in (
+                _WINDOW_SECONDS, _HOP_SECONDS, _RIGHT_SECONDS, _SEARCH_SECONDS, _NEARBY_SECONDS,
+            )
+        )  # fmt: skip
+        self.delay_seconds = round((self._hop + self._right + self._search) * frame_seconds, 3)
+
+    def cut(self, blocks: Iterator[Samples]) -> Iterator[Chunk]:
+        return cut_into_pieces(blocks, self.sample_rate, self._stride)
+
+    def forward(self, *, raw: bool) -> Callable[[list[Chunk]], list[Frames]]:
+        return partial(self._frames, mute=self._mutes and not raw)
+
+    def merge(self, outputs: Iterable[tuple[Chunk, Frames]]) -> Iterator[Frames]:
+        def merge_point(overlap: Frames, later: Frames) -> int:
+            before, blank = overlap.log_probs, self._vocabulary.blank
+            return find_merge_point(before, later.log_probs[: len(before)], blank)
+
+        return merge_chunks(outputs, self._stride, merge_point)
+
+    def new_buffer(self) -> StreamBuffer:
+        """Its state is the number of frames that have been given."""
+        return StreamBuffer(self._hop * self._stride, flush=np.zeros(0, np.float32), state=0)
+
+    def step(self, buffers: Sequence[StreamBuffer]) -> list[Frames]:
+        windows = [self._next_window(buffer) for buffer in buffers]
+        computed = self._frames(windows, mute=self._mutes)
+        settled = []
+        for buffer, window, frames in zip(buffers, windows, computed, strict=True):
+            samples, start = window.samples, window.start // self._stride
+            # `find_silence` needs more than a window to tell.
+            if self._mutes and len(samples) and is_silent(samples, self.sample_rate):
+                self._mute(frames.log_probs, slice(None))
+            first, stop = buffer.state - start, len(frames.log_probs)
+            if not window.is_last:
+                stop = self._live_merge_point(frames.log_probs, first, len(samples) // self._stride)
+            settled.append(frames[first:stop])
+            buffer.state = start + stop
+        return settled
+
+    def _frames(self, chunks: list[Chunk], *, mute: bool) -> list[Frames]:
+        found = []
+        computed = self._log_probs([chunk.samples for chunk in chunks])
+        for (samples, start, _), log_probs in zip(chunks, computed, strict=True):
+            framed = samples, self.sample_rate, self._stride, len(log_probs)
+            if mute:
+                self._mute(log_probs, find_silence(*framed))
+            seconds = (start + len(samples)) / self.sample_rate
+            found.append(Frames(log_probs, measure_levels(*framed), seconds))
+        return found
+
+    def _mute(self, log_probs: np.ndarray, frames: np.ndarray | slice) -> None:
         log_probs[frames] = _IMPOSSIBLE
-        log_probs[frames, self._blank] = 0
+        log_probs[frames, self._vocabulary.blank] = 0
 
-    def _pieces(self, recording: Recording) -> Iterator[Piece]:
-        return cut_into_pieces(recording.blocks(), self.sample_rate, self._stride)
+    def _next_window(self, buffer: StreamBuffer) -> Chunk:
+        end = buffer.position + self._hop * self._stride
+        start = max(0, end - self._window * self._stride)
+        samples = buffer.take(start, end - start)
+        return Chunk(samples, start, is_last=buffer.is_done)
 
-    def _stands_alone(self, piece: Piece) -> bool:
-        """Whether a piece can be heard without those before it, and so in any batch."""
-        return True
+    def _live_merge_point(self, log_probs: np.ndarray, first: int, end: int) -> int:
+        """Two windows may put a letter a frame or two apart, so the point avoids letters."""
+        candidates = np.arange(end - self._right - self._search, end - self._right + 1)
+        if candidates[0] <= first:
+            return first
+        probs, (is_letter, is_space) = np.exp(log_probs), self._letters_and_spaces
+        cost = probs[:, is_letter].sum(axis=1) - 0.3 * probs[:, is_space].sum(axis=1)
+        nearby = np.convolve(cost, np.bartlett(2 * self._nearby + 2) ** 2)[self._nearby :]
+        return int(candidates[nearby[candidates].argmin()])
 
-    def _jobs(self, recordings: Iterable[Recording]) -> Iterator[Job]:
-        for number, recording in enumerate(recordings):
-            try:
-                for piece in self._pieces(recording):
-                    yield Job(number, recording, piece)
-            except AudioError as error:
-                yield Job(number, recording, error)
-
-    def _results(self, recordings: Iterable[Recording]) -> Iterator[Job]:
-        ahead = group_by_size(
-            self._jobs(recordings),
-            lambda job: len(job.piece.samples) if isinstance(job.piece, Piece) else 0,
-            _LOOKAHEAD_BATCHES * self._batch_samples,
-        )
-        for chunk in prefetch(ahead, depth=1):
-            waveforms = {
-                index: job.piece.samples
-                for index, job in enumerate(chunk)
-                if isinstance(job.piece, Piece) and self._stands_alone(job.piece)
-            }
-            outputs = dict(zip(waveforms, self.log_probs(list(waveforms.values())), strict=True))
-            for index, job in enumerate(chunk):
-                yield job._replace(log_probs=outputs.pop(index, job.log_probs))
-
-    def _joined(self, jobs: Iterable[Job], mute_silence: bool) -> Iterator[Frames]:
-        earlier, earlier_start, done = None, 0, 0
-        for _, _, piece, log_probs in jobs:
-            if isinstance(piece, AudioError):
-                raise piece
-            frames = self.frames(piece.samples, log_probs, piece.start, mute_silence=mute_silence)
-            start = piece.start // self._stride
-            if earlier is not None:
-                shared = earlier.log_probs[start - earlier_start :]
-                seam = start + find_seam(shared, log_probs[: len(shared)], self._blank)
-                yield earlier.part(slice(done - earlier_start, seam - earlier_start))
-                done = seam
-            if piece.is_last:
-                yield frames.part(slice(done - start, None))
-            earlier, earlier_start = frames, start
-
-
-def _watched(
-    frames: Iterator[Frames], recording: Recording, progress: Progress
-) -> Iterator[Frames]:
-    stage, total = f"Seconds of {Path(recording.path or 'audio').name}", recording.stated_seconds()
-    for each in frames:
-        progress(stage, round(each.seconds), round(max(total or 0, each.seconds)))
-        yield each
+    @cached_property
+    def _letters_and_spaces(self) -> np.ndarray:
+        spellings = map(self._vocabulary.spell, range(len(self._vocabulary)))
+        return np.array([(bool(each.strip()), each.isspace()) for each in spellings]).T
 
 
 def _log_probs(network: Network, waveforms: Seq) -> Seq:

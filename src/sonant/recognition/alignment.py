@@ -1,4 +1,4 @@
-"""Setting a text against its recording."""
+"""Forced alignment of a text to its recording."""
 
 import os
 import warnings
@@ -8,24 +8,21 @@ import numpy as np
 
 from sonant.audio.recording import Recording
 from sonant.corpus.typed_text import MAX_TEXT_CHARACTERS
-from sonant.decode import Timeline
 from sonant.decode.align.forcing import Emissions
 from sonant.decode.align.transcript import ANY, Script, spell_text
 from sonant.decode.align.words import align_words
 from sonant.errors import AlignmentError, SonantWarning, UsageError, warn
-from sonant.recognition.acoustic import AcousticModel
 from sonant.recognition.clip_export import ClipFolder
+from sonant.recognition.transcriber import Emitter
 from sonant.records import Alignment, Progress
 from sonant.reports.page import check_report
-from sonant.text import Normalizer, Vocabulary
 
 
 def align_recording(
-    model: AcousticModel,
-    vocabulary: Vocabulary,
-    normalizer: Normalizer,
+    model: Emitter,
     recording: Recording,
     text: str,
+    *,
     clips: str | os.PathLike[str] | None,
     report: str | os.PathLike[str] | None,
     progress: Progress,
@@ -34,19 +31,19 @@ def align_recording(
     _check_text(text)
     folder = None if clips is None else ClipFolder(Path(clips), recording)
     report_file = None if report is None else check_report(Path(report), "Alignment report")
-    script = spell_text(text, vocabulary, normalizer)
-    if not _fits(script, recording.stated_seconds() or 0, model.frame_seconds):
+    vocabulary, frame_seconds = model.vocabulary, model.timing.frame_seconds
+    script = spell_text(text, vocabulary, model.normalizer)
+    if not _fits(script, recording.stated_seconds() or 0, frame_seconds):
         seconds = sum(map(len, recording.blocks())) / recording.sample_rate
-        _check_fits(script, seconds, model.frame_seconds)
+        _check_fits(script, seconds, frame_seconds)
 
     emissions, levels = Emissions(vocabulary), []
-    for frames in model.hear_one(recording, progress):
-        emissions.push(frames.log_probs)
-        levels.append(frames.levels)
-    _check_fits(script, frames.seconds, model.frame_seconds)
-    timeline = Timeline(
-        model.frame_seconds, frames.seconds, np.concatenate(levels), lag_frames=model.lag_frames
-    )
+    for _, chunks in model.emissions([recording], progress=progress):
+        for frames in chunks:
+            emissions.push(frames.log_probs)
+            levels.append(frames.levels)
+    _check_fits(script, frames.seconds, frame_seconds)
+    timeline = model.timing.timeline(frames.seconds, np.concatenate(levels))
     words, untranscribed = align_words(script, emissions, vocabulary, timeline)
     alignment = Alignment(
         recording.path,

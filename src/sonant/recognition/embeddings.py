@@ -1,7 +1,8 @@
-"""What a network makes of each frame of a recording, short of writing it."""
+"""Embeddings and discrete units for each frame of a recording."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float32, Int32
@@ -11,16 +12,19 @@ from sonant.batching import map_padded
 from sonant.core import Seq
 from sonant.core.compiler import jit
 from sonant.errors import ModelError, UsageError
-from sonant.models import Network, Wav2Vec2
-from sonant.models.wav2vec2.pretraining import PretrainingHead
-from sonant.recognition.long_audio import WINDOW_SECONDS, cut_into_pieces
+from sonant.models import Network
+from sonant.recognition.long_audio import CHUNK_SECONDS, cut_into_pieces, merge_chunks
 
 
-class Encoder:
-    """Frame features and discrete units, for recordings of any length."""
+class Embedder:
+    """Frame features and discrete units, for recordings of any length.
 
-    def __init__(self, network: Network, pretext: PretrainingHead | None) -> None:
-        self._network, self._pretext = network, pretext
+    Args:
+        head: The pretraining head, which has the quantiser, or None.
+    """
+
+    def __init__(self, network: Network, head: Any) -> None:
+        self._network, self._head = network, head
         self._embed, self._codes = jit(_embedded, static_argnums=0), jit(_coded)
 
     def embed(self, recording: Recording, layer: int) -> Float32[np.ndarray, "frames size"]:
@@ -36,33 +40,29 @@ class Encoder:
         )
 
     def codes(self, recording: Recording) -> Int32[np.ndarray, "frames groups"]:
-        if self._pretext is None:
+        if self._head is None:
             raise ModelError(
                 "This model has no quantiser, so it has no codes. The result of `sonant pretrain` "
                 "has one, also with this model as its --init if it is a wav2vec 2.0."
             )
-        return self._frames(recording, partial(self._codes, self._network, self._pretext))
+        return self._frames(recording, partial(self._codes, self._network, self._head))
 
     def _frames(self, recording: Recording, layer: Callable[[Seq], Seq]) -> np.ndarray:
-        """Long audio is heard in windows, which meet in the middle of their overlap."""
+        """The chunks of long audio meet in the middle of their overlap."""
         rate, stride = recording.sample_rate, self._network.window.stride
-        shapes = {"batch_length": 1, "shortest": rate * WINDOW_SECONDS // 8, "per_octave": 1}
-        parts: list[np.ndarray] = []
-        end = 0
-        for samples, start, _ in cut_into_pieces(recording.blocks(), rate, stride):
-            [frames] = map_padded(layer, [samples], **shapes, fill_batches=True)
-            shared = end - start // stride
-            if parts:
-                parts[-1] = parts[-1][: len(parts[-1]) - (shared - shared // 2)]
-            parts.append(frames[shared // 2 :])
-            end = start // stride + len(frames)
-        return np.concatenate(parts)
+        shapes = {"batch_length": 1, "shortest": rate * CHUNK_SECONDS // 8, "per_octave": 1}
+        outputs = (
+            (chunk, map_padded(layer, [chunk.samples], **shapes, fill_batches=True)[0])
+            for chunk in cut_into_pieces(recording.blocks(), rate, stride)
+        )
+        merged = merge_chunks(outputs, stride, lambda overlap, _: len(overlap) // 2)
+        return np.concatenate(list(merged))
 
 
 def _embedded(layer: int, network: Network, waveforms: Seq) -> Seq:
     return network.embed(network.features(waveforms), layer)
 
 
-def _coded(network: Wav2Vec2, pretext: PretrainingHead, waveforms: Seq) -> Seq:
+def _coded(network: Any, head: Any, waveforms: Seq) -> Seq:
     features = network.projection_norm(network.features(waveforms))
-    return features.with_values(pretext.quantizer.quantize(features).codes)
+    return features.with_values(head.quantizer.quantize(features).codes)

@@ -1,51 +1,66 @@
-"""Cutting a long recording into overlapping windows, and joining their frames again."""
+"""Cutting a long recording into overlapping chunks, and merging their frames again."""
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 from jaxtyping import Float
 
-# A recording up to this long, as any LibriSpeech utterance is, is heard whole.
+from sonant.audio.chunks import Chunk, Samples, cut_chunks
+
+# A recording up to this long, as any LibriSpeech utterance is, is not cut.
 WHOLE_SECONDS = 40
-# A longer one is heard in windows nearer the length of the utterances that models are trained on.
-WINDOW_SECONDS = 20
+# A longer one is cut into chunks nearer the length of the utterances that models are trained on.
+CHUNK_SECONDS = 20
 OVERLAP_SECONDS = 4
-# A seam is judged by this many frames on each side.
-_SEAM_FRAMES = 8
+# A merge point is judged by this many frames on each side.
+_NEARBY_FRAMES = 8
 
 
-class Piece(NamedTuple):
-    """Samples that a model hears at once. The first is number `start` of the recording."""
-
-    samples: np.ndarray
-    start: int
-    is_last: bool
+class _Sliceable(Protocol):
+    def __getitem__(self, frames: slice, /) -> Self: ...
 
 
-def cut_into_pieces(chunks: Iterable[np.ndarray], sample_rate: int, stride: int) -> Iterator[Piece]:
-    """Pieces that start on a multiple of the model's stride, so that times never drift."""
+T = TypeVar("T", bound=_Sliceable)
+
+
+def cut_into_pieces(blocks: Iterable[Samples], sample_rate: int, stride: int) -> Iterator[Chunk]:
+    """Chunks that start on a multiple of the model's stride, so that times never drift."""
     size, hop = (
         seconds * sample_rate // stride * stride
-        for seconds in (WINDOW_SECONDS, WINDOW_SECONDS - OVERLAP_SECONDS)
+        for seconds in (CHUNK_SECONDS, CHUNK_SECONDS - OVERLAP_SECONDS)
     )
-    held, start = np.zeros(0, np.float32), 0
-    for chunk in chunks:
-        held = np.concatenate([held, chunk]) if len(held) else chunk
-        while len(held) > (size if start else WHOLE_SECONDS * sample_rate):
-            yield Piece(held[:size], start, is_last=False)
-            held, start = held[hop:], start + hop
-    yield Piece(held, start, is_last=True)
+    return cut_chunks(blocks, size, hop=hop, whole=WHOLE_SECONDS * sample_rate)
 
 
-def find_seam(
+def merge_chunks(
+    outputs: Iterable[tuple[Chunk, T]], stride: int, merge_point: Callable[[T, T], int]
+) -> Iterator[T]:
+    """Every frame of a recording once, from the frames of its overlapping chunks.
+
+    `merge_point` gets the overlap as the earlier chunk has it, and the whole later chunk. It gives
+    the frame of the overlap from which the later one is used.
+    """
+    earlier, earlier_start, done = None, 0, 0
+    for chunk, frames in outputs:
+        start = chunk.start // stride
+        if earlier is not None:
+            point = start + merge_point(earlier[start - earlier_start :], frames)
+            yield earlier[done - earlier_start : point - earlier_start]
+            done = point
+        if chunk.is_last:
+            yield frames[done - start :]
+        earlier, earlier_start = frames, start
+
+
+def find_merge_point(
     before: Float[np.ndarray, "frames tokens"],
     after: Float[np.ndarray, "frames tokens"],
     blank: int,
 ) -> int:
-    """The frame at which to pass from one window's log-probabilities to the next one's.
+    """The frame at which to pass from one chunk's CTC log-probabilities to the next one's.
 
-    Two windows may put a token a frame or two apart, so a fixed seam would lose or double it. This
+    Two chunks may put a token a frame or two apart, so a fixed point would lose or double it. This
     one is in the middle half of the overlap, where both have the same tokens on each side, and the
     longest silence between them.
     """
@@ -57,8 +72,8 @@ def find_seam(
     # A token that follows its like with no blank between is merged with it.
     differ[1:] += (late[1:] != blank) & ((late[1:] == early[:-1]) != (late[1:] == late[:-1]))
     busy = 1 - np.exp(before[:, blank] + after[:, blank])
-    weights = np.bartlett(2 * _SEAM_FRAMES + 2) ** 4
-    nearby = np.convolve(busy, weights / weights.sum())[_SEAM_FRAMES:][:count]
+    weights = np.bartlett(2 * _NEARBY_FRAMES + 2) ** 4
+    nearby = np.convolve(busy, weights / weights.sum())[_NEARBY_FRAMES:][:count]
     off_centre = np.abs(np.arange(count) / count - 0.5)
     return int(np.where(off_centre <= 0.25, differ + nearby + 0.05 * off_centre, np.inf).argmin())
 

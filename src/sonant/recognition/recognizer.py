@@ -1,13 +1,11 @@
-"""Audio to words."""
+"""`Recognizer`, the public face of a loaded model. Its transcriber does the work."""
 
-import copy
+import dataclasses
 import os
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,44 +14,34 @@ from jaxtyping import Float, Int
 from sonant.audio.arrays import is_list_of_recordings
 from sonant.audio.limits import check_rate
 from sonant.audio.recording import Audio, Recording, Selection
-from sonant.decode import Timeline, timed_words
-from sonant.decode.endpointing import Endpointer, Pace, Phrase
+from sonant.decode.ngram import LanguageModel
+from sonant.decode.options import DecodeOptions
 from sonant.defaults import PAUSE_SECONDS
-from sonant.errors import AudioError, UsageError
+from sonant.errors import AudioError, ModelError, UsageError
 from sonant.kernels import library
 from sonant.kernels.matmul import Precision
-from sonant.models import StreamingNetwork
+from sonant.models import Network
+from sonant.models.family import family_of
 from sonant.nn.prepared import why_not_native
-from sonant.recognition.acoustic import AcousticModel, Frames
 from sonant.recognition.alignment import align_recording
-from sonant.recognition.causal import CausalModel
-from sonant.recognition.decoding import Decoder, Decoding
-from sonant.recognition.embeddings import Encoder
-from sonant.recognition.sliding import SlidingWindows
-from sonant.recognition.stream import Stream, check_pause
-from sonant.recognition.transcripts import Decoded, make_transcript
+from sonant.recognition.ctc import CtcTranscriber
+from sonant.recognition.embeddings import Embedder
+from sonant.recognition.stream import Stream, Streamer, check_pause
+from sonant.recognition.transcriber import Emitter, Transcriber
+from sonant.recognition.transcripts import make_transcripts
 from sonant.records import Alignment, Progress, Transcript, Utterance, no_progress
 from sonant.store import Pretrained, StoredModel
 from sonant.store.locate import headless_error
 from sonant.text import Normalizer, Vocabulary
 
-_MAX_BATCH_SECONDS = 100_000
-
-# With the seconds that they were found in, and the levels of each frame.
-_Phrases = tuple[list[Phrase], float, np.ndarray]
-
-
-class _Ctc(NamedTuple):
-    vocabulary: Vocabulary
-    normalizer: Normalizer
-    acoustic: AcousticModel
-    decoder: Decoder
+# By `Family.head`.
+TRANSCRIBERS: dict[str, Callable[..., Transcriber]] = {"ctc": CtcTranscriber}
 
 
 class Recognizer:
     """A model that is ready to use. Make one with `sonant.load`.
 
-    One that was only pretrained has `embed` and `codes`. All that needs a CTC head then raises
+    One that was only pretrained has `embed` and `codes`. All that needs a trained head then raises
     `ModelError`.
 
     All that reads audio takes `channels`, which is "mix" or the number of one channel, and `track`,
@@ -63,44 +51,44 @@ class Recognizer:
     Attributes:
         sample_rate: The rate that audio is resampled to.
         frame_seconds: The time between frames of `log_probs`, `embed` and `codes`.
+        options: How it decodes, as given to `sonant.load`.
     """
 
     def __init__(
         self,
         model: StoredModel | Pretrained,
-        batch_seconds: float | None = None,
-        precision: Precision = "float32",
-        decoding: Decoding | None = None,
         *,
+        precision: Precision | None = None,
+        batch_seconds: float | None = None,
+        lm: LanguageModel | None = None,
+        options: DecodeOptions | None = None,
         name: str = "This model",
     ) -> None:
-        precision = _available(precision)
         model = Pretrained(model.network, model) if isinstance(model, StoredModel) else model
         network = model.network
-        self._name, self._encoder = name, Encoder(network, model.pretext)
         self.sample_rate = network.config.sample_rate
         self.frame_seconds = network.window.stride / self.sample_rate
-        self._head = None
+        self.options = options or DecodeOptions()
+        self._name, self._embedder = name, Embedder(network, model.pretext)
+        self._transcriber = None
         if model.recognizer:
-            _, vocabulary, normalizer = model.recognizer
-            options = vocabulary.blank, batch_seconds, precision
-            acoustic = (
-                CausalModel(network, *options)
-                if isinstance(network, StreamingNetwork)
-                else AcousticModel(network, *options)
+            self._transcriber = TRANSCRIBERS[family_of(network.config).head](
+                model.recognizer,
+                precision=choose_precision(network, precision),
+                batch_seconds=batch_seconds,
+                lm=lm,
             )
-            decoder = Decoder(vocabulary, normalizer, decoding or Decoding())
-            self._head = _Ctc(vocabulary, normalizer, acoustic, decoder)
+            self._transcriber.prepare(self.options)
 
-    @cached_property
+    @property
     def vocabulary(self) -> Vocabulary:
         """The tokens that `log_probs` scores."""
-        return self._ctc.vocabulary
+        return self._head().vocabulary
 
-    @cached_property
+    @property
     def normalizer(self) -> Normalizer:
         """Puts a text in the form that the model writes."""
-        return self._ctc.normalizer
+        return self._head().normalizer
 
     def transcribe(
         self,
@@ -109,15 +97,18 @@ class Recognizer:
         sample_rate: int | None = None,
         channels: int | str = "mix",
         track: int | str | None = None,
+        hotwords: Sequence[str] | None = None,
     ) -> Transcript:
         """The words of a file of any length, or of an array of samples at `sample_rate`.
+
+        `hotwords` replace those of `sonant.load`, for this call.
 
         Raises:
             AudioError: The audio cannot be read.
         """
-        selection = self._to_transcribe(channels, track)
+        options, selection = self._for_call(hotwords), self._to_transcribe(channels, track)
         recordings = selection.open(audio, array_rate=sample_rate, sample_rate=self.sample_rate)
-        [result] = self._transcripts(recordings, no_progress)
+        [result] = make_transcripts(self._head().transcribe(recordings, options, no_progress))
         if isinstance(result, AudioError):
             raise result
         return result
@@ -128,6 +119,7 @@ class Recognizer:
         *,
         channels: int | str = "mix",
         track: int | str | None = None,
+        hotwords: Sequence[str] | None = None,
         progress: Progress = no_progress,
     ) -> Iterator[Transcript | AudioError]:
         """Transcribe many files in batches, reading ahead, and yield results in input order.
@@ -138,23 +130,28 @@ class Recognizer:
         """
         if isinstance(recordings, str | os.PathLike):
             raise UsageError("transcribe_all takes a list of files. For one file, use transcribe.")
-        selection = self._to_transcribe(channels, track)
+        options, selection = self._for_call(hotwords), self._to_transcribe(channels, track)
         opened = (selection.open_utterance(_as_utterance(e), self.sample_rate) for e in recordings)
-        yield from self._transcripts(chain.from_iterable(opened), progress)
+        decoded = self._head().transcribe(chain.from_iterable(opened), options, progress)
+        yield from make_transcripts(decoded)
 
     def stream(
-        self, *, sample_rate: int | None = None, pause_seconds: float = PAUSE_SECONDS
+        self,
+        *,
+        sample_rate: int | None = None,
+        pause_seconds: float = PAUSE_SECONDS,
+        hotwords: Sequence[str] | None = None,
     ) -> Stream:
         """Begin a live recording, of which samples at `sample_rate` will be pushed.
 
-        A streaming model gives the words and times of `transcribe`, and any other is heard in
-        sliding windows. A phrase ends once nothing has been written for `pause_seconds`.
+        A streaming model gives the words and times of `transcribe`, and any other runs on a
+        sliding window. A phrase ends once no token has come for `pause_seconds`.
         """
-        rate, acoustic = check_rate(sample_rate, "sample_rate"), self._ctc.acoustic
+        rate, head = check_rate(sample_rate, "sample_rate"), self._head()
+        if not isinstance(head, Streamer):
+            raise ModelError(f"{self._name} cannot stream. Use transcribe, or another model.")
         check_pause(pause_seconds)
-        engine = acoustic if isinstance(acoustic, CausalModel) else self._sliding
-        endpointer = Endpointer(self._ctc.decoder.start, self.vocabulary, self._pace, pause_seconds)
-        return Stream(engine, endpointer, rate, self.sample_rate)
+        return head.stream(self._for_call(hotwords), sample_rate=rate, pause_seconds=pause_seconds)
 
     def align(
         self,
@@ -186,8 +183,10 @@ class Recognizer:
         """
         selection = Selection.of(channels, track).unsplit("a text is aligned to one waveform")
         [recording] = selection.open(audio, array_rate=sample_rate, sample_rate=self.sample_rate)
-        model = self._ctc.acoustic, self.vocabulary, self.normalizer
-        return align_recording(*model, recording, text, clips, report, progress)
+        model = self.emitter("align")
+        return align_recording(
+            model, recording, text, clips=clips, report=report, progress=progress
+        )
 
     def log_probs(
         self,
@@ -201,8 +200,8 @@ class Recognizer:
         if not _is_batch(audio):
             raise UsageError("log_probs takes a list of recordings. For one, pass [recording].")
         recordings = self._to_frames(audio, sample_rate, Selection.of(channels, track))
-        heard = self._ctc.acoustic.hear(recordings, mute_silence=False)
-        return [np.concatenate([each.log_probs for each in frames]) for _, frames in heard]
+        emitted = self.emitter("log_probs").emissions(recordings, raw=True)
+        return [np.concatenate([each.log_probs for each in frames]) for _, frames in emitted]
 
     def embed(
         self,
@@ -219,7 +218,7 @@ class Recognizer:
         with 0 for its input and -1 for its output.
         """
         recordings = self._to_frames(audio, sample_rate, Selection.of(channels, track))
-        results = [self._encoder.embed(each, layer) for each in recordings]
+        results = [self._embedder.embed(each, layer) for each in recordings]
         return results if _is_batch(audio) else results[0]
 
     def codes(
@@ -236,26 +235,30 @@ class Recognizer:
             ModelError: The model has no quantiser.
         """
         recordings = self._to_frames(audio, sample_rate, Selection.of(channels, track))
-        results = [self._encoder.codes(each) for each in recordings]
+        results = [self._embedder.codes(each) for each in recordings]
         return results if _is_batch(audio) else results[0]
 
-    @property
-    def _ctc(self) -> _Ctc:
-        if self._head is None:
+    def emitter(self, purpose: str) -> Emitter:
+        """The transcriber, for a `purpose` that needs the scores of every frame."""
+        if not isinstance(head := self._head(), Emitter):
+            raise ModelError(f"{purpose} needs a model with a CTC head, and {self._name} has none.")
+        return head
+
+    def _head(self) -> Transcriber:
+        if self._transcriber is None:
             raise headless_error(self._name)
-        return self._head
+        return self._transcriber
 
-    @property
-    def _pace(self) -> Pace:
-        return Pace(self.frame_seconds, self._ctc.acoustic.lag_frames)
-
-    @cached_property
-    def _sliding(self) -> SlidingWindows:
-        return SlidingWindows(self._ctc.acoustic, self.vocabulary)
+    def _for_call(self, hotwords: Sequence[str] | None) -> DecodeOptions:
+        options = self.options
+        if hotwords is not None:
+            options = dataclasses.replace(options, hotwords=hotwords)
+        self._head().prepare(options)
+        return options
 
     def _to_transcribe(self, channels: int | str, track: int | str | None) -> Selection:
         selection = Selection.of(channels, track)
-        if self._ctc.decoder.n_best > 1:
+        if self.options.n_best > 1:
             return selection.unsplit("--n-best lists the texts of one waveform")
         return selection
 
@@ -266,82 +269,17 @@ class Recognizer:
             for each in (audio if _is_batch(audio) else [audio])
         ]
 
-    def _tuned(
-        self, utterances: Sequence[Utterance], progress: Progress
-    ) -> tuple[tuple[float, float, float], Iterator[Transcript | AudioError]]:
-        """For `evaluate`: the language model's best weights, and `transcribe_all` with them."""
-        if not self._ctc.decoder.has_lm:
-            raise UsageError("--tune-lm needs a language model: give --lm.")
-        heard: list[tuple[Recording, list[Frames]] | AudioError] = []
-        log_probs, references = [], []
-        results = self._ctc.acoustic.hear(Recording(each, self.sample_rate) for each in utterances)
-        for utterance, (recording, frames) in zip(utterances, results, strict=True):
-            try:
-                heard.append((recording, kept := list(frames)))
-                log_probs.append(np.concatenate([each.log_probs for each in kept]))
-                references.append(utterance.text or "")
-            except AudioError as error:
-                heard.append(error)
-            progress("Listening", len(heard), len(utterances))
-        progress("Tuning", 0, 1)
-        tuned = copy.copy(self)
-        tuned._head = self._ctc._replace(decoder=copy.copy(self._ctc.decoder))
-        weights = tuned._ctc.decoder.tune(log_probs, references) if log_probs else (0, 0, 0)
-        return weights, (
-            e if isinstance(e, AudioError) else make_transcript([tuned._decode(*e)]) for e in heard
-        )
 
-    def _transcripts(
-        self, recordings: Iterable[Recording], progress: Progress
-    ) -> Iterator[Transcript | AudioError]:
-        heard = self._ctc.acoustic.hear(recordings, progress=progress)
-        for recording, frames in heard:
-            others = islice(heard, recording.num_split - 1)
-            try:
-                yield make_transcript(
-                    [self._decode(*e) for e in chain([(recording, frames)], others)]
-                )
-            except AudioError as error:
-                deque(others, maxlen=0)  # They are channels of the same file.
-                yield error
-
-    def _decode(self, recording: Recording, frames: Iterable[Frames]) -> Decoded:
-        decode = self._in_phrases if isinstance(self._ctc.acoustic, CausalModel) else self._whole
-        phrases, seconds, levels = decode(frames, recording.offset)
-        return Decoded(
-            recording=recording,
-            seconds=seconds,
-            words=tuple(word for phrase in phrases for word in phrase.words),
-            alternatives=self._ctc.decoder.alternatives(phrase.hypotheses for phrase in phrases),
-            levels=levels[: int(seconds / self.frame_seconds)].ravel(),  # Without a flush's zeros.
-        )
-
-    def _whole(self, frames: Iterable[Frames], offset: float) -> _Phrases:
-        search, levels = self._ctc.decoder.start(), []
-        for each in frames:
-            search.push(each.log_probs)
-            levels.append(each.levels)
-        timeline = Timeline(self.frame_seconds, each.seconds, np.concatenate(levels), offset)
-        found = search.hypotheses(self._ctc.decoder.n_best)
-        words = timed_words(found[0].spikes, self.vocabulary, timeline)
-        return [Phrase(words, found)], each.seconds, timeline.levels
-
-    def _in_phrases(self, frames: Iterable[Frames], offset: float) -> _Phrases:
-        """As a stream is decoded."""
-        decoder, phrases, levels = self._ctc.decoder, [], []
-        options = self.vocabulary, self._pace, PAUSE_SECONDS, offset, decoder.n_best
-        endpointer = Endpointer(decoder.start, *options)
-        for each in frames:
-            phrases += endpointer.push(*each)
-            levels.append(each.levels)
-        return [*phrases, endpointer.finish()], each.seconds, np.concatenate(levels)
+def choose_precision(network: Network, asked: Precision | None) -> Precision:
+    """By default, that of the network's family."""
+    return available_precision(asked or family_of(network.config).precision)
 
 
 def _is_batch(audio: object) -> bool:
     return is_list_of_recordings(audio) or (isinstance(audio, list | tuple) and not audio)
 
 
-def _available(precision: Precision) -> Precision:
+def available_precision(precision: Precision) -> Precision:
     """Only the native kernels have int8. Without them, float32 is the fastest way on a CPU."""
     if precision != "int8":
         return precision

@@ -1,7 +1,7 @@
 """Decoded words to a transcript: its segments and, for split channels, their merging."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 from jaxtyping import Float
@@ -9,8 +9,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from sonant.audio.recording import Recording
 from sonant.defaults import PAUSE_SECONDS
+from sonant.errors import AudioError
 from sonant.formats.segments import find_phrases
-from sonant.records import Alternative, Transcript, Word
+from sonant.recognition.transcriber import Decoded
+from sonant.records import Transcript
 
 _Levels = Float[np.ndarray, " parts"]
 
@@ -22,22 +24,22 @@ _STEADY_DECIBELS, _FAINT_DECIBELS, _ZEROS_DECIBELS = 4.5, 20, -100
 _RANGE_DECIBELS, _ALIKE_DECIBELS, _ALIKE_CORRELATION = 35, 3, 0.95
 
 
-class Decoded(NamedTuple):
-    """The words of one waveform, and its decibels."""
+def make_transcripts(
+    results: Iterable[tuple[Recording, Decoded | AudioError]],
+) -> Iterator[Transcript | AudioError]:
+    """One for each file or array, whose split channels are consecutive results."""
+    results = iter(results)
+    for first in results:
+        channels = [first, *islice(results, first[0].num_split - 1)]
+        errors = [each for _, each in channels if isinstance(each, AudioError)]
+        yield errors[0] if errors else _transcript(*zip(*channels, strict=True))
 
-    recording: Recording
-    seconds: float
-    words: tuple[Word, ...]
-    alternatives: tuple[Alternative, ...]
-    levels: _Levels
 
-
-def make_transcript(channels: Sequence[Decoded]) -> Transcript:
-    """From the one waveform of a recording, or from each of its channels."""
-    recording = channels[0].recording
+def _transcript(recordings: Sequence[Recording], channels: Sequence[Decoded]) -> Transcript:
+    recording = recordings[0]
     is_split = recording.split_channel is not None
     kept = find_speaking([each.levels for each in channels]) if is_split else [0]
-    spoken = {channels[n].recording.split_channel: channels[n].words for n in kept}
+    spoken = {recordings[n].split_channel: channels[n].words for n in kept}
     phrases = list(find_phrases(spoken, PAUSE_SECONDS))
     words = tuple(word for phrase in phrases for word in phrase.words)
     return Transcript(

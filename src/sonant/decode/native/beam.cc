@@ -2,7 +2,6 @@
 
 #include <deque>
 
-#include "export.h"
 #include "scorer.h"
 
 namespace sonant {
@@ -16,7 +15,7 @@ struct Pruning {
   double reach;
 };
 
-struct Spike {
+struct TimedToken {
   int32_t token, start, end;
   float peak;
 };
@@ -24,8 +23,8 @@ struct Spike {
 // The likeliest single path to a prefix, which gives its times.
 struct Path {
   double log_prob;
-  Spike last;      // The run of frames that it is in, which may be of blanks.
-  int64_t before;  // The link of the spike before that, or -1.
+  TimedToken last;      // The run of frames that it is in, which may be of blanks.
+  int64_t before;  // The link of the token before that, or -1.
   int32_t origin;  // Its place in the beam when that last settled.
 };
 
@@ -81,8 +80,8 @@ class Search : public Object {
     return ranked_.size();
   }
 
-  // The spikes of the text in that `place`, valid until the next call.
-  const std::vector<Spike>& Result(int64_t place, double* score) {
+  // The tokens of the text in that `place`, valid until the next call.
+  const std::vector<TimedToken>& Result(int64_t place, double* score) {
     const Path& path = candidates_[ranked_[place].id].path;
     *score = ranked_[place].score;
     result_ = settled_;
@@ -93,7 +92,7 @@ class Search : public Object {
 
  private:
   struct Link {
-    Spike spike;
+    TimedToken token;
     int64_t before;
   };
 
@@ -115,7 +114,7 @@ class Search : public Object {
     }
     candidates_.Clear();
     for (const Prefix& prefix : beam_) {
-      const Spike& last = prefix.path.last;
+      const TimedToken& last = prefix.path.last;
       int64_t closed = last.token == blank_ ? prefix.path.before : NextLink();
       for (const auto& [log_prob, id] : tokens_) {
         if (prefix.Rank() + (log_prob - tokens_[0].score) < floor) break;
@@ -181,13 +180,13 @@ class Search : public Object {
     recent_link_ = NextLink();
   }
 
-  // Appends, in order of time, the unsettled spikes that lead to `link` and come before link `end`.
-  void Trace(int64_t link, int64_t end, std::vector<Spike>& spikes) const {
-    const size_t start = spikes.size();
+  // Appends, in order of time, the unsettled tokens that lead to `link` and come before link `end`.
+  void Trace(int64_t link, int64_t end, std::vector<TimedToken>& tokens) const {
+    const size_t start = tokens.size();
     for (; link >= first_link_; link = links_[link - first_link_].before) {
-      if (link < end) spikes.push_back(links_[link - first_link_].spike);
+      if (link < end) tokens.push_back(links_[link - first_link_].token);
     }
-    std::reverse(spikes.begin() + start, spikes.end());
+    std::reverse(tokens.begin() + start, tokens.end());
   }
 
   int64_t NextLink() const { return first_link_ + links_.size(); }
@@ -197,7 +196,7 @@ class Search : public Object {
   const Pruning pruning_;
   int32_t frame_ = 0;
   std::vector<Prefix> beam_;  // Best first.
-  std::vector<Spike> settled_;
+  std::vector<TimedToken> settled_;
   std::deque<Link> links_;  // Numbered from `first_link_`.
   int64_t first_link_ = 0, recent_link_ = 0;
 
@@ -205,7 +204,7 @@ class Search : public Object {
   std::vector<Ranked> tokens_, ranked_;
   Keyed<Prefix> candidates_;
   Keyed<bool> futures_;
-  std::vector<Spike> result_;
+  std::vector<TimedToken> result_;
 };
 
 }  // namespace
@@ -230,13 +229,13 @@ SONANT_EXPORT int64_t sonant_search_finish(Object* search) {
   return Guarded([&] { return static_cast<Search*>(search)->Finish(); });
 }
 
-// Returns the size of `*spikes` in bytes.
+// Returns the size of `*tokens` in bytes.
 SONANT_EXPORT int64_t sonant_search_result(Object* search, int64_t place, double* score,
-                                           const void** spikes) {
+                                           const void** tokens) {
   return Guarded([&] {
     const auto& result = static_cast<Search*>(search)->Result(place, score);
-    *spikes = result.data();
-    return result.size() * sizeof(Spike);
+    *tokens = result.data();
+    return result.size() * sizeof(TimedToken);
   });
 }
 

@@ -2,8 +2,6 @@
 
 #include <cstring>
 
-#include "export.h"
-
 namespace sonant {
 namespace {
 

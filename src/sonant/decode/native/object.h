@@ -1,8 +1,11 @@
-// What `handles.py` expects of the native objects and functions that it calls.
+// What `library.py` expects of the native objects and functions that it calls.
 #pragma once
 
 #include <cstdint>
 #include <exception>
+
+// Marks the functions that Python calls through ctypes. No exception may leave one.
+#define SONANT_EXPORT extern "C" __attribute__((visibility("default")))
 
 namespace sonant {
 

@@ -2,8 +2,6 @@
 
 #include <memory>
 
-#include "export.h"
-
 namespace sonant {
 namespace {
 

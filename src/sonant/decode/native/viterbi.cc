@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "export.h"
+#include "object.h"
 
 namespace {
 constexpr int kArcs = 4;

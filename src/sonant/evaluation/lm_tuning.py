@@ -1,20 +1,25 @@
 """Finding the weights of a language model on a development set."""
 
+import dataclasses
 import functools
 import itertools
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-import msgspec
 import numpy as np
 from jaxtyping import Float32
 
-from sonant.decode.beam import DEFAULT_BEAM, DEFAULT_WORD_BONUS, BeamSearch
-from sonant.decode.ngram import LanguageModel
-from sonant.errors import SonantWarning
-from sonant.text import Normalizer, Score, Vocabulary, score
+from sonant.audio.recording import Recording
+from sonant.decode.beam import DEFAULT_WORD_BONUS, BeamSearch
+from sonant.decode.options import LMWeights
+from sonant.errors import AudioError, SonantWarning, UsageError
+from sonant.recognition.recognizer import Recognizer
+from sonant.recognition.transcriber import Frames
+from sonant.recognition.transcripts import make_transcripts
+from sonant.records import Progress, Transcript, Utterance
+from sonant.text import Score, score
 
 _WEIGHTS = (0.0, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1.0, 1.25, 1.6, 2.0, 2.5, 3.2, 4.0)
 _BONUSES = tuple(float(bonus) for bonus in range(-6, 11))
@@ -27,25 +32,39 @@ _PRIOR = np.array([0.1, 0.05, 0.1])
 _Point = tuple[int, int, int]
 
 
-class Tuning(msgspec.Struct, frozen=True):
-    """The settings that were chosen, and the word error rate with them."""
-
-    lm_weight: float
-    word_bonus: float
-    unknown_penalty: float
-    wer: float
+def transcribe_tuned(
+    model: Recognizer, utterances: Sequence[Utterance], progress: Progress
+) -> tuple[LMWeights, Iterator[Transcript | AudioError]]:
+    """The best weights for a corpus, and its transcripts with them. The network runs once."""
+    head = model.emitter("--tune-lm")
+    if not head.has_lm:
+        raise UsageError("--tune-lm needs a language model: give --lm.")
+    emitted: list[tuple[Recording, list[Frames] | AudioError]] = []
+    log_probs, references = [], []
+    results = head.emissions(Recording(each, model.sample_rate) for each in utterances)
+    for utterance, (recording, frames) in zip(utterances, results, strict=True):
+        try:
+            emitted.append((recording, parts := list(frames)))
+            log_probs.append(np.concatenate([each.log_probs for each in parts]))
+            references.append(utterance.text or "")
+        except AudioError as error:
+            emitted.append((recording, error))
+        progress("Running the model", len(emitted), len(utterances))
+    progress("Tuning", 0, 1)
+    search = head.beam_search(model.options)
+    weights = tune_lm(search, log_probs, references) if log_probs else LMWeights()
+    options = dataclasses.replace(model.options, weights=weights)
+    return weights, make_transcripts(
+        (each, kept if isinstance(kept, AudioError) else head.decode(kept, options, each.offset))
+        for each, kept in emitted
+    )
 
 
 def tune_lm(
+    search: BeamSearch,
     log_probs: Sequence[Float32[np.ndarray, "frames tokens"]],
     references: Sequence[str],
-    vocabulary: Vocabulary,
-    normalizer: Normalizer,
-    lm: LanguageModel,
-    *,
-    beam: int = DEFAULT_BEAM,
-    hotwords: Sequence[str] = (),
-) -> Tuning:
+) -> LMWeights:
     """Search a grid: coarsely, and then downhill from the best point. It decodes some 100 times.
 
     On a small set, the fewest word errors are largely luck. So a point is judged by the errors in
@@ -55,7 +74,7 @@ def tune_lm(
     Raises:
         CorpusError: The references have no words.
     """
-    search = BeamSearch(vocabulary, normalizer, beam=beam, lm=lm, hotwords=hotwords)
+    vocabulary, normalizer = search.vocabulary, search.normalizer
     references = [normalizer(reference) for reference in references]
     derived = np.mean([search.lm_weight_for(frames) for frames in log_probs] or [0])
     nearest = int(np.abs(np.subtract(_WEIGHTS, derived)).argmin())
@@ -68,7 +87,7 @@ def tune_lm(
 
     @functools.cache
     def score_at(point: _Point) -> Score:
-        weighted = search.reweighted(*_settings(point))
+        weighted = search.with_options(dataclasses.replace(search.options, weights=_weights(point)))
         texts = list(threads.map(functools.partial(transcribe, weighted), log_probs))
         with warnings.catch_warnings(action="ignore", category=SonantWarning):  # Or each time.
             return score(references, texts)
@@ -84,11 +103,11 @@ def tune_lm(
         point = min([default, *_COARSE], key=cost)
         while (best := min([point, *_around(point)], key=smoothed)) != point:
             point = best
-    return Tuning(*_settings(point), score_at(point).wer)
+    return _weights(point)
 
 
-def _settings(point: _Point) -> tuple[float, float, float]:
-    return _WEIGHTS[point[0]], _BONUSES[point[1]], _PENALTIES[point[2]]
+def _weights(point: _Point) -> LMWeights:
+    return LMWeights(*(axis[index] for axis, index in zip(_AXES, point, strict=True)))
 
 
 def _around(point: _Point) -> list[_Point]:

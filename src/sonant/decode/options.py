@@ -1,0 +1,86 @@
+"""The options of decoding. They may change from call to call, with no new load of the model."""
+
+import numbers
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from sonant.errors import UsageError
+
+MAX_BEAM = 2_000
+MAX_BEST = 1_000
+MAX_LM_WEIGHT = 10
+MAX_WORD_BONUS = 20
+MAX_UNKNOWN_PENALTY = 50
+MAX_HOTWORDS = 10_000
+MAX_HOTWORD_CHARACTERS = 200
+
+
+@dataclass(frozen=True)
+class LMWeights:
+    """How much a language model counts in a beam search. None stands for the default.
+
+    Attributes:
+        lm_weight: Multiplies its log-probabilities. By default each utterance derives its own.
+        word_bonus: Added for each word, to offset what the language model charges. By default it
+            is -1 beside a given weight, and minus the weight beside a derived one.
+        unknown_penalty: Taken from ln P(text) for each word that it lacks. By default 0.
+    """
+
+    lm_weight: float | None = None
+    word_bonus: float | None = None
+    unknown_penalty: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value, low, high in (
+            ("The LM weight", self.lm_weight, 0, MAX_LM_WEIGHT),
+            ("The word bonus", self.word_bonus, -MAX_WORD_BONUS, MAX_WORD_BONUS),
+            ("The unknown penalty", self.unknown_penalty, 0, MAX_UNKNOWN_PENALTY),
+        ):
+            if value is not None:
+                check_number(name, value, low, high)
+
+    @property
+    def any_given(self) -> bool:
+        return self != LMWeights()
+
+
+@dataclass(frozen=True)
+class DecodeOptions:
+    """All that a call can ask of a transcriber. With the defaults, decoding is greedy.
+
+    Attributes:
+        beam: The most hypotheses that a beam search keeps after each frame.
+        hotwords: Words or phrases to favour.
+        n_best: The number of hypotheses that a transcript lists.
+        weights: Those of the language model, if the model was loaded with one.
+    """
+
+    beam: int | None = None
+    hotwords: Sequence[str] = ()
+    n_best: int = 1
+    weights: LMWeights = LMWeights()
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.n_best, int) and 1 <= self.n_best <= MAX_BEST):
+            raise UsageError(f"--n-best must be from 1 to {MAX_BEST:,}, not {self.n_best}.")
+        if self.beam is not None:
+            check_number("The beam", self.beam, 1, MAX_BEAM, whole=True)
+        _check_hotwords(self.hotwords)
+        object.__setattr__(self, "hotwords", tuple(self.hotwords))  # So that options can be hashed.
+
+
+def check_number(name: str, value: float, low: int, high: int, *, whole: bool = False) -> None:
+    kind, noun = (numbers.Integral, "a whole number") if whole else (numbers.Real, "a number")
+    if not (issubclass(type(value), kind) and low <= value <= high):
+        raise UsageError(f"{name} must be {noun} from {low} to {high:,}, not {value!r}.")
+
+
+def _check_hotwords(hotwords: Sequence[str]) -> None:
+    listed = isinstance(hotwords, Collection) and not isinstance(hotwords, str)
+    if not (listed and all(isinstance(hotword, str) for hotword in hotwords)):
+        raise UsageError('hotwords takes a list of words or phrases, such as ["Sonant"].')
+    if len(hotwords) > MAX_HOTWORDS or any(len(h) > MAX_HOTWORD_CHARACTERS for h in hotwords):
+        raise UsageError(
+            f"There may be up to {MAX_HOTWORDS:,} hotwords, of up to {MAX_HOTWORD_CHARACTERS} "
+            "characters each. For more text than that, build a language model with sonant lm."
+        )
