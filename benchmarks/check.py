@@ -3,7 +3,7 @@
     python benchmarks/check.py [speed] [segments] [alarms] [ranking] [--manifest FILE.jsonl]
 
 `ranking` spoils 5% of the transcripts of the manifest and runs the command with the default model.
-For further seeds it scores other spoilt copies against what the model heard in that one run. The
+For further seeds it scores other spoilt copies against the hypotheses of that one run. The
 exit status is 1 if a target is missed.
 """
 
@@ -107,13 +107,13 @@ def ranking(options, scratch):
     ids = [each["id"] for each in result["ranking"]]
     yield f"Of {len(changes)} spoilt, in the top 10%", caught(ids, changes), "%", ("at least", 90)
 
-    heard, normalize = (
+    hypotheses, normalize = (
         {each["id"]: each["heard"] for each in result["ranking"]},
         Normalizer("upper"),
     )
 
     def ranked(changes):
-        pairs = ((id, normalize(text), heard[id]) for id, text in (texts | changes).items())
+        pairs = ((id, normalize(text), hypotheses[id]) for id, text in (texts | changes).items())
         fits = (Fit(id, misfit(*pair), *pair) for id, *pair in pairs)
         return sorted(fits, key=lambda fit: -fit.misfit)
 

@@ -133,7 +133,9 @@ def main():
 
     print(f"{jax.devices()[0].device_kind}; JAX {jax.__version__}, PyTorch {torch.__version__}")
     print("In brackets: the gradient's largest error, as a share of its largest value in float64.")
-    print("\n| Products | Sonant | Sonant, Pallas kernels | Transformers | Alone against batched |")
+    print(
+        "\n| Precision | Sonant | Sonant, Pallas kernels | Transformers | Alone against batched |"
+    )
     print("|---|---|---|---|---|")
     errors = {}
     for precision in PRECISIONS:

@@ -132,7 +132,7 @@ def check_running(install):
         install.sonant(f"transcribe {CLIP} {options}")
         for options in (model, f"{model} --lm few.arpa --beam 4", f"{model} --precision int8")
     ]
-    require(all(text.strip() for text in texts), f"nothing was heard: {texts}")
+    require(all(text.strip() for text in texts), f"a transcript is empty: {texts}")
     install.sonant(f"transcribe {CLIP} {model} --precision bfloat16")
     words = json.loads(install.sonant(f"align {CLIP} clip.txt {model} --format json"))["words"]
     require(len(words) == len((install.folder / "clip.txt").read_text().split()), words)
@@ -145,23 +145,23 @@ def check_running(install):
 
 def check_server(install, text):
     options = ["serve", "--port", "0", "--model", "format-1", "--voice", "format-3"]
-    server, said = install.start(install.bin / "sonant", *options), ""
+    server, log = install.start(install.bin / "sonant", *options), ""
     try:
-        while "Ready at" not in said:
-            said += (line := server.stderr.readline())
-            require(line, f"sonant serve\n{said}")
+        while "Ready at" not in log:
+            log += (line := server.stderr.readline())
+            require(line, f"sonant serve\n{log}")
         form = b'--cut\r\nContent-Disposition: form-data; name="file"; filename="a.opus"\r\n\r\n'
         form += (install.folder / CLIP).read_bytes() + b"\r\n--cut--\r\n"
         headers = {"Content-Type": "multipart/form-data; boundary=cut"}
-        url = said.split()[-1].rstrip("/")
+        url = log.split()[-1].rstrip("/")
         request = urllib.request.Request(f"{url}/v1/audio/transcriptions", form, headers)
         with urllib.request.urlopen(request) as answer, urllib.request.urlopen(url) as page:
-            require(json.load(answer)["text"] == text.strip(), "the server hears other words")
+            require(json.load(answer)["text"] == text.strip(), "the server gives other words")
             require(b"<html" in page.read(), "the server has no page")
     finally:
         server.terminate()
-    said += server.communicate()[1]
-    require(not server.returncode and said.count(WARNING) == install.warnings, said)
+    log += server.communicate()[1]
+    require(not server.returncode and log.count(WARNING) == install.warnings, log)
     print(f"{install.way}: sonant serve", flush=True)
 
 
@@ -190,7 +190,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("ways", nargs="*", default=list(WAYS), metavar="WAY")
     parser.add_argument("--keep", type=Path, help="Make the environments here, and leave them.")
-    options, heard = parser.parse_args(), {}
+    options, hypotheses = parser.parse_args(), {}
     require(set(options.ways) <= set(WAYS), f"the ways are {', '.join(WAYS)}")
     with tempfile.TemporaryDirectory() as scratch:
         for way in options.ways:
@@ -198,11 +198,13 @@ def main():
             install.install()
             check_basics(install)
             install.install("[serve,subwords]")
-            heard[way] = check_running(install)
-            require(heard[way] == heard[options.ways[0]], f"the installs differ: {heard}")
-            check_server(install, heard[way][0])
+            hypotheses[way] = check_running(install)
+            require(
+                hypotheses[way] == hypotheses[options.ways[0]], f"the installs differ: {hypotheses}"
+            )
+            check_server(install, hypotheses[way][0])
             check_training(install)
-    print(f"Every command works in: {', '.join(heard)}")
+    print(f"Every command works in: {', '.join(hypotheses)}")
 
 
 if __name__ == "__main__":

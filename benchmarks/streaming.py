@@ -38,9 +38,11 @@ def pushes(samples, sizes):
         yield samples[done : (done := done + next(sizes))]
 
 
-def wer(model, utterances, heard):
-    said = [model.normalizer(each.text) for each in utterances]
-    return score(said, [model.normalizer(" ".join(w.word for w in words)) for words in heard]).wer
+def wer(model, utterances, hypotheses):
+    references = [model.normalizer(each.text) for each in utterances]
+    return score(
+        references, [model.normalizer(" ".join(w.word for w in words)) for words in hypotheses]
+    ).wer
 
 
 def equal(model, _):
@@ -74,7 +76,10 @@ def equal(model, _):
 def edges(model, corpus):
     """Sound is what lies within 30 dB of a clip's loudest 10 ms."""
     utterances, rate = sonant.read_corpus(corpus or DATA / "an4" / "test.jsonl"), 16_000
-    dither, heard = np.random.default_rng(0).integers(-1, 2, 5 * rate) / 2**15, defaultdict(list)
+    dither, hypotheses = (
+        np.random.default_rng(0).integers(-1, 2, 5 * rate) / 2**15,
+        defaultdict(list),
+    )
     for each in utterances:
         clip = sonant.read_audio(each.audio, rate)
         power = (clip[: len(clip) // 160 * 160].reshape(-1, 160) ** 2).mean(axis=1)
@@ -85,8 +90,8 @@ def edges(model, corpus):
             "Cut at the last sound": clip[: sound[-1] + 160],
             "After 5 s of dither": np.r_[dither, clip],
         }.items():
-            heard[name].append(model.transcribe(samples, sample_rate=rate).words)
-    rates = {name: wer(model, utterances, words) for name, words in heard.items()}
+            hypotheses[name].append(model.transcribe(samples, sample_rate=rate).words)
+    rates = {name: wer(model, utterances, words) for name, words in hypotheses.items()}
     print(*(f"{name}: {errors:.1%} WER" for name, errors in rates.items()), sep="\n")
     return max(rates.values()) <= 2 * rates["As recorded"]
 
@@ -95,14 +100,16 @@ def endurance(model, corpus):
     utterances, rate = sonant.read_corpus(corpus or DATA / "an4" / "test.jsonl"), model.sample_rate
     clips = [np.r_[sonant.read_audio(each.audio, rate), np.zeros(rate)] for each in utterances]
     joined, stream = np.concatenate(clips, dtype=np.float32), model.stream(sample_rate=rate)
-    said, rounds = sonant.Utterance("all", Path(), " ".join(e.text for e in utterances)), []
+    references, rounds = sonant.Utterance("all", Path(), " ".join(e.text for e in utterances)), []
     while len(rounds) * len(joined) < HOURS * 3_600 * rate:
         times, events = [], []
         for push in pushes(joined, itertools.repeat(round(stream.delay_seconds * rate))):
             began = time.perf_counter()
             events += stream.push(push)
             times.append(time.perf_counter() - began)
-        rounds.append((np.median(times), peak_bytes(), wer(model, [said], [final_words(events)])))
+        rounds.append(
+            (np.median(times), peak_bytes(), wer(model, [references], [final_words(events)]))
+        )
     print("| Minutes | Median step | Peak memory | WER |\n|---|---|---|---|")
     first, last = np.mean(rounds[:3], axis=0), np.mean(rounds[-3:], axis=0)
     minutes = 3 * len(joined) / rate / 60
@@ -119,16 +126,16 @@ def windows(model, corpus):
         sonant.read_corpus(corpus or DATA / "librispeech" / "test.jsonl")[::2],
         16_000,
     )
-    clips, heard, times = [sonant.read_audio(each.audio, rate) for each in utterances], [], []
+    clips, hypotheses, times = [sonant.read_audio(each.audio, rate) for each in utterances], [], []
     offline = [each.words for each in model.transcribe_all(utterances)]
-    for clip in clips[:1] + clips:  # The first is heard twice, once to compile.
-        stream, events, times = model.stream(sample_rate=rate), [], times if heard[1:] else []
+    for clip in clips[:1] + clips:  # The first is run twice, once to compile.
+        stream, events, times = model.stream(sample_rate=rate), [], times if hypotheses[1:] else []
         for push in pushes(clip, itertools.repeat(rate)):
             began = time.perf_counter()
             events += stream.push(push)
             times.append(time.perf_counter() - began)
-        heard.append(final_words(events + stream.finish()))
-    whole, live = wer(model, utterances, offline), wer(model, utterances, heard[1:])
+        hypotheses.append(final_words(events + stream.finish()))
+    whole, live = wer(model, utterances, offline), wer(model, utterances, hypotheses[1:])
     busy, delay = (
         sum(times) * rate / sum(map(len, clips)),
         stream.delay_seconds + np.quantile(times, 0.95),

@@ -60,7 +60,7 @@ def train(corpus, run, options):
 
 
 def same_in_transformers(manifest, run):
-    """For each utterance, whether Transformers hears in the exported model what Sonant does."""
+    """For each utterance, whether Transformers gives Sonant's text with the exported model."""
     import torch
     import transformers
 

@@ -58,7 +58,7 @@ def transcribe(paths):
 
 
 def product_rates():
-    """The most operations a second of PyTorch or NumPy in a large product, by precision."""
+    """The most operations a second of PyTorch or NumPy in a large matmul, by precision."""
     import torch
 
     torch.set_num_threads(CORES)
@@ -67,10 +67,10 @@ def product_rates():
         if name == "bfloat16" and not runtimes.has_instructions("bf16"):
             continue
         matrix = (10 * torch.randn(size, size)).to(getattr(torch, name))
-        products = [partial(torch._int_mm if name == "int8" else torch.mm, matrix, matrix)]
+        matmuls = [partial(torch._int_mm if name == "int8" else torch.mm, matrix, matrix)]
         if name == "float32":  # PyTorch's library is not at its best on AMD's processors.
-            products.append(partial(np.matmul, matrix.numpy(), matrix.numpy()))
-        best = min(min(timeit.repeat(each, number=1, repeat=40)) for each in products)
+            matmuls.append(partial(np.matmul, matrix.numpy(), matrix.numpy()))
+        best = min(min(timeit.repeat(each, number=1, repeat=40)) for each in matmuls)
         rates[name] = 2 * size**3 / best
     return rates
 
@@ -161,7 +161,7 @@ def plot(results, limits, audio_seconds, path):
         colours = ["#1f6feb" if name == "Sonant" else "#9aa4b2" for name in group]
         axes.bar_label(axes.barh(list(group), speeds, color=colours), fmt="%.1f", padding=3)
         limit = (
-            f": its products alone allow {audio_seconds / limits[precision]:.0f}"
+            f": its matmuls alone allow {audio_seconds / limits[precision]:.0f}"
             if precision in limits
             else ""
         )
