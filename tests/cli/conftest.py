@@ -1,8 +1,13 @@
+import shutil
 import warnings
+from pathlib import Path
 
 import pytest
 
 from sonant import cli
+
+STORED = Path(__file__).parents[1] / "store" / "format-1"
+CLIP = Path(__file__).parents[2] / "examples" / "demo-corpus" / "audio" / "test-000.opus"
 
 
 @pytest.fixture
@@ -19,3 +24,11 @@ def sonant(monkeypatch, capsys):
         return exit.value.code, out.splitlines(), err.splitlines()
 
     return run
+
+
+@pytest.fixture
+def hypothesis(sonant, tmp_path, monkeypatch):
+    """The stored model's text of `a.opus`, in a new working directory."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(CLIP, "a.opus")
+    return sonant("transcribe", "a.opus", "--model", STORED)[1][0]

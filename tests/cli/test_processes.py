@@ -19,7 +19,7 @@ QUICK = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "JAX_PLATFORMS": "cpu"}
 if jax.__version__.startswith("0.10."):  # As in conftest.py.
     QUICK["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
 
-pytestmark = pytest.mark.xdist_group("processes")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("processes")]
 
 
 @pytest.fixture(scope="module")
@@ -111,7 +111,6 @@ def test_two_processes_with_different_commands_are_refused(start_both):
         assert "differ in --init or the recipe" in err
 
 
-@pytest.mark.slow
 def test_two_processes_train_as_one_and_resume_after_one_dies(start_both, unbroken, run):
     first, second = start_both()
     wait_for(run, "checkpoints/10", first, second)
@@ -128,7 +127,6 @@ def test_two_processes_train_as_one_and_resume_after_one_dies(start_both, unbrok
     assert [step for step, _ in losses(run)] == list(range(1, STEPS + 1))
 
 
-@pytest.mark.slow
 def test_torchrun_starts_two_processes_that_join():
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.xdist_group("serve")
 
 HOSTILE = "<img/src=x/onerror=alert(1)>"
 WATCH_PLAYER = """() => {
-    window.heard = new Promise((resolve) => {
+    window.playedRange = new Promise((resolve) => {
         player.onpause = () => resolve([player.played.start(0), player.played.end(0)]);
     });
 }"""
@@ -75,7 +75,7 @@ def played(page, action):
     """The stretch of the recording that was played, once it has stopped."""
     page.evaluate(WATCH_PLAYER)
     action()
-    return page.evaluate("window.heard")
+    return page.evaluate("window.playedRange")
 
 
 def test_the_microphone_behind_a_key(start, page, served_model, tmp_path):
@@ -133,12 +133,12 @@ def test_the_text_box_speaks_where_there_is_a_voice(client, start, page, served_
     page.goto(start(served_voice).url)
     box.fill("你好")
     page.get_by_role("button", name="Speak").click()
-    expect(page.locator("#unsaid")).to_contain_text("你")
+    expect(page.locator("#speech-error")).to_contain_text("你")
     page.get_by_label("Speed").fill("2")
     box.fill("Yes ☃.")
     box.press("Control+Enter")
     expect(page.locator("#unknown")).to_contain_text("☃")
-    expect(page.locator("#unsaid")).to_be_empty()
+    expect(page.locator("#speech-error")).to_be_empty()
     expect(page.locator("#speech")).to_have_js_property("ended", True)
     expected = served_voice.speak("Yes.", speed=2)
     assert page.evaluate("speech.duration") == pytest.approx(expected.duration, abs=0.001)

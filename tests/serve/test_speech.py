@@ -61,7 +61,7 @@ def endless(served_voice, expected, monkeypatch):
     endless.finish.set()
 
 
-def refusal(response):
+def error_of(response):
     error = response.json()["error"]
     assert set(error) == {"message", "type", "param", "code"}
     return response.status_code, error["code"], error["param"]
@@ -156,7 +156,7 @@ def test_a_wrong_field_is_named(create, field, value, says):
 )
 def test_a_body_that_is_no_json_object_gets_an_example(client, body):
     response = client.http.post(PATH, content=body)
-    assert refusal(response) == (400, "invalid_value", None) and "Hello" in response.text
+    assert error_of(response) == (400, "invalid_value", None) and "Hello" in response.text
 
 
 def test_a_server_says_whether_it_has_a_voice(client, start):
@@ -167,10 +167,10 @@ def test_a_server_says_whether_it_has_a_voice(client, start):
         "ours",
     ]
     response = mute.http.post(PATH, json={"input": TEXT})
-    assert refusal(response) == (404, "no_voice", None) and "--voice" in response.text
+    assert error_of(response) == (404, "no_voice", None) and "--voice" in response.text
 
 
-def test_the_guards_apply(start, served_voice):
+def test_access_control_and_the_size_limit_apply(start, served_voice):
     site = "https://app.example"
     client = start(served_voice, api_key="key", allow_origins=(site,))
 
@@ -180,7 +180,7 @@ def test_the_guards_apply(start, served_voice):
 
     assert post(TEXT, key="other").status_code == 401
     assert post(TEXT, origin="https://other.example").status_code == 403
-    assert refusal(post("a" * 1_100_000)) == (413, "request_too_large", None)
+    assert error_of(post("a" * 1_100_000)) == (413, "request_too_large", None)
     exposed = post(TEXT).raise_for_status().headers["access-control-expose-headers"]
     assert exposed == f"{UNKNOWN}, Sonant-Stopped, Sonant-Warning"
 
@@ -198,7 +198,7 @@ def test_a_long_text_holds_up_nothing_else(client, create, endless, wav, pcm, st
         assert long.result().content
 
 
-def test_a_text_holds_a_place_until_its_client_leaves(start, served_voice, endless):
+def test_a_text_holds_a_slot_until_its_client_leaves(start, served_voice, endless):
     client, body = start(served_voice, max_uploads=1), '{"input": "endless"}'
     with client.dial() as leaving:
         head = f"POST {PATH} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
@@ -215,5 +215,5 @@ def test_a_failure_ends_only_its_own_request(client, served_voice, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(served_voice, "speak_sentences", lambda *_, **__: (1 / 0 for _ in "a"))
         failed = client.http.post(PATH, json={"input": TEXT}, headers={"Connection": "close"})
-    assert refusal(failed) == (500, "internal_error", None)
+    assert error_of(failed) == (500, "internal_error", None)
     assert client.http.post(PATH, json={"input": TEXT}).status_code == 200

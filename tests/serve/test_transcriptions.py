@@ -18,12 +18,12 @@ from openai.types.audio import TranscriptionVerbose
 import sonant
 from sonant.records import Transcript, Word
 from sonant.serve.answers import answer
-from sonant.serve.worker import Worker
+from sonant.serve.queues import BatchQueue
 
 pytestmark = pytest.mark.xdist_group("serve")
 
 
-def refusal(response):
+def error_of(response):
     error = response.json()["error"]
     assert set(error) == {"message", "type", "param", "code"}
     return response.status_code, error["code"]
@@ -38,8 +38,10 @@ def official(client):
 @pytest.fixture
 def submitted(monkeypatch):
     """A semaphore that counts the uploads that have joined a queue."""
-    count, do = threading.Semaphore(0), Worker.do
-    monkeypatch.setattr(Worker, "do", lambda *arguments: count.release() or do(*arguments))
+    count, submit = threading.Semaphore(0), BatchQueue.submit
+    monkeypatch.setattr(
+        BatchQueue, "submit", lambda *arguments: count.release() or submit(*arguments)
+    )
     return count
 
 
@@ -102,7 +104,7 @@ def test_a_bad_file_is_called_by_the_clients_name_and_leaves_nothing(
 ):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     response = client.upload(content, name="../<b>é.wav")
-    assert refusal(response) == (400, "invalid_audio")
+    assert error_of(response) == (400, "invalid_audio")
     assert response.json()["error"]["message"].startswith("../<b>é.wav ")
     assert str(tmp_path) not in response.text and not list(tmp_path.iterdir())
 
@@ -110,8 +112,8 @@ def test_a_bad_file_is_called_by_the_clients_name_and_leaves_nothing(
 def test_wrong_calls_have_the_same_shape(client):
     post, path = client.http.post, "/v1/audio/transcriptions"
     for missing in ("/docs", "/openapi.json", "/page/none.js", "/v1/audio/translations"):
-        assert refusal(client.http.get(missing)) == (404, "not_found")
-    assert refusal(wrong := client.http.get(path)) == (405, "method_not_allowed")
+        assert error_of(client.http.get(missing)) == (404, "not_found")
+    assert error_of(wrong := client.http.get(path)) == (405, "method_not_allowed")
     assert wrong.headers["allow"] == "POST"
     for response in (
         post(path, json={"file": "a.wav"}),
@@ -121,19 +123,19 @@ def test_wrong_calls_have_the_same_shape(client):
         post("/v1/subtitles", content=b"\xff{"),
         post("/v1/subtitles", json={"format": "srt", "duration": -1, "words": []}),
     ):
-        assert refusal(response) == (400, "invalid_value")
+        assert error_of(response) == (400, "invalid_value")
 
 
 def test_size_is_limited_whether_it_is_stated_or_not(start, wav):
     client = start(max_upload_mb=0.5)
-    assert refusal(client.upload(bytes(8_000_000))) == (413, "request_too_large")
+    assert error_of(client.upload(bytes(8_000_000))) == (413, "request_too_large")
     chunks = itertools.chain(
         [b'--x\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n'],
         [bytes(100_000)] * 6,
     )
     headers = {"Content-Type": "multipart/form-data; boundary=x"}
     response = client.http.post("/v1/audio/transcriptions", content=chunks, headers=headers)
-    assert refusal(response) == (413, "request_too_large")
+    assert error_of(response) == (413, "request_too_large")
     assert client.upload(wav).status_code == 200
 
 
@@ -142,7 +144,7 @@ def test_duration_is_limited_before_the_model_runs(start, write_wav, pcm, batche
     client, file = start(max_upload_seconds=1), io.BytesIO()
     gate.open()
     soundfile.write(file, pcm, 16_000, format=format)
-    assert refusal(client.upload(file.getvalue())) == (413, "audio_too_long") and not batches
+    assert error_of(client.upload(file.getvalue())) == (413, "audio_too_long") and not batches
     assert client.upload(write_wav(1)).status_code == 200
 
 
@@ -151,10 +153,10 @@ def test_a_full_disk_is_reported(client, wav, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr("shutil.copyfileobj", fail)
-    assert refusal(client.upload(wav)) == (507, "insufficient_storage")
+    assert error_of(client.upload(wav)) == (507, "insufficient_storage")
 
 
-def test_waiting_clips_share_a_batch_and_the_queue_is_limited(
+def test_waiting_uploads_share_a_batch_and_the_queue_is_limited(
     start, served_model, write_wav, batches, gate, submitted
 ):
     client, paths = start(max_uploads=4), [write_wav(seconds) for seconds in (2, 1.5, 3, 4)]
@@ -163,7 +165,7 @@ def test_waiting_clips_share_a_batch_and_the_queue_is_limited(
         gate.wait_until_reached()
         answers += [pool.submit(client.upload, path) for path in paths[1:]]
         assert all(submitted.acquire(timeout=60) for _ in paths)
-        assert refusal(full := client.upload(paths[0])) == (429, "rate_limit_exceeded")
+        assert error_of(full := client.upload(paths[0])) == (429, "rate_limit_exceeded")
         gate.open()
         texts = [each.result().json()["text"] for each in answers]
     assert texts == [served_model.transcribe(path).text for path in paths]
@@ -178,7 +180,7 @@ def test_a_fault_in_one_upload_spares_its_batch(client, wav, batches, gate, subm
         assert all(submitted.acquire(timeout=60) for _ in range(3))
         gate.open()
     assert len(batches[1]) == 2 and mate.result().json() == first.result().json()
-    assert refusal(cursed.result()) == (500, "internal_error")
+    assert error_of(cursed.result()) == (500, "internal_error")
     assert "/a/path" not in cursed.result().text
 
 
@@ -246,7 +248,7 @@ def test_channels_are_chosen_by_the_server_or_by_the_request(start, served_model
     right = client.upload(call, channels="1", track="0").json()
     assert right["text"] == served_model.transcribe(call, channels=1).text
     for fields in ({"channels": "2"}, {"track": "1"}):
-        assert refusal(client.upload(call, **fields)) == (400, "invalid_audio")
+        assert error_of(client.upload(call, **fields)) == (400, "invalid_audio")
     for field in ("channels", "track"):
         assert client.upload(call, **{field: "-1"}).json()["error"]["param"] == field
 
@@ -263,7 +265,7 @@ def test_an_upload_is_timed_and_limited_as_a_player_shows_it(start, served_model
     expected = sonant.format_words(served_model.transcribe(late, sample_rate=16_000), "srt")
     assert start().upload(file.getvalue(), "late.mkv", response_format="srt").text == expected
     limited = start(max_upload_seconds=len(late) / 16_000 - 1)
-    assert refusal(limited.upload(file.getvalue(), "late.mkv")) == (413, "audio_too_long")
+    assert error_of(limited.upload(file.getvalue(), "late.mkv")) == (413, "audio_too_long")
 
 
 @pytest.mark.filterwarnings("always:.*is truncated")

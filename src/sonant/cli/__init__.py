@@ -17,12 +17,11 @@ from sonant.cli.check import check
 from sonant.cli.evaluate import evaluate
 from sonant.cli.export import export
 from sonant.cli.lm import lm
-from sonant.cli.pretrain import pretrain
+from sonant.cli.options import expand_groups
 from sonant.cli.serve import serve
 from sonant.cli.speak import speak
 from sonant.cli.stream import stream
-from sonant.cli.train import train
-from sonant.cli.train_voice import train_voice
+from sonant.cli.train import pretrain, train, train_voice
 from sonant.cli.transcribe import transcribe
 from sonant.errors import SonantError, SonantWarning, UsageError
 
@@ -41,7 +40,7 @@ class _Command(TyperCommand):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
-        """Say here, and so not on --help, if Sonant lacks its native code."""
+        """Warn if the native libraries are missing. `--help` never gets this far."""
         from sonant.kernels import library
 
         library.load_or_warn()
@@ -49,7 +48,7 @@ class _Command(TyperCommand):
 
 
 def _takes_one_value(option: object) -> bool:
-    """A flag does if it has an opposite. Any other means the same however often it is given."""
+    """A flag counts only if it has an opposite, since repeating a plain flag changes nothing."""
     if not isinstance(option, TyperOption) or option.multiple:
         return False
     return not option.is_flag or bool(option.secondary_opts)
@@ -68,9 +67,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_RUNNING = transcribe, stream, serve, align, speak, evaluate
-for command in (*_RUNNING, check, train, pretrain, train_voice, lm, export):
-    app.command(cls=_Command)(command)
+_COMMANDS = (
+    transcribe, stream, serve, align, speak, evaluate,
+    check, train, pretrain, train_voice, lm, export,
+)  # fmt: skip
+for command in _COMMANDS:
+    app.command(cls=_Command)(expand_groups(command))
 
 
 def _print_version(wanted: bool) -> None:
@@ -111,7 +113,7 @@ def main() -> None:
         with terminal.checked_output():
             app(prog_name="sonant")
     except (SonantError, OSError) as error:
-        if getattr(error, "errno", None) != errno.EPIPE:  # A reader such as `head` has had enough.
+        if getattr(error, "errno", None) != errno.EPIPE:  # As when the output is piped to `head`.
             terminal.report("error", error)
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except (MemoryError, RuntimeError) as error:

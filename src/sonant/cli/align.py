@@ -2,7 +2,7 @@
 
 from itertools import groupby
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -12,7 +12,7 @@ from sonant.defaults import DEFAULT_MODEL
 from sonant.errors import AlignmentError
 from sonant.files import check_local
 
-_MOST_LISTED, _MOST_CHARACTERS = 10, 60
+_MAX_LISTED, _MAX_CHARACTERS = 10, 60
 
 
 def align(
@@ -21,9 +21,10 @@ def align(
         Path,
         typer.Argument(metavar="TEXT_FILE", help="Roughly what it says, in UTF-8.", readable=False),
     ],
+    *,
     model: options.Model = DEFAULT_MODEL,
     format: options.Format = "json",
-    output_dir: options.OutputDir = None,
+    output: options.OutputOptions,
     clips: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Add sentence-sized clips to a corpus for `train`."),
@@ -32,60 +33,51 @@ def align(
         Path | None,
         typer.Option(metavar="FILE.html", help="Write a page that plays the doubtful stretches."),
     ] = None,
-    channels: options.Channels = "mix",
-    track: options.Track = None,
-    line_width: options.LineWidth = 42,
-    cue_seconds: options.CueSeconds = 7.0,
-    batch_seconds: options.BatchSeconds = None,
-    precision: options.Precision = "float32",
+    selection: options.AudioOptions,
+    inference: options.InferenceOptions,
 ) -> None:
     """Time each word of a text, and find where the text and the audio differ."""
-    from sonant.audio import parse_channels, parse_track
-    from sonant.cli.outputs import Output
-    from sonant.cli.results import Settings
+    from sonant.cli.output import ResultWriter
+    from sonant.cli.provenance import ResultSettings
     from sonant.corpus.typed_text import read_typed_text
 
     process.keep_freed_memory()
     if clips is not None:
         check_local(clips, "--clips")
-    selection: dict[str, Any] = {"channels": parse_channels(channels), "track": parse_track(track)}
+    selected = selection.parse()
     text = read_typed_text(text_file)
-    output = Output(
-        Settings("align", model=model, options=selection | {"precision": precision, "text": text}),
-        format=format,
-        folder=output_dir,
-        line_width=line_width,
-        cue_seconds=cue_seconds,
-    )
-    output.check([audio])
-    jobs, is_refused = output.plan([(audio, Path(audio.name or "audio"))])
-    if is_refused or not (jobs or clips or report):
-        raise typer.Exit(int(is_refused))
-    from sonant.loading import load_recognizer
-
-    recognizer = load_recognizer(model, precision=precision, batch_seconds=batch_seconds)
+    settings = ResultSettings.of("align", model, inference, text=text, **selected)
+    writer = ResultWriter(settings, format, output)
+    pending = writer.plan([(audio, Path(audio.name or "audio"))])
+    if writer.has_failed or not (pending or clips or report):
+        raise typer.Exit(int(writer.has_failed))
+    recognizer = inference.load(model)
     with terminal.progress_bar() as progress:
         try:
             result = recognizer.align(
-                audio, text, clips=clips, report=report, progress=progress, **selection
+                audio, text, clips=clips, report=report, progress=progress, **selected
             )
         except AlignmentError as error:
             raise AlignmentError(f"{text_file}: {error}") from None
-    written = all(output.write(result, target) for _, target in jobs)
-    _list_doubts(result, with_unspoken=format not in ("ctm", "textgrid"))
-    raise typer.Exit(int(not written))
+    for _, file in pending:
+        writer.write(result, file)
+    # CTM and TextGrid leave out unspoken words, and have warned of them already.
+    _report_differences(result, with_unspoken=format not in ("ctm", "textgrid"))
+    raise typer.Exit(int(writer.has_failed))
 
 
-def _list_doubts(result: "sonant.Alignment", *, with_unspoken: bool) -> None:
-    """A format that leaves out all unspoken words has named them already."""
-    doubts = [(each.start, "Not in the text", each.text) for each in result.untranscribed]
+def _report_differences(result: "sonant.Alignment", *, with_unspoken: bool) -> None:
+    """Warn of the first few places where the text and the audio differ."""
+    differences = [(each.start, "Not in the text", each.text) for each in result.untranscribed]
     for is_unspoken, group in groupby(result.words, lambda word: word.status == "unspoken"):
         if is_unspoken and with_unspoken:
             words = list(group)
-            doubts.append((words[0].start, "Not spoken", " ".join(word.word for word in words)))
-    for start, kind, text in sorted(doubts)[:_MOST_LISTED]:
-        short = text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}…"
+            differences.append(
+                (words[0].start, "Not spoken", " ".join(word.word for word in words))
+            )
+    for start, kind, text in sorted(differences)[:_MAX_LISTED]:
+        short = text if len(text) <= _MAX_CHARACTERS else f"{text[:_MAX_CHARACTERS]}…"
         terminal.report("warning", f"{kind}, at {start:.2f} s: {short}")
-    if len(doubts) > _MOST_LISTED:
-        rest = len(doubts) - _MOST_LISTED
+    if len(differences) > _MAX_LISTED:
+        rest = len(differences) - _MAX_LISTED
         terminal.report("warning", f"{rest:,} more differences. --report FILE.html shows them all.")

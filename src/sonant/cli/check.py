@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import sonant
-from sonant.cli import options, process, runs, terminal
+from sonant.cli import options, process, terminal
 from sonant.files import check_local
 
 _SHOWN, _SHOWN_RANKS, _BAR_COLUMNS = 5, 20, 40
@@ -16,15 +16,16 @@ _SHOWN, _SHOWN_RANKS, _BAR_COLUMNS = 5, 20, 40
 
 def check(
     corpus: options.Corpus,
+    *,
     valid: Annotated[
         Path | None,
         typer.Option(metavar="CORPUS", help="Look for overlap with this.", readable=False),
     ] = None,
     model: Annotated[
         str | None,
-        typer.Option("--model", metavar="MODEL", help="Rank the transcripts by what this hears."),
+        typer.Option("--model", metavar="MODEL", help="Rank the transcripts with this model."),
     ] = None,
-    json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    json: options.Json = False,
     show_all: Annotated[
         bool, typer.Option("--all", help="List every problem, not the first few of each kind.")
     ] = False,
@@ -33,13 +34,9 @@ def check(
         typer.Option(metavar="FILE", help="Write a new manifest without the faulty rows."),
     ] = None,
     workers: Annotated[
-        int | None, runs.count("Processes that decode. By default, one a core.")
+        int | None, options.count("Processes that decode. By default, one a core.")
     ] = None,
-    batch_seconds: options.BatchSeconds = None,
-    precision: options.Precision = "float32",
-    lm: options.Lm = None,
-    beam: options.Beam = None,
-    hotword: options.Hotword = None,
+    decoding: options.DecodingOptions,
 ) -> None:
     """Describe a corpus, and find what would spoil training. The status is 1 if it has faults."""
     from sonant.records import to_json
@@ -47,13 +44,8 @@ def check(
     if write_clean is not None:
         check_local(write_clean, "--write-clean")
     process.keep_freed_memory()
-    recognition: dict[str, Any] = {
-        "precision": None if precision == "float32" else precision,
-        "batch_seconds": batch_seconds,
-        "lm": lm,
-        "beam": beam,
-        "hotwords": hotword or None,
-    }
+    if model is None and decoding.precision == "float32":
+        decoding.precision = None  # Without a model, only another precision is a mistake.
     with terminal.progress_bar() as progress:
         result = sonant.check_corpus(
             corpus,
@@ -62,7 +54,7 @@ def check(
             write_clean=write_clean,
             workers=workers,
             progress=progress,
-            **{name: value for name, value in recognition.items() if value is not None},
+            **decoding.given(),
         )
     if json:
         print(to_json(result))
@@ -76,9 +68,9 @@ def _contents(result: "sonant.CorpusCheck") -> Iterator[str]:
     speakers = _counted(result.speakers, "speaker") if result.speakers else "no speakers named"
     if result.shared_speakers:
         speakers += f" ({result.shared_speakers:,} also in --valid)"
-    length = f"{result.hours:,.2f} hours" + f" ({result.hours * 60:.1f} minutes)" * (
-        result.hours < 1
-    )
+    length = f"{result.hours:,.2f} hours"
+    if result.hours < 1:
+        length += f" ({result.hours * 60:.1f} minutes)"
     yield f"{_counted(result.utterances, 'utterance')}, {length}, {speakers}"
     if not result.sample_rates:
         return
@@ -122,9 +114,9 @@ def _verdict(result: "sonant.CorpusCheck", written: Path | None) -> str:
     )
     if written and result.clean:
         return f"{found} Wrote {_counted(result.clean, 'utterance')} to {written}"
-    return found + " --write-clean FILE writes a manifest without them." * bool(
-        faulty and result.clean
-    )
+    if faulty and result.clean:
+        return f"{found} --write-clean FILE writes a manifest without them."
+    return found
 
 
 def _counted(count: int, noun: str) -> str:

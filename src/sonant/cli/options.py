@@ -1,9 +1,20 @@
-"""Arguments and options that several commands share."""
+"""Arguments and options that several commands share.
 
+A dataclass here is a group of options, with one for each field. A command takes the whole group as
+one parameter, so a new field is a new option of every command that has the group.
+"""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
+
+import sonant
 
 Corpus = Annotated[
     Path,
@@ -23,12 +34,7 @@ Model = Annotated[
     ),
 ]
 BatchSeconds = Annotated[
-    float | None,
-    typer.Option(metavar="S", help="The audio in a batch, padding included."),
-]
-Precision = Annotated[
-    Literal["float32", "bfloat16", "int8"],
-    typer.Option(help="The arithmetic of the model. On x86-64, int8 is the fastest."),
+    float | None, typer.Option(metavar="S", help="The audio in a batch, padding included.")
 ]
 Format = Annotated[
     Literal["text", "json", "srt", "vtt", "ctm", "textgrid"],
@@ -36,35 +42,124 @@ Format = Annotated[
         case_sensitive=False, help="Text, JSON with word times, subtitles, CTM or Praat's."
     ),
 ]
-OutputDir = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="DIR", help="Write a file for each recording here. Finished ones are skipped."
-    ),
-]
-LineWidth = Annotated[int, typer.Option(metavar="N", help="The columns in a line of subtitles.")]
-CueSeconds = Annotated[float, typer.Option(metavar="S", help="The longest that a subtitle lasts.")]
-Lm = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE.arpa", help="An n-gram language model.", readable=False),
-]
-Beam = Annotated[int | None, typer.Option(metavar="N", help="Search with a beam of N texts.")]
-Hotword = Annotated[
-    list[str] | None, typer.Option(metavar="WORD", help="A word or phrase to favour. Repeatable.")
-]
-LmWeight = Annotated[float | None, typer.Option(metavar="W", help="The language model's weight.")]
-WordBonus = Annotated[
-    float | None, typer.Option(metavar="B", help="Added for each word, with --lm.")
-]
-UnknownPenalty = Annotated[
-    float | None, typer.Option(metavar="P", help="Charged for each word that --lm lacks.")
-]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 PauseSeconds = Annotated[float, typer.Option(metavar="S", help="The pause that ends a phrase.")]
-Channels = Annotated[
-    str,
-    typer.Option(metavar="mix|split|N", help="Mix them, keep them apart, or take one, from 0."),
-]
-Track = Annotated[
-    str | None,
-    typer.Option(metavar="N|LANGUAGE", help="The audio track, from 0. By default, a player's."),
-]
+
+
+def count(help: str, minimum: int = 1) -> Any:
+    """An option that takes a whole number."""
+    return typer.Option(metavar="N", min=minimum, help=help)
+
+
+@dataclass(kw_only=True)
+class InferenceOptions:
+    """How a recogniser's network runs. Each field is the argument of that name of `sonant.load`."""
+
+    precision: Annotated[
+        Literal["float32", "bfloat16", "int8"] | None,
+        typer.Option(help="By default the model's own, float32. On x86-64, int8 is the fastest."),
+    ] = None
+    batch_seconds: BatchSeconds = None
+
+    def given(self) -> dict[str, Any]:
+        """The options that are on the command line. The Python API has the others' defaults."""
+        return {name: value for name, value in vars(self).items() if value not in (None, [])}
+
+    def load(self, model: str, **arguments: Any) -> "sonant.Recognizer":
+        """Load a recogniser with these options. Unlike `sonant.load`, it refuses a voice."""
+        from sonant.loading import load_recognizer
+
+        return load_recognizer(model, **self.given(), **arguments)
+
+
+@dataclass(kw_only=True)
+class DecodingOptions(InferenceOptions):
+    """Adds the options of every command that decodes audio to text."""
+
+    lm: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.arpa", help="An n-gram language model.", readable=False),
+    ] = None
+    beam: Annotated[
+        int | None, typer.Option(metavar="N", help="Use beam search, with N hypotheses.")
+    ] = None
+    hotwords: Annotated[
+        list[str] | None,
+        typer.Option("--hotword", metavar="WORD", help="A word or phrase to favour. Repeatable."),
+    ] = None
+
+
+@dataclass(kw_only=True)
+class RecognitionOptions(DecodingOptions):
+    """Adds the language model's weights, which all those commands but `check` take."""
+
+    lm_weight: Annotated[
+        float | None, typer.Option(metavar="W", help="The language model's weight.")
+    ] = None
+    word_bonus: Annotated[
+        float | None, typer.Option(metavar="B", help="Added for each word, with --lm.")
+    ] = None
+    unknown_penalty: Annotated[
+        float | None, typer.Option(metavar="P", help="Charged for each word that --lm lacks.")
+    ] = None
+
+
+@dataclass(kw_only=True)
+class AudioOptions:
+    """Which channels, of which audio track, are read from a file."""
+
+    channels: Annotated[
+        str,
+        typer.Option(metavar="mix|split|N", help="Mix them, keep them apart, or take one, from 0."),
+    ] = "mix"
+    track: Annotated[
+        str | None,
+        typer.Option(metavar="N|LANGUAGE", help="The audio track, from 0. By default, a player's."),
+    ] = None
+
+    def parse(self) -> dict[str, Any]:
+        """The checked values, as arguments of the Python API."""
+        from sonant.audio import parse_channels, parse_track
+
+        return {"channels": parse_channels(self.channels), "track": parse_track(self.track)}
+
+
+@dataclass(kw_only=True)
+class OutputOptions:
+    """Where results are written, and how subtitles are laid out."""
+
+    output_dir: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Write a file for each recording here. Finished ones are skipped."
+        ),
+    ] = None
+    line_width: Annotated[
+        int, typer.Option(metavar="N", help="The columns in a line of subtitles.")
+    ] = 42
+    cue_seconds: Annotated[
+        float, typer.Option(metavar="S", help="The longest that a subtitle lasts.")
+    ] = 7.0
+
+
+def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """`command` with a parameter for each field of its groups, since Typer knows no groups."""
+    groups: dict[str, Any] = {}
+    expanded: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        if dataclasses.is_dataclass(parameter.annotation):
+            groups[name] = parameter.annotation
+            expanded += inspect.signature(groups[name]).parameters.values()
+        else:
+            expanded.append(parameter)
+
+    @functools.wraps(command)
+    def call(**values: Any) -> None:
+        for name, group in groups.items():
+            fields = {field.name: values.pop(field.name) for field in dataclasses.fields(group)}
+            values[name] = group(**fields)
+        command(**values)
+
+    call.__signature__ = inspect.Signature(expanded)  # type: ignore[attr-defined]
+    call.__annotations__ = {parameter.name: parameter.annotation for parameter in expanded}
+    return call

@@ -16,7 +16,7 @@ _MAX_CPU_DEVICES = 4
 
 
 def keep_freed_memory() -> None:
-    """XLA allocates its scratch memory on every call: stop glibc handing it back each time."""
+    """XLA allocates its scratch memory on every call: stop glibc from unmapping it each time."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_TRIM_THRESHOLD, -1)
@@ -30,7 +30,7 @@ def collect_garbage_rarely() -> None:
 
 
 def quiet_checkpoint_logs() -> None:
-    """Orbax logs a traceback for each array that fails, and then raises. Sonant reports that once.
+    """Drop the traceback that Orbax logs for each array that fails, since it then raises anyway.
 
     Its warnings stay, since no exception follows them.
     """
@@ -52,7 +52,7 @@ def training_devices(
     from sonant.training import join_cluster
 
     if not join_cluster(coordinator, num_processes, process_id):
-        _make_cores_devices()
+        _use_cores_as_devices()
         yield
         return
     try:
@@ -63,8 +63,8 @@ def training_devices(
         os._exit(1)
 
 
-def _make_cores_devices() -> None:
-    """Unless the user has chosen a number of devices.
+def _use_cores_as_devices() -> None:
+    """Make a JAX device of each CPU core, unless the user has set the number of devices.
 
     The operations of a small model are too short for XLA to spread over cores, so a step is much
     faster when each core takes its own rows of the batch.

@@ -2,6 +2,7 @@
 
 import gc
 import os
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -21,7 +22,35 @@ _NOTES = {
 }
 
 
+@dataclass(kw_only=True)
+class Limits:
+    """Each field is the server's setting of that name."""
+
+    max_upload_mb: Annotated[float, typer.Option(metavar="MB", help="The size of an upload.")] = (
+        Settings.max_upload_mb
+    )
+    max_upload_seconds: Annotated[
+        float, typer.Option(metavar="S", help="The audio in an upload.")
+    ] = Settings.max_upload_seconds
+    max_uploads: Annotated[
+        int, typer.Option(metavar="N", help="Uploads at once, waiting or running.")
+    ] = Settings.max_uploads
+    max_stream_seconds: Annotated[
+        float, typer.Option(metavar="S", help="The audio in a live stream.")
+    ] = Settings.max_stream_seconds
+    max_streams: Annotated[int, typer.Option(metavar="N", help="Live streams at once.")] = (
+        Settings.max_streams
+    )
+    max_speech_characters: Annotated[
+        int, typer.Option(metavar="N", help="The length of a text to speak.")
+    ] = Settings.max_speech_characters
+    idle_seconds: Annotated[
+        float, typer.Option(metavar="S", help="How long a client may stall.")
+    ] = Settings.idle_seconds
+
+
 def serve(
+    *,
     model: options.Model = DEFAULT_MODEL,
     voice: Annotated[
         str | None,
@@ -39,81 +68,31 @@ def serve(
         list[str] | None,
         typer.Option(metavar="URL", help="Another site whose pages may call. Repeatable."),
     ] = None,
-    max_upload_mb: Annotated[
-        float, typer.Option(metavar="MB", help="The size of an upload.")
-    ] = Settings.max_upload_mb,
-    max_upload_seconds: Annotated[
-        float, typer.Option(metavar="S", help="The audio in an upload.")
-    ] = Settings.max_upload_seconds,
-    max_uploads: Annotated[
-        int, typer.Option(metavar="N", help="Uploads at once, waiting or running.")
-    ] = Settings.max_uploads,
-    max_stream_seconds: Annotated[
-        float, typer.Option(metavar="S", help="The audio in a live stream.")
-    ] = Settings.max_stream_seconds,
-    max_streams: Annotated[
-        int, typer.Option(metavar="N", help="Live streams at once.")
-    ] = Settings.max_streams,
-    max_speech_characters: Annotated[
-        int, typer.Option(metavar="N", help="The length of a text to speak.")
-    ] = Settings.max_speech_characters,
-    idle_seconds: Annotated[
-        float, typer.Option(metavar="S", help="How long a client may stall.")
-    ] = Settings.idle_seconds,
+    limits: Limits,
     pause_seconds: options.PauseSeconds = PAUSE_SECONDS,
-    channels: options.Channels = "mix",
-    track: options.Track = None,
-    batch_seconds: options.BatchSeconds = None,
-    precision: options.Precision = "float32",
-    lm: options.Lm = None,
-    beam: options.Beam = None,
-    hotword: options.Hotword = None,
-    lm_weight: options.LmWeight = None,
-    word_bonus: options.WordBonus = None,
-    unknown_penalty: options.UnknownPenalty = None,
+    selection: options.AudioOptions,
+    recognition: options.RecognitionOptions,
 ) -> None:
     """Serve OpenAI's transcription and speech API, live recognition, and a web page."""
     settings = Settings(
         host=host,
         port=port,
-        # Typer would take an empty variable for none, and leave open a server that was meant shut.
+        # Not Typer's `envvar`, which ignores an empty variable and would leave the server open.
         api_key=os.environ.get("SONANT_API_KEY") if api_key is None else api_key,
         allow_origins=tuple(allow_origin or ()),
-        model_name=_name(model),
-        voice_name=_name(voice or Settings.voice_name),
+        model_name=_display_name(model),
+        voice_name=_display_name(voice or Settings.voice_name),
         pause_seconds=pause_seconds,
-        channels=channels,
-        track=track,
-        max_upload_mb=max_upload_mb,
-        max_upload_seconds=max_upload_seconds,
-        max_uploads=max_uploads,
-        max_stream_seconds=max_stream_seconds,
-        max_streams=max_streams,
-        max_speech_characters=max_speech_characters,
-        idle_seconds=idle_seconds,
+        **vars(selection),
+        **vars(limits),
     )
-
-    def load() -> "sonant.Recognizer":
-        from sonant.loading import load_recognizer  # Unlike `sonant.load`, it refuses a voice.
-
-        return load_recognizer(
-            model,
-            precision=precision,
-            batch_seconds=batch_seconds,
-            lm=lm,
-            beam=beam,
-            hotwords=hotword or (),
-            lm_weight=lm_weight,
-            word_bonus=word_bonus,
-            unknown_penalty=unknown_penalty,
-        )
-
     process.keep_freed_memory()
+    load = partial(recognition.load, model)
     load_voice = None if voice is None else partial(_load_voice, voice)
     server.serve(load, settings, load_voice=load_voice, report=_report)
 
 
-def _name(model: str) -> str:
+def _display_name(model: str) -> str:
     is_folder = os.path.isdir(model)  # noqa: PTH112 (never raises)
     return terminal.plain(Path(model).resolve().name if is_folder else model)
 
@@ -126,8 +105,8 @@ def _load_voice(name: str) -> "sonant.Voice":
 
 def _report(stage: str, url: str) -> None:
     if stage == "ready":
-        # A failed request leaves its buffers in a cycle, so collect often, but never walk JAX's
-        # objects again: that would hold up every stream.
+        # A failed request leaves its buffers in a cycle, so collect often. Freezing keeps the
+        # collector from scanning JAX's objects again, which would pause every stream.
         gc.freeze()
         gc.set_threshold(5_000)
     terminal.report("note", _NOTES[stage].format(url=url))

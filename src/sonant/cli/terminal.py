@@ -1,4 +1,4 @@
-"""Messages and progress, which go to standard error, and errors of standard output."""
+"""Messages and progress bars on standard error, and write errors on standard output."""
 
 import logging
 import os
@@ -20,6 +20,7 @@ def plain(text: object) -> str:
 
 
 def report(kind: str, message: object) -> None:
+    """Print one line, such as `error: ...`, to standard error."""
     if isinstance(message, OSError) and message.strerror and not isinstance(message, SonantError):
         message = f"{message.filename}: " * bool(message.filename) + explain(message)
     print(f"{kind}: {plain(message)}", file=sys.stderr)
@@ -39,7 +40,7 @@ class _NoteHandler(logging.Handler):
 
 @contextmanager
 def checked_output() -> Iterator[None]:
-    """Within the block, and by its end, a failure to print raises an error that says where."""
+    """Make a failed print, or a failed flush at the end, raise a `WriteError` that says where."""
     with redirect_stdout(_StandardOutput(sys.stdout)) as output:
         try:
             yield
@@ -72,9 +73,9 @@ class _StandardOutput:
 
 
 @contextmanager
-def progress_bar(enabled: bool = True) -> Iterator[Callable[[str, int, int], None]]:
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
     """A bar with the time left, on a terminal only. It starts again at each stage."""
-    if not (enabled and sys.stderr.isatty()):
+    if not sys.stderr.isatty():
         yield lambda stage, done, total: None
         return
 

@@ -1,17 +1,63 @@
-"""`sonant train`."""
+"""`sonant train`, `sonant pretrain` and `sonant train-voice`."""
 
-from functools import partial
-from typing import Annotated
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 import sonant
-from sonant.cli import options, runs
+from sonant.cli import options, process, terminal
+from sonant.cli.options import count
+from sonant.errors import UsageError
+
+
+@dataclass(kw_only=True)
+class TrainingOptions:
+    """Each field is the argument of that name of `sonant.train` and its two relatives."""
+
+    out: Annotated[Path, typer.Option(metavar="RUN", help="A new folder, or a run to resume.")]
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change the recipe: model.size=144."),
+    ] = None
+    valid: Annotated[
+        Path | None, typer.Option(metavar="CORPUS", help="Validate on this, and hold out nothing.")
+    ] = None
+    steps: Annotated[int | None, count("By default it follows the size of the corpus.")] = None
+    seed: Annotated[int | None, count("For weights, data order and noise.", minimum=0)] = None
+    batch_seconds: options.BatchSeconds = None
+    accumulate: Annotated[int | None, count("Compute each batch in N parts.")] = None
+    pack: Annotated[bool, typer.Option("--pack", help="Put several utterances in a row.")] = False
+    mesh: Annotated[
+        str | None, typer.Option(metavar="REPLICA,DATA,MODEL", help="The mesh of devices.")
+    ] = None
+    checkpoint_every: Annotated[int | None, count("Steps between checkpoints.")] = None
+
+    def parse(self) -> dict[str, Any]:
+        """The checked values, as arguments of the Python API."""
+        return vars(self) | {
+            "settings": dict(map(_parse_setting, self.settings or [])),
+            "mesh": None if self.mesh is None else _parse_mesh(self.mesh),
+            "pack": self.pack or None,  # Without the flag, the recipe decides.
+        }
+
+
+@dataclass(kw_only=True)
+class ClusterOptions:
+    """How the processes of one job find each other."""
+
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="With several processes: the first's.")
+    ] = None
+    num_processes: Annotated[int | None, count("The number of processes.")] = None
+    process_id: Annotated[int | None, count("This one's number, from 0.", minimum=0)] = None
 
 
 def train(
     corpus: options.Corpus,
-    out: runs.Out,
+    *,
     init: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Fine-tune this model or hub id.")
     ] = None,
@@ -23,38 +69,120 @@ def train(
             "For live recognition, conformer-streaming or lstm-streaming.",
         ),
     ] = None,
-    settings: runs.Settings = None,
-    valid: runs.Valid = None,
-    steps: runs.Steps = None,
-    seed: runs.Seed = None,
-    subwords: Annotated[
-        int | None, runs.count("Write N SentencePiece tokens, not characters.")
-    ] = None,
-    batch_seconds: options.BatchSeconds = None,
-    accumulate: runs.Accumulate = None,
-    pack: runs.Pack = False,
-    mesh: runs.Mesh = None,
-    checkpoint_every: runs.CheckpointEvery = None,
-    coordinator: runs.Coordinator = None,
-    num_processes: runs.NumProcesses = None,
-    process_id: runs.ProcessId = None,
+    subwords: Annotated[int | None, count("Write N SentencePiece tokens, not characters.")] = None,
+    training: TrainingOptions,
+    cluster: ClusterOptions,
 ) -> None:
-    """Train a CTC recogniser, from scratch or from a model. Run it again to resume."""
-    changes, shape = runs.parse_settings(settings), runs.parse_mesh(mesh)
-    call = partial(
-        sonant.train,
-        corpus,
-        out,
-        init=init,
-        recipe=recipe,
-        settings=changes | ({"data.subwords": subwords} if subwords else {}),
-        valid=valid,
-        steps=steps,
-        seed=seed,
-        batch_seconds=batch_seconds,
-        accumulate=accumulate,
-        pack=pack or None,
-        mesh=shape,
-        checkpoint_every=checkpoint_every,
-    )
-    runs.run(call, (coordinator, num_processes, process_id))
+    """Train a recogniser, from scratch or from a model. Run it again to resume."""
+    arguments = training.parse()
+    if subwords:
+        arguments["settings"]["data.subwords"] = subwords
+    _run(sonant.train, cluster, corpus=corpus, init=init, recipe=recipe, **arguments)
+
+
+def pretrain(
+    corpus: Annotated[
+        Path,
+        typer.Argument(metavar="CORPUS", help="A folder of recordings of any length, or a corpus."),
+    ],
+    *,
+    init: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="Start from this wav2vec 2.0 model or hub id."),
+    ] = None,
+    recipe: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME|FILE.toml", help="pretrain-small, the default, or pretrain-base."
+        ),
+    ] = None,
+    training: TrainingOptions,
+    cluster: ClusterOptions,
+) -> None:
+    """Pretrain wav2vec 2.0 on audio that has no transcripts. Run it again to resume."""
+    arguments = training.parse()
+    _run(sonant.pretrain, cluster, corpus=corpus, init=init, recipe=recipe, **arguments)
+
+
+def train_voice(
+    corpus: options.Corpus,
+    *,
+    lexicon: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Pronunciations, as the CMU dictionary has them.", readable=False
+        ),
+    ] = None,
+    init: Annotated[
+        str | None, typer.Option(metavar="VOICE", help="Start from this voice.")
+    ] = None,
+    recipe: Annotated[
+        str | None, typer.Option(metavar="NAME|FILE.toml", help="The default is voice-small.")
+    ] = None,
+    training: TrainingOptions,
+    cluster: ClusterOptions,
+) -> None:
+    """Train text-to-speech on one speaker's sentences. Run it again to resume."""
+    arguments = training.parse() | {"lexicon": lexicon}
+    _run(sonant.train_voice, cluster, corpus=corpus, init=init, recipe=recipe, **arguments)
+
+
+def _run(
+    function: Callable[..., "sonant.TrainingResult"], cluster: ClusterOptions, **arguments: Any
+) -> None:
+    """Call a training function on the job's devices, print its result, and exit."""
+    process.keep_freed_memory()
+    process.quiet_checkpoint_logs()
+    with process.training_devices(**vars(cluster)):
+        with terminal.progress_bar() as progress:
+            result = function(**arguments, progress=progress)
+        print(_summary(result))
+    raise typer.Exit(int(bool(result.failed)))
+
+
+def _summary(result: "sonant.TrainingResult") -> str:
+    from sonant.reports.training import describe_scores
+
+    lines = [f"{result.summary}: {result.steps:,} steps."]
+    if result.resumed_from == result.steps:
+        lines.append("The run had finished already. To train on, raise --steps.")
+    elif result.resumed_from:
+        lines.append(f"It was resumed after step {result.resumed_from:,}.")
+    if result.validation:
+        lines.append(f"Validation data: {result.validation_data}.")
+    if result.initial_validation:
+        lines.append(f"Before training: {describe_scores(result.initial_validation)}.")
+    if result.best_step == 0:
+        lines.append(
+            f"After training: {describe_scores(result.final_validation)}. No step beat --init, so "
+            "that is kept, untrained. More speech or a lower optimizer.learning_rate may help."
+        )
+    elif result.validation:
+        rates = describe_scores(result.validation)
+        lines.append(f"Validation: {rates}, at step {result.best_step:,}, which was the best.")
+    else:
+        lines.append(
+            "It was not validated: nothing to score was held out, and there is no --valid."
+        )
+    model, report = map(terminal.plain, (result.model, result.model.with_name("report.html")))
+    return "\n".join([*lines, f"The model is in {model}, and the report in {report}"])
+
+
+def _parse_mesh(mesh: str) -> list[int]:
+    try:
+        return [int(size) for size in mesh.split(",")]
+    except ValueError:
+        raise UsageError(f"--mesh takes REPLICA,DATA,MODEL, such as 1,4,2, not {mesh!r}.") from None
+
+
+def _parse_setting(setting: str) -> tuple[str, Any]:
+    """The value is read as TOML, or else as a bare string, since a shell removes quotes."""
+    import tomllib
+
+    key, equals, value = (part.strip() for part in setting.partition("="))
+    if not (key and equals):
+        raise UsageError(f"--set takes KEY=VALUE, such as model.size=144, not {setting!r}.")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except (ValueError, RecursionError):
+        return key, value

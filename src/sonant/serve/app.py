@@ -1,4 +1,4 @@
-"""The routes, the guards around them, and how every error is answered."""
+"""The ASGI application: its routers, middleware and error handler, and the small routes."""
 
 import time
 from pathlib import Path
@@ -12,10 +12,10 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.types import ASGIApp
 
-from sonant.serve import live, speech, transcriptions
+from sonant.serve import speech, streaming, transcriptions
 from sonant.serve.answers import WARNING_HEADER
-from sonant.serve.guards import KeyGuard, SiteGuard
-from sonant.serve.refusals import Refusal
+from sonant.serve.errors import HTTPError
+from sonant.serve.middleware import APIKeyMiddleware, OriginMiddleware
 from sonant.serve.service import Service
 
 _PAGE = Path(__file__).parent / "page"
@@ -27,18 +27,22 @@ def make_app(service: Service, is_loopback: bool) -> ASGIApp:
     # Without a schema there are no documentation pages, which would load scripts from a CDN.
     api = FastAPI(openapi_url=None, redirect_slashes=False)
     api.state.service, api.state.started = service, int(time.time())
-    for each in (transcriptions.router, speech.router, live.router, router):
+    for each in (transcriptions.router, speech.router, streaming.router, router):
         api.include_router(each)
     api.mount("/page", StaticFiles(directory=_PAGE))
-    for kind in (Refusal, HTTPException, ClientDisconnect, Exception):
-        api.add_exception_handler(kind, _answer_error)
+    for kind in (HTTPError, HTTPException, ClientDisconnect, Exception):
+        api.add_exception_handler(kind, _handle_error)
     settings = service.settings
-    app: ASGIApp = KeyGuard(api, settings.api_key) if settings.api_key else api
-    if settings.origins:  # Outside the key's guard, since a preflight brings no key.
-        methods = ["GET", "POST"]
-        exposed = [speech.UNKNOWN_HEADER, speech.STOPPED_HEADER, WARNING_HEADER]
-        app = CORSMiddleware(app, settings.origins, methods, ["*"], expose_headers=exposed)
-    return SiteGuard(app, settings, is_loopback)
+    app: ASGIApp = APIKeyMiddleware(api, settings.api_key) if settings.api_key else api
+    if settings.origins:  # Outside the key's check, since a preflight has no key.
+        app = CORSMiddleware(
+            app,
+            allow_origins=settings.origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=[speech.UNKNOWN_HEADER, speech.STOPPED_HEADER, WARNING_HEADER],
+        )
+    return OriginMiddleware(app, settings, is_loopback)
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
@@ -49,11 +53,11 @@ async def show_page() -> Response:
 @router.api_route("/health", methods=["GET", "HEAD"])
 async def check_health(request: Request) -> Response:
     service: Service = request.app.state.service
-    body: dict[str, Any] = {"status": service.status, **service.counts, "voice": service.has_voice}
+    body: dict[str, Any] = {"status": service.status, **service.active, "voice": service.has_voice}
     try:
-        service.require_model()
-    except Refusal as refusal:
-        return JSONResponse(body | refusal.body(), refusal.status)
+        service.require_ready()
+    except HTTPError as error:
+        return JSONResponse(body | error.body(), error.status)
     return JSONResponse(body)
 
 
@@ -68,16 +72,16 @@ async def list_models(request: Request) -> Response:
 
 
 @router.websocket("/{path:path}")
-async def refuse_socket(socket: WebSocket) -> None:
-    refusal = Refusal("not_found", "There is no WebSocket here. Connect to /v1/stream.")
-    await socket.send_denial_response(refusal.response())
+async def reject_socket(socket: WebSocket) -> None:
+    error = HTTPError("not_found", "There is no WebSocket here. Connect to /v1/stream.")
+    await socket.send_denial_response(error.response())
 
 
-async def _answer_error(call: HTTPConnection, error: Exception) -> Response:
+async def _handle_error(connection: HTTPConnection, error: Exception) -> Response:
     """Starlette raises an unexpected error again afterwards, and uvicorn logs it."""
-    wanted = f"{call.scope.get('method')} {call.scope['path'][:200]}"
+    route = f"{connection.scope.get('method')} {connection.scope['path'][:200]}"
     match error:
-        case Refusal():
+        case HTTPError():
             return error.response()
         case ClientDisconnect():
             return Response(status_code=400)  # Nobody is there to read it.
@@ -86,14 +90,16 @@ async def _answer_error(call: HTTPConnection, error: Exception) -> Response:
                 "Post recordings to /v1/audio/transcriptions and texts to /v1/audio/speech, or "
                 "open a WebSocket at /v1/stream."
             )
-            return Refusal("not_found", f"There is no {wanted}. {fix}").response()
+            return HTTPError("not_found", f"There is no {route}. {fix}").response()
         case HTTPException(status_code=405):
             allowed = (error.headers or {}).get("Allow", "GET")
-            refusal = Refusal("method_not_allowed", f"There is no {wanted}. Use {allowed}.")
-            response = refusal.response()
+            message = f"There is no {route}. Use {allowed}."
+            response = HTTPError("method_not_allowed", message).response()
             response.headers["Allow"] = allowed
             return response
         case HTTPException():
-            return Refusal("invalid_value", f"The request is malformed: {error.detail}").response()
+            return HTTPError(
+                "invalid_value", f"The request is malformed: {error.detail}"
+            ).response()
         case _:
-            return Refusal.internal().response()
+            return HTTPError.internal().response()

@@ -1,43 +1,43 @@
 """uvicorn in a thread of its own, so that the port answers while the caller loads the model."""
 
 import asyncio
+import errno
 import ipaddress
 import logging
 import socket
+import tempfile
 import threading
-from typing import TYPE_CHECKING, Self
+from pathlib import Path
+from typing import Self
 
 import numpy as np
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from sonant.errors import warn
-from sonant.serve import inbox
+import sonant
+from sonant.audio.encoding import to_wav
+from sonant.errors import UsageError, warn
 from sonant.serve.app import make_app
 from sonant.serve.service import Service
 from sonant.serve.settings import Settings
-from sonant.serve.sockets import impatient_http, listen
-from sonant.serve.texts import warm_up_voice
+from sonant.serve.streaming import MAX_BUFFER_BYTES
 
-if TYPE_CHECKING:
-    from sonant.recognition.recognizer import Recognizer
-    from sonant.synthesis.voice import Voice
-
-# One length for each shape that uploads are padded to on a CPU. The first three make a batch.
-_WARM_UPLOAD_SECONDS = (1, 1, 1, 2, 3, 6, 11, 21)
-# After the drain: for the last answers to be read, and for streams to close in good order.
+# One length for each bucket that uploads are padded to on a CPU. The first three make a batch.
+_WARM_UP_SECONDS = (1, 1, 1, 2, 3, 6, 11, 21)
+# After the drain: the time for the last responses to be read, and for WebSockets to close.
 _FLUSH_SECONDS, _CLOSING_SECONDS = 10, 2
 
 
 class Server:
-    """Answers within a `with` block, and drains at its end. It gives 503 until `open`.
+    """Serves within a `with` block, and drains at its end. It answers 503 until `open`.
 
     Attributes:
-        url: With the port that was taken.
+        url: The address, with the port that was bound.
     """
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._service = settings, Service(settings)
-        listener = listen(settings)
+        listener = _listen(settings)
         address, port = listener.getsockname()[:2]
         self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         is_loopback = ipaddress.ip_address(address).is_loopback
@@ -49,10 +49,10 @@ class Server:
         config = uvicorn.Config(
             make_app(self._service, is_loopback),
             loop="asyncio",
-            http=impatient_http(settings.idle_seconds),
+            http=_http_with_header_timeout(settings.idle_seconds),
             ws="websockets-sansio",
-            ws_max_size=inbox.MAX_BYTES,
-            # A pong would queue behind the audio of a fast sender. The idle time does their job.
+            ws_max_size=MAX_BUFFER_BYTES,
+            # A pong would queue behind the audio of a fast sender. The idle timeout serves instead.
             ws_ping_interval=None,
             ws_per_message_deflate=False,
             lifespan="off",
@@ -61,11 +61,11 @@ class Server:
             server_header=False,
             timeout_graceful_shutdown=_FLUSH_SECONDS,
         )
-        self._uvicorn = _Draining(config, self._service)
+        self._uvicorn = _DrainingServer(config, self._service)
         self._thread = threading.Thread(target=self._uvicorn.run, args=([listener],), daemon=True)
 
     def __enter__(self) -> Self:
-        self._service.warnings.start()
+        self._service.warnings.install()
         self._thread.start()
         return self
 
@@ -74,34 +74,38 @@ class Server:
         try:
             self._uvicorn.stopped.wait()
         except KeyboardInterrupt:
-            logging.getLogger("uvicorn.error").disabled = True  # A traceback for each request.
+            logging.getLogger(
+                "uvicorn.error"
+            ).disabled = True  # It would log each request's traceback.
             self._uvicorn.force_exit = True
             self._uvicorn.stopped.wait()
             raise
         finally:
-            self._service.warnings.stop()
+            self._service.warnings.uninstall()
 
     @property
     def is_running(self) -> bool:
         return self._thread.is_alive()
 
-    def warm_up(self, recognizer: "Recognizer", voice: "Voice | None" = None) -> None:
+    def warm_up(self, recognizer: "sonant.Recognizer", voice: "sonant.Voice | None" = None) -> None:
         """Compile what the first clients would otherwise wait for."""
         rate, rng = recognizer.sample_rate, np.random.default_rng(0)
-        clips = [rng.normal(0, 0.1, seconds * rate) for seconds in _WARM_UPLOAD_SECONDS]
+        waveforms = [rng.normal(0, 0.1, seconds * rate) for seconds in _WARM_UP_SECONDS]
         stream = recognizer.stream(sample_rate=rate, pause_seconds=self._settings.pause_seconds)
-        stream.push(np.concatenate(clips[:3]))
+        stream.push(np.concatenate(waveforms[:3]))
         stream.finish()
-        recognizer.log_probs(clips, sample_rate=rate)
-        recognizer.transcribe(clips[0], sample_rate=rate)
+        _warm_up_uploads(recognizer, waveforms)
         if voice is not None:
-            warm_up_voice(voice)
+            # One word compiles all of it. The voice's own letters make one, in whatever script.
+            letters = [symbol for symbol in voice.symbols.symbols if symbol.isalnum()]
+            list(voice.speak_sentences("".join(letters[:3])))
 
-    def open(self, recognizer: "Recognizer", voice: "Voice | None" = None) -> None:
+    def open(self, recognizer: "sonant.Recognizer", voice: "sonant.Voice | None" = None) -> None:
+        """Start to answer requests with these models."""
         self._service.open(recognizer, voice)
 
 
-class _Draining(uvicorn.Server):
+class _DrainingServer(uvicorn.Server):
     """uvicorn would close the port and every WebSocket at once. This finishes their work first."""
 
     def __init__(self, config: uvicorn.Config, service: Service) -> None:
@@ -116,7 +120,7 @@ class _Draining(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._service.draining.set()
-        while any(self._service.counts.values()) and not self.force_exit:
+        while any(self._service.active.values()) and not self.force_exit:
             await asyncio.sleep(0.05)
         # Closing a socket on which audio still arrives resets it, and its last events are lost.
         for _ in range(round(_CLOSING_SECONDS / 0.05)):
@@ -125,3 +129,63 @@ class _Draining(uvicorn.Server):
                 break
             await asyncio.sleep(0.05)
         await super().shutdown(sockets)
+
+
+def _warm_up_uploads(recognizer: "sonant.Recognizer", waveforms: list[np.ndarray]) -> None:
+    """Transcribe them as files, which is how uploads come to share a batch."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="sonant-") as folder:
+            paths = [Path(folder, f"{number}.wav") for number in range(len(waveforms))]
+            for path, samples in zip(paths, waveforms, strict=True):
+                path.write_bytes(to_wav(samples.astype(np.float32), recognizer.sample_rate))
+            list(recognizer.transcribe_all(paths))
+    except OSError as error:  # Streams and speech need no files.
+        warn(f"Uploads may fail, since no temporary file can be written: {error}. Set TMPDIR.")
+
+
+def _listen(settings: Settings) -> socket.socket:
+    host, port = settings.host.strip("[]"), settings.port
+    try:
+        # For a name with both kinds of address, IPv4: that is what 127.0.0.1 reaches.
+        family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        listener = socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        match getattr(error, "errno", None):
+            case errno.EADDRINUSE:
+                cause = f"Port {port} is in use. Choose another with --port, or 0 for any."
+            case errno.EACCES:
+                cause = f"This user may not listen on port {port}. Choose a --port above 1023."
+            case _:
+                cause = f"--host {host} is not an address of this machine. Try 127.0.0.1."
+        raise UsageError(cause) from error
+    # Connections inherit these. Without the first, a small event would wait for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        # Closing waits for what was written to be read, which a stalled client never does.
+        milliseconds = min(round(2_000 * settings.idle_seconds) + 5_000, 2**31 - 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+    return listener
+
+
+def _http_with_header_timeout(idle_seconds: float) -> type[H11Protocol]:
+    """uvicorn's HTTP protocol, with the timeout that it lacks: on sending a request's headers."""
+
+    class Protocol(H11Protocol):
+        def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+            super().connection_made(transport)
+            self._timer = self.loop.call_later(idle_seconds, self._check, None)
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            self._timer.cancel()
+            super().connection_lost(exc)
+
+        def _check(self, answered_before: object) -> None:
+            if self.transport.get_protocol() is not self:  # It has become a WebSocket.
+                return
+            if self.cycle is answered_before:
+                self.transport.close()
+            else:
+                answered = self.cycle if self.cycle and self.cycle.response_complete else None
+                self._timer = self.loop.call_later(idle_seconds, self._check, answered)
+
+    return Protocol

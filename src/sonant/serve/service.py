@@ -1,80 +1,114 @@
-"""What the routes share: the model, its workers, and the count of the work in hand."""
+"""What the routes share: the models and their queues, and the count of active requests."""
 
 import asyncio
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from sonant.records import StreamEvent
-from sonant.serve.refusals import Refusal
-from sonant.serve.relay import WarningRelay
+import sonant
+from sonant.serve.errors import HTTPError
+from sonant.serve.queues import BatchQueue, SynthesisQueue, TranscriptionQueue
 from sonant.serve.settings import Settings
-from sonant.serve.texts import Texts
-from sonant.serve.uploads import Uploads
-from sonant.serve.worker import Worker
 
 if TYPE_CHECKING:
-    from sonant.recognition.recognizer import Recognizer
     from sonant.recognition.stream import QueuedStream
-    from sonant.synthesis.voice import Voice
 
 
-class Model(NamedTuple):
-    """A warm recogniser. `steps` takes one step of every stream that is waiting, in each round."""
+class Models(NamedTuple):
+    """The loaded models, behind their queues. A batch of `streams` is one step of each stream."""
 
-    recognizer: "Recognizer"
-    uploads: Uploads
-    steps: Worker["QueuedStream", list[StreamEvent]]
-    texts: Texts | None
+    recognizer: "sonant.Recognizer"
+    uploads: TranscriptionQueue
+    streams: BatchQueue["QueuedStream", list["sonant.StreamEvent"]]
+    speech: SynthesisQueue | None
 
 
 class Service:
-    """All but `open` belongs to the event loop."""
+    """The server's state. Only the event loop uses it, apart from `open`."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.draining = settings, asyncio.Event()
-        self.counts = {"uploads": 0, "streams": 0}
-        self.warnings = WarningRelay()
-        self._model: Model | None = None
+        self.active = {"uploads": 0, "streams": 0}
+        self.warnings = WarningCollector()
+        self._models: Models | None = None
 
-    def open(self, recognizer: "Recognizer", voice: "Voice | None" = None) -> None:
+    def open(self, recognizer: "sonant.Recognizer", voice: "sonant.Voice | None") -> None:
         # Imported late, so that the port answers before JAX is loaded.
         from sonant.recognition.stream import QueuedStream
 
-        uploads = Uploads(recognizer, self.settings.max_upload_seconds)
-        texts = None if voice is None else Texts(voice)
-        self._model = Model(recognizer, uploads, Worker(QueuedStream.advance), texts)
+        self._models = Models(
+            recognizer=recognizer,
+            uploads=TranscriptionQueue(recognizer, self.settings.max_upload_seconds),
+            streams=BatchQueue(QueuedStream.advance),
+            speech=None if voice is None else SynthesisQueue(voice),
+        )
 
     @property
     def has_voice(self) -> bool:
-        return self._model is not None and self._model.texts is not None
+        return self._models is not None and self._models.speech is not None
 
     @property
     def status(self) -> Literal["starting", "ready", "draining"]:
         if self.draining.is_set():
             return "draining"
-        return "ready" if self._model else "starting"
+        return "ready" if self._models else "starting"
 
-    def require_model(self) -> Model:
+    def require_ready(self) -> Models:
         if self.draining.is_set():
-            raise Refusal("draining", "The server is shutting down. Try again once it is back.")
-        if self._model is None:
-            raise Refusal("starting", "The model is still loading. Wait until /health gives 200.")
-        return self._model
+            raise HTTPError("draining", "The server is shutting down. Try again once it is back.")
+        if self._models is None:
+            raise HTTPError("starting", "The model is still loading. Wait until /health gives 200.")
+        return self._models
 
     @contextmanager
-    def slot(self, kind: Literal["uploads", "streams"]) -> Iterator[Model]:
-        """Hold one of a limited number of places. The server does not exit while any is held."""
-        model = self.require_model()
+    def slot(self, kind: Literal["uploads", "streams"]) -> Iterator[Models]:
+        """Count a request against its concurrency limit. Shutdown waits until no slot is held."""
+        models = self.require_ready()
         limit = self.settings.max_uploads if kind == "uploads" else self.settings.max_streams
-        if self.counts[kind] >= limit:
-            raise Refusal(
+        if self.active[kind] >= limit:
+            raise HTTPError(
                 "rate_limit_exceeded",
                 f"The server is at its limit of {limit} {kind} at once. Try again shortly, or "
                 f"start it with a higher --max-{kind}.",
             )
-        self.counts[kind] += 1
+        self.active[kind] += 1
         try:
-            yield model
+            yield models
         finally:
-            self.counts[kind] -= 1
+            self.active[kind] -= 1
+
+
+class WarningCollector:
+    """Collects the warnings about an upload, such as that it is truncated, for its client.
+
+    Uploads are read by shared threads, so a warning is matched to a request by the path it names.
+    """
+
+    def __init__(self) -> None:
+        self._caught: dict[str, list[str]] = {}
+
+    def install(self) -> None:
+        """Hook `warnings.showwarning`. Warnings are still shown too, for the server's log."""
+        self._show, warnings.showwarning = warnings.showwarning, self._collect
+
+    def uninstall(self) -> None:
+        if warnings.showwarning == self._collect:
+            warnings.showwarning = self._show
+
+    @contextmanager
+    def about(self, path: Path) -> Iterator[list[str]]:
+        """The distinct warnings that name `path` during the block."""
+        caught = self._caught[str(path)] = []
+        try:
+            yield caught
+        finally:
+            del self._caught[str(path)]
+
+    def _collect(self, message: Warning | str, *arguments: Any, **options: Any) -> None:
+        text = str(message)
+        for path, caught in self._caught.copy().items():
+            if path in text and text not in caught:
+                caught.append(text)
+        self._show(message, *arguments, **options)

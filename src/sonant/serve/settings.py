@@ -19,14 +19,14 @@ class Settings:
 
     Attributes:
         port: 0 takes any free port.
-        api_key: If given, every call under `/v1` must bring it.
+        api_key: If given, every request under `/v1` must have it.
         allow_origins: Other sites whose pages may call the server, as "https://example.org".
         model_name: What `/v1/models` and the page call the model.
         voice_name: What they call the voice, if one is served.
         pause_seconds: The pause that ends a phrase, in a stream that asks for no other.
         channels: "mix", "split" or the number of one, for an upload that asks for no other.
         track: The number or the language of an audio track. Likewise.
-        max_uploads: Those arriving, waiting and running, together. Texts to speak count too.
+        max_uploads: Those arriving, waiting or running. Speech requests count too.
         idle_seconds: How long a client may send nothing, or leave its results unread.
     """
 

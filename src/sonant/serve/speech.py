@@ -12,8 +12,8 @@ from fastapi import APIRouter, Request, Response
 from numpy.typing import NDArray
 
 from sonant.audio import encoding
-from sonant.serve.bodies import limited, while_connected
-from sonant.serve.refusals import Refusal, check_member
+from sonant.serve.errors import HTTPError, check_choice
+from sonant.serve.request_body import cancel_on_disconnect, limit_body
 from sonant.serve.service import Service
 from sonant.synthesis.speech import SYNTHETIC, Speech
 
@@ -22,7 +22,7 @@ T = TypeVar("T")
 router = APIRouter()
 
 UNKNOWN_HEADER, STOPPED_HEADER = "Sonant-Unknown-Characters", "Sonant-Stopped"
-# Each takes up to 12 bytes there, and a proxy may refuse more than 4 KiB of headers.
+# A character takes up to 12 bytes in a header, and a proxy may refuse more than 4 KiB of headers.
 _MAX_UNKNOWN = 100
 _PCM_RATE = 24_000
 _FORMATS: dict[str, tuple[str, Callable[[NDArray[np.float32], int], bytes]]] = {
@@ -34,11 +34,11 @@ _FORMATS: dict[str, tuple[str, Callable[[NDArray[np.float32], int], bytes]]] = {
     "pcm": ("audio/pcm", partial(encoding.to_pcm, target_rate=_PCM_RATE)),
 }
 # JSON may spell a character as two escapes. The rest is for the fields that are ignored.
-_MB_A_CHARACTER, _SPARE_MB = 12e-6, 1
+_MB_PER_CHARACTER, _SPARE_MB = 12e-6, 1
 _EXAMPLE = 'Send JSON such as {"input": "Hello."}.'
 
 
-class _Wanted(NamedTuple):
+class _SpeechRequest(NamedTuple):
     text: str
     speed: float
     seed: int
@@ -49,29 +49,31 @@ class _Wanted(NamedTuple):
 async def speak(request: Request) -> Response:
     service: Service = request.app.state.service
     settings, max_characters = service.settings, service.settings.max_speech_characters
-    max_mb = min(settings.max_upload_mb, round(_SPARE_MB + _MB_A_CHARACTER * max_characters, 1))
-    body = limited(request, max_mb, settings.idle_seconds, "Send the text in parts.")
-    with service.slot("uploads") as model:
-        if model.texts is None:
+    max_mb = min(settings.max_upload_mb, round(_SPARE_MB + _MB_PER_CHARACTER * max_characters, 1))
+    fix = "Send the text in parts."
+    body = limit_body(request, max_mb=max_mb, idle_seconds=settings.idle_seconds, fix=fix)
+    with service.slot("uploads") as models:
+        if models.speech is None:
             message = "This server has no voice. Start it with: sonant serve --voice VOICE"
-            raise Refusal("no_voice", message)
-        text, speed, seed, format = _read_json(await body.body(), max_characters)
-        spoken = await while_connected(request, model.texts.speak(text, speed, seed))
-        return await asyncio.to_thread(_answer, spoken, format)
+            raise HTTPError("no_voice", message)
+        text, speed, seed, format = _parse_request(await body.body(), max_characters)
+        work = models.speech.speak(text, speed=speed, seed=seed)
+        speech = await cancel_on_disconnect(request, work)
+        return await asyncio.to_thread(_audio_response, speech, format)
 
 
-def _read_json(body: bytes, max_characters: int) -> _Wanted:
-    """Other fields, such as `model`, `voice` and `instructions`, have nothing to act on."""
+def _parse_request(body: bytes, max_characters: int) -> _SpeechRequest:
+    """Other fields, such as `model`, `voice` and `instructions`, are accepted and ignored."""
     from sonant.synthesis.voice import MAX_SPEED, MIN_SPEED  # Late, since it loads JAX.
 
     try:
         fields = msgspec.json.decode(body, type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise Refusal("invalid_value", f"The body is not valid: {error}. {_EXAMPLE}") from error
+        raise HTTPError("invalid_value", f"The body is not valid: {error}. {_EXAMPLE}") from error
     if not (text := _field(fields, "input", "", "a string")).strip():
-        raise Refusal("invalid_value", f"input is missing or empty. {_EXAMPLE}", "input")
+        raise HTTPError("invalid_value", f"input is missing or empty. {_EXAMPLE}", "input")
     if len(text) > max_characters:
-        raise Refusal(
+        raise HTTPError(
             "string_above_max_length",
             f"The text has {len(text):,} characters, and the limit is {max_characters:,}. Send it "
             "in parts, or start the server with a higher --max-speech-characters.",
@@ -79,13 +81,13 @@ def _read_json(body: bytes, max_characters: int) -> _Wanted:
         )
     speeds = f"a number from {MIN_SPEED:g} to {MAX_SPEED:g}"
     if not MIN_SPEED <= (speed := _field(fields, "speed", 1.0, speeds)) <= MAX_SPEED:
-        raise Refusal("invalid_value", f"speed must be {speeds}, not {speed}.", "speed")
+        raise HTTPError("invalid_value", f"speed must be {speeds}, not {speed}.", "speed")
     format = _field(fields, "response_format", "mp3", "a string")
-    check_member("response_format", format, _FORMATS)
+    check_choice("response_format", format, _FORMATS)
     if _field(fields, "stream_format", "audio", "a string") != "audio":
         message = "Speech is answered as a file, and not as events. Leave out stream_format."
-        raise Refusal("invalid_value", message, "stream_format")
-    return _Wanted(text, speed, _field(fields, "seed", 0, "a whole number"), format)
+        raise HTTPError("invalid_value", message, "stream_format")
+    return _SpeechRequest(text, speed, _field(fields, "seed", 0, "a whole number"), format)
 
 
 def _field(fields: dict[str, Any], name: str, default: T, expected: str) -> T:
@@ -96,12 +98,14 @@ def _field(fields: dict[str, Any], name: str, default: T, expected: str) -> T:
         return msgspec.convert(value, type(default))
     except msgspec.ValidationError as error:
         given = msgspec.json.encode(value).decode()[:40]
-        raise Refusal("invalid_value", f"{name} must be {expected}, not {given}.", name) from error
+        raise HTTPError(
+            "invalid_value", f"{name} must be {expected}, not {given}.", name
+        ) from error
 
 
-def _answer(spoken: Speech, format: str) -> Response:
+def _audio_response(speech: Speech, format: str) -> Response:
     media_type, encode = _FORMATS[format]
-    unknown = quote("".join(spoken.unknown[:_MAX_UNKNOWN]), safe="")
+    unknown = quote("".join(speech.unknown[:_MAX_UNKNOWN]), safe="")
     headers = {UNKNOWN_HEADER: unknown} if unknown else {}
-    headers[STOPPED_HEADER] = str(spoken.stopped).lower()
-    return Response(encode(spoken.samples, spoken.sample_rate), 200, headers, media_type)
+    headers[STOPPED_HEADER] = str(speech.stopped).lower()
+    return Response(encode(speech.samples, speech.sample_rate), 200, headers, media_type)

@@ -2,17 +2,18 @@
 
 import * as api from "./api.js";
 import { openMicrophone } from "./microphone.js";
-import { setUpSpeaking } from "./speaking.js";
+import { setUpSpeech } from "./speech.js";
 import { Transcript, clock } from "./transcript.js";
 
-const ui = Object.fromEntries([...document.querySelectorAll("[id]")].map((each) => [each.id, each]));
+const camelCase = (id) => id.replace(/-(.)/g, (_, letter) => letter.toUpperCase());
+const ui = Object.fromEntries([...document.querySelectorAll("[id]")].map((each) => [camelCase(each.id), each]));
 const transcript = new Transcript(ui);
 // "offline", "idle", "uploading", "recording", or "busy" on the way into and out of a recording.
 let state = "offline";
 // `finished` has the duration and, of a file, the segments, by which subtitles keep channels apart.
 let upload, stopRecording, finished;
 
-function enter(next, status) {
+function setState(next, status) {
   state = next;
   const isRecording = state === "recording";
   if (status !== undefined) ui.status.textContent = status;
@@ -22,16 +23,16 @@ function enter(next, status) {
   ui.record.disabled = state === "offline";
   ui.choose.disabled = !isFree();
   ui.srt.disabled = ui.vtt.disabled = state !== "idle" || !transcript.words.length;
-  [ui.level.hidden, ui["record-hint"].hidden] = [!isRecording, isRecording];
+  [ui.level.hidden, ui.recordHint.hidden] = [!isRecording, isRecording];
 }
 
 function isFree() {
   return state === "idle" || state === "uploading";
 }
 
-function complain(error) {
+function showError(error) {
   ui.error.textContent = error.message;
-  if (error.code === "invalid_api_key") ui.unlock.hidden = false;
+  if (error.code === "invalid_api_key") ui.keyForm.hidden = false;
 }
 
 function begin(title) {
@@ -46,17 +47,17 @@ function finish(audio, seconds, segments) {
   const words = `${count.toLocaleString("en")} ${count === 1 ? "word" : "words"}`;
   finished = { duration: seconds, segments };
   transcript.setAudio(audio);
-  enter("idle", count ? `${words} in ${clock(seconds)}. Click a word to hear it.` : "No speech was heard.");
+  setState("idle", count ? `${words} in ${clock(seconds)}. Click a word to hear it.` : "No speech was recognised.");
 }
 
 async function connect() {
   try {
     const { voice } = await api.checkHealth();
     [ui.model.textContent, ui.voice.textContent = ""] = await api.modelNames();
-    ui.speaking.hidden = !voice;
-    ui.unlock.hidden = true;
+    ui.speechForm.hidden = !voice;
+    ui.keyForm.hidden = true;
     ui.error.textContent = "";
-    if (state === "offline") enter("idle", "Ready.");
+    if (state === "offline") setState("idle", "Ready.");
   } catch (error) {
     if (error.code !== "invalid_api_key") {
       ui.status.textContent = error.code === "starting" ? "The model is loading…" : error.message;
@@ -65,7 +66,7 @@ async function connect() {
     }
     if (ui.key.value) ui.error.textContent = "That key is wrong.";
     ui.status.textContent = "This server needs an API key.";
-    ui.unlock.hidden = false;
+    ui.keyForm.hidden = false;
     ui.key.select();
   }
 }
@@ -73,7 +74,7 @@ async function connect() {
 async function transcribeFile(file) {
   if (!file || !isFree()) return;
   begin(file.name);
-  enter("uploading", "Transcribing…");
+  setState("uploading", "Transcribing…");
   const { signal } = (upload = new AbortController());
   try {
     const { words, segments, duration: seconds, warnings = [] } = await api.transcribe(file, signal);
@@ -85,14 +86,14 @@ async function transcribeFile(file) {
     finish(file, seconds, segments);
   } catch (error) {
     if (signal.aborted) return;
-    complain(error);
-    enter("idle", "Nothing was transcribed.");
+    showError(error);
+    setState("idle", "Nothing was transcribed.");
   }
 }
 
 async function record() {
   upload?.abort();
-  enter("busy", "Opening the microphone…");
+  setState("busy", "Opening the microphone…");
   let microphone;
   try {
     microphone = await openMicrophone();
@@ -100,7 +101,7 @@ async function record() {
     begin("Microphone");
     stopRecording = async () => {
       if (state !== "recording") return;
-      enter("busy", "Finishing…");
+      setState("busy", "Finishing…");
       await microphone.flush();
       stream.end();
     };
@@ -113,14 +114,14 @@ async function record() {
       stream.end();
       throw error;
     });
-    enter("recording", "Listening…");
+    setState("recording", "Listening…");
     const failure = await stream.closed;
-    if (failure) complain(failure);
+    if (failure) showError(failure);
     const { blob, duration: seconds } = microphone.recording();
     finish(blob, seconds);
   } catch (error) {
-    complain(error);
-    enter("idle", "Nothing was recorded.");
+    showError(error);
+    setState("idle", "Nothing was recorded.");
   } finally {
     microphone?.close();
   }
@@ -142,12 +143,12 @@ ui.file.onchange = () => {
   transcribeFile(ui.file.files[0]);
   ui.file.value = ""; // So that choosing the same file again is a change.
 };
-for (const format of ["srt", "vtt"]) ui[format].onclick = () => download(format).catch(complain);
+for (const format of ["srt", "vtt"]) ui[format].onclick = () => download(format).catch(showError);
 ui.player.onerror = () => {
   ui.player.hidden = true;
   ui.status.textContent = "This browser cannot play the file, so its words cannot be heard here.";
 };
-ui.unlock.onsubmit = (event) => {
+ui.keyForm.onsubmit = (event) => {
   event.preventDefault();
   api.setKey(ui.key.value.trim().replace(/[^!-~]/g, "?")); // A header holds nothing else.
   connect();
@@ -163,5 +164,5 @@ document.ondrop = (event) => {
   transcribeFile(event.dataTransfer.files[0]);
 };
 
-setUpSpeaking(ui, () => (ui.unlock.hidden = false));
+setUpSpeech(ui, () => (ui.keyForm.hidden = false));
 connect();

@@ -11,8 +11,8 @@ from websockets.exceptions import InvalidStatus
 
 from sonant.recognition.stream import QueuedStream
 from sonant.records import StreamEvent
-from sonant.serve import inbox
-from sonant.serve.worker import Worker
+from sonant.serve import streaming
+from sonant.serve.queues import BatchQueue
 
 pytestmark = pytest.mark.xdist_group("serve")
 
@@ -59,27 +59,29 @@ def test_streams_share_steps_and_each_is_as_if_alone(start, pcm, streamed_alone,
 def test_a_caller_with_a_backlog_gets_one_turn_a_round():
     rounds = []
 
-    async def call(worker, name, count):
+    async def call(queue, name, count):
         for _ in range(count):
-            await worker.do(name)
+            await queue.submit(name)
 
     async def main():
-        worker = Worker(lambda names: rounds.append("".join(names)) or names)
-        await asyncio.gather(call(worker, "a", 4), call(worker, "b", 2), call(worker, "c", 1))
+        queue = BatchQueue(lambda names: rounds.append("".join(names)) or names)
+        await asyncio.gather(call(queue, "a", 4), call(queue, "b", 2), call(queue, "c", 1))
 
     asyncio.run(main())
     assert rounds == ["abc", "ab", "a", "a"]
 
 
-def test_a_fast_sender_is_held_back_and_loses_nothing(client, pcm, streamed_alone, monkeypatch):
-    held, put = [], inbox.Inbox.put
+def test_a_fast_sender_gets_backpressure_and_loses_nothing(
+    client, pcm, streamed_alone, monkeypatch
+):
+    held, put = [], streaming.PCMBuffer.put
 
     def watched(self, data):
         held.append(len(self._bytes))
         return put(self, data)
 
-    monkeypatch.setattr(inbox, "MAX_BYTES", 20_000)
-    monkeypatch.setattr(inbox.Inbox, "put", watched)
+    monkeypatch.setattr(streaming, "MAX_BUFFER_BYTES", 20_000)
+    monkeypatch.setattr(streaming.PCMBuffer, "put", watched)
     samples = np.tile(pcm, 8)
     assert client.stream(cut(samples, 5_000)) == (streamed_alone(samples), 1000)
     assert max(held) < 20_000
@@ -114,7 +116,7 @@ def test_a_file_a_huge_message_and_a_wrong_path_are_refused(client, wav):
     with client.connect() as live:
         live.recv(60)
         # The header of a frame is enough, so the rest is never stored.
-        live.socket.sendall(b"\x82\xff" + (inbox.MAX_BYTES + 1).to_bytes(8) + bytes(4))
+        live.socket.sendall(b"\x82\xff" + (streaming.MAX_BUFFER_BYTES + 1).to_bytes(8) + bytes(4))
         assert client.rest(live) == ([], 1009)
     with pytest.raises(InvalidStatus, match="404"), client.connect(path="/v1/realtime"):
         pass
@@ -133,7 +135,7 @@ def test_streams_are_limited_and_a_vanished_client_frees_its_slot(start, pcm, st
     assert client.stream([pcm.tobytes()]) == (streamed_alone(pcm), 1000)
 
 
-def test_a_stream_is_heard_up_to_its_limit(start, pcm, streamed_alone):
+def test_a_stream_is_transcribed_up_to_its_limit(start, pcm, streamed_alone):
     client, allowed = start(max_stream_seconds=1.5), pcm[:24_000]
     assert client.stream(cut(allowed, 7_000)) == (streamed_alone(allowed), 1000)
     (*events, last), close_code = client.stream(cut(pcm, 7_000))
@@ -164,7 +166,7 @@ def test_a_client_that_stops_reading_loses_its_slot(start, pcm, monkeypatch):
         live.socket.shutdown(socket.SHUT_RDWR)
 
 
-def test_the_worker_outlives_a_fault(start, pcm, streamed_alone, monkeypatch, caplog):
+def test_the_queue_outlives_a_fault(start, pcm, streamed_alone, monkeypatch, caplog):
     faults, advance = [ZeroDivisionError("private")], QueuedStream.advance
 
     def faulty(ready):

@@ -7,20 +7,35 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax.numpy as jnp
+import numpy as np
 import pytest
+import typer
+
+from sonant import cli
 
 STORED = Path(__file__).parents[1] / "store" / "format-1"
 CORPUS = Path(__file__).parents[2] / "examples" / "demo-corpus"
 CLIP = CORPUS / "audio" / "test-000.opus"
 
 
-def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "sonant", "--help"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
+def run_and_list_imports(*arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "sonant", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
-    assert not imported & {"jax", "numpy", "av", "huggingface_hub"}
+    return done, imported
+
+
+def test_help_imports_nothing_heavy():
+    done, imported = run_and_list_imports("--help")
+    assert done.returncode == 0 and not imported & {"jax", "numpy", "av", "huggingface_hub"}
     assert all(name in done.stdout for name in ("transcribe", "evaluate", "train"))
+
+
+def test_a_malformed_option_is_reported_without_jax():
+    done, imported = run_and_list_imports("train", "corpus", "--out=run", "--mesh=2x2")
+    assert done.returncode == 2 and "jax" not in imported
 
 
 def test_version_names_the_ctc_kernel(sonant):
@@ -42,16 +57,16 @@ def test_json_output_is_a_manifest_that_scores_zero(sonant, tmp_path, monkeypatc
     monkeypatch.chdir(CLIP.parent)
     status, out, err = sonant("transcribe", CLIP.name, "--model", STORED, "--format", "json")
     assert (status, err) == (0, [])
-    [heard] = map(json.loads, out)
-    assert list(heard) == ["audio", "duration", "text", "words", "segments"]
-    assert heard["audio"] == str(CLIP.resolve())
-    assert " ".join(word["word"] for word in heard["words"]) == heard["text"] != ""
-    assert all(0 <= word["start"] < word["end"] <= heard["duration"] for word in heard["words"])
+    [result] = map(json.loads, out)
+    assert list(result) == ["audio", "duration", "text", "words", "segments"]
+    assert result["audio"] == str(CLIP.resolve())
+    assert " ".join(word["word"] for word in result["words"]) == result["text"] != ""
+    assert all(0 <= word["start"] < word["end"] <= result["duration"] for word in result["words"])
 
-    (tmp_path / "heard.jsonl").write_text(f'{out[0]}\n{{"audio": "gone.wav", "text": "a"}}\n')
+    (tmp_path / "output.jsonl").write_text(f'{out[0]}\n{{"audio": "gone.wav", "text": "a"}}\n')
     status, out, err = sonant(
         "evaluate",
-        tmp_path / "heard.jsonl",
+        tmp_path / "output.jsonl",
         "--model",
         STORED,
         "--json",
@@ -60,8 +75,8 @@ def test_json_output_is_a_manifest_that_scores_zero(sonant, tmp_path, monkeypatc
     )
     [score] = map(json.loads, out)
     assert (status, score["wer"], score["utterances"], score["failed"]) == (1, 0, 1, ["gone.wav"])
-    assert score["words"] == len(heard["words"])
-    assert score["audio_seconds"] == pytest.approx(heard["duration"], abs=1e-3)
+    assert score["words"] == len(result["words"])
+    assert score["audio_seconds"] == pytest.approx(result["duration"], abs=1e-3)
     assert "gone.wav" in err[0]
     assert "gone.wav was not scored" in (tmp_path / "new" / "page.html").read_text()
 
@@ -127,3 +142,49 @@ def test_odd_file_names_do_not_stop_the_rest(sonant, tmp_path):
     status, out, err = sonant("transcribe", "x" * 300, latin_1, "--model", STORED, "--format=json")
     assert (status, len(err)) == (1, 1)
     assert [json.loads(line)["audio"] for line in out] == [str(latin_1)]
+
+
+@pytest.mark.parametrize("name", typer.main.get_command(cli.app).commands)
+def test_a_single_option_given_twice_is_refused(sonant, name):
+    options = typer.main.get_command(cli.app).commands[name].params
+    single = [
+        option.opts[0]
+        for option in options
+        if option.param_type_name == "option" and not (option.is_flag or option.multiple)
+    ]
+    for option in single[0], single[-1]:
+        status, out, [message] = sonant(name, option, "1", f"{option}=2")
+        assert (status, out) == (2, []) and f"{option} was given twice" in message
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="It needs Linux.")
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_full_standard_output_gets_one_message(unbuffered):
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(
+            [sys.executable, "-m", "sonant", "--version"],
+            stdout=full,
+            stderr=subprocess.PIPE,
+            text=True,
+            env=os.environ | {"PYTHONUNBUFFERED": unbuffered},
+        )
+    [message] = done.stderr.splitlines()
+    assert done.returncode == 1 and "standard output: No space left on device. Free" in message
+
+
+@pytest.mark.parametrize("library", [np, jnp])
+def test_an_allocation_that_fails_gets_one_message(sonant, monkeypatch, library):
+    """No machine has the address space for it, so nothing is touched."""
+    monkeypatch.setattr("sonant.cli.app", lambda **_: float(library.ones((2**29, 2**29))[0, 0]))
+    status, out, [message] = sonant("transcribe")
+    assert (status, out) == (1, [])
+    assert "not enough memory" in message
+
+
+def test_another_runtime_error_is_a_bug_and_shows_as_one(sonant, monkeypatch):
+    def fail(**_):
+        raise RuntimeError("a bug")
+
+    monkeypatch.setattr("sonant.cli.app", fail)
+    with pytest.raises(RuntimeError, match="a bug"):
+        sonant("transcribe")

@@ -1,4 +1,4 @@
-"""Who may call. These look only at headers, so a refused body is never stored."""
+"""Access control. It looks only at headers, so the body of a rejected request is never stored."""
 
 import base64
 import hmac
@@ -8,12 +8,12 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from sonant.serve.refusals import Refusal
+from sonant.serve.errors import HTTPError
 from sonant.serve.settings import Settings
 
 # A browser's WebSocket can set no header but its subprotocols, and a URL ends up in logs.
 _KEY_PROTOCOL = "bearer."
-_HEADERS = {
+_SECURITY_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
         "connect-src 'self'; media-src blob:; base-uri 'none'; form-action 'none'; "
@@ -24,8 +24,8 @@ _HEADERS = {
 }
 
 
-class SiteGuard:
-    """Keeps the pages of other sites from using the server through a visitor's browser."""
+class OriginMiddleware:
+    """Rejects cross-site requests and DNS rebinding, and adds the security headers."""
 
     def __init__(self, app: ASGIApp, settings: Settings, is_loopback: bool) -> None:
         self._app, self._origins, self._is_loopback = app, settings.origins, is_loopback
@@ -34,30 +34,30 @@ class SiteGuard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                MutableHeaders(scope=message).update(_SECURITY_HEADERS)
             await send(message)
 
-        refusal = self._check(Headers(scope=scope))
-        await (refusal.response() if refusal else self._app)(scope, receive, send_with_headers)
+        error = self._check(Headers(scope=scope))
+        await (error.response() if error else self._app)(scope, receive, send_with_headers)
 
-    def _check(self, headers: Headers) -> Refusal | None:
+    def _check(self, headers: Headers) -> HTTPError | None:
         host, origin = headers.get("host", "").lower(), headers.get("origin", "").lower()
         # A site can point its own name at 127.0.0.1, and its pages then count as the same origin.
-        if self._is_loopback and host and not self._is_own(_host_name(f"//{host}")):
-            return Refusal(
+        if self._is_loopback and host and not self._is_own_host(_host_name(f"//{host}")):
+            return HTTPError(
                 "forbidden_host",
                 f"This server does not answer to {host}. Call it as localhost or, behind a proxy, "
                 "start it with --allow-origin and the proxy's address.",
             )
         allowed = {f"http://{host}", f"https://{host}", *self._origins}
         if origin and origin not in allowed and "*" not in allowed:
-            return Refusal(
+            return HTTPError(
                 "forbidden_origin",
                 f"Pages from {origin} may not call this server. Start it with --allow-origin.",
             )
         return None
 
-    def _is_own(self, name: str) -> bool:
+    def _is_own_host(self, name: str) -> bool:
         try:
             ipaddress.ip_address(name)
         except ValueError:
@@ -65,8 +65,8 @@ class SiteGuard:
         return True
 
 
-class KeyGuard:
-    """Asks for the API key on every path under `/v1`."""
+class APIKeyMiddleware:
+    """Requires the API key on every path under `/v1`."""
 
     def __init__(self, app: ASGIApp, key: str) -> None:
         self._app, self._key = app, key.encode()
@@ -75,7 +75,7 @@ class KeyGuard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"].startswith("/v1") and not self._has_key(scope):
             message = "The API key is missing or wrong. Send it as Authorization: Bearer KEY."
-            await Refusal("invalid_api_key", message).response()(scope, receive, send)
+            await HTTPError("invalid_api_key", message).response()(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 

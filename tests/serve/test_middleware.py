@@ -1,4 +1,4 @@
-"""Who may call: the API key, and other sites' pages."""
+"""Access control: the API key, cross-site requests and DNS rebinding."""
 
 import base64
 import logging
@@ -78,7 +78,7 @@ def test_an_open_server_on_a_network_gets_a_warning(monkeypatch):
         def getsockname(self):
             return "0.0.0.0", 8000
 
-    monkeypatch.setattr(server, "listen", lambda settings: Unopened())
+    monkeypatch.setattr(server, "_listen", lambda settings: Unopened())
     server.Server(Settings(host="0.0.0.0", api_key=KEY))
     with pytest.warns(SonantWarning, match="SONANT_API_KEY"):
         server.Server(Settings(host="0.0.0.0"))

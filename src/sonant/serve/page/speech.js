@@ -8,8 +8,8 @@ function visible(character) {
   return `U+${character.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
 }
 
-export function setUpSpeaking(ui, askForKey) {
-  const { speaking: form, text, speed, speech: player, said, unknown, unsaid } = ui;
+export function setUpSpeech(ui, askForKey) {
+  const { speechForm: form, text, speed, speech: player, speechStatus, speechError, unknown } = ui;
   let request;
 
   function clear() {
@@ -18,13 +18,13 @@ export function setUpSpeaking(ui, askForKey) {
     player.removeAttribute("src");
     player.load();
     player.hidden = ui.save.hidden = true;
-    said.textContent = unknown.textContent = unsaid.textContent = "";
+    speechStatus.textContent = unknown.textContent = speechError.textContent = "";
   }
 
   form.onsubmit = async (event) => {
     event.preventDefault();
     clear();
-    said.textContent = "Making speech…";
+    speechStatus.textContent = "Making speech…";
     const { signal } = (request = new AbortController());
     try {
       const { audio, dropped, cut } = await api.speak(text.value, Number(speed.value), signal);
@@ -33,12 +33,12 @@ export function setUpSpeaking(ui, askForKey) {
       }
       player.src = ui.save.href = URL.createObjectURL(audio);
       player.hidden = ui.save.hidden = false;
-      said.textContent = cut ? "The voice did not stop by itself, and was cut off." : "";
+      speechStatus.textContent = cut ? "The voice did not stop by itself, and was cut off." : "";
       player.play().catch(() => {}); // A browser may want a fresh click, which the player takes.
     } catch (error) {
       if (signal.aborted) return;
-      said.textContent = "";
-      unsaid.textContent = error.message;
+      speechStatus.textContent = "";
+      speechError.textContent = error.message;
       if (error.code === "invalid_api_key") askForKey();
     }
   };

@@ -1,4 +1,4 @@
-"""Why a call was turned down, in the shape of OpenAI's errors."""
+"""Error responses, in the format of OpenAI's API."""
 
 from collections.abc import Collection
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from starlette.responses import JSONResponse
 
 # For each code: the HTTP status, and the close code of a WebSocket that is already open.
-_ANSWERS = {
+_STATUS_CODES = {
     "invalid_value": (400, 1008),
     "invalid_message": (400, 1007),
     "invalid_audio": (400, 1003),
@@ -28,8 +28,8 @@ _ANSWERS = {
 }
 
 
-class Refusal(Exception):
-    """An answer for the client, so its message holds nothing of the server's own.
+class HTTPError(Exception):
+    """An error for the client, over HTTP or a WebSocket. Its message reveals no server detail.
 
     Args:
         param: The field of the request that is at fault.
@@ -38,10 +38,10 @@ class Refusal(Exception):
     def __init__(self, code: str, message: str, param: str | None = None) -> None:
         super().__init__(message)
         self.code, self.param = code, param
-        self.status, self.close_code = _ANSWERS[code]
+        self.status, self.close_code = _STATUS_CODES[code]
 
     @classmethod
-    def internal(cls) -> "Refusal":
+    def internal(cls) -> "HTTPError":
         return cls("internal_error", "The server failed. Its log has the cause.")
 
     def body(self) -> dict[str, Any]:
@@ -64,7 +64,7 @@ class Refusal(Exception):
         return JSONResponse(self.body(), self.status, headers.get(self.status))
 
 
-def check_member(field: str, value: object, choices: Collection[str]) -> None:
+def check_choice(field: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
         message = f"{field} must be one of {', '.join(choices)}, not {str(value)[:40]!r}."
-        raise Refusal("invalid_value", message, field)
+        raise HTTPError("invalid_value", message, field)

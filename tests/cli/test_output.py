@@ -8,20 +8,22 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import pysubs2
 import pytest
-import typer
 
-from sonant import cli
-from sonant.cli.ledger import NAME
+from sonant.cli import provenance
+from sonant.cli.options import InferenceOptions, RecognitionOptions
+from sonant.cli.provenance import LOG_NAME, ResultSettings
 from sonant.errors import AudioError
 from sonant.formats import SUFFIXES
 from sonant.records import AlignedWord, Alignment, Transcript, Word
 
 STORED = Path(__file__).parents[1] / "store" / "format-1"
+CLIP = Path(__file__).parents[2] / "examples" / "demo-corpus" / "audio" / "test-000.opus"
 
 
-class Reader:
-    """Stands in for a recogniser. Its recordings are text files, which it reads out."""
+class FakeRecognizer:
+    """Its recordings are text files, and their content is the transcript."""
 
     def __init__(self):
         self.read, self.meanwhile = [], lambda: None
@@ -44,28 +46,28 @@ class Reader:
 
 
 @pytest.fixture
-def reader(tmp_path, monkeypatch):
+def recognizer(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(STORED, "model")
     for day in ("mon", "tue"):
         Path(day).mkdir()
         Path(day, "rec.wav").write_text(f"{day}day")
     Path("rec.txt").write_text("typed")
-    reader = Reader()
-    monkeypatch.setattr("sonant.loading.load_recognizer", lambda *_, **__: reader)
-    return reader
+    recognizer = FakeRecognizer()
+    monkeypatch.setattr("sonant.loading.load_recognizer", lambda *_, **__: recognizer)
+    return recognizer
 
 
 @pytest.fixture
-def run(sonant, reader):
+def run(sonant, recognizer):
     """Returns a command's status, the recordings that it read, and its errors."""
 
     def run(command):
-        reader.read = []
+        recognizer.read = []
         more = {"--model": "model", "--output-dir": "o"}
         more = [f"{name}={value}" for name, value in more.items() if name not in command]
         status, _, err = sonant(*command.split(), *more)
-        return status, reader.read, [line for line in err if line.startswith("error")]
+        return status, recognizer.read, [line for line in err if line.startswith("error")]
 
     return run
 
@@ -83,6 +85,42 @@ def test_a_result_belongs_to_its_recording(run, format, suffix):
     assert (status, read) == (1, ["tue/z.wav"])
     assert f"{result} is the result of another recording" in error and "tue/rec.wav" in error
     assert "monday" in result.read_text()
+
+
+def test_output_dir_mirrors_a_folder_and_refuses_an_unknown_file(sonant, hypothesis):
+    Path("in/deep").mkdir(parents=True)
+    for name in ("a.b.opus", "deep/same.opus", "deep/same.ogg", "done.opus"):
+        shutil.copy(CLIP, Path("in", name))
+    Path("in/bad.wav").write_text("not audio")
+    Path("out").mkdir()
+    Path("out/done.srt").write_text("mine")
+    status, out, err = sonant(
+        "transcribe", "in", "--model", STORED, "--format=SRT", "--output-dir=out"
+    )
+    assert (status, out, len(err)) == (1, [], 2)
+    assert Path("out/done.srt").read_text() == "mine"
+    written = sorted(path.as_posix() for path in Path("out").rglob("?*.*") if path.stem != "done")
+    assert written == ["out/a.b.srt", "out/deep/same.ogg.srt", "out/deep/same.opus.srt"]
+    for path in written:
+        assert " ".join(cue.plaintext for cue in pysubs2.load(path)).split() == hypothesis.split()
+
+
+def test_a_result_that_cannot_be_written_stops_no_other(sonant, hypothesis):
+    Path("in/blocked").mkdir(parents=True)
+    for name in ("blocked/a.opus", f"{'長' * 80}.opus", f"{'x' * 250}.opus", "z.opus"):
+        shutil.copy(CLIP, Path("in", name))
+    Path("out").mkdir()
+    Path("out/blocked").touch()
+    options = "--model", STORED, "--format=textgrid", "--output-dir=out"
+    status, _, err = sonant("transcribe", "in", *options)
+    assert status == 1 and len(err) == 2 and all("Cannot write" in line for line in err)
+    assert {path.stem for path in Path("out").glob("[!.]*")} == {"blocked", "長" * 80, "z"}
+
+
+def test_one_ctm_never_gives_two_recordings_one_name(sonant, hypothesis):
+    shutil.copy(CLIP, "a.ogg")
+    status, out, [err] = sonant("transcribe", ".", "--model", STORED, "--format=ctm")
+    assert (status, out) == (2, []) and "the same name" in err
 
 
 def test_a_truncated_recording_is_redone_once_it_is_whole(run):
@@ -125,7 +163,7 @@ def test_moving_and_touching_change_nothing(run):
         shutil.rmtree(folder)
     command = "transcribe new/mon --model new/model --output-dir new/o --batch-seconds 9"
     assert run(command) == SKIPPED
-    with mock.patch("sonant.cli.results.file_digest", wraps=cli.results.file_digest) as digest:
+    with mock.patch.object(provenance, "_file_digest", wraps=provenance._file_digest) as digest:
         assert run(command) == SKIPPED
     assert digest.call_args_list == [mock.call(Path("new/o/rec.txt"))]
     Path("new/mon/rec.wav").write_text("monday, whole")
@@ -146,6 +184,15 @@ def test_an_option_that_changes_the_result_has_it_redone(run, option):
     assert run("transcribe mon --format srt") == MADE
 
 
+def test_settings_keep_the_names_and_values_that_earlier_results_were_hashed_with():
+    options = RecognitionOptions(batch_seconds=9, lm=Path("a.arpa"), hotwords=["b", "a"])
+    settings = ResultSettings.of("transcribe", "model", options, n_best=1)
+    unset = dict.fromkeys(["beam", "lm_weight", "word_bonus", "unknown_penalty"])
+    assert settings.options == {"precision": "float32", "hotwords": ["a", "b"], "n_best": 1} | unset
+    settings = ResultSettings.of("align", "model", InferenceOptions(), text="a")
+    assert settings.options == {"precision": "float32", "text": "a"}
+
+
 @pytest.mark.parametrize("file", ["model/model.safetensors", "model/config.json", "rec.txt"])
 def test_a_model_and_a_language_model_count_by_their_content(run, file):
     run("transcribe mon --lm rec.txt")
@@ -161,7 +208,7 @@ def test_an_edited_or_unknown_file_is_refused(run, options):
     Path("o/rec.txt").write_text("Monday\n")
     status, read, [error] = run(f"transcribe mon {options}")
     assert (status, read) == (1, []) and "o/rec.txt was changed" in error
-    Path("o", NAME).unlink()
+    Path("o", LOG_NAME).unlink()
     status, read, [error] = run(f"transcribe mon {options}")
     assert (status, read) == (1, []) and "o/rec.txt exists, and Sonant has no record" in error
     assert Path("o/rec.txt").read_text() == "Monday\n"
@@ -177,11 +224,11 @@ def test_a_read_only_result_is_refused_before_the_work(run):
 
 @pytest.mark.parametrize("command", ["transcribe mon", "align mon/rec.wav rec.txt --format text"])
 @pytest.mark.parametrize("is_redone", [False, True])
-def test_a_file_that_appears_or_is_edited_during_the_run_stays(run, reader, command, is_redone):
+def test_a_file_that_appears_or_is_edited_during_the_run_stays(run, recognizer, command, is_redone):
     Path("o").mkdir()
     if is_redone:
         run(f"{command} --precision int8")
-    reader.meanwhile = lambda: Path("o/rec.txt").write_text("mine")
+    recognizer.meanwhile = lambda: Path("o/rec.txt").write_text("mine")
     status, _, [error] = run(command)
     assert status == 1 and "o/rec.txt" in error and "during the run" in error
     assert Path("o/rec.txt").read_text() == "mine"
@@ -189,14 +236,14 @@ def test_a_file_that_appears_or_is_edited_during_the_run_stays(run, reader, comm
 
 @pytest.mark.parametrize(("other", "status"), [("mon", 0), ("tue", 1)])
 @pytest.mark.parametrize("moment", ["transcribing", "writing"])
-def test_two_runs_share_a_folder(run, reader, monkeypatch, other, status, moment):
+def test_two_runs_share_a_folder(run, recognizer, monkeypatch, other, status, moment):
     def run_another(*_):
         if waiting:
             assert run(waiting.pop())[0] == 0
 
     waiting = [f"transcribe {other}"]
     if moment == "transcribing":
-        reader.meanwhile = run_another
+        recognizer.meanwhile = run_another
     else:  # The second flush is that of the result itself, just before it takes its name.
         steps = iter([lambda: None, run_another])
         monkeypatch.setattr(os, "fsync", lambda _: next(steps, lambda: None)())
@@ -205,23 +252,23 @@ def test_two_runs_share_a_folder(run, reader, monkeypatch, other, status, moment
     assert run(f"transcribe {other}") == SKIPPED
 
 
-def test_a_recording_that_grows_during_the_run_is_not_done(run, reader):
-    reader.meanwhile = lambda: Path("mon/rec.wav").write_text("monday, whole")
+def test_a_recording_that_grows_during_the_run_is_not_done(run, recognizer):
+    recognizer.meanwhile = lambda: Path("mon/rec.wav").write_text("monday, whole")
     run("transcribe mon")
-    reader.meanwhile = lambda: None
+    recognizer.meanwhile = lambda: None
     assert run("transcribe mon") == MADE
     assert Path("o/rec.txt").read_text() == "monday, whole\n"
 
 
 def test_a_kill_while_a_result_is_replaced_loses_nothing(run):
     run("transcribe mon")
-    record, result = Path("o", NAME).read_bytes(), Path("o/rec.txt").read_bytes()
+    record, result = Path("o", LOG_NAME).read_bytes(), Path("o/rec.txt").read_bytes()
     Path("mon/rec.wav").write_text("monday, whole")
     run("transcribe mon")
-    longer = Path("o", NAME).read_bytes()
+    longer = Path("o", LOG_NAME).read_bytes()
     assert not any(word in longer for word in (b"mon", b"rec", b"model"))
     for length in (len(record) + 1, len(record) + 50, len(longer)):
-        Path("o", NAME).write_bytes(longer[:length])
+        Path("o", LOG_NAME).write_bytes(longer[:length])
         Path("o/rec.txt").write_bytes(result)
         assert run("transcribe mon") == MADE
         assert run("transcribe mon") == SKIPPED
@@ -256,13 +303,13 @@ def test_an_alignment_depends_on_its_text_and_replaces_no_transcript(run):
 
 
 @pytest.mark.parametrize("command", ["transcribe mon", "align mon/rec.wav rec.txt"])
-def test_channels_and_track_reach_the_recogniser(run, reader, command):
+def test_channels_and_track_reach_the_recogniser(run, recognizer, command):
     assert run(f"{command} --channels 1 --track FR") == MADE
-    assert (reader.options["channels"], reader.options["track"]) == (1, "fr")
+    assert (recognizer.options["channels"], recognizer.options["track"]) == (1, "fr")
     assert run(f"{command} --channels left")[:2] == (2, [])
 
 
-def test_lines_match_files_and_other_files_are_counted(sonant, reader):
+def test_lines_match_files_and_other_files_are_counted(sonant, recognizer):
     for name in ("a.txt", "b.TXT", "c.pdf"):
         Path("tue", name).touch()
     status, out, err = sonant("transcribe", "mon", "missing.wav", "tue")
@@ -278,41 +325,6 @@ def test_a_full_disk_stops_the_run_with_one_message(run, monkeypatch):
     status, read, [error] = run("transcribe mon")
     assert (status, read) == (1, ["mon/rec.wav"])
     assert "Cannot write o/rec.txt: No space left on device. Free some space" in error
-
-
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="It needs Linux.")
-@pytest.mark.parametrize("unbuffered", ["", "1"])
-def test_a_full_standard_output_gets_one_message(unbuffered):
-    with Path("/dev/full").open("w") as full:
-        done = subprocess.run(
-            [sys.executable, "-m", "sonant", "--version"],
-            stdout=full,
-            stderr=subprocess.PIPE,
-            text=True,
-            env=os.environ | {"PYTHONUNBUFFERED": unbuffered},
-        )
-    [message] = done.stderr.splitlines()
-    assert done.returncode == 1 and "standard output: No space left on device. Free" in message
-
-
-def test_lm_writes_through_a_link_and_replaces_nothing_that_must_stay(sonant, reader, monkeypatch):
-    from sonant.decode import kneser_ney
-
-    Path("a.arpa").symlink_to("mon/a.arpa")
-    command = "lm", "rec.txt", "--output", "a.arpa"
-    assert sonant(*command)[0] == sonant(*command, "--order=2")[0] == 0
-    assert Path("a.arpa").is_symlink() and "ngram 3" not in Path("mon/a.arpa").read_text()
-
-    def edit(*arguments, estimate=kneser_ney.estimate):
-        Path("a.arpa").write_text("mine")
-        return estimate(*arguments)
-
-    monkeypatch.setattr(kneser_ney, "estimate", edit)
-    status, _, [message] = sonant(*command)
-    assert status == 1 and "a.arpa: it was changed" in message
-    Path("a.arpa").chmod(0o444)
-    status, _, [message] = sonant(*command)
-    assert status == 2 and "read-only" in message and Path("a.arpa").read_text() == "mine"
 
 
 @pytest.mark.parametrize(
@@ -333,19 +345,6 @@ def test_a_url_is_no_output(sonant, tmp_path, monkeypatch, command):
     status, _, [message] = sonant(*command.split())
     assert status == 2 and f"{' '.join(command.split()[-2:])} is a URL" in message
     assert not Path("gs:").exists()
-
-
-@pytest.mark.parametrize("name", typer.main.get_command(cli.app).commands)
-def test_a_single_option_given_twice_is_refused(sonant, name):
-    options = typer.main.get_command(cli.app).commands[name].params
-    single = [
-        option.opts[0]
-        for option in options
-        if option.param_type_name == "option" and not (option.is_flag or option.multiple)
-    ]
-    for option in single[0], single[-1]:
-        status, out, [message] = sonant(name, option, "1", f"{option}=2")
-        assert (status, out) == (2, []) and f"{option} was given twice" in message
 
 
 def test_a_repeatable_option_adds_up_and_a_value_is_no_option(run):

@@ -119,17 +119,17 @@ def test_speak_reads_its_argument_or_standard_input(sonant, small_voice, tmp_pat
 
 
 @pytest.mark.parametrize("command", ["transcribe", "stream"])
-def test_a_voice_cannot_listen(sonant, small_voice, command):
+def test_a_voice_cannot_transcribe(sonant, small_voice, command):
     status, _, [message] = sonant(command, demo_rows(1)[0]["audio"], "--model", small_voice)
     assert (status, "is a voice" in message) == (1, True)
 
 
 def test_evaluate_scores_a_voice_beside_the_recordings(sonant, small_voice, tmp_path):
-    listener, rows = Path(__file__).parents[1] / "store" / "format-1", demo_rows(4)
-    recorded = api.evaluate(write_corpus(tmp_path / "recorded.jsonl", rows[:2]), listener)
+    recognizer, rows = Path(__file__).parents[1] / "store" / "format-1", demo_rows(4)
+    recorded = api.evaluate(write_corpus(tmp_path / "recorded.jsonl", rows[:2]), recognizer)
     rows[2]["audio"], rows[3]["text"] = "missing.wav", "🙂"
     corpus = write_corpus(tmp_path / "corpus.jsonl", rows)
-    options = "--model", small_voice, "--recognizer", listener, "--json"
+    options = "--model", small_voice, "--recognizer", recognizer, "--json"
     status, [line], warned = sonant("evaluate", corpus, *options)
     result = json.loads(line)
     assert (status, len(warned), result["utterances"], result["unstopped"]) == (1, 2, 3, [])

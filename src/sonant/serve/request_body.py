@@ -1,4 +1,4 @@
-"""Reading a request's body within limits, and noticing that its client has gone."""
+"""Limits on the size and speed of a request's body, and cancelling work on a disconnect."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Message
 
-from sonant.serve.refusals import Refusal
+from sonant.serve.errors import HTTPError
 
 T = TypeVar("T")
 
@@ -15,9 +15,9 @@ T = TypeVar("T")
 _PROGRESS_BYTES = 1_024
 
 
-def limited(request: Request, max_mb: float, idle_seconds: float, fix: str) -> Request:
-    """The same request, whose body raises a `Refusal` once it is too large, or stalls."""
-    too_large = Refusal(
+def limit_body(request: Request, *, max_mb: float, idle_seconds: float, fix: str) -> Request:
+    """The same request, whose body raises an `HTTPError` if it is too large or stalls."""
+    too_large = HTTPError(
         "request_too_large", f"The request is larger than the limit of {max_mb:,g} MB. {fix}"
     )
     if int(request.headers.get("content-length", 0)) > max_mb * 1e6:
@@ -32,7 +32,7 @@ def limited(request: Request, max_mb: float, idle_seconds: float, fix: str) -> R
                 message = await request.receive()
         except TimeoutError:
             cause = f"The upload stalled for {idle_seconds:g} s. Send it again."
-            raise Refusal("idle_timeout", cause) from None
+            raise HTTPError("idle_timeout", cause) from None
         num_bytes += len(message.get("body", b""))
         if num_bytes > max_mb * 1e6:  # A chunked body states no length.
             raise too_large
@@ -43,14 +43,14 @@ def limited(request: Request, max_mb: float, idle_seconds: float, fix: str) -> R
     return Request(request.scope, receive)
 
 
-async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
+async def cancel_on_disconnect(request: Request, work: Coroutine[Any, Any, T]) -> T:
     """Do some work for a request whose body has been read, and cancel it if the client leaves."""
-    working, leaving = asyncio.create_task(work), asyncio.ensure_future(request.receive())
+    task, disconnect = asyncio.create_task(work), asyncio.ensure_future(request.receive())
     try:
-        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
-        if not working.done():
+        await asyncio.wait([task, disconnect], return_when=asyncio.FIRST_COMPLETED)
+        if not task.done():
             raise ClientDisconnect
-        return working.result()
+        return task.result()
     finally:
-        working.cancel()
-        leaving.cancel()
+        task.cancel()
+        disconnect.cancel()
