@@ -5,7 +5,7 @@ from sonant.models import ConformerConfig, Wav2Vec2Config
 from sonant.runs.recipe import load_recipe
 
 
-def test_settings_lie_over_a_file_which_lies_over_the_default(tmp_path):
+def test_settings_override_a_file_which_overrides_the_default(tmp_path):
     path = tmp_path / "mine.toml"
     path.write_bytes(b"\xef\xbb\xbf[model]\r\nsize = 64\r\nnum_layers = 2\r\n")
     recipe = load_recipe(path, {"model.size": 32})
@@ -39,6 +39,7 @@ def test_length_follows_the_corpus_within_bounds():
         ({"data.speeds": []}, "data.speeds"),
         ({"model.num_layers": 10**6}, "model.num_layers"),
         ({"model": 3}, "model"),
+        ({"model.type": "wav2vec"}, "`model.type` is 'wav2vec', and must be one of: .*wav2vec2"),
     ],
 )
 def test_a_bad_setting_is_named(settings, message):
@@ -76,6 +77,6 @@ def test_an_unknown_recipe_lists_the_known_ones():
         load_recipe("conformer-huge", {})
 
 
-def test_a_streaming_model_goes_on_under_its_own_recipe():
+def test_a_streaming_model_is_trained_further_with_its_own_recipe():
     recipe = load_recipe("lstm-streaming", {"model.size": 8})
     assert load_recipe(None, {}, recipe.model) == recipe

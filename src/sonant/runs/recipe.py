@@ -1,4 +1,8 @@
-"""Recipes: everything that decides a training run, as TOML."""
+"""Recipes: everything that decides a training run, as TOML.
+
+A run's recipe is merged from layers, each on top of those before: the built-in defaults, the model
+of `--init`, the recipe that the user names, and single settings such as `model.size=144`.
+"""
 
 import difflib
 import os
@@ -8,20 +12,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Generic, TypeVar
 
-import jax
 import msgspec
 from msgspec import Meta
 
 from sonant import checks
 from sonant.errors import UsageError
-from sonant.models import (
-    NetworkConfig,
-    StreamingConformerConfig,
-    StreamingLSTMConfig,
-    Wav2Vec2Config,
-)
 from sonant.models.dctts.model import DCTTSConfig
-from sonant.models.family import config_class
+from sonant.models.family import NetworkConfig, config_class, family_of
+from sonant.models.wav2vec2.config import Wav2Vec2Config
 from sonant.models.wav2vec2.fine_tuning import FineTuningConfig
 from sonant.models.wav2vec2.pretraining import QuantizerConfig
 from sonant.store.voice import StoredVoice
@@ -32,9 +30,16 @@ from sonant.training import OptimizerConfig
 
 _BUILT_IN = Path(__file__).parent / "recipes"
 _FROM_SCRATCH, _PRETRAINING, _VOICE = "conformer-small", "pretrain-small", "voice-small"
+# A built-in recipe that holds only what it changes in another.
+_BASES = {"finetune-small": ("finetune-cpu",)}
 # A table that only the recipes of one command have.
 _COMMANDS = {"objective": "pretrain", "loss": "train-voice", "finetune": "train"}
 
+_MAX_CHARACTERS = 100_000
+_MAX_LINE_CHARACTERS = 2_000  # tomllib needs memory by the square of a dotted key's length.
+
+_Model = TypeVar("_Model", bound=NetworkConfig)
+_Tables = dict[str, Any]
 _Steps = Annotated[int, Meta(ge=1, lt=2**31)]
 
 
@@ -102,9 +107,6 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     optimizer: OptimizerConfig
 
 
-_Model = TypeVar("_Model", bound=NetworkConfig)
-
-
 class CtcRecipe(Recipe, Generic[_Model], frozen=True):
     data: TextDataConfig
     text: Normalizer
@@ -112,9 +114,9 @@ class CtcRecipe(Recipe, Generic[_Model], frozen=True):
     finetune: FineTuningConfig | None = None
 
 
-class PretrainingRecipe(Recipe, frozen=True):
+class PretrainingRecipe(Recipe, Generic[_Model], frozen=True):
     data: CropConfig
-    model: Wav2Vec2Config
+    model: _Model
     quantizer: QuantizerConfig
     objective: ObjectiveConfig
     warm_up: WarmUpConfig
@@ -131,9 +133,6 @@ class VoiceRecipe(Recipe, frozen=True):
     model: DCTTSConfig
 
 
-_Kind = TypeVar("_Kind", bound=Recipe)
-
-
 def load_recipe(
     name: str | os.PathLike[str] | None,
     settings: Mapping[str, Any],
@@ -141,33 +140,29 @@ def load_recipe(
 ) -> CtcRecipe:
     """A built-in recipe or a TOML file, with `settings` such as `{"model.size": 144}` on top.
 
-    What a file leaves out comes from the default recipe, which follows the device and `init`, the
-    shape of the model that the run starts from.
+    What a file leaves out comes from the default recipe. That is the one for training from scratch
+    or, given the config of `--init`, the one that its family names.
     """
-    default, on_cpu = _FROM_SCRATCH, jax.default_backend() == "cpu"
-    if isinstance(init, Wav2Vec2Config):
-        default = "finetune-small" if init.filterbank else "finetune-cpu" if on_cpu else "finetune"
-    path = _find(name or default)
-    tables, own = read_tables(_find(_FROM_SCRATCH)), read_tables(path)
-    _check_command(name, own, "train")
+    own = _read_named(name, command="train", default=_FROM_SCRATCH)
+    tables, defaults = _read_tables(_find(_FROM_SCRATCH)), [_FROM_SCRATCH]
     if init is not None:
-        if isinstance(init, StreamingConformerConfig | StreamingLSTMConfig):
-            is_lstm = isinstance(init, StreamingLSTMConfig)
-            _merge(
-                tables, read_tables(_find("lstm-streaming" if is_lstm else "conformer-streaming"))
-            )
         tables["model"] = msgspec.to_builtins(init)
-    bases = ("finetune-cpu", default) if default == "finetune-small" else (default,)
-    if default != _FROM_SCRATCH:
-        for each in bases:
-            _merge(tables, read_tables(_find(each)))
-    elif "finetune" in own or any(key.startswith("finetune") for key in settings):
-        raise UsageError("Fine-tuning needs a wav2vec 2.0 model to start from. Give one as --init.")
-    if path != _find(_FROM_SCRATCH):
-        _merge(tables, own)
-    elif default != _FROM_SCRATCH:
-        raise UsageError(f"{name} is for a Conformer. With this --init, use {default}.")
-    recipe = _changed(tables, settings, CtcRecipe, name, (_FROM_SCRATCH, *bases))
+        default = family_of(init).recipe(init)
+        for each in (*_BASES.get(default, ()), default):
+            changes = _read_tables(_find(each))
+            if "type" in changes.get("model", {}):  # A whole new model, which `init` replaces.
+                del changes["model"]
+            _merge(tables, changes)
+            defaults.append(each)
+    if "finetune" not in tables:
+        if "finetune" in own or any(key.startswith("finetune") for key in settings):
+            raise UsageError(
+                "Fine-tuning needs a wav2vec 2.0 model to start from. Give one as --init."
+            )
+    elif name and _find(name) == _find(_FROM_SCRATCH):
+        raise UsageError(f"{name} is for a Conformer. With this --init, use {defaults[-1]}.")
+    _merge(tables, own)
+    recipe = _with_settings(tables, settings, kind=CtcRecipe, name=name, defaults=defaults)
     if init is not None and type(recipe.model) is not type(init):
         raise UsageError("model.type must stay that of --init.")
     return recipe
@@ -178,34 +173,38 @@ def load_pretraining_recipe(
     settings: Mapping[str, Any],
     init: tuple[Wav2Vec2Config, QuantizerConfig | None] | None = None,
 ) -> PretrainingRecipe:
-    """Likewise. `init` has the shapes of the model that the run starts from, and its quantiser.
+    """Likewise. `init` has the configs of the initial model, and of its quantiser if it has one.
 
-    What a file leaves out comes from `pretrain-small`. The rates of that would wreck a large model,
-    so one with a learned front end goes on under `pretrain-further`.
+    What a file leaves out comes from `pretrain-small`. Its learning rates would wreck a large
+    model, so one with a learned front end gets those of `pretrain-further`.
     """
-    path, small = _find(name or _PRETRAINING), _find(_PRETRAINING)
-    tables, own = read_tables(small), {} if path == small else read_tables(path)
-    _check_command(name, own, "pretrain")
-    if init is not None and not init[0].filterbank:
-        _merge(tables, read_tables(_find("pretrain-further")))
-    if path.parent == _BUILT_IN:  # It lends a model its dropouts, and not its shape.
-        _merge(tables, own)
-        own = {}
+    own = _read_named(name, command="pretrain", default=_PRETRAINING)
+    tables = _read_tables(_find(_PRETRAINING))
     if init is not None:
+        network, quantizer = init
+        if not network.filterbank:
+            _merge(tables, _read_tables(_find("pretrain-further")))
+        if name and _find(name).parent == _BUILT_IN:  # It gives `init` its dropouts, not its shape.
+            _merge(tables, own)
+            own = {}
         dropouts = {key: rate for key, rate in tables["model"].items() if key.endswith("dropout")}
-        tables["model"] = msgspec.to_builtins(init[0]) | dropouts
-        tables["quantizer"] = msgspec.to_builtins(init[1]) or tables["quantizer"]
+        tables["model"] = msgspec.to_builtins(network) | dropouts
+        tables["quantizer"] = msgspec.to_builtins(quantizer) or tables["quantizer"]
     _merge(tables, own)
-    return _changed(tables, settings, PretrainingRecipe, name, (_PRETRAINING,))
+    recipe = _with_settings(
+        tables, settings, kind=PretrainingRecipe, name=name, defaults=[_PRETRAINING]
+    )
+    if (family := family_of(recipe.model)).pretraining is None:
+        raise UsageError(f"A {family.name} cannot be pretrained. Change the recipe's model.type.")
+    return recipe
 
 
 def load_voice_recipe(
     name: str | os.PathLike[str] | None, settings: Mapping[str, Any], init: StoredVoice | None
 ) -> VoiceRecipe:
     """Likewise. What a file leaves out comes from `init`, and else from `voice-small`."""
-    path, small = _find(name or _VOICE), _find(_VOICE)
-    tables, own = read_tables(small), {} if path == small else read_tables(path)
-    _check_command(name, own, "train-voice")
+    own = _read_named(name, command="train-voice", default=_VOICE)
+    tables = _read_tables(_find(_VOICE))
     fixed: dict[str, Any] = {}
     if init is not None:
         shape = msgspec.to_builtins(init.network.config)
@@ -213,35 +212,51 @@ def load_voice_recipe(
         fixed["text"] = {"english_numbers": init.symbols.english_numbers}
     _merge(tables, fixed)
     _merge(tables, own)
-    recipe = _changed(tables, settings, VoiceRecipe, name, (_VOICE,))
+    recipe = _with_settings(tables, settings, kind=VoiceRecipe, name=name, defaults=[_VOICE])
     for table, keys in fixed.items():
         if changed := [key for key, value in keys.items() if tables[table][key] != value]:
             raise UsageError(f"{table}.{changed[0]} must stay that of --init.")
     return recipe
 
 
-def _check_command(name: object, tables: Mapping[str, Any], command: str) -> None:
+def _read_named(name: str | os.PathLike[str] | None, *, command: str, default: str) -> _Tables:
+    """The tables of the recipe that the user names. Naming the command's default adds none."""
+    if not name or (path := _find(name)) == _find(default):
+        return {}
+    tables = _read_tables(path)
     found = next((each for table, each in _COMMANDS.items() if table in tables), None)
     text = tables.get("text")
     if found is None and isinstance(text, dict):
         found = "train-voice" if "english_numbers" in text else "train"
     if found not in (None, command):
         raise UsageError(f"{name} is a recipe for `sonant {found}`.")
+    return tables
 
 
-def _changed(
-    tables: dict[str, Any],
+def _with_settings(
+    tables: _Tables,
     settings: Mapping[str, Any],
-    kind: type[_Kind],
+    *,
+    kind: Any,
     name: object,
     defaults: Sequence[str],
-) -> _Kind:
-    _convert(tables, kind, f"the recipe {name}", defaults)
+) -> Any:
+    """A recipe of that kind. Validating it without `settings` first shows where a fault is."""
+
+    def validated(source: str) -> Any:
+        try:
+            schema = kind if kind is VoiceRecipe else kind[config_class(tables, "model")]
+            return msgspec.convert(tables, schema)
+        except msgspec.ValidationError as error:
+            fault = str(error).replace("`$.", "`")
+            raise UsageError(f"In {source}: {fault}. {_advice(fault, defaults)}") from error
+
+    validated(f"the recipe {name}")
     for key, value in settings.items():
         for part in reversed(key.split(".", 1)):
             value = {part: value}
         _merge(tables, value)
-    return _convert(tables, kind, "the options", defaults)
+    return validated("the options")
 
 
 def _find(name: str | os.PathLike[str]) -> Path:
@@ -254,7 +269,7 @@ def _find(name: str | os.PathLike[str]) -> Path:
     return path
 
 
-def _merge(tables: dict[str, Any], changes: Mapping[str, Any]) -> None:
+def _merge(tables: _Tables, changes: Mapping[str, Any]) -> None:
     for key, value in changes.items():
         current = tables.get(key)
         if isinstance(current, dict) and isinstance(value, Mapping):
@@ -270,25 +285,13 @@ def _merge(tables: dict[str, Any], changes: Mapping[str, Any]) -> None:
             tables[key] = value
 
 
-def _convert(
-    tables: dict[str, Any], kind: type[_Kind], source: str, defaults: Sequence[str]
-) -> _Kind:
-    try:
-        if kind is CtcRecipe:
-            kind = CtcRecipe[config_class(tables, "model")]
-        return msgspec.convert(tables, kind)
-    except msgspec.ValidationError as error:
-        fault = str(error).replace("`$.", "`")
-        raise UsageError(f"In {source}: {fault}. {_advice(fault, defaults)}") from error
-
-
 def _advice(fault: str, defaults: Sequence[str]) -> str:
     if "got `str`" in fault:
         return "Values are TOML, such as 0.001, false or [0.9, 1.0]."
     if unknown := re.search(r"unknown field `(.*?)`", fault):
         both: dict[str, Any] = {}
         for each in defaults:
-            _merge(both, read_tables(_find(each)))
+            _merge(both, _read_tables(_find(each)))
         tables = {name: keys for name, keys in both.items() if isinstance(keys, dict)}
         known = {key: f"{name}.{key}" for name, keys in tables.items() for key in keys}
         known |= {name: name for name in tables}
@@ -297,14 +300,10 @@ def _advice(fault: str, defaults: Sequence[str]) -> str:
     return f"{_find(defaults[-1])} explains the keys."
 
 
-MAX_RECIPE_CHARACTERS = 100_000
-MAX_RECIPE_LINE_CHARACTERS = 2_000  # tomllib needs memory by the square of a dotted key's length.
-
-
-def read_tables(path: Path) -> dict[str, Any]:
+def _read_tables(path: Path) -> _Tables:
     try:
         with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_RECIPE_CHARACTERS + 1)
+            text = file.read(_MAX_CHARACTERS + 1)
         _check_text(path, text)
         # Joining files leaves their byte-order marks at the starts of lines.
         return tomllib.loads(text.replace("\n\N{BYTE ORDER MARK}", "\n"))
@@ -326,14 +325,13 @@ def read_tables(path: Path) -> dict[str, Any]:
 def _check_text(path: Path, text: str) -> None:
     if "\0" in text:
         raise UsageError(f"The recipe {path} holds NUL characters. Save it as UTF-8.")
-    if len(text) > MAX_RECIPE_CHARACTERS:
+    if len(text) > _MAX_CHARACTERS:
         raise UsageError(
-            f"The recipe {path} has more than {MAX_RECIPE_CHARACTERS:,} characters. "
-            "Give a TOML recipe."
+            f"The recipe {path} has more than {_MAX_CHARACTERS:,} characters. Give a TOML recipe."
         )
     for number, line in enumerate(text.split("\n"), start=1):
-        if len(line) > MAX_RECIPE_LINE_CHARACTERS:
+        if len(line) > _MAX_LINE_CHARACTERS:
             raise UsageError(
-                f"The recipe {path}, line {number}: longer than {MAX_RECIPE_LINE_CHARACTERS:,} "
+                f"The recipe {path}, line {number}: longer than {_MAX_LINE_CHARACTERS:,} "
                 "characters. Put each key on a line of its own."
             )

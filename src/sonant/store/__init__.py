@@ -1,7 +1,11 @@
-"""Models on disk: Sonant's own folders, and those of Transformers and the Hugging Face hub."""
+"""Models on disk: Sonant's own folders, and those of Transformers and the Hugging Face hub.
 
-from sonant.store.folder import Pretrained, StoredModel, save_model, save_pretraining
+It names no family. What depends on the architecture comes from the model's `Family`.
+"""
+
+from sonant.store.folder import save_model, save_pretraining
 from sonant.store.locate import load_model, load_pretrained
+from sonant.store.model import Pretrained, StoredModel
 
 __all__ = [
     "Pretrained",

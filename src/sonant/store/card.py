@@ -1,4 +1,4 @@
-"""The README of a model folder."""
+"""The model card: the README of a model folder."""
 
 import re
 from collections.abc import Mapping
@@ -10,10 +10,10 @@ def model_card(facts: Mapping[str, str]) -> str:
     return _card("automatic-speech-recognition", "A CTC speech recogniser", use, facts)
 
 
-def pretrained_card(facts: Mapping[str, str]) -> str:
-    """The same, for a model that has heard no transcripts."""
+def pretrained_card(facts: Mapping[str, str], family: str = "wav2vec 2.0") -> str:
+    """The same, for a model of that family that was pretrained without transcripts."""
     use = "Fine-tune it: `sonant train CORPUS --init FOLDER --out RUN`"
-    return _card("feature-extraction", "A pretrained wav2vec 2.0 model", use, facts)
+    return _card("feature-extraction", f"A pretrained {family} model", use, facts)
 
 
 def voice_card(facts: Mapping[str, str]) -> str:

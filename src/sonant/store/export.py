@@ -1,4 +1,4 @@
-"""Handing a model to Transformers."""
+"""`sonant.export`: writing a model as a new folder for Transformers."""
 
 import glob
 import os
@@ -8,24 +8,24 @@ from pathlib import Path
 
 from sonant.errors import ModelError, UsageError
 from sonant.files import check_local, check_writable, clear_leftovers, new_folder
-from sonant.models import Wav2Vec2
-from sonant.store import load_pretrained
-from sonant.store.transformers_export import save_transformers
+from sonant.models.family import FAMILIES
+from sonant.store.locate import load_pretrained
+from sonant.store.transformers import hub_to_write, save_transformers
 
 _EXPORTED = re.compile(r"\.?((\w+_)?config\.json|vocab\.json|model\.safetensors)(\.\w{8}\.tmp)?")
 
 
 def export(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> Path:
-    """Write a wav2vec 2.0 model as a folder for `Wav2Vec2ForCTC` and `Wav2Vec2Processor`.
+    """Write a model as a folder for Transformers' `AutoModelForCTC` and `AutoProcessor`.
 
-    The result of `sonant.pretrain` becomes one for `Wav2Vec2ForPreTraining`.
+    The result of `sonant.pretrain` becomes one for `AutoModelForPreTraining`.
 
     Args:
         model: What `sonant.load` takes.
         output: A new or empty folder. It appears whole, or not at all.
 
     Raises:
-        ModelError: The model is of another architecture.
+        ModelError: Transformers has no model of this architecture.
     """
     check_local(output, "--output")
     folder = Path(output).resolve()
@@ -35,14 +35,15 @@ def export(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> Pat
             f"{output} already exists and is not an empty folder. Nothing was changed: "
             "give --output a new folder."
         )
-    if folder == Path.cwd():  # It would be replaced under the caller's feet.
+    if folder == Path.cwd():  # It would be replaced while the caller is in it.
         raise UsageError("--output cannot be the current folder. Name a folder inside it.")
     check_writable(folder.parent, f"--output {output}")
     stored = load_pretrained(model)
-    if not isinstance(stored.network, Wav2Vec2):
+    if hub_to_write(stored.network.config) is None:
+        names = " or ".join(entry.load().name for entry in FAMILIES if entry.model_types)
         raise ModelError(
-            f"{model} is a {type(stored.network).__name__}, and only wav2vec 2.0 models can be "
-            "exported. To train one, give `sonant train` a wav2vec 2.0 model as --init."
+            f"{model} is a {type(stored.network).__name__}, and only {names} models can be "
+            f"exported. To train one, give `sonant train` a {names} model as --init."
         )
     with new_folder(Path(output)) as unfinished:
         save_transformers(stored, unfinished)

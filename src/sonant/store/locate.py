@@ -1,15 +1,18 @@
-"""From what a user calls a model to the folder that holds it."""
+"""Finding a model by a hub id or a path, and loading it by the kind of its folder."""
 
 import os
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from sonant.defaults import DEFAULT_MODEL
 from sonant.errors import ModelError
-from sonant.store.folder import Pretrained, StoredModel, load_folder
-from sonant.store.transformers import load_transformers
+from sonant.store.folder import load_folder
+from sonant.store.model import Convert, Pretrained, StoredModel
+from sonant.store.transformers import find_hub, load_transformers
 from sonant.weights.download import fetch_model
-from sonant.weights.tensors import Convert, read_json
+from sonant.weights.tensors import read_json
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
@@ -17,7 +20,7 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 def load_pretrained(name: str | os.PathLike[str], convert: Convert = None) -> Pretrained:
     """Load a hub id, a Transformers folder, a Sonant model folder or a run folder."""
     folder = locate(name)
-    return (load_folder if is_ours(folder) else load_transformers)(folder, convert)
+    return (load_folder if is_sonant_folder(folder) else load_transformers)(folder, convert)
 
 
 def load_model(name: str | os.PathLike[str]) -> StoredModel:
@@ -34,11 +37,12 @@ def headless_error(name: object) -> ModelError:
     )
 
 
-def is_ours(folder: Path) -> bool:
+def is_sonant_folder(folder: Path) -> bool:
     return "format_version" in read_json(folder / "config.json", dict[str, Any])
 
 
 def locate(name: str | os.PathLike[str]) -> Path:
+    """The folder that holds a model's config.json. A hub id is downloaded, unless it is cached."""
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (it leaves an unknown ~user as it is)
     if path.is_dir():
         for folder in (path, path / "model"):
@@ -48,8 +52,13 @@ def locate(name: str | os.PathLike[str]) -> Path:
     if path.exists():
         raise ModelError(f"{path} is a file. Give the folder that holds the model's config.json.")
     if isinstance(name, str) and _HUB_ID.fullmatch(name):
-        return fetch_model(name)
+        return fetch_model(name, partial(_check_config, name=name))
     raise ModelError(
         f"There is no folder {path}. Give a model folder, a run folder, or a hub id such as "
-        "facebook/wav2vec2-base-960h."
+        f"{DEFAULT_MODEL}."
     )
+
+
+def _check_config(config_path: Path, name: str) -> None:
+    if not is_sonant_folder(config_path.parent):
+        find_hub(config_path, name)

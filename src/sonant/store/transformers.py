@@ -1,82 +1,50 @@
-"""Reading a wav2vec 2.0 folder that Transformers wrote: its config, processor and vocabulary."""
+"""Reading and writing the folders of Transformers.
 
-import os
+Here is what they all share: the files of weights, and the CTC tokenizer. The config and the names
+of the tensors differ by family, and come from the family's `Hub`.
+"""
+
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
+import equinox as eqx
+import jax
 import msgspec
+import numpy as np
+import safetensors.numpy
 
 from sonant.errors import ModelError
-from sonant.models import Wav2Vec2, Wav2Vec2Config
-from sonant.models.wav2vec2.pretraining import (
-    PretrainingHead,
-    QuantizerConfig,
+from sonant.files import write_atomically
+from sonant.models.family import (
+    FAMILIES,
+    Hub,
+    Network,
+    NetworkConfig,
+    family_of,
+    hub_for_model_type,
     with_empty_head,
     without_head,
 )
-from sonant.store import transformers_conformer as conformer
-from sonant.store.folder import Pretrained, StoredModel
-from sonant.store.transformers_weights import open_tensors, read_weight
+from sonant.store.model import Convert, Pretrained, StoredModel, load_weights
 from sonant.text import Normalizer, Vocabulary
-from sonant.weights.tensors import Convert, fill, fill_network, read_json
+from sonant.weights.tensors import (
+    Tensors,
+    read_json,
+    read_optional_json,
+    weight_files,
+    write_json,
+)
 
-# Our name for each key of their config. Keys that a file leaves out have the same defaults.
-CONFIG_KEYS = {
-    "conv_dim": "conv_sizes",
-    "conv_kernel": "conv_kernels",
-    "conv_stride": "conv_strides",
-    "conv_bias": "conv_bias",
-    "feat_extract_norm": "conv_norm",
-    "num_conv_pos_embeddings": "position_kernel",
-    "num_conv_pos_embedding_groups": "position_groups",
-    "hidden_size": "size",
-    "num_hidden_layers": "num_layers",
-    "num_attention_heads": "num_heads",
-    "intermediate_size": "hidden_size",
-    "do_stable_layer_norm": "pre_norm",
-    "layer_norm_eps": "eps",
-    "feat_proj_dropout": "projection_dropout",
-    "attention_dropout": "attention_dropout",
-    "activation_dropout": "activation_dropout",
-    "hidden_dropout": "dropout",
-    "final_dropout": "head_dropout",
-    "sonant_filterbank": "filterbank",  # Transformers keeps a key that it does not know.
-}
-QUANTIZER_KEYS = {
-    "num_codevector_groups": "groups",
-    "num_codevectors_per_group": "entries",
-    "codevector_dim": "code_size",
-    "proj_codevector_dim": "target_size",
-}
-# Any other value asks for layers that Sonant lacks, and ignoring it would give wrong words.
-_REQUIRED = {
-    "hidden_act": "gelu",
-    "feat_extract_activation": "gelu",
-    "add_adapter": False,
-    "adapter_attn_dim": None,
-}
-_ENCODER = ("wav2vec2.encoder.", "wav2vec2.feature_")
-_MASK = "wav2vec2.masked_spec_embed"
-_PRETEXT = (_MASK, "quantizer.codevectors", "project_q.weight", "project_hid.weight")
-
-_Kind = TypeVar("_Kind")
+# An added token's logit is this far below the mean of the others. It never wins and changes no
+# probability in float32, yet it has a finite loss and can be learned.
+_ADDED_TOKEN_MARGIN = 20
 
 
 class _Head(msgspec.Struct):
     vocab_size: int = 32
     pad_token_id: int = 0
     tokenizer_class: str | None = None
-
-
-class _Extractor(msgspec.Struct):
-    sampling_rate: int = 16_000
-    do_normalize: bool = True
-
-
-class _Processor(msgspec.Struct):
-    feature_extractor: _Extractor | None = None
-    audio_processor: _Extractor | None = None
 
 
 class _AddedToken(msgspec.Struct):
@@ -94,104 +62,74 @@ class _Tokenizer(msgspec.Struct):
     tokenizer_class: str | None = None
 
 
-def check_architecture(config_path: Path, name: str) -> None:
-    """Refuse a config that is neither Sonant's own nor that of a plain wav2vec 2.0 model."""
+def find_hub(config_path: Path, name: str) -> Hub:
+    """The hub that reads the model `name`, going by its config alone.
+
+    Raises:
+        ModelError: Sonant cannot run the model.
+    """
     config = read_json(config_path, dict[str, Any])
-    if "format_version" in config:
-        return
-    is_conformer = config.get("model_type") == conformer.MODEL_TYPE
-    if config.get("model_type") != "wav2vec2" and not is_conformer:
+    model_type = config.get("model_type", "unknown")
+    if (hub := hub_for_model_type(model_type)) is None:
+        known = ", ".join(entry.model_types[0] for entry in FAMILIES if entry.model_types)
         raise ModelError(
-            f"{name} is a model of type {config.get('model_type', 'unknown')!r}. Sonant runs "
-            "wav2vec2 CTC models from Transformers, and the models that it trains itself."
+            f"{name} is a model of type {model_type!r}. Sonant runs {known} CTC models from "
+            "Transformers, and the models that it trains itself."
         )
-    required = _REQUIRED | ({conformer.POSITIONS_KEY: None} if is_conformer else {})
-    config = {conformer.POSITIONS_KEY: "relative"} | config
-    for key, value in required.items():
-        if config.get(key, value) != value:
-            raise ModelError(f"{name} sets {key} to {config[key]!r}; Sonant runs only {value!r}.")
+    hub.check_config(config, name)
+    return hub
 
 
 def load_transformers(folder: Path, convert: Convert = None) -> Pretrained:
-    """A `Wav2Vec2ForCTC`, a `Wav2Vec2ForPreTraining` or a bare `Wav2Vec2Model`."""
+    """A model with a CTC head, with a pretraining head, or with neither."""
     config_path = folder / "config.json"
-    check_architecture(config_path, str(folder))
-    config, tensors = _read_config(folder), open_tensors(folder)
-    mask = tensors.read(_MASK, (config.size,)) if _MASK in tensors else None
-    read, recognizer, pretext = partial(read_weight, tensors), None, None
-    if "lm_head.weight" in tensors:
-        vocabulary = _read_vocabulary(folder, read_json(config_path, _Head))
-        network = fill_network(config, len(vocabulary), read, config_path, convert)
+    hub = find_hub(config_path, str(folder))
+    config, tensors = hub.read_config(folder), _open_tensors(folder, hub)
+    family = family_of(config)
+    load = partial(load_weights, read=partial(hub.read_weight, tensors), config_path=config_path)
+
+    recognizer = None
+    if hub.their_name("head.weight") in tensors:
+        vocabulary = _read_vocabulary(folder)
+        network = load(partial(family.build, config, len(vocabulary)), convert=convert)
         recognizer = StoredModel(network, vocabulary, Normalizer(case=_letter_case(vocabulary)))
     else:
-        body = fill(
-            lambda key: without_head(Wav2Vec2(config, 1, key=key)), read, config_path, convert
-        )
+        body = load(lambda key: without_head(family.build(config, 1, key=key)), convert=convert)
         network = with_empty_head(body)
-    if config.depthwise_kernel:
-        conformer.check_idle_parts(config, tensors)
-    tensors.check_all_read(_ENCODER)
-    if all(name in tensors for name in _PRETEXT):
-        theirs = read_json(config_path, dict[str, Any])
-        codebook = _converted(theirs, QUANTIZER_KEYS, {}, QuantizerConfig, config_path)
-        pretext = fill(partial(PretrainingHead, config, codebook), read, config_path)
-    return Pretrained(network, recognizer, mask, pretext)
+    hub.check_unread(config, tensors)
+
+    mask_embedding, head_config = hub.read_pretraining(folder, config, tensors)
+    pretraining_head = None
+    if head_config is not None and family.pretraining is not None:
+        pretraining_head = load(partial(family.pretraining.build, config, head_config))
+    return Pretrained(network, recognizer, mask_embedding, pretraining_head)
 
 
-def _read_optional(path: Path, schema: type[_Kind]) -> _Kind:
-    """A missing file gives the defaults. A broken link, as in a copied cache, is an error."""
-    return read_json(path, schema) if os.path.lexists(path) else schema()
-
-
-def _read_config(folder: Path) -> Wav2Vec2Config:
-    # Transformers 5 saves the first file, and leaves the second as an earlier version wrote it.
-    processor = _read_optional(folder / "processor_config.json", _Processor)
-    extractor = (
-        processor.feature_extractor
-        or processor.audio_processor
-        or _read_optional(folder / "preprocessor_config.json", _Extractor)
+def _open_tensors(folder: Path, hub: Hub) -> Tensors:
+    if files := weight_files(folder):
+        return Tensors(files, hub.full_name)
+    raise ModelError(
+        f"{folder} has no model.safetensors. If a download was cut short, run again with a "
+        "connection. Sonant never reads pickled weights such as pytorch_model.bin: to convert "
+        "those, load the model in Transformers and call save_pretrained."
     )
-    theirs = {"feat_proj_dropout": 0.0} | read_json(folder / "config.json", dict[str, Any])
-    fields: dict[str, Any] = {
-        "sample_rate": extractor.sampling_rate,
-        "normalize_waveform": extractor.do_normalize,
-    }
-    if theirs.get("model_type") == conformer.MODEL_TYPE:
-        fields |= {"depthwise_kernel": theirs.get(conformer.KERNEL_KEY, 31), "pre_norm": True}
-    return _converted(theirs, CONFIG_KEYS, fields, Wav2Vec2Config, folder / "config.json")
-
-
-def _converted(
-    theirs: dict[str, Any],
-    keys: dict[str, str],
-    more: dict[str, Any],
-    kind: type[_Kind],
-    path: Path,
-) -> _Kind:
-    fields = {ours: theirs[key] for key, ours in keys.items() if key in theirs}
-    try:
-        return msgspec.convert(fields | more, kind)
-    except msgspec.ValidationError as error:
-        message = str(error)
-        for key, ours in keys.items():
-            message = message.replace(f"`$.{ours}`", key).replace(f"`$.{ours}[", f"`{key}[")
-        raise ModelError(f"{path} is not valid: {message}.") from error
 
 
 def _read_tokenizer(folder: Path) -> _Tokenizer:
     """As in Transformers, two older files count where the config lists no added tokens."""
-    tokenizer = _read_optional(folder / "tokenizer_config.json", _Tokenizer)
+    tokenizer = read_optional_json(folder / "tokenizer_config.json", _Tokenizer)
     if tokenizer.added_tokens_decoder is not None:
         return tokenizer
     path = folder / "special_tokens_map.json"
-    special, given = _read_optional(path, _Tokenizer), _read_optional(path, dict[str, Any])
+    special, given = read_optional_json(path, _Tokenizer), read_optional_json(path, dict[str, Any])
     changes = {key: value for key, value in msgspec.structs.asdict(special).items() if key in given}
-    added = _read_optional(folder / "added_tokens.json", dict[str, int])
+    added = read_optional_json(folder / "added_tokens.json", dict[str, int])
     changes["added_tokens_decoder"] = {id: _AddedToken(token) for token, id in added.items()}
     return msgspec.structs.replace(tokenizer, **changes)
 
 
-def _read_vocabulary(folder: Path, head: _Head) -> Vocabulary:
+def _read_vocabulary(folder: Path) -> Vocabulary:
+    head = read_json(folder / "config.json", _Head)
     path, tokenizer = folder / "vocab.json", _read_tokenizer(folder)
     if "Phoneme" in (tokenizer.tokenizer_class or head.tokenizer_class or ""):
         raise ModelError(f"{folder} writes phonemes with no word breaks, which Sonant cannot read.")
@@ -222,3 +160,71 @@ def _read_vocabulary(folder: Path, head: _Head) -> Vocabulary:
 def _letter_case(vocabulary: Vocabulary) -> Literal["lower", "upper", "keep"]:
     letters = vocabulary.decode(range(len(vocabulary)))
     return "lower" if letters == letters.lower() else "upper" if letters.isupper() else "keep"
+
+
+def hub_to_write(config: NetworkConfig) -> Hub | None:
+    """The hub that writes a model with this config, if Transformers has such a model."""
+    return next((hub for hub in family_of(config).hubs if hub.can_write(config)), None)
+
+
+def save_transformers(model: Pretrained, folder: Path) -> None:
+    """Write a model with its CTC head or, if it has none, with any pretraining head."""
+    network, recognizer, _, pretraining_head = model
+    hub = hub_to_write(network.config)
+    assert hub is not None
+    if recognizer is None:
+        files = hub.write(without_head(network), pretraining_head=pretraining_head)
+    else:
+        tokens, tokenizer_config = _their_tokenizer(recognizer.vocabulary, hub)
+        write_json(folder / "tokenizer_config.json", tokenizer_config)
+        write_json(folder / "vocab.json", {token: id for id, token in enumerate(tokens)})
+        widened = _with_added_tokens(network, len(tokens))
+        files = hub.write(widened, blank=recognizer.vocabulary.blank)
+    write_json(folder / "preprocessor_config.json", files.preprocessor_config)
+    write_json(folder / "config.json", files.config)
+    tensors = safetensors.numpy.save(files.tensors, {"format": "pt"})
+    write_atomically(folder / "model.safetensors", tensors)
+
+
+def _with_added_tokens(network: Network, num_tokens: int) -> Network:
+    """The network with a logit for each token that `_their_tokenizer` added."""
+
+    def widened(weight: jax.Array) -> np.ndarray:
+        rows = np.ascontiguousarray(np.asarray(weight).T)
+        is_bias = rows.ndim == 1
+        added = rows.mean(axis=0, keepdims=True) - (_ADDED_TOKEN_MARGIN if is_bias else 0)
+        return np.concatenate([rows, added.repeat(num_tokens - len(rows), axis=0)]).T
+
+    return eqx.tree_at(lambda each: each.head, network, jax.tree.map(widened, network.head))
+
+
+def _their_tokenizer(vocabulary: Vocabulary, hub: Hub) -> tuple[list[str], dict[str, Any]]:
+    """The tokens under their names there, and the tokenizer's config.
+
+    Transformers needs a token for unknown characters and one for the space, so they are added if
+    the vocabulary lacks them.
+    """
+    tokens, delimiter = list(vocabulary.tokens), vocabulary.delimiter
+    written_as = " "
+    if delimiter != "|" and "|" in tokens:
+        # Transformers 5 takes a bar for the delimiter whatever it is told, so let it write a bar.
+        tokens = [" " if token == delimiter else token for token in tokens]
+        delimiter, written_as = "<space>", "|"
+    else:
+        tokens = ["|" if token == delimiter else token for token in tokens]
+        delimiter = "|"
+    silent = [tokens[id] for id in vocabulary.silent]
+    named = {"bos_token": "<s>", "eos_token": "</s>"}
+    special = {key: token if token in silent else None for key, token in named.items()}
+    unknown = next((token for token in silent if token not in named.values()), "<unk>")
+    tokens += [token for token in (unknown, "|") if token not in tokens]
+    return tokens, special | {
+        "tokenizer_class": hub.tokenizer_class,
+        "processor_class": hub.processor_class,
+        "pad_token": tokens[vocabulary.blank],
+        "unk_token": unknown,
+        "word_delimiter_token": delimiter,
+        "replace_word_delimiter_char": written_as,
+        "do_lower_case": False,
+        "clean_up_tokenization_spaces": False,
+    }

@@ -7,7 +7,7 @@ that the repository lacks from one that never arrived. So the list of a commit's
 import errno
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from http import HTTPStatus
 from pathlib import Path
@@ -15,9 +15,7 @@ from typing import Any
 
 from sonant.errors import ModelError, warn
 from sonant.files import write_atomically
-from sonant.store.transformers import check_architecture
-from sonant.store.transformers_weights import weight_files
-from sonant.weights.tensors import read_json
+from sonant.weights.tensors import read_json, weight_files
 
 _EXTRACTOR_FILES = ("processor_config.json", "preprocessor_config.json")
 _TOKENIZER_FILES = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
@@ -36,8 +34,12 @@ _FILES = (
 _TIMEOUT_SECONDS = 10
 
 
-def fetch_model(hub_id: str) -> Path:
+def fetch_model(hub_id: str, check_config: Callable[[Path], None]) -> Path:
     """The folder of a model in the hub's cache. One that is already there needs no network.
+
+    Args:
+        hub_id: The model's name on the hub.
+        check_config: Gets config.json before the weights are downloaded, and may refuse the model.
 
     Raises:
         ModelError: The model is not cached, and cannot be downloaded. The message gives the cause.
@@ -49,13 +51,15 @@ def fetch_model(hub_id: str) -> Path:
         config = hub.try_to_load_from_cache(hub_id, "config.json")
         if isinstance(config, str) and _can_load(Path(config).parent):
             cached = Path(config).parent
-        return cached if cached and not _unsettled(cached) else _download(hub_id, cached)
+        if cached and not _maybe_missing(cached):
+            return cached
+        return _download(hub_id, cached, check_config)
     except ModelError:
         raise
     except Exception as error:  # The client lets its transport's own errors through.
         if not (cached and _can_load(cached)):
             raise ModelError(_explain(error, hub_id)) from error
-        if "tokenizer_config.json" in _unsettled(cached):
+        if "tokenizer_config.json" in _maybe_missing(cached):
             warn(
                 f"The cached copy of {hub_id} has no tokenizer_config.json, and is used without "
                 f"one. The hub could not be asked for it. {_explain(error, hub_id)}"
@@ -63,7 +67,7 @@ def fetch_model(hub_id: str) -> Path:
         return cached
 
 
-def _download(hub_id: str, cached: Path | None) -> Path:
+def _download(hub_id: str, cached: Path | None, check_config: Callable[[Path], None]) -> Path:
     """Fetch the main branch or, so that a cached model never changes, the rest of `cached`."""
     import huggingface_hub as hub
 
@@ -76,7 +80,7 @@ def _download(hub_id: str, cached: Path | None) -> Path:
             raise
         main = None  # The download tries a busy hub again, and raises the same if that fails.
     folder = cached or Path(hub.hf_hub_download(hub_id, "config.json")).parent
-    check_architecture(folder / "config.json", hub_id)  # Before the weights travel.
+    check_config(folder / "config.json")
     # Not `snapshot_download`: some mirrors list the files of a branch, and not of a commit.
     is_behind = cached and main != cached.name
     names = hub.list_repo_files(hub_id, revision=folder.name if is_behind else None)
@@ -112,11 +116,11 @@ def _can_load(snapshot: Path) -> bool:
         }
         return all((snapshot / name).exists() for name, is_needed in needs.items() if is_needed)
     has_extractor = any((snapshot / name).exists() for name in _EXTRACTOR_FILES)
-    knows_extractor = has_extractor or _unsettled(snapshot).isdisjoint(_EXTRACTOR_FILES)
+    knows_extractor = has_extractor or _maybe_missing(snapshot).isdisjoint(_EXTRACTOR_FILES)
     return knows_extractor and ((snapshot / "vocab.json").exists() or not _has_head(config))
 
 
-def _unsettled(snapshot: Path) -> set[str]:
+def _maybe_missing(snapshot: Path) -> set[str]:
     """The optional files that it lacks, and that the repository may have."""
     config = read_json(snapshot / "config.json", dict[str, Any])
     if _listing(snapshot).exists() or "format_version" in config:

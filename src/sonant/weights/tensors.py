@@ -1,9 +1,8 @@
-"""Reading a model's JSON files and tensors, with errors that name what is wrong."""
+"""A model's JSON files and safetensors, read with errors that name what is wrong."""
 
 import contextlib
+import os
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,16 +12,12 @@ import numpy as np
 import safetensors
 
 from sonant.errors import ModelError
-from sonant.models import Network, NetworkConfig, build_network
-from sonant.models.sizes import weight_shapes
+from sonant.files import write_atomically
 
 MAX_JSON_BYTES = 16_000_000  # A vocabulary of 250,000 tokens has about 6 MB.
 _COPY_AGAIN = "Copy or download the model again."
 
 T = TypeVar("T")
-_Read = Callable[[str, tuple[int, ...], int | None], np.ndarray]
-Convert = Callable[[Any], Any] | None
-"""Changes a network before its weights are read, so that they are never in memory in two forms."""
 
 
 def read_json(path: Path, schema: type[T]) -> T:
@@ -38,6 +33,28 @@ def read_json(path: Path, schema: type[T]) -> T:
         raise ModelError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except (ValueError, RecursionError, msgspec.MsgspecError) as error:
         raise ModelError(f"{path} is not valid: {error}.") from error
+
+
+def read_optional_json(path: Path, schema: type[T]) -> T:
+    """A missing file gives the defaults. A broken link, as in a copied cache, is an error."""
+    return read_json(path, schema) if os.path.lexists(path) else schema()
+
+
+def write_json(path: Path, value: object) -> None:
+    write_atomically(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+
+class _Index(msgspec.Struct):
+    weight_map: dict[str, str]
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """The one file of a folder's weights, or the shards that its index names, or none."""
+    single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
+    if single.exists():
+        return [single]
+    shards = set(read_json(index, _Index).weight_map.values()) if index.exists() else ()
+    return [folder / Path(shard).name for shard in sorted(shards)]
 
 
 class Tensors:
@@ -81,12 +98,12 @@ class Tensors:
             raise ModelError(f"The tensor {name} in {self._paths[name]} holds NaN or infinity.")
         return tensor
 
-    def ignore(self, is_idle: Callable[[str], bool]) -> None:
+    def ignore(self, is_unused: Callable[[str], bool]) -> None:
         """Count as read the tensors that change no output."""
-        self._read.update(filter(is_idle, self._paths))
+        self._read.update(filter(is_unused, self._paths))
 
     def check_all_read(self, prefix: str | tuple[str, ...] = "") -> None:
-        """Refuse weights that the config has no place for: without them the model is another."""
+        """Refuse tensors that the config has no place for. Leaving them out changes results."""
         if unused := sorted(
             name for name in self._paths.keys() - self._read if name.startswith(prefix)
         ):
@@ -96,52 +113,18 @@ class Tensors:
             )
 
 
-@dataclass(frozen=True)
-class _Unread:
-    """A weight that is still on disk. NumPy can read it whole, or a layer at a time."""
-
-    read: _Read
-    name: str
-    shape: tuple[int, ...]
-
-    def __getitem__(self, layer: int) -> np.ndarray:
-        return self.read(self.name, self.shape, layer)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return self.read(self.name, self.shape, None)
-
-
-def fill_network(
-    config: NetworkConfig, num_tokens: int, read: _Read, config_path: Path, convert: Convert = None
-) -> Network:
-    """A network whose every weight is `read(name, shape, None)`."""
-    return fill(partial(build_network, config, num_tokens), read, config_path, convert)
-
-
-def fill(
-    build: Callable[..., T], read: _Read, config_path: Path, convert: Callable[[T], T] | None = None
-) -> T:
-    """What `build(key=...)` makes, with weights that are read. None is ever initialised."""
-    try:
-        shapes = weight_shapes(build)
-    except ValueError as error:
-        raise ModelError(f"{config_path} describes an impossible model: {error}.") from error
-    unread = jax.tree.map_with_path(
-        lambda at, leaf: _Unread(read, weight_name(at), leaf.shape), shapes
-    )
-    return jax.tree.map(
-        lambda leaf: leaf if isinstance(leaf, jax.Array) else jax.device_put(np.asarray(leaf)),
-        convert(unread) if convert else unread,
-    )
-
-
 def weight_name(path: tuple[Any, ...]) -> str:
     """A weight's place in its network, such as `layers.3.attention.query.bias`."""
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
+def named_weights(model: object) -> dict[str, np.ndarray]:
+    """Every weight of a pytree, by its `weight_name`."""
+    return {weight_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(model)}
+
+
 def _check_header(path: Path) -> None:
-    """It is parsed again for each tensor. What else may be wrong with the file, `_open` names."""
+    """Limit its size, since it is parsed again for each tensor. `_open` reports other faults."""
     with contextlib.suppress(OSError, ValueError), path.open("rb") as file:
         if MAX_JSON_BYTES < int.from_bytes(file.read(8), "little") < path.stat().st_size:
             raise ModelError(

@@ -1,7 +1,11 @@
-"""A Conformer (Gulati et al., 2020) on log-mels, with rotary positions and a CTC head."""
+"""A Conformer (Gulati et al., 2020) with rotary positions and a CTC head.
+
+Log-mels pass through SpecAugment, two subsampling convolutions and a stack of `ConformerLayer`s.
+The layer can also be causal, which is how the streaming family uses it.
+"""
 
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import equinox as eqx
 import jax
@@ -15,9 +19,6 @@ from sonant.models.sizes import Count, Rate, Width
 from sonant.nn.statistics import standardize, utterance_mean
 from sonant.nn.streaming import advance
 from sonant.nn.window import Window
-
-if TYPE_CHECKING:
-    from sonant.models.streaming.model import StreamingConformerConfig
 
 
 class ConformerConfig(NetworkConfig, frozen=True, tag="conformer"):
@@ -47,13 +48,7 @@ class ConvolutionBlock(eqx.Module):
     norm: nn.LayerNorm | nn.GroupNorm | nn.BatchNorm
     output: nn.Linear
 
-    def __init__(
-        self,
-        config: "ConformerConfig | StreamingConformerConfig",
-        causal: bool,
-        *,
-        key: PRNGKeyArray,
-    ) -> None:
+    def __init__(self, config: ConformerConfig, *, causal: bool, key: PRNGKeyArray) -> None:
         size, keys = config.size, jax.random.split(key, 3)
         window = (Window.causal if causal else Window.centred)(config.kernel_size)
         self.gate = nn.Linear(size, 2 * size, key=keys[0])
@@ -88,7 +83,7 @@ class ConvolutionBlock(eqx.Module):
 class ConformerLayer(eqx.Module):
     """Half a feed-forward step, attention, convolution and the other half, each pre-normed.
 
-    Given a `context`, of the frames in a chunk and the chunks to its left, it streams.
+    Given the frames in a `chunk`, it streams: attention sees that chunk and `left_chunks` more.
     """
 
     branches: tuple[nn.FeedForward, nn.SelfAttention, ConvolutionBlock, nn.FeedForward]
@@ -98,19 +93,24 @@ class ConformerLayer(eqx.Module):
 
     def __init__(
         self,
-        config: "ConformerConfig | StreamingConformerConfig",
-        context: tuple[int, int] | None = None,
+        config: ConformerConfig,
         *,
+        chunk: int | None = None,
+        left_chunks: int = 0,
         key: PRNGKeyArray,
     ) -> None:
         size, keys = config.size, jax.random.split(key, 4)
-        chunk, left = context or (None, 0)
         self.branches = (
             nn.FeedForward(size, config.hidden_size, activation=jax.nn.silu, key=keys[0]),
             nn.SelfAttention(
-                size, config.num_heads, rotary=True, chunk=chunk, left_chunks=left, key=keys[1]
+                size,
+                config.num_heads,
+                rotary=True,
+                chunk=chunk,
+                left_chunks=left_chunks,
+                key=keys[1],
             ),
-            ConvolutionBlock(config, context is not None, key=keys[2]),
+            ConvolutionBlock(config, causal=chunk is not None, key=keys[2]),
             nn.FeedForward(size, config.hidden_size, activation=jax.nn.silu, key=keys[3]),
         )
         self.branch_norms = tuple(nn.LayerNorm(size) for _ in self.branches)
@@ -172,12 +172,11 @@ class Conformer(eqx.Module):
         return self.subsampling.window.then(Window.centred(self.config.kernel_size))
 
     def features(self, waveform: Seq) -> Seq:
-        """Log-mels, free of the recording's level and of its microphone's colour."""
+        """Log-mels less the utterance's mean, which takes out the gain and the microphone."""
         mels = self.log_mel(standardize(waveform, eps=1e-10))
         return mels.with_values((mels.values - utterance_mean(mels, mels.values)) / 3)
 
     def embed(self, features: Seq, layer: int) -> Seq:
-        """The output of a layer, counted from 1; for 0, the input of the first."""
         return self.encoder.first(self.subsampling(features), layer)
 
     def classify(self, features: Seq, noise: Noise | None = None) -> Seq:

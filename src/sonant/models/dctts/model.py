@@ -3,6 +3,9 @@
 A text encoder makes a key and a value of each symbol. A causal audio encoder makes a query of the
 frames so far, attention picks what to say, and a causal decoder gives the next few mel frames and
 whether to stop. The paper's highway layers are gated residual ones here.
+
+After the config come the spectra that a voice learns from, its layers, the network `DCTTS`, and the
+synthesis loop, which feeds the network its own output.
 """
 
 from functools import partial
@@ -27,7 +30,34 @@ from sonant.nn.streaming import Past, advance
 _FRAMES_A_SECOND = 80
 # Speech is levelled first, so fixed numbers bring its log magnitudes near mean 0 and deviation 1.
 _FLOOR, _MEAN, _DEVIATION = 3e-3, -2.5, 1.6
-_REFERENCE_SIZE = 800
+_REFERENCE_SIZE = 800  # Magnitudes are scaled to those of a window of this many samples.
+
+STOP_STEPS = 2
+"""The steps at the end of an utterance that are labelled "stop". One alone is too easily missed."""
+
+# In synthesis, attention may look this many symbols back, and stay this long on one.
+_LOOK_BACK, _MAX_SECONDS_ON_A_SYMBOL = 1, 0.5
+
+
+class DCTTSConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The shape of a voice. The recipe `voice-small` explains each field."""
+
+    sample_rate: Annotated[int, msgspec.Meta(ge=8_000, le=48_000)] = 16_000
+    num_mels: Annotated[int, msgspec.Meta(ge=8, le=128)] = 80
+    frames_per_step: Annotated[int, msgspec.Meta(ge=1, le=8)] = 4
+    size: Width = 128
+    text_layers: Count = 6
+    text_kernel: Count = 5
+    audio_layers: Count = 4
+    decoder_layers: Count = 6
+    audio_kernel: Count = 3
+    vocoder_size: Width = 256
+    dropout: Rate = 0.1
+    prenet_dropout: Rate = 0.5
+
+    @property
+    def spectra(self) -> "Spectra":
+        return Spectra(self.sample_rate, self.num_mels, self.frames_per_step)
 
 
 class Spectra(eqx.Module):
@@ -87,48 +117,6 @@ class Spectra(eqx.Module):
         return (filters / filters.sum(axis=0).clip(1e-9)).astype(np.float32)
 
 
-class MelToLinear(eqx.Module):
-    """A frame's magnitudes: its mels, interpolated, plus the detail that a network adds."""
-
-    hidden: tuple[Linear, Linear]
-    detail: Linear
-    spectra: Spectra = eqx.field(static=True)
-
-    def __init__(self, spectra: Spectra, size: int, *, key: PRNGKeyArray) -> None:
-        keys = jax.random.split(key, 3)
-        self.hidden = Linear(spectra.num_mels, size, key=keys[0]), Linear(size, size, key=keys[1])
-        self.detail = Linear(size, spectra.num_bins, key=keys[2])
-        self.spectra = spectra
-
-    def __call__(self, mels: Seq, noise: Noise | None = None) -> Seq:
-        hidden, filters = mels, self.spectra.filters()
-        for layer in self.hidden:
-            hidden = layer.activated(hidden, gelu)
-        spread: Array = jnp.asarray(filters.T / filters.sum(axis=1).clip(1e-9))
-        return self.detail(hidden) + mels.map(lambda values: values @ spread)
-
-
-class DCTTSConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The shape of a voice. The recipe `voice-small` explains each field."""
-
-    sample_rate: Annotated[int, msgspec.Meta(ge=8_000, le=48_000)] = 16_000
-    num_mels: Annotated[int, msgspec.Meta(ge=8, le=128)] = 80
-    frames_per_step: Annotated[int, msgspec.Meta(ge=1, le=8)] = 4
-    size: Width = 128
-    text_layers: Count = 6
-    text_kernel: Count = 5
-    audio_layers: Count = 4
-    decoder_layers: Count = 6
-    audio_kernel: Count = 3
-    vocoder_size: Width = 256
-    dropout: Rate = 0.1
-    prenet_dropout: Rate = 0.5
-
-    @property
-    def spectra(self) -> Spectra:
-        return Spectra(self.sample_rate, self.num_mels, self.frames_per_step)
-
-
 class GatedConv(eqx.Module):
     """A residual convolution with a gated linear unit (Dauphin et al., 2017)."""
 
@@ -159,8 +147,29 @@ class GatedConv(eqx.Module):
         return x + self.dropout(y.map(jax.nn.glu), noise), state
 
 
+class MelToLinear(eqx.Module):
+    """A frame's magnitudes: its mels, interpolated, plus the detail that a network adds."""
+
+    hidden: tuple[Linear, Linear]
+    detail: Linear
+    spectra: Spectra = eqx.field(static=True)
+
+    def __init__(self, spectra: Spectra, size: int, *, key: PRNGKeyArray) -> None:
+        keys = jax.random.split(key, 3)
+        self.hidden = Linear(spectra.num_mels, size, key=keys[0]), Linear(size, size, key=keys[1])
+        self.detail = Linear(size, spectra.num_bins, key=keys[2])
+        self.spectra = spectra
+
+    def __call__(self, mels: Seq, noise: Noise | None = None) -> Seq:
+        hidden, filters = mels, self.spectra.filters()
+        for layer in self.hidden:
+            hidden = layer.activated(hidden, gelu)
+        spread: Array = jnp.asarray(filters.T / filters.sum(axis=1).clip(1e-9))
+        return self.detail(hidden) + mels.map(lambda values: values @ spread)
+
+
 class Memory(NamedTuple):
-    """What the text encoder makes of each symbol."""
+    """The text encoder's output: a key and a value for each symbol."""
 
     keys: Seq
     values: Seq
@@ -175,7 +184,7 @@ class Prediction(NamedTuple):
 
 
 class DecoderState(NamedTuple):
-    """What the two causal stacks have seen. With None for both, the call is the offline one."""
+    """The states of the two causal stacks. With None for both, the call is the offline one."""
 
     audio: Any = None
     decoder: Any = None
@@ -227,7 +236,7 @@ class DCTTS(eqx.Module):
 
     @property
     def window(self) -> Window:
-        """Says how steps may be packed. Each also reads the one before it."""
+        """Sets the gap between packed utterances. Each step also reads the one before it."""
         return Window.causal(max(2, self.config.audio_kernel))
 
     def __call__(self, text: Seq, mels: Seq, noise: Noise | None = None) -> Prediction:
@@ -256,33 +265,26 @@ class DCTTS(eqx.Module):
         noise: Noise | None = None,
     ) -> tuple[Prediction, DecoderState]:
         """The steps that follow those of `before`, each attending to its `allowed` symbols."""
-        heard = before
+        x = before
         for number, layer in enumerate(self.prenet):
             site = Noise.at(noise, f"prenet {number}")
-            heard = self.prenet_dropout(layer.activated(heard, jax.nn.relu), site)
-        heard, audio = advance(self.audio_encoder, heard, state.audio, Noise.at(noise, "audio"))
-        heard = self.audio_norm(heard)
+            x = self.prenet_dropout(layer.activated(x, jax.nn.relu), site)
+        x, audio = advance(self.audio_encoder, x, state.audio, Noise.at(noise, "audio"))
+        encoded = self.audio_norm(x)
 
-        scores = self.to_queries(heard).values @ memory.keys.values.mT * self.config.size**-0.5
+        scores = self.to_queries(encoded).values @ memory.keys.values.mT * self.config.size**-0.5
         attention = jax.nn.softmax(scores, where=allowed & before.mask[..., None])
-        both = jnp.concatenate([attention @ memory.values.values, heard.values], axis=-1)
+        both = jnp.concatenate([attention @ memory.values.values, encoded.values], axis=-1)
 
-        mixed = self.mix(heard.with_values(both))
+        mixed = self.mix(encoded.with_values(both))
         hidden, decoder = advance(self.decoder, mixed, state.decoder, Noise.at(noise, "decoder"))
         hidden = self.decoder_norm(hidden)
         prediction = Prediction(self.to_mels(hidden), self.to_stop(hidden), attention)
         return prediction, DecoderState(audio, decoder)
 
 
-STOP_STEPS = 2
-"""The steps at the end of an utterance that are labelled "stop". One alone is too easily missed."""
-
-_LOOK_BACK = 1
-_MAX_SECONDS_ON_A_SYMBOL = 0.5
-
-
-class Speaking(NamedTuple):
-    """Where each row's sentence has got to.
+class SynthesisState(NamedTuple):
+    """The state of the synthesis loop, for the sentence in each row.
 
     Attributes:
         mels: Its latest step.
@@ -290,7 +292,7 @@ class Speaking(NamedTuple):
         symbol: The furthest that its attention has peaked on.
         waited: The steps since that changed.
         remaining: The steps that it still has, once its end is known; until then, -1.
-        stopped: Whether the model chose that end. If not, it overstayed on the last symbol.
+        stopped: Whether the model chose that end. If not, it lingered on the last symbol.
     """
 
     state: DecoderState
@@ -302,18 +304,18 @@ class Speaking(NamedTuple):
     stopped: Bool[Array, " batch"]
 
 
-def start_speaking(model: DCTTS, memory: Memory) -> Speaking:
+def start_speaking(model: DCTTS, memory: Memory) -> SynthesisState:
     """The state before the first step. A row with no symbols has ended already."""
     rows = len(memory.keys.mask)
     zeros, mels = jnp.zeros(rows, jnp.int32), jnp.zeros((rows, 1, model.config.spectra.step_size))
     remaining = jnp.where(memory.keys.lengths > 0, -1, zeros)
-    return Speaking(model.init_state(rows), mels, zeros, zeros, zeros, remaining, zeros != 0)
+    return SynthesisState(model.init_state(rows), mels, zeros, zeros, zeros, remaining, zeros != 0)
 
 
 def speak_on(
-    model: DCTTS, memory: Memory, speaking: Speaking, num_steps: int
-) -> tuple[Speaking, Float[Array, "num_steps batch step_size"]]:
-    """So many more steps. Those after a row's end are zeros.
+    model: DCTTS, memory: Memory, speaking: SynthesisState, num_steps: int
+) -> tuple[SynthesisState, Float[Array, "num_steps batch step_size"]]:
+    """Synthesise `num_steps` more steps. Those after a row's end are zeros.
 
     Attention sees only the symbols around its peak, and is pushed off one that it lingers on. So a
     sentence can neither skip nor repeat a word, and ends in a time that its length bounds.
@@ -322,7 +324,7 @@ def speak_on(
     patience = round(_MAX_SECONDS_ON_A_SYMBOL * spectra.sample_rate / spectra.window.stride)
     symbols = jnp.arange(memory.keys.mask.shape[1])[None]
 
-    def step(now: Speaking, _: None) -> tuple[Speaking, Array]:
+    def step(now: SynthesisState, _: None) -> tuple[SynthesisState, Array]:
         is_active, is_stuck = now.remaining != 0, now.waited >= patience
         low = jnp.minimum(now.symbol + jnp.where(is_stuck, 1, -_LOOK_BACK), last)
         high = jnp.minimum(now.symbol + MAX_ADVANCE, last)
@@ -335,7 +337,7 @@ def speak_on(
         stops = is_open & (stop.values[:, 0].argmax(axis=1) == 1) & (high == last)
         ends = stops | (is_open & is_stuck & (now.symbol == last))
         remaining = jnp.where(ends, STOP_STEPS, now.remaining)
-        return Speaking(
+        return SynthesisState(
             state,
             mels.values,
             now.num_steps + is_active,

@@ -1,5 +1,6 @@
 """The networks for live audio: a causal Conformer, and a stack of LSTMs."""
 
+from sonant.models.conformer import log_mel_front_end
 from sonant.models.family import Family
 from sonant.models.streaming.model import (
     StreamingConformerConfig,
@@ -7,13 +8,17 @@ from sonant.models.streaming.model import (
     StreamingNetwork,
 )
 
-_RECIPES = {StreamingConformerConfig: "conformer-streaming", StreamingLSTMConfig: "lstm-streaming"}
+
+def _recipe(config: StreamingConformerConfig | StreamingLSTMConfig) -> str:
+    return "lstm-streaming" if isinstance(config, StreamingLSTMConfig) else "conformer-streaming"
+
 
 FAMILY = Family(
     name="streaming network",
-    configs=tuple(_RECIPES),
+    configs=(StreamingConformerConfig, StreamingLSTMConfig),
     build=StreamingNetwork,
-    recipe=lambda config: _RECIPES[type(config)],
     is_causal=True,
     mutes_silence=False,
+    recipe=_recipe,
+    fixed_front_end=log_mel_front_end,
 )

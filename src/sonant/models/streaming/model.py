@@ -1,7 +1,11 @@
-"""Causal networks, whose stream equals their offline run: a Conformer, or a stack of LSTMs."""
+"""Causal networks for live audio, with Conformer or LSTM layers.
+
+They have the Conformer's stages, each in a causal form: log-mels less a running mean, subsampling,
+a stack of layers and a CTC head. The offline call and `step` run the same code, so a stream gives
+the logits of the whole recording.
+"""
 
 import math
-from functools import partial
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import equinox as eqx
@@ -11,7 +15,7 @@ from msgspec import Meta
 
 from sonant import checks, nn
 from sonant.core import Noise, Seq
-from sonant.models.conformer.model import ConformerLayer
+from sonant.models.conformer.model import ConformerConfig, ConformerLayer
 from sonant.models.family import NetworkConfig
 from sonant.models.sizes import Count, Rate, Width
 from sonant.nn.streaming import advance
@@ -50,11 +54,27 @@ class StreamingConformerConfig(_StreamingConfig, frozen=True, tag="streaming-con
     left_chunks: _Few = 4
     kernel_size: Count = 15
     conv_norm_groups: Count = 8
-    conv_norm: ClassVar = "group"
+
+    def build_layer(self, *, key: PRNGKeyArray) -> ConformerLayer:
+        config = ConformerConfig(
+            size=self.size,
+            num_heads=self.num_heads,
+            hidden_size=self.hidden_size,
+            kernel_size=self.kernel_size,
+            conv_norm="group",  # It is cumulative in a causal layer.
+            conv_norm_groups=self.conv_norm_groups,
+            dropout=self.dropout,
+        )
+        return ConformerLayer(
+            config, chunk=self.chunk_frames, left_chunks=self.left_chunks, key=key
+        )
 
 
 class StreamingLSTMConfig(_StreamingConfig, frozen=True, tag="streaming-lstm"):
     """The recipe `lstm-streaming` explains each field."""
+
+    def build_layer(self, *, key: PRNGKeyArray) -> "LSTMLayer":
+        return LSTMLayer(self, key=key)
 
 
 class LSTMLayer(eqx.Module):
@@ -95,7 +115,8 @@ class _State(NamedTuple):
 class StreamingNetwork(eqx.Module):
     """Waveforms `[batch, samples]` to logits `[batch, frames, num_tokens]`, one every 40 ms.
 
-    No frame hears beyond the end of its chunk. Each push but a stream's last holds whole chunks.
+    No frame depends on audio beyond the end of its chunk. Each push but a stream's last must hold
+    whole chunks.
     """
 
     config: StreamingConformerConfig | StreamingLSTMConfig = eqx.field(static=True)
@@ -128,12 +149,7 @@ class StreamingNetwork(eqx.Module):
         self.subsampling = nn.Subsampling(
             mels, config.subsampling_channels, config.size, causal=True, key=keys[0]
         )
-        if isinstance(config, StreamingConformerConfig):
-            context = config.chunk_frames, config.left_chunks
-            layer: Any = partial(ConformerLayer, config, context)
-        else:
-            layer = partial(LSTMLayer, config)
-        self.encoder = nn.Stack(layer, config.num_layers, key=keys[1])
+        self.encoder = nn.Stack(config.build_layer, config.num_layers, key=keys[1])
         self.head = nn.Linear(config.size, num_tokens, key=keys[2])
 
     @property
@@ -146,20 +162,17 @@ class StreamingNetwork(eqx.Module):
 
     @property
     def chunk(self) -> int:
-        """The samples in a chunk, which is the algorithmic latency."""
         return self.config.chunk_frames * self.window.stride
 
     @property
     def flush(self) -> int:
-        """The zeros that training and recognition add to each recording, for its last word."""
         return self.config.flush_frames * self.window.stride
 
     def features(self, waveform: Seq) -> Seq:
-        """Log-mels, free of the recording's recent level and colour."""
+        """Log-mels less their running mean, which takes out the gain and the microphone."""
         return self._features(waveform, _State())[0]
 
     def embed(self, features: Seq, layer: int) -> Seq:
-        """The output of a layer, counted from 1; for 0, the input of the first."""
         return self.encoder.first(self.subsampling(features), layer)
 
     def classify(self, features: Seq, noise: Noise | None = None) -> Seq:
@@ -170,7 +183,7 @@ class StreamingNetwork(eqx.Module):
         return self.classify(self.features(x), noise)
 
     def init_state(self, batch_size: int) -> _State:
-        """The state of streams that have heard nothing."""
+        """The state of streams before their first samples."""
         parts = self.log_mel, self.mean, self.subsampling, self.encoder
         state = _State(*(part.init_state(batch_size) for part in parts))
         return state._replace(encoder=_swapped(state.encoder))

@@ -2,9 +2,12 @@
 
 import jax
 
-from sonant.models.family import Family
+from sonant.models.family import Family, FixedFrontEnd, PretrainingSpec
 from sonant.models.wav2vec2.config import Wav2Vec2Config
+from sonant.models.wav2vec2.hub import Wav2Vec2ConformerHub, Wav2Vec2Hub
 from sonant.models.wav2vec2.model import Wav2Vec2
+from sonant.models.wav2vec2.pretraining import PretrainingHead, QuantizerConfig
+from sonant.nn.prepared import prepared
 
 
 def _recipe(config: Wav2Vec2Config) -> str:
@@ -13,4 +16,18 @@ def _recipe(config: Wav2Vec2Config) -> str:
     return "finetune-cpu" if jax.default_backend() == "cpu" else "finetune"
 
 
-FAMILY = Family(name="wav2vec 2.0", configs=(Wav2Vec2Config,), build=Wav2Vec2, recipe=_recipe)
+def _fixed_front_end(network: Wav2Vec2) -> FixedFrontEnd | None:
+    if not network.config.filterbank:
+        return None
+    return FixedFrontEnd(prepared(network.front_end), network.front_end.window)
+
+
+FAMILY = Family(
+    name="wav2vec 2.0",
+    configs=(Wav2Vec2Config,),
+    build=Wav2Vec2,
+    hubs=(Wav2Vec2Hub(), Wav2Vec2ConformerHub()),
+    recipe=_recipe,
+    fixed_front_end=_fixed_front_end,
+    pretraining=PretrainingSpec(QuantizerConfig, PretrainingHead),
+)

@@ -1,4 +1,4 @@
-"""The shape of a wav2vec 2.0 model."""
+"""The config of a wav2vec 2.0 model, and the limits on its front end."""
 
 import math
 from typing import Annotated, Literal

@@ -4,8 +4,8 @@ Learning a front end from the waveform takes far more compute than a CPU has. Th
 fixed instead, and the network is still a plain wav2vec 2.0, which Transformers can run.
 
 1. A windowed cosine at three phases for each frequency. The group norm that follows takes out the
-   microphone's colour, and its large gain makes GELU a rectifier.
-2. The rectified phases add up to a magnitude, within 7%. Each mel band is set against a ladder of
+   microphone's response, and its large gain makes GELU a rectifier.
+2. The rectified phases add up to a magnitude, within 7%. Each mel band is compared with six
    levels, 10 dB apart, and GELU keeps how far it lies below each.
 3. Those add up to a logarithm. Cosine transforms along mels and time keep its outline, which holds
    the speech sound, and drop the pitch, which a network would otherwise learn to predict instead.

@@ -1,4 +1,9 @@
-"""wav2vec 2.0 (Baevski et al., 2020) with a CTC head."""
+"""wav2vec 2.0 (Baevski et al., 2020) with a CTC head.
+
+The parts come in the order in which audio passes through them: the convolutional `FrontEnd`, the
+`PositionalConv`, and the encoder's layers, which are a Transformer's or a Conformer's. `Wav2Vec2`,
+at the end, joins them.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -23,11 +28,18 @@ from sonant.nn.statistics import standardize, utterance_mean
 from sonant.nn.window import Window
 
 _TILE_FRAMES = 50
-_LONGEST_COVARIANCE = 32
+# Above this window, computing a convolution costs less than the covariance of its windows.
+_MAX_COVARIANCE_WINDOW = 32
+# Gives the depthwise convolution's first outputs about the size that a norm would.
+_DEPTHWISE_GAIN = 4.0
 
 
 class FrontEnd(eqx.Module):
-    """Strided convolutions with GELU. The first has a norm over time, or each a layer norm."""
+    """Strided convolutions with GELU. The first has a norm over time, or each a layer norm.
+
+    In BASE, the first gives 6.5 MB for each second of audio. On a whole recording that would
+    dominate memory and fall out of every cache, so the convolutions run on short tiles.
+    """
 
     convs: tuple[nn.Conv, ...]
     group_norm: nn.GroupNorm | None
@@ -101,7 +113,7 @@ def _output_moments(conv: nn.Conv, x: Seq) -> tuple[Array, Array]:
     A convolution is linear, so they follow from the mean and covariance of its windows. For a short
     window, that costs much less than computing it.
     """
-    if conv.window.size > _LONGEST_COVARIANCE:
+    if conv.window.size > _MAX_COVARIANCE_WINDOW:
         y = conv(x).map(widened)
         mean = utterance_mean(y, y.values)
         return mean, utterance_mean(y, (y.values - mean) ** 2)
@@ -136,63 +148,6 @@ def _map_tiles(function: Callable[[Seq], Seq], x: Seq, window: Window) -> Seq:
     return window.output(
         x, tiles.swapaxes(0, 1).reshape(rows, count * _TILE_FRAMES, -1)[:, :frames]
     )
-
-
-# Gives the depthwise convolution's first outputs about the size that a norm would.
-_GAIN = 4.0
-
-
-class Convolution(eqx.Module):
-    """A gate, a depthwise convolution and a projection.
-
-    The paper's batch norm would tie an utterance to its batch. A bias stands in its place.
-    """
-
-    gate: nn.Linear
-    depthwise: nn.Conv
-    output: nn.Linear
-
-    def __init__(self, config: Wav2Vec2Config, *, key: PRNGKeyArray) -> None:
-        size, keys = config.size, jax.random.split(key, 3)
-        window = Window.centred(config.depthwise_kernel)
-        self.gate = nn.Linear(size, 2 * size, use_bias=False, key=keys[0])
-        depthwise = nn.Conv(size, size, window, groups=size, key=keys[1])
-        self.depthwise = eqx.tree_at(lambda c: c.weight, depthwise, replace_fn=lambda w: _GAIN * w)
-        self.output = nn.Linear(size, size, use_bias=False, key=keys[2])
-
-    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
-        return self.output(self.depthwise.activated(self.gate(x).map(jax.nn.glu), gelu))
-
-
-class ConvolvingLayer(eqx.Module):
-    """Half a feed-forward step, attention, convolution and the other half, each pre-normed."""
-
-    branches: tuple[nn.FeedForward, nn.SelfAttention, Convolution, nn.FeedForward]
-    branch_norms: tuple[nn.LayerNorm, ...]
-    dropout: nn.Dropout
-    norm: nn.LayerNorm
-
-    def __init__(self, config: Wav2Vec2Config, *, key: PRNGKeyArray) -> None:
-        size, keys = config.size, jax.random.split(key, 4)
-        first, last = (
-            nn.FeedForward(size, config.hidden_size, dropout=config.activation_dropout, key=part)
-            for part in keys[:2]
-        )
-        attention = nn.SelfAttention(
-            size, config.num_heads, dropout=config.attention_dropout, key=keys[2]
-        )
-        self.branches = first, attention, Convolution(config, key=keys[3]), last
-        self.branch_norms = tuple(nn.LayerNorm(size) for _ in self.branches)
-        self.dropout = nn.Dropout(config.dropout)
-        self.norm = nn.LayerNorm(size)
-
-    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
-        for site, weight in enumerate((0.5, 1.0, 1.0, 0.5)):
-            update = self.branches[site](self.branch_norms[site](x), Noise.at(noise, f"in {site}"))
-            x = x.with_values(
-                x.values + weight * self.dropout(update, Noise.at(noise, site)).values
-            )
-        return self.norm(x)
 
 
 class PositionalConv(eqx.Module):
@@ -268,6 +223,65 @@ class TransformerLayer(eqx.Module):
         return x
 
 
+class Wav2Vec2ConvolutionBlock(eqx.Module):
+    """A gate, a depthwise convolution and a projection.
+
+    The paper's batch norm would tie an utterance to its batch. A bias stands in its place.
+    """
+
+    gate: nn.Linear
+    depthwise: nn.Conv
+    output: nn.Linear
+
+    def __init__(self, config: Wav2Vec2Config, *, key: PRNGKeyArray) -> None:
+        size, keys = config.size, jax.random.split(key, 3)
+        window = Window.centred(config.depthwise_kernel)
+        self.gate = nn.Linear(size, 2 * size, use_bias=False, key=keys[0])
+        depthwise = nn.Conv(size, size, window, groups=size, key=keys[1])
+        self.depthwise = eqx.tree_at(
+            lambda c: c.weight, depthwise, replace_fn=lambda w: _DEPTHWISE_GAIN * w
+        )
+        self.output = nn.Linear(size, size, use_bias=False, key=keys[2])
+
+    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        return self.output(self.depthwise.activated(self.gate(x).map(jax.nn.glu), gelu))
+
+
+class Wav2Vec2ConformerLayer(eqx.Module):
+    """A Conformer layer (Gulati et al., 2020), in the form that Transformers runs.
+
+    A small Transformer takes long to learn which frames are neighbours. Convolutions know it from
+    the start, so an encoder of these needs no other sense of position.
+    """
+
+    branches: tuple[nn.FeedForward, nn.SelfAttention, Wav2Vec2ConvolutionBlock, nn.FeedForward]
+    branch_norms: tuple[nn.LayerNorm, ...]
+    dropout: nn.Dropout
+    norm: nn.LayerNorm
+
+    def __init__(self, config: Wav2Vec2Config, *, key: PRNGKeyArray) -> None:
+        size, keys = config.size, jax.random.split(key, 4)
+        first, last = (
+            nn.FeedForward(size, config.hidden_size, dropout=config.activation_dropout, key=part)
+            for part in keys[:2]
+        )
+        attention = nn.SelfAttention(
+            size, config.num_heads, dropout=config.attention_dropout, key=keys[2]
+        )
+        self.branches = first, attention, Wav2Vec2ConvolutionBlock(config, key=keys[3]), last
+        self.branch_norms = tuple(nn.LayerNorm(size) for _ in self.branches)
+        self.dropout = nn.Dropout(config.dropout)
+        self.norm = nn.LayerNorm(size)
+
+    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        for site, weight in enumerate((0.5, 1.0, 1.0, 0.5)):
+            update = self.branches[site](self.branch_norms[site](x), Noise.at(noise, f"in {site}"))
+            x = x.with_values(
+                x.values + weight * self.dropout(update, Noise.at(noise, site)).values
+            )
+        return self.norm(x)
+
+
 class Wav2Vec2(eqx.Module):
     """Waveforms `[batch, samples]` to logits `[batch, frames, num_tokens]`."""
 
@@ -286,10 +300,10 @@ class Wav2Vec2(eqx.Module):
         self.front_end = FrontEnd(config, key=next(keys))
         self.projection_norm = nn.LayerNorm(config.conv_sizes[-1], eps=config.eps)
         self.projection = nn.Linear(config.conv_sizes[-1], config.size, key=next(keys))
-        convolves, positions_key = config.depthwise_kernel > 0, next(keys)
-        self.positions = None if convolves else PositionalConv(config, key=positions_key)
+        is_conformer, positions_key = config.depthwise_kernel > 0, next(keys)
+        self.positions = None if is_conformer else PositionalConv(config, key=positions_key)
         self.norm = nn.LayerNorm(config.size, eps=config.eps)
-        layer = ConvolvingLayer if convolves else TransformerLayer
+        layer = Wav2Vec2ConformerLayer if is_conformer else TransformerLayer
         self.encoder = nn.Stack(partial(layer, config), config.num_layers, key=next(keys))
         self.head = nn.Linear(config.size, num_tokens, key=next(keys))
 
@@ -328,7 +342,6 @@ class Wav2Vec2(eqx.Module):
         return self.head(x)
 
     def embed(self, features: Seq, layer: int) -> Seq:
-        """The output of a Transformer layer, counted from 1; for 0, the input of the first."""
         x = self.add_positions(self.project(features))
         return self.encode(x) if layer == self.encoder.count else self.encoder.first(x, layer)
 

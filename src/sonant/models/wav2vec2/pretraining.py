@@ -6,12 +6,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import msgspec
-import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from msgspec import Meta
 
 from sonant import nn
 from sonant.core import Noise, Seq
+from sonant.models.family import with_empty_head as with_empty_head
+from sonant.models.family import without_head as without_head
 from sonant.models.sizes import Count, Width
 from sonant.models.wav2vec2.config import Wav2Vec2Config
 from sonant.models.wav2vec2.model import Wav2Vec2
@@ -28,7 +29,7 @@ class QuantizerConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class PretrainingHead(eqx.Module):
-    """The weights that set a network its task, and that fine-tuning leaves behind."""
+    """The weights that only the pretraining objective uses. Fine-tuning drops them."""
 
     config: QuantizerConfig = eqx.field(static=True)
     mask_embedding: Float[Array, " size"]
@@ -54,35 +55,15 @@ class PretrainingHead(eqx.Module):
 
 
 class Pretraining(eqx.Module):
-    """A network without its CTC head, and its pretext."""
+    """A network without its CTC head, and its pretraining head. Stored runs call that `pretext`."""
 
     network: Wav2Vec2
     pretext: PretrainingHead
 
     def context(self, features: Seq, masked: Bool[Array, "batch time"], noise: Noise | None) -> Seq:
-        """What the Transformer makes of each frame, with the `masked` ones hidden from it."""
+        """The paper's context vectors: the encoder's output, with the `masked` frames hidden."""
         x = self.network.project(features, noise)
         embedding = along_channels(self.pretext.mask_embedding, x.values)
         x = x.with_values(jnp.where(masked[..., None], embedding, x.values))
         x = self.network.encode(self.network.add_positions(x, noise), noise)
         return self.pretext.context_projection(x)
-
-
-def with_empty_head(network: Wav2Vec2) -> Wav2Vec2:
-    """A placeholder of one token, for fine-tuning to replace."""
-    head = jax.eval_shape(lambda: nn.Linear(network.config.size, 1, key=jax.random.key(0)))
-    head = jax.tree.map(lambda leaf: jax.device_put(np.zeros(leaf.shape, leaf.dtype)), head)
-    return eqx.tree_at(lambda each: each.head, network, head, is_leaf=lambda node: node is None)
-
-
-def build_pretraining(
-    network: Wav2Vec2Config, quantizer: QuantizerConfig, *, key: PRNGKeyArray
-) -> Pretraining:
-    """With new weights."""
-    keys = jax.random.split(key)
-    body = without_head(Wav2Vec2(network, 1, key=keys[0]))
-    return Pretraining(body, PretrainingHead(network, quantizer, key=keys[1]))
-
-
-def without_head(network: Wav2Vec2) -> Wav2Vec2:
-    return eqx.tree_at(lambda each: each.head, network, None, is_leaf=lambda node: node is None)

@@ -1,4 +1,4 @@
-"""The hub is played by a server on loopback."""
+"""Downloading a model. A server on loopback stands in for the hub."""
 
 import errno
 import hashlib
@@ -14,11 +14,11 @@ import transformers
 from huggingface_hub import constants, file_download, hf_api
 
 from sonant.errors import ModelError, SonantWarning
-from sonant.weights import download as our_hub
-from sonant.weights.download import fetch_model
+from sonant.store.locate import locate
+from sonant.weights import download
 
 NAME = "test/small"
-OURS = Path(__file__).parent / "format-1"
+OURS = Path(__file__).parents[1] / "store" / "format-1"
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -99,17 +99,17 @@ def test_a_model_is_downloaded_once_whichever_optional_files_it_has(hub, lacking
     hub.files |= {"special_tokens_map.json": b"{}", "added_tokens.json": b"{}"}
     expected = set(hub.files)
     hub.files["pytorch_model.bin"] = b"never fetched"
-    folder = fetch_model(NAME)
+    folder = locate(NAME)
     assert names(folder) == expected
     hub.requests.clear()
-    assert fetch_model(NAME) == folder
+    assert locate(NAME) == folder
     assert not hub.requests
 
 
-def test_another_kind_of_model_is_refused_before_its_weights_travel(hub):
+def test_another_kind_of_model_is_refused_before_its_weights_are_downloaded(hub):
     hub.files["config.json"] = b'{"model_type": "bert"}'
     with pytest.raises(ModelError, match="test/small is a model of type 'bert'"):
-        fetch_model(NAME)
+        locate(NAME)
     assert not [path for path in hub.requests if "safetensors" in path]
 
 
@@ -120,14 +120,14 @@ def test_a_cache_that_transformers_filled_works_offline(hub):
     transformers.Wav2Vec2CTCTokenizer.from_pretrained(NAME)
     folder = fetch_as_another_tool("config.json", "model.safetensors")
     go_offline()
-    assert fetch_model(NAME) == folder
+    assert locate(NAME) == folder
 
 
 def test_a_model_of_ours_that_another_tool_fetched_needs_no_network(hub):
     hub.files = {path.name: path.read_bytes() for path in OURS.iterdir()}
     folder = fetch_as_another_tool(*hub.files)
     hub.requests.clear()
-    assert fetch_model(NAME) == folder
+    assert locate(NAME) == folder
     assert not hub.requests
 
 
@@ -136,19 +136,19 @@ def test_an_interrupted_download_is_not_whole_and_is_finished_later(hub, name):
     fetch_as_another_tool(*hub.files.keys() - {name})
     hub.faults[name] = 503, None
     with pytest.raises(ModelError, match="server error"):
-        fetch_model(NAME)
+        locate(NAME)
     hub.faults[""] = 503, None
     with pytest.raises(ModelError, match="server error"):
-        fetch_model(NAME)
+        locate(NAME)
     hub.faults.clear()
-    assert names(fetch_model(NAME)) == set(hub.files)
+    assert names(locate(NAME)) == set(hub.files)
 
 
 def test_a_cache_without_its_processor_is_not_whole(hub):
     fetch_as_another_tool(*hub.files.keys() - {"processor_config.json"})
     go_offline()
     with pytest.raises(ModelError, match="offline mode is on"):
-        fetch_model(NAME)
+        locate(NAME)
 
 
 @pytest.mark.parametrize("status", [401, 429, 503])
@@ -156,18 +156,18 @@ def test_a_cached_model_loads_while_the_hub_is_down(hub, status):
     folder = fetch_as_another_tool(*hub.files)
     hub.faults[""] = status, None
     hub.requests.clear()
-    assert fetch_model(NAME) == folder
+    assert locate(NAME) == folder
     assert len(hub.requests) == 1
     (folder / "tokenizer_config.json").unlink()
     with pytest.warns(SonantWarning, match="has no tokenizer_config.json"):
-        assert fetch_model(NAME) == folder
+        assert locate(NAME) == folder
 
 
 def test_a_cached_model_is_completed_at_its_own_commit(hub):
     folder = fetch_as_another_tool(*hub.files)
     hub.files["special_tokens_map.json"] = b"{}"
     hub.commit, hub.earlier = "b" * 40, hub.commit
-    assert fetch_model(NAME) == folder
+    assert locate(NAME) == folder
     assert names(folder) == set(hub.files)
 
 
@@ -185,30 +185,30 @@ def test_a_cached_model_is_completed_at_its_own_commit(hub):
 def test_each_answer_of_the_hub_has_its_own_message(hub, stage, status, code, message):
     hub.faults[stage] = status, code
     with pytest.raises(ModelError, match=message) as caught:
-        fetch_model(NAME)
+        locate(NAME)
     assert "spelling" not in str(caught.value)
 
 
 def test_a_wrong_name(hub):
     with pytest.raises(ModelError, match=r"test/missing is not a folder.*no such model.*spelling"):
-        fetch_model("test/missing")
+        locate("test/missing")
     with pytest.raises(ModelError, match="not a valid hub id"):
-        fetch_model("test/two--dashes")
+        locate("test/two--dashes")
     del hub.files["config.json"]
     with pytest.raises(ModelError, match=r"its repository has no config\.json"):
-        fetch_model(NAME)
+        locate(NAME)
 
 
 def test_a_timeout_and_no_network(hub, monkeypatch):
-    monkeypatch.setattr(our_hub, "_TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr(download, "_TIMEOUT_SECONDS", 0.05)
     hub.faults[""] = "hang"
     with pytest.raises(ModelError, match="timed out"):
-        fetch_model(NAME)
-    monkeypatch.setattr(our_hub, "_TIMEOUT_SECONDS", 10)
+        locate(NAME)
+    monkeypatch.setattr(download, "_TIMEOUT_SECONDS", 10)
     hub.shutdown()
     hub.socket.close()
     with pytest.raises(ModelError, match=r"the connection to http://127\.0\.0\.1:\d+ failed"):
-        fetch_model(NAME)
+        locate(NAME)
 
 
 @pytest.mark.parametrize(
@@ -220,4 +220,4 @@ def test_a_cache_that_cannot_take_the_model(hub, monkeypatch, number, message):
 
     monkeypatch.setattr(file_download, "http_get", fail)
     with pytest.raises(ModelError, match=f"{message}.*HF_HOME"):
-        fetch_model(NAME)
+        locate(NAME)
