@@ -29,7 +29,7 @@ SAMPLES = np.random.default_rng(0).normal(size=8_000).astype(np.float32)
 def registered(monkeypatch):
     """The one line."""
     monkeypatch.syspath_prepend(HERE)
-    FAMILIES.append(Entry("hubert", tags=("hubert",), model_types=("hubert",)))
+    FAMILIES.append(Entry("hubert", ("hubert",), model_types=("hubert",)))
     yield
     FAMILIES.pop()
 
@@ -128,7 +128,9 @@ def test_a_config_cannot_name_a_module(tmp_path, monkeypatch, name):
             load_pretrained(tmp_path)
 
 
-@pytest.mark.parametrize("package", [pytest.param("store", marks=pytest.mark.xfail(strict=True)), "weights"])
+@pytest.mark.parametrize(
+    "package", [pytest.param("store", marks=pytest.mark.xfail(strict=True)), "weights"]
+)
 def test_the_store_names_no_family(package):
     names = re.compile(r"wav2vec|conformer|streaming|dc-?tts", re.IGNORECASE)
     paths = list((Path(sonant.__file__).parent / package).glob("*.py"))

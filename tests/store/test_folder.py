@@ -10,7 +10,10 @@ import safetensors.numpy
 
 import sonant
 from sonant.errors import ModelError
-from sonant.store import load_model, save_model
+from sonant.models.family import without_head
+from sonant.models.wav2vec2.pretraining import Pretraining
+from sonant.store import load_model, load_pretrained, save_model, save_pretraining
+from sonant.store.voice import load_stored_voice, save_voice
 
 STORED = Path(__file__).parent / "format-1"
 CLIP = Path(__file__).parents[2] / "examples" / "demo-corpus" / "audio" / "test-000.opus"
@@ -50,6 +53,25 @@ def test_format_3_opens_and_gives_what_it_gave_when_it_was_saved():
     assert speaker.to_samples(mels).std() == pytest.approx(expected["loudness"], rel=0.02)
 
 
+@pytest.mark.parametrize("name", ["format-1-streaming", "format-2", "format-3"])
+def test_each_format_is_written_as_it_was(tmp_path, name):
+    stored = STORED.parent / name
+    if name == "format-3":
+        save_voice(load_stored_voice(stored), tmp_path, "")
+    elif name == "format-2":
+        network, _, _, head = load_pretrained(stored)
+        save_pretraining(Pretraining(without_head(network), head), tmp_path, "")
+    else:
+        save_model(load_model(stored), tmp_path, "")
+    weights, configs = (
+        [(folder / file).read_bytes() for folder in (tmp_path, stored)]
+        for file in ("model.safetensors", "config.json")
+    )
+    assert weights[0] == weights[1]
+    # The normaliser, which comes last, has gained keys.
+    assert configs[0].partition(b'"text"')[0] == configs[1].partition(b'"text"')[0]
+
+
 def test_a_transformers_model_survives_a_round_trip(small_wav2vec2, tmp_path):
     model = load_model(small_wav2vec2)
     save_model(model, tmp_path, "A card")
@@ -82,6 +104,8 @@ def edit_weights(change):
         (edit_config('"num_layers": 1', '"num_layers": 1000000'), "num_layers"),
         (edit_config('"num_heads": 2', '"num_heads": 5'), "impossible model.*num_heads"),
         (edit_weights(lambda weights: weights.update({"head.bias": np.ones(1, "i1")})), "as I8"),
+        (edit_config('"conformer"', '"transducer"'), "`network.type` is 'transducer', and must be"),
+        (edit_config('"format_version": 1', '"format_version": 2'), "Conformer has no quantiser"),
         (edit_config("}", ""), "config.json is not valid"),
         (edit_weights(lambda weights: weights.pop("head.bias")), "lack the tensor head.bias"),
         (edit_weights(lambda weights: weights.update(tail=np.ones(1))), "tail"),

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import transformers
 
 import sonant
 from sonant.errors import ModelError
-from sonant.store import load_model
+from sonant.store import load_model, load_pretrained
 
 WAVES = [np.random.default_rng(n).normal(0.1, 0.2, n).astype(np.float32) for n in (3000, 15_000)]
 POSITIONS = "wav2vec2.encoder.pos_conv_embed.conv"
@@ -113,6 +114,20 @@ def test_a_config_that_cannot_be_followed_is_refused(folder, changes, message):
     edit_json(folder / "config.json", **changes)
     with pytest.raises(ModelError, match=message):
         load_model(folder)
+
+
+def test_conformer_layers_are_read_only_as_they_were_exported(tmp_path):
+    stored = Path(__file__).parent / "format-2"
+    folder = sonant.export(stored, tmp_path / "model")
+    assert load_pretrained(folder).network.config.depthwise_kernel
+
+    name = "wav2vec2_conformer.encoder.layers.0.conv_module.batch_norm.running_mean"
+    edit_weights(folder, lambda weights: weights[name].fill(0.1))
+    with pytest.raises(ModelError, match=f"{name} belongs to a trained batch norm"):
+        load_pretrained(folder)
+    edit_json(folder / "config.json", position_embeddings_type="rotary")
+    with pytest.raises(ModelError, match="sets position_embeddings_type to 'rotary'"):
+        load_pretrained(folder)
 
 
 @pytest.mark.parametrize("name", ["config.json", "vocab.json", "model.safetensors"])

@@ -45,7 +45,7 @@ class Entry(NamedTuple):
 FAMILIES = [
     Entry("sonant.models.conformer", ("conformer",)),
     Entry("sonant.models.streaming", ("streaming-conformer", "streaming-lstm")),
-    Entry("sonant.models.wav2vec2", ("wav2vec2",), ("wav2vec2", "wav2vec2-conformer")),
+    Entry("sonant.models.wav2vec2", ("wav2vec2",), model_types=("wav2vec2", "wav2vec2-conformer")),
 ]
 # The config of a voice has no tag, since voices have one family.
 _VOICE_PACKAGE = "sonant.models.dctts"
@@ -56,7 +56,7 @@ class NetworkConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag
 
     sample_rate: SampleRate = 16_000
 
-    if TYPE_CHECKING:  # Every config has these fields too, each in the order in which it is stored.
+    if TYPE_CHECKING:  # Each subclass declares these fields itself, since their order is stored.
 
         @property
         def size(self) -> int: ...
@@ -217,8 +217,8 @@ class VoiceFamily(NamedTuple):
     build: Callable[..., Any]
 
 
-def family_of(config: NetworkConfig) -> Family:
-    """The family of a network's config."""
+def family_of(config: NetworkConfig | type[NetworkConfig]) -> Family:
+    """The family of a network's config, or of its class."""
     return _family_with_tag(config.__struct_config__.tag, "type")
 
 

@@ -3,6 +3,7 @@
 The `type` of the network in config.json says which family reads the rest.
 """
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Generic, NamedTuple, TypeVar
@@ -95,7 +96,7 @@ def load_folder(folder: Path, convert: Convert = None) -> Pretrained:
     version = format_version(folder)
     if version == VOICE_VERSION:
         raise IsVoiceError(
-            f"{folder} is a voice: it speaks, and cannot listen. Use it with `sonant speak`, "
+            f"{folder} is a voice: it speaks, and cannot transcribe. Use it with `sonant speak`, "
             "`sonant serve --voice` or `sonant train-voice --init`."
         )
     config_path = folder / "config.json"
@@ -107,7 +108,7 @@ def load_folder(folder: Path, convert: Convert = None) -> Pretrained:
     return load(folder, kind, convert)
 
 
-def read_weights(folder: Path, build: Any, convert: Convert) -> Any:
+def read_weights(folder: Path, build: Callable[..., Any], convert: Convert) -> Any:
     """What `build(key=...)` makes, with the folder's tensors. It must use them all."""
     tensors = Tensors([folder / "model.safetensors"])
     model = load_weights(build, tensors.read, config_path=folder / "config.json", convert=convert)
@@ -124,7 +125,7 @@ def _load_recognizer(folder: Path, kind: Any, convert: Convert) -> Pretrained:
 
 def _load_pretrained(folder: Path, kind: Any, convert: Convert) -> Pretrained:
     config_path = folder / "config.json"
-    family = family_of(read_json(config_path, _PretrainedConfig[kind, Any]).network)
+    family = family_of(kind)
     if (pretraining := family.pretraining) is None:
         raise ModelError(f"{config_path} is not valid: a {family.name} has no quantiser.")
     head_kind: Any = pretraining.config
@@ -132,9 +133,8 @@ def _load_pretrained(folder: Path, kind: Any, convert: Convert) -> Pretrained:
 
     def build(key: PRNGKeyArray) -> _PretrainedWeights:
         network = without_head(family.build(config.network, 1, key=key))
-        return _PretrainedWeights(
-            network, pretraining.build(config.network, config.quantizer, key=key)
-        )
+        head = pretraining.build(config.network, config.quantizer, key=key)
+        return _PretrainedWeights(network, head)
 
     # The head is not converted: rounding would change which code the quantiser picks.
     convert_network = convert and (lambda both: both._replace(network=convert(both.network)))

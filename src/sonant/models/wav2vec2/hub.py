@@ -290,14 +290,8 @@ class Wav2Vec2ConformerHub(Wav2Vec2Hub):
     def can_write(self, config: Wav2Vec2Config) -> bool:
         return config.depthwise_kernel > 0
 
-    def write(
-        self,
-        network: Wav2Vec2,
-        *,
-        blank: int | None = None,
-        pretraining_head: PretrainingHead | None = None,
-    ) -> HubFiles:
-        files = super().write(network, blank=blank, pretraining_head=pretraining_head)
+    def write(self, network: Wav2Vec2, **heads: Any) -> HubFiles:
+        files = super().write(network, **heads)
         ours = network.config
         files.config.update(
             conv_depthwise_kernel_size=ours.depthwise_kernel,
