@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 import typer
 
 from sonant import cli
+from sonant.errors import ModelError
 
 STORED = Path(__file__).parents[1] / "store" / "format-1"
 CORPUS = Path(__file__).parents[2] / "examples" / "demo-corpus"
@@ -142,6 +144,22 @@ def test_odd_file_names_do_not_stop_the_rest(sonant, tmp_path):
     status, out, err = sonant("transcribe", "x" * 300, latin_1, "--model", STORED, "--format=json")
     assert (status, len(err)) == (1, 1)
     assert [json.loads(line)["audio"] for line in out] == [str(latin_1)]
+
+
+@pytest.mark.parametrize("command", ["transcribe", "stream"])
+def test_the_recognition_options_that_are_given_reach_the_loader(sonant, monkeypatch, command):
+    load = mock.Mock(side_effect=ModelError("That is far enough."))
+    monkeypatch.setattr("sonant.loading.load_recognizer", load)
+    options = "--precision int8 --batch-seconds 9 --lm a.arpa --beam 4 --hotword b --hotword a"
+    options += " --lm-weight 0.5 --word-bonus 0 --unknown-penalty 2"
+    expected = {
+        "precision": "int8", "batch_seconds": 9, "lm": Path("a.arpa"), "beam": 4,
+        "hotwords": ["b", "a"], "lm_weight": 0.5, "word_bonus": 0, "unknown_penalty": 2,
+    }  # fmt: skip
+    sonant(command, CLIP, "--model", "mine", *options.split())
+    assert load.call_args.args == ("mine",) and expected.items() <= load.call_args.kwargs.items()
+    sonant(command, CLIP)
+    assert not expected.keys() & load.call_args.kwargs.keys()
 
 
 @pytest.mark.parametrize("name", typer.main.get_command(cli.app).commands)

@@ -47,12 +47,12 @@ def test_streams_share_steps_and_each_is_as_if_alone(start, pcm, streamed_alone,
         return advance(ready)
 
     monkeypatch.setattr(QueuedStream, "advance", watched)
-    client, clips = start(), [np.roll(np.tile(pcm, 2), 999 * shift) for shift in range(10)]
-    with ThreadPoolExecutor(len(clips)) as pool:
-        found = [pool.submit(client.stream, [clip.tobytes()]) for clip in clips]
-        client.wait_for(streams=len(clips))
+    client, waveforms = start(), [np.roll(np.tile(pcm, 2), 999 * shift) for shift in range(10)]
+    with ThreadPoolExecutor(len(waveforms)) as pool:
+        found = [pool.submit(client.stream, [each.tobytes()]) for each in waveforms]
+        client.wait_for(streams=len(waveforms))
         gate.open()
-    assert [each.result() for each in found] == [(streamed_alone(clip), 1000) for clip in clips]
+    assert [each.result() for each in found] == [(streamed_alone(each), 1000) for each in waveforms]
     assert max(sizes) > 1
 
 

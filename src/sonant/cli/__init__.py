@@ -11,18 +11,21 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 import sonant
-from sonant.cli import process, terminal
-from sonant.cli.align import align
-from sonant.cli.check import check
-from sonant.cli.evaluate import evaluate
-from sonant.cli.export import export
-from sonant.cli.lm import lm
-from sonant.cli.options import expand_groups
-from sonant.cli.serve import serve
-from sonant.cli.speak import speak
-from sonant.cli.stream import stream
-from sonant.cli.train import pretrain, train, train_voice
-from sonant.cli.transcribe import transcribe
+from sonant.cli import (
+    align,
+    check,
+    evaluate,
+    export,
+    lm,
+    options,
+    process,
+    serve,
+    speak,
+    stream,
+    terminal,
+    train,
+    transcribe,
+)
 from sonant.errors import SonantError, SonantWarning, UsageError
 
 
@@ -68,11 +71,11 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _COMMANDS = (
-    transcribe, stream, serve, align, speak, evaluate,
-    check, train, pretrain, train_voice, lm, export,
+    transcribe.transcribe, stream.stream, serve.serve, align.align, speak.speak, evaluate.evaluate,
+    check.check, train.train, train.pretrain, train.train_voice, lm.lm, export.export,
 )  # fmt: skip
 for command in _COMMANDS:
-    app.command(cls=_Command)(expand_groups(command))
+    app.command(cls=_Command)(options.expand_groups(command))
 
 
 def _print_version(wanted: bool) -> None:
@@ -85,7 +88,7 @@ def _print_version(wanted: bool) -> None:
 
 
 @app.callback()
-def _options(
+def _global_options(
     version: Annotated[
         bool,
         typer.Option(

@@ -8,6 +8,7 @@ import typer
 
 import sonant
 from sonant.cli import options, process, terminal
+from sonant.cli.options import option
 from sonant.defaults import DEFAULT_MODEL
 from sonant.errors import AlignmentError
 from sonant.files import check_local
@@ -26,12 +27,10 @@ def align(
     format: options.Format = "json",
     output: options.OutputOptions,
     clips: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Add sentence-sized clips to a corpus for `train`."),
+        Path | None, option("DIR", "Add sentence-sized clips to a corpus for `train`.")
     ] = None,
     report: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE.html", help="Write a page that plays the doubtful stretches."),
+        Path | None, option("FILE.html", "Write a page that plays the doubtful stretches.")
     ] = None,
     selection: options.AudioOptions,
     inference: options.InferenceOptions,

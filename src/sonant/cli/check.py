@@ -9,6 +9,7 @@ import typer
 
 import sonant
 from sonant.cli import options, process, terminal
+from sonant.cli.options import count, option
 from sonant.files import check_local
 
 _SHOWN, _SHOWN_RANKS, _BAR_COLUMNS = 5, 20, 40
@@ -18,24 +19,19 @@ def check(
     corpus: options.Corpus,
     *,
     valid: Annotated[
-        Path | None,
-        typer.Option(metavar="CORPUS", help="Look for overlap with this.", readable=False),
+        Path | None, option("CORPUS", "Look for overlap with this.", readable=False)
     ] = None,
     model: Annotated[
-        str | None,
-        typer.Option("--model", metavar="MODEL", help="Rank the transcripts with this model."),
+        str | None, option("MODEL", "Rank the transcripts with this model.", name="--model")
     ] = None,
     json: options.Json = False,
     show_all: Annotated[
         bool, typer.Option("--all", help="List every problem, not the first few of each kind.")
     ] = False,
     write_clean: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Write a new manifest without the faulty rows."),
+        Path | None, option("FILE", "Write a new manifest without the faulty rows.")
     ] = None,
-    workers: Annotated[
-        int | None, options.count("Processes that decode. By default, one a core.")
-    ] = None,
+    workers: Annotated[int | None, count("Processes that decode. By default, one a core.")] = None,
     decoding: options.DecodingOptions,
 ) -> None:
     """Describe a corpus, and find what would spoil training. The status is 1 if it has faults."""
@@ -119,5 +115,5 @@ def _verdict(result: "sonant.CorpusCheck", written: Path | None) -> str:
     return found
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -7,6 +7,7 @@ import typer
 
 import sonant
 from sonant.cli import options, process, terminal
+from sonant.cli.options import option
 from sonant.defaults import DEFAULT_MODEL
 
 
@@ -15,13 +16,11 @@ def evaluate(
     *,
     model: options.Model = DEFAULT_MODEL,
     recognizer: Annotated[
-        str | None,
-        typer.Option(metavar="MODEL", help="If --model is a voice, this transcribes its speech."),
+        str | None, option("MODEL", "If --model is a voice, this transcribes its speech.")
     ] = None,
     json: options.Json = False,
     report: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE.html", help="Write a page of errors, speakers and intervals."),
+        Path | None, option("FILE.html", "Write a page of errors, speakers and intervals.")
     ] = None,
     selection: options.AudioOptions,
     recognition: options.RecognitionOptions,

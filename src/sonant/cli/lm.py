@@ -7,6 +7,7 @@ import typer
 
 import sonant
 from sonant.cli import terminal
+from sonant.cli.options import option
 
 
 def lm(
@@ -18,8 +19,8 @@ def lm(
             readable=False,
         ),
     ],
-    output: Annotated[Path, typer.Option(metavar="FILE.arpa", help="Or FILE.arpa.gz, gzipped.")],
-    order: Annotated[int, typer.Option(metavar="N", help="The most words in an n-gram.")] = 3,
+    output: Annotated[Path, option("FILE.arpa", "Or FILE.arpa.gz, gzipped.")],
+    order: Annotated[int, option("N", "The most words in an n-gram.")] = 3,
     keep_case: Annotated[
         bool, typer.Option("--keep-case", help="For a recogniser that writes both cases.")
     ] = False,

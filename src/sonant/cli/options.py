@@ -16,6 +16,21 @@ import typer
 
 import sonant
 
+
+def option(metavar: str, help: str, *, name: str | None = None, **settings: Any) -> Any:
+    """An option that takes a value.
+
+    It is named after its parameter, unless `name` is given. Give it too if the metavar is that name
+    in capitals, which Typer would take as the option's spelling.
+    """
+    return typer.Option(*filter(None, [name]), metavar=metavar, help=help, **settings)
+
+
+def count(help: str, minimum: int = 1) -> Any:
+    """An option that takes a whole number."""
+    return option("N", help, min=minimum)
+
+
 Corpus = Annotated[
     Path,
     typer.Argument(
@@ -27,15 +42,13 @@ Corpus = Annotated[
 ]
 Model = Annotated[
     str,
-    typer.Option(
-        "--model",
-        metavar="MODEL",
-        help="A hub id, a Transformers folder, a Sonant model folder or a run folder.",
+    option(
+        "MODEL",
+        "A hub id, a Transformers folder, a Sonant model folder or a run folder.",
+        name="--model",
     ),
 ]
-BatchSeconds = Annotated[
-    float | None, typer.Option(metavar="S", help="The audio in a batch, padding included.")
-]
+BatchSeconds = Annotated[float | None, option("S", "The audio in a batch, padding included.")]
 Format = Annotated[
     Literal["text", "json", "srt", "vtt", "ctm", "textgrid"],
     typer.Option(
@@ -43,12 +56,7 @@ Format = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-PauseSeconds = Annotated[float, typer.Option(metavar="S", help="The pause that ends a phrase.")]
-
-
-def count(help: str, minimum: int = 1) -> Any:
-    """An option that takes a whole number."""
-    return typer.Option(metavar="N", min=minimum, help=help)
+PauseSeconds = Annotated[float, option("S", "The pause that ends a phrase.")]
 
 
 @dataclass(kw_only=True)
@@ -78,14 +86,12 @@ class DecodingOptions(InferenceOptions):
 
     lm: Annotated[
         Path | None,
-        typer.Option(metavar="FILE.arpa", help="An n-gram language model.", readable=False),
+        option("FILE.arpa", "An n-gram language model.", readable=False),
     ] = None
-    beam: Annotated[
-        int | None, typer.Option(metavar="N", help="Use beam search, with N hypotheses.")
-    ] = None
+    beam: Annotated[int | None, option("N", "Use beam search, with N hypotheses.")] = None
     hotwords: Annotated[
         list[str] | None,
-        typer.Option("--hotword", metavar="WORD", help="A word or phrase to favour. Repeatable."),
+        option("WORD", "A word or phrase to favour. Repeatable.", name="--hotword"),
     ] = None
 
 
@@ -93,14 +99,10 @@ class DecodingOptions(InferenceOptions):
 class RecognitionOptions(DecodingOptions):
     """Adds the language model's weights, which all those commands but `check` take."""
 
-    lm_weight: Annotated[
-        float | None, typer.Option(metavar="W", help="The language model's weight.")
-    ] = None
-    word_bonus: Annotated[
-        float | None, typer.Option(metavar="B", help="Added for each word, with --lm.")
-    ] = None
+    lm_weight: Annotated[float | None, option("W", "The language model's weight.")] = None
+    word_bonus: Annotated[float | None, option("B", "Added for each word, with --lm.")] = None
     unknown_penalty: Annotated[
-        float | None, typer.Option(metavar="P", help="Charged for each word that --lm lacks.")
+        float | None, option("P", "Charged for each word that --lm lacks.")
     ] = None
 
 
@@ -109,12 +111,10 @@ class AudioOptions:
     """Which channels, of which audio track, are read from a file."""
 
     channels: Annotated[
-        str,
-        typer.Option(metavar="mix|split|N", help="Mix them, keep them apart, or take one, from 0."),
+        str, option("mix|split|N", "Mix them, keep them apart, or take one, from 0.")
     ] = "mix"
     track: Annotated[
-        str | None,
-        typer.Option(metavar="N|LANGUAGE", help="The audio track, from 0. By default, a player's."),
+        str | None, option("N|LANGUAGE", "The audio track, from 0. By default, a player's.")
     ] = None
 
     def parse(self) -> dict[str, Any]:
@@ -130,16 +130,10 @@ class OutputOptions:
 
     output_dir: Annotated[
         Path | None,
-        typer.Option(
-            metavar="DIR", help="Write a file for each recording here. Finished ones are skipped."
-        ),
+        option("DIR", "Write a file for each recording here. Finished ones are skipped."),
     ] = None
-    line_width: Annotated[
-        int, typer.Option(metavar="N", help="The columns in a line of subtitles.")
-    ] = 42
-    cue_seconds: Annotated[
-        float, typer.Option(metavar="S", help="The longest that a subtitle lasts.")
-    ] = 7.0
+    line_width: Annotated[int, option("N", "The columns in a line of subtitles.")] = 42
+    cue_seconds: Annotated[float, option("S", "The longest that a subtitle lasts.")] = 7.0
 
 
 def expand_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -7,18 +7,17 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import sonant
 from sonant import serve as server
 from sonant.cli import options, process, terminal
+from sonant.cli.options import option
 from sonant.defaults import DEFAULT_MODEL, PAUSE_SECONDS
 from sonant.serve import Settings
 
 _NOTES = {
     "starting": "Listening on {url} and loading the model.",
     "ready": "Ready at {url}",
-    "draining": "Finishing the work in hand. Ctrl-C stops at once.",
+    "draining": "Finishing the active requests. Ctrl-C stops at once.",
 }
 
 
@@ -26,47 +25,40 @@ _NOTES = {
 class Limits:
     """Each field is the server's setting of that name."""
 
-    max_upload_mb: Annotated[float, typer.Option(metavar="MB", help="The size of an upload.")] = (
-        Settings.max_upload_mb
+    max_upload_mb: Annotated[float, option("MB", "The size of an upload.")] = Settings.max_upload_mb
+    max_upload_seconds: Annotated[float, option("S", "The audio in an upload.")] = (
+        Settings.max_upload_seconds
     )
-    max_upload_seconds: Annotated[
-        float, typer.Option(metavar="S", help="The audio in an upload.")
-    ] = Settings.max_upload_seconds
-    max_uploads: Annotated[
-        int, typer.Option(metavar="N", help="Uploads at once, waiting or running.")
-    ] = Settings.max_uploads
-    max_stream_seconds: Annotated[
-        float, typer.Option(metavar="S", help="The audio in a live stream.")
-    ] = Settings.max_stream_seconds
-    max_streams: Annotated[int, typer.Option(metavar="N", help="Live streams at once.")] = (
-        Settings.max_streams
+    max_uploads: Annotated[int, option("N", "Uploads at once, waiting or running.")] = (
+        Settings.max_uploads
     )
-    max_speech_characters: Annotated[
-        int, typer.Option(metavar="N", help="The length of a text to speak.")
-    ] = Settings.max_speech_characters
-    idle_seconds: Annotated[
-        float, typer.Option(metavar="S", help="How long a client may stall.")
-    ] = Settings.idle_seconds
+    max_stream_seconds: Annotated[float, option("S", "The audio in a live stream.")] = (
+        Settings.max_stream_seconds
+    )
+    max_streams: Annotated[int, option("N", "Live streams at once.")] = Settings.max_streams
+    max_speech_characters: Annotated[int, option("N", "The length of a text to speak.")] = (
+        Settings.max_speech_characters
+    )
+    idle_seconds: Annotated[float, option("S", "How long a client may stall.")] = (
+        Settings.idle_seconds
+    )
 
 
 def serve(
     *,
     model: options.Model = DEFAULT_MODEL,
     voice: Annotated[
-        str | None,
-        typer.Option("--voice", metavar="VOICE", help="Also speak, with a voice from train-voice."),
+        str | None, option("VOICE", "Also speak, with a voice from train-voice.", name="--voice")
     ] = None,
     host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Where to listen. 0.0.0.0 is every network.")
+        str, option("ADDRESS", "Where to listen. 0.0.0.0 is every network.")
     ] = Settings.host,
-    port: Annotated[int, typer.Option(metavar="N", help="0 takes any free port.")] = Settings.port,
+    port: Annotated[int, option("N", "0 takes any free port.")] = Settings.port,
     api_key: Annotated[
-        str | None,
-        typer.Option(metavar="KEY", help="Ask clients for this key. Or set SONANT_API_KEY."),
+        str | None, option("KEY", "Ask clients for this key. Or set SONANT_API_KEY.")
     ] = None,
     allow_origin: Annotated[
-        list[str] | None,
-        typer.Option(metavar="URL", help="Another site whose pages may call. Repeatable."),
+        list[str] | None, option("URL", "Another site whose pages may call. Repeatable.")
     ] = None,
     limits: Limits,
     pause_seconds: options.PauseSeconds = PAUSE_SECONDS,

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from sonant.cli import terminal
+from sonant.cli.options import option
 from sonant.errors import TextError
 
 _MAX_BYTES = 2**24
@@ -16,14 +17,10 @@ def speak(
     text: Annotated[
         str, typer.Argument(metavar="TEXT", help="What to say, or - to read standard input.")
     ],
-    model: Annotated[
-        str, typer.Option("--model", metavar="VOICE", help="A voice, or the run that made one.")
-    ],
-    output: Annotated[
-        Path, typer.Option(metavar="FILE.wav", help="Only earlier speech is ever replaced.")
-    ],
-    speed: Annotated[float, typer.Option(metavar="X", help="From 0.25 to 4.")] = 1.0,
-    seed: Annotated[int, typer.Option(metavar="N", help="For the phases of the waveform.")] = 0,
+    model: Annotated[str, option("VOICE", "A voice, or the run that made one.", name="--model")],
+    output: Annotated[Path, option("FILE.wav", "Only earlier speech is ever replaced.")],
+    speed: Annotated[float, option("X", "From 0.25 to 4.")] = 1.0,
+    seed: Annotated[int, option("N", "For the phases of the waveform.")] = 0,
 ) -> None:
     """Say a text in a voice that `sonant train-voice` made."""
     from sonant.synthesis.speech import as_wav, check_output

@@ -10,6 +10,7 @@ import typer
 
 import sonant
 from sonant.cli import options, process
+from sonant.cli.options import option
 from sonant.defaults import DEFAULT_MODEL, PAUSE_SECONDS
 from sonant.errors import AudioError, UsageError, warn
 
@@ -29,12 +30,8 @@ def stream(
     ],
     *,
     model: options.Model = DEFAULT_MODEL,
-    rate: Annotated[
-        int | None, typer.Option(metavar="HZ", help="The sample rate of standard input.")
-    ] = None,
-    push_ms: Annotated[
-        float, typer.Option(metavar="N", help="The milliseconds of audio in a push.")
-    ] = 100,
+    rate: Annotated[int | None, option("HZ", "The sample rate of standard input.")] = None,
+    push_ms: Annotated[float, option("N", "The milliseconds of audio in a push.")] = 100,
     pause_seconds: options.PauseSeconds = PAUSE_SECONDS,
     selection: options.AudioOptions,
     recognition: options.RecognitionOptions,
@@ -54,8 +51,8 @@ def stream(
     if is_piped := str(audio) == "-":
         check_rate(rate, "--rate")
         if track is not None or channel not in ("mix", 0):
-            option = f"--channels {channel}" if track is None else f"--track {track}"
-            raise UsageError(f"{option} is for a file. Standard input is one channel of raw PCM.")
+            given = f"--channels {channel}" if track is None else f"--track {track}"
+            raise UsageError(f"{given} is for a file. Standard input is one channel of raw PCM.")
         if sys.stdin is None:
             raise UsageError("Standard input is closed. Pipe PCM into it, or name a file.")
     elif rate is not None:

@@ -9,7 +9,7 @@ import typer
 
 import sonant
 from sonant.cli import options, process, terminal
-from sonant.cli.options import count
+from sonant.cli.options import count, option
 from sonant.errors import UsageError
 
 
@@ -17,22 +17,19 @@ from sonant.errors import UsageError
 class TrainingOptions:
     """Each field is the argument of that name of `sonant.train` and its two relatives."""
 
-    out: Annotated[Path, typer.Option(metavar="RUN", help="A new folder, or a run to resume.")]
+    out: Annotated[Path, option("RUN", "A new folder, or a run to resume.")]
     settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change the recipe: model.size=144."),
+        list[str] | None, option("KEY=VALUE", "Change the recipe: model.size=144.", name="--set")
     ] = None
-    valid: Annotated[
-        Path | None, typer.Option(metavar="CORPUS", help="Validate on this, and hold out nothing.")
-    ] = None
+    valid: Annotated[Path | None, option("CORPUS", "Validate on this, and hold out nothing.")] = (
+        None
+    )
     steps: Annotated[int | None, count("By default it follows the size of the corpus.")] = None
     seed: Annotated[int | None, count("For weights, data order and noise.", minimum=0)] = None
     batch_seconds: options.BatchSeconds = None
     accumulate: Annotated[int | None, count("Compute each batch in N parts.")] = None
     pack: Annotated[bool, typer.Option("--pack", help="Put several utterances in a row.")] = False
-    mesh: Annotated[
-        str | None, typer.Option(metavar="REPLICA,DATA,MODEL", help="The mesh of devices.")
-    ] = None
+    mesh: Annotated[str | None, option("REPLICA,DATA,MODEL", "The mesh of devices.")] = None
     checkpoint_every: Annotated[int | None, count("Steps between checkpoints.")] = None
 
     def parse(self) -> dict[str, Any]:
@@ -49,7 +46,7 @@ class ClusterOptions:
     """How the processes of one job find each other."""
 
     coordinator: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="With several processes: the first's.")
+        str | None, option("HOST:PORT", "With several processes: the first's.")
     ] = None
     num_processes: Annotated[int | None, count("The number of processes.")] = None
     process_id: Annotated[int | None, count("This one's number, from 0.", minimum=0)] = None
@@ -58,14 +55,12 @@ class ClusterOptions:
 def train(
     corpus: options.Corpus,
     *,
-    init: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="Fine-tune this model or hub id.")
-    ] = None,
+    init: Annotated[str | None, option("MODEL", "Fine-tune this model or hub id.")] = None,
     recipe: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME|FILE.toml",
-            help="By default conformer-small or, with --init, finetune-cpu or finetune by device. "
+        option(
+            "NAME|FILE.toml",
+            "By default conformer-small or, with --init, finetune-cpu or finetune by device. "
             "For live recognition, conformer-streaming or lstm-streaming.",
         ),
     ] = None,
@@ -87,14 +82,10 @@ def pretrain(
     ],
     *,
     init: Annotated[
-        str | None,
-        typer.Option(metavar="MODEL", help="Start from this wav2vec 2.0 model or hub id."),
+        str | None, option("MODEL", "Start from this wav2vec 2.0 model or hub id.")
     ] = None,
     recipe: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME|FILE.toml", help="pretrain-small, the default, or pretrain-base."
-        ),
+        str | None, option("NAME|FILE.toml", "pretrain-small, the default, or pretrain-base.")
     ] = None,
     training: TrainingOptions,
     cluster: ClusterOptions,
@@ -109,16 +100,10 @@ def train_voice(
     *,
     lexicon: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE", help="Pronunciations, as the CMU dictionary has them.", readable=False
-        ),
+        option("FILE", "Pronunciations, as the CMU dictionary has them.", readable=False),
     ] = None,
-    init: Annotated[
-        str | None, typer.Option(metavar="VOICE", help="Start from this voice.")
-    ] = None,
-    recipe: Annotated[
-        str | None, typer.Option(metavar="NAME|FILE.toml", help="The default is voice-small.")
-    ] = None,
+    init: Annotated[str | None, option("VOICE", "Start from this voice.")] = None,
+    recipe: Annotated[str | None, option("NAME|FILE.toml", "The default is voice-small.")] = None,
     training: TrainingOptions,
     cluster: ClusterOptions,
 ) -> None:

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from sonant.cli import options, process, terminal
+from sonant.cli.options import option
 from sonant.defaults import DEFAULT_MODEL
 from sonant.errors import UsageError
 
@@ -25,9 +26,7 @@ def transcribe(
     output: options.OutputOptions,
     selection: options.AudioOptions,
     recognition: options.RecognitionOptions,
-    n_best: Annotated[
-        int, typer.Option(metavar="N", help="With --format json, list the N best hypotheses.")
-    ] = 1,
+    n_best: Annotated[int, option("N", "With --format json, list the N best hypotheses.")] = 1,
 ) -> None:
     """Turn recordings of any length into text or subtitles."""
     from sonant.cli.output import ResultWriter
