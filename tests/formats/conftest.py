@@ -5,7 +5,7 @@ from sonant.records import AlignedWord, Alignment, Transcript, Word
 
 
 @pytest.fixture
-def said():
+def transcript():
     """A transcript at an even pace. Each "|" is a pause of 0.3 s."""
 
     def make(text, *, seconds=0.3, start=0.0, audio="/data/talk.wav"):

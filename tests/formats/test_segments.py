@@ -25,12 +25,14 @@ def turns(result):
 
 
 @pytest.fixture
-def call(said):
-    return merged({0: said("a b c d e f | | | | | | | | | | g h"), 1: said("V W X Y Z", start=1)})
+def call(transcript):
+    return merged(
+        {0: transcript("a b c d e f | | | | | | | | | | g h"), 1: transcript("V W X Y Z", start=1)}
+    )
 
 
-def test_segments_end_with_sentences_and_at_pauses(said):
-    result = merged({None: said("We met Mr. Caxton. He | left | | | and we stayed")})
+def test_segments_end_with_sentences_and_at_pauses(transcript):
+    result = merged({None: transcript("We met Mr. Caxton. He | left | | | and we stayed")})
     assert [text for _, text in turns(result)] == ["We met Mr. Caxton.", "He left", "and we stayed"]
     first = json.loads(format_words(result, "json"))["segments"][0]
     assert first == {"start": 0, "end": 1.2, "text": "We met Mr. Caxton."}
@@ -45,27 +47,27 @@ def test_those_who_speak_at_once_each_finish_their_phrase(call):
     assert turns(call) == [(0, "a b c d e f"), (1, "V W X Y Z"), (0, "g h")]
 
 
-def test_a_quick_answer_comes_between_question_and_reply(said):
-    result = merged({0: said("how are you | | good"), 1: said("fine", start=1)})
+def test_a_quick_answer_comes_between_question_and_reply(transcript):
+    result = merged({0: transcript("how are you | | good"), 1: transcript("fine", start=1)})
     assert turns(result) == [(0, "how are you"), (1, "fine"), (0, "good")]
 
 
 @pytest.mark.parametrize("format", ["srt", "vtt"])
-def test_cues_hold_one_channel_and_overlap_only_where_the_speech_does(call, said, format):
+def test_cues_hold_one_channel_and_overlap_only_where_the_speech_does(call, transcript, format):
     def cues(result):
         events = pysubs2.SSAFile.from_string(format_words(result, format), format)
         return [(each.start, each.end, each.text) for each in events]
 
     assert cues(call) == [(0, 1800, "a b c d e f"), (1000, 2500, "V W X Y Z"), (4800, 5800, "g h")]
-    quick = merged({0: said("ready"), 1: said("yes", start=0.4)})
+    quick = merged({0: transcript("ready"), 1: transcript("yes", start=0.4)})
     assert cues(quick) == [(0, 400, "ready"), (400, 1400, "yes")]
 
 
-def test_ctm_numbers_the_channels_from_one(call, said):
+def test_ctm_numbers_the_channels_from_one(call, transcript):
     rows = [line.split() for line in format_words(call, "ctm").splitlines()]
     assert "".join(row[1] + row[4] for row in rows) == "1a1b1c1d1e1f1g1h2V2W2X2Y2Z"
     assert rows[8][2:4] == ["1.000", "0.300"]
-    right = msgspec.structs.replace(said("a"), channel=1)
+    right = msgspec.structs.replace(transcript("a"), channel=1)
     assert format_words(right, "ctm").startswith("talk 2 ")
 
 

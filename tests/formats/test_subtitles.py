@@ -49,16 +49,16 @@ def columns(line):
     return len(line) + sum(wide) - sum(unicodedata.category(each) in ("Mn", "Cf") for each in line)
 
 
-def test_the_files_are_laid_out_as_their_formats_say(said):
-    result = said("Hello there, my friend. | | | | Goodbye for now.", start=3661)
+def test_the_files_are_laid_out_as_their_formats_say(transcript):
+    result = transcript("Hello there, my friend. | | | | Goodbye for now.", start=3661)
     assert format_words(result, "srt", line_width=16) == (
         "1\n01:01:01,000 --> 01:01:02,380\nHello there,\nmy friend.\n\n"
         "2\n01:01:03,400 --> 01:01:04,400\nGoodbye for now.\n\n"
     )
-    assert format_words(said("R&D"), "vtt") == (
+    assert format_words(transcript("R&D"), "vtt") == (
         "WEBVTT\n\n00:00:00.000 --> 00:00:01.000\nR&amp;D\n\n"
     )
-    assert [format_words(said(""), each) for each in ("srt", "vtt")] == ["", "WEBVTT\n\n"]
+    assert [format_words(transcript(""), each) for each in ("srt", "vtt")] == ["", "WEBVTT\n\n"]
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -85,44 +85,44 @@ def test_the_limits_hold_and_the_text_is_kept_or_named(random_alignment, seed, r
     assert ffmpeg_cues(result, "vtt", **limits) == found
 
 
-def test_cues_end_with_sentences_and_lines_with_clauses(said):
+def test_cues_end_with_sentences_and_lines_with_clauses(transcript):
     first = "The printer met Mr. Caxton in Bruges."
     second = ["When the books were ready,", "they all sailed home together."]
-    assert lines(said(" ".join([first, *second]))) == [[first], second]
+    assert lines(transcript(" ".join([first, *second]))) == [[first], second]
 
 
-def test_the_first_word_of_a_sentence_is_not_left_with_the_one_before(said):
+def test_the_first_word_of_a_sentence_is_not_left_with_the_one_before(transcript):
     text = "It is the art of making books. Now, | as all books not meant as picture-books hold type"
-    assert lines(said(text))[0] == ["It is the art of making books."]
+    assert lines(transcript(text))[0] == ["It is the art of making books."]
 
 
-def test_a_pause_ends_a_cue_where_there_is_no_punctuation(said):
+def test_a_pause_ends_a_cue_where_there_is_no_punctuation(transcript):
     first, second = "IT WAS LATE IN THE DAY", "WE WENT HOME BY THE RIVER"
-    assert lines(said(f"{first} | | | {second}")) == [[first], [second]]
-    assert lines(said("NO | | | | YES")) == [["NO"], ["YES"]]
-    assert lines(said("NO | YES")) == [["NO YES"]]
+    assert lines(transcript(f"{first} | | | {second}")) == [[first], [second]]
+    assert lines(transcript("NO | | | | YES")) == [["NO"], ["YES"]]
+    assert lines(transcript("NO | YES")) == [["NO YES"]]
 
 
 @pytest.mark.parametrize("num_words", [9, 17, 18, 33, 100])
-def test_lines_are_balanced_and_no_word_is_stranded(said, num_words):
-    found = lines(said(" ".join(["WORD"] * num_words)))
+def test_lines_are_balanced_and_no_word_is_stranded(transcript, num_words):
+    found = lines(transcript(" ".join(["WORD"] * num_words)))
     counts = [[len(line.split()) for line in cue] for cue in found]
     assert min(map(sum, counts)) >= 8
     assert all(max(cue) - min(cue) <= 1 for cue in counts)
 
 
-def test_a_short_cue_stays_up_as_long_as_there_is_room(said):
-    result = said("Yes. | | | | | | No.")
+def test_a_short_cue_stays_up_as_long_as_there_is_room(transcript):
+    result = transcript("Yes. | | | | | | No.")
     assert [cue[:2] for cue in cues(result)] == [(0, 1000), (2100, 3100)]
     assert cues(msgspec.structs.replace(result, duration=2.5009))[-1][:2] == (2100, 2500)
-    assert lines(said("Yes. Right. We can go there tomorrow.")) == [
+    assert lines(transcript("Yes. Right. We can go there tomorrow.")) == [
         ["Yes. Right. We can go there tomorrow."]
     ]
 
 
 @pytest.mark.parametrize(("text", "seconds"), [(JAPANESE, 33), (" ".join(JAPANESE), 0.25)])
-def test_japanese_is_cut_between_characters_and_gets_no_spaces(said, text, seconds):
-    found = cues(said(text, seconds=seconds), line_width=16, cue_seconds=4)
+def test_japanese_is_cut_between_characters_and_gets_no_spaces(transcript, text, seconds):
+    found = cues(transcript(text, seconds=seconds), line_width=16, cue_seconds=4)
     shown = [line for cue in found for line in cue[2]]
     assert "".join(shown) == JAPANESE
     assert max(map(columns, shown)) <= 16
@@ -133,13 +133,15 @@ def test_japanese_is_cut_between_characters_and_gets_no_spaces(said, text, secon
         assert end - start <= 4000
 
 
-def test_korean_and_french_keep_their_spaces_and_punctuation_its_word(said):
-    assert lines(said("오늘 날씨가 좋다")) == [["오늘 날씨가 좋다"]]
-    assert lines(said("Il dit « pourquoi ? »"), line_width=14) == [["Il dit", "« pourquoi ? »"]]
+def test_korean_and_french_keep_their_spaces_and_punctuation_its_word(transcript):
+    assert lines(transcript("오늘 날씨가 좋다")) == [["오늘 날씨가 좋다"]]
+    assert lines(transcript("Il dit « pourquoi ? »"), line_width=14) == [
+        ["Il dit", "« pourquoi ? »"]
+    ]
 
 
-def test_a_word_that_outlasts_a_cue_stays_whole(said):
-    assert cues(said("Nooo", seconds=60)) == [(0, 7000, ["Nooo"])]
+def test_a_word_that_outlasts_a_cue_stays_whole(transcript):
+    assert cues(transcript("Nooo", seconds=60)) == [(0, 7000, ["Nooo"])]
 
 
 @pytest.mark.parametrize("format", ["srt", "vtt"])
@@ -157,8 +159,8 @@ def test_a_word_that_outlasts_a_cue_stays_whole(said):
         "x" * 42 + " 1455",
     ],
 )
-def test_text_is_never_taken_for_markup(said, format, text):
-    result = said(text)
+def test_text_is_never_taken_for_markup(transcript, format, text):
+    result = transcript(text)
     for reader in (cues, ffmpeg_cues):
         [(_, _, shown)] = reader(result, format)
         line = " ".join(shown)
@@ -168,14 +170,14 @@ def test_text_is_never_taken_for_markup(said, format, text):
         assert unicodedata.normalize("NFKC", line).replace("\u2060", "") == text
 
 
-def test_ordinary_text_is_written_as_typed(said):
+def test_ordinary_text_is_written_as_typed(transcript):
     assert "\nR&D: a < b -- 10:30, 50% \\o/\n" in format_words(
-        said("R&D: a < b -- 10:30, 50% \\o/"), "srt"
+        transcript("R&D: a < b -- 10:30, 50% \\o/"), "srt"
     )
 
 
-def test_control_characters_cannot_end_a_cue(said):
-    assert lines(said("a\n\nb c\x00d \x1b\udcff")) == [["a b c\ufffdd \ufffd\ufffd"]]
+def test_control_characters_cannot_end_a_cue(transcript):
+    assert lines(transcript("a\n\nb c\x00d \x1b\udcff")) == [["a b c\ufffdd \ufffd\ufffd"]]
 
 
 @pytest.mark.parametrize("format", ["srt", "vtt"])

@@ -11,7 +11,7 @@ from sonant.errors import UsageError
 from sonant.formats import SUFFIXES, format_words
 from sonant.records import AlignedWord, Alignment, Stretch, Transcript, Word
 
-# test_unspoken.py checks these warnings.
+# test_interpolation.py checks these warnings.
 pytestmark = pytest.mark.filterwarnings("ignore:Not spoken, and left out")
 
 ALIGNMENT = Alignment(
@@ -75,9 +75,9 @@ def test_a_word_of_no_length_gets_a_millisecond(tiers):
     assert tiers(Transcript(None, 0, "a", words[:1]))["words"] == expected[:1]
 
 
-def test_a_label_stays_text(tiers, said):
+def test_a_label_stays_text(tiers, transcript):
     text = '"so" "" item[0] intervals[1]: xmin=3 !no'
-    labels = [label.replace("\u2060", "") for *_, label in tiers(said(text))["words"]]
+    labels = [label.replace("\u2060", "") for *_, label in tiers(transcript(text))["words"]]
     assert labels == text.split()
 
 
@@ -107,13 +107,15 @@ def test_ctm_has_a_line_for_each_spoken_word():
     ("audio", "name"),
     [(None, "audio"), ("/a/;; my\ntalk.v2.mp3", "_;_my_talk.v2"), ("/\udcff.wav", "\ufffd")],
 )
-def test_a_file_name_is_one_field_of_ctm(said, audio, name):
-    assert format_words(said("a\tb", audio=audio), "ctm") == f"{name} 1 0.000 0.300 a_b 0.7500\n"
+def test_a_file_name_is_one_field_of_ctm(transcript, audio, name):
+    assert (
+        format_words(transcript("a\tb", audio=audio), "ctm") == f"{name} 1 0.000 0.300 a_b 0.7500\n"
+    )
 
 
-def test_text_and_json_are_one_line(said):
+def test_text_and_json_are_one_line(transcript):
     assert format_words(ALIGNMENT, "text") == "In 1455, not said, then\n"
-    assert format_words(said(""), "text") == "\n"
+    assert format_words(transcript(""), "text") == "\n"
     [line] = format_words(ALIGNMENT, "json").splitlines()
     assert json.loads(line)["text"] == ALIGNMENT.text
 

@@ -140,6 +140,7 @@ def test_no_letter_or_mark_of_any_script_is_lost():
     assert Normalizer(case="keep")(word) == unicodedata.normalize("NFC", word)
 
 
+@pytest.mark.slow
 def test_librispeech_keeps_its_word_count(data):
     for name in ("test", "dev", "train"):
         for line in (data / "librispeech" / f"{name}.jsonl").read_text().splitlines():

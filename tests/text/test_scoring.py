@@ -59,6 +59,7 @@ def test_a_wrong_call_is_refused(references, hypotheses):
         score(references, hypotheses)
 
 
+@pytest.mark.slow
 def test_the_known_score_of_transformers_on_librispeech(data):
     def texts(name):
         lines = (data / "librispeech" / name).read_text().splitlines()

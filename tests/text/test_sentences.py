@@ -3,7 +3,44 @@ import time
 
 import pytest
 
-from sonant.text.sentences import split_sentences
+from sonant.text.sentences import (
+    FOR_ALIGNMENT,
+    FOR_SEGMENTS,
+    FOR_SYNTHESIS,
+    split_evenly,
+    split_sentences,
+)
+
+
+def chunks(text, max_length):
+    return [each[span] for each in split_sentences(text) for span in split_evenly(each, max_length)]
+
+
+@pytest.mark.parametrize(
+    ("pair", "in_synthesis", "in_segments", "in_alignment"),
+    [
+        ("there. Then", True, True, True),
+        ("there?”) Then", True, True, True),
+        ("好。」 好", True, True, True),
+        ("well… Then", True, True, True),
+        ("there, Then", False, False, False),
+        ("3.14 Then", False, False, False),
+        ("Mr. Smith", False, False, True),
+        ("J. Smith", False, False, True),
+        ('why?" he', False, False, True),
+        ("Prof. Smith", False, True, True),
+        ("Tom. Then", True, False, True),
+        ("there. then", True, False, True),
+        ("there.* Then", True, False, True),
+        ("etc., Then", False, False, True),
+        ("ነው። እሱ", True, True, False),
+    ],
+)
+def test_where_the_rules_agree_and_differ(pair, in_synthesis, in_segments, in_alignment):
+    rules = FOR_SYNTHESIS, FOR_SEGMENTS, FOR_ALIGNMENT
+    found = [rule.ends_sentence(*pair.split()) for rule in rules]
+    assert found == [in_synthesis, in_segments, in_alignment]
+    assert len(list(split_sentences(pair))) == 1 + in_synthesis
 
 
 @pytest.mark.parametrize(
@@ -21,15 +58,15 @@ from sonant.text.sentences import split_sentences
 )
 def test_sentence_ends(marked):
     expected = [each.strip() for each in marked.split("|")]
-    assert split_sentences(marked.replace("|", ""), 200) == expected
+    assert list(split_sentences(marked.replace("|", ""))) == expected
 
 
 def test_only_a_blank_line_ends_a_sentence():
-    assert split_sentences(" A title\r\n \r\none\r\ntwo \t three\n", 99) == [
+    assert chunks(" A title\r\n \r\none\r\ntwo \t three\n", 99) == [
         "A title",
         "one two three",
     ]
-    assert split_sentences(" \n\n", 99) == []
+    assert chunks(" \n\n", 99) == []
 
 
 @pytest.mark.parametrize(
@@ -43,21 +80,22 @@ def test_only_a_blank_line_ends_a_sentence():
     ],
 )
 def test_long_sentences_are_cut_evenly(text, expected):
-    assert split_sentences(text, 20) == expected
+    assert chunks(text, 20) == expected
 
 
-def test_pieces_fit_and_lose_nothing():
+def test_chunks_fit_and_lose_nothing():
     generator = random.Random(0)
     for _ in range(1000):
         text = "".join(generator.choices('aaaB  \n.,?-—"。»', k=40))
         limit = generator.randint(1, 20)
-        pieces = split_sentences(text, limit)
-        assert all(0 < len(piece) <= limit and piece == piece.strip() for piece in pieces)
-        assert "".join("".join(pieces).split()) == "".join(text.split())
+        found = chunks(text, limit)
+        assert all(0 < len(chunk) <= limit and chunk == chunk.strip() for chunk in found)
+        assert "".join("".join(found).split()) == "".join(text.split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", ["a", ".", " ", "\n", '"', "word, ", "Mrs. "])
 def test_repetitive_text_takes_no_quadratic_time(unit):
     start = time.process_time()
-    split_sentences("a." + unit * (100_000 // len(unit)) + "b", 100)
+    chunks("a." + unit * (100_000 // len(unit)) + "b", 100)
     assert time.process_time() - start < 2

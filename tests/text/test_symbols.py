@@ -56,9 +56,9 @@ def test_nothing_to_speak(text):
 
 
 def test_dropped_characters_are_listed_once_in_order():
-    reading = LETTERS.read("Hi ❤️, я + “you” ❤️ @ 👨‍🎨", 99)
-    assert [each.text for each in reading.sentences] == ["hi, you."]
-    assert reading.unknown == ["❤", "я", "+", "@", "👨", "🎨"]
+    encoded = LETTERS.read("Hi ❤️, я + “you” ❤️ @ 👨‍🎨", 99)
+    assert [each.text for each in encoded.sentences] == ["hi, you."]
+    assert encoded.unknown == ["❤", "я", "+", "@", "👨", "🎨"]
 
 
 def test_numbers_are_spelled_only_on_request():
@@ -74,8 +74,8 @@ def test_marks_and_joiners_are_kept(text):
 
 
 def test_unseen_marks_fall_back_quietly():
-    reading = Symbols.from_texts(["ab ba"], None, False).read("a, b'a?", 99)
-    assert ([each.text for each in reading.sentences], reading.unknown) == (["a. ba."], [])
+    encoded = Symbols.from_texts(["ab ba"], None, False).read("a, b'a?", 99)
+    assert ([each.text for each in encoded.sentences], encoded.unknown) == (["a. ba."], [])
 
 
 @pytest.mark.parametrize(
@@ -92,9 +92,9 @@ def test_unseen_marks_fall_back_quietly():
     ],
 )
 def test_words_become_phonemes_or_else_letters(text, expected, unlisted):
-    reading = PHONEMES.read(text, 99)
-    assert " ".join(PHONEMES.names(reading.sentences[0].ids)) == f"<start> {expected} . <end>"
-    assert reading.unlisted == unlisted
+    encoded = PHONEMES.read(text, 99)
+    assert " ".join(PHONEMES.names(encoded.sentences[0].ids)) == f"<start> {expected} . <end>"
+    assert encoded.unlisted == unlisted
 
 
 def test_only_training_gives_some_listed_words_as_letters():
@@ -111,7 +111,7 @@ def test_a_phoneme_is_not_the_letter_that_it_looks_like():
 
 def test_a_long_sentence_is_cut_and_says_so():
     sentences = LETTERS.read("one two three four five six? Yes.", 20).sentences
-    assert [(each.text, each.is_whole) for each in sentences] == [
+    assert [(each.text, each.ends_sentence) for each in sentences] == [
         ("one two three,", False),
         ("four five six?", True),
         ("yes.", True),

@@ -22,7 +22,7 @@ def test_double_letters_survive():
     assert CHECKPOINT.decode(np.array([7, 5, 6, 6, 4, 7, 5])) == "HELL HE"
 
 
-def test_blank_and_silent_tokens_write_nothing():
+def test_blank_and_silent_tokens_have_no_text():
     assert [CHECKPOINT.spell(id) for id in range(6)] == ["", "", "", "", " ", "E"]
     assert CHECKPOINT.decode([4, 1, 7, 0, 5, 4, 3, 4, 5, 4, 2]) == "HE E"
 
@@ -33,7 +33,7 @@ def test_the_longest_token_wins():
     assert phonemes.decode([2, 4, 0, 1, 3]) == "t͡ʃaːtʃa"
 
 
-def test_the_spellings_of_special_tokens_are_ordinary_text():
+def test_the_names_of_special_tokens_are_ordinary_text():
     text = f"a|b {Vocabulary.from_texts([]).tokens[0]} <unk>"
     vocabulary = Vocabulary.from_texts([text])
     assert len(vocabulary.encode(text)) == len(text)

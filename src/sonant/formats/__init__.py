@@ -17,8 +17,8 @@ SUFFIXES = {
     "ctm": ".ctm",
     "textgrid": ".TextGrid",
 }
-# What has no place for a word without a time.
-_TIMED_PARTS = {
+# The formats that leave out words with no time, and what a warning calls each.
+_NEED_TIMES = {
     "srt": "the subtitles",
     "vtt": "the subtitles",
     "ctm": "the CTM",
@@ -45,19 +45,19 @@ def format_words(
     """
     # Imported late, since `sonant --help` reads SUFFIXES.
     from sonant import checks
-    from sonant.formats import ctm, fields, subtitles, textgrid, unspoken
+    from sonant.formats import ctm, fields, interpolation, subtitles, textgrid
 
     checks.instance("result", result, (Transcript, Alignment), error=UsageError)
     checks.member("format", format, SUFFIXES, error=UsageError)
     checks.count("line_width", line_width, 2, error=UsageError)
     if not (isinstance(cue_seconds, Real) and 0.001 <= cue_seconds <= 1e9):
         raise UsageError(f"cue_seconds ({cue_seconds!r}) must be a number from 0.001 to 1e9")
-    if isinstance(result, Alignment) and format in _TIMED_PARTS:
+    if isinstance(result, Alignment) and format in _NEED_TIMES:
         if format in ("srt", "vtt"):
-            result = replace(result, words=tuple(unspoken.time_unspoken(result)))
+            result = replace(result, words=tuple(interpolation.interpolate_times(result)))
         for first, stop in fields.unspoken_runs(result.words):
             text = " ".join(word.word for word in result.words[first:stop])
-            place = f"{_TIMED_PARTS[format]}, at {result.words[first].start:.2f} s"
+            place = f"{_NEED_TIMES[format]}, at {result.words[first].start:.2f} s"
             warn(f"Not spoken, and left out of {place}: {text}")
     match format:
         case "text":
@@ -65,9 +65,9 @@ def format_words(
         case "json":
             return to_json(result) + "\n"
         case "srt":
-            return subtitles.to_srt(result, line_width, cue_seconds)
+            return subtitles.to_srt(result, line_width=line_width, cue_seconds=cue_seconds)
         case "vtt":
-            return subtitles.to_vtt(result, line_width, cue_seconds)
+            return subtitles.to_vtt(result, line_width=line_width, cue_seconds=cue_seconds)
         case "ctm":
             return ctm.to_ctm(result)
         case _:

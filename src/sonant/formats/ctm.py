@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePath
 
-from sonant.formats.fields import disjoint_spans, one_line
+from sonant.formats.fields import disjoint_intervals, one_line
 from sonant.formats.segments import words_by_channel
 from sonant.records import Alignment, Transcript
 
@@ -17,11 +17,11 @@ def to_ctm(result: Transcript | Alignment) -> str:
     chosen = result.channel if isinstance(result.channel, int) else 0
     for channel, words in words_by_channel(result).items():
         number = 1 + (chosen if channel is None else channel)
-        spans = disjoint_spans([(word.start, word.end) for word in words], result.duration)
+        intervals = disjoint_intervals([(word.start, word.end) for word in words], result.duration)
         lines += [
             f"{name} {number} {start / 1000:.3f} {(end - start) / 1000:.3f} "
             f"{_field(word.word)} {word.confidence:.4f}\n"
-            for word, (start, end) in zip(words, spans, strict=True)
+            for word, (start, end) in zip(words, intervals, strict=True)
         ]
     return "".join(lines)
 

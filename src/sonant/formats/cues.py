@@ -1,4 +1,6 @@
-"""Grouping words into subtitles.
+"""Grouping words into subtitle cues, in scripts with and without spaces.
+
+Words are first cut into fragments, between which a line or a cue may break.
 
 The limits on width, duration and pauses are hard. Within them the breaks of least total cost are
 found by dynamic programming, since filling each cue in turn strands the last word of a sentence.
@@ -7,25 +9,42 @@ Costs are in units of one more cue.
 
 import bisect
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import regex
 from rich.cells import cell_len
 
-from sonant.formats.fields import whole_milliseconds
-from sonant.formats.pieces import Piece, cut_pieces
-from sonant.formats.punctuation import ends_clause, ends_sentence, is_abbreviated
+from sonant.formats.fields import disjoint_intervals, one_line, whole_milliseconds
 from sonant.records import Word
+from sonant.text.sentences import FOR_SEGMENTS, ends_clause, looks_abbreviated
 
 LONG_PAUSE_MS = 1_000  # No cue spans a pause of this length.
 _SHORTEST_MS = 1_000
 _READING_MS_PER_COLUMN = 60
 _FLICKER_MS = 200  # A shorter gap between cues is closed.
-_MAX_PIECES = 200  # Keeps the search linear when the limits are set very wide.
+_MAX_FRAGMENTS = 200  # Keeps the search linear when the limits are set very wide.
 
 _SENTENCE_COST, _CLAUSE_COST, _WORD_COST, _INSIDE_WORD_COST = -2.25, 0.5, 2.5, 4.0
 _PAUSE_GAIN_PER_MS = 0.005
 _ORPHAN_COST = _FLASH_COST = 4.0
+
+# Chinese and Japanese with their punctuation, but not Korean, which is written with spaces. The
+# wide braces are left out because they stand for ordinary ones in SRT.
+_UNSPACED = (
+    r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Bopomofo}"
+    r"\u3001-\u30ff\uff01-\uff5a\uff5c\uff5e-\uff9f]"
+)
+_STARTS_UNSPACED = regex.compile(_UNSPACED).match
+_ENDS_UNSPACED = regex.compile(rf"{_UNSPACED}\p{{M}}*$").search
+_RUNS = regex.compile(rf"(?={_UNSPACED})\X|(?:(?!{_UNSPACED})\X)+").findall
+_CHARACTERS = regex.compile(r"\X").findall
+_HAS_LETTER_OR_DIGIT = regex.compile(r"[\p{L}\p{N}]").search
+# Classes of Unicode's line-breaking algorithm: what may not end a line, and may not start one.
+_OPENS = regex.compile(r"[\p{lb=OP}\p{Pi}]+").fullmatch
+_CLOSES = regex.compile(
+    r"[\p{lb=CL}\p{lb=CP}\p{lb=EX}\p{lb=IS}\p{lb=IN}\p{lb=NS}\p{lb=CJ}\p{Pf}]+"
+).fullmatch
 
 
 class Cue(NamedTuple):
@@ -36,21 +55,80 @@ class Cue(NamedTuple):
     lines: tuple[str, ...]
 
 
+class _Fragment(NamedTuple):
+    """Text that stays on one line.
+
+    Attributes:
+        start, end: In milliseconds.
+        space: What separates it from the fragment before on the same line: " " or "".
+        starts_word: False for the later fragments of a word that had to be cut.
+    """
+
+    text: str
+    start: int
+    end: int
+    space: str
+    starts_word: bool
+
+
 def make_cues(
-    words: Iterable[Word], duration: float, line_width: int, cue_seconds: float
+    words: Iterable[Word], *, duration: float, line_width: int, cue_seconds: float
 ) -> list[Cue]:
     """Cues that hold all of `words`, in order, and do not overlap."""
-    pieces = cut_pieces(words, duration, line_width)
-    if not pieces:
+    fragments = _fragments(words, duration, line_width)
+    if not fragments:
         return []
-    layout = _Layout(pieces, duration, line_width, whole_milliseconds(cue_seconds))
+    layout = _Layout(fragments, duration, line_width, cue_ms=whole_milliseconds(cue_seconds))
     return [layout.cue(first, stop) for first, stop in itertools.pairwise(layout.breaks())]
 
 
-def _break_cost(before: Piece, after: Piece) -> float:
-    if is_abbreviated(before.text):
+def _fragments(words: Iterable[Word], duration: float, line_width: int) -> list[_Fragment]:
+    """Fragments that each fit a line. Those of one word share its time by their widths."""
+    parts: list[tuple[str, str, bool]] = []
+    times: list[tuple[float, float]] = []
+    for word in words:
+        cut = list(_cut_word(word.word, line_width))
+        edges = [0, *itertools.accumulate(max(cell_len(text), 1) for text, _ in cut)]
+        pace = (word.end - word.start) / edges[-1]
+        times += itertools.pairwise(word.start + pace * edge for edge in edges)
+        for index, (text, space) in enumerate(cut):
+            unspaced = parts and _STARTS_UNSPACED(text) and _ENDS_UNSPACED(parts[-1][0])
+            parts.append((text, "" if unspaced else space, index == 0))
+    fragments: list[_Fragment] = []
+    intervals = disjoint_intervals(times, duration)
+    for (text, space, starts_word), (start, end) in zip(parts, intervals, strict=True):
+        fragment = _Fragment(text, start, end, space, starts_word)
+        if fragments and (joined := _joined(fragments[-1], fragment, line_width)):
+            fragments[-1] = joined
+        else:
+            fragments.append(fragment)
+    return fragments
+
+
+def _cut_word(word: str, line_width: int) -> Iterator[tuple[str, str]]:
+    """Each fragment of a word, with the space before it."""
+    for token in one_line(word).split():
+        space = " "
+        for run in _RUNS(token):
+            for text in [run] if cell_len(run) <= line_width else _CHARACTERS(run):
+                yield text, space
+                space = ""
+
+
+def _joined(first: _Fragment, second: _Fragment, line_width: int) -> _Fragment | None:
+    """The two as one, if a break between them would strand punctuation and they fit a line."""
+    text = first.text + second.space + second.text
+    if not (_OPENS(first.text) or _CLOSES(second.text)) or cell_len(text) > line_width:
+        return None
+    # Punctuation on its own is timed somewhere in a pause, which must not stretch the cue.
+    timed = [each for each in (first, second) if _HAS_LETTER_OR_DIGIT(each.text)] or [second]
+    return first._replace(text=text, start=timed[0].start, end=timed[-1].end)
+
+
+def _break_cost(before: _Fragment, after: _Fragment) -> float:
+    if looks_abbreviated(before.text):
         cost = _WORD_COST + 0.5
-    elif ends_sentence(before.text, after.text):
+    elif FOR_SEGMENTS.ends_sentence(before.text, after.text):
         cost = _SENTENCE_COST
     elif ends_clause(before.text):
         cost = _CLAUSE_COST
@@ -60,35 +138,37 @@ def _break_cost(before: Piece, after: Piece) -> float:
 
 
 class _Layout:
-    """Measures of the runs `pieces[first:stop]`. Each list has an entry for every `stop`."""
+    """The cue that each run `fragments[first:stop]` makes. Lists have an entry for each `stop`."""
 
-    def __init__(self, pieces: list[Piece], duration: float, line_width: int, cue_ms: int) -> None:
-        self.pieces, self.line_width, self.cue_ms = pieces, line_width, cue_ms
-        widths = (len(piece.space) + cell_len(piece.text) for piece in pieces)
+    def __init__(
+        self, fragments: list[_Fragment], duration: float, line_width: int, cue_ms: int
+    ) -> None:
+        self.fragments, self.line_width, self.cue_ms = fragments, line_width, cue_ms
+        widths = (len(fragment.space) + cell_len(fragment.text) for fragment in fragments)
         self.columns = [0, *itertools.accumulate(widths)]
-        self.costs = [0.0, *itertools.starmap(_break_cost, itertools.pairwise(pieces)), 0.0]
-        self.starts = [piece.start for piece in pieces]
-        self.starts.append(max(whole_milliseconds(duration), pieces[-1].end))
+        self.costs = [0.0, *itertools.starmap(_break_cost, itertools.pairwise(fragments)), 0.0]
+        self.starts = [fragment.start for fragment in fragments]
+        self.starts.append(max(whole_milliseconds(duration), fragments[-1].end))
 
     def breaks(self) -> list[int]:
         """Where each cue starts, and the last one stops."""
-        num_pieces = len(self.pieces)
-        totals, stops = [0.0] * (num_pieces + 1), [num_pieces] * num_pieces
-        for first in reversed(range(num_pieces)):
+        count = len(self.fragments)
+        totals, stops = [0.0] * (count + 1), [count] * count
+        for first in reversed(range(count)):
             totals[first], stops[first] = min(
                 (self._cue_cost(first, stop) + self.costs[stop] + totals[stop], stop)
                 for stop in range(first + 1, self._cue_reach(first) + 1)
             )
         breaks = [0]
-        while breaks[-1] < num_pieces:
+        while breaks[-1] < count:
             breaks.append(stops[breaks[-1]])
         return breaks
 
     def cue(self, first: int, stop: int) -> Cue:
-        """It starts with its speech, and stays on for the reader if nothing else is due."""
+        """It starts with its speech, and stays up long enough to be read unless another is due."""
         start, due = self.starts[first], self.starts[stop]
         reading_ms = max(_SHORTEST_MS, _READING_MS_PER_COLUMN * self._width(first, stop))
-        end = max(self.pieces[stop - 1].end, start + reading_ms)
+        end = max(self.fragments[stop - 1].end, start + reading_ms)
         end = min(due if due - end < _FLICKER_MS else end, start + self.cue_ms)
         if stop <= self._line_reach(first):
             return Cue(start, end, (self._text(first, stop),))
@@ -96,18 +176,18 @@ class _Layout:
         return Cue(start, end, (self._text(first, middle), self._text(middle, stop)))
 
     def _cue_reach(self, first: int) -> int:
-        """The furthest `stop` within the limits. One piece alone is always allowed."""
-        furthest = min(self._line_reach(self._line_reach(first)), first + _MAX_PIECES)
+        """The furthest `stop` within the limits. One fragment alone is always allowed."""
+        furthest = min(self._line_reach(self._line_reach(first)), first + _MAX_FRAGMENTS)
         latest = self.starts[first] + self.cue_ms
         for stop in range(first + 1, furthest):
-            before, after = self.pieces[stop - 1], self.pieces[stop]
+            before, after = self.fragments[stop - 1], self.fragments[stop]
             if after.end > latest or after.start - before.end >= LONG_PAUSE_MS:
                 return stop
         return furthest
 
     def _cue_cost(self, first: int, stop: int) -> float:
         lines = self._width(first, stop) / self.line_width
-        spoken_ms = self.pieces[stop - 1].end - self.starts[first]
+        spoken_ms = self.fragments[stop - 1].end - self.starts[first]
         fullness = max(lines / 2, spoken_ms / self.cue_ms)
         room_ms = self.starts[stop] - self.starts[first]
         return (
@@ -129,13 +209,13 @@ class _Layout:
 
     def _line_reach(self, first: int) -> int:
         """The furthest `stop` of one line."""
-        if first == len(self.pieces):
+        if first == len(self.fragments):
             return first
-        edge = self.columns[first] + len(self.pieces[first].space) + self.line_width
+        edge = self.columns[first] + len(self.fragments[first].space) + self.line_width
         return max(bisect.bisect_right(self.columns, edge) - 1, first + 1)
 
     def _width(self, first: int, stop: int) -> int:
-        return self.columns[stop] - self.columns[first] - len(self.pieces[first].space)
+        return self.columns[stop] - self.columns[first] - len(self.fragments[first].space)
 
     def _text(self, first: int, stop: int) -> str:
-        return "".join(piece.space + piece.text for piece in self.pieces[first:stop]).lstrip(" ")
+        return "".join(each.space + each.text for each in self.fragments[first:stop]).lstrip(" ")

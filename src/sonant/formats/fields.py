@@ -1,10 +1,9 @@
-"""The text and times that every format can hold."""
+"""What the formats share: safe text, disjoint times, and which words have a time."""
 
 import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 from sonant.records import AlignedWord, Word
 
@@ -13,12 +12,8 @@ WORD_JOINER = "\u2060"
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
-
-class Span(NamedTuple):
-    """A time in whole milliseconds."""
-
-    start: int
-    end: int
+Interval = tuple[int, int]
+"""A start and an end in whole milliseconds."""
 
 
 def one_line(text: str) -> str:
@@ -45,23 +40,23 @@ def unspoken_runs(words: Iterable[Word]) -> Iterator[tuple[int, int]]:
 
 
 def whole_milliseconds(seconds: float) -> int:
-    """Rounded down, as a limit must be, but not by the error of a float."""
+    """Rounded down, as a limit must be, except where only a float's rounding error is missing."""
     return math.floor(round(seconds * 1000, 4))
 
 
-def disjoint_spans(times: Sequence[tuple[float, float]], duration: float) -> list[Span]:
-    """Each (start, end) in seconds as a span of at least 1 ms, in order, inside the recording.
+def disjoint_intervals(times: Sequence[tuple[float, float]], duration: float) -> list[Interval]:
+    """Each (start, end) in seconds as an interval of at least 1 ms, in order and in `duration`.
 
-    Players skip a cue of no length, and Praat cannot hold such an interval. The spans pass
-    `duration` only if it has fewer milliseconds than there are spans.
+    Players skip a cue of no length, and Praat cannot hold such an interval. The intervals pass
+    `duration` only if it has fewer milliseconds than there are intervals.
     """
     starts = [-1]
     for start, _ in times:
         starts.append(max(round(start * 1000), starts[-1] + 1))
-    spans = []
+    intervals = []
     limit = max(whole_milliseconds(duration), len(times))
     for earliest, (_, end) in zip(starts[:0:-1], reversed(times), strict=True):
         first = min(earliest, limit - 1)
-        spans.append(Span(first, min(max(round(end * 1000), first + 1), limit)))
+        intervals.append((first, min(max(round(end * 1000), first + 1), limit)))
         limit = first
-    return spans[::-1]
+    return intervals[::-1]

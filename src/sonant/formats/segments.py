@@ -1,4 +1,4 @@
-"""A transcript's words as sentences or phrases, and those of several channels as turns."""
+"""Grouping a transcript's words into segments, and ordering those of several channels."""
 
 import heapq
 import itertools
@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from sonant.errors import UsageError
 from sonant.formats.fields import spoken_words
-from sonant.formats.punctuation import ends_sentence
 from sonant.records import Alignment, Segment, Transcript, Word
+from sonant.text.sentences import FOR_SEGMENTS
 
 _LONGEST_SECONDS = 10
 
@@ -37,7 +37,7 @@ def find_phrases(
         for number, (channel, phrase) in enumerate(
             (channel, phrase)
             for channel, words in channels.items()
-            for phrase in _split_at_pauses(words, pause_seconds)
+            for phrase in _split_phrases(words, pause_seconds)
         )
     ]
     heapq.heapify(waiting)
@@ -79,8 +79,11 @@ def words_by_channel(result: Transcript | Alignment) -> dict[int | None, list[Wo
     return channels
 
 
-def _split_at_pauses(words: Sequence[Word], pause_seconds: float) -> Iterator[Sequence[Word]]:
-    """At sentence ends and long pauses. Without either, at the longest pause of a second half."""
+def _split_phrases(words: Sequence[Word], pause_seconds: float) -> Iterator[Sequence[Word]]:
+    """Split at sentence ends and long pauses.
+
+    A phrase that grows too long without either is cut at the longest pause of its second half.
+    """
 
     def pause_before(index: int) -> float:
         return words[index].start - words[index - 1].end
@@ -88,7 +91,7 @@ def _split_at_pauses(words: Sequence[Word], pause_seconds: float) -> Iterator[Se
     first = 0
     for index in range(1, len(words)):
         before, after = words[index - 1].word, words[index].word
-        if pause_before(index) >= pause_seconds or ends_sentence(before, after):
+        if pause_before(index) >= pause_seconds or FOR_SEGMENTS.ends_sentence(before, after):
             stop = index
         elif words[index].end - words[first].start > _LONGEST_SECONDS:
             stop = max(range(index, (first + index) // 2, -1), key=pause_before)

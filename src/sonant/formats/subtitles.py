@@ -12,31 +12,32 @@ from sonant.formats.fields import WORD_JOINER, spoken_words
 from sonant.formats.segments import channel_phrases
 from sonant.records import Alignment, Transcript
 
-_MISREAD = [
+# Text that a player would take for:
+_MARKUP = [
     r"\\(?=[Nnh])",  # a line break or a hard space, to players that render through ASS
     r"(?<=\d):(?=\d+[.,]\d)",  # a cue's time
     r"\n(?=\d+$)",  # the next cue's number
 ]
-_MISREAD_IN_VTT = re.compile("|".join(_MISREAD))
+_VTT_MARKUP = re.compile("|".join(_MARKUP))
 # SRT has no escapes, so the arrow, tags and entities are broken up as well.
-_MISREAD_IN_SRT = re.compile("|".join([*_MISREAD, "--(?=>)", "<(?=[^>]*>)", r"&(?=#?\w+;)"]))
+_SRT_MARKUP = re.compile("|".join([*_MARKUP, "--(?=>)", "<(?=[^>]*>)", r"&(?=#?\w+;)"]))
 # Those players hide whatever is between braces, even with a word joiner after the first.
 _WIDE_BRACES = str.maketrans("{}", "｛｝")
 
 
-def to_srt(result: Transcript | Alignment, line_width: int, cue_seconds: float) -> str:
+def to_srt(result: Transcript | Alignment, *, line_width: int, cue_seconds: float) -> str:
     words = tuple(replace(word, word=word.word.translate(_WIDE_BRACES)) for word in result.words)
     cues = _cues(replace(result, words=words), line_width, cue_seconds)
     return "".join(
-        f"{number}\n{_times(cue, ',')}\n{_as_text(cue, _MISREAD_IN_SRT)}\n\n"
+        f"{number}\n{_times(cue, ',')}\n{_escaped(cue, _SRT_MARKUP)}\n\n"
         for number, cue in enumerate(cues, 1)
     )
 
 
-def to_vtt(result: Transcript | Alignment, line_width: int, cue_seconds: float) -> str:
+def to_vtt(result: Transcript | Alignment, *, line_width: int, cue_seconds: float) -> str:
     """Without inline word times: pysubs2 takes a line with two of them for a new cue."""
     return "WEBVTT\n\n" + "".join(
-        f"{_times(cue, '.')}\n{html.escape(_as_text(cue, _MISREAD_IN_VTT), quote=False)}\n\n"
+        f"{_times(cue, '.')}\n{html.escape(_escaped(cue, _VTT_MARKUP), quote=False)}\n\n"
         for cue in _cues(result, line_width, cue_seconds)
     )
 
@@ -55,8 +56,8 @@ def _cues(result: Transcript | Alignment, line_width: int, cue_seconds: float) -
     return sorted(cues, key=attrgetter("start"))
 
 
-def _as_text(cue: Cue, misread: re.Pattern[str]) -> str:
-    return misread.sub(rf"\g<0>{WORD_JOINER}", "\n".join(cue.lines))
+def _escaped(cue: Cue, markup: re.Pattern[str]) -> str:
+    return markup.sub(rf"\g<0>{WORD_JOINER}", "\n".join(cue.lines))
 
 
 def _times(cue: Cue, point: str) -> str:

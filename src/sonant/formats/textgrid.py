@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from sonant.formats.fields import (
     WORD_JOINER,
-    Span,
-    disjoint_spans,
+    Interval,
+    disjoint_intervals,
     is_unspoken,
     one_line,
     whole_milliseconds,
@@ -27,12 +27,12 @@ def to_textgrid(result: Transcript | Alignment) -> str:
     A tier cannot hold two words at once, so each split channel has its own.
     """
     channels = words_by_channel(result)
-    stretches = result.untranscribed if isinstance(result, Alignment) else ()
+    untranscribed = result.untranscribed if isinstance(result, Alignment) else ()
     # Praat needs every interval to have a length, the only one of an empty recording too.
-    duration = max(result.duration, max(*map(len, channels.values()), len(stretches), 1) / 1000)
+    duration = max(result.duration, max(*map(len, channels.values()), len(untranscribed), 1) / 1000)
     tiers: dict[str, list[_Entry]] = {}
     for channel, words in channels.items():
-        spans = disjoint_spans([(word.start, word.end) for word in words], duration)
+        intervals = disjoint_intervals([(word.start, word.end) for word in words], duration)
         labels = {
             "words": [word.word for word in words],
             "confidence": [f"{word.confidence:.4f}" for word in words],
@@ -40,21 +40,24 @@ def to_textgrid(result: Transcript | Alignment) -> str:
         if isinstance(result, Alignment):
             labels["status"] = [word.status for word in words if isinstance(word, AlignedWord)]
         prefix = "" if channel is None else f"channel {channel} - "
-        tiers |= {prefix + name: _intervals(spans, each, duration) for name, each in labels.items()}
+        for name, each in labels.items():
+            tiers[prefix + name] = _interval_tier(intervals, each, duration)
     if isinstance(result, Alignment):
-        tiers["untranscribed"] = _intervals(
-            disjoint_spans([(each.start, each.end) for each in stretches], duration),
-            (each.text.strip() or "?" for each in stretches),
+        tiers["untranscribed"] = _interval_tier(
+            disjoint_intervals([(each.start, each.end) for each in untranscribed], duration),
+            (each.text.strip() or "?" for each in untranscribed),
             duration,
         )
         tiers["unspoken"] = _unspoken_points(result, duration)
     return "".join(f"{line}\n" for line in _lines(tiers, duration))
 
 
-def _intervals(spans: list[Span], labels: Iterable[str], duration: float) -> list[_Entry]:
-    """The labelled spans, and an empty interval in each gap."""
+def _interval_tier(
+    intervals: list[Interval], labels: Iterable[str], duration: float
+) -> list[_Entry]:
+    """The labelled intervals, and an empty interval in each gap."""
     starts = {0: ""}
-    for (start, end), label in zip(spans, labels, strict=True):
+    for (start, end), label in zip(intervals, labels, strict=True):
         starts |= {start: label, end: ""}
     starts.pop(whole_milliseconds(duration), None)
     edges = [start / 1000 for start in starts] + [duration]

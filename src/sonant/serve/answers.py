@@ -30,19 +30,19 @@ _WARNING_CHARACTERS = 300
 def answer(
     transcript: Transcript, format: str, language: str = "", warnings: Sequence[str] = ()
 ) -> Response:
-    """No model detects a language, so `language` is only what the client said."""
-    rest: dict[str, Any] = {
+    """The HTTP response. No model detects a language, so `language` echoes the client's."""
+    extra: dict[str, Any] = {
         "usage": {"type": "duration", "seconds": math.ceil(transcript.duration)}
     }
     headers = {}
     if warnings:
-        rest["warnings"] = warnings
+        extra["warnings"] = warnings
         shown = " ".join(warnings)[-_WARNING_CHARACTERS:]
         headers[WARNING_HEADER] = quote(shown, safe=" :,", errors="replace")
     if format == "json":
-        content = to_json({"text": transcript.text, **rest})
+        content = to_json({"text": transcript.text, **extra})
     elif format == "verbose_json":
-        segments = enumerate(
+        phrases = (
             segment_phrases(transcript)
             if transcript.segments
             else find_phrases({None: transcript.words}, PAUSE_SECONDS)
@@ -53,8 +53,8 @@ def answer(
             "duration": transcript.duration,
             "text": transcript.text,
             "words": transcript.words,
-            "segments": [_segment(number, phrase) for number, phrase in segments],
-            **rest,
+            "segments": [_segment(number, phrase) for number, phrase in enumerate(phrases)],
+            **extra,
         }
         content = to_json(verbose)
     else:
@@ -65,7 +65,7 @@ def answer(
 def _segment(number: int, phrase: Phrase) -> dict[str, Any]:
     """Typed clients require all of Whisper's fields, even those that mean nothing for CTC."""
     segment = phrase.segment()
-    text = segment.text
+    text = segment.text.encode()
     log_probs = (math.log(max(word.confidence, 1e-6)) for word in phrase.words)
     return {
         "id": number,
@@ -74,6 +74,6 @@ def _segment(number: int, phrase: Phrase) -> dict[str, Any]:
         "tokens": [],
         "temperature": 0.0,
         "avg_logprob": round(statistics.fmean(log_probs), 4),
-        "compression_ratio": round(len(text.encode()) / len(zlib.compress(text.encode())), 4),
+        "compression_ratio": round(len(text) / len(zlib.compress(text)), 4),
         "no_speech_prob": 0.0,
     }

@@ -1,4 +1,4 @@
-"""Transcripts: normalising them, spelling them in tokens and scoring them."""
+"""Text: normalisation, tokens, error rates, sentence ends, and the front end of a voice."""
 
 from sonant.text.normalizer import Normalizer
 from sonant.text.scoring import Score, score

@@ -1,4 +1,4 @@
-"""The commonest English abbreviations: how they are said, and whether they can end a sentence."""
+"""The commonest English abbreviations: their expansions, and whether they can end a sentence."""
 
 import re
 
@@ -60,9 +60,12 @@ def expand_abbreviations(sentence: str) -> str:
     return _ABBREVIATION.sub(_expansion, sentence).replace("&", " and ")
 
 
-def follows_name(found: re.Match[str]) -> bool:
-    """Whether a "St" is a street's: the word before it has a capital, and starts no sentence."""
-    return bool(_NAME_BEFORE.search(found.string, max(0, found.start() - 40), found.start()))
+def follows_name(text: str, position: int) -> bool:
+    """Whether a "St" that starts or ends at `position` means "street".
+
+    It does if the word before it has a capital, and starts no sentence.
+    """
+    return bool(_NAME_BEFORE.search(text, max(0, position - 40), position))
 
 
 def _expansion(found: re.Match[str]) -> str:
@@ -70,6 +73,7 @@ def _expansion(found: re.Match[str]) -> str:
     if found[0].rstrip(".") in ORDINARY_WORDS:
         return found[0]
     following = found.string[found.end() : found.end() + 2]
-    if key == "st" and (follows_name(found) or not following.lstrip()[:1].isupper()):
+    precedes_name = following.lstrip()[:1].isupper()
+    if key == "st" and (follows_name(found.string, found.start()) or not precedes_name):
         return "street"
     return _WORDS.get(key, found[0]) + " " * following[:1].isalnum()

@@ -1,4 +1,4 @@
-"""Pronunciations, in the format of the CMU dictionary: a word, then its phonemes."""
+"""Pronunciation lexicons: reading the CMU dictionary's format, and looking words up."""
 
 import re
 import unicodedata
@@ -22,6 +22,12 @@ _NOT_A_WORD = re.compile(r'.[;|=]|.,(?!\d)|.:$|^".*"$')
 # X-SAMPA writes vowels as single digits, and pinyin has syllables such as zhuang1.
 _NUMBER = re.compile(r"-?\d*[.,]\d+(?:[eE]-?\d+)?|\d\d+")
 _NOT_A_PHONEME = re.compile(r'[,;|]|^[/\[(]|^[=:]$|."$|[A-Za-z]{6}(?!\d)')
+# Latin letters that Unicode does not decompose.
+_BASES = str.maketrans(
+    {"ß": "ss", "æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d", "ð": "d", "þ": "th", "ı": "i"}
+)
+_SIBILANTS = ("S", "Z", "SH", "ZH", "CH", "JH")
+_VOICELESS = ("P", "T", "K", "F", "TH")
 
 
 def read_lexicon(path: Path) -> Lexicon:
@@ -45,6 +51,38 @@ def read_lexicon(path: Path) -> Lexicon:
 def lexicon_text(lexicon: Lexicon) -> str:
     """The content of a file that `read_lexicon` reads back as `lexicon`."""
     return "".join(f"{word} {' '.join(phonemes)}\n" for word, phonemes in lexicon.items())
+
+
+def look_up(word: str, lexicon: Lexicon) -> tuple[str, ...] | None:
+    """The phonemes of `word`, of it without its accents or full stop, or of a possessive."""
+    if found := lexicon.get(word) or lexicon.get(word.rstrip(".")):
+        return found
+    if found := lexicon.get(base_letters(word)):
+        return found
+    if word.endswith("'s") and (stem := lexicon.get(word[:-2])):
+        return _possessive(stem)
+    return None
+
+
+def stress_variants(phoneme: str) -> list[str]:
+    """An ARPAbet vowel with each stress, the strongest first, and with none."""
+    bare = phoneme.rstrip("012")
+    return [bare + stress for stress in ("1", "2", "0", "")] if bare.isupper() else []
+
+
+def base_letters(text: str) -> str:
+    """`text` without accents and ligatures."""
+    decomposed = unicodedata.normalize("NFKD", text).lower().translate(_BASES)
+    return "".join(each for each in decomposed if not "\u0300" <= each <= "\u036f")
+
+
+def _possessive(stem: tuple[str, ...]) -> tuple[str, ...] | None:
+    """The English rule, in ARPAbet. None if the stem's phonemes cannot be ARPAbet."""
+    if not all(each.isascii() and each.isupper() for each in stem):
+        return None
+    if stem[-1] in _SIBILANTS:
+        return (*stem, "IH0" if any(each[-1].isdigit() for each in stem) else "IH", "Z")
+    return (*stem, "S" if stem[-1] in _VOICELESS else "Z")
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -106,7 +144,7 @@ def _fault(line: str, word: str, phonemes: list[str], inventory: Mapping[str, st
 
 
 def _check_columns(path: Path, lexicon: Lexicon) -> None:
-    """Refuse formats of which any one line could be right."""
+    """Refuse wrong formats that no single line gives away."""
     if len(lexicon) < 2:
         return
     if all(each[0].isdigit() for each in lexicon.values()):

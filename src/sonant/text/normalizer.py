@@ -1,4 +1,4 @@
-"""The one spelling in which text is trained on and scored."""
+"""Text normalisation, which is the same for training and for scoring."""
 
 import functools
 import re
@@ -48,12 +48,13 @@ class Normalizer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def __call__(self, text: str) -> str:
         text = unicodedata.normalize("NFC", text)
         if not self.remove_tags:
-            return self._respell(text)
-        text = self._respell(tags.remove_tags(text))
+            return self._normalize(text)
+        text = self._normalize(tags.remove_tags(text))
         # Dropping punctuation or an invisible character can leave a tag where there was none.
-        return text if (spoken := tags.remove_tags(text)) == text else self._respell(spoken)
+        untagged = tags.remove_tags(text)
+        return text if untagged == text else self._normalize(untagged)
 
-    def _respell(self, text: str) -> str:
+    def _normalize(self, text: str) -> str:
         text = self._change_case(text)
         text = text.translate(_replacements(self.remove_punctuation, self.keep_symbols))
         if self.remove_punctuation and _MAY_BE_INSIDE.search(text):

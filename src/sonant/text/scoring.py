@@ -7,7 +7,6 @@ from itertools import zip_longest
 
 import msgspec
 import numpy as np
-from rapidfuzz.distance import Levenshtein
 
 from sonant.errors import CorpusError, UsageError, warn
 
@@ -15,13 +14,13 @@ _RESAMPLINGS = 2_000
 
 
 class Score(msgspec.Struct, frozen=True):
-    """Errors summed over a corpus.
+    """The errors of an utterance, or their sums over a corpus.
 
     Attributes:
         words: Words in the references.
-        substitutions: Reference words that were heard as another word.
+        substitutions: Reference words that were recognised as another word.
         deletions: Reference words that were missed.
-        insertions: Words that were heard but are not in the references.
+        insertions: Words of the hypotheses that are not in the references.
         characters: Code points in the references, the spaces between words included.
         character_errors: The edit distance in code points.
     """
@@ -48,7 +47,7 @@ def score(references: Iterable[str], hypotheses: Iterable[str]) -> Score:
     """Score each hypothesis against its reference, and pool the counts.
 
     Case and punctuation count, so pass both sides through a `Normalizer` first. Spacing and
-    Unicode composition do not. Words heard against an empty reference are insertions, with a
+    Unicode composition do not. A hypothesis whose reference is empty counts as insertions, with a
     warning.
 
     Raises:
@@ -63,47 +62,42 @@ def score(references: Iterable[str], hypotheses: Iterable[str]) -> Score:
             "Pass one hypothesis for each reference."
         )
 
-    edits: Counter[str] = Counter()
-    words = characters = character_errors = num_empty = 0
-    for said, heard in zip(map(_words, references), map(_words, hypotheses), strict=True):
-        edits.update(edit.tag for edit in Levenshtein.editops(said, heard))
-        line = " ".join(said)
-        words += len(said)
-        characters += len(line)
-        character_errors += Levenshtein.distance(line, " ".join(heard))
-        num_empty += not said
-
-    if words == 0:
+    scores = list(map(score_utterance, references, hypotheses))
+    if not any(each.words for each in scores):
         raise CorpusError(
             "The references have no words, so there is no error rate. "
             "Give the utterances their text."
         )
-    if num_empty:
+    if num_empty := sum(not each.words for each in scores):
         warn(
             f"Empty references: {num_empty} of {len(references)}. "
             "Any words recognised for them count as insertions."
         )
+    return Score(*map(sum, zip(*map(msgspec.structs.astuple, scores), strict=True)))
+
+
+def score_utterance(reference: str, hypothesis: str) -> Score:
+    """The counts of one pair. If the reference is empty, they give no rates."""
+    from rapidfuzz.distance import Levenshtein  # Late, since it is slow to import.
+
+    ref, hyp = _words(reference), _words(hypothesis)
+    edits, line = Counter(edit.tag for edit in Levenshtein.editops(ref, hyp)), " ".join(ref)
+    in_characters = Levenshtein.distance(line, " ".join(hyp))
     return Score(
-        words, edits["replace"], edits["delete"], edits["insert"], characters, character_errors
+        len(ref), edits["replace"], edits["delete"], edits["insert"], len(line), in_characters
     )
 
 
-def count_errors(reference: str, hypothesis: str) -> tuple[int, int, int, int]:
-    """One utterance's word errors, words, character errors and characters."""
-    said, heard = _words(reference), _words(hypothesis)
-    line = " ".join(said)
-    in_characters = Levenshtein.distance(line, " ".join(heard))
-    return Levenshtein.distance(said, heard), len(said), in_characters, len(line)
-
-
 def align_words(reference: str, hypothesis: str) -> list[tuple[str, str]]:
-    """Each word that was said beside the one that was heard, with "" where one is missing."""
-    said, heard = _words(reference), _words(hypothesis)
+    """Pairs of a reference word and its hypothesis word, with "" where one is missing."""
+    from rapidfuzz.distance import Levenshtein
+
+    ref, hyp = _words(reference), _words(hypothesis)
     return [
         pair
-        for op in Levenshtein.opcodes(said, heard)
+        for op in Levenshtein.opcodes(ref, hyp)
         for pair in zip_longest(
-            said[op.src_start : op.src_end], heard[op.dest_start : op.dest_end], fillvalue=""
+            ref[op.src_start : op.src_end], hyp[op.dest_start : op.dest_end], fillvalue=""
         )
     ]
 

@@ -1,11 +1,23 @@
-"""Splitting a text into sentences, and long sentences into pieces that a voice can say."""
+"""Where sentences and clauses end.
 
+A sentence ends at a stop and any closing quotes or brackets, unless the context shows that it goes
+on. `SentenceRule` is that definition. Its three uses differ in what else they have to go by:
+
+- `FOR_SYNTHESIS` has only the text, so it knows English abbreviations by name.
+- `FOR_SEGMENTS`, which subtitles use too, also breaks at pauses. So it can afford to go on after
+  anything that looks like an abbreviation, in any language.
+- `FOR_ALIGNMENT` only proposes places for the audio to confirm, so every stop counts.
+"""
+
+import dataclasses
+import functools
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from sonant import checks
+import regex
+
 from sonant.text.abbreviations import LEADING, NUMBERING, ORDINARY_WORDS, TRAILING, follows_name
 
 # Of Chinese and Japanese, the Indic scripts, Urdu, Arabic, Armenian, Ethiopic, Burmese and Khmer.
@@ -13,88 +25,133 @@ OTHER_STOPS = "。｡！।॥۔։።။។"
 OTHER_QUESTION_MARKS = "？؟፧"
 OTHER_COMMAS = "，、､；：،؛፣፤၊"
 
-_UNSPACED = OTHER_STOPS + OTHER_QUESTION_MARKS
-# French sets its closing quotation mark off with a space.
-_END = re.compile(rf"([.!?…‽{_UNSPACED}]++)((?:[\"'”’»)\]」』）*_]|[“«](?= )| »(?!\w))*+)")
+_QUOTES_AND_BRACKETS = r"[\p{Pe}\p{Pf}\p{Pi}\"' ]*"
+_CLAUSE_END = regex.compile(r"[\p{Terminal_Punctuation}\p{Pd}\p{Pe}…]" + _QUOTES_AND_BRACKETS + "$")
+_SHORT_FORM = regex.compile(r"\p{P}*(?:\p{Lu}\p{Ll}{0,2}\.|(?:\p{LC}\.){2,})")
 _LAST_WORD = re.compile(r"[\w.'’]*$")
-_INITIALS = re.compile(r"(?:[^\W\d]{1,2}\.)+[^\W\d]")
-_CLAUSE_MARK = re.compile(rf"(?:[,;:.!?…]| -|--)[\"'”’»)\]]?(?= )|[—–{OTHER_COMMAS}]")
-_SPACE = re.compile("(?= )")
-_LIST_ITEM = re.compile(r"\n[ \t]{0,8}(?=[-*•] |\d{1,2}[.)] )")
-# With a plain space, "5 100" may be two numbers, though "5 000" is not.
-_THOUSANDS_SPACE = re.compile(r"(?<=\d)(?:[\u00a0\u2009\u202f](?=\d{3}\b)| (?=000\b))")
 _LONGEST_ABBREVIATION = 12
+_INITIALS = re.compile(r"(?:[^\W\d]{1,2}\.)+[^\W\d]")
+_LIST_ITEM = re.compile(r"\n[ \t]{0,8}(?=[-*•] |\d{1,2}[.)] )")
+_AFTER_CLAUSE = re.compile(rf"(?:[,;:.!?…]| -|--)[\"'”’»)\]]?(?= )|[—–{OTHER_COMMAS}]")
+_AFTER_WORD = re.compile("(?= )")
 
 
-def split_sentences(text: str, max_length: int) -> list[str]:
-    """The sentences of `text` with single spaces, in pieces of at most `max_length` characters."""
-    checks.count("max_length", max_length)
-    return [
-        sentence[piece]
-        for sentence in whole_sentences(text)
-        for piece in cut_evenly(sentence, max_length)
-    ]
+@dataclasses.dataclass(frozen=True)
+class SentenceRule:
+    """How one use tells where a sentence ends.
+
+    Attributes:
+        stops: The marks that can end a sentence, as the inside of a character class.
+        closers: A pattern for what may follow them and still belong to the sentence.
+        goes_on: Whether the sentence continues, given a match of both and the text after it.
+    """
+
+    stops: str
+    closers: str
+    goes_on: Callable[[regex.Match, str], bool]
+
+    def has_stop(self, word: str) -> bool:
+        """Whether `word` ends in a stop, even if that is only an abbreviation's."""
+        return bool(self._final_ending.search(word))
+
+    def ends_sentence(self, word: str, next_word: str = "") -> bool:
+        """Whether a sentence ends between two words."""
+        ending = self._final_ending.search(word)
+        return bool(ending) and not self.goes_on(ending, f" {next_word}")
+
+    @functools.cached_property
+    def ending(self) -> regex.Pattern:
+        """Matches a run of stops, and their closers."""
+        return regex.compile(f"([{self.stops}]++)({self.closers})")
+
+    @functools.cached_property
+    def _final_ending(self) -> regex.Pattern:
+        return regex.compile(f"(?r){self.ending.pattern}$")
 
 
-def whole_sentences(text: str) -> Iterator[str]:
-    """The sentences of `text`, however long. A blank line or a list item ends one."""
-    text = _LIST_ITEM.sub("\n\n", _THOUSANDS_SPACE.sub(",", text))
-    lines = text.replace("\N{PARAGRAPH SEPARATOR}", "\n\n").splitlines()
+def looks_abbreviated(word: str) -> bool:
+    """Whether `word` has the form of "Mr.", "J." or "e.g.". So has "No.", which needs a pause."""
+    return bool(_SHORT_FORM.fullmatch(word))
+
+
+def ends_clause(word: str) -> bool:
+    """Whether `word` ends in a comma, a dash, a bracket or the like, in any script."""
+    return bool(_CLAUSE_END.search(word))
+
+
+def _goes_on_by_form(ending: regex.Match, following: str) -> bool:
+    return looks_abbreviated(ending.string) or following[1:2].islower()
+
+
+def _goes_on_in_english(ending: regex.Match, following: str) -> bool:
+    stops, closers = ending.groups()
+    if stops[-1] in OTHER_STOPS + OTHER_QUESTION_MARKS:  # These need no space after them.
+        return False
+    initial = following.lstrip(" \"'“‘«([—–-")[:1]
+    if not following.startswith(" ") or initial in (".", ",", ";", ":"):
+        return True
+    if closers or stops.endswith(("..", "…")):  # "Why?" he asked. Well... perhaps.
+        return initial.islower()
+    if stops != ".":
+        return False
+    text, stop = ending.string, ending.start()
+    before = _LAST_WORD.search(text, max(stop - _LONGEST_ABBREVIATION, 0), stop)
+    word = before[0].lstrip("'’") if before else ""
+    if word == "no":
+        return False
+    is_street = word == "St" and follows_name(text, stop)
+    is_small_letter = len(word) == 1 and word.islower()
+    if is_street or is_small_letter or word.lower() in TRAILING or word in ORDINARY_WORDS:
+        return not initial.isupper()
+    if word.lower() in NUMBERING:
+        return initial.isdigit()
+    is_initial = len(word) == 1 and word.isupper() and (word != "I" or following[2:3] == ".")
+    return is_initial or word.lower() in LEADING or bool(_INITIALS.fullmatch(word))
+
+
+FOR_SYNTHESIS = SentenceRule(
+    stops=".!?…‽" + OTHER_STOPS + OTHER_QUESTION_MARKS,
+    # French sets its closing quotation mark off with a space.
+    closers=r"(?:[\"'”’»)\]」』）*_]|[“«](?= )| »(?![\p{L}\p{N}_]))*+",
+    goes_on=_goes_on_in_english,
+)
+FOR_SEGMENTS = SentenceRule(
+    stops=r"\p{Sentence_Terminal}…", closers=_QUOTES_AND_BRACKETS, goes_on=_goes_on_by_form
+)
+FOR_ALIGNMENT = SentenceRule(
+    stops=".!?…。！？؟।", closers=r"[^\p{L}\p{N}_]{0,7}", goes_on=lambda ending, following: False
+)
+
+
+def split_sentences(text: str) -> Iterator[str]:
+    """The sentences to synthesise, with single spaces. A blank line or a list item ends one too."""
+    lines = _LIST_ITEM.sub("\n\n", text).replace("\N{PARAGRAPH SEPARATOR}", "\n\n").splitlines()
     for _, group in itertools.groupby(lines, key=lambda line: not line.strip()):
         paragraph, start = " ".join(" ".join(group).split()), 0
-        for found in _END.finditer(paragraph):
-            if _ends_sentence(found):
-                yield paragraph[start : found.end()].strip()
-                start = found.end()
+        for ending in FOR_SYNTHESIS.ending.finditer(paragraph):
+            end = ending.end()
+            if not FOR_SYNTHESIS.goes_on(ending, paragraph[end : end + 4]):
+                yield paragraph[start:end].strip()
+                start = end
         if rest := paragraph[start:].strip():
             yield rest
 
 
-def cut_evenly(sentence: str, max_length: int) -> Iterator[slice]:
-    """Pieces of similar size, cut after a clause mark, else at a space, else anywhere."""
+def split_evenly(sentence: str, max_length: int) -> Iterator[slice]:
+    """Chunks of similar length, cut after a clause, or else at a space, or else anywhere."""
     start = 0
     while (remaining := len(sentence) - start) > max_length:
         size = math.ceil(remaining / math.ceil(remaining / max_length))
-        # A cut leaves no scrap on either side of it, unless that would keep a word whole.
+        # A cut leaves no very short chunk on either side, unless that would keep a word whole.
         low, high = start + size // 3, min(start + max_length, len(sentence) - size // 3)
-        cuts = _cuts(_CLAUSE_MARK, sentence, low, high)
-        cuts = cuts or _cuts(_SPACE, sentence, start + 1, start + max_length)
+        cuts = _find_cuts(_AFTER_CLAUSE, sentence, low, high)
+        cuts = cuts or _find_cuts(_AFTER_WORD, sentence, start + 1, start + max_length)
         end = min((abs(cut - start - size), cut) for cut in cuts or [start + size])[1]
         yield slice(start, end)
         start = end + (sentence[end] == " ")
     yield slice(start, len(sentence))
 
 
-def _cuts(pattern: re.Pattern[str], sentence: str, low: int, high: int) -> list[int]:
+def _find_cuts(pattern: re.Pattern[str], sentence: str, low: int, high: int) -> list[int]:
     ends = (found.end() for found in pattern.finditer(sentence, low, high + 1))
     return [end for end in ends if end <= high]
-
-
-def _ends_sentence(found: re.Match[str]) -> bool:
-    marks, closers = found.groups()
-    if marks[-1] in _UNSPACED:
-        return True
-    following = found.string[found.end() : found.end() + 4]
-    if not following.startswith(" "):
-        return False
-    first = following.lstrip(" \"'“‘«([—–-")[:1]
-    if first in (".", ",", ";", ":"):
-        return False
-    if closers or marks.endswith(("..", "…")):  # "Why?" he asked. Well... perhaps.
-        return not first.islower()
-    if marks != ".":
-        return True
-    before = _LAST_WORD.search(
-        found.string, max(found.start() - _LONGEST_ABBREVIATION, 0), found.start()
-    )
-    word = before[0].lstrip("'’") if before else ""
-    if word == "no":
-        return True
-    if word == "St" and follows_name(found):
-        return first.isupper()
-    if word.lower() in TRAILING or word in ORDINARY_WORDS or (len(word) == 1 and word.islower()):
-        return first.isupper()
-    if word.lower() in NUMBERING:
-        return not first.isdigit()
-    is_initial = len(word) == 1 and word.isupper() and (word != "I" or following[2:3] == ".")
-    return not (is_initial or word.lower() in LEADING or _INITIALS.fullmatch(word))

@@ -12,7 +12,7 @@ _MAX_TEXTS = 200_000
 def learn_subwords(texts: Sequence[str], characters: Vocabulary, size: int) -> Vocabulary:
     """`characters`, and byte-pair merges of normalised `texts`, up to `size` tokens in all.
 
-    A piece that starts a word holds the space before it, so decoding needs no SentencePiece.
+    A subword that starts a word holds the space before it, so decoding needs no SentencePiece.
     """
     try:
         import sentencepiece
@@ -38,6 +38,6 @@ def learn_subwords(texts: Sequence[str], characters: Vocabulary, size: int) -> V
     )
     learned = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
     ids = [n for n in range(len(learned)) if not (learned.is_control(n) or learned.is_unknown(n))]
-    pieces = [learned.id_to_piece(n).replace("\N{LOWER ONE EIGHTH BLOCK}", " ") for n in ids]
-    tokens = dict.fromkeys([*characters.tokens, " ", *pieces])
+    subwords = [learned.id_to_piece(n).replace("\N{LOWER ONE EIGHTH BLOCK}", " ") for n in ids]
+    tokens = dict.fromkeys([*characters.tokens, " ", *subwords])
     return Vocabulary(tuple(tokens)[:size], delimiter=" ")

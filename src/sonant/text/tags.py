@@ -55,9 +55,9 @@ def remove_tags(text: str) -> str:
     Parentheses and asterisks hold one only if they name an event, as in (laughs). A name, as
     in [Smith], and Switchboard's made-up words, as in {alrighty}, lose only their brackets.
     """
-    if not _MAY_HAVE_TAGS.search(text) or (spoken := _TAG.sub(_spoken_part, text)) == text:
+    if not _MAY_HAVE_TAGS.search(text) or (untagged := _TAG.sub(_spoken_part, text)) == text:
         return text
-    return "\n".join(" ".join(line.split()) for line in spoken.split("\n"))
+    return "\n".join(" ".join(line.split()) for line in untagged.split("\n"))
 
 
 def _spoken_part(match: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""The tokens that a model writes, and the way between them and text."""
+"""A model's output tokens: encoding text as their ids, and decoding it again."""
 
 import functools
 import re
@@ -14,7 +14,7 @@ _BLANK = "<blank>"
 
 
 class UnknownCharacterError(SonantError, ValueError):
-    """A text has `characters` that no token spells."""
+    """A text has `characters` that are in no token."""
 
     def __init__(self, characters: tuple[str, ...]) -> None:
         super().__init__(characters)
@@ -33,7 +33,7 @@ class Vocabulary(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=T
         tokens: Distinct strings of one or more code points.
         blank: The id of the CTC blank.
         delimiter: The token that stands for a space, such as "|", if there is one.
-        silent: The ids of tokens that are never written, such as <s> and <unk>.
+        silent: The ids of special tokens that add nothing to the text, such as <s> and <unk>.
     """
 
     tokens: tuple[str, ...]
@@ -70,41 +70,41 @@ class Vocabulary(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=T
         return len(self.tokens)
 
     def spell(self, id: int) -> str:
-        """What a token writes: a space for the delimiter, nothing for blank and silent tokens."""
+        """A token's text: a space for the delimiter, and nothing for blank and silent tokens."""
         if not 0 <= id < len(self):
             raise IndexError(f"id {id} is not among the {len(self)} tokens")
-        return self._spellings[id]
+        return self._texts[id]
 
     def encode(self, text: str) -> list[int]:
-        """The ids that spell `text`, taking the longest token at each place.
+        """The ids of `text`, taking the longest token at each place.
 
         Where tokens hold the space before a word, the first word may take one of those too.
 
         Raises:
             UnknownCharacterError: Some characters start no token.
         """
-        pieces = self._splitter.findall(text)
+        tokens = self._splitter.findall(text)
         if self._starts_words and (spaced := self._splitter.findall(f" {text}"))[0] != " ":
-            pieces = spaced
-        if unknown := set(pieces).difference(self._ids):
+            tokens = spaced
+        if unknown := set(tokens).difference(self._ids):
             raise UnknownCharacterError(tuple(sorted(unknown)))
-        return [self._ids[piece] for piece in pieces]
+        return [self._ids[token] for token in tokens]
 
     def decode(self, ids: Iterable[int]) -> str:
-        """The words that `ids` spell, with single spaces. Repeated tokens are not collapsed."""
+        """The text of `ids`, with single spaces. Repeated tokens are not collapsed."""
         return " ".join("".join(map(self.spell, ids)).split())
 
     @functools.cached_property
-    def _spellings(self) -> tuple[str, ...]:
-        unwritten = {self.blank, *self.silent}
+    def _texts(self) -> tuple[str, ...]:
+        special = {self.blank, *self.silent}
         return tuple(
-            "" if id in unwritten else " " if token == self.delimiter else token
+            "" if id in special else " " if token == self.delimiter else token
             for id, token in enumerate(self.tokens)
         )
 
     @functools.cached_property
     def _ids(self) -> dict[str, int]:
-        return {spelling: id for id, spelling in enumerate(self._spellings) if spelling}
+        return {text: id for id, text in enumerate(self._texts) if text}
 
     @functools.cached_property
     def _starts_words(self) -> bool:

@@ -1,4 +1,4 @@
-"""Which of an alignment's unspoken words subtitles show, and when.
+"""Interpolating times for the unspoken words of an alignment that subtitles should show.
 
 A model often misses the first or last words of a line, or a speaker skips them. A cue without them
 would misquote the text, so a line or a sentence that was partly spoken is shown whole.
@@ -14,8 +14,8 @@ from rich.cells import cell_len
 
 from sonant.formats.cues import LONG_PAUSE_MS
 from sonant.formats.fields import is_unspoken, unspoken_runs
-from sonant.formats.punctuation import ends_clause, ends_sentence, has_full_stop
 from sonant.records import AlignedWord, Alignment, Stretch
+from sonant.text.sentences import FOR_SEGMENTS, ends_clause
 
 # A longer line is a paragraph, of which each sentence is judged alone. So is a text with no line
 # breaks, once it is longer than a cue.
@@ -24,64 +24,64 @@ _LINE_COLUMNS, _CUE_COLUMNS = 200, 84
 _SENTENCE_WORDS = 150
 # A line that was wrapped in a proportional font may be a little short of the longest.
 _FULL_SHARE = 0.9
-# Seconds for a column of text: what it is given, the least that can be read, and slow speech.
+# Seconds for each column of text: the target, the least that can be read, and slow speech.
 _PACE, _FASTEST, _SLOWEST = 0.03, 0.012, 0.15
 # Unspoken words take time from the speech and the silence this near to them.
 _REACH_SECONDS = 4.0
 _PAUSE_SECONDS = LONG_PAUSE_MS / 1000
 
 
-def time_unspoken(alignment: Alignment) -> list[AlignedWord]:
+def interpolate_times(alignment: Alignment) -> list[AlignedWord]:
     """The words, with those that subtitles should show given a time and marked as estimated."""
     words = list(alignment.words)
-    heard = [n for n, word in enumerate(words) if not is_unspoken(word)]
+    spoken = [n for n, word in enumerate(words) if not is_unspoken(word)]
     # The start of the speech after each spoken word, and before them all.
-    onsets = [*(words[n].start for n in heard), alignment.duration]
+    onsets = [*(words[n].start for n in spoken), alignment.duration]
     earliest = 0.0
-    for first, stop in itertools.pairwise(_line_edges(alignment)):
+    for first, stop in itertools.pairwise(_line_boundaries(alignment)):
         if all(map(is_unspoken, words[first:stop])):
             continue
-        latest = onsets[bisect.bisect_left(heard, stop)]
+        latest = onsets[bisect.bisect_left(spoken, stop)]
         line = _Line(words[first:stop], earliest, latest, alignment.untranscribed)
         words[first:stop] = line.timed()
         earliest = max(word.end for word in words[first:stop])
     return words
 
 
-def _line_edges(alignment: Alignment) -> list[int]:
+def _line_boundaries(alignment: Alignment) -> list[int]:
     """The words before which a line starts or, in a paragraph, a sentence. The end counts too."""
     words = [word.word for word in alignment.words]
     # A small letter after a full stop means that the sentence goes on, unless all are small.
-    initials = [""] * len(words) if alignment.text.islower() else words
-    stops = {n for n in range(1, len(words)) if ends_sentence(words[n - 1], initials[n])}
+    cased = [""] * len(words) if alignment.text.islower() else words
+    stops = {n for n in range(1, len(words)) if FOR_SEGMENTS.ends_sentence(words[n - 1], cased[n])}
     text = "\n".join(alignment.text.splitlines())
     if len(text.split()) != len(words):
         return sorted({0, *stops, len(words)})
     widest = _LINE_COLUMNS if "\n" in text.strip() else _CUE_COLUMNS
-    edges, offset = {0, len(words)}, 0
+    boundaries, offset = {0, len(words)}, 0
     for paragraph in re.split(r"\n\s*\n", text):
         lines = [line.split() for line in paragraph.split("\n") if line.strip()]
         ends = list(itertools.accumulate(map(len, lines), initial=offset))
         wraps = _find_wraps(lines, ends)
-        edges |= {*ends} - wraps
+        boundaries |= {*ends} - wraps
         for line, (first, stop) in zip(lines, itertools.pairwise(ends), strict=True):
             if _width(line) > widest or wraps & {first, stop}:
-                edges |= stops.intersection(range(first, stop))
+                boundaries |= stops.intersection(range(first, stop))
         offset = ends[-1]
-    return sorted(edges)
+    return sorted(boundaries)
 
 
 def _find_wraps(lines: list[list[str]], ends: list[int]) -> set[int]:
-    """Those `ends` of a paragraph's lines that an editor made, in the middle of a sentence."""
+    """The `ends` of those lines of a paragraph that were hard-wrapped in mid-sentence."""
     longest, wraps = max(map(_width, lines), default=0), set()
     num_to_stop = float("inf")  # The words from the end of a line to the next full stop.
     for n in reversed(range(1, len(lines))):
         before, after = lines[n - 1], lines[n]
-        found = (at for at, word in enumerate(after, 1) if has_full_stop(word))
+        found = (at for at, word in enumerate(after, 1) if FOR_SEGMENTS.has_stop(word))
         num_to_stop = next(found, len(after) + num_to_stop)
         is_full = _width([*before, after[0]]) > _FULL_SHARE * longest
         goes_on = after[0][0].islower() or is_full
-        if goes_on and num_to_stop <= _SENTENCE_WORDS and not has_full_stop(before[-1]):
+        if goes_on and num_to_stop <= _SENTENCE_WORDS and not FOR_SEGMENTS.has_stop(before[-1]):
             wraps.add(ends[n])
     return wraps
 
@@ -95,12 +95,17 @@ def _is_spoken_within(word: AlignedWord, start: float, end: float) -> bool:
 
 
 class _Line:
-    """Words of which some were spoken, between the speech that ends at `earliest` and the next."""
+    """A line that was partly spoken. Its words must lie between `earliest` and `latest`."""
 
     def __init__(
-        self, words: list[AlignedWord], earliest: float, latest: float, others: Sequence[Stretch]
+        self,
+        words: list[AlignedWord],
+        earliest: float,
+        latest: float,
+        untranscribed: Sequence[Stretch],
     ) -> None:
-        self._words, self._earliest, self._latest, self._others = words, earliest, latest, others
+        self._words, self._untranscribed = words, untranscribed
+        self._earliest, self._latest = earliest, latest
         self._columns = [0, *itertools.accumulate(cell_len(word.word) + 1 for word in words)]
 
     def timed(self) -> list[AlignedWord]:
@@ -109,11 +114,11 @@ class _Line:
         return self._words
 
     def _place(self, first: int, stop: int) -> None:
-        """The run shares the time of the words beside it, and only then takes any silence."""
+        """Time a run of unspoken words. It shares its neighbours' time before it takes silence."""
         words, low, high = self._words, first, stop
-        start, end = self._misheard(first, stop)
+        start, end = self._initial_interval(first, stop)
         least, most = max(start - _REACH_SECONDS, 0), end + _REACH_SECONDS
-        while (lack := _PACE * self._width(low, high) - (end - start)) > 0:
+        while (shortfall := _PACE * self._width(low, high) - (end - start)) > 0:
             near = max(least, start - _PAUSE_SECONDS), min(most, end + _PAUSE_SECONDS)
             reaches_back = low > 0 and _is_spoken_within(words[low - 1], *near)
             reaches_on = high < len(words) and _is_spoken_within(words[high], *near)
@@ -122,8 +127,8 @@ class _Line:
             elif reaches_on:
                 high, end = high + 1, words[high].end
             else:
-                later = max(0, min(end + lack, most, self._next_start(high)) - end)
-                start = min(start, max(start - lack + later, least, self._last_end(low)))
+                later = max(0, min(end + shortfall, most, self._next_start(high)) - end)
+                start = min(start, max(start - shortfall + later, least, self._last_end(low)))
                 end += later
                 break
         pace = (end - start) / self._width(low, high)
@@ -134,16 +139,14 @@ class _Line:
             status = "estimated" if first <= n < stop else words[n].status
             words[n] = replace(words[n], start=times[0], end=times[1], status=status)
 
-    def _misheard(self, first: int, stop: int) -> tuple[float, float]:
-        """The untranscribed speech in the run's place or, with none, an instant beside its line."""
+    def _initial_interval(self, first: int, stop: int) -> tuple[float, float]:
+        """The time of untranscribed speech in a run's place, or else an instant beside its line."""
         left, right = self._last_end(first), self._next_start(stop)
         is_last = stop == len(self._words)
         trails = first > 0 and (is_last or not ends_clause(self._words[first - 1].word))
-        found = self._others[
-            bisect.bisect_right(self._others, left, key=lambda each: each.end) : bisect.bisect_left(
-                self._others, right, key=lambda each: each.start
-            )
-        ]
+        low = bisect.bisect_right(self._untranscribed, left, key=lambda each: each.end)
+        high = bisect.bisect_left(self._untranscribed, right, key=lambda each: each.start)
+        found = self._untranscribed[low:high]
         longest = _SLOWEST * self._width(first, stop)
         if found and first > 0 and found[0].start - left < _PAUSE_SECONDS:
             return left, min(found[0].end, max(found[0].start, left) + longest, right)

@@ -1,4 +1,4 @@
-"""What becomes of the words of a text that were not heard."""
+"""What each format does with the unspoken words of an alignment."""
 
 import textwrap
 import warnings
@@ -84,21 +84,21 @@ def test_lines_without_punctuation_are_judged_one_by_one(case):
     assert named == [case("four five six")]
 
 
-def test_misheard_words_take_the_time_of_what_was_heard_in_their_place():
+def test_misrecognized_words_take_the_time_of_the_untranscribed_speech_in_their_place():
     others = [Stretch(1.1, 1.95, "WOOD YULE IKE")]
     found, _ = subtitles("[Would you like] me to spell that?", untranscribed=others)
     assert found == [(1100, "Would you like me to spell that?")]
 
 
 def test_a_long_tail_takes_the_silence_after_it():
-    tail = " ".join(["unheard"] * 18)
+    tail = " ".join(["missing"] * 18)
     found, named = subtitles(f"It ends [{tail}.] | |\nAnd then the next begins.")
     assert " ".join(text for _, text in found[:-1]) == f"It ends {tail}." and not named
     assert (found[0][0], found[-1][0]) == (2000, 6600)
 
 
 def test_a_passage_with_no_time_to_be_read_is_named_and_moves_nothing():
-    spoken, passage = " ".join(["heard"] * 200), " ".join(["unheard"] * 300)
+    spoken, passage = " ".join(["found"] * 200), " ".join(["missing"] * 300)
     found, named = subtitles(f"{spoken} [{passage}] {spoken}")
     assert (found, named) == (subtitles(f"{spoken} {spoken}")[0], [passage])
 
