@@ -3,6 +3,7 @@
 import json
 import shutil
 import wave
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,7 +62,7 @@ def test_one_letter_and_a_text_with_no_breaks_are_spoken(voice):
     ],
     ids=["empty", "blank", "punctuation", "emoji", "long"],
 )
-def test_what_cannot_be_said_gets_a_message(voice, text, message):
+def test_a_text_that_cannot_be_spoken_gets_a_message(voice, text, message):
     with pytest.raises(TextError, match=message):
         voice.speak(text)
 
@@ -97,9 +98,9 @@ def test_speech_is_saved_over_earlier_speech_and_nothing_else(voice, tmp_path):
         speech.save(tmp_path / "a.mp3")
 
 
-def test_a_voice_and_a_recogniser_are_not_taken_for_each_other(small_voice, small_wav2vec2):
+def test_a_voice_and_a_recogniser_are_not_taken_for_each_other(small_voice):
     with pytest.raises(ModelError, match="is not a voice"):
-        load_voice(small_wav2vec2)
+        load_voice(Path(__file__).parents[1] / "store" / "format-1-wav2vec2")
     with pytest.raises(UsageError, match="takes no beam"):
         sonant.load(small_voice, beam=4)
     with pytest.raises(ModelError, match="is a voice"):

@@ -1,1 +1,1 @@
-"""Text to audio."""
+"""Text to speech. `Voice` takes texts, and `Synthesizer` turns their sentences into audio."""

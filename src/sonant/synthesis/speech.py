@@ -1,4 +1,4 @@
-"""What a voice has said, and the file that it is saved in."""
+"""Synthetic speech, and its WAV file."""
 
 import dataclasses
 import os
@@ -60,7 +60,7 @@ def as_wav(speech: Speech) -> bytes:
 
 
 def check_output(path: Path, option: str) -> OutputFile:
-    """Refuse a name that `Speech.save` would, so that a slip cannot replace a recording."""
+    """Refuse a name that is not a WAV file's, or that would replace a recording."""
     if path.suffix.lower() != ".wav":
         raise UsageError(f"Speech is saved as WAV, so its name must end in .wav, unlike {path}.")
     file = OutputFile(path)

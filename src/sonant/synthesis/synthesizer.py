@@ -1,6 +1,10 @@
-"""Symbols to samples. Every compiled program has one shape, so a batch changes no bit."""
+"""Sentences in, audio out: DC-TTS predicts mel frames, and a vocoder turns them into samples.
 
-from collections.abc import Sequence
+The network is autoregressive and Griffin-Lim iterates, so a difference in the last bit would grow
+into another waveform. Every compiled program therefore has one shape, whatever is in the batch.
+"""
+
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -12,55 +16,77 @@ from sonant.audio.griffin_lim import griffin_lim
 from sonant.batching import bucket_for, pad_rows
 from sonant.core.compiler import jit
 from sonant.models.dctts.model import DCTTS, speak_on, start_speaking
+from sonant.synthesis.speech import Speech
 
 ROWS = 8
-"""The sentences that are said at once."""
+"""The number of sentences that are decoded at once."""
 
 MAX_SYMBOLS = 200
-"""The longest sentence. A longer one is cut at its commas, or else between words."""
+"""The length to which each sentence is padded, and so the most that it may have."""
 
 _STEPS_A_CALL, _FRAMES_A_CALL = 8, 128
 
 Mels = Float32[np.ndarray, "frames mels"]
+Samples = Float32[np.ndarray, " samples"]
 
 
-class Synthesis(NamedTuple):
-    """The frames of a sentence, and whether the model chose to end it."""
+class Prediction(NamedTuple):
+    """The frames of a sentence, and whether the network ended it before the limit on its length."""
 
     mels: Mels
     stopped: bool
 
 
 class Synthesizer:
-    """The compiled programs of a voice. Another `network` of the same shape may take its place."""
+    """The compiled programs of a network. It is all that `Voice` knows of the architecture.
+
+    Attributes:
+        network: Another of the same shape may take its place, and nothing is compiled again.
+        max_symbols: The most symbol ids in a sentence.
+    """
+
+    max_symbols = MAX_SYMBOLS
 
     def __init__(self, network: DCTTS) -> None:
-        self.network, self._spectra = network, network.config.spectra
-        self._read, self._start = jit(DCTTS.read), jit(start_speaking)
-        self._speak_on = jit(partial(speak_on, num_steps=_STEPS_A_CALL))
+        self.network, self.sample_rate = network, network.config.sample_rate
+        self._spectra = network.config.spectra
+        self._encode, self._start = jit(DCTTS.read), jit(start_speaking)
+        self._decode = jit(partial(speak_on, num_steps=_STEPS_A_CALL))
         self._vocode = jit(lambda vocoder, mels: vocoder(mels).values[0])
-        self._analyse = jit(lambda spectra, samples: spectra.split(spectra(samples))[0].values[0])
+        self._analyze = jit(lambda spectra, samples: spectra.split(spectra(samples))[0].values[0])
 
-    def say(self, sentences: Sequence[Sequence[int]]) -> list[Synthesis]:
-        """Up to `ROWS` sentences."""
+    def synthesize(
+        self, sentences: Sequence[Sequence[int]], *, speed: float, seed: int
+    ) -> Iterator[Speech]:
+        """The audio of each sentence of symbol ids, computed only as it is asked for."""
+        for first in range(0, len(sentences), ROWS):
+            for mels, stopped in self.say(sentences[first : first + ROWS]):
+                yield Speech(self.to_samples(mels, speed, seed), self.sample_rate, stopped)
+
+    def resynthesize(self, samples: Samples) -> Samples:
+        """A recording through the vocoder alone, which is the best that the voice could sound."""
+        return self.to_samples(self.to_mels(samples))
+
+    def say(self, sentences: Sequence[Sequence[int]]) -> list[Prediction]:
+        """Predict the mel frames of up to `ROWS` sentences."""
         network, rows = self.network, [np.array(ids, np.int32) for ids in sentences]
-        read = jax.device_get([self._read(network, pad_rows([x], 1, MAX_SYMBOLS)) for x in rows])
-        empty = [jax.tree.map(np.zeros_like, read[0])] * (ROWS - len(rows))
-        memory = jax.device_put(jax.tree.map(lambda *each: np.concatenate(each), *read, *empty))
-        speaking, parts = self._start(network, memory), []
-        while np.asarray(speaking.remaining).any():
-            speaking, part = self._speak_on(network, memory, speaking)
+        encoded = jax.device_get(
+            [self._encode(network, pad_rows([ids], 1, MAX_SYMBOLS)) for ids in rows]
+        )
+        encoded += [jax.tree.map(np.zeros_like, encoded[0])] * (ROWS - len(rows))
+        memory = jax.device_put(jax.tree.map(lambda *each: np.concatenate(each), *encoded))
+        state, parts = self._start(network, memory), []
+        while np.asarray(state.remaining).any():
+            state, part = self._decode(network, memory, state)
             parts.append(part)
         steps, num_mels = np.concatenate(parts), self._spectra.num_mels
-        counts, stopped = jax.device_get((speaking.num_steps, speaking.stopped))
+        counts, stopped = jax.device_get((state.num_steps, state.stopped))
         return [
-            Synthesis(steps[: counts[row], row].reshape(-1, num_mels), bool(stopped[row]))
+            Prediction(steps[: counts[row], row].reshape(-1, num_mels), bool(stopped[row]))
             for row in range(len(rows))
         ]
 
-    def to_samples(
-        self, mels: Mels, speed: float = 1, seed: int = 0
-    ) -> Float32[np.ndarray, " samples"]:
+    def to_samples(self, mels: Mels, speed: float = 1, seed: int = 0) -> Samples:
         """The vocoder. Speed changes the number of frames, and so leaves the pitch as it is."""
         if speed != 1:
             places = np.arange(0, len(mels) - 1, speed)
@@ -72,9 +98,9 @@ class Synthesizer:
         magnitudes = self._spectra.unscaled(np.concatenate(scaled)[: len(mels)])
         return griffin_lim(magnitudes, np.random.default_rng(seed)).clip(-1, 1)
 
-    def to_mels(self, samples: Float32[np.ndarray, " samples"]) -> Mels:
-        """The true frames of a recording, which training would have the network predict."""
+    def to_mels(self, samples: Samples) -> Mels:
+        """The mel frames of a recording, which are the network's targets in training."""
         spectra = self._spectra
         length = bucket_for(len(samples), spectra.sample_rate, per_octave=1)
-        steps = np.asarray(self._analyse(spectra, pad_rows([samples], 1, length)))
+        steps = np.asarray(self._analyze(spectra, pad_rows([samples], 1, length)))
         return steps[: spectra.window.output_length(len(samples))].reshape(-1, spectra.num_mels)

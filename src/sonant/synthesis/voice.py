@@ -1,5 +1,6 @@
-"""Text to speech."""
+"""Text to speech, above any synthesiser: checks, warnings, and the pauses between sentences."""
 
+import dataclasses
 import itertools
 import numbers
 import unicodedata
@@ -10,8 +11,8 @@ import numpy as np
 from sonant.errors import TextError, UsageError, name_some, warn
 from sonant.store.voice import StoredVoice
 from sonant.synthesis.speech import Speech
-from sonant.synthesis.synthesizer import MAX_SYMBOLS, ROWS, Synthesizer
-from sonant.text.symbols import Reading
+from sonant.synthesis.synthesizer import Synthesizer
+from sonant.text.symbols import EncodedText
 
 MAX_CHARACTERS = 200_000
 MIN_SPEED, MAX_SPEED = 0.25, 4.0
@@ -23,12 +24,12 @@ class Voice:
 
     Attributes:
         sample_rate: That of its speech.
-        symbols: What it reads: letters, marks and any phonemes.
+        symbols: Its input alphabet: letters, marks and any phonemes.
     """
 
     def __init__(self, voice: StoredVoice) -> None:
         self._speaker, self.symbols = Synthesizer(voice.network), voice.symbols
-        self.sample_rate = voice.network.config.sample_rate
+        self.sample_rate = self._speaker.sample_rate
 
     def speak(self, text: str, *, speed: float = 1.0, seed: int = 0) -> Speech:
         """Say a text of any number of sentences. Characters that it lacks are named in a warning.
@@ -50,17 +51,10 @@ class Voice:
         if isinstance(texts, str):
             raise UsageError("speak_all takes a list of texts. For one text, use speak.")
         _check_options(speed, seed)
-        readings = [self._read(text) for text in texts]
-        if unknown := [each for reading in readings for each in reading.unknown]:
-            warn(describe_unknown(list(dict.fromkeys(unknown))))
-        if unlisted := [each for reading in readings for each in reading.unlisted]:
-            words = name_some(list(dict.fromkeys(unlisted)), 10)
-            warn(
-                f"The voice reads these words by their letters, since its lexicon lacks them or "
-                f"gives them a phoneme that it was not trained on: {words}."
-            )
-        parts = self._parts(readings, speed, seed)
-        return (_whole(reading, parts) for reading in readings)
+        encoded = [self._encode(text) for text in texts]
+        _warn_of_missing(encoded)
+        parts = self._synthesize(encoded, speed=speed, seed=seed)
+        return (_join_sentences(text, parts) for text in encoded)
 
     def speak_sentences(self, text: str, *, speed: float = 1.0, seed: int = 0) -> Iterator[Speech]:
         """The audio of `speak`, a sentence at a time, to play while the rest is computed.
@@ -68,13 +62,13 @@ class Voice:
         It gives no warnings: see `stopped` and `unknown` of each part.
         """
         _check_options(speed, seed)
-        return self._parts([self._read(text)], speed, seed)
+        return self._synthesize([self._encode(text)], speed=speed, seed=seed)
 
     def _resynthesised(self, samples: np.ndarray) -> np.ndarray:
         """For `evaluate`: a recording, through the vocoder alone."""
-        return self._speaker.to_samples(self._speaker.to_mels(samples))
+        return self._speaker.resynthesize(samples)
 
-    def _read(self, text: str) -> Reading:
+    def _encode(self, text: str) -> EncodedText:
         if not isinstance(text, str):
             raise UsageError(f"The text must be a str, not {type(text).__name__}.")
         if len(text) > MAX_CHARACTERS:
@@ -82,27 +76,27 @@ class Voice:
                 f"The text has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}. "
                 "Speak it in parts."
             )
-        reading = self.symbols.read(text, MAX_SYMBOLS)
-        if reading.sentences:
-            return reading
-        if reading.unknown:
-            raise TextError(f"There is nothing to say. {describe_unknown(reading.unknown)}")
+        encoded = self.symbols.read(text, self._speaker.max_symbols)
+        if encoded.sentences:
+            return encoded
+        if encoded.unknown:
+            raise TextError(f"There is nothing to say. {describe_unknown(encoded.unknown)}")
         raise TextError("There is nothing to say: the text has no words.")
 
-    def _parts(self, readings: Sequence[Reading], speed: float, seed: int) -> Iterator[Speech]:
-        waiting = ((each, reading) for reading in readings for each in reading.sentences)
+    def _synthesize(self, texts: list[EncodedText], *, speed: float, seed: int) -> Iterator[Speech]:
+        """The sentences of all the texts, each with the pause that follows it."""
+        sentences = [(sentence, text) for text in texts for sentence in text.sentences]
+        ids = [sentence.ids for sentence, _ in sentences]
+        parts = self._speaker.synthesize(ids, speed=speed, seed=seed)
         pause = round(_SENTENCE_PAUSE_SECONDS * self.sample_rate / speed)
-        while batch := list(itertools.islice(waiting, ROWS)):
-            said = self._speaker.say([sentence.ids for sentence, _ in batch])
-            for (sentence, reading), (mels, stopped) in zip(batch, said, strict=True):
-                samples = self._speaker.to_samples(mels, speed, seed)
-                if sentence.is_whole and sentence is not reading.sentences[-1]:
-                    samples = np.pad(samples, (0, pause))
-                yield Speech(samples, self.sample_rate, stopped, tuple(reading.unknown))
+        for (sentence, text), part in zip(sentences, parts, strict=True):
+            has_pause = sentence.ends_sentence and sentence is not text.sentences[-1]
+            samples = np.pad(part.samples, (0, pause)) if has_pause else part.samples
+            yield dataclasses.replace(part, samples=samples, unknown=tuple(text.unknown))
 
 
 def describe_unknown(characters: Sequence[str]) -> str:
-    """Each by its name too, since some cannot be seen."""
+    """A message that gives each character's name too, since some cannot be seen."""
     names = [
         f"{each!r} ({', '.join(unicodedata.name(c, f'U+{ord(c):04X}').lower() for c in each)})"
         for each in characters
@@ -110,9 +104,21 @@ def describe_unknown(characters: Sequence[str]) -> str:
     return f"The voice does not know these characters, and leaves them out: {name_some(names, 20)}."
 
 
-def _whole(reading: Reading, parts: Iterator[Speech]) -> Speech:
-    own = list(itertools.islice(parts, len(reading.sentences)))
-    pairs = zip(reading.sentences, own, strict=True)
+def _warn_of_missing(texts: list[EncodedText]) -> None:
+    if unknown := [character for text in texts for character in text.unknown]:
+        warn(describe_unknown(list(dict.fromkeys(unknown))))
+    if words := [word for text in texts for word in text.unlisted]:
+        some = name_some(list(dict.fromkeys(words)), 10)
+        warn(
+            "The voice reads these words by their letters, since its lexicon lacks them or gives "
+            f"them a phoneme that it was not trained on: {some}."
+        )
+
+
+def _join_sentences(text: EncodedText, parts: Iterator[Speech]) -> Speech:
+    """Take the sentences of `text` from `parts`."""
+    own = list(itertools.islice(parts, len(text.sentences)))
+    pairs = zip(text.sentences, own, strict=True)
     if cut := [repr(sentence.text) for sentence, part in pairs if not part.stopped]:
         warn(
             f"The voice did not stop by itself, and was cut off, in {name_some(cut, 3)}. Reword "
