@@ -1,13 +1,13 @@
-"""Alignment on the emissions of a model that hears what it is told to."""
+"""Forced alignment, and the clips that it gives, on synthetic emissions."""
 
 import numpy as np
 import pytest
 
 from sonant.decode import Timeline
 from sonant.decode.align.forcing import Emissions
-from sonant.decode.align.sentences import LONGEST_SECONDS, clean_sentences
 from sonant.decode.align.transcript import ANY, spell_text
 from sonant.decode.align.words import align_words
+from sonant.recognition.clip_export import LONGEST_SECONDS, select_clips
 from sonant.records import Alignment
 from sonant.text import Normalizer, Vocabulary
 
@@ -71,7 +71,7 @@ def test_removed_and_invented_sentences_are_reported_and_others_keep_their_times
     np.testing.assert_allclose(times(result.untranscribed), expected, atol=0.1)
 
 
-def test_a_passage_is_found_between_long_stretches_of_other_speech_and_other_text():
+def test_a_passage_is_found_between_long_runs_of_other_speech_and_other_text():
     spoken, wrong = sentences(200), sentences(140, seed=1)
     result = align(spoken, "\n".join([*wrong[:70], *spoken[150:153], *wrong[70:]]))
     assert statuses(result) == "u" * 560 + "a" * 24 + "u" * 560
@@ -83,18 +83,18 @@ def test_a_passage_is_found_between_long_stretches_of_other_speech_and_other_tex
 
 @pytest.mark.parametrize("typed", ["1984", "$5.99", "Привет,", "50%", "nineteen-84", "naïve"])
 @pytest.mark.parametrize("place", [0, 4, 8])
-def test_what_cannot_be_spelled_is_estimated_and_moves_no_neighbour(typed, place):
+def test_what_the_vocabulary_lacks_is_estimated_and_moves_no_neighbour(typed, place):
     words = sentences(1)[0].split()
-    said = {"Привет,": "privet", "naïve": "naive"}.get(typed, "nineteen eighty")
-    spoken, text = (" ".join([*words[:place], each, *words[place:]]) for each in (said, typed))
+    read_as = {"Привет,": "privet", "naïve": "naive"}.get(typed, "nineteen eighty")
+    spoken, text = (" ".join([*words[:place], each, *words[place:]]) for each in (read_as, typed))
     right, result = times(align([spoken], spoken).words), align([spoken], text)
     assert (statuses(result), result.untranscribed) == ("a" * place + "e" + "a" * (8 - place), ())
-    stop = place + len(said.split())
+    stop = place + len(read_as.split())
     expected = [*right[:place], (right[place, 0], right[stop - 1, 1]), *right[stop:]]
     np.testing.assert_allclose(times(result.words), expected)
 
 
-def test_numbers_in_a_row_share_the_words_that_were_heard():
+def test_numbers_in_a_row_share_the_words_that_were_recognized():
     right = times(
         align(["call seven two hundred nine now"], "call seven two hundred nine now").words
     )
@@ -137,7 +137,7 @@ def test_a_text_in_another_script_stays_in_order_and_out_of_the_pauses(seed):
     text = " ".join(rng.choice(["да", "привет.", "7", "é"], rng.integers(1, 300)))
     result = align(spoken, text)
     assert np.diff(times(result.words)).max() < 3
-    assert not list(clean_sentences(result))
+    assert not list(select_clips(result))
 
 
 def test_numbers_and_dashes_go_with_their_sentence():
@@ -147,7 +147,7 @@ def test_numbers_and_dashes_go_with_their_sentence():
     assert result.words[12].start == result.words[13].start > result.words[4].end
 
 
-def test_a_number_for_which_nothing_was_heard_is_as_unspoken_as_its_label():
+def test_a_number_for_which_nothing_was_recognized_is_as_unspoken_as_its_label():
     spoken = ["good morning to you", PAUSE, "farewell my friend"]
     result = align(spoken, "Speaker 1: Good morning to you.\nSpeaker 2: Farewell, my friend.")
     assert statuses(result) == "uuaaaa" + "uuaaa"
@@ -180,13 +180,13 @@ def test_clips_are_the_sentences_that_are_surely_right():
     lines = [
         spoken[0],
         *spoken[2:4],
-        "never said at all",
+        "never read_as at all",
         spoken[4].replace("five", "5"),
         spoken[5],
     ]
     lines[1] = lines[1].replace(" ", "\n", 3)  # Wrapped, with no pause.
     result = align(spoken, "\n".join(lines))
-    clips = list(clean_sentences(result))
+    clips = list(select_clips(result))
     assert [" ".join(w.word for w in clip.words) for clip in clips] == [
         spoken[n] for n in (0, 2, 3, 5)
     ]
@@ -197,14 +197,14 @@ def test_clips_are_the_sentences_that_are_surely_right():
 
 
 @pytest.mark.parametrize(("word", "count"), [("cafe", 1), ("café", 1), ("кафе", 0), ("shop", 0)])
-def test_a_clip_holds_no_word_that_was_not_heard(word, count):
+def test_a_clip_holds_no_word_that_was_not_recognized(word, count):
     result = align(["we met at the cafe on monday"], f"We met — at the {word} on Monday.")
-    assert len(list(clean_sentences(result))) == count
+    assert len(list(select_clips(result))) == count
 
 
 def test_unpunctuated_text_is_cut_at_pauses():
     spoken = sentences(20)
-    clips = list(clean_sentences(align(spoken, " ".join(spoken))))
+    clips = list(select_clips(align(spoken, " ".join(spoken))))
     assert sum(len(clip.words) for clip in clips) == 160
     assert all(len(c.words) % 8 == 0 and c.end - c.start < LONGEST_SECONDS + 0.5 for c in clips)
 
@@ -216,7 +216,7 @@ def test_a_streaming_models_lag_is_taken_out():
     for part in ("words", "untranscribed"):
         np.testing.assert_allclose(times(getattr(late, part)), times(getattr(prompt, part)))
     assert len(late.untranscribed) == 1
-    assert list(clean_sentences(late))[:2] == list(clean_sentences(prompt))[:2]
+    assert list(select_clips(late))[:2] == list(select_clips(prompt))[:2]
 
 
 def test_the_audio_decides_whether_a_word_in_brackets_was_said():

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from sonant.decode.align import viterbi
-from sonant.decode.align.anchors import find_anchors
-from sonant.decode.align.forcing import Emissions, force
+from sonant.decode.align.anchors import find_anchors, match_ngrams
+from sonant.decode.align.forcing import Emissions, build_trellis, merge_repeats
 from sonant.decode.align.transcript import spell_text
 from sonant.text import Normalizer, Vocabulary
 
@@ -52,7 +52,7 @@ def test_the_path_is_that_of_a_plain_search(engine, seed):
     costs = 3 * rng.random((frames, 6), np.float32)
     centre = np.cumsum(rng.integers(2, size=frames))
     lows, highs = (centre - seed % 5).clip(0), (centre + 2 + seed).clip(max=count)
-    path = viterbi.cheapest_path(graph, costs.__getitem__, lows, highs)
+    path = viterbi.best_path(graph, costs.__getitem__, lows, highs)
     assert path.tolist() == plain_path(graph, costs, lows, highs)
 
 
@@ -68,9 +68,12 @@ def test_a_right_text_gets_the_likeliest_of_all_ctc_paths(engine, seed):
     best = paths[logits[range(7), paths].sum(axis=1).argmax()]
     emissions = Emissions(vocabulary)
     emissions.push(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
-    script = spell_text(text, vocabulary, Normalizer())
-    found, path = force(script, emissions), np.zeros(7, int)
-    for token, start, end in zip(script.tokens, found.starts, found.ends, strict=True):
+    transcript = spell_text(text, vocabulary, Normalizer())
+    anchors = find_anchors(emissions.greedy(), transcript.tokens, emissions.is_separator)
+    trellis = build_trellis(transcript, anchors, emissions)
+    states = viterbi.best_path(trellis.graph, emissions.costs, trellis.lows, trellis.highs)
+    found, path = merge_repeats(states, trellis, emissions, len(text)), np.zeros(7, int)
+    for token, start, end in zip(transcript.tokens, found.starts, found.ends, strict=True):
         path[start:end] = token
     assert path.tolist() == best.tolist()
 
@@ -83,8 +86,8 @@ def test_anchors_are_true_and_reach_all_parts_of_a_text(kind):
         "repeated": np.tile(rng.integers(26, size=200), 60),
         "numbers": rng.integers(14, size=(10, 4))[rng.integers(10, size=3_000)].ravel(),
     }[kind]
-    heard = np.r_[rng.integers(26, size=900), np.where(rng.random(12_000) < 0.03, 26, text)]
-    anchors = find_anchors(heard, text)
+    hypothesis = np.r_[rng.integers(26, size=900), np.where(rng.random(12_000) < 0.03, 26, text)]
+    anchors = match_ngrams(hypothesis, text)
     assert (anchors[:, 0] - 900 == anchors[:, 1]).mean() > 0.99
     assert np.diff(np.r_[0, anchors[:, 1], len(text)]).max() < 600
-    assert not len(find_anchors(rng.integers(26, size=12_000), text))
+    assert not len(match_ngrams(rng.integers(26, size=12_000), text))

@@ -1,68 +1,101 @@
-"""Places where what a model heard agrees with a text for long enough that it is no accident."""
+"""Anchors: places where the greedy hypothesis matches the text for too long to be chance.
+
+They confine the Viterbi search to a narrow band, so that hours of audio align in linear time.
+"""
 
 import bisect
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
-# Tokens are matched in runs that hold this much information: about eight letters.
-_RUN_BITS = 30
-# Where a text repeats itself, only the rarer runs are matched, up to this many pairs a token.
+from sonant.decode.greedy import TimedTokens
+
+REACH_TOKENS = 750
+"""Text further than this from any anchor is not searched for. Both ends of the text are anchors."""
+
+# An n-gram is long enough to hold this much information: about eight letters.
+_NGRAM_BITS = 30
+# Where a text repeats itself, only the rarer n-grams are matched, up to this many pairs a token.
 _PAIRS_PER_TOKEN = 4
-# Matches belong to one passage if they keep in step to within this many tokens.
-_SLIP = 4
+# Matches belong to one passage if their offsets differ by no more than this many tokens.
+_MAX_DRIFT = 4
+
+
+class Anchors(NamedTuple):
+    """The text's token at `positions[n]` is emitted at `frames[n]`. Both rise."""
+
+    frames: Int[np.ndarray, " anchors"]
+    positions: Int[np.ndarray, " anchors"]
+
+
+class _Ngrams(NamedTuple):
+    """The id of the n-gram at each place of both sequences, and how many pairs each id makes."""
+
+    hypothesis: Int[np.ndarray, " places"]
+    text: Int[np.ndarray, " places"]
+    num_pairs: Int[np.ndarray, " ids"]
 
 
 def find_anchors(
-    heard: Int[np.ndarray, " heard"], text: Int[np.ndarray, " text"]
-) -> Int[np.ndarray, "anchors 2"]:
-    """Pairs of an index in `heard` and one in `text`, both rising."""
+    greedy: TimedTokens, text: Int[np.ndarray, " tokens"], is_separator: Bool[np.ndarray, " ids"]
+) -> Anchors:
+    """A text that lies wholly within reach of its ends gets none, and is searched in full."""
+    if len(text) <= 2 * REACH_TOKENS:
+        return Anchors(*np.zeros((2, 0), np.int64))
+    kept = ~is_separator[greedy.tokens]
+    in_hypothesis, in_text = match_ngrams(greedy.tokens[kept], text).T
+    return Anchors(greedy.starts[kept][in_hypothesis], in_text)
+
+
+def match_ngrams(
+    hypothesis: Int[np.ndarray, " hypothesis"], text: Int[np.ndarray, " text"]
+) -> Int[np.ndarray, "matches 2"]:
+    """Pairs of an index in `hypothesis` and one in `text` at which they agree. Both rise."""
     shares = np.unique(text, return_counts=True)[1] / len(text)
-    size = math.ceil(_RUN_BITS / max(1.0, -(shares * np.log2(shares)).sum()))
-    budget = _PAIRS_PER_TOKEN * (len(heard) + len(text))
-    length, (ours, theirs, pairs) = size, _kinds(heard, text, size)
-    # Longer runs tell apart the passages of a text with few distinct words, such as numbers.
-    while pairs.sum() > budget and length < 3 * size:
-        longer = _kinds(heard, text, length + size)
-        if longer[2].sum() > pairs.sum() / 4:
+    shortest = math.ceil(_NGRAM_BITS / max(1.0, -(shares * np.log2(shares)).sum()))
+    budget = _PAIRS_PER_TOKEN * (len(hypothesis) + len(text))
+    order, ngrams = shortest, _index_ngrams(hypothesis, text, shortest)
+    # Longer n-grams tell apart the passages of a text with few distinct words, such as numbers.
+    while ngrams.num_pairs.sum() > budget and order < 3 * shortest:
+        longer = _index_ngrams(hypothesis, text, order + shortest)
+        if longer.num_pairs.sum() > ngrams.num_pairs.sum() / 4:
             break
-        length, (ours, theirs, pairs) = length + size, longer
-    rarest = np.argsort(pairs, kind="stable")
-    pairs[rarest[pairs[rarest].cumsum() > budget]] = 0
-    chain = _longest_chain(ours, theirs, pairs > 0)
-    return _in_passages(chain, length, size)
+        order, ngrams = order + shortest, longer
+    wanted, rarest = ngrams.num_pairs > 0, np.argsort(ngrams.num_pairs, kind="stable")
+    wanted[rarest[ngrams.num_pairs[rarest].cumsum() > budget]] = False
+    matches = _longest_common_subsequence(ngrams, wanted)
+    return _drop_isolated(matches, order=order, min_tokens=2.5 * shortest)
 
 
-def _kinds(heard: np.ndarray, text: np.ndarray, length: int) -> tuple[np.ndarray, ...]:
-    """The kind of run that starts at each place of each, and the pairs that each kind makes."""
-    ours, theirs = _runs(heard, length), _runs(text, length)
-    kinds, index = np.unique(np.r_[ours, theirs], return_inverse=True)
-    ours, theirs = index[: len(ours)], index[len(ours) :]
-    counts = np.bincount(ours, minlength=len(kinds)), np.bincount(theirs, minlength=len(kinds))
-    return ours, theirs, counts[0] * counts[1]
+def _index_ngrams(hypothesis: np.ndarray, text: np.ndarray, order: int) -> _Ngrams:
+    hashes = _hash_ngrams(hypothesis, order), _hash_ngrams(text, order)
+    distinct, inverse = np.unique(np.concatenate(hashes), return_inverse=True)
+    ids = np.split(inverse, [len(hashes[0])])
+    counts = [np.bincount(each, minlength=len(distinct)) for each in ids]
+    return _Ngrams(ids[0], ids[1], counts[0] * counts[1])
 
 
-def _runs(tokens: np.ndarray, length: int) -> np.ndarray:
-    """A hash of the `length` tokens from each place on."""
-    hashes = np.zeros(max(0, len(tokens) - length + 1), np.uint64)
-    for shift in range(length):
+def _hash_ngrams(tokens: np.ndarray, order: int) -> np.ndarray:
+    hashes = np.zeros(max(0, len(tokens) - order + 1), np.uint64)
+    for shift in range(order):
         hashes += tokens[shift : shift + len(hashes)].astype(np.uint64)
         hashes *= np.uint64(0x9E3779B97F4A7C15)
         hashes ^= hashes >> np.uint64(29)
     return hashes
 
 
-def _longest_chain(ours: np.ndarray, theirs: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The longest common subsequence of the wanted kinds (Hunt and Szymanski, 1977)."""
-    places = np.argsort(theirs, kind="stable")
-    bounds = np.searchsorted(theirs[places], np.arange(len(wanted) + 1))
+def _longest_common_subsequence(ngrams: _Ngrams, wanted: Bool[np.ndarray, " ids"]) -> np.ndarray:
+    """Of the wanted n-grams, as pairs of indices (Hunt and Szymanski, 1977)."""
+    places = np.argsort(ngrams.text, kind="stable")
+    bounds = np.searchsorted(ngrams.text[places], np.arange(len(wanted) + 1))
     # `chains[n + 1]` is the chain of n + 1 matches that ends earliest in the text, at `ends[n]`.
     ends: list[int] = []
     chains: list[Any] = [None]
-    for index in np.flatnonzero(wanted[ours]).tolist():
-        for place in places[bounds[ours[index]] : bounds[ours[index] + 1]][::-1].tolist():
+    for index in np.flatnonzero(wanted[ngrams.hypothesis]).tolist():
+        id = ngrams.hypothesis[index]
+        for place in places[bounds[id] : bounds[id + 1]][::-1].tolist():
             n = bisect.bisect_left(ends, place)
             if n == len(ends) or place < ends[n]:
                 ends[n : n + 1], chains[n + 1 : n + 2] = [place], [(index, place, chains[n])]
@@ -72,14 +105,12 @@ def _longest_chain(ours: np.ndarray, theirs: np.ndarray, wanted: np.ndarray) -> 
     return matches
 
 
-def _in_passages(matches: np.ndarray, length: int, size: int) -> np.ndarray:
-    """Without lone matches, such as "and of the", which any two texts share."""
+def _drop_isolated(matches: np.ndarray, order: int, min_tokens: float) -> np.ndarray:
+    """Keep passages that cover `min_tokens`. Any two texts share a phrase such as "and of the"."""
     if not len(matches):
         return matches
     steps = np.diff(matches, axis=0)
-    in_step = np.abs(steps[:, 0] - steps[:, 1]) <= _SLIP
+    in_step = np.abs(steps[:, 0] - steps[:, 1]) <= _MAX_DRIFT
     passage = np.r_[0, np.cumsum(~in_step)]
-    covered = np.bincount(
-        passage, np.r_[np.where(in_step, steps[:, 1].clip(max=length), length), length]
-    )
-    return matches[covered[passage] >= 2.5 * size]
+    added = np.r_[np.where(in_step, steps[:, 1].clip(max=order), order), order]
+    return matches[np.bincount(passage, added)[passage] >= min_tokens]

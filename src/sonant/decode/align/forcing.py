@@ -1,6 +1,9 @@
-"""Finding the frames of a text's tokens, where some text is unspoken and some speech unwritten.
+"""The trellis of forced alignment: the states of a text, and what each costs in each frame.
 
-Costs are in nats, counted from each frame's likeliest token. Those below were chosen on
+It is CTC's, with two additions for a text that is not quite what is said: garbage states take
+speech that the text lacks, and skips pass over words that the speech lacks.
+
+Costs are in nats, relative to each frame's likeliest token. The penalties were chosen on
 LibriSpeech's development set.
 """
 
@@ -9,42 +12,45 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from sonant.decode.align.anchors import find_anchors
+from sonant.decode.align.anchors import REACH_TOKENS, Anchors
 from sonant.decode.align.transcript import ANY, Script
-from sonant.decode.align.viterbi import NUM_ARCS, Graph, cheapest_path
+from sonant.decode.align.viterbi import NUM_ARCS, Graph
 from sonant.decode.greedy import TimedTokens, path_tokens
 from sonant.text import Vocabulary
 
 # Past this, a cost grows only as a logarithm, since models are too sure of their mistakes.
 _SOFT_LIMIT = 4.0
-_UNWRITTEN_FRAME = 1.0
-_UNSPOKEN_TOKEN = 1.2
-# Text and speech part and meet again more often between sentences than within one.
-_EDGE_IN_SENTENCE, _EDGE_AT_BREAK = 8.0, 4.0
+_GARBAGE_FRAME = 1.0
+_SKIPPED_TOKEN = 1.2
+# To begin or end a skip or a run of garbage. Most of them begin and end between sentences.
+_SWITCH_IN_SENTENCE, _SWITCH_AT_BREAK = 8.0, 4.0
 # "Mr." is read with more letters than it has, and no word spans a long pause.
-_EXTRA_FRAME_IN_WORD, _ANY_FRAME_IN_WORD = 3.0, 0.05
+_EXTRA_FRAME_IN_WORD, _BLANK_FRAME_IN_WORD = 3.0, 0.05
 
-_KEPT_TOKENS = 12
+_TOP_TOKENS = 12
 # The path may stray this many tokens from the anchors.
 _MARGIN_TOKENS = 100
-# Further than this from an anchor, in a text that has them, no token is looked for.
-_REACH_TOKENS = 750
-# The costs of a frame are those of its tokens, and then these.
-_UNWRITTEN, _GAP, _INSIDE, _WILD = range(-4, 0)
+# The costs of a frame are those of the vocabulary's tokens, and then those of the special states.
+_NUM_SPECIAL = 4
+_GARBAGE, _PAUSE, _IN_WORD, _WILDCARD = range(-_NUM_SPECIAL, 0)
 
 
 class Emissions:
-    """The likeliest few tokens of each frame, so that memory does not grow with the vocabulary."""
+    """The top few tokens of each frame, so that memory does not grow with the vocabulary.
+
+    Attributes:
+        is_separator: For each token, whether it is a blank, a space or a special token.
+    """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._size, kept = len(vocabulary), min(_KEPT_TOKENS, len(vocabulary))
+        self._size, kept = len(vocabulary), min(_TOP_TOKENS, len(vocabulary))
         self._tokens = [np.zeros((0, kept), np.int32)]
         self._scores = [np.zeros((0, kept), np.float32)]
-        self.is_unwritten = np.array([not vocabulary.spell(n).strip() for n in range(self._size)])
+        self.is_separator = np.array([not vocabulary.spell(n).strip() for n in range(self._size)])
         self._blank = vocabulary.blank
 
     def push(self, log_probs: Float[np.ndarray, "frames tokens"]) -> None:
-        order = np.argsort(-log_probs, axis=1, kind="stable")[:, :_KEPT_TOKENS].astype(np.int32)
+        order = np.argsort(-log_probs, axis=1, kind="stable")[:, :_TOP_TOKENS].astype(np.int32)
         self._tokens.append(order)
         self._scores.append(np.take_along_axis(log_probs, order, axis=1).clip(-1e4))
 
@@ -52,119 +58,139 @@ class Emissions:
         return sum(map(len, self._tokens))
 
     def greedy(self) -> TimedTokens:
-        runs = path_tokens(*(each[:, 0] for each in self._whole()))
+        """The hypothesis of greedy decoding, which knows nothing of the text."""
+        runs = path_tokens(*(each[:, 0] for each in self._joined()))
         return TimedTokens(*(each[runs.tokens != self._blank] for each in runs))
 
     def log_probs_of(self, path: Int[np.ndarray, " frames"]) -> Float[np.ndarray, " frames"]:
-        """Of one token for each frame. One that was not kept gets the lowest that was."""
-        tokens, scores = self._whole()
+        """Of one token in each frame. A token outside the top few gets the lowest of them."""
+        tokens, scores = self._joined()
         return np.where(tokens == path[:, None], scores, scores[:, -1:]).max(axis=1)
 
     def costs(self, frames: slice) -> Float[np.ndarray, "frames tokens+4"]:
-        tokens, scores = (each[frames] for each in self._whole())
+        """What each token, and each of the special states, costs in these frames."""
+        tokens, scores = (each[frames] for each in self._joined())
         kept = _SOFT_LIMIT * np.log1p((scores[:, :1] - scores) / _SOFT_LIMIT)
-        costs = np.repeat(kept[:, -1:], self._size + 4, axis=1)
+        costs = np.repeat(kept[:, -1:], self._size + _NUM_SPECIAL, axis=1)
         np.put_along_axis(costs, tokens, kept, axis=1)
-        costs[:, _GAP] = gap = np.where(self.is_unwritten[tokens], kept, kept[:, -1:]).min(axis=1)
-        inside = np.minimum(costs[:, self._blank], gap + _EXTRA_FRAME_IN_WORD / 2)
-        costs[:, _INSIDE] = inside.clip(max=_EXTRA_FRAME_IN_WORD) + _ANY_FRAME_IN_WORD
-        costs[:, _UNWRITTEN] = gap.clip(max=_UNWRITTEN_FRAME)
-        costs[:, _WILD] = costs[:, _UNWRITTEN] + 1e-3
+        pause = np.where(self.is_separator[tokens], kept, kept[:, -1:]).min(axis=1)
+        in_word = np.minimum(costs[:, self._blank], pause + _EXTRA_FRAME_IN_WORD / 2)
+        costs[:, _PAUSE] = pause
+        costs[:, _IN_WORD] = in_word.clip(max=_EXTRA_FRAME_IN_WORD) + _BLANK_FRAME_IN_WORD
+        costs[:, _GARBAGE] = pause.clip(max=_GARBAGE_FRAME)
+        costs[:, _WILDCARD] = costs[:, _GARBAGE] + 1e-3
         return costs
 
-    def _whole(self) -> tuple[np.ndarray, np.ndarray]:
+    def _joined(self) -> tuple[np.ndarray, np.ndarray]:
         for parts in (self._tokens, self._scores):
             if len(parts) > 1:
                 parts[:] = [np.concatenate(parts)]
         return self._tokens[0], self._scores[0]
 
 
-class Forced(NamedTuple):
-    """Token n of a script lasts from `starts[n]` up to `ends[n]`, which is 0 if it is unspoken.
+class Trellis(NamedTuple):
+    """The graph of a text, of which frame t may use the states from `lows[t]` up to `highs[t]`.
 
-    `heard` is the greedy path, which knows nothing of the script.
+    Attributes:
+        positions: Which of the text's tokens each state emits, or -1.
+        garbage: The states for speech that the text lacks.
+    """
+
+    graph: Graph
+    lows: Int[np.ndarray, " frames"]
+    highs: Int[np.ndarray, " frames"]
+    positions: Int[np.ndarray, " states"]
+    garbage: Int[np.ndarray, " words+1"]
+
+
+class TokenAlignment(NamedTuple):
+    """Token n of a text lasts from frame `starts[n]` up to `ends[n]`, which is 0 if it was skipped.
+
+    Attributes:
+        peaks: Each token's highest log-probability on its frames.
+        is_garbage: The frames that no part of the text accounts for.
     """
 
     starts: Int[np.ndarray, " tokens"]
     ends: Int[np.ndarray, " tokens"]
     peaks: Float[np.ndarray, " tokens"]
-    is_unwritten: Bool[np.ndarray, " frames"]
-    heard: TimedTokens
+    is_garbage: Bool[np.ndarray, " frames"]
 
 
-def force(script: Script, emissions: Emissions) -> Forced:
-    """The best path near the anchors. For a text of a minute or so, the best of all paths."""
-    heard, count = emissions.greedy(), len(script.tokens)
-    anchors = np.zeros((0, 2), np.int64)
-    if count > 2 * _REACH_TOKENS:
-        written = ~emissions.is_unwritten[heard.tokens]
-        anchors = find_anchors(heard.tokens[written], script.tokens)
-        anchors[:, 0] = heard.starts[written][anchors[:, 0]]
-    places = np.r_[0, anchors[:, 1], count]
-    graph, token_of = build_graph(
-        script, _within_reach(script, places), len(emissions.is_unwritten)
-    )
+def build_trellis(transcript: Script, anchors: Anchors, emissions: Emissions) -> Trellis:
+    """The states of the text near the anchors, and a band around them."""
+    anchored = np.r_[0, anchors.positions, len(transcript.tokens)]
+    num_columns = len(emissions.is_separator) + _NUM_SPECIAL
+    graph, positions = _build_graph(transcript, _within_reach(transcript, anchored), num_columns)
 
     # Between two anchors, the path may be anywhere from a margin before one to one past the other.
-    passed = np.searchsorted(anchors[:, 0], np.arange(len(emissions)), side="right")
-    reached = np.maximum.accumulate(token_of)
-    gaps = np.flatnonzero(graph.columns == len(emissions.is_unwritten) + 4 + _GAP)
-    first = np.searchsorted(reached[gaps], places[:-1] - _MARGIN_TOKENS) - 1
-    last = np.searchsorted(reached[gaps], places[1:] + _MARGIN_TOKENS)
-    lows, highs = gaps[first.clip(0)] - 1, gaps[last.clip(max=len(gaps) - 1)] + 1
-    path = cheapest_path(graph, emissions.costs, lows[passed], highs[passed])
-
-    runs = path_tokens(path, emissions.log_probs_of(graph.columns[path]))
-    starts, ends, peaks = np.zeros(count, int), np.zeros(count, int), np.zeros(count)
-    found = token_of[runs.tokens] >= 0
-    for by_token, by_run in zip((starts, ends, peaks), runs[1:], strict=True):
-        by_token[token_of[runs.tokens[found]]] = by_run[found]
-    return Forced(starts, ends, peaks, np.isin(path, gaps - 1), heard)
+    pauses = np.flatnonzero(graph.columns == num_columns + _PAUSE)
+    reached = np.maximum.accumulate(positions)[pauses]
+    first = np.searchsorted(reached, anchored[:-1] - _MARGIN_TOKENS) - 1
+    last = np.searchsorted(reached, anchored[1:] + _MARGIN_TOKENS)
+    lows, highs = pauses[first.clip(0)] - 1, pauses[last.clip(max=len(pauses) - 1)] + 1
+    passed = np.searchsorted(anchors.frames, np.arange(len(emissions)), side="right")
+    return Trellis(graph, lows[passed], highs[passed], positions, garbage=pauses - 1)
 
 
-def _within_reach(script: Script, places: np.ndarray) -> Bool[np.ndarray, " words"]:
-    """Leaving out the middle of a long text with no anchor keeps the band narrow."""
-    starts, ends = script.bounds[:-1], script.bounds[1:]
-    after = np.searchsorted(places, starts, side="right").clip(max=len(places) - 1)
-    distance = np.minimum(starts - places[after - 1], places[after] - ends)
-    return (distance <= _REACH_TOKENS) & (ends > starts)
+def merge_repeats(
+    path: Int[np.ndarray, " frames"], trellis: Trellis, emissions: Emissions, num_tokens: int
+) -> TokenAlignment:
+    """The frames of each of the text's tokens, given the state of each frame."""
+    runs = path_tokens(path, emissions.log_probs_of(trellis.graph.columns[path]))
+    positions = trellis.positions[runs.tokens]
+    starts, ends, peaks = (np.zeros(num_tokens, dtype) for dtype in (int, int, float))
+    for by_token, by_run in ((starts, runs.starts), (ends, runs.ends), (peaks, runs.peaks)):
+        by_token[positions[positions >= 0]] = by_run[positions >= 0]
+    return TokenAlignment(starts, ends, peaks, np.isin(path, trellis.garbage))
 
 
-def build_graph(
-    script: Script, wanted: Bool[np.ndarray, " words"], num_tokens: int
+def _within_reach(transcript: Script, anchored: np.ndarray) -> Bool[np.ndarray, " words"]:
+    """Leaving out the middle of a long passage with no anchor keeps the band narrow."""
+    starts, ends = transcript.bounds[:-1], transcript.bounds[1:]
+    after = np.searchsorted(anchored, starts, side="right").clip(max=len(anchored) - 1)
+    distance = np.minimum(starts - anchored[after - 1], anchored[after] - ends)
+    return (distance <= REACH_TOKENS) & (ends > starts)
+
+
+def _build_graph(
+    transcript: Script, wanted: Bool[np.ndarray, " words"], num_columns: int
 ) -> tuple[Graph, Int[np.ndarray, " states"]]:
-    """The graph of some words, and the token of the script that each state emits, or -1.
+    """The graph of the wanted words, and the position of the token that each state emits, or -1.
 
-    Before each word, and at the end, come a state for unwritten speech and one for a pause. A word
-    is its tokens with blanks between them, as in CTC. A leap passes over unspoken words.
+    A word is its tokens with blanks between them, as in CTC. Before each word, and at the end, come
+    a garbage state, for speech that the text lacks, and a pause state. A skip passes over words.
     """
-    lengths = np.diff(script.bounds)
+    lengths = np.diff(transcript.bounds)
     kept, lengths = np.flatnonzero(np.repeat(wanted, lengths)), lengths[wanted]
-    passed = np.r_[0, lengths.cumsum()]
-    unwritten = 2 * passed + np.arange(len(passed))
-    gap, first, last = unwritten + 1, unwritten[:-1] + 2, unwritten[1:] - 1
+    passed = np.r_[0, lengths.cumsum()]  # The tokens before each word.
+    garbage = 2 * passed + np.arange(len(passed))
+    pause, first, last = garbage + 1, garbage[:-1] + 2, garbage[1:] - 1
     emitting = 2 * np.arange(len(kept)) + np.repeat(np.arange(len(lengths)), lengths) + 2
-    count, tokens = gap[-1] + 1, script.tokens[kept]
+    count, tokens = pause[-1] + 1, transcript.tokens[kept]
 
-    token_of, columns = np.full(count, -1, np.int32), np.full(count, _INSIDE, np.int32)
-    token_of[emitting], columns[emitting] = kept, np.where(tokens == ANY, _WILD, tokens)
-    columns[unwritten], columns[gap] = _UNWRITTEN, _GAP
-    columns %= num_tokens + 4
+    positions, columns = np.full(count, -1, np.int32), np.full(count, _IN_WORD, np.int32)
+    positions[emitting], columns[emitting] = kept, np.where(tokens == ANY, _WILDCARD, tokens)
+    columns[garbage], columns[pause] = _GARBAGE, _PAUSE
+    columns %= num_columns
 
-    breaks = np.logical_or.reduceat(script.breaks, np.r_[0, np.flatnonzero(wanted) + 1])
-    edge = np.where(breaks, _EDGE_AT_BREAK, _EDGE_IN_SENTENCE)
+    breaks = np.logical_or.reduceat(transcript.breaks, np.r_[0, np.flatnonzero(wanted) + 1])
+    switch = np.where(breaks, _SWITCH_AT_BREAK, _SWITCH_IN_SENTENCE)
     arcs = np.full((count, NUM_ARCS), np.inf, np.float32)
     arcs[:, :2] = 0
     # The blank between two tokens may be left out, unless they are the same.
     differ = tokens[1:] != tokens[:-1]
     arcs[emitting[1:][differ], np.diff(emitting)[differ]] = 0
-    arcs[unwritten, 1], arcs[gap, 1], arcs[first, 2], arcs[gap[1:], 2] = edge, edge, edge[:-1], 0
+    # The arcs into a garbage state and out of it, and the one around it to the pause.
+    arcs[garbage, 1], arcs[pause, 1], arcs[first, 2] = switch, switch, switch[:-1]
+    arcs[pause[1:], 2] = 0
 
+    # A skip costs a switch at each end, and the tokens that it passes over.
     leave, enter = np.full(count, np.inf), np.full(count, np.inf)
-    skipped = _UNSPOKEN_TOKEN * passed
-    leave[gap], leave[last] = edge - skipped, (edge - skipped)[1:]
-    enter[gap], enter[unwritten] = edge + skipped, 2 * edge + skipped
+    skipped = _SKIPPED_TOKEN * passed
+    leave[pause], leave[last] = switch - skipped, (switch - skipped)[1:]
+    enter[pause], enter[garbage] = switch + skipped, 2 * switch + skipped
     start, finish = np.full(count, np.inf), leave + enter[-1]
-    start[:2] = edge[0], 0
-    finish[-3:] = np.array([0, edge[-1], 0])[-count:]
-    return Graph(columns, arcs, leave, enter, start, finish), token_of
+    start[:2] = switch[0], 0
+    finish[-3:] = np.array([0, switch[-1], 0])[-count:]
+    return Graph(columns, arcs, leave, enter, start, finish), positions

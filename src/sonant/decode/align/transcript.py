@@ -1,7 +1,6 @@
-"""A text as typed, spelled in a model's tokens."""
+"""Tokenising a text as it was typed, with wildcards for what the vocabulary lacks."""
 
 import functools
-import re
 import unicodedata
 from itertools import groupby
 from typing import NamedTuple
@@ -10,15 +9,15 @@ import msgspec
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from sonant.text import Normalizer, Vocabulary
-from sonant.text.vocabulary import UnknownCharacterError
+from sonant.text import Normalizer, UnknownCharacterError, Vocabulary
+from sonant.text.sentences import FOR_ALIGNMENT
 
 ANY = -1
-"""The token for characters that the model cannot spell. It matches whatever is said."""
+"""The token for a run of characters that are not in the vocabulary. It matches any speech."""
 
 # Unicode calls these punctuation, yet they are read aloud.
-_SPOKEN_MARKS = re.compile("[%‰&#@§％＆＃＠]")
-_SENTENCE_END = re.compile(r"[.!?…。！？؟।][^\w\s]*$")
+_SYMBOL_MARKS = "%‰&#@§％＆＃＠"
+_PROTECT_MARKS = str.maketrans(dict.fromkeys(_SYMBOL_MARKS, "\N{REPLACEMENT CHARACTER}"))
 
 
 class Script(NamedTuple):
@@ -26,8 +25,8 @@ class Script(NamedTuple):
 
     Attributes:
         bounds: Word n has the tokens from `bounds[n]` up to `bounds[n + 1]`. A dash has none.
-        breaks: Whether a sentence or line ends before word n. Both ends of the text count.
-        letters: About how many letters each token takes to say.
+        breaks: Whether a sentence or a line ends before word n. Both ends of the text count.
+        letters: About how many letters each token has when it is read aloud.
     """
 
     words: list[str]
@@ -37,50 +36,56 @@ class Script(NamedTuple):
     letters: Float[np.ndarray, " tokens"]
 
 
-def sentence_breaks(text: str) -> Bool[np.ndarray, " words+1"]:
-    """`Script.breaks` of a text."""
+def spell_text(text: str, vocabulary: Vocabulary, normalizer: Normalizer) -> Script:
+    """Tokenise each word of `text` on its own, so that its tokens can be traced back to it."""
+    # The audio decides whether what stands in brackets was said.
+    normalizer = msgspec.structs.replace(normalizer, remove_tags=False)
+
+    @functools.cache
+    def tokenize(word: str) -> Float[np.ndarray, "tokens 2"]:
+        return np.array(_tokenize_word(word, vocabulary, normalizer), np.float32).reshape(-1, 2)
+
+    words = text.split()
+    by_word = list(map(tokenize, words))
+    tokens, letters = np.concatenate([np.zeros((0, 2), np.float32), *by_word]).T
+    bounds = np.cumsum([0, *map(len, by_word)])
+    return Script(words, tokens.astype(np.int32), bounds, find_breaks(text), letters)
+
+
+def find_breaks(text: str) -> Bool[np.ndarray, " words+1"]:
+    """Whether a sentence or a line ends before each word, and after the last."""
     breaks = [True]
     for words in filter(None, map(str.split, text.splitlines())):
-        breaks += [bool(_SENTENCE_END.search(word[-8:])) for word in words[:-1]] + [True]
+        breaks += [*map(FOR_ALIGNMENT.ends_sentence, words[:-1]), True]
     return np.array(breaks)
 
 
-def is_read_as_a_word(character: str) -> bool:
-    """Whether it is a digit or a symbol."""
-    return unicodedata.category(character)[0] in "NS" or bool(_SPOKEN_MARKS.match(character))
+def is_digit_or_symbol(character: str) -> bool:
+    """Whether it is read aloud as a whole word."""
+    return unicodedata.category(character)[0] in "NS" or character in _SYMBOL_MARKS
 
 
-def spell_text(text: str, vocabulary: Vocabulary, normalizer: Normalizer) -> Script:
-    words = text.split()
-    # The audio decides whether what stands in brackets was said.
-    normalizer = msgspec.structs.replace(normalizer, remove_tags=False)
-    spell = functools.cache(lambda word: np.array(_spell(word, vocabulary, normalizer), np.float32))
-    spelled = [spell(word).reshape(-1, 2) for word in words]
-    tokens, letters = np.concatenate([np.zeros((0, 2), np.float32), *spelled]).T
-    bounds = np.cumsum([0, *map(len, spelled)])
-    return Script(words, tokens.astype(np.int32), bounds, sentence_breaks(text), letters)
-
-
-def _spell(word: str, vocabulary: Vocabulary, normalizer: Normalizer) -> list[tuple[int, float]]:
+def _tokenize_word(
+    word: str, vocabulary: Vocabulary, normalizer: Normalizer
+) -> list[tuple[int, float]]:
+    """Each token, with its length in letters."""
     if normalizer.remove_punctuation:
-        word = _SPOKEN_MARKS.sub("\N{REPLACEMENT CHARACTER}", word)
-    spelled: list[tuple[int, float]] = []
+        word = word.translate(_PROTECT_MARKS)
+    tokens: list[tuple[int, float]] = []
     for part in normalizer(word).split():
-        unknown = _unknown(part, vocabulary)
+        unknown = _unknown_characters(part, vocabulary)
         for is_unknown, group in groupby(part, unknown.__contains__):
             run = "".join(group)
             if not is_unknown:
-                spelled += [
-                    (id, 1) for id in vocabulary.encode(run) if vocabulary.spell(id).strip()
-                ]
-            elif letters := sum(map(_letters_to_say, run)):
-                before = spelled.pop()[1] if spelled and spelled[-1][0] == ANY else 0
-                spelled.append((ANY, before + letters))
-    return spelled
+                tokens += [(id, 1) for id in vocabulary.encode(run) if vocabulary.spell(id).strip()]
+            elif letters := sum(map(_letters_when_read, run)):
+                before = tokens.pop()[1] if tokens and tokens[-1][0] == ANY else 0
+                tokens.append((ANY, before + letters))
+    return tokens
 
 
-def _unknown(text: str, vocabulary: Vocabulary) -> set[str]:
-    """Characters without which the rest can be spelled. One may cut a longer token in two."""
+def _unknown_characters(text: str, vocabulary: Vocabulary) -> set[str]:
+    """Those without which the rest can be encoded. Removing one may break up a longer token."""
     unknown: set[str] = set()
     while True:
         try:
@@ -92,8 +97,8 @@ def _unknown(text: str, vocabulary: Vocabulary) -> set[str]:
             unknown.update(error.characters)
 
 
-def _letters_to_say(character: str) -> float:
-    if is_read_as_a_word(character):
+def _letters_when_read(character: str) -> float:
+    if is_digit_or_symbol(character):
         return 5
     if unicodedata.category(character)[0] in "PC":
         return 0

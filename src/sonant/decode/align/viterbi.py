@@ -1,4 +1,4 @@
-"""The cheapest path through a left-to-right graph, within a band, in little memory."""
+"""Viterbi search through a left-to-right graph, within a band, in little memory."""
 
 import ctypes
 from collections.abc import Callable
@@ -19,7 +19,7 @@ class Graph(NamedTuple):
     Attributes:
         columns: Which of a frame's costs each state pays.
         arcs: `arcs[s, n]` is the cost of coming to state s from state s - n.
-        leave: A path may also leap from any state a to a later one b, for `leave[a] + enter[b]`.
+        leave: A path may also skip from any state a to a later one b, for `leave[a] + enter[b]`.
         enter: See `leave`.
         start: The cost of being in each state before the first frame.
         finish: The cost of being in each state in the last.
@@ -33,7 +33,7 @@ class Graph(NamedTuple):
     finish: Float64[np.ndarray, " states"]
 
 
-def cheapest_path(
+def best_path(
     graph: Graph,
     costs_of: Callable[[slice], Float32[np.ndarray, "frames columns"]],
     lows: Int32[np.ndarray, " frames"],
@@ -41,8 +41,8 @@ def cheapest_path(
 ) -> Int32[np.ndarray, " frames"]:
     """The state of each frame t, from `lows[t]` up to `highs[t]`. Neither bound may fall.
 
-    The first pass keeps the totals at the start of each block of frames. The second goes through
-    them again from the last, so that only one block's choices are ever stored.
+    The forward pass keeps only the totals at the start of each block of frames. Backtracking
+    computes the blocks again from the last, so that one block's backpointers are stored at a time.
     """
     path = np.zeros(len(lows), np.int32)
     lows, highs = (np.r_[0, each].astype(np.int32) for each in (lows, highs))
@@ -50,47 +50,37 @@ def cheapest_path(
     blocks = [
         slice(t, min(t + _BLOCK_FRAMES, len(path))) for t in range(0, len(path), _BLOCK_FRAMES)
     ]
-    totals, saved = graph.start.copy(), []
+    totals, checkpoints = graph.start.copy(), []
     totals[highs[0] :] = np.inf
 
     def advance(block: slice) -> np.ndarray:
+        """Take `totals` through the block. Returns the state that each state was reached from."""
         bounds = slice(block.start, block.stop + 1)
         width = (highs[bounds] - lows[bounds]).max()
         sources = np.empty((block.stop - block.start, width), np.int32)
         costs = np.ascontiguousarray(costs_of(block), np.float32)
-        step = _advance_natively if native() else _advance
-        step(graph, costs, lows[bounds], highs[bounds], totals, sources)
+        if library := native():
+            sizes = map(ctypes.c_int64, (*costs.shape, width))
+            arrays = costs, lows[bounds], highs[bounds], *graph[:4], totals, sources
+            library.sonant_viterbi(*sizes, *(ctypes.c_void_p(each.ctypes.data) for each in arrays))
+        else:
+            _advance_in_numpy(graph, costs, lows[bounds], highs[bounds], totals, sources)
         return sources
 
     for block in blocks:
-        saved.append(totals[lows[block.start] : highs[block.start]].copy())
+        checkpoints.append(totals[lows[block.start] : highs[block.start]].copy())
         advance(block)
     state = int((totals + graph.finish).argmin())
     for block in reversed(blocks):
         totals[lows[block.start] : highs[block.stop]] = np.inf
-        totals[lows[block.start] : highs[block.start]] = saved.pop()
+        totals[lows[block.start] : highs[block.start]] = checkpoints.pop()
         sources = advance(block)
         for t in reversed(range(block.start, block.stop)):
             path[t], state = state, sources[t - block.start, state - lows[t + 1]]
     return path
 
 
-def _advance_natively(
-    graph: Graph,
-    costs: np.ndarray,
-    lows: np.ndarray,
-    highs: np.ndarray,
-    totals: np.ndarray,
-    sources: np.ndarray,
-) -> None:
-    library = native()
-    assert library is not None
-    sizes = map(ctypes.c_int64, (*costs.shape, sources.shape[1]))
-    arrays = costs, lows, highs, *graph[:4], totals, sources
-    library.sonant_viterbi(*sizes, *(ctypes.c_void_p(each.ctypes.data) for each in arrays))
-
-
-def _advance(
+def _advance_in_numpy(
     graph: Graph,
     costs: np.ndarray,
     lows: np.ndarray,
@@ -105,11 +95,11 @@ def _advance(
         options = np.full((NUM_ARCS + 1, len(states)), np.inf)
         for back in range(min(NUM_ARCS, len(states))):
             options[back, back:] = before[: len(states) - back] + graph.arcs[band, back][back:]
-        leap = np.minimum.accumulate(np.r_[np.inf, (before + graph.leave[band])[:-1]])
-        leap_source = np.maximum.accumulate(np.where(leap < np.roll(leap, 1), states - 1, 0))
-        options[NUM_ARCS] = leap + graph.enter[band]
+        skip = np.minimum.accumulate(np.r_[np.inf, (before + graph.leave[band])[:-1]])
+        skip_source = np.maximum.accumulate(np.where(skip < np.roll(skip, 1), states - 1, 0))
+        options[NUM_ARCS] = skip + graph.enter[band]
         choice = options.argmin(axis=0)
-        chosen = np.where(choice < NUM_ARCS, states - choice, leap_source)
+        chosen = np.where(choice < NUM_ARCS, states - choice, skip_source)
         sources[t, : len(states) - dropped] = chosen[dropped:]
         totals[band] = options.min(axis=0) + frame[graph.columns[band]]
         totals[lows[t] : lows[t + 1]] = np.inf
