@@ -52,9 +52,9 @@ def aligned(text, untranscribed=(), **kinds):
 
 
 def test_the_text_keeps_its_lines_and_each_doubt_its_place():
-    stretches = [Stretch(12, 18, "UM WELL"), Stretch(65, 69, "BYE")]
+    untranscribed = [Stretch(12, 18, "UM WELL"), Stretch(65, 69, "BYE")]
     kinds = {"b": "estimated", "c": "unspoken", "d": "unspoken", "f": 0.2, "gggg": "estimated"}
-    page = Page(aligned("a b c\r\nd\n\n  e\tf gggg\n", stretches, **kinds))
+    page = Page(aligned("a b c\r\nd\n\n  e\tf gggg\n", untranscribed, **kinds))
     assert page.lines() == [
         [("a", None), ("b", "estimated"), ("UM WELL", "untranscribed"), ("c", "unspoken")],
         [("d", "unspoken")],

@@ -32,13 +32,13 @@ class Page(HTMLParser):
 
 
 def test_an_evaluation_page_counts_by_speaker_and_shows_the_worst_first():
-    heard = [
+    scored = [
         ScoredUtterance("right", "ann", "a b c d", "a b c d"),
         ScoredUtterance("slip", "ann", "a b c d", "a x c d"),
         ScoredUtterance("lost", HOSTILE, f"a {HOSTILE}", ""),
         ScoredUtterance("noise", None, "", "uh"),
     ]
-    text = evaluation_page({"Corpus": HOSTILE}, heard, {"gone": HOSTILE})
+    text = evaluation_page({"Corpus": HOSTILE}, scored, {"gone": HOSTILE})
     page = Page(text)
     assert "WER 40.00%" in page.text
     assert f"{HOSTILE} 1 2 100.00% 100.00% ann 2 8 12.50% 7.14% Not named 1 0 – –" in page.text
@@ -78,11 +78,11 @@ def test_a_model_card_keeps_a_name_as_text():
 def test_aligned_words_have_the_errors_that_jiwer_counts():
     rng = np.random.default_rng(0)
     for _ in range(100):
-        said, heard = (" ".join(rng.choice(list("abc"), rng.integers(1, 9))) for _ in range(2))
-        pairs = align_words(said, heard)
-        assert [" ".join(filter(None, side)) for side in zip(*pairs, strict=True)] == [said, heard]
+        ref, hyp = (" ".join(rng.choice(list("abc"), rng.integers(1, 9))) for _ in range(2))
+        pairs = align_words(ref, hyp)
+        assert [" ".join(filter(None, side)) for side in zip(*pairs, strict=True)] == [ref, hyp]
         errors = sum(first != second for first, second in pairs)
-        assert errors / len(said.split()) == pytest.approx(jiwer.wer(said, heard))
+        assert errors / len(ref.split()) == pytest.approx(jiwer.wer(ref, hyp))
 
 
 def test_the_interval_is_scipy_s():

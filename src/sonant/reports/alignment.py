@@ -1,19 +1,22 @@
-"""The page of an alignment: the text, its audio, and the places where they disagree."""
+"""The page of an alignment: the text, its audio, and the indices where they disagree."""
 
 import base64
 import bisect
+import hashlib
 import heapq
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from importlib import resources
 from typing import NamedTuple
 
 from sonant.formats.fields import one_line
 from sonant.records import AlignedWord, Alignment
-from sonant.reports.page import read_script, render
+from sonant.reports.page import render
+from sonant.text.sentences import FOR_ALIGNMENT
 
 _LOW_CONFIDENCE = 0.5
-# A year or a price is estimated as a matter of course. A longer stretch is worth a listen.
+# Every year and price is estimated, so only a longer run of estimates is listed.
 _LONG_ESTIMATE_SECONDS = 2.0
 _MAX_LISTED = 1_000
 # A browser is slow to load a paragraph of hours, so a line is cut, at a sentence end if possible.
@@ -28,7 +31,7 @@ _KINDS = {
 
 
 class _Mark(NamedTuple):
-    """A word, a run of words or untranscribed speech. `kind` is in `_KINDS`, or empty if sound."""
+    """A word, a run of words or untranscribed speech. `kind` is in `_KINDS`, or empty if fine."""
 
     kind: str
     start: float
@@ -43,10 +46,11 @@ def alignment_page(alignment: Alignment, audio: bytes, facts: Mapping[str, str])
     marks = list(itertools.chain.from_iterable(lines))
     runs = list(_runs(marks))
     doubts = [
-        (place, run)
-        for place, run in runs
+        (index, run)
+        for index, run in runs
         if run.kind != "estimated" or run.end - run.start >= _LONG_ESTIMATE_SECONDS
     ]
+    script = resources.files("sonant.reports").joinpath("pages/alignment.js").read_text("utf-8")
     return render(
         "alignment.html",
         facts=facts,
@@ -59,7 +63,9 @@ def alignment_page(alignment: Alignment, audio: bytes, facts: Mapping[str, str])
         num_doubts=len(doubts),
         low_confidence=_LOW_CONFIDENCE,
         audio=base64.b64encode(audio).decode(),
-        script=read_script("alignment.js"),
+        script=script,
+        # The page's security policy allows this script, and no other.
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
@@ -82,8 +88,8 @@ def _lines(alignment: Alignment) -> list[list[_Mark]]:
 
 
 def _is_full(line: list[_Mark]) -> bool:
-    at_a_stop = len(line) >= _MAX_PARAGRAPH / 2 and line[-1].text.endswith((".", "?", "!", "。"))
-    return at_a_stop or len(line) >= _MAX_PARAGRAPH
+    can_end = len(line) >= _MAX_PARAGRAPH / 2 and FOR_ALIGNMENT.ends_sentence(line[-1].text)
+    return can_end or len(line) >= _MAX_PARAGRAPH
 
 
 def _word_mark(word: AlignedWord) -> _Mark:
@@ -94,9 +100,9 @@ def _word_mark(word: AlignedWord) -> _Mark:
 
 
 def _runs(marks: list[_Mark]) -> Iterator[tuple[int, _Mark]]:
-    """Neighbours of one doubtful kind as one mark, with the place of the first."""
+    """Each run of doubtful marks of one kind as a single mark, with the index of its first."""
     for kind, group in itertools.groupby(enumerate(marks), key=lambda each: each[1].kind):
         if kind:
-            places, run = zip(*group, strict=True)
+            indices, run = zip(*group, strict=True)
             text = " ".join(mark.text for mark in run)
-            yield places[0], _Mark(kind, run[0].start, run[-1].end, text)
+            yield indices[0], _Mark(kind, run[0].start, run[-1].end, text)

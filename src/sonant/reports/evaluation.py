@@ -2,54 +2,61 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import astuple
 
 from sonant.records import ScoredUtterance
 from sonant.reports.page import render
-from sonant.text.scoring import align_words, bootstrap_interval, count_errors
+from sonant.text.scoring import align_words, bootstrap_interval, score_utterance
 
-_WORST, _CONFUSIONS, _MAX_LISTED = 10, 10, 2_000
+_MAX_WORST, _MAX_CONFUSIONS, _MAX_LISTED = 10, 10, 2_000
+
+
+class _SpeakerRow(NamedTuple):
+    name: str
+    utterances: int
+    words: int
+    wer: float | None
+    cer: float | None
 
 
 def evaluation_page(
-    facts: Mapping[str, str], heard: Sequence[ScoredUtterance], failed: Mapping[str, str]
+    facts: Mapping[str, str], scored: Sequence[ScoredUtterance], failed: Mapping[str, str]
 ) -> str:
-    """Rates with their intervals, a table of speakers, and each error in its place."""
-    counts = np.array([count_errors(each.reference, each.hypothesis) for each in heard])
-    errors, words, character_errors, characters = counts.T
+    """Error rates with their intervals, a table of speakers, and each error in its place."""
+    scores = [astuple(score_utterance(each.reference, each.hypothesis)) for each in scored]
+    words, substitutions, deletions, insertions, characters, character_errors = np.array(scores).T
+    errors = substitutions + deletions + insertions
+    metrics = {"WER": (errors, words), "CER": (character_errors, characters)}
     by_speaker = defaultdict(list)
-    for index, each in enumerate(heard):
+    for index, each in enumerate(scored):
         by_speaker[each.speaker].append(index)
     speakers = [
-        {
-            "name": name or "Not named",
-            "utterances": len(own),
-            "words": int(words[own].sum()),
-            "wer": _rate(errors[own], words[own]),
-            "cer": _rate(character_errors[own], characters[own]),
-        }
+        _SpeakerRow(
+            name=name or "Not named",
+            utterances=len(own),
+            words=int(words[own].sum()),
+            wer=_rate(errors[own], words[own]),
+            cer=_rate(character_errors[own], characters[own]),
+        )
         for name, own in by_speaker.items()
     ]
-    wrong = np.flatnonzero(errors).tolist()
-    worst = sorted(wrong, key=lambda n: (-errors[n], -errors[n] / max(1, words[n])))[:_WORST]
-    pairs = (pair for n in wrong for pair in align_words(heard[n].reference, heard[n].hypothesis))
+    wrong = [(scored[n], errors[n], words[n]) for n in np.flatnonzero(errors).tolist()]
+    pairs = (pair for each, *_ in wrong for pair in align_words(each.reference, each.hypothesis))
+    confusions = Counter((ref, hyp) for ref, hyp in pairs if ref != hyp)
     return render(
         "evaluation.html",
         facts=facts,
-        rates={
-            "WER": (_rate(errors, words), *bootstrap_interval(errors, words)),
-            "CER": (
-                _rate(character_errors, characters),
-                *bootstrap_interval(character_errors, characters),
-            ),
-        },
-        speakers=sorted(speakers, key=lambda row: -(row["wer"] or 0))[:_MAX_LISTED],  # type: ignore[operator]
-        confusions=Counter(pair for pair in pairs if pair[0] != pair[1]).most_common(_CONFUSIONS),
-        worst=[(heard[n], errors[n], words[n]) for n in worst],
-        wrong=[(heard[n], errors[n], words[n]) for n in wrong[:_MAX_LISTED]],
+        rates={name: (_rate(*each), *bootstrap_interval(*each)) for name, each in metrics.items()},
+        speakers=sorted(speakers, key=lambda row: -(row.wer or 0))[:_MAX_LISTED],
+        confusions=confusions.most_common(_MAX_CONFUSIONS),
+        # Most errors first, and of those the shortest utterance.
+        worst=sorted(wrong, key=lambda row: (-row[1], max(1, row[2])))[:_MAX_WORST],
+        wrong=wrong[:_MAX_LISTED],
         num_wrong=len(wrong),
-        num_utterances=len(heard),
+        num_utterances=len(scored),
         failed=failed,
     )
 

@@ -15,7 +15,7 @@ from sonant.files import writing
 class EventFile:
     """The one event file of a folder: it replaces any earlier one, so that no step shows twice.
 
-    It is written in the caller's thread, where the library's own writer would hide a full disk.
+    It is written in the caller's thread, since the library's own thread would hide a full disk.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -30,18 +30,18 @@ class EventFile:
     def write(self, lines: Iterable[Mapping[str, Any]]) -> None:
         """Add the numbers of some lines of metrics.jsonl."""
         with writing(self._path):
-            self._write(lines)
+            for line in lines:
+                self._writer.write(_event(line).SerializeToString())
+            self._writer.flush()
 
     def close(self) -> None:
         self._writer.close()
 
-    def _write(self, lines: Iterable[Mapping[str, Any]]) -> None:
-        for line in lines:
-            values = [
-                Summary.Value(tag=name, simple_value=value)
-                for name, value in line.items()
-                if name != "step" and isinstance(value, int | float)
-            ]
-            event = Event(wall_time=time.time(), step=line["step"], summary=Summary(value=values))
-            self._writer.write(event.SerializeToString())
-        self._writer.flush()
+
+def _event(line: Mapping[str, Any]) -> Event:
+    values = [
+        Summary.Value(tag=name, simple_value=value)
+        for name, value in line.items()
+        if name != "step" and isinstance(value, int | float)
+    ]
+    return Event(wall_time=time.time(), step=line["step"], summary=Summary(value=values))

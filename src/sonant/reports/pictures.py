@@ -1,4 +1,4 @@
-"""Attention and spectrograms, as images that a page holds within itself."""
+"""Line charts, attention maps and spectrograms, as `data:` URLs that a page embeds."""
 
 import io
 from collections.abc import Mapping
@@ -7,12 +7,55 @@ import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import (
+    FormatStrFormatter,
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    PercentFormatter,
+)
 
 from sonant.reports.page import data_url
 
+_MAX_POINTS = 300
+_MARKED_POINTS = 40
+
+Curve = tuple[np.ndarray, np.ndarray]
+
+
+def line_chart(curves: Mapping[str, Curve], *, percent: bool = False, log: bool = False) -> str:
+    """Named curves of (steps, values). A long one is averaged down to fewer points."""
+    figure = Figure(figsize=(4.6, 2.5))
+    figure.subplots_adjust(left=0.15, right=0.96, bottom=0.18, top=0.96)
+    axes = figure.add_subplot(xlabel="Step")
+    for name, (steps, values) in curves.items():
+        finite = np.isfinite(values)
+        steps, values = _averaged(steps[finite]), _averaged(values[finite])
+        axes.plot(
+            steps, values, "o-" if len(steps) <= _MARKED_POINTS else "-", label=name, ms=3, lw=1.2
+        )
+    low, high = axes.dataLim.intervaly
+    if log and low > 0 and high > 20 * low:
+        axes.set_yscale("log")
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+        axes.yaxis.set(major_formatter=FormatStrFormatter("%g"), minor_formatter=NullFormatter())
+    else:
+        axes.set_ylim(bottom=0)
+        axes.yaxis.set_major_formatter(FormatStrFormatter("%g"))  # There is no room for a factor.
+    if percent:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    if len(curves) > 1:
+        axes.legend(frameon=False)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    image = io.BytesIO()
+    figure.savefig(image, format="svg", metadata={"Date": None})
+    return data_url("image/svg+xml", image.getvalue())
+
 
 def attention_picture(attention: Float[np.ndarray, "steps symbols"], step_seconds: float) -> str:
-    """Time runs to the right and the text upwards, so sound attention is a rising line."""
+    """Time runs to the right and the text upwards, so good attention is a rising line."""
     figure = Figure(figsize=(2.8, 2.1))
     figure.subplots_adjust(left=0.2, right=0.97, bottom=0.22, top=0.97)
     axes = figure.add_subplot(xlabel="Seconds", ylabel="Symbol")
@@ -34,6 +77,12 @@ def spectrogram_picture(
         axes.set(ylabel=name, yticks=[])
     axes.set(xlabel="Seconds", xlim=(0, max(map(len, mels.values())) * frame_seconds))
     return _png(figure)
+
+
+def _averaged(values: np.ndarray) -> np.ndarray:
+    if len(values) <= _MAX_POINTS:
+        return values
+    return np.array([part.mean() for part in np.array_split(values, _MAX_POINTS)])
 
 
 def _show(axes: Axes, values: np.ndarray, seconds: float, vmin: float, vmax: float) -> None:

@@ -5,69 +5,70 @@ import math
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sonant.records import ScoredUtterance
-from sonant.reports.charts import Curve, line_chart
 from sonant.reports.page import render
+from sonant.reports.pictures import Curve, line_chart
 from sonant.reports.voice_samples import VoiceSamples
 
 _MAX_LISTED = 30
-# The title of each chart, its curves by metric, and how it is drawn.
-_Chart = tuple[str, dict[str, str], dict[str, bool]]
-_PRETRAINING_CHARTS: list[_Chart] = [
-    (
+
+
+class _Chart(NamedTuple):
+    """A title, the label of each metric that is drawn, and the kind of axis."""
+
+    title: str
+    labels: dict[str, str]
+    percent: bool = False
+    log: bool = False
+
+
+def _with_validation(metric: str, **others: str) -> dict[str, str]:
+    return {metric: "Training", f"valid_{metric}": "Validation", **others}
+
+
+_CTC_CHARTS = [
+    _Chart("Loss, in nats for each token", {"loss": "Loss"}, log=True),
+    _Chart("Validation error", {"valid_wer": "WER", "valid_cer": "CER"}, percent=True),
+    _Chart("Share of blank frames", {"blank_rate": "Blank"}, percent=True),
+]
+_PRETRAINING_CHARTS = [
+    _Chart(
         "Contrastive loss, in nats for each masked frame",
-        {
-            "contrastive_loss": "Training",
-            "valid_contrastive_loss": "Validation",
-            "chance_loss": "Chance",
-        },
-        {},
+        _with_validation("contrastive_loss", chance_loss="Chance"),
     ),
-    (
-        "Contrastive accuracy",
-        {"accuracy": "Training", "valid_accuracy": "Validation", "chance_accuracy": "Chance"},
-        {"percent": True},
+    _Chart(
+        "Contrastive accuracy", _with_validation("accuracy", chance_accuracy="Chance"), percent=True
     ),
-    (
-        "Perplexity of the codebook",
-        {"perplexity": "Softmax", "hard_perplexity": "Chosen codes"},
-        {},
+    _Chart(
+        "Perplexity of the codebook", {"perplexity": "Softmax", "hard_perplexity": "Chosen codes"}
     ),
-    (
+    _Chart(
         "Code usage: the share of the codebook that is chosen",
         {"code_usage": "In a batch", "valid_code_usage": "In validation"},
-        {"percent": True},
+        percent=True,
     ),
-    ("Gumbel temperature", {"temperature": "Temperature"}, {}),
+    _Chart("Gumbel temperature", {"temperature": "Temperature"}),
 ]
-_CTC_CHARTS: list[_Chart] = [
-    ("Loss, in nats for each token", {"loss": "Loss"}, {"log": True}),
-    ("Validation error", {"valid_wer": "WER", "valid_cer": "CER"}, {"percent": True}),
-    ("Frames that write nothing", {"blank_rate": "Blank"}, {"percent": True}),
+_VOICE_CHARTS = [
+    _Chart("Mel loss", _with_validation("mel_loss")),
+    _Chart("Monotonicity: the text read in order", _with_validation("monotonicity"), percent=True),
+    _Chart("Focus: the weight on one symbol", _with_validation("focus"), percent=True),
+    _Chart("Coverage: the symbols attended to", _with_validation("coverage"), percent=True),
+    _Chart("Guided attention loss", _with_validation("guide_loss"), log=True),
+    _Chart("Stop loss", _with_validation("stop_loss"), log=True),
+    _Chart("Vocoder loss", _with_validation("vocoder_loss")),
 ]
-_VOICE_CHARTS: list[_Chart] = [
-    (title, {name: "Training", f"valid_{name}": "Validation"}, style)
-    for title, name, style in (
-        ("Mel loss", "mel_loss", {}),
-        ("Monotonicity: the text crossed in order", "monotonicity", {"percent": True}),
-        ("Focus: the weight on one symbol", "focus", {"percent": True}),
-        ("Coverage: the symbols attended to", "coverage", {"percent": True}),
-        ("Guided attention loss", "guide_loss", {"log": True}),
-        ("Stop loss", "stop_loss", {"log": True}),
-        ("Vocoder loss", "vocoder_loss", {}),
-    )
+_COMMON_CHARTS = [
+    _Chart("Learning rate", {"learning_rate": "Rate"}),
+    _Chart("Gradient norm", {"gradient_norm": "Norm"}, log=True),
+    _Chart("Throughput, times real time", {"throughput": "Throughput"}),
+    _Chart("Padding share", {"padding_share": "Padding"}, percent=True),
 ]
-_CHARTS: list[_Chart] = [
-    ("Learning rate", {"learning_rate": "Rate"}, {}),
-    ("Gradient norm", {"gradient_norm": "Norm"}, {"log": True}),
-    ("Seconds of audio a second", {"throughput": "Throughput"}, {}),
-    ("Padding share", {"padding_share": "Padding"}, {"percent": True}),
-]
-# Each task's validation scores in words, by the name of one that only it has.
+# The summary of each task's validation, keyed by a score that only that task has.
 _SCORES = {
     "wer": "WER {wer:.2%}  CER {cer:.2%}",
     "chance_accuracy": "accuracy {accuracy:.1%}, where chance is {chance_accuracy:.1%}",
@@ -77,7 +78,7 @@ _SCORES = {
 
 def describe_scores(scores: Mapping[str, float]) -> str:
     """The main scores of a validation, on one line."""
-    return next(words for name, words in _SCORES.items() if name in scores).format(**scores)
+    return next(summary for name, summary in _SCORES.items() if name in scores).format(**scores)
 
 
 def training_page(
@@ -88,40 +89,45 @@ def training_page(
     stopped_by: str | None = None,
 ) -> str:
     """Curves from the lines of metrics.jsonl, alarms, and any samples."""
-    curves, alarms = _columns(lines)
+    curves, alarms = _read_metrics(lines)
     facts = dict(facts)
     if "seconds" in curves and "audio_seconds" in curves:
         (steps, clock), audio = curves["seconds"], curves["audio_seconds"][1]
         curves["throughput"] = steps, audio / np.maximum(np.diff(clock, prepend=0), 1e-3)
         facts["Steps"] = f"{steps[-1]:,.0f} of {facts['Steps']}, in {clock[-1] / 60:,.1f} minutes"
-        facts["Throughput"] = f"{audio.sum() / clock[-1]:,.1f} s of audio a second, all told"
+        facts["Throughput"] = f"{audio.sum() / clock[-1]:,.1f} s of audio a second on average"
         facts["Padding share"] = f"{curves['padding_share'][1].mean():.1%} in the average step"
-    if impossible := "too_short" in curves and int(curves["too_short"][1].sum()):
+    if too_short := "too_short" in curves and int(curves["too_short"][1].sum()):
         alarms.insert(
-            0, f"Utterances too short for their transcript added no gradient {impossible:,} times."
+            0, f"Utterances too short for their transcript added no gradient {too_short:,} times."
         )
     if stopped_by:
         alarms.insert(0, stopped_by)
-    own = _PRETRAINING_CHARTS if "contrastive_loss" in curves else _CTC_CHARTS
-    own = _VOICE_CHARTS if "mel_loss" in curves else own
-    charts = {
-        title: line_chart(found, **style)
-        for title, names, style in own + _CHARTS
-        if (found := {label: curves[name] for name, label in names.items() if name in curves})
-    }
     return render(
         "voice.html" if isinstance(samples, VoiceSamples) else "training.html",
         facts=facts,
         alarms=alarms[:_MAX_LISTED],
         num_alarms=len(alarms),
-        charts=charts,
+        charts=_draw_charts(curves),
         samples=samples,
         problems=list(itertools.islice(problems.items(), _MAX_LISTED)),
         num_problems=len(problems),
     )
 
 
-def _columns(lines: Iterable[Mapping[str, Any]]) -> tuple[dict[str, Curve], list[str]]:
+def _draw_charts(curves: Mapping[str, Curve]) -> dict[str, str]:
+    """The task's charts and the common ones, by title. One with no curve is left out."""
+    own = _PRETRAINING_CHARTS if "contrastive_loss" in curves else _CTC_CHARTS
+    own = _VOICE_CHARTS if "mel_loss" in curves else own
+    return {
+        title: line_chart(found, percent=percent, log=log)
+        for title, labels, percent, log in own + _COMMON_CHARTS
+        if (found := {label: curves[name] for name, label in labels.items() if name in curves})
+    }
+
+
+def _read_metrics(lines: Iterable[Mapping[str, Any]]) -> tuple[dict[str, Curve], list[str]]:
+    """The curve of each metric, and the alarms."""
     points: dict[str, array[float]] = defaultdict(lambda: array("d"))
     alarms = []
     for line in lines:
@@ -130,6 +136,5 @@ def _columns(lines: Iterable[Mapping[str, Any]]) -> tuple[dict[str, Curve], list
                 alarms.append(value)
             else:
                 points[name].extend((line["step"], math.nan if value is None else value))
-    return {
-        name: (np.array(each[::2]), np.array(each[1::2])) for name, each in points.items()
-    }, alarms
+    curves = {name: (np.array(each[::2]), np.array(each[1::2])) for name, each in points.items()}
+    return curves, alarms

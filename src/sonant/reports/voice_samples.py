@@ -1,4 +1,4 @@
-"""What the report of a voice shows beside its curves. Pictures and audio are `data:` URLs."""
+"""The validation samples in the report of a voice. Pictures and audio are `data:` URLs."""
 
 import msgspec
 import numpy as np
@@ -16,7 +16,7 @@ class AttentionMap(msgspec.Struct, frozen=True):
 
 
 class Sample(msgspec.Struct, frozen=True):
-    """A text, as its speaker said it and as the voice does."""
+    """A text, with its recording and its synthesis."""
 
     id: str
     text: str
@@ -36,7 +36,7 @@ class Suspect(msgspec.Struct, frozen=True):
 
 
 class VoiceSamples(msgspec.Struct, frozen=True):
-    """The content of a voice's samples.json. `suspects` is None until they have been looked for."""
+    """The content of a voice's samples.json. `suspects` is None until it has been computed."""
 
     step: int
     is_held_out: bool
