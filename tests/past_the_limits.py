@@ -49,7 +49,7 @@ def wav(rate, channels=1, seconds=0.01):
     return FOLDER / "a.wav"
 
 
-def swelling(name, start, filler):
+def gzip_bomb(name, start, filler):
     """A gzip file that unpacks to 10 GB."""
     return written(
         name, gzip.compress(start) + gzip.compress(filler * (10**6 // len(filler))) * 10**4
@@ -109,7 +109,7 @@ CASES = [
     (lambda: read_corpus(written("a.jsonl", "{" + " " * 2**24, 2**40)), "line 1.*16,000,000"),
     (lambda: read_corpus(written("a.json", "[\n" + f'"{"a" * 2**20}",\n' * 16)), "array of more"),
     (lambda: read_corpus(written("a.jsonl", '{"audio": ' + "[" * 10**6)), "nested too deeply"),
-    (lambda: read_corpus(swelling("a.jsonl.gz", b"{", b" ")), "200 times its size"),
+    (lambda: read_corpus(gzip_bomb("a.jsonl.gz", b"{", b" ")), "200 times its size"),
     (lambda: read_corpus(written("a.csv", "audio,text\na.wav," + "a" * 2**17)), "line 2.*131,072"),
     (lambda: read_corpus(written("a.csv", "Title\n" * 21 + "audio,text\n")), "first 20 lines"),
     (lambda: read_typed_text(written("a.txt", f"{'a ' * 500}\n" * 10_001, 2**40)), "10,000,000"),
@@ -119,7 +119,7 @@ CASES = [
     (lambda: LanguageModel(written("a.arpa", ARPA + b"\\end\\")), "says 1,000,000,000,000"),
     (lambda: LanguageModel(written("a.arpa", ARPA, 2**40)), "line 6.*1,048,576 characters"),
     (lambda: LanguageModel(written("a.arpa", f"{'a' * 999}\n" * 3_000, 2**40)), "near its start"),
-    (lambda: LanguageModel(swelling("a.arpa.gz", ARPA, b"\n")), "100 times its size"),
+    (lambda: LanguageModel(gzip_bomb("a.arpa.gz", ARPA, b"\n")), "100 times its size"),
     (partial(search, beam=2_001), "2,000"),
     (partial(search, hotwords=["a"] * 10_001), "10,000 hotwords"),
     (partial(search, batch_seconds=1e9), "100,000"),

@@ -16,7 +16,7 @@ from sonant.models.sizes import weight_shapes
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap on memory")
-def test_past_each_limit_comes_a_refusal_in_little_memory_and_time(tmp_path):
+def test_past_each_limit_comes_an_error_in_little_memory_and_time(tmp_path):
     script = Path(__file__).with_name("past_the_limits.py")
     done = subprocess.run([sys.executable, script, tmp_path], capture_output=True, text=True)
     for path in tmp_path.rglob("*.*"):  # They are sparse, which a copy of the folder may not be.

@@ -26,7 +26,7 @@ class ModelError(SonantError):
 
 
 class IsVoiceError(ModelError):
-    """A model that should listen is one that speaks."""
+    """A voice was given where a recogniser is needed."""
 
 
 class TextError(SonantError, ValueError):
@@ -38,7 +38,7 @@ class LanguageModelError(SonantError, ValueError):
 
 
 class AlignmentError(SonantError, ValueError):
-    """A text cannot be set against a recording."""
+    """A text cannot be aligned with a recording."""
 
 
 class TrainingError(SonantError):

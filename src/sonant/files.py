@@ -1,4 +1,4 @@
-"""Writing, naming and reading Sonant's own files, so that a crash loses none."""
+"""Atomic writes and file locks, so that neither a crash nor a second process loses a file."""
 
 import contextlib
 import errno
@@ -52,7 +52,7 @@ def explain(error: OSError) -> str:
 
 @contextlib.contextmanager
 def writing(name: object) -> Iterator[None]:
-    """Name the file in any error of the system's, which a failed `write` does not do by itself."""
+    """Turn any `OSError` into a `WriteError` that names the file, as a failed `write` does not."""
     try:
         yield
     except OSError as error:
@@ -83,7 +83,7 @@ class OutputFile:
         check_local(self.path, option)
         if reason := why_not_replaceable(self.path):
             raise UsageError(f"Cannot write {option} {self.path}: {reason}.")
-        folder = _followed(self.path).absolute().parent
+        folder = _link_target(self.path).absolute().parent
         check_writable(folder, f"{option} {self.path}")
 
     def has_changed(self) -> bool:
@@ -93,7 +93,7 @@ class OutputFile:
     def write(self, content: bytes) -> None:
         """As `write_atomically`, and make the folder if it is missing."""
         with writing(self.path):
-            _followed(self.path).parent.mkdir(parents=True, exist_ok=True)
+            _link_target(self.path).parent.mkdir(parents=True, exist_ok=True)
         with _staged(self.path, content, durable=True) as (temporary, real):
             if self._stamp is not None and stamp(real) == self._stamp:
                 temporary.replace(real)
@@ -133,7 +133,7 @@ def clear_leftovers(folder: Path) -> None:
     except OSError:  # A missing folder has none, and writing needs no right to list.
         return
     for name in filter(_LOCK_FILE.fullmatch, names):
-        # One that is another user's stays.
+        # Another user's lock file cannot be opened, and stays.
         with contextlib.suppress(OSError), (folder / name).open("r+b") as file:
             if lock(file, wait=False):
                 _remove(folder / name)
@@ -197,7 +197,7 @@ def check_local(path: str | os.PathLike[str], option: str) -> None:
 
 
 def starts_with_mark(path: Path, mark: str) -> bool:
-    """Whether a file has, near its start, the words that Sonant puts in those of some kind."""
+    """Whether a file has `mark` near its start, which shows that Sonant wrote it."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -231,7 +231,7 @@ def _staged(path: Path, content: bytes, *, durable: bool) -> Iterator[tuple[Path
     with writing(path):
         if reason := why_not_replaceable(path):
             raise OSError(errno.EACCES, reason)
-        real = _followed(path)
+        real = _link_target(path)
         _clear_leftovers_once(real.absolute().parent)
         with _temporary(real) as temporary:
             with temporary.open("xb") as file:
@@ -248,16 +248,16 @@ def _temporary(beside: Path) -> Iterator[Path]:
     """A hidden name for a file or a folder, with a lock file. Both are removed afterwards."""
     while True:
         # A name may already be as long as the file system allows.
-        guard = beside.with_name(f".{beside.name[:48]}.sonant-{secrets.token_hex(4)}.lock.tmp")
-        with _finally(functools.partial(_remove, guard)), guard.open("xb") as file:
+        lock_file = beside.with_name(f".{beside.name[:48]}.sonant-{secrets.token_hex(4)}.lock.tmp")
+        with _cleaning_up(functools.partial(_remove, lock_file)), lock_file.open("xb") as file:
             lock(file)
-            if guard.exists():  # Until it was locked, another process could take it for stale.
-                yield _guarded(guard)
+            if lock_file.exists():  # Until it was locked, another process could take it for stale.
+                yield _temporary_of(lock_file)
                 return
 
 
 @contextlib.contextmanager
-def _finally(clean_up: Callable[[], None]) -> Iterator[None]:
+def _cleaning_up(clean_up: Callable[[], None]) -> Iterator[None]:
     """Clean up after a block, even on a signal that ends Python without unwinding it."""
 
     def stop(number: int, _: object) -> None:
@@ -295,7 +295,7 @@ def _conflict(path: Path, event: str) -> WriteError:
     return WriteError(errno.EEXIST, reason, str(path))
 
 
-def _followed(path: Path) -> Path:
+def _link_target(path: Path) -> Path:
     return Path(os.path.realpath(path)) if path.is_symlink() else path
 
 
@@ -308,14 +308,14 @@ def _copy_permissions(earlier: Path, new: Path) -> None:
             os.chown(new, earlier.stat().st_uid, -1)
 
 
-def _guarded(guard: Path) -> Path:
-    return guard.with_name(guard.name.removesuffix(".lock.tmp") + ".tmp")
+def _temporary_of(lock_file: Path) -> Path:
+    return lock_file.with_name(lock_file.name.removesuffix(".lock.tmp") + ".tmp")
 
 
-def _remove(guard: Path) -> None:
+def _remove(lock_file: Path) -> None:
     """The lock file goes last, so that the next run finds whatever this one cannot remove."""
     with contextlib.suppress(OSError):
-        if (temporary := _guarded(guard)).is_dir():
+        if (temporary := _temporary_of(lock_file)).is_dir():
             shutil.rmtree(temporary)
         temporary.unlink(missing_ok=True)
-        guard.unlink()
+        lock_file.unlink()

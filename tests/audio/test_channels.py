@@ -16,7 +16,7 @@ def talk(burst):
     return lambda seed=0: burst(2, 16000, seed) * (np.arange(32000) % 5000 < 2000)
 
 
-def likeness(path, wanted):
+def correlation(path, wanted):
     return np.corrcoef(read_audio(path, 16000)[: len(wanted)], wanted)[0, 1]
 
 
@@ -39,9 +39,9 @@ def test_the_pieces_of_two_channels_are_cached_apart(tmp_path):
     assert [read(0).mean(), read(1).mean()] == [0.25, 0.5]
 
 
-def test_a_choice_of_channels_is_taken_as_typed():
-    typed = ["MIX", " Split ", "1", 0, np.int64(2)]
-    assert [parse_channels(each) for each in typed] == ["mix", "split", 1, 0, 2]
+def test_a_choice_of_channels_is_parsed_or_refused():
+    values = ["MIX", " Split ", "1", 0, np.int64(2)]
+    assert [parse_channels(each) for each in values] == ["mix", "split", 1, 0, 2]
     for value in ("left", "", -1, 1.0, True):
         with pytest.raises(UsageError, match="--channels"):
             parse_channels(value)
@@ -66,7 +66,7 @@ def test_dialogue_is_not_drowned_by_the_other_channels(
 ):
     channels = [talk() / 2 if n == 2 else burst(2, 16000, seed=n + 1) for n in range(count)]
     assert np.corrcoef(np.mean(channels, axis=0), talk())[0, 1] < 0.3
-    assert likeness(encode(name, codec, channels, layout=layout), talk()) > 0.8
+    assert correlation(encode(name, codec, channels, layout=layout), talk()) > 0.8
 
 
 @pytest.mark.parametrize("hiss", [0, 0.03])
@@ -75,7 +75,7 @@ def test_speech_beside_an_empty_centre_is_kept(encode, burst, talk, channel, his
     channels = np.zeros((6, 32000), np.float32)
     channels[channel], channels[2] = talk(), 3 * hiss * burst(2, 16000, seed=1)
     path = encode("a.wav", "pcm_s16le", channels, layout="5.1")
-    assert likeness(path, talk()) > 0.95
+    assert correlation(path, talk()) > 0.95
     assert read_audio(path, 16000).std() > talk().std() / 3
 
 
@@ -135,7 +135,7 @@ def test_a_film_in_flac_is_known_by_its_lfe(tmp_path, talk, hum):
     channels = np.stack([talk(seed) for seed in range(6)])
     channels[3] = hum * np.sin(np.arange(32000) / 50)
     soundfile.write(tmp_path / "a.flac", channels.T, 16000)
-    assert likeness(tmp_path / "a.flac", channels[2]) > 0.95
+    assert correlation(tmp_path / "a.flac", channels[2]) > 0.95
 
 
 @pytest.mark.parametrize("count", [3, 5, 6, 8])

@@ -3,8 +3,6 @@ import pytest
 import torch
 
 from sonant.audio.griffin_lim import griffin_lim
-from sonant.audio.loudness import trim_and_level
-from sonant.errors import AudioError
 
 RATE = 16_000
 TIME = np.arange(RATE // 2) / RATE
@@ -31,21 +29,3 @@ def test_the_waveform_has_the_magnitudes_that_pytorch_finds_in_the_original():
 def test_silence_stays_silent(frames):
     samples = griffin_lim(np.zeros((frames, 401)), np.random.default_rng(0))
     np.testing.assert_array_equal(samples, np.zeros(200 * (frames + 3)))
-
-
-@pytest.mark.parametrize(("gain", "before", "after"), [(0.02, 0.3, 2), (2, 1, 0.3)])
-def test_neither_loudness_nor_silence_changes_what_is_learned(gain, before, after):
-    def trimmed(gain, *seconds):
-        padded = np.pad(GLIDE, [round(each * RATE) for each in seconds]).astype(np.float32)
-        return trim_and_level(gain * padded, RATE)
-
-    np.testing.assert_allclose(trimmed(gain, before, after), trimmed(1, 0.5, 0.5), atol=1e-5)
-    assert 0.5 < len(trimmed(gain, before, after)) / RATE < 0.65
-
-
-@pytest.mark.parametrize("length", [0, 10, RATE])
-@pytest.mark.parametrize("level", [0, 0.01])
-def test_a_recording_of_nothing_is_refused(length, level):
-    hiss = np.random.default_rng(0).normal(0, level, length).astype(np.float32)
-    with pytest.raises(AudioError, match="silent"):
-        trim_and_level(hiss, RATE)

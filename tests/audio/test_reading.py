@@ -1,3 +1,4 @@
+import struct
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -133,7 +134,7 @@ def test_channels_never_cancel(tmp_path, sound, gains, level):
     assert_allclose(window, level * signal[80000:], atol=1e-6)
 
 
-def test_both_sides_of_a_call_are_heard_at_one_level(tmp_path, sound):
+def test_both_sides_of_a_call_are_mixed_at_one_level(tmp_path, sound):
     call = np.zeros((32000, 2))
     call[:16000, 0], call[16000:, 1] = sound(1, seed=1), sound(1, seed=2)
     soundfile.write(tmp_path / "a.wav", call, 16000, "FLOAT")
@@ -166,3 +167,18 @@ def test_threads_read_the_same_samples(encode, sound):
     with ThreadPoolExecutor(8) as pool:
         together = list(pool.map(lambda path: read_audio(path, 16000), paths))
     assert_array_equal(together, [read_audio(path, 16000) for path in paths])
+
+
+def riff_chunk(name, content):
+    return name + struct.pack("<I", len(content)) + content
+
+
+def test_a_title_that_is_not_utf8_is_passed_over(tmp_path):
+    shape = riff_chunk(b"fmt ", struct.pack("<HHIIHH", 1, 1, 16_000, 32_000, 2, 16))
+    tags = riff_chunk(b"LIST", b"INFO" + riff_chunk(b"INAM", "Cafés\0".encode("cp1252")))
+    samples = np.arange(1600, dtype="<i2")
+    path = tmp_path / "tagged.wav"
+    path.write_bytes(
+        riff_chunk(b"RIFF", b"WAVE" + shape + tags + riff_chunk(b"data", samples.tobytes()))
+    )
+    assert_array_equal(read_audio(path, 16_000), samples / 32_768)

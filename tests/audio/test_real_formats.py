@@ -73,20 +73,21 @@ def test_an_offset_past_the_end_of_a_flac_file_is_called_that(data):
             read_audio(path, 16_000, offset=9000)
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
 @pytest.mark.xdist_group("default model")
 def test_every_encoding_of_one_sentence_gives_its_words(data):
     folder, model = data / "audio-formats" / "speech", sonant.load()
     paths = [path for path in find_audio(folder) if not cause_of_refusal(path)]
     lossy = ("aac", "adpcm", "alaw", "cbr", "mulaw", "opus", "u8", "ulaw", "vbr", "vorbis")
-    # Many of the files hold the very same samples, which need to be heard only once.
-    hear = functools.cache(
+    # Many of the files hold the very same samples, which need to be transcribed only once.
+    transcribe = functools.cache(
         lambda raw: model.transcribe(np.frombuffer(raw, "f4"), sample_rate=16000)
     )
-    reference = hear(read_audio(folder / "reference.flac", 16000).tobytes()).text
+    reference = transcribe(read_audio(folder / "reference.flac", 16000).tobytes()).text
     assert reference.endswith(" BERTIE ANY GOOD IN YOUR MIND")
     for path in paths:
-        text = hear(read_audio(path, 16000).tobytes()).text
+        text = transcribe(read_audio(path, 16000).tobytes()).text
         # The model is unsure of the opening "hello", and at 8 kHz of the name too.
         num_unsure = path.name.startswith(lossy) + path.stem.endswith("_8k")
         assert text.split()[num_unsure:] == reference.split()[num_unsure:], path

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("error::sonant.errors.SonantWarning")
 VIDEOS = [("mkv", "libopus"), ("mp4", "aac"), ("ts", "aac"), ("flv", "aac"), ("mpg", "mp2")]
 
 
-def hole(at, seconds):
+def gap(at, seconds):
     return lambda time: time + seconds * (time >= at)
 
 
@@ -47,16 +47,16 @@ def test_a_broadcast_clock_starts_anywhere_and_wraps(mux, burst, start_of, start
     ("suffix", "codec"),
     [("webm", "libopus"), ("m4a", "aac"), ("ts", "mp2"), ("flv", "aac"), ("opus", "libopus")],
 )
-def test_a_hole_is_silence_and_no_damage(mux, burst, start_of, suffix, codec, seconds):
-    path = mux(f"a.{suffix}", {"codec": codec, "samples": burst(3), "stamp": hole(1.5, seconds)})
+def test_a_gap_is_silence_and_no_damage(mux, burst, start_of, suffix, codec, seconds):
+    path = mux(f"a.{suffix}", {"codec": codec, "samples": burst(3), "stamp": gap(1.5, seconds)})
     whole = read_audio(path, 16000)
     assert [start_of(whole), start_of(whole, at=2.5)] == [near(0), near(seconds)]
     window = read_audio(path, 16000, offset=seconds + 2)
     assert_allclose(window, whole[round((seconds + 2) * 16000) :], atol=2e-6)
 
 
-def test_a_long_hole_takes_no_memory(mux, burst):
-    path = mux("a.webm", {"codec": "libopus", "samples": burst(2), "stamp": hole(1, 900)})
+def test_a_long_gap_takes_no_memory(mux, burst):
+    path = mux("a.webm", {"codec": "libopus", "samples": burst(2), "stamp": gap(1, 900)})
     tracemalloc.start()
     count = sum(map(len, stream_audio(path, 48000)))
     peak_bytes = tracemalloc.get_traced_memory()[1]
@@ -66,7 +66,7 @@ def test_a_long_hole_takes_no_memory(mux, burst):
 
 
 def test_days_of_silence_are_not_believed(mux, burst):
-    path = mux("a.webm", {"codec": "libopus", "samples": burst(2), "stamp": hole(1, 200_000)})
+    path = mux("a.webm", {"codec": "libopus", "samples": burst(2), "stamp": gap(1, 200_000)})
     with pytest.warns(SonantWarning, match="timestamps jump too far"):
         assert len(read_audio(path, 16000)) == 32000
 
@@ -109,7 +109,7 @@ def test_timestamps_that_always_lag_cost_no_sound(mux, burst):
 @pytest.mark.parametrize("start", [0, 2, 30_000])
 @pytest.mark.parametrize(("video_seconds", "expected"), [(0, 1), (3, 3.5)])
 def test_joined_broadcasts_follow_on(mux, burst, start_of, start, video_seconds, expected):
-    if start == 2 and not video_seconds:  # With no picture, a short step forward is a hole.
+    if start == 2 and not video_seconds:  # With no picture, a short step forward is a gap.
         expected = 1.5
     path = mux("a.ts", {"codec": "mp2", "samples": burst(1)}, video_seconds=video_seconds, start=1)
     late = {"codec": "mp2", "samples": burst(1, seed=1), "stamp": lambda time: time + 0.5}
@@ -128,7 +128,7 @@ def test_a_broadcast_recorded_from_mid_frame_is_not_damaged(mux, burst):
     ("name", "codec", "options"),
     [("a.mkv", "libopus", {}), ("a.mp4", "aac", {"movflags": "faststart"})],
 )
-def test_a_video_with_late_sound_is_still_known_to_be_cut(mux, burst, name, codec, options):
+def test_a_truncated_video_with_late_sound_warns(mux, burst, name, codec, options):
     track = {"codec": codec, "samples": burst(3), "stamp": lambda time: time + 2}
     path = mux(name, track, video_seconds=5, **options)
     os.truncate(path, path.stat().st_size * 3 // 4)

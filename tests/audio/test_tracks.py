@@ -57,7 +57,7 @@ def test_a_track_by_number_or_language(film, start_of):
 
 
 @pytest.mark.parametrize("track", [2, "es", "klingon"])
-def test_a_missing_track_is_told_with_those_that_there_are(film, track):
+def test_a_missing_track_is_refused_with_a_list_of_the_others(film, track):
     path = film("a.mka", {"language": "eng", "disposition": COMMENT}, {"disposition": DEFAULT})
     listed = r"0 \(eng, commentary\), 1 \(no language, default\)"
     with pytest.raises(AudioError, match=f"a.mka has no audio track .*{track}.*{listed}"):

@@ -108,18 +108,9 @@ def test_an_id_has_its_channel_only_where_it_needs_it(read):
     assert [each.id for each in read({"a.csv": rows})] == ids
 
 
-def test_a_track_counts_only_where_there_is_a_choice(tmp_path, data):
-    reports = data / "reports"
-    rows = [("two-tracks.mka", 0), ("two-tracks.mka", None), ("a.flac", 7)]
-    lines = (
-        json.dumps({"id": n, "audio": str(reports / name), "track": track})
-        for n, (name, track) in enumerate(rows)
-    )
-    (tmp_path / "a.jsonl").write_text("\n".join(lines))
-    assert [each.track for each in read_corpus(tmp_path / "a.jsonl")] == [0, None, None]
-
-
-def test_a_channel_is_of_the_track_that_its_row_names(read, tmp_path):
+@pytest.fixture
+def film(tmp_path):
+    """Write film.mka, with a mono track and a stereo one."""
     with av.open(tmp_path / "film.mka", "w") as film:
         streams = [film.add_stream("pcm_s16le", rate=8_000, layout=x) for x in ("mono", "stereo")]
         for count, stream in enumerate(streams, start=1):
@@ -127,5 +118,16 @@ def test_a_channel_is_of_the_track_that_its_row_names(read, tmp_path):
             frame = av.AudioFrame.from_ndarray(samples, format="s16", layout=stream.layout.name)
             frame.sample_rate, frame.pts = 8_000, 0
             film.mux(stream.encode(frame) + stream.encode(None))
+
+
+def test_a_track_counts_only_where_there_is_a_choice(read, film):
+    named = [("film.mka", 0), ("film.mka", None), ("mono.wav", 7)]
+    rows = [{"id": n, "audio": name, "track": track} for n, (name, track) in enumerate(named)]
+    assert [each.track for each in read({"a.jsonl": rows})] == [0, None, None]
+    with pytest.raises(CorpusError, match="line 1: \"track\" is '1 of 2'"):
+        read({"a.jsonl": [{"audio": "film.mka", "track": "1 of 2"}]})
+
+
+def test_a_channel_is_of_the_track_that_its_row_names(read, film):
     rows = [{"id": n, "audio": "film.mka", "track": n, "channel": "B"} for n in (0, 1)]
     assert [each.channel for each in read({"a.jsonl": rows})] == [None, 1]

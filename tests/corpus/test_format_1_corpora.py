@@ -43,11 +43,11 @@ CASES = {
         {"m.jsonl": lines(*({"audio": "a.wav", "channel_selector": x} for x in (0, 1, "odd")))},
         [("a.wav", "a.wav"), ("a.wav#2", "a.wav"), ("a.wav#3", "a.wav")],
     ),
-    "the working folder": (
+    "the working directory": (
         {"m.jsonl": lines({"audio": "here.wav"}), "../here.wav": ""},
         [("here.wav", "here.wav")],
     ),
-    "slipped cells": (
+    "shifted cells": (
         {"t.csv": "audio,text,notes\na.wav,Hello, world"},
         [("a.wav", "a.wav", "Hello")],
     ),

@@ -158,7 +158,7 @@ def test_the_other_keys_of_nemo(read, tmp_path, fields, audio, text):
     assert read(json.dumps(fields)) == [Utterance(audio, tmp_path / audio, text)]
 
 
-def test_numbers_and_empty_text_stay_as_typed(read):
+def test_numbers_and_empty_text_stay_as_written(read):
     [utterance] = read('{"id": 1.10, "audio": "a.wav", "text": "", "speaker": 0}')
     assert (utterance.id, utterance.text, utterance.speaker) == ("1.10", "", "0")
 
@@ -247,7 +247,7 @@ def test_what_is_not_a_corpus_is_told_the_forms(read, tmp_path):
         read(b"PK\3\4", "train.xlsx")
 
 
-def test_gzip_is_read_unless_it_is_damaged_or_swells(read):
+def test_gzip_is_read_unless_it_is_damaged_or_a_bomb(read):
     packed = gzip.compress(CLEAN.encode())
     assert read(packed, "train.gz") == read(CLEAN)
     for damaged in (packed[:-9], packed[:20] + bytes(20) + packed[40:]):

@@ -1,7 +1,7 @@
 import pytest
 
 from sonant.corpus import read_corpus
-from sonant.corpus.table_rows import MAX_ROW_CHARACTERS
+from sonant.corpus.table.rows import MAX_ROW_CHARACTERS
 from sonant.errors import CorpusError, SonantWarning
 from sonant.records import Utterance
 
@@ -83,7 +83,7 @@ def test_text_stays_as_it_was_meant(read, content, texts):
         ("audio,text,notes\na.wav,It is 1,500 dollars\nb.wav,two,", ["It is 1", "two"]),
     ],
 )
-def test_a_cell_that_may_have_slipped_is_read_and_named(read, content, texts):
+def test_a_cell_that_may_have_shifted_is_read_and_named(read, content, texts):
     with pytest.warns(SonantWarning, match="line [23]: .* is taken for a cell of its own"):
         assert [each.text for each in read(content)] == texts
 

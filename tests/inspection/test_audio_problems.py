@@ -5,9 +5,9 @@ import pytest
 import soundfile
 
 import sonant
-from sonant.audio.container import open_source
+from sonant.audio.container import open_track
 from sonant.audio.encoding import to_flac, to_ogg_opus, to_wav
-from sonant.inspection.sound import Meter
+from sonant.inspection.scanning import AudioMeter
 
 RATE, TEXT = 16_000, "push the green button"
 NOISE = np.random.default_rng(0).normal(size=2 * RATE).astype(np.float32)
@@ -60,17 +60,17 @@ def test_speech_is_found_in_any_channel_and_at_any_scale(speech, manifest, tmp_p
 
 def test_the_size_of_blocks_changes_nothing(speech):
     samples = np.stack([(9 * speech).clip(-0.7, 0.7), speech])
-    sounds = []
+    stats = []
     for count in (1, 7):
-        meter = Meter(RATE, 2)
+        meter = AudioMeter(RATE, 2)
         for block in np.array_split(samples, count, axis=1):
-            meter.push(block)
-        sounds.append(meter.sound())
-    assert sounds[0] == sounds[1]
-    assert sounds[0].clipped == pytest.approx((abs(samples) >= 0.7).mean(), rel=0.01)
+            meter.push(block, RATE)
+        stats.append(meter.stats())
+    assert stats[0] == stats[1]
+    assert stats[0].clipped == pytest.approx((abs(samples) >= 0.7).mean(), rel=0.01)
 
 
-def test_of_the_same_samples_in_any_file_one_sound_copy_is_kept(speech, manifest, tmp_path):
+def test_of_the_same_samples_in_any_file_one_faultless_copy_is_kept(speech, manifest, tmp_path):
     (tmp_path / "a.wav").write_bytes(to_wav(speech, RATE))
     (tmp_path / "b.flac").write_bytes(to_flac(speech, RATE))
     (tmp_path / "c.flac").write_bytes(to_flac(np.r_[NOISE[:RATE] / 9, speech], RATE))
@@ -91,8 +91,8 @@ def test_of_the_same_samples_in_any_file_one_sound_copy_is_kept(speech, manifest
 def test_the_parts_of_a_recording_take_one_pass(speech, manifest, tmp_path, monkeypatch):
     opened = []
     monkeypatch.setattr(
-        "sonant.audio.decoding.open_source",
-        lambda path, track: opened.append(path) or open_source(path, track),
+        "sonant.audio.decoding.open_track",
+        lambda path, track: opened.append(path) or open_track(path, track),
     )
     clips = [np.resize(speech, 2 * RATE) * (n != 7) * (1 - n / 50) for n in range(21)]
     (tmp_path / "a.flac").write_bytes(to_flac(np.concatenate(clips), RATE))
@@ -137,6 +137,7 @@ def test_overlap_with_the_validation_corpus(speech, manifest, tmp_path):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["an4", "fsdd", "french", "russian", "voice"])
 def test_real_speech_has_no_fault(data, name):
     assert [each for each in found(data / name / "test.jsonl") if each[2]] == []

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from sonant import SonantWarning, Utterance
-from sonant.inspection import text_rules
+from sonant.inspection import rules
 from sonant.inspection.ranking import Fit, describe_fit, fit_problems, misfit
 from sonant.text import Normalizer
 
@@ -16,7 +16,7 @@ def found(rule, text, seconds=3, others=ENGLISH):
     """What a rule finds in one text among 30 others of three seconds."""
     timed = [("it", text, seconds), *((f"u{n}", others, 3) for n in range(30))]
     entries = [
-        text_rules.Entry(Utterance(id, Path(id), text), Normalizer()(text or ""), seconds, None)
+        rules.Entry(Utterance(id, Path(id), text), Normalizer()(text or ""), seconds, None)
         for id, text, seconds in timed
     ]
     problems = list(rule(entries))
@@ -42,13 +42,13 @@ def found(rule, text, seconds=3, others=ENGLISH):
     ],
 )
 def test_spelling(text, others, expected):
-    assert found(text_rules.spelling_problems, text, others=others) == expected
+    assert found(rules.spelling_problems, text, others=others) == expected
 
 
 @pytest.mark.parametrize("word", ["r&d", "%", "$", "#", "a@b"])
 def test_a_sign_is_named_however_common_it_is(word):
-    entry = text_rules.Entry(Utterance("u", Path("u")), Normalizer()(f"the {word}."), 3, None)
-    problems = text_rules.spelling_problems([entry] * 9)
+    entry = rules.Entry(Utterance("u", Path("u")), Normalizer()(f"the {word}."), 3, None)
+    problems = rules.spelling_problems([entry] * 9)
     assert [each.message for each in problems] == [f"It has {word}."] * 9
 
 
@@ -66,16 +66,16 @@ def test_a_sign_is_named_however_common_it_is(word):
     ],
 )
 def test_speaking_rates(text, seconds, others, expected):
-    assert found(text_rules.rate_problems, text, seconds, others) == expected
+    assert found(rules.rate_problems, text, seconds, others) == expected
 
 
 @pytest.mark.parametrize(("seconds", "faults"), [(0.21, []), (0.2, [False]), (0.1, [True])])
 def test_a_doubled_letter_needs_a_frame_between(seconds, faults):
     expected = [("too_long_for_ctc", fault) for fault in faults]
-    assert found(text_rules.ctc_problems, "three", seconds) == expected
+    assert found(rules.ctc_problems, "three", seconds) == expected
 
 
-def test_half_a_sentence_fits_worse_than_one_misheard_word():
+def test_half_a_sentence_fits_worse_than_one_wrong_word():
     assert misfit("a b c", "abc") == 0
     assert 0 < misfit("two", "to") < misfit("two", "six") < misfit(ENGLISH[:19], ENGLISH)
 
@@ -94,8 +94,8 @@ def test_a_model_that_fits_nothing_condemns_nothing():
         assert list(fit_problems([Fit("u", 0.8, "a", "b")] * 9)) == []
 
 
-def test_long_texts_are_quoted_where_they_part():
+def test_long_texts_are_quoted_where_they_differ():
     message = describe_fit(Fit("u", 0.5, "la " * 99 + "end", "la " * 99 + "and on"))
-    assert 'la end", and the model hears "…la' in message
+    assert 'la end", and the model writes "…la' in message
     assert message.endswith('la and on".')
     assert len(message) < 150

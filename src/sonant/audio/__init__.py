@@ -2,6 +2,7 @@
 
 from sonant.audio.arrays import convert_samples, resample
 from sonant.audio.folders import find_audio, search_folder
+from sonant.audio.limits import parse_channels, parse_track
 from sonant.audio.reading import (
     count_channels,
     read_audio,
@@ -9,7 +10,6 @@ from sonant.audio.reading import (
     stream_audio,
     stream_utterance,
 )
-from sonant.audio.selection import parse_channels, parse_track
 
 __all__ = [
     "convert_samples",

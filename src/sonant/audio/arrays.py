@@ -1,4 +1,4 @@
-"""Samples that are already in memory: their scale, their axes and their rate."""
+"""Converting arrays in memory to mono float32 samples at a given rate."""
 
 import os
 from collections.abc import Sequence
@@ -7,9 +7,9 @@ import numpy as np
 import soxr
 from numpy.typing import ArrayLike, NDArray
 
-from sonant.audio.channels import channel_products, find_inverted, mix_down
-from sonant.audio.limits import MAX_CHANNELS, check_rate
-from sonant.audio.selection import Channels, channel_numbers
+from sonant.audio.chunks import Samples
+from sonant.audio.limits import MAX_CHANNELS, Channels, channel_numbers, check_rate
+from sonant.audio.mixing import average_channels, find_inverted, gram_matrix
 from sonant.errors import AudioError
 from sonant.records import Utterance
 
@@ -18,7 +18,7 @@ _FILE_HEADERS = (b"RIFF", b"RF64", b"fLaC", b"OggS", b"NIST", b"FORM", b"ID3", b
 
 def convert_samples(
     array: ArrayLike, sample_rate: float | None, target_rate: float, *, channels: Channels = "mix"
-) -> NDArray[np.float32]:
+) -> Samples:
     """Turn a user's array into mono float32 samples at `target_rate`.
 
     Args:
@@ -42,13 +42,11 @@ def convert_samples(
                 f"The array has no channel {chosen[-1]}: it has {len(rows)}, counted from 0."
             )
         rows = rows[list(chosen)]
-    inverted = find_inverted(channel_products(rows)) if len(rows) > 1 else None
-    return resample(mix_down(rows, inverted), from_rate, to_rate)
+    inverted = find_inverted(gram_matrix(rows)) if len(rows) > 1 else None
+    return resample(average_channels(rows, inverted), from_rate, to_rate)
 
 
-def split_samples(
-    array: ArrayLike, sample_rate: float | None, target_rate: float
-) -> list[NDArray[np.float32]]:
+def split_samples(array: ArrayLike, sample_rate: float | None, target_rate: float) -> list[Samples]:
     """What `convert_samples` gives for each channel."""
     from_rate = check_rate(sample_rate, "sample_rate")
     return [resample(row, from_rate, target_rate) for row in _as_channels(array)]
@@ -62,11 +60,11 @@ def is_list_of_recordings(value: object) -> bool:
     return isinstance(first, Sequence | os.PathLike | Utterance) or getattr(first, "ndim", 0) > 0
 
 
-def convert_push(array: ArrayLike) -> NDArray[np.float32]:
-    """A copy of some samples of a stream, as floats.
+def convert_push(array: ArrayLike) -> Samples:
+    """A copy, as floats, of the samples that are pushed into a stream.
 
-    A push may be too short to tell its channels from its samples, or its scale from its values. So
-    it must be mono, and of a type that says its scale.
+    They may be too few to tell channels from samples, or to tell the scale from the values. So they
+    must be mono, and of a type that has a known scale.
     """
     samples = _as_numbers(array)
     if samples.ndim > 2 or (samples.ndim == 2 and samples.shape[1] != 1):
@@ -86,7 +84,7 @@ def starts_a_file(data: bytes) -> bool:
     return data.startswith(_FILE_HEADERS) or data[4:8] == b"ftyp"
 
 
-def resample(samples: ArrayLike, from_rate: float, to_rate: float) -> NDArray[np.float32]:
+def resample(samples: ArrayLike, from_rate: float, to_rate: float) -> Samples:
     """Resample mono float samples, with no delay. The rates need not be whole numbers."""
     from_rate, to_rate = check_rate(from_rate, "from_rate"), check_rate(to_rate, "to_rate")
     samples = np.ascontiguousarray(samples, np.float32)

@@ -1,12 +1,16 @@
-"""Cutting audio that arrives in blocks of any size into chunks, in constant memory."""
+"""Cutting audio into chunks, spans and frames.
+
+A block is what the decoder yields, and has any size. A chunk is what a model gets.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float32
+from numpy.typing import NDArray
 
-Samples = Float32[np.ndarray, " samples"]
+Samples = NDArray[np.float32]
+"""Mono audio, as [samples]."""
 
 
 class Chunk(NamedTuple):
@@ -22,7 +26,8 @@ def cut_chunks(
 ) -> Iterator[Chunk]:
     """Chunks of `size` samples, one every `hop`. The last may be shorter, and there is always one.
 
-    A recording of at most `whole` samples is not cut.
+    A recording of at most `whole` samples is not cut. Both options are `size` by default, and
+    `hop <= size <= whole` must hold. Memory does not grow with the recording.
     """
     hop, whole = hop or size, whole or size
     held, start = np.zeros(0, np.float32), 0
@@ -42,3 +47,9 @@ def cut_spans(blocks: Iterator[Samples], spans: Iterable[tuple[int, int]]) -> It
             passed = min(len(held), max(0, start - position))
             held, position = np.concatenate([held[passed:], block]), position + passed
         yield held[max(0, start - position) : stop - position]
+
+
+def cut_frames(samples: np.ndarray, size: int) -> np.ndarray:
+    """Samples [channels, N] as frames [channels, N // size, size]. The remainder is dropped."""
+    count = samples.shape[1] // size
+    return samples[:, : count * size].reshape(len(samples), count, size)

@@ -1,21 +1,26 @@
-"""Opening a local file with FFmpeg, if its content says what it is."""
+"""Opening a local file with FFmpeg, and choosing its audio track.
+
+A file is opened only if its content says what it is, since FFmpeg takes any bytes for raw samples.
+"""
 
 import io
+import itertools
 import os
+import re
 import stat
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import av
 from av.container import InputContainer
+from av.stream import Disposition
 
-from sonant.audio import headers, joins, tracks
-from sonant.audio.headers import format_name
-from sonant.audio.joins import Excerpt
-from sonant.audio.limits import MAX_CHANNELS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
-from sonant.audio.selection import Track
+from sonant.audio import headers
+from sonant.audio.headers import FileView
+from sonant.audio.limits import MAX_CHANNELS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Track
 from sonant.errors import AudioError
 
 _OPTIONS = {
@@ -60,29 +65,48 @@ _CONVERT_RAW = (
     "ffmpeg -f s16le -ar 16000 -ac 1 -i IN OUT.wav"
 )
 
+_ROLES = {
+    Disposition.comment: "commentary",
+    Disposition.visual_impaired: "audio description",
+    Disposition.descriptions: "audio description",
+    Disposition.clean_effects: "music and effects",
+    Disposition.karaoke: "karaoke",
+}
+_SECONDARY_TITLE = re.compile(r"comment|descri", re.IGNORECASE)
+_TRIAL_PACKETS = 64
+_MAX_LISTED = 20
 
-class Source(NamedTuple):
-    """An open recording.
+
+class OpenTrack(NamedTuple):
+    """The chosen audio track of an open file.
 
     Attributes:
         file: The bytes that FFmpeg reads.
-        container: The file, as FFmpeg sees it.
-        stream: The chosen audio track.
+        format: FFmpeg's name for the container's format.
         stated_seconds: Where the header says that it ends, or 0 where FFmpeg only estimates that.
-        is_cut: Whether the bytes show that the end is missing, or None if they cannot tell.
-        later_links: Of a chained Ogg or joined FLAC file, the bytes of each link after the first.
+        is_truncated: Whether the bytes show that the end is missing, or None if they cannot tell.
+        later_parts: Of a chained Ogg or concatenated FLAC file, the bytes of each further part.
     """
 
-    file: Excerpt
+    file: FileView
     container: InputContainer
     stream: av.AudioStream
+    format: str
     stated_seconds: float
-    is_cut: bool | None
-    later_links: Sequence[range]
+    is_truncated: bool | None
+    later_parts: Sequence[range]
+
+
+class AudioInfo(NamedTuple):
+    """What a header tells. `seconds` may be FFmpeg's estimate, and 0 stands for unknown."""
+
+    num_tracks: int = 0
+    num_channels: int = 0
+    seconds: float = 0.0
 
 
 @contextmanager
-def open_source(path: Path, track: Track = None, link: range | None = None) -> Iterator[Source]:
+def open_track(path: Path, track: Track = None, part: range | None = None) -> Iterator[OpenTrack]:
     """Open a recording. Any failure of FFmpeg or the disk while it is open is an `AudioError`."""
     try:
         size = _file_size(path)
@@ -91,21 +115,23 @@ def open_source(path: Path, track: Track = None, link: range | None = None) -> I
             for signature, cause in _REFUSED_SIGNATURES.items():
                 if head.startswith(signature):
                     raise AudioError(f"{path} {cause}")
-            first, *later = [link] if link else joins.links(raw, size)
-            file, container, index = _open_track(path, raw=raw, link=first, track=track)
+            first, *later = [part] if part else headers.find_parts(raw, size)
+            file, container, index = _open_container(path, raw=raw, part=first, track=track)
             with container:
                 stream = next(each for each in container.streams.audio if each.index == index)
                 codec = stream.codec_context
                 if codec.sample_rate:  # Some streams tell their rate only once they are decoded.
                     check_shape(path, codec.sample_rate, codec.channels)
                 seconds = 0.0 if later else headers.header_seconds(file, container, stream)
-                yield Source(
+                name = headers.format_name(container)
+                yield OpenTrack(
                     file=file,
                     container=container,
                     stream=stream,
+                    format=name,
                     stated_seconds=seconds,
-                    is_cut=not later and headers.is_cut(file, format_name(container)),
-                    later_links=later,
+                    is_truncated=not later and headers.is_truncated(file, name),
+                    later_parts=later,
                 )
     except av.FFmpegError as error:
         raise undecodable(path, str(error.strerror)) from error
@@ -115,6 +141,26 @@ def open_source(path: Path, track: Track = None, link: range | None = None) -> I
         raise AudioError(
             f"{path} cannot be read ({error.strerror}). Check the file and its permissions."
         ) from error
+
+
+def probe(path: Path, track: Track = None) -> AudioInfo:
+    """Read a recording's header. All is unknown if that fails: decoding it then names the fault."""
+    try:
+        with open_track(path, track) as source:
+            return AudioInfo(
+                num_tracks=len(source.container.streams.audio),
+                num_channels=source.stream.codec_context.channels,
+                seconds=source.stated_seconds or (source.container.duration or 0) / av.time_base,
+            )
+    except AudioError:
+        return AudioInfo()
+
+
+def demux(container: InputContainer, streams: Sequence[av.stream.Stream]) -> Iterator[av.Packet]:
+    """The packets of some tracks, and then an empty one for each, which flushes its decoder."""
+    # After those, PyAV may fail to look up a track that appeared only in mid-file.
+    with suppress(IndexError):
+        yield from container.demux(list(streams))
 
 
 def undecodable(path: Path, cause: str) -> AudioError:
@@ -158,30 +204,29 @@ def _file_size(path: Path) -> int:
     return status.st_size
 
 
-def _open_track(
-    path: Path, *, raw: io.FileIO, link: range, track: Track
-) -> tuple[Excerpt, InputContainer, int]:
+def _open_container(
+    path: Path, *, raw: io.FileIO, part: range, track: Track
+) -> tuple[FileView, InputContainer, int]:
     """The bytes to decode, their container, which the caller closes, and the track's index."""
-    file, options = Excerpt(raw, [link]), _OPTIONS
+    file, options = FileView(raw, [part]), _OPTIONS
     container = _open(file, options)
     try:
-        name = format_name(container)
+        name = headers.format_name(container)
         _check_format(path, file, name)
-        if name == "mp3" and _has_inner_tags(frames := joins.mp3_frames(raw, link.stop), link):
-            container.close()
-            file = Excerpt(raw, frames)
-            container = _open(file, options, name)
-        elif name == "mp3" and frames:
-            # The headers are read from the first frame on, while FFmpeg keeps its own view.
-            file = Excerpt(raw, frames)
+        if name == "mp3" and (frames := headers.mp3_frames(raw, part.stop)):
+            # Headers are read from the first frame on. FFmpeg needs this view only for later tags.
+            file = FileView(raw, frames)
+            if len(frames) > 1 or frames[0].stop < part.stop:
+                container.close()
+                container = _open(file, options, name)
         elif name in _UNLISTED_TRACKS and not container.streams.audio:
             container.close()
             options = _OPTIONS | _LONG_SEARCH
             container = _open(file, options)
-        streams = tracks.candidates(path, container, track)
+        streams = _candidate_tracks(path, container, track)
         if len(streams) == 1:
             return file, container, streams[0].index
-        index = tracks.first_with_sound(container, streams)
+        index = _first_decodable(container, streams)
         container.close()
         return file, _open(file, options), index
     except BaseException:
@@ -189,16 +234,12 @@ def _open_track(
         raise
 
 
-def _open(file: Excerpt, options: dict[str, str], name: str | None = None) -> InputContainer:
+def _open(file: FileView, options: dict[str, str], name: str | None = None) -> InputContainer:
     file.seek(0)
     return av.open(file, "r", format=name, container_options=options, **_ANY_TAGS)
 
 
-def _has_inner_tags(frames: list[range], whole: range) -> bool:
-    return len(frames) > 1 or any(each.stop < whole.stop for each in frames)
-
-
-def _check_format(path: Path, file: Excerpt, name: str) -> None:
+def _check_format(path: Path, file: FileView, name: str) -> None:
     if name == "gsm":  # Each frame starts with the same four bits, whatever the file is called.
         head = file.read_at(0, 64 * _GSM_FRAME_BYTES)
         is_known = all(byte >> 4 == 0xD for byte in head[::_GSM_FRAME_BYTES])
@@ -208,3 +249,95 @@ def _check_format(path: Path, file: Excerpt, name: str) -> None:
         is_known |= name == _FORMAT_OF_SUFFIX.get(path.suffix.lower())
     if not is_known:
         raise undecodable(path, "its content does not tell its sample rate and encoding")
+
+
+def _candidate_tracks(path: Path, container: InputContainer, track: Track) -> list[av.AudioStream]:
+    """The tracks that `track` may mean, in the order that a player prefers them."""
+    streams = container.streams.audio
+    if not streams:
+        raise AudioError(f"{path} has no audio track. Check that it is the file you meant.")
+    if isinstance(track, str):
+        named = _in_language(streams, track)
+    else:
+        named = [each for number, each in enumerate(streams) if track in (None, number)]
+    if not named:
+        wanted = f"in the language {track!r}" if isinstance(track, str) else track
+        listed = [f"{n} ({_describe_track(each)})" for n, each in enumerate(streams[:_MAX_LISTED])]
+        raise AudioError(
+            f"{path} has no audio track {wanted}. Choose among those it has: "
+            f"{', '.join(listed)}{', ...' * (len(streams) > _MAX_LISTED)}."
+        )
+    if not (decodable := [each for each in named if each.codec_context is not None]):
+        raise AudioError(
+            f"{path} is in an encoding that FFmpeg has no decoder for. "
+            "Export it again as 16-bit WAV or FLAC."
+        )
+    return sorted(decodable, key=_preference) if len(decodable) > 1 else decodable
+
+
+def _first_decodable(container: InputContainer, streams: Sequence[av.AudioStream]) -> int:
+    """The index in `container` of the first of `streams` that decodes. This uses up its packets.
+
+    Recorders and broadcasts declare tracks that they never fill.
+    """
+    waiting = {each.index: each for each in streams}
+    decoded, failures = set(), Counter[int]()
+    try:
+        for packet in demux(container, streams):
+            index = packet.stream.index
+            if index in waiting and index not in decoded:
+                try:
+                    decoded |= {index} if waiting[index].decode(packet) else set()
+                except av.FFmpegError:
+                    failures[index] += 1
+                if failures[index] >= _TRIAL_PACKETS:
+                    del waiting[index]
+            if not waiting or next(iter(waiting)) in decoded:
+                break
+    except av.InvalidDataError:  # Decoding the chosen track reports this damage.
+        pass
+    return next((index for index in waiting if index in decoded), streams[0].index)
+
+
+def _preference(stream: av.AudioStream) -> tuple[bool, ...]:
+    is_default = bool(stream.disposition & Disposition.default)
+    return bool(_roles(stream)), not is_default, bool(_SECONDARY_TITLE.search(_title(stream)))
+
+
+def _roles(stream: av.AudioStream) -> list[str]:
+    return sorted({role for flag, role in _ROLES.items() if stream.disposition & flag})
+
+
+def _title(stream: av.AudioStream) -> str:
+    return stream.metadata.get("title") or stream.metadata.get("name") or ""
+
+
+def _describe_track(stream: av.AudioStream) -> str:
+    facts = [stream.language or "no language", *_roles(stream)]
+    facts += ["default"] * bool(stream.disposition & Disposition.default)
+    facts += [repr(_title(stream)[:60])] * bool(_title(stream))
+    return ", ".join(facts)
+
+
+def _in_language(streams: Sequence[av.AudioStream], language: str) -> list[av.AudioStream]:
+    """The closest matches: "pt-BR" takes a track in "por" only if none is in "pt-BR"."""
+    tags = [
+        [_language_tags(code) for code in (each.language or "und").split(",")] for each in streams
+    ]
+    for width, wanted in enumerate(_language_tags(language), 1):
+        matches = [any(wanted in known[:width] for known in each) for each in tags]
+        if any(matches):
+            return list(itertools.compress(streams, matches))
+    return []
+
+
+def _language_tags(code: str) -> list[str]:
+    """The standard form of a code, such as "fr" for "fre" or "fra", and then wider ones."""
+    # Its tables take a tenth of a second to load.
+    from langcodes import Language, tag_is_valid
+    from langcodes.data_dicts import MACROLANGUAGES
+
+    if not tag_is_valid(code) or not (parsed := Language.get(code)).language:
+        return [code.lower()] * 3
+    # "no" covers "nb" and "nn", and "zh" covers "cmn" and "yue".
+    return [parsed.to_tag(), parsed.language, MACROLANGUAGES.get(parsed.language, parsed.language)]

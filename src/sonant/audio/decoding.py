@@ -1,4 +1,4 @@
-"""Decoding a recording into blocks of samples that know their place on a player's clock."""
+"""Decoding a recording into blocks of samples, at its own rate and with all its channels."""
 
 import itertools
 from collections.abc import Generator, Iterator
@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sonant.audio.arrays import pcm_to_float
-from sonant.audio.channels import Layout
-from sonant.audio.container import Source, open_source, undecodable
-from sonant.audio.frames import CannotSkipError, FrameReader
-from sonant.audio.headers import format_name
-from sonant.audio.limits import MAX_CHANNELS, MAX_UNBACKED_HOLE_SECONDS
-from sonant.audio.selection import Track
-from sonant.audio.timeline import Frame, Timeline, silence
+from sonant.audio.container import OpenTrack, open_track, undecodable
+from sonant.audio.frames import CannotSeekError, FrameReader
+from sonant.audio.headers import start_seconds
+from sonant.audio.limits import MAX_CHANNELS, Track
+from sonant.audio.mixing import ChannelLayout
+from sonant.audio.timeline import MAX_TRUSTED_GAP_SECONDS, Frame, Timeline, silence
 from sonant.errors import AudioError
 
 _BLOCK_SAMPLES = 1 << 16
@@ -33,10 +32,10 @@ class Block(NamedTuple):
     samples: NDArray[np.float32]
     start: int
     sample_rate: int
-    layout: Layout
+    layout: ChannelLayout
 
     def select(self, channels: tuple[int, ...] | None) -> "Block":
-        """Only some channels. A mono part is heard on all of them; else a missing one is silent."""
+        """Only some channels. A mono block fills all of them; else a missing one is silent."""
         if channels is None:
             return self
         count = len(self.samples)
@@ -44,11 +43,11 @@ class Block(NamedTuple):
             self.samples[min(n, count - 1)] if n < count or count == 1 else 0 * self.samples[0]
             for n in channels
         ]
-        return self._replace(samples=np.stack(rows), layout=Layout(len(rows)))
+        return self._replace(samples=np.stack(rows), layout=ChannelLayout(len(rows)))
 
 
 class Decoder:
-    """One pass over a track. What it found wrong on the way is in `fault`."""
+    """One pass over a track. `fault` describes any damage that it met."""
 
     def __init__(self, path: Path, track: Track = None) -> None:
         self._path, self._track = path, track
@@ -75,7 +74,7 @@ class Decoder:
         return None
 
     def fault_between(self, start: float, stop: float) -> str | None:
-        """The same for a part that has been decoded. Damage elsewhere spares it, if times hold."""
+        """`fault` for a decoded span. Damage elsewhere does not count if the timestamps hold."""
         holds = self._open and self._open[1].is_timed and not self._open[1].has_false_jump
         is_whole = not any(first < stop and start < last for first, last in self._lost)
         return None if holds and self._lost and is_whole and stop <= self.seconds else self.fault
@@ -88,7 +87,9 @@ class Decoder:
         held: list[Frame] = []
         start = 0
         for frame in self._frames(from_seconds):
-            if held and (self._position - start >= _BLOCK_SAMPLES or _differ(held[0], frame)):
+            if held and (
+                self._position - start >= _BLOCK_SAMPLES or _formats_differ(held[0], frame)
+            ):
                 yield self._block(held, start)
                 held = []
             if not held:
@@ -111,72 +112,73 @@ class Decoder:
 
     def _frames(self, from_seconds: float) -> Iterator[Frame]:
         try:
-            with open_source(self._path, self._track) as source:
-                yield from self._link(source, from_seconds)
+            with open_track(self._path, self._track) as source:
+                yield from self._part_frames(source, from_seconds)
                 has_rate = bool(source.stream.codec_context.sample_rate)
-        except CannotSkipError:
+        except CannotSeekError:
             self._open = None
             yield from self._frames(0.0)
             return
-        for link in source.later_links:
+        for part in source.later_parts:
             try:
                 number = self._track if isinstance(self._track, int) else None
-                with open_source(self._path, number, link) as later:
-                    yield from self._link(later, 0.0)
-            except AudioError:  # One bad link does not cost the others.
+                with open_track(self._path, number, part) as later:
+                    yield from self._part_frames(later, 0.0)
+            except AudioError:  # One bad part does not cost the others.
                 self._is_damaged = True
         if not self._sample_rate and (self._has_damage() or not has_rate):
             # FFmpeg opens anything whose name ends in .flac, and only then finds nothing in it.
             raise undecodable(self._path, "no audio was found in it")
 
-    def _link(self, source: Source, from_seconds: float) -> Iterator[Frame]:
-        """The frames of one open file, which is the whole unless it is a link of a chain."""
+    def _part_frames(self, source: OpenTrack, from_seconds: float) -> Iterator[Frame]:
+        """The frames of one part of a concatenated file. Most files are one part."""
         self._is_damaged = self._has_damage()
-        timeline = Timeline(source.container, source.stream, self._silent_seconds)
+        timeline = Timeline(source, self._silent_seconds)
         reader = FrameReader(self._path, source, timeline)
         self._open, before = (reader, timeline), self.seconds
-        is_skipping = from_seconds > _WARM_UP_SECONDS and _can_skip(source)
-        frames = reader.frames(from_seconds - _WARM_UP_SECONDS if is_skipping else 0)
-        if is_skipping:
+        is_seeking = from_seconds > _WARM_UP_SECONDS and _can_seek(source)
+        frames = reader.frames(from_seconds - _WARM_UP_SECONDS if is_seeking else 0)
+        if is_seeking:
             frames = itertools.dropwhile(lambda frame: frame.time is None, frames)
             if first := next(frames, None):
-                yield from self._land(first, source=source, from_seconds=from_seconds)
+                yield from self._resume_after_seek(first, source=source, from_seconds=from_seconds)
                 frames = itertools.chain([first], frames)
-        has_lead = not is_skipping and format_name(source.container) != "flac"
-        yield from timeline.place(frames, has_lead=has_lead)
+        fill_start = not is_seeking and source.format != "flac"
+        yield from timeline.place(frames, fill_start=fill_start)
         self._silent_seconds = timeline.silent_seconds
         # The last packet of an MP4 track may be shown for longer than its samples last.
-        is_mp4 = format_name(source.container) == "mov"
-        end = max(self.seconds - before, reader.end - timeline.origin if is_mp4 else 0)
+        shown = reader.end - timeline.origin if source.format == "mov" else 0
+        end = max(self.seconds - before, shown)
         is_short = source.stated_seconds > end + _SHORTFALL_SECONDS
-        # A part from inside a FLAC file has the header of the whole. Only a broken frame is a cut.
-        if format_name(source.container) == "flac" and timeline.origin > 0:
+        # An excerpt of a FLAC file has the header of the whole, so only a broken frame tells.
+        if source.format == "flac" and timeline.origin > 0:
             is_short &= reader.is_damaged
-        self._is_truncated = is_short if source.is_cut is None else source.is_cut
+        self._is_truncated = is_short if source.is_truncated is None else source.is_truncated
 
-    def _land(self, first: Frame, *, source: Source, from_seconds: float) -> Iterator[Frame]:
-        """Take up the count after a seek. Damage can make the first good frame a late one."""
-        stream, rate = source.stream, first.sample_rate
-        origin = float((stream.start_time or 0) * (stream.time_base or 0))
-        landed = round(((first.time or 0) - origin) * rate)
+    def _resume_after_seek(
+        self, first: Frame, *, source: OpenTrack, from_seconds: float
+    ) -> Iterator[Frame]:
+        """Set the position after a seek. Damage can make the first good frame a late one."""
+        rate = first.sample_rate
+        landed = round(((first.time or 0) - start_seconds(source.stream)) * rate)
         self._sample_rate, self._position = rate, min(landed, int(from_seconds * rate))
         num_lost = landed - self._position
         self._is_damaged |= num_lost > 0
-        if num_lost <= MAX_UNBACKED_HOLE_SECONDS * rate:
+        if num_lost <= MAX_TRUSTED_GAP_SECONDS * rate:
             yield from silence(first, num_lost / rate)
 
     def _has_damage(self) -> bool:
         if self._is_damaged or self._open is None:
             return self._is_damaged
         reader, timeline = self._open
-        return reader.is_damaged or (timeline.has_holes and reader.may_have_lost_data)
+        return reader.is_damaged or (timeline.has_gaps and reader.may_have_lost_data)
 
 
 def most_channels(path: Path, track: Track, enough: int = MAX_CHANNELS) -> int:
     """The most channels that any part of a track has. The search ends at a part with `enough`."""
-    with open_source(path, track) as source:
+    with open_track(path, track) as source:
         most, codec = source.stream.codec_context.channels, source.stream.codec_context.name
-        if most and not source.later_links and not codec.startswith(_CHANGEABLE_CODECS):
+        if most and not source.later_parts and not codec.startswith(_CHANGEABLE_CODECS):
             return most
     found = 0
     for block in Decoder(path, track).blocks():
@@ -192,15 +194,14 @@ def check_channels(path: Path, *, track: Track, channels: tuple[int, ...]) -> No
         raise AudioError(f"{path} has no channel {max(channels)}. It has {has}.")
 
 
-def _can_skip(source: Source) -> bool:
+def _can_seek(source: OpenTrack) -> bool:
     """Whether timestamps count samples exactly, and the decoder soon forgets where it began."""
-    codec, container = source.stream.codec_context.name, source.container.format.name
-    if codec.startswith("pcm_"):
-        return container in {"aiff", "au", "nistsphere", "w64", "wav"}
-    return container in {"flac", "mp3"} and not source.later_links
+    if source.stream.codec_context.name.startswith("pcm_"):
+        return source.format in {"aiff", "au", "nistsphere", "w64", "wav"}
+    return source.format in {"flac", "mp3"} and not source.later_parts
 
 
-def _differ(first: Frame, second: Frame) -> bool:
+def _formats_differ(first: Frame, second: Frame) -> bool:
     return (
         first.layout != second.layout
         or first.sample_rate != second.sample_rate

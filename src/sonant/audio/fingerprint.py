@@ -1,4 +1,4 @@
-"""A short description of a clip's sound, by which its copies are known in any encoding."""
+"""An acoustic fingerprint of a clip, which finds its duplicates in any encoding."""
 
 import numpy as np
 from jaxtyping import Float32
@@ -33,7 +33,10 @@ def band_powers(
 def fingerprint(
     powers: Float32[np.ndarray, "frames speeds bands"],
 ) -> Float32[np.ndarray, "speeds size"]:
-    """Unit vectors, or zeros if nothing sounds. One has a product near 1 with a copy's first."""
+    """A unit vector for each speed, or zeros for silence.
+
+    If two clips are duplicates, a vector of one has a dot product near 1 with the other's first.
+    """
     return np.stack([_at_one_speed(each) for each in powers.swapaxes(0, 1)])
 
 
@@ -41,7 +44,7 @@ def _at_one_speed(powers: Float32[np.ndarray, "frames bands"]) -> Float32[np.nda
     """The spectrogram, sampled around the clip's centre of energy.
 
     So neither gain nor a codec's delay and padding change it. The mean of each band and of each
-    time is taken out: that leaves what differs even between two takes of one word by one speaker.
+    time is removed: that leaves what differs even between two readings of a word by one speaker.
     """
     weights = powers.sum(axis=1, dtype=np.float64) ** 0.25
     if np.count_nonzero(weights) < 2:

@@ -17,7 +17,8 @@ _RARER = (
     "oma qcp shn sln snd tak thd tta voc 3g2 3gpp asf dav divx dv dvr-ms f4v gxf lxf m2p m2t m2ts "
     "mod mpe mts mxf nut ogm rm rmvb tod tp trp ts vob vro wtv"
 )
-# Stored runs depend on this set: it decides between files of one name, and format 1 lists by it.
+# Stored runs depend on this set: it decides between files of one name, and a run in format 1 sees
+# only these suffixes.
 COMMON_SUFFIXES = frozenset(f".{name}" for name in _COMMON.split())
 AUDIO_SUFFIXES = COMMON_SUFFIXES | {f".{name}" for name in _RARER.split()}
 

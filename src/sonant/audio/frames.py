@@ -1,4 +1,4 @@
-"""The frames of an open track, as its decoder gives them, and the damage met on the way."""
+"""From the packets of an open track to decoded frames, noting any damage on the way."""
 
 import itertools
 import re
@@ -11,12 +11,15 @@ import numpy as np
 from av.audio.plane import AudioPlane
 from numpy.typing import NDArray
 
-from sonant.audio.channels import Layout
-from sonant.audio.container import Source, check_shape, undecodable
-from sonant.audio.headers import format_name
-from sonant.audio.limits import MAX_UNBACKED_HOLE_SECONDS
-from sonant.audio.timeline import BROADCAST_FORMATS, Frame, Timeline, silence
-from sonant.audio.tracks import demux
+from sonant.audio.container import OpenTrack, check_shape, demux, undecodable
+from sonant.audio.mixing import ChannelLayout
+from sonant.audio.timeline import (
+    BROADCAST_FORMATS,
+    MAX_TRUSTED_GAP_SECONDS,
+    Frame,
+    Timeline,
+    silence,
+)
 
 _DTYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 # These are known only by a sync word, which any bytes hold here and there. A true stream has a
@@ -31,8 +34,8 @@ _BROADCAST_SYNC = re.compile(
 _FLAC_LAYOUTS = {"3.0", "5.0(side)", "5.1(side)", "6.1", "7.1"}
 
 
-class CannotSkipError(Exception):
-    """The place of a window can be found only by decoding all that comes before it."""
+class CannotSeekError(Exception):
+    """A position in this file can be found only by decoding all that comes before it."""
 
 
 class FrameReader:
@@ -40,13 +43,13 @@ class FrameReader:
 
     Attributes:
         is_damaged: Whether a packet could not be read or decoded.
-        may_have_lost_data: Whether a hole means damage: in FLAC, or after a missing Ogg page.
+        may_have_lost_data: Whether a gap means damage: in FLAC, or after a missing Ogg page.
         end: The timestamp at which the last packet ends.
     """
 
-    def __init__(self, path: Path, source: Source, timeline: Timeline) -> None:
+    def __init__(self, path: Path, source: OpenTrack, timeline: Timeline) -> None:
         self._path, self._source, self._timeline = path, source, timeline
-        self._format = format_name(source.container)
+        self._format = source.format
         self._tick = float(source.stream.time_base or 0)
         self._run = self._num_failures = 0
         self._codec: av.AudioCodecContext = source.stream.codec_context
@@ -54,9 +57,9 @@ class FrameReader:
         self.is_damaged, self.may_have_lost_data = False, self._format == "flac"
         self.end = 0.0
 
-    def frames(self, skip_seconds: float) -> Iterator[Frame]:
-        """Yield the frames from about `skip_seconds` on, and silence for those that are lost."""
-        frames = self._decoded(skip_seconds)
+    def frames(self, seek_seconds: float) -> Iterator[Frame]:
+        """Yield the frames from about `seek_seconds` on, and silence for those that are lost."""
+        frames = self._decoded(seek_seconds)
         if self._format in _SYNCED_FORMATS:
             held = []
             for frame in itertools.islice(frames, _MAX_DOUBTFUL_FRAMES):
@@ -64,20 +67,20 @@ class FrameReader:
                 if self._run >= _CONVINCING_RUN:
                     break
             if self._run < _CONVINCING_RUN and self._num_failures > min(len(held) // 4, 1):
-                if skip_seconds:
-                    raise CannotSkipError
+                if seek_seconds:
+                    raise CannotSeekError
                 raise undecodable(self._path, "no audio was found in it")
             yield from held
         yield from frames
 
-    def _decoded(self, skip_seconds: float) -> Iterator[Frame]:
+    def _decoded(self, seek_seconds: float) -> Iterator[Frame]:
         stream = self._source.stream
         stream.codec_context.thread_count = 1  # Starting threads costs more than a clip does.
         if stream.codec_context.name == "flac":
             stream.codec_context.options = {"err_detect": "crccheck+explode"}
         is_broadcast = self._format in BROADCAST_FORMATS
-        lost_seconds, shape, layout = 0.0, None, Layout(0)
-        for packet in self._packets(skip_seconds):
+        lost_seconds, shape, layout = 0.0, None, ChannelLayout(0)
+        for packet in self._packets(seek_seconds):
             try:
                 decoded = self._decode(packet)
             except av.FFmpegError:
@@ -97,8 +100,8 @@ class FrameReader:
                     layout = self._layout(each.layout)
                 time = each.pts * self._tick if is_stamped and each.pts is not None else None
                 frame = Frame(_frame_samples(each), each.sample_rate, layout, time, packet.pos or 0)
-                if 0 < lost_seconds <= MAX_UNBACKED_HOLE_SECONDS:
-                    yield from self._stand_in(frame, lost_seconds)
+                if 0 < lost_seconds <= MAX_TRUSTED_GAP_SECONDS:
+                    yield from self._fill_lost_packets(frame, lost_seconds)
                 lost_seconds = 0.0
                 yield frame
 
@@ -114,15 +117,15 @@ class FrameReader:
         frames, self._codec = codec.decode(packet), codec
         return frames
 
-    def _stand_in(self, following: Frame, seconds: float) -> Iterator[Frame]:
+    def _fill_lost_packets(self, following: Frame, seconds: float) -> Iterator[Frame]:
         """Silence for packets that failed. Its timestamp lets it be the first frame of a file."""
         for number, frame in enumerate(silence(following, seconds)):
             is_timed = number == 0 and following.time is not None
             yield frame._replace(time=(following.time or 0) - seconds) if is_timed else frame
 
-    def _packets(self, skip_seconds: float) -> Iterator[av.Packet]:
+    def _packets(self, seek_seconds: float) -> Iterator[av.Packet]:
         container, stream, video = self._source.container, self._source.stream, self._timeline.video
-        first_pts = int(skip_seconds / (stream.time_base or 1))
+        first_pts = int(seek_seconds / (stream.time_base or 1))
         # A seek in MP3 lands by estimate, so there the packets are counted, though not decoded.
         is_counting, durations = first_pts > 0 and self._format == "mp3", set()
         if first_pts > 0 and not is_counting:
@@ -134,7 +137,7 @@ class FrameReader:
             for packet in demux(container, [stream, video] if video else [stream]):
                 if video and packet.stream.index == video.index:
                     if packet.dts is not None:
-                        self._timeline.see_video(
+                        self._timeline.push_video(
                             float(packet.dts * packet.time_base), packet.pos or 0
                         )
                     continue
@@ -145,26 +148,26 @@ class FrameReader:
                     if is_counting and packet.pts < first_pts:
                         durations.add(packet.duration)
                         if len(durations) > 1:  # FFmpeg notices a new rate some frames late.
-                            raise CannotSkipError
+                            raise CannotSeekError
                         continue
                 if self._format == "ogg" and packet.pos is not None:
-                    self._see_page(packet.pos)
+                    self._check_page_number(packet.pos)
                 yield packet
         except av.InvalidDataError:
             self.is_damaged = True
 
-    def _see_page(self, position: int) -> None:
+    def _check_page_number(self, position: int) -> None:
         """FFmpeg drops a damaged Ogg page unannounced. Only its number tells that from a pause."""
         if self._page is None or position != self._page[0]:
             number = int.from_bytes(self._source.file.read_at(position + 18, 4), "little")
             self.may_have_lost_data |= self._page is not None and number > self._page[1] + 1
             self._page = position, number
 
-    def _layout(self, layout: av.AudioLayout) -> Layout:
+    def _layout(self, layout: av.AudioLayout) -> ChannelLayout:
         count, codec = layout.nb_channels, self._source.stream.codec_context.name
         names = [channel.name for channel in layout.channels] if count > 2 else []
         if "FC" in names:
-            return Layout(
+            return ChannelLayout(
                 num_channels=count,
                 centre=names.index("FC"),
                 lfe=tuple(n for n, name in enumerate(names) if name.startswith("LFE")),
@@ -172,8 +175,8 @@ class FrameReader:
             )
         # Matroska has no place for the layout of PCM, and players take these for 5.1 and 7.1.
         if self._format == "matroska" and count in (6, 8) and set(names) == {"NONE"}:
-            return Layout(num_channels=count, centre=2, lfe=(3,), is_assumed=True)
-        return Layout(count)
+            return ChannelLayout(num_channels=count, centre=2, lfe=(3,), is_assumed=True)
+        return ChannelLayout(count)
 
 
 def _frame_samples(frame: av.AudioFrame) -> NDArray:

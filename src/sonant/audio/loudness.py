@@ -1,9 +1,10 @@
-"""How loud a recording is from moment to moment, and where nothing happens in it."""
+"""Levels over time, and what follows from them: trimming, and finding silence."""
 
 import numpy as np
 from jaxtyping import Bool, Float32
 from numpy.lib.stride_tricks import sliding_window_view
 
+from sonant.audio.chunks import Samples
 from sonant.errors import AudioError
 
 _PART_SECONDS = 0.01
@@ -13,16 +14,19 @@ _SILENCE_SECONDS = 3.0
 _SILENCE_DECIBELS = 4.5
 _SMOOTHING_SECONDS = 0.2
 _BAND_EDGES_HZ = (100, 700, 1_500, 3_000, 6_000)
-# A model may put a word's first or last token a little outside its sound.
-_SPARED_SECONDS = 0.5
+# Silence keeps this far from sound, since a model may put a token a little outside its word.
+_MARGIN_SECONDS = 0.5
 # Sound is this far above the quietest tenth of a recording, and this near its peak.
 _ABOVE_NOISE_DECIBELS, _BELOW_PEAK_DECIBELS = 10, 35
+# The quiet ends of words, such as a final "f", lie outside what counts as sound.
+_BEFORE_SECONDS, _AFTER_SECONDS = 0.04, 0.08
+_TARGET_RMS = 0.07  # -23 dB of full scale leaves room for peaks.
 
 
 def measure_levels(
-    samples: Float32[np.ndarray, " samples"], sample_rate: int, stride: int, num_frames: int
+    samples: Samples, sample_rate: int, stride: int, num_frames: int
 ) -> Float32[np.ndarray, "frames parts"]:
-    """Decibels in each 10 ms or so of each frame, with the treble raised as consonants need."""
+    """Decibels in each 10 ms or so of each frame, with pre-emphasis so that consonants count."""
     parts = max(1, round(stride / sample_rate / _PART_SECONDS))
     slopes = np.diff(samples, prepend=samples[:1]).astype(np.float64)
     energy = np.r_[0, np.cumsum(slopes**2)]
@@ -31,9 +35,7 @@ def measure_levels(
     return _decibels(power).reshape(num_frames, parts).astype(np.float32)
 
 
-def find_sound(
-    samples: Float32[np.ndarray, " samples"], sample_rate: int
-) -> tuple[int, int] | None:
+def find_sound(samples: Samples, sample_rate: int) -> tuple[int, int] | None:
     """The samples at which the first sound of a clip starts and its last ends, if it has any."""
     stride = sample_rate // 100
     levels = measure_levels(samples, sample_rate, stride, len(samples) // stride).ravel()
@@ -46,16 +48,30 @@ def find_sound(
     return (sound[0] * stride, (sound[-1] + 1) * stride) if len(sound) else None
 
 
+def trim_and_level(samples: Samples, sample_rate: int) -> Samples:
+    """Trim the silence at both ends, and normalise the rest to a fixed root mean square.
+
+    Raises:
+        AudioError: Nothing in it stands out from its noise.
+    """
+    if (sound := find_sound(samples, sample_rate)) is None:
+        raise AudioError("It is silent.")
+    start = max(0, sound[0] - round(_BEFORE_SECONDS * sample_rate))
+    speech = samples[start : sound[1] + round(_AFTER_SECONDS * sample_rate)]
+    speech = speech - speech.mean()
+    return speech * (_TARGET_RMS / float(speech.std(dtype=np.float64)))
+
+
 def find_silence(
-    samples: Float32[np.ndarray, " samples"], sample_rate: int, stride: int, num_frames: int
+    samples: Samples, sample_rate: int, stride: int, num_frames: int
 ) -> Bool[np.ndarray, " frames"]:
     """The frames of long, steady stretches: zeros, hiss or hum, however loud.
 
     Each band is judged alone, since speech under loud noise stands out of it in only one or two.
     """
-    length, smoothing, spared = (
+    length, smoothing, margin = (
         max(1, round(seconds * sample_rate / stride))
-        for seconds in (_SILENCE_SECONDS, _SMOOTHING_SECONDS, _SPARED_SECONDS)
+        for seconds in (_SILENCE_SECONDS, _SMOOTHING_SECONDS, _MARGIN_SECONDS)
     )
     if num_frames < length + smoothing:
         return np.zeros(num_frames, bool)
@@ -71,11 +87,11 @@ def find_silence(
     ranges = np.ptp(sliding_window_view(levels, length, axis=1), axis=2)
     steady = (ranges < _SILENCE_DECIBELS).all(axis=0)
     busy = np.convolve(steady, np.ones(length + smoothing - 1)) == 0
-    return np.convolve(busy, np.ones(2 * spared + 1), "same") == 0
+    return np.convolve(busy, np.ones(2 * margin + 1), "same") == 0
 
 
-def is_silent(samples: Float32[np.ndarray, " samples"], sample_rate: int) -> bool:
-    """Whether a clip is steady throughout. One that is too short to tell is heard in a loop."""
+def is_silent(samples: Samples, sample_rate: int) -> bool:
+    """Whether a clip is steady throughout. One that is too short to tell is looped first."""
     stride = round(2 * _PART_SECONDS * sample_rate)
     looped = np.resize(samples, max(len(samples), round((_SILENCE_SECONDS + 1) * sample_rate)))
     return bool(find_silence(looped, sample_rate, stride, len(looped) // stride).all())
@@ -83,24 +99,3 @@ def is_silent(samples: Float32[np.ndarray, " samples"], sample_rate: int) -> boo
 
 def _decibels(power: np.ndarray) -> np.ndarray:
     return 10 * np.log10(power + 10 ** (_FLOOR_DECIBELS / 10))
-
-
-# The quiet ends of words, such as a final "f", lie outside what counts as sound.
-_BEFORE_SECONDS, _AFTER_SECONDS = 0.04, 0.08
-_LEVEL = 0.07  # -23 dB of full scale leaves room for peaks.
-
-
-def trim_and_level(
-    samples: Float32[np.ndarray, " samples"], sample_rate: int
-) -> Float32[np.ndarray, " samples"]:
-    """The speech of a recording, at a fixed root mean square.
-
-    Raises:
-        AudioError: Nothing in it stands out from its noise.
-    """
-    if (sound := find_sound(samples, sample_rate)) is None:
-        raise AudioError("It is silent.")
-    start = max(0, sound[0] - round(_BEFORE_SECONDS * sample_rate))
-    speech = samples[start : sound[1] + round(_AFTER_SECONDS * sample_rate)]
-    speech = speech - speech.mean()
-    return speech * (_LEVEL / float(speech.std(dtype=np.float64)))

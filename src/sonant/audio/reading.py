@@ -1,4 +1,7 @@
-"""A recording, or a window of it, as mono samples at a given rate."""
+"""A recording, or a window of it, as mono samples at a given rate.
+
+The decoder's blocks pass through three stages: downmixing, resampling, and cropping to the window.
+"""
 
 import itertools
 import math
@@ -6,43 +9,28 @@ import os
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import soxr
-from numpy.typing import NDArray
 
-from sonant.audio.channels import Layout
-from sonant.audio.container import open_source
+from sonant.audio.chunks import Samples
+from sonant.audio.container import open_track
 from sonant.audio.decoding import Block, Decoder, check_channels, most_channels
 from sonant.audio.frames import FrameReader
-from sonant.audio.limits import check_rate
-from sonant.audio.mixing import ChannelSurvey, Mix
-from sonant.audio.selection import Channels, Track, channel_numbers, parse_track
+from sonant.audio.limits import Channels, Track, channel_numbers, check_rate, parse_track
+from sonant.audio.mixing import ChannelLayout, ChannelStats, Downmix
 from sonant.audio.timeline import Timeline
 from sonant.errors import AudioError, UsageError, warn
 from sonant.records import Utterance
+
+MAX_SECONDS = 2**31
+"""Longer than any recording, so a window of this length reaches the end."""
 
 # The resampler starts this long before a window, which is more than its filter reaches back.
 _LEAD_IN_SECONDS = 1
 # A stream decodes this much before it yields, so that a clip is decoded only once.
 _HELD_SECONDS = 60
-
-
-class _Request(NamedTuple):
-    """Samples `start` to `stop` at `sample_rate`. `stop` is infinite for "to the end"."""
-
-    path: Path
-    sample_rate: int
-    channels: tuple[int, ...] | None
-    track: Track
-    start: int = 0
-    stop: float = math.inf
-
-    @property
-    def origin_seconds(self) -> int:
-        """Where resampling starts: on a whole second, since there any two rates share a sample."""
-        return max(self.start // self.sample_rate - _LEAD_IN_SECONDS, 0)
 
 
 def read_audio(
@@ -53,7 +41,7 @@ def read_audio(
     duration: float | None = None,
     channels: Channels = "mix",
     track: Track = None,
-) -> NDArray[np.float32]:
+) -> Samples:
     """Read a local audio or video file as mono float32 samples.
 
     Sample 0 is at the time that a player shows as 0, and silence stands where the track has no
@@ -72,11 +60,9 @@ def read_audio(
     Raises:
         AudioError: The file is missing or cannot be decoded, or lacks the window, channel or track.
     """
-    request = _request(
-        path, sample_rate, offset=offset, duration=duration, channels=channels, track=track
-    )
-    chunks = _chunks(request, held_seconds=math.inf)
-    return np.concatenate([np.zeros(0, np.float32), *chunks])
+    channel = channel_numbers(channels)
+    part = Utterance("", Path(path), offset=offset, duration=duration, channel=channel, track=track)
+    return read_utterance(part, sample_rate)
 
 
 def stream_audio(
@@ -87,22 +73,22 @@ def stream_audio(
     duration: float | None = None,
     channels: Channels = "mix",
     track: Track = None,
-) -> Iterator[NDArray[np.float32]]:
-    """The samples of `read_audio` in chunks, in memory that does not grow with the recording."""
-    request = _request(
-        path, sample_rate, offset=offset, duration=duration, channels=channels, track=track
-    )
-    yield from _chunks(request, _HELD_SECONDS)
+) -> Iterator[Samples]:
+    """The samples of `read_audio` in blocks, in memory that does not grow with the recording."""
+    channel = channel_numbers(channels)
+    part = Utterance("", Path(path), offset=offset, duration=duration, channel=channel, track=track)
+    yield from stream_utterance(part, sample_rate)
 
 
-def read_utterance(utterance: Utterance, sample_rate: int) -> NDArray[np.float32]:
+def read_utterance(utterance: Utterance, sample_rate: int) -> Samples:
     """The samples of an utterance: its window, of its own channel and track."""
-    return read_audio(utterance.audio, sample_rate, **_options(utterance))
+    blocks = _read(_request(utterance, sample_rate), held_seconds=math.inf)
+    return np.concatenate([np.zeros(0, np.float32), *blocks])
 
 
-def stream_utterance(utterance: Utterance, sample_rate: int) -> Iterator[NDArray[np.float32]]:
-    """The samples of `read_utterance` in chunks."""
-    return stream_audio(utterance.audio, sample_rate, **_options(utterance))
+def stream_utterance(utterance: Utterance, sample_rate: int) -> Iterator[Samples]:
+    """The samples of `read_utterance` in blocks."""
+    yield from _read(_request(utterance, sample_rate), held_seconds=_HELD_SECONDS)
 
 
 def count_channels(path: str | os.PathLike[str], track: Track = None) -> int:
@@ -113,81 +99,105 @@ def count_channels(path: str | os.PathLike[str], track: Track = None) -> int:
     return most_channels(Path(path), parse_track(track))
 
 
-def _options(utterance: Utterance) -> dict[str, Any]:
-    return {
-        "offset": utterance.offset,
-        "duration": utterance.duration,
-        "channels": "mix" if utterance.channel is None else utterance.channel,
-        "track": utterance.track,
-    }
+def stated_seconds(path: Path, track: Track = None) -> float | None:
+    """Where the file's header says that a track ends, without decoding it. None if it does not.
+
+    Raises:
+        AudioError: The file is missing, or is not audio.
+    """
+    with open_track(Path(path), parse_track(track)) as source:
+        return source.stated_seconds or None
 
 
-def _request(
-    path: str | os.PathLike[str],
-    sample_rate: int,
-    *,
-    offset: float | None,
-    duration: float | None,
-    channels: Channels,
-    track: Track,
-) -> _Request:
+def has_gaps_or_tracks(path: Path) -> bool:
+    """Whether a recording's length depends on its timestamps, or on the choice of a track."""
+    with open_track(path) as source:
+        if len(source.container.streams.audio) > 1:
+            return True
+        timeline = Timeline(source)
+        frames = FrameReader(path, source, timeline).frames(0)
+        return any(frame.is_filler for frame in timeline.place(frames, fill_start=True))
+
+
+def sample_range(offset: float | None, duration: float | None, *, rate: int) -> tuple[int, int]:
+    """A window's first sample, and the one after its last. Only with `offset` does it crop."""
+    if offset is None or duration is None:
+        duration = MAX_SECONDS
+    start = round(min(offset or 0, MAX_SECONDS) * rate)
+    return start, start + round(min(duration, MAX_SECONDS) * rate)
+
+
+class _Request(NamedTuple):
+    """Checked arguments, which ask for the samples `start` to `stop` at `sample_rate`."""
+
+    path: Path
+    sample_rate: int
+    channels: tuple[int, ...] | None
+    track: Track
+    start: int
+    stop: int
+
+
+def _request(utterance: Utterance, sample_rate: int) -> _Request:
     if not check_rate(sample_rate, "sample_rate").is_integer():
         raise UsageError(f"sample_rate={sample_rate} must be a whole number of Hz.")
-    rate = int(sample_rate)
-    whole = _Request(Path(path), rate, channel_numbers(channels), parse_track(track))
-    if offset is None:
-        return whole
+    path, offset, duration = Path(utterance.audio), utterance.offset, utterance.duration
+    channels, track = channel_numbers(utterance.channel), parse_track(utterance.track)
     for name, seconds in (("offset", offset), ("duration", duration)):
-        if seconds is not None and not 0 <= seconds < 2**31:
+        if offset is not None and seconds is not None and not 0 <= seconds < MAX_SECONDS:
             raise AudioError(f"{path}: {name}={seconds} is not a time. Give seconds, from 0 up.")
-    start = round(offset * rate)
-    stop = math.inf if duration is None else start + round(duration * rate)
-    return whole._replace(start=start, stop=stop)
+    start, stop = sample_range(offset, duration, rate=int(sample_rate))
+    return _Request(path, int(sample_rate), channels=channels, track=track, start=start, stop=stop)
 
 
-def _chunks(request: _Request, held_seconds: float) -> Iterator[NDArray[np.float32]]:
-    reading, held, count = _Reading(request, mixes={}), [], 0
-    chunks = iter(reading)
-    while count < held_seconds * request.sample_rate and (chunk := next(chunks, None)) is not None:
-        held.append(chunk)
-        count += len(chunk)
-    # Only the whole tells whether a channel is inverted, or a centre empty. Decoding those rare
-    # kinds twice, and long files, spares the rest from keeping their channels apart.
-    if reading.surveys:
-        is_long = sum(1 for _ in chunks) > 0
-        mixes = {layout: survey.mix() for layout, survey in reading.surveys.items()}
-        if is_long or any(mix != Mix.expected(layout) for layout, mix in mixes.items()):
-            reading = _Reading(request, mixes)
-            held, chunks = [], iter(reading)
+def _read(request: _Request, *, held_seconds: float) -> Iterator[Samples]:
+    """Decode with the downmix that the layout suggests, and again if the sound calls for another.
+
+    Only the whole window tells whether a channel is inverted or a centre is empty. Such files are
+    rare, so they are decoded twice, as are those with several channels that outlast `held_seconds`.
+    In return, no file's channels have to be kept apart in memory.
+    """
+    reading, held, count = _Pass(request, mixes={}), [], 0
+    blocks = iter(reading)
+    while count < held_seconds * request.sample_rate and (block := next(blocks, None)) is not None:
+        held.append(block)
+        count += len(block)
+    if reading.stats:
+        is_long = sum(1 for _ in blocks) > 0
+        mixes = {layout: stats.choose_downmix() for layout, stats in reading.stats.items()}
+        if is_long or any(mix != Downmix.expected(layout) for layout, mix in mixes.items()):
+            reading = _Pass(request, mixes)
+            held, blocks = [], iter(reading)
     yield from held
-    yield from chunks
+    yield from blocks
     if reading.fault:
         warn(f"{request.path} {reading.fault}. Copy or download it again.")
     elif count == 0 and request.stop > request.start:
         warn(f"{request.path} holds no samples.")
 
 
-class _Reading:
-    """One pass over a window. It leaves `surveys` of the layouts without a mix, and a `fault`."""
+class _Pass:
+    """One pass over a window. It gathers `stats` of each layout that is not in `mixes`."""
 
-    def __init__(self, request: _Request, mixes: dict[Layout, Mix]) -> None:
+    def __init__(self, request: _Request, mixes: dict[ChannelLayout, Downmix]) -> None:
         self._request, self._mixes = request, mixes
         self._are_channels_checked = False
-        self.surveys: dict[Layout, ChannelSurvey] = {}
+        self.stats: dict[ChannelLayout, ChannelStats] = {}
         self.fault: str | None = None
 
-    def __iter__(self) -> Iterator[NDArray[np.float32]]:
+    def __iter__(self) -> Iterator[Samples]:
         request = self._request
-        second, rate = request.origin_seconds, request.sample_rate
+        rate = request.sample_rate
+        # Resampling starts on a whole second, since there any two rates share a sample.
+        second = max(request.start // rate - _LEAD_IN_SECONDS, 0)
         position = second * rate
         decoder = Decoder(request.path, request.track)
         with closing(decoder.blocks(second)) as blocks:
-            mono = map(self._mixed, _from_second(blocks, second))
-            for chunk in _resampled(mono, sample_rate=rate, position=position):
-                if position + len(chunk) > request.start:
-                    stop = int(min(request.stop - position, len(chunk)))
-                    yield chunk[max(request.start - position, 0) : stop]
-                position += len(chunk)
+            mono = map(self._downmix, _from_second(blocks, second))
+            for samples in _resample(mono, sample_rate=rate, position=position):
+                if position + len(samples) > request.start:
+                    yield samples[max(request.start - position, 0) : request.stop - position]
+                position += len(samples)
                 if position > request.stop:
                     break
         if position <= request.start > 0:
@@ -198,7 +208,7 @@ class _Reading:
             )
         self.fault = decoder.fault
 
-    def _mixed(self, block: Block) -> Block:
+    def _downmix(self, block: Block) -> Block:
         path, track, channels = self._request.path, self._request.track, self._request.channels
         if channels and not self._are_channels_checked:
             if max(channels) >= len(block.samples):
@@ -208,13 +218,15 @@ class _Reading:
         if len(samples) == 1:
             return block._replace(samples=samples[0])
         if layout not in self._mixes:
-            if layout not in self.surveys:
-                self.surveys[layout] = ChannelSurvey(layout)
-            self.surveys[layout].push(samples, rate)
-        return block._replace(samples=(self._mixes.get(layout) or Mix.expected(layout))(samples))
+            if layout not in self.stats:
+                self.stats[layout] = ChannelStats(layout)
+            self.stats[layout].push(samples, rate)
+        downmix = self._mixes.get(layout) or Downmix.expected(layout)
+        return block._replace(samples=downmix(samples))
 
 
 def _from_second(blocks: Iterator[Block], second: int) -> Iterator[Block]:
+    """Drop what comes before `second`, since a seek lands early."""
     for block in blocks:
         num_early = max(second * block.sample_rate - block.start, 0)
         if num_early < block.samples.shape[1]:
@@ -222,49 +234,27 @@ def _from_second(blocks: Iterator[Block], second: int) -> Iterator[Block]:
             yield block._replace(samples=samples, start=block.start + num_early)
 
 
-def _resampled(
-    blocks: Iterator[Block], *, sample_rate: int, position: int
-) -> Iterator[NDArray[np.float32]]:
-    """Mono blocks of any rates as chunks at one, the first of which is sample `position`."""
+def _resample(blocks: Iterator[Block], *, sample_rate: int, position: int) -> Iterator[Samples]:
+    """Bring mono blocks of any rates to `sample_rate`. The result starts at sample `position`."""
     for rate, part in itertools.groupby(blocks, key=lambda block: block.sample_rate):
         # Each part is resampled from a whole second, so that a window has the samples of the whole.
         second, num_early = divmod(position, sample_rate)
-        for chunk in _resampled_part(part, rates=(rate, sample_rate), second=second):
-            kept, num_early = chunk[num_early:], max(num_early - len(chunk), 0)
+        for samples in _resample_part(part, rates=(rate, sample_rate), second=second):
+            kept, num_early = samples[num_early:], max(num_early - len(samples), 0)
             position += len(kept)
             if len(kept):
                 yield kept
 
 
-def _resampled_part(
+def _resample_part(
     blocks: Iterator[Block], *, rates: tuple[int, int], second: int
-) -> Iterator[NDArray[np.float32]]:
+) -> Iterator[Samples]:
     first = next(blocks)
     lead = np.zeros(max(first.start - second * rates[0], 0), np.float32)
-    chunks = itertools.chain([lead, first.samples], (block.samples for block in blocks))
+    inputs = itertools.chain([lead, first.samples], (block.samples for block in blocks))
     if rates[0] == rates[1]:
-        yield from chunks
+        yield from inputs
         return
     resampler = soxr.ResampleStream(*rates, num_channels=1)
-    yield from map(resampler.resample_chunk, chunks)
+    yield from map(resampler.resample_chunk, inputs)
     yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
-
-
-def stated_seconds(path: Path, track: Track = None) -> float | None:
-    """Where the file's header says that a track ends, without decoding it. None if it does not.
-
-    Raises:
-        AudioError: The file is missing, or is not audio.
-    """
-    with open_source(Path(path), parse_track(track)) as source:
-        return source.stated_seconds or None
-
-
-def has_gaps_or_tracks(path: Path) -> bool:
-    """Whether a recording's length depends on its timestamps, or on the choice of a track."""
-    with open_source(path) as source:
-        if len(source.container.streams.audio) > 1:
-            return True
-        timeline = Timeline(source.container, source.stream)
-        frames = FrameReader(path, source, timeline).frames(0)
-        return any(frame.is_filler for frame in timeline.place(frames, has_lead=True))

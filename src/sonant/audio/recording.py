@@ -1,4 +1,4 @@
-"""A file, a part of one or an array, as chunks of samples that can be read again."""
+"""What a recogniser is given: a file, a window of one or an array, with its channels and track."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,10 +9,9 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sonant.audio import count_channels, parse_channels, parse_track, stream_utterance
 from sonant.audio.arrays import convert_samples, is_list_of_recordings, split_samples
-from sonant.audio.reading import stated_seconds
-from sonant.audio.selection import channel_numbers
+from sonant.audio.limits import Track, channel_numbers, parse_channels, parse_track
+from sonant.audio.reading import count_channels, stated_seconds, stream_utterance
 from sonant.errors import AudioError, UsageError
 from sonant.records import Utterance
 
@@ -20,11 +19,11 @@ Audio = str | os.PathLike[str] | ArrayLike
 
 
 class Recording(NamedTuple):
-    """Where mono samples at `sample_rate` come from.
+    """A source of mono samples at `sample_rate`, which can be read more than once.
 
     Attributes:
-        split_channel: The channel that this is, if the channels are transcribed apart,
-        num_split: and how many such recordings there are, one after the other.
+        split_channel: Which channel this is, if the channels are transcribed apart.
+        num_split: How many channels are transcribed apart. Their recordings are consecutive.
     """
 
     source: Utterance | np.ndarray
@@ -50,7 +49,7 @@ class Recording(NamedTuple):
         return getattr(self.source, "channel", None)
 
     @property
-    def track(self) -> int | str | None:
+    def track(self) -> Track:
         return getattr(self.source, "track", None)
 
     def stated_seconds(self) -> float | None:
@@ -69,14 +68,14 @@ class Selection(NamedTuple):
     """The arguments `channels` and `track`: which sound of a file or an array is read."""
 
     channels: Literal["mix", "split"] | int
-    track: int | str | None
+    track: Track
 
     @classmethod
     def of(cls, channels: object, track: object) -> Self:
         return cls(parse_channels(channels), parse_track(track))
 
     def unsplit(self, reason: str) -> Self:
-        """For work that takes one waveform."""
+        """Refuse "split" in work that takes one waveform, for the given reason."""
         if self.channels == "split":
             raise UsageError(
                 f"--channels split cannot be used here: {reason}. Give mix, or the number of one "
@@ -113,26 +112,29 @@ class Selection(NamedTuple):
         if self.channels != "split":
             samples = convert_samples(audio, array_rate, sample_rate, channels=self.channels)
             return [Recording(samples, sample_rate)]
-        return _numbered(
-            dict(enumerate(split_samples(audio, array_rate, sample_rate))), sample_rate
-        )
+        channels = split_samples(audio, array_rate, sample_rate)
+        return _split_recordings(dict(enumerate(channels)), sample_rate)
 
     def open_utterance(self, utterance: Utterance, sample_rate: int) -> list[Recording]:
         utterance = self.apply(utterance)
         if self.channels != "split":
             return [Recording(utterance, sample_rate)]
-        sources = {n: msgspec.structs.replace(utterance, channel=n) for n in _channels(utterance)}
-        return _numbered(sources, sample_rate)
+        sources = {
+            n: msgspec.structs.replace(utterance, channel=n) for n in _channels_to_split(utterance)
+        }
+        return _split_recordings(sources, sample_rate)
 
 
-def _numbered(sources: Mapping[int, Utterance | np.ndarray], sample_rate: int) -> list[Recording]:
+def _split_recordings(
+    sources: Mapping[int, Utterance | np.ndarray], sample_rate: int
+) -> list[Recording]:
     return [
         Recording(source, sample_rate, split_channel=channel, num_split=len(sources))
         for channel, source in sources.items()
     ]
 
 
-def _channels(utterance: Utterance) -> Sequence[int]:
+def _channels_to_split(utterance: Utterance) -> Sequence[int]:
     if utterance.channel is not None:
         return channel_numbers(utterance.channel) or [0]
     try:

@@ -1,4 +1,4 @@
-"""Putting decoded frames where a player would play them, by the container's timestamps."""
+"""Placing decoded frames by the container's timestamps, as a player does."""
 
 import math
 from collections import deque
@@ -11,11 +11,15 @@ import numpy as np
 from av.container import InputContainer
 from numpy.typing import NDArray
 
-from sonant.audio.channels import Layout
-from sonant.audio.headers import format_name
-from sonant.audio.limits import MAX_HOLE_SECONDS, MAX_UNBACKED_HOLE_SECONDS
+from sonant.audio.container import OpenTrack
+from sonant.audio.headers import start_seconds
+from sonant.audio.mixing import ChannelLayout
 
-# How far a timestamp may be from the count of samples before that means a hole or an overlap.
+# A longer gap has to fit the file's stated length or, in a broadcast, have pictures in it.
+MAX_TRUSTED_GAP_SECONDS = 600
+# The silence that the timestamps of one file may ask for in all.
+_MAX_SILENT_SECONDS = 4 * 3_600
+# How far a timestamp may be from the count of samples before that means a gap or an overlap.
 # Most are rounded to milliseconds or taken from a wall clock, and those of WMA are two frames
 # late. In a format that is not listed, FFmpeg makes them up by counting.
 _TIMED = "avi dhav flv gxf live_flv matroska mov mpeg mpegts mxf nsv nut ogg wtv"
@@ -32,7 +36,7 @@ _SILENCE_SAMPLES = 1 << 16
 
 
 class Frame(NamedTuple):
-    """Samples [channels, N] in the decoder's own type, their timestamp, and their place.
+    """A decoded frame: samples [channels, N] in the decoder's own type, and their timestamp.
 
     Attributes:
         byte: Where their packet starts in the file, or 0 if that is not known.
@@ -41,7 +45,7 @@ class Frame(NamedTuple):
 
     samples: NDArray
     sample_rate: int
-    layout: Layout
+    layout: ChannelLayout
     time: float | None
     byte: int = 0
     is_filler: bool = False
@@ -52,12 +56,12 @@ class Frame(NamedTuple):
 
 
 def silence(like: Frame, seconds: float) -> Iterator[Frame]:
-    """Frames of zeros with the rate and channels of another, but no say in how those are mixed."""
+    """Zeros with the rate and channels of `like`, and a plain layout, so as not to sway its mix."""
     count = round(seconds * like.sample_rate)
     for start in range(0, count, _SILENCE_SAMPLES):
         shape = (len(like.samples), min(count - start, _SILENCE_SAMPLES))
         zeros = np.zeros(shape, np.float32)
-        yield Frame(zeros, like.sample_rate, Layout(shape[0]), time=None, is_filler=True)
+        yield Frame(zeros, like.sample_rate, ChannelLayout(shape[0]), time=None, is_filler=True)
 
 
 @dataclass
@@ -72,53 +76,50 @@ class _VideoRun:
 
 
 class Timeline:
-    """The clock of one track.
+    """The clock of one track, which finds its gaps and overlaps.
 
     Attributes:
         is_timed: Whether the file has timestamps, so that times hold after a loss.
         origin: The timestamp that a player shows as 0.
-        video: The track whose packets `see_video` should get, if any.
-        silent_seconds: The length of all the holes so far.
-        has_holes: Whether silence was put in after the first frame.
-        has_false_jump: Whether a hole was left out as too long to be true.
+        video: The track whose packets `push_video` should get, if any.
+        silent_seconds: The length of all the gaps so far.
+        has_gaps: Whether silence was put in after the first frame.
+        has_false_jump: Whether a gap was left out as too long to be true.
     """
 
-    def __init__(
-        self, container: InputContainer, stream: av.AudioStream, spent_seconds: float = 0.0
-    ) -> None:
-        name = format_name(container)
+    def __init__(self, source: OpenTrack, silent_seconds: float = 0.0) -> None:
+        container, name = source.container, source.format
         self._tolerance = _TOLERANCE_SECONDS.get(name, math.inf)
         self.is_timed = name in _TOLERANCE_SECONDS
         self._is_broadcast = name in BROADCAST_FORMATS
         self._max_overlap = _BROADCAST_OVERLAP_SECONDS if self._is_broadcast else _OVERLAP_SECONDS
         if name in {"flac", "ogg"}:  # Their timestamps count samples, so nothing overlaps.
             self._max_overlap = 0.0
-        together = _programme(container, stream) if self._is_broadcast else []
-        self.origin = min(
-            (_start(each) for each in together), default=(container.start_time or 0) / av.time_base
-        )
+        together = _programme(container, source.stream) if self._is_broadcast else []
+        file_start = (container.start_time or 0) / av.time_base
+        self.origin = min(map(start_seconds, together), default=file_start)
         self.video = next((each for each in together if each.type == "video"), None)
         self._stated_seconds = (container.duration or 0) / av.time_base
         self._runs: deque[_VideoRun] = deque(maxlen=_LOOKAHEAD_FRAMES)
-        self.silent_seconds = spent_seconds
-        self.has_holes = self.has_false_jump = False
+        self.silent_seconds = silent_seconds
+        self.has_gaps = self.has_false_jump = False
 
-    def see_video(self, time: float, byte: int) -> None:
+    def push_video(self, time: float, byte: int) -> None:
         """Follow the picture, which tells where a joined part starts if its sound does not."""
         if not self._runs:
             self._runs.append(_VideoRun(first=time, last=time, start=time - self.origin, byte=0))
         run = self._runs[-1]
-        if -self._max_overlap <= time - run.last <= MAX_UNBACKED_HOLE_SECONDS:
+        if -self._max_overlap <= time - run.last <= MAX_TRUSTED_GAP_SECONDS:
             run.last, run.step = time, min(time - run.last, 1.0)
         else:
             start = run.start + run.last - run.first + run.step
             self._runs.append(_VideoRun(first=time, last=time, start=start, byte=byte))
 
-    def place(self, frames: Iterator[Frame], *, has_lead: bool) -> Iterator[Frame]:
-        """Yield frames that follow on: with silence in the holes, and without what overlaps.
+    def place(self, frames: Iterator[Frame], *, fill_start: bool) -> Iterator[Frame]:
+        """Yield contiguous frames: gaps are filled with silence, and overlaps are dropped.
 
         Args:
-            has_lead: Whether the time from `origin` to the first frame is a hole too.
+            fill_start: Whether the time from `origin` to the first frame is a gap too.
         """
         if not self.is_timed:
             yield from frames
@@ -128,13 +129,13 @@ class Timeline:
         while frame := ahead.popleft() if ahead else next(frames, None):
             if frame.time is not None:
                 jump = frame.time - due
-                if is_first and (not has_lead or jump <= self._tolerance):
+                if is_first and (not fill_start or jump <= self._tolerance):
                     due = frame.time
                 elif abs(jump) > self._tolerance and (
-                    drifts := self._lasting(frame, due=due, ahead=ahead, frames=frames)
+                    drifts := self._persistent_drift(frame, due=due, ahead=ahead, frames=frames)
                 ):
                     shift = self._shift(frame, drifts=drifts, position=position) - overlap
-                    self.has_holes |= shift > 0 and not is_first
+                    self.has_gaps |= shift > 0 and not is_first
                     yield from silence(frame, shift)
                     due, position, overlap = frame.time, position + max(shift, 0), max(-shift, 0)
                 is_first = False
@@ -148,7 +149,7 @@ class Timeline:
             position += seconds
             yield frame
 
-    def _lasting(
+    def _persistent_drift(
         self, frame: Frame, *, due: float, ahead: deque[Frame], frames: Iterator[Frame]
     ) -> list[float]:
         """How late `frame` and those after it are. Empty if they come back, as after jitter."""
@@ -177,11 +178,11 @@ class Timeline:
             return jump
         # A step forward may be a new clock too, which shows only in the picture.
         is_in_new_part = len(self._runs) > 1 and self._runs[1].byte < frame.byte
-        if self._is_broadcast and (is_in_new_part or not 0 < jump <= MAX_UNBACKED_HOLE_SECONDS):
+        if self._is_broadcast and (is_in_new_part or not 0 < jump <= MAX_TRUSTED_GAP_SECONDS):
             jump = self._shown_at(frame.time or 0) - position
-        elif jump > MAX_UNBACKED_HOLE_SECONDS and 0 < self._stated_seconds < position + jump - 1:
+        elif jump > MAX_TRUSTED_GAP_SECONDS and 0 < self._stated_seconds < position + jump - 1:
             jump = math.inf
-        if self.silent_seconds + jump > MAX_HOLE_SECONDS:
+        if self.silent_seconds + jump > _MAX_SILENT_SECONDS:
             self.has_false_jump = True
             return 0.0
         jump = jump if jump > self._tolerance else 0.0
@@ -200,14 +201,11 @@ class Timeline:
         return 0.0
 
 
-def _start(stream: av.stream.Stream) -> float:
-    return float((stream.start_time or 0) * (stream.time_base or 0))
-
-
 def _programme(container: InputContainer, stream: av.AudioStream) -> list[av.stream.Stream]:
     """The tracks on the clock of `stream`. A multiplex holds programmes with unrelated clocks."""
     tracks = [*container.streams.video, *container.streams.audio]
     started = [each for each in tracks if each.start_time is not None]
     if len(tracks) <= 2 or stream.start_time is None:
         return started
-    return [each for each in started if abs(_start(each) - _start(stream)) < _PROGRAMME_SECONDS]
+    start = start_seconds(stream)
+    return [each for each in started if abs(start_seconds(each) - start) < _PROGRAMME_SECONDS]

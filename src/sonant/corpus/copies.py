@@ -1,4 +1,4 @@
-"""Which utterances share audio: copies, in any file or encoding, and segments that overlap."""
+"""Which utterances share audio: duplicates in any file or encoding, and overlapping segments."""
 
 import functools
 import hashlib
@@ -10,18 +10,19 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Bool, Float, Float32, Int
 
+from sonant.corpus.channels import as_numbers
 from sonant.records import Utterance
 
 # Neighbouring segments are often padded into each other.
-_SHARED_SECONDS = 0.5
-# Two takes of a digit by one speaker of FSDD reach 0.973. Copies in MP3 or at 8 kHz are near 0.999.
-_SAME_SOUND = 0.975
+_SLACK_SECONDS = 0.5
+# Two readings of a digit by one speaker of FSDD reach 0.973. A copy in MP3 or at 8 kHz has 0.999.
+_MIN_SIMILARITY = 0.975
 _COMPARED_AT_ONCE = 512
 _SAMPLES_OF_A_FILE, _SAMPLE_BYTES = 8, 512
 
 
 class SharedAudio:
-    """The utterances of a list that have some of the same audio.
+    """The utterances of a list that have chosen of the same audio.
 
     Args:
         seconds: The length of each.
@@ -38,16 +39,13 @@ class SharedAudio:
         starts = np.fromiter((each.offset or 0 for each in utterances), float)
         channels = np.fromiter(map(_channel_bits, utterances), np.int64)
         tenths = (np.round(10 * each).astype(np.int64) for each in (starts, starts + seconds))
-        # However often a stretch of a file is listed, it is compared once.
-        stretches, self._stretch = np.unique(
-            np.stack([files, *tenths, channels], axis=1),
-            axis=0,
-            return_inverse=True,
-        )
-        pairs = [np.zeros((2, 0), int), *_overlapping(stretches)]
+        # However often a span of a file is listed, it is compared once.
+        rows = np.stack([files, *tenths, channels], axis=1)
+        spans, self._span = np.unique(rows, axis=0, return_inverse=True)
+        pairs = [np.zeros((2, 0), int), *_overlapping(spans)]
         if fingerprints is not None:
-            pairs += (self._stretch[each] for each in _sounding_alike(fingerprints))
-        self._pairs, self._count = np.concatenate(pairs, axis=1), len(stretches)
+            pairs += (self._span[each] for each in _matching_fingerprints(fingerprints))
+        self._pairs, self._count = np.concatenate(pairs, axis=1), len(spans)
 
     def groups(self, labels: Int[np.ndarray, " utterances"] | None = None) -> np.ndarray:
         """A number for each utterance: the same for those joined by audio, or by a label."""
@@ -55,45 +53,45 @@ class SharedAudio:
 
         pairs = self._pairs
         if labels is not None:
-            pairs = np.concatenate([pairs, [self._stretch, self._count + labels]], axis=1)
+            pairs = np.concatenate([pairs, [self._span, self._count + labels]], axis=1)
         size = max(self._count, int(pairs.max(initial=0)) + 1)
         graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(size, size))
-        return csgraph.connected_components(graph, directed=False)[1][self._stretch]
+        return csgraph.connected_components(graph, directed=False)[1][self._span]
 
-    def partners(self, some: Bool[np.ndarray, " utterances"]) -> Int[np.ndarray, " utterances"]:
-        """For each other utterance, the index of one of `some` whose audio it has, or else -1.
+    def partners(self, chosen: Bool[np.ndarray, " utterances"]) -> Int[np.ndarray, " utterances"]:
+        """For each other utterance, the index of one of `chosen` whose audio it has, or else -1.
 
-        `some` must come first in the list, or be whole groups.
+        `chosen` must come first in the list, or be whole groups.
         """
         own = np.full(self._count, -1)
-        own[self._stretch[some]] = np.flatnonzero(some)
+        own[self._span[chosen]] = np.flatnonzero(chosen)
         found = own.copy()
         for one, other in (self._pairs, self._pairs[::-1]):
             np.maximum.at(found, one, own[other])
-        return np.where(some, -1, found[self._stretch])
+        return np.where(chosen, -1, found[self._span])
 
 
-def _overlapping(stretches: Int[np.ndarray, "stretches 4"]) -> Iterator[np.ndarray]:
-    """Pairs of rows, which are sorted. Each has a file, two times in tenths, and channels."""
-    file, start, stop, channels = stretches.T
-    first, distance = np.arange(len(stretches)), 0
+def _overlapping(spans: Int[np.ndarray, "spans 4"]) -> Iterator[np.ndarray]:
+    """The pairs of sorted rows that overlap. A row is file, start, stop and channel bits."""
+    file, start, stop, channels = spans.T
+    first, distance = np.arange(len(spans)), 0
     while len(first):
         distance += 1
-        first = first[first + distance < len(stretches)]
+        first = first[first + distance < len(spans)]
         pair = np.stack([first, first + distance])
         pair = pair[:, (file[pair[0]] == file[pair[1]]) & (start[pair[1]] < stop[pair[0]])]
         first, second = pair
         shared = stop[pair].min(axis=0) - start[second]
-        allowed = np.minimum(10 * _SHARED_SECONDS, (stop[pair] - start[pair]).min(axis=0) / 2)
+        allowed = np.minimum(10 * _SLACK_SECONDS, (stop[pair] - start[pair]).min(axis=0) / 2)
         yield pair[:, (shared > allowed) & (channels[first] & channels[second] != 0)]
 
 
-def _sounding_alike(fingerprints: np.ndarray) -> Iterator[np.ndarray]:
+def _matching_fingerprints(fingerprints: np.ndarray) -> Iterator[np.ndarray]:
     """Pairs each utterance with the first that sounds the same."""
     for start in range(0, len(fingerprints), _COMPARED_AT_ONCE):
         stop = start + _COMPARED_AT_ONCE
         products = np.tensordot(fingerprints[start:stop], fingerprints[:stop, 0], (2, 1))
-        alike = products.max(axis=1) > _SAME_SOUND
+        alike = products.max(axis=1) > _MIN_SIMILARITY
         rows = np.flatnonzero(alike.any(axis=1))
         yield np.stack([start + rows, alike[rows].argmax(axis=1)])
 
@@ -104,18 +102,18 @@ def _file_keys(utterances: Sequence[Utterance], *, is_decoded: bool) -> np.ndarr
     Opening a million files would take long. So in a corpus that is not decoded, bytes are compared
     only for recordings that are cut into segments, and clips with the text and length of another.
     """
-    files = _hashes(real_place(each.audio) for each in utterances)
+    files = _hashes(canonical_path(each.audio) for each in utterances)
     described = _hashes((each.text, each.duration) for each in utterances)
     _, index, counts = np.unique(described, return_inverse=True, return_counts=True)
-    is_cut = np.fromiter((bool(each.offset) for each in utterances), bool)
-    compared = is_decoded | is_cut | (counts[index] > 1)
+    is_segment = np.fromiter((bool(each.offset) for each in utterances), bool)
+    compared = is_decoded | is_segment | (counts[index] > 1)
     keys, firsts, index = np.unique(files, return_index=True, return_inverse=True)
     for file in np.unique(index[compared]):
         keys[file] = _content_key(os.fspath(utterances[int(firsts[file])].audio)) or keys[file]
     return keys[index] ^ _hashes(each.track or 0 for each in utterances)
 
 
-def real_place(path: Path) -> tuple[str, str]:
+def canonical_path(path: Path) -> tuple[str, str]:
     """Splits often reach one recording by different paths, such as `train/../talk.wav`."""
     folder, separator, name = os.fspath(path).rpartition(os.sep)
     return _real_folder(folder + separator), name
@@ -126,7 +124,7 @@ _real_folder = functools.lru_cache(maxsize=65_536)(os.path.realpath)
 
 
 def _content_key(path: str) -> int | None:
-    """From a file's size and a few stretches of its bytes."""
+    """From a file's size and a few samples of its bytes."""
     try:
         if not (size := os.path.getsize(path)):  # noqa: PTH202 (a Path takes longer to make)
             return None  # Opening a pipe would wait for ever.
@@ -147,4 +145,4 @@ def _hashes(values: Iterable[Hashable]) -> np.ndarray:
 def _channel_bits(utterance: Utterance) -> int:
     if (channel := utterance.channel) is None:
         return -1
-    return sum({1 << n % 63 for n in (channel if isinstance(channel, tuple) else (channel,))})
+    return sum({1 << n % 63 for n in as_numbers(channel)})

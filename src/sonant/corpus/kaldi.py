@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from sonant.corpus.audio_headers import channels_in_header
+from sonant.audio.container import probe
 from sonant.corpus.channels import SIDES
 from sonant.corpus.fields import (
     EntryError,
@@ -18,7 +18,7 @@ from sonant.corpus.fields import (
     seconds_between,
 )
 from sonant.corpus.lines import read_lines
-from sonant.corpus.working_folder import WorkingFolder
+from sonant.corpus.paths import WorkingDirectory
 from sonant.errors import warn
 from sonant.records import Utterance
 
@@ -46,7 +46,7 @@ def matches(path: Path) -> bool:
 def read(path: Path, *, format_1: bool = False) -> Iterator[Utterance]:
     """Yield an utterance for each segment, or for each recording if there are no segments."""
     folder = path if path.is_dir() else path.parent
-    recordings = _read_recordings(folder / RECORDINGS, WorkingFolder(format_1=format_1))
+    recordings = _read_recordings(folder / RECORDINGS, WorkingDirectory(format_1=format_1))
     if not format_1:
         _choose_channels(_file(folder, "reco2file_and_channel"), recordings)
     if _is_there(listing := _file(folder, "segments")):
@@ -93,7 +93,7 @@ def _read_table(path: Path) -> dict[str, _Line]:
     return table
 
 
-def _read_recordings(path: Path, here: WorkingFolder) -> dict[str, Utterance]:
+def _read_recordings(path: Path, cwd: WorkingDirectory) -> dict[str, Utterance]:
     folder, recordings = path.parent.resolve(), {}
     for id, (number, source) in _read_table(path).items():
         try:
@@ -104,8 +104,7 @@ def _read_recordings(path: Path, here: WorkingFolder) -> dict[str, Utterance]:
                     f"the recording {id[:60]!r} is {source[:80]!r}, which is a stream or a place "
                     "in an archive. Save it as an audio file, and give that file's path."
                 )
-            utterance = make_utterance({"id": id, "audio": source}, folder)
-            recordings[id] = here.with_audio(utterance, source)
+            recordings[id] = make_utterance({"id": id, "audio": source}, folder, locate=cwd.locate)
         except EntryError as error:
             raise error.at(path, f"line {number}") from None
     return recordings
@@ -125,7 +124,7 @@ def _choose_channels(path: Path, recordings: dict[str, Utterance]) -> None:
         if id not in recordings:
             continue
         channel = int(side) - first if _CHANNEL.fullmatch(side) else SIDES.get(side)
-        if channel != 0 and channels_in_header(recordings[id].audio) == 1:
+        if channel != 0 and probe(recordings[id].audio).num_channels == 1:
             continue
         if channel is None:
             fault = EntryError(f"the channel is {side[:40]!r}. Give A or B, or a number from 1.")
@@ -146,7 +145,7 @@ def _with_durations(path: Path, recordings: dict[str, Utterance]) -> Iterator[Ut
 def _read_segments(
     path: Path, recordings: dict[str, Utterance], *, format_1: bool
 ) -> Iterator[Utterance]:
-    count = functools.lru_cache(maxsize=1 << 12)(channels_in_header)
+    cached_probe = functools.lru_cache(maxsize=1 << 12)(probe)
     for id, (number, value) in _read_table(path).items():
         try:
             if len(fields := value.split()) not in (3, 4):
@@ -164,5 +163,5 @@ def _read_segments(
         if side:
             # Here, unlike in reco2file_and_channel, Kaldi counts from 0.
             channel = int(side[0]) if side[0].isdecimal() else SIDES[side[0].lower()]
-            channel = None if channel and count(audio) == 1 else channel
+            channel = None if channel and cached_probe(audio).num_channels == 1 else channel
         yield Utterance(id, audio, duration=duration, offset=offset, channel=channel)

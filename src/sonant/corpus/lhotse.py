@@ -7,12 +7,10 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from sonant.corpus.channels import Channel, as_channel
-from sonant.corpus.fields import EntryError, make_utterance, refuse_command
-from sonant.corpus.json_lines import JSON_SUFFIXES, TEXT_DECODER, read_entries
-from sonant.corpus.lines import plain_suffix, read_head
-from sonant.corpus.rows import Row
-from sonant.corpus.working_folder import WorkingFolder
+from sonant.corpus.channels import Channel, as_channel, as_numbers
+from sonant.corpus.fields import AUDIO_KEYS, EntryError, Row, make_utterance, refuse_command
+from sonant.corpus.lines import JSON_SUFFIXES, PLAIN_JSON, plain_suffix, read_entries, read_head
+from sonant.corpus.paths import WorkingDirectory
 from sonant.errors import CorpusError
 
 DESCRIPTION = "Lhotse cuts, or supervisions and recordings"
@@ -25,7 +23,6 @@ _KINDS: dict[str, Kind] = {
     "recording_id": "supervisions",
     "sources": "recordings",
 }
-_MANIFEST_KEYS = {"audio", "audio_filepath", "audio_filename", "audio_file", "file_name"}
 # These leave the words and their times as they are.
 _HARMLESS_TRANSFORMS = {"Resample", "Volume", "LoudnessNormalization"}
 _SLACK_SECONDS = 1e-3
@@ -92,29 +89,28 @@ def listings(files: list[Path]) -> dict[Path, bool]:
 def read(path: Path, *, format_1: bool = False) -> Iterator[Row]:
     """Yield a row for each supervision, and for each cut or lone recording without any."""
     kind = _kind(path)
-    if kind == "recordings" and (supervisions := _partner(path, kind, "supervisions")):
+    if kind == "recordings" and (supervisions := _companion(path, kind, "supervisions")):
         path, parts = supervisions, _supervised(supervisions, path)
     elif kind == "recordings":
         parts = _whole_recordings(path)
     elif kind == "cuts":
         parts = _cut_parts(path, format_1=format_1)
-    elif recordings := _partner(path, "supervisions", "recordings"):
+    elif recordings := _companion(path, "supervisions", "recordings"):
         parts = _supervised(path, recordings)
     else:
         raise CorpusError(
             f"{path} holds Lhotse supervisions, and their recordings were not found. Put those "
             "beside it, under the same name with recordings in the place of supervisions."
         )
-    folder, here = path.parent.resolve(), WorkingFolder(format_1=format_1)
+    folder, cwd = path.parent.resolve(), WorkingDirectory(format_1=format_1)
     for place, part, recording in parts:
         try:
             source, channel = _source(recording, part.channel)
-            utterance = make_utterance(_fields(part, recording) | {"audio": source}, folder)
+            fields = _fields(part, recording) | {"audio": source}
+            utterance = make_utterance(fields, folder, locate=cwd.locate)
         except EntryError as error:
             raise error.at(path, place) from None
-        utterance = msgspec.structs.replace(
-            utterance, audio=here.locate(utterance.audio, source), channel=channel
-        )
+        utterance = msgspec.structs.replace(utterance, channel=channel)
         own = {name: value for name in _OWN_FIELDS if (value := getattr(part, name)) is not None}
         yield Row(utterance, place, tuple(own), tuple(own.values()))
 
@@ -123,14 +119,14 @@ def _kind(path: Path) -> Kind | None:
     head = read_head(path) if path.is_file() else ""
     if head.lstrip().startswith(("{", "[")) and any(f'"{key}"' in head for key in _KINDS):
         with suppress(CorpusError):  # The reader of manifests names the fault.
-            _, entry = next(read_entries(path, TEXT_DECODER), ("", None))
+            _, entry = next(read_entries(path, PLAIN_JSON), ("", None))
             keys = {key.strip().lower() for key in entry} if isinstance(entry, dict) else set()
-            if "id" in keys and keys.isdisjoint(_MANIFEST_KEYS):
+            if "id" in keys and keys.isdisjoint(AUDIO_KEYS):
                 return next((kind for key, kind in _KINDS.items() if key in keys), None)
     return None
 
 
-def _partner(path: Path, own: Kind, wanted: Kind) -> Path | None:
+def _companion(path: Path, own: Kind, wanted: Kind) -> Path | None:
     """The file beside `path` that is named like it, or else the only one of the wanted kind."""
     files = sorted(
         file
@@ -142,9 +138,8 @@ def _partner(path: Path, own: Kind, wanted: Kind) -> Path | None:
         return named[0]
     found = [file for file in files if _kind(file) == wanted]
     # Supervisions under another name may be those of another split.
-    return (
-        found[0] if len(found) == 1 and (wanted == "recordings" or own not in path.name) else None
-    )
+    is_safe = wanted == "recordings" or own not in path.name
+    return found[0] if len(found) == 1 and is_safe else None
 
 
 def _bare_name(path: Path) -> str:
@@ -152,7 +147,7 @@ def _bare_name(path: Path) -> str:
 
 
 def _read(path: Path, entry_type: type[_Entry]) -> Iterator[tuple[str, _Entry]]:
-    for place, entry in read_entries(path, TEXT_DECODER):
+    for place, entry in read_entries(path, PLAIN_JSON):
         try:
             yield place, msgspec.convert(entry, entry_type, strict=False)
         except (msgspec.ValidationError, UnicodeError) as error:
@@ -164,10 +159,8 @@ def _read(path: Path, entry_type: type[_Entry]) -> Iterator[tuple[str, _Entry]]:
 
 def _read_recordings(path: Path) -> Iterator[tuple[str, _Recording]]:
     for place, recording in _read(path, _Recording):
-        try:
-            _check(recording)
-        except EntryError as error:
-            raise error.at(path, place) from None
+        if fault := _fault(recording):
+            raise fault.at(path, place)
         yield place, recording
 
 
@@ -195,15 +188,13 @@ def _cut_parts(path: Path, *, format_1: bool) -> _Parts:
     # A supervision that crosses the edge of a cut is listed by the next cut too.
     seen: set[tuple[str, str, float, Channel]] = set()
     for place, cut in _read(path, _Cut):
-        try:
-            if cut.recording is None:
-                raise EntryError(
-                    f"the {cut.type[:40]!r} {cut.id[:60]!r} has no recording of its own. Give cuts "
-                    "that are not mixed or padded and have audio, or the supervisions."
-                )
-            _check(cut.recording)
-        except EntryError as error:
-            raise error.at(path, place) from None
+        if cut.recording is None:
+            raise CorpusError(
+                f"{path}, {place}: the {cut.type[:40]!r} {cut.id[:60]!r} has no recording of its "
+                "own. Give cuts that are not mixed or padded and have audio, or the supervisions."
+            )
+        if fault := _fault(cut.recording):
+            raise fault.at(path, place)
         for part in cut.supervisions or [_Supervision(cut.id, 0, cut.duration)]:
             start = round(cut.start + part.start, 9)
             channel = _channel_in_cut(part.channel, cut.channel)
@@ -216,34 +207,33 @@ def _cut_parts(path: Path, *, format_1: bool) -> _Parts:
 
 def _channel_in_cut(of_part: Channel, of_cut: Channel) -> Channel:
     """A cut loads only its own channels, though its supervision may span more microphones."""
-    shared = _as_set(of_part) & _as_set(of_cut)
-    return as_channel(tuple(sorted(shared or _as_set(of_part) or _as_set(of_cut))))
+    in_part, in_cut = set(as_numbers(of_part)), set(as_numbers(of_cut))
+    return as_channel(tuple(sorted(in_part & in_cut or in_part or in_cut)))
 
 
-def _as_set(channel: Channel) -> set[int]:
-    return {channel} if isinstance(channel, int) else set(channel or ())
-
-
-def _check(recording: _Recording) -> None:
+def _fault(recording: _Recording) -> EntryError | None:
     for source in recording.sources:
         if source.type == "command":
-            raise refuse_command(recording.id, source.source)
+            return refuse_command(recording.id, source.source)
         if source.type != "file":
-            raise EntryError(
+            return EntryError(
                 f"the recording {recording.id[:60]!r} has a source of type {source.type[:40]!r}. "
                 'Save it as an audio file, and give that with the type "file".'
             )
     for transform in recording.transforms or ():
         if transform.name not in _HARMLESS_TRANSFORMS:
-            raise EntryError(
+            return EntryError(
                 f"the recording {recording.id[:60]!r} has the transform {transform.name[:40]!r}, "
                 "which is not applied here. Give the manifests from before augmentation."
             )
+    return None
 
 
 def _source(recording: _Recording, channel: Channel) -> tuple[str, Channel]:
     """The file that holds the channels, and their places in it unless they are all of it."""
-    wanted = _as_set(channel) or {each for source in recording.sources for each in source.channels}
+    wanted = set(as_numbers(channel)) or {
+        n for source in recording.sources for n in source.channels
+    }
     for source in recording.sources:
         if wanted <= set(source.channels):
             places = tuple(place for place, id in enumerate(source.channels) if id in wanted)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sonant.audio.folders import walk_files
-from sonant.corpus.clips import recordings_by_stem
 from sonant.corpus.lines import read_lines
+from sonant.corpus.paths import recordings_by_stem
 from sonant.errors import CorpusError
 from sonant.records import Utterance
 
@@ -36,9 +36,8 @@ def _read_chapter(transcript: Path) -> Iterator[Utterance]:
     recordings = recordings_by_stem(folder.iterdir())
     for number, line in read_lines(transcript):
         id, *text = line.split(maxsplit=1)
-        if id not in recordings and not (
-            id.startswith(f"{chapter}-") and id[len(chapter) + 1 :].isdecimal()
-        ):
+        is_of_chapter = id.startswith(f"{chapter}-") and id[len(chapter) + 1 :].isdecimal()
+        if not (is_of_chapter or id in recordings):
             raise CorpusError(
                 f"{transcript}, line {number}: {id[:40]!r} is not an utterance of this chapter. "
                 f"Write an id, a space and the text, as in: {chapter}-0000 HELLO WORLD"

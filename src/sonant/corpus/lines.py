@@ -1,7 +1,9 @@
-"""Reading a corpus's text files line by line, plain or gzipped."""
+"""Reading a corpus's files line by line, as text or as JSON, plain or gzipped."""
 
 import gzip
 import io
+import itertools
+import json
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +12,8 @@ from typing import BinaryIO, cast
 
 from sonant.errors import CorpusError
 
+EXAMPLE = '{"audio": "clips/a.wav", "text": "hello"}'
+JSON_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson"})
 # The transcript of ten hours of speech, with a time for every word, is about half of this.
 MAX_LINE_CHARACTERS = 16_000_000
 # How many times its packed size a gzipped file may unpack to, once it is past the allowance.
@@ -17,6 +21,25 @@ MAX_GZIP_RATIO = 200
 _GZIP_ALLOWANCE_BYTES = 1 << 20
 _GZIP_FAULTS = (gzip.BadGzipFile, EOFError, zlib.error)
 _HEAD_BYTES = 1 << 16
+
+
+class Number(str):
+    """A number with its original spelling, which is written again without quotes."""
+
+    __slots__ = ()
+
+
+# Numbers stay as they were written, so that the id 1.10 is not 1.1 and quotes around a duration
+# make no difference. NaN is how a table's empty cell gets written.
+PLAIN_JSON = json.JSONDecoder(
+    parse_int=Number,
+    parse_float=Number,
+    parse_constant=lambda name: None if name == "NaN" else name,
+)
+# The same with nothing lost: a number is bytes, and an object a tuple of pairs, which may repeat.
+LOSSLESS_JSON = json.JSONDecoder(
+    object_pairs_hook=tuple, parse_int=str.encode, parse_float=str.encode, parse_constant=str.encode
+)
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -54,8 +77,19 @@ def read_unstripped_lines(path: Path) -> Iterator[tuple[int, str]]:
         ) from error
 
 
+def read_entries(path: Path, decoder: json.JSONDecoder) -> Iterator[tuple[str, object]]:
+    """Yield each entry of JSON Lines or of one array, after its place: "line 3" or "entry 2"."""
+    lines = read_lines(path)
+    for index, (number, line) in enumerate(lines):
+        if index == 0 and line.startswith("["):
+            array = _parse_array(path, itertools.chain([(number, line)], lines), decoder)
+            yield from ((f"entry {place}", entry) for place, entry in enumerate(array, start=1))
+        else:
+            yield f"line {number}", _parse(path, line, [number], decoder)
+
+
 def read_head(path: Path) -> str:
-    """The start of a file, to tell its form by. Its faults are left for its reader to name."""
+    """The start of a file, to detect its form. Any fault is left for the form's reader to name."""
     with suppress(*_GZIP_FAULTS), _open(path) as content:
         return content.read(_HEAD_BYTES).decode("utf-8-sig", errors="replace")
     return ""
@@ -77,7 +111,7 @@ def _open(path: Path) -> Iterator[BinaryIO]:
 
 
 class _BoundedGzip(gzip.GzipFile):
-    """Text is read through `read1`, so that is where a file that swells is stopped."""
+    """Text is read through `read1`, so that is where a decompression bomb is stopped."""
 
     def __init__(self, path: Path, packed: BinaryIO) -> None:
         super().__init__(fileobj=packed, mode="rb")
@@ -92,3 +126,39 @@ class _BoundedGzip(gzip.GzipFile):
                 "If you trust it, unpack it with gunzip and give the result."
             )
         return block
+
+
+def _parse_array(
+    path: Path, lines: Iterator[tuple[int, str]], decoder: json.JSONDecoder
+) -> list[object]:
+    numbers, texts, num_characters = [], [], 0
+    for number, text in lines:
+        numbers.append(number)
+        texts.append(text)
+        num_characters += len(text)
+        if num_characters > MAX_LINE_CHARACTERS:
+            raise CorpusError(
+                f"{path} is one JSON array of more than {MAX_LINE_CHARACTERS:,} characters. "
+                "Turn it into JSON Lines: jq -c '.[]' IN > OUT.jsonl"
+            )
+    array = _parse(path, "\n".join(texts), numbers, decoder)
+    assert isinstance(array, list)
+    return array
+
+
+def _parse(path: Path, text: str, line_numbers: list[int], decoder: json.JSONDecoder) -> object:
+    try:
+        return decoder.decode(text)
+    except RecursionError:
+        raise CorpusError(
+            f"{path}, line {line_numbers[0]}: nested too deeply. Write flat objects: {EXAMPLE}"
+        ) from None
+    except json.JSONDecodeError as error:
+        if "escape" in error.msg:
+            fix = "Write paths with forward slashes, or double each backslash."
+        else:
+            fix = f"Write one whole object on each line, with double quotes: {EXAMPLE}"
+        raise CorpusError(
+            f"{path}, line {line_numbers[error.lineno - 1]}: not valid JSON "
+            f"({error.msg.removesuffix(' at')} at column {error.colno}). {fix}"
+        ) from None

@@ -10,11 +10,11 @@ import msgspec
 from rapidfuzz import fuzz, utils
 
 from sonant.corpus import table
-from sonant.corpus.clips import Clips, has_audio_suffix
+from sonant.corpus.columns import names_text
 from sonant.corpus.fields import EntryError, make_utterance
 from sonant.corpus.lines import plain_suffix, read_lines
-from sonant.corpus.padding import read_unpadded
-from sonant.corpus.table_header import names_text
+from sonant.corpus.paths import AudioFinder, has_audio_suffix
+from sonant.corpus.table.rows import read_unpadded
 from sonant.errors import CorpusError
 from sonant.records import Utterance
 
@@ -23,25 +23,20 @@ DESCRIPTION = "LJSpeech's metadata.csv"
 _TITLE_OF_NAMES = re.compile(r"\D*(id|name|audio|file|wav|clip|utt)\D*", re.IGNORECASE)
 # Words, and not an id. A spreadsheet pads a title with bars.
 _TITLE = re.compile(r" |^\D{4,}$")
-# Out of 100.
-_LEAST_RESEMBLANCE = 50
+_LEAST_RESEMBLANCE = 50  # Out of 100.
 
 
 def matches(path: Path) -> bool:
     """Whether `path` has bars and no header, and is named as a table or names a recording."""
     if not path.is_file():
         return False
-    names = [
-        line.partition("|")[0].strip(' "\t') for _, line in table.read_opening(path) if "|" in line
-    ]
-    if not names or table.has_header(path):
+    first = next((line for _, line in table.read_first_lines(path) if "|" in line), None)
+    if first is None or table.has_header(path):
         return False
     if plain_suffix(path) in table.SUFFIXES:
         return True
-    name = names[0]
-    return name.isprintable() and has_audio_suffix(
-        Clips(path.parent).locate(path.parent / name).name
-    )
+    folder, name = path.parent, first.partition("|")[0].strip(' "\t')
+    return name.isprintable() and has_audio_suffix(AudioFinder(folder).locate(folder / name).name)
 
 
 def is_listing(path: Path) -> bool:
@@ -52,7 +47,7 @@ def is_listing(path: Path) -> bool:
 def read(path: Path, *, format_1: bool = False) -> Iterator[Utterance]:
     """Yield an utterance for each line, with the normalised text where there is one."""
     folder = path.parent.resolve()
-    clips, pairs = Clips(folder, "wavs", format_1=format_1), []
+    finder, pairs = AudioFinder(folder, "wavs", format_1=format_1), []
     is_above_the_rows = True
     for number, line in read_lines(path) if format_1 else read_unpadded(path):
         name, *texts = _split(line)
@@ -62,7 +57,7 @@ def read(path: Path, *, format_1: bool = False) -> Iterator[Utterance]:
             normalised = "".join(texts[1:2])
             fields = {"audio": name, "text": normalised or "".join(texts[:1])}
             utterance = make_utterance(fields, folder)
-            audio = clips.locate(utterance.audio)
+            audio = finder.locate(utterance.audio)
             is_recording = has_audio_suffix(audio.name)
             if is_above_the_rows and not is_recording:
                 is_padded_title = not (format_1 or any(texts)) and _TITLE.search(name)
@@ -83,9 +78,8 @@ def read(path: Path, *, format_1: bool = False) -> Iterator[Utterance]:
         is_above_the_rows = False
         if normalised:
             pairs.append((texts[0], normalised))
-        yield msgspec.structs.replace(
-            utterance, audio=audio if is_recording else Path(f"{audio}.wav")
-        )
+        audio = audio if is_recording else Path(f"{audio}.wav")
+        yield msgspec.structs.replace(utterance, audio=audio)
     _check_third_column(path, pairs)
 
 

@@ -6,14 +6,13 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from sonant.corpus.fields import EntryError, make_utterance, suggests_a_time
-from sonant.corpus.json_lines import EXAMPLE, JSON_SUFFIXES, TYPED_DECODER, read_entries
-from sonant.corpus.lines import plain_suffix, read_head
-from sonant.corpus.rows import Row, as_text
-from sonant.corpus.table_header import TIME_FIELDS, Column, choose_columns, known_columns
-from sonant.corpus.times import in_seconds, select_part
+from sonant.corpus import columns, lines
+from sonant.corpus.columns import Column
+from sonant.corpus.fields import AUDIO_KEYS, BLANKS, EntryError, Row, as_text, make_utterance
+from sonant.corpus.lines import EXAMPLE, JSON_SUFFIXES, plain_suffix, read_head
+from sonant.corpus.paths import WorkingDirectory
+from sonant.corpus.times import in_seconds, select_window
 from sonant.corpus.typed_text import read_transcript
-from sonant.corpus.working_folder import WorkingFolder
 from sonant.errors import warn
 
 DESCRIPTION = f"a JSON Lines manifest, with lines such as {EXAMPLE}"
@@ -22,8 +21,7 @@ _NAMES = ("id", "audio", "text", "speaker", "duration", "offset")
 _FIELDS = {name: name for name in _NAMES} | {"audio_filepath": "audio"}
 # A Hugging Face audio folder's. Beside "audio" they may mean something else, and are ignored.
 _OTHER_TEXT = ("transcription", "transcript", "sentence")
-_OTHER_AUDIO = ("audio_filename", "audio_file", "file_name")
-_AUDIO_KEY = re.compile(r'"\s*audio(_file(path|name)?)?\s*"\s*:', re.IGNORECASE)
+_OTHER_AUDIO = tuple(key for key in AUDIO_KEYS if key not in _FIELDS)
 # A bracket before a word, as in [Draft], opens a title.
 _OPENING = re.compile(r'\s*(\{|\[\s*([{\["\]]|$))')
 _DATE = re.compile(r"\s*\d{1,4}([-/])\d\d?\1\d\d")
@@ -40,24 +38,24 @@ def matches(path: Path) -> bool:
 
 def is_listing(path: Path) -> bool:
     """Whether a file that lies in a folder is a manifest, and not some other JSON."""
-    suffix = plain_suffix(path)
-    return suffix in JSON_SUFFIXES and (
-        suffix != ".json" or bool(_AUDIO_KEY.search(read_head(path)))
-    )
+    if (suffix := plain_suffix(path)) != ".json":
+        return suffix in JSON_SUFFIXES
+    keys = "|".join(key for key in AUDIO_KEYS if "audio" in key)  # Much else has a "file_name".
+    return bool(re.search(rf'"\s*({keys})\s*"\s*:', read_head(path), re.IGNORECASE))
 
 
 def read(path: Path, *, format_1: bool = False) -> Iterator[Row]:
     """Yield the rows of a manifest. One JSON array of the same objects is taken too."""
-    manifest, is_quiet = _Manifest(path.parent.resolve(), format_1=format_1), format_1
-    for place, entry in read_entries(path, TYPED_DECODER):
+    manifest, has_warned = _Manifest(path.parent.resolve(), format_1=format_1), False
+    for place, entry in lines.read_entries(path, lines.LOSSLESS_JSON):
         try:
             if not isinstance(entry, tuple):
                 raise EntryError(f"not an object. Write each utterance as {EXAMPLE}")
             row = manifest.row(entry, place)
         except EntryError as error:
             raise error.at(path, place) from None
-        if not is_quiet and (key := _ignored_time(row)):
-            is_quiet = True
+        if not (format_1 or has_warned) and (key := _ignored_time(row)):
+            has_warned = True
             warn(
                 f"{path}, {place}: the key {key[:40]!r} is ignored. If it marks a part of the "
                 'recording, give that part as "start" and "end", in seconds.'
@@ -69,7 +67,7 @@ class _Manifest:
     """Makes rows of the entries of a manifest that lies in `folder`."""
 
     def __init__(self, folder: Path, *, format_1: bool) -> None:
-        self._folder, self._here = folder, WorkingFolder(format_1=format_1)
+        self._folder, self._cwd = folder, WorkingDirectory(format_1=format_1)
         self._format_1 = format_1
 
     def row(self, entry: _Entry, place: str) -> Row:
@@ -81,7 +79,7 @@ class _Manifest:
             self._add_other_names(fields, entry)
         if not self._format_1 and (times := _other_times(keys)):
             _add_times(fields, times=times, keys=keys, values=values)
-        utterance = self._here.with_audio(make_utterance(fields, self._folder), fields["audio"])
+        utterance = make_utterance(fields, self._folder, locate=self._cwd.locate)
         paths = []
         for index, name in _other_paths(keys):
             if name != "text_filepath":
@@ -92,6 +90,7 @@ class _Manifest:
         return Row(utterance, place, keys, values, tuple(paths))
 
     def _add_other_names(self, fields: dict[str, str], entry: _Entry) -> None:
+        """Fill in `audio` and `text` from the keys that NeMo and Hugging Face use."""
         given = {key.strip().lower(): as_text(value) for key, value in entry}
 
         def first(*names: str) -> str | None:
@@ -116,20 +115,20 @@ class _Manifest:
         if text is not None:
             fields.setdefault("text", text)
 
-    def _locate(self, typed: str) -> Path:
-        return self._here.locate(make_utterance({"audio": typed}, self._folder).audio, typed)
+    def _locate(self, written: str) -> Path:
+        return make_utterance({"audio": written}, self._folder, locate=self._cwd.locate).audio
 
-    def _text_file(self, typed: str) -> Path | None:
+    def _text_file(self, written: str) -> Path | None:
         try:
-            file = self._locate(typed)
+            file = self._locate(written)
         except EntryError:  # It is blank, a URL or a place on another machine.
             return None
         return file if os.path.isfile(file) else None  # noqa: PTH113 (never raises)
 
-    def _read_text(self, typed: str) -> str:
-        if (file := self._text_file(typed)) is None:
+    def _read_text(self, written: str) -> str:
+        if (file := self._text_file(written)) is None:
             raise EntryError(
-                f'"text_filepath" is {typed[:200]!r}, and there is no such text file. Give its '
+                f'"text_filepath" is {written[:200]!r}, and there is no such text file. Give its '
                 "path from this file's folder."
             )
         return read_transcript(file).replace("\n", " ")
@@ -165,17 +164,19 @@ def _other_paths(keys: tuple[str, ...]) -> list[tuple[int, str]]:
 @functools.lru_cache(maxsize=1 << 8)
 def _other_times(keys: tuple[str, ...]) -> list[Column]:
     """The keys that name a time as a table's columns do, besides "offset" and "duration"."""
-    times = (column for column in known_columns(keys) if column.field in TIME_FIELDS)
+    times = (each for each in columns.known_columns(keys) if each.field in columns.TIME_FIELDS)
     return [column for column in times if keys[column.place].strip().lower() not in _FIELDS]
 
 
 def _add_times(
     fields: dict[str, str], *, times: list[Column], keys: tuple[str, ...], values: Sequence[object]
 ) -> None:
+    """Set `offset` and `duration` in place, from keys such as "start" and "end"."""
     own = {name: fields.get(name, "") for name in ("offset", "duration")}
-    # Beside these two, other times say where a clip came from. But an onset's offset is its end.
+    # Beside these two, other times say where a clip came from. Beside an onset, though,
+    # "offset" is the end.
     has_onset = any(column.name.startswith("onset") for column in times)
-    if (all(map(str.strip, own.values())) and not has_onset) or _dated(times, values):
+    if (all(map(str.strip, own.values())) and not has_onset) or _date_key(times, values):
         return
     for name in own:
         fields.pop(name, None)
@@ -200,36 +201,33 @@ def _add_times(
     elif not any(column.field == "offset" for column in given):
         # As in a table, an empty start is the start of the recording.
         starts = (column for column in times if column.field == "offset")
-        given += [column for column in starts if _is_blank(values[column.place])][:1]
-    columns = choose_columns(given)
-    fields |= {field: cells[column.place] for field, column in columns.items()}
-    select_part(fields, columns)
+        given += [column for column in starts if values[column.place] in BLANKS][:1]
+    chosen = columns.choose_columns(given)
+    fields |= {field: cells[column.place] for field, column in chosen.items()}
+    select_window(fields, chosen)
 
 
-def _dated(times: list[Column], values: Sequence[object]) -> str | None:
+def _date_key(times: list[Column], values: Sequence[object]) -> str | None:
     """The key of a time that is a date. Such times say when the recording was made."""
     dated = (each.title for each in times if _DATE.match(as_text(values[each.place]) or ""))
     return next(dated, None)
-
-
-def _is_blank(value: object) -> bool:
-    return value in (None, "", b"NaN")
 
 
 def _ignored_time(row: Row) -> str | None:
     """A key that selects nothing, and may hold a time which the row lacks."""
     if row.utterance.offset is not None and row.utterance.duration is not None:
         return None
-    if key := _dated(_other_times(row.keys), row.values):
+    if key := _date_key(_other_times(row.keys), row.values):
         return key
     for place, is_known in _time_like(row.keys):
         value = row.values[place]
-        if not _is_blank(value) and not (is_known and as_text(value)):
+        if value not in BLANKS and not (is_known and as_text(value)):
             return row.keys[place]
     return None
 
 
 @functools.lru_cache(maxsize=1 << 8)
 def _time_like(keys: tuple[str, ...]) -> list[tuple[int, bool]]:
+    """The index of each key that suggests a time, and whether that key is a known one."""
     known = {column.place for column in _other_times(keys)}
-    return [(place, place in known) for place, key in enumerate(keys) if suggests_a_time(key)]
+    return [(n, n in known) for n, key in enumerate(keys) if columns.suggests_a_time(key)]

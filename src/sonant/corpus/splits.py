@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from sonant.corpus.rows import Row, as_text
+from sonant.corpus.fields import Row, as_text
 from sonant.errors import CorpusError, note
 
 ALL, NONE = "all", "none"
@@ -16,7 +16,9 @@ _SYNONYMS = {
     "dev": ("valid", "validation", "val", "development"),
     "test": ("testing",),
 }
-_USUAL = {name: usual for usual, names in _SYNONYMS.items() for name in (usual, *names)}
+_CANONICAL = {
+    name: canonical for canonical, names in _SYNONYMS.items() for name in (canonical, *names)
+}
 _MAX_LISTED = 10
 
 
@@ -31,12 +33,12 @@ def parse_corpus_name(name: str | os.PathLike[str]) -> tuple[Path, str | None]:
 def split_of(row: Row) -> str:
     """The name of a row's split in lower case, with one spelling for train, dev and test."""
     if name := as_text(row.get("split", "datasplit", "datasetsplit")):
-        return _usual(name)
+        return _canonical(name)
     # These keys have other uses too.
     if not (name := as_text(row.get("subset", "partition", "set"))):
         return NONE
-    name = _usual(name)
-    return name if name.replace("_", "-").partition("-")[0] in _USUAL else NONE
+    name = _canonical(name)
+    return name if name.replace("_", "-").partition("-")[0] in _CANONICAL else NONE
 
 
 def choose_split(
@@ -46,7 +48,7 @@ def choose_split(
     counts = Counter(splits)
     if split is None and len(counts) == 1:
         return ALL
-    wanted = _usual(split or default_split or "")
+    wanted = _canonical(split or default_split or "")
     if wanted == ALL or (split and wanted in counts):
         return wanted
     if counts.keys() == {NONE}:
@@ -71,6 +73,6 @@ def choose_split(
 
 # The rows of a split share one string.
 @functools.lru_cache(maxsize=1 << 8)
-def _usual(name: str) -> str:
+def _canonical(name: str) -> str:
     name = unicodedata.normalize("NFKC", name).strip().removesuffix(".").lower() or NONE
-    return _USUAL.get(name, name)
+    return _CANONICAL.get(name, name)

@@ -1,4 +1,4 @@
-"""Plain text, as someone typed it: a transcript, or the text of a language model."""
+"""Plain text files: a transcript, a text to align, or the text of a language model."""
 
 import itertools
 import re
@@ -13,20 +13,20 @@ MAX_TEXT_CHARACTERS = 10_000_000
 _CUE_TIMES = re.compile(r"[\d:]+[.,]\d{3} +--> +[\d:]+[.,]\d{3}")
 # A first field such as Kaldi's or LJSpeech's: lbi-1272-0000, spk_3, utt01. Not 1984, or B52.
 _ID = re.compile(r"(?=\S{0,99}?(?:\w[-_]\d|\d[-_]\w|[a-z]{2}0\d))([\w-]{5,100})[ \t|]")
-_OPENING_LINES = 20
+_FIRST_LINES = 20
 
 
 def read_prose(path: Path) -> Iterator[str]:
     """The lines of a UTF-8 file that are not blank, unless its format would be taken for words."""
     lines = read_lines(path)
-    opening = list(itertools.islice(lines, _OPENING_LINES))
-    ids = {found[1] for _, line in opening if (found := _ID.match(line))}
-    if len(ids) == len(opening) > 1:
+    first_lines = list(itertools.islice(lines, _FIRST_LINES))
+    ids = {found[1] for _, line in first_lines if (found := _ID.match(line))}
+    if len(ids) == len(first_lines) > 1:
         raise CorpusError(
             f"Each line of {path} starts with an id, such as {min(ids)[:60]}. Give the spoken "
             "words alone."
         )
-    for number, line in itertools.chain(opening, lines):
+    for number, line in itertools.chain(first_lines, lines):
         if _CUE_TIMES.match(line):
             raise CorpusError(
                 f"{path}, line {number}: the times of a subtitle. Give the spoken words alone."

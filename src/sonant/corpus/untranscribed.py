@@ -10,13 +10,13 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from sonant.audio import search_folder
-from sonant.audio.folders import AUDIO_SUFFIXES
-from sonant.corpus import find_listings, ljspeech, manifest, read_corpus, table
+from sonant.audio.folders import AUDIO_SUFFIXES, search_folder
+from sonant.audio.reading import MAX_SECONDS
+from sonant.corpus import ljspeech, manifest, table
 from sonant.corpus.copies import SharedAudio
-from sonant.corpus.fields import name_as_id
-from sonant.corpus.folders import is_metadata
+from sonant.corpus.fields import AUDIO_KEYS, name_as_id
 from sonant.corpus.lines import plain_suffix, read_head
+from sonant.corpus.reading import find_listings, is_metadata, read_corpus
 from sonant.corpus.splits import ALL
 from sonant.errors import CorpusError, name_some, note
 from sonant.records import Utterance
@@ -26,10 +26,8 @@ _HELD_OUT = re.compile(
     r"(?<![a-z])(test(ing)?|dev(elopment)?|val(id(ation)?)?|eval(uation)?|held.?out)(set)?(?![a-z])",
     re.IGNORECASE,
 )
-_NAMES_AUDIO = re.compile(
-    r'"\s*(audio(_file(path|name)?)?|file_name|recording(_id)?|sources)\s*"', re.I
-)
-_ENDLESS_SECONDS = 1e9
+_LHOTSE_KEYS = ("recording", "recording_id", "sources")
+_NAMES_AUDIO = re.compile(rf'"\s*({"|".join(AUDIO_KEYS + _LHOTSE_KEYS)})\s*"', re.IGNORECASE)
 
 
 def list_recordings(corpus: str | os.PathLike[str], split: str = "train") -> list[Utterance]:
@@ -40,9 +38,9 @@ def list_recordings(corpus: str | os.PathLike[str], split: str = "train") -> lis
     """
     folder = Path(corpus)
     if not folder.is_dir():
-        return listed_recordings(folder, split)
+        return _listed_recordings(folder, split)
     folder = folder.resolve()
-    listings = _find_listings(folder)
+    listings = _nearest_listings(folder)
 
     def is_held_out(path: Path) -> bool:
         inside = path.relative_to(folder).as_posix() if path.is_relative_to(folder) else ""
@@ -52,7 +50,7 @@ def list_recordings(corpus: str | os.PathLike[str], split: str = "train") -> lis
     if others := [each for each in listings if each not in held_out]:
         chosen = _choose_listing(folder, others, split)
         note(f"Using the audio that {chosen} lists, and no other under {folder}.")
-        found = listed_recordings(chosen, split)
+        found = _listed_recordings(chosen, split)
         is_for_training = bool(_TRAINING.search(chosen.relative_to(folder).as_posix()))
     else:
         files, passed_over = search_folder(folder)
@@ -60,7 +58,7 @@ def list_recordings(corpus: str | os.PathLike[str], split: str = "train") -> lis
         if files and passed_over:
             note(f"Passing over {len(passed_over):,} files under {folder} that are not audio.")
 
-    used = _without(found, [each for path in held_out for each in listed_recordings(path, ALL)])
+    used = _without(found, [each for path in held_out for each in _listed_recordings(path, ALL)])
     if not is_for_training:
         real_folder = functools.cache(Path.resolve)
         used = [each for each in used if not is_held_out(real_folder(each.audio.parent))]
@@ -75,7 +73,7 @@ def list_recordings(corpus: str | os.PathLike[str], split: str = "train") -> lis
     return used
 
 
-def listed_recordings(path: Path, split: str) -> list[Utterance]:
+def _listed_recordings(path: Path, split: str) -> list[Utterance]:
     """One recording, or those of a corpus without their transcripts."""
     if path.suffix.lower() in AUDIO_SUFFIXES and path.is_file():
         return as_recordings([path], path.parent)
@@ -96,13 +94,13 @@ def _without(recordings: list[Utterance], tests: list[Utterance]) -> list[Uttera
     if not tests:
         return recordings
     both = tests + recordings
-    seconds = np.array([each.duration or _ENDLESS_SECONDS for each in both])
+    seconds = np.array([each.duration or MAX_SECONDS for each in both])
     shared = SharedAudio(both, seconds, fingerprints=None)
     partners = shared.partners(np.arange(len(both)) < len(tests))[len(tests) :]
     return list(compress(recordings, partners < 0))
 
 
-def _find_listings(folder: Path) -> list[Path]:
+def _nearest_listings(folder: Path) -> list[Path]:
     """Those in a folder or, if it has none, in the folders one and two levels below it."""
     level = [folder]
     for _ in range(3):
@@ -119,7 +117,7 @@ def _may_hold_a_corpus(path: Path) -> bool:
 
 
 def _lists_audio(listing: Path) -> bool:
-    """A collection of recordings may have a list of titles and dates, and a result for each."""
+    """Not a list of titles and dates, nor the JSON that `transcribe` wrote for a recording."""
     if manifest.is_listing(listing):
         head = read_head(listing)
         is_a_result = plain_suffix(listing) == ".json" and '"words"' in head

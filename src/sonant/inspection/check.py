@@ -12,18 +12,15 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
-from sonant.corpus import read_corpus
-from sonant.corpus.reading import read_rows
+from sonant.corpus.reading import read_corpus, read_rows
 from sonant.corpus.splits import ALL
 from sonant.errors import UsageError, name_some, warn
-from sonant.inspection import audio_rules, text_rules
+from sonant.inspection import rules
 from sonant.inspection.clean_manifest import check_clean_path, write_clean_manifest
 from sonant.inspection.kinds import Problem, by_kind
 from sonant.inspection.ranking import Fit, fit_problems, rank
-from sonant.inspection.repeats import duplicate_problems, overlap_problems
-from sonant.inspection.scanning import scan
-from sonant.inspection.sound import Sound
-from sonant.inspection.text_rules import Entry
+from sonant.inspection.rules import Entry
+from sonant.inspection.scanning import AudioStats, scan
 from sonant.records import Progress, Utterance, no_progress
 from sonant.text import Normalizer
 
@@ -31,7 +28,7 @@ if TYPE_CHECKING:
     from sonant.recognition.recognizer import Recognizer
 
 _Path = str | os.PathLike[str]
-_BIN_STARTS = (0, 1, 2, 4, 8, 12, 16, 20, 30, audio_rules.LONG_SECONDS)
+_BIN_STARTS = (0, 1, 2, 4, 8, 12, 16, 20, 30, rules.LONG_SECONDS)
 _MAX_WORKERS = 16
 
 
@@ -105,49 +102,47 @@ def check_corpus(
     clean_file = None if write_clean is None else check_clean_path(Path(write_clean))
     rows = [] if write_clean is None else read_rows(corpus, default_split=ALL)
     utterances = [row.utterance for row in rows] or read_corpus(corpus, default_split=ALL)
-    held = [] if valid is None else read_corpus(valid, default_split="dev")
+    held_out = [] if valid is None else read_corpus(valid, default_split="dev")
     recognizer = _recognizer(model, options)
 
-    both = utterances + held
-    sounds = scan(both, workers or min(_num_cores(), _MAX_WORKERS), progress)
-    entries = list(map(_entry, both, sounds))
+    both = utterances + held_out
+    scanned = scan(both, workers=workers or min(_num_cores(), _MAX_WORKERS), progress=progress)
+    entries = list(map(_entry, both, scanned))
     entries, valid_entries = entries[: len(utterances)], entries[len(utterances) :]
-    if unread := [each.utterance.id for each in valid_entries if each.sound is None]:
+    if unread := [each.utterance.id for each in valid_entries if each.stats is None]:
         warn(f"The audio of {name_some(unread, 5)} in {valid} cannot be read. Check it too.")
 
-    spoken = [entry.utterance for entry, _ in text_rules.spoken(entries)]
-    ranking = rank(recognizer, spoken, progress) if recognizer else []
+    spoken = [entry.utterance for entry, _ in rules.with_speech(entries)]
+    ranking = rank(recognizer, spoken, progress=progress) if recognizer else []
     problems = [
         *fit_problems(ranking),
-        *chain.from_iterable(map(audio_rules.reading_problems, utterances, sounds)),
-        *(p for e in entries if e.sound for p in audio_rules.level_problems(e.utterance, e.sound)),
-        *text_rules.spelling_problems(entries),
-        *text_rules.rate_problems(entries),
-        *text_rules.ctc_problems(entries),
-        *overlap_problems(entries, valid_entries),
+        *chain.from_iterable(map(rules.reading_problems, utterances, scanned)),
+        *rules.level_problems(entries),
+        *rules.spelling_problems(entries),
+        *rules.rate_problems(entries),
+        *rules.ctc_problems(entries),
+        *rules.overlap_problems(entries, valid_entries),
     ]
-    problems += duplicate_problems(entries, _faulty(problems))
+    problems += rules.duplicate_problems(entries, _faulty(problems))
     faulty = _faulty(problems)
-    clean = [each for each in entries if each.utterance.id not in faulty]
+    clean = [index for index, each in enumerate(utterances) if each.id not in faulty]
     if clean_file is not None and clean:
-        timed = ((row, each.seconds or 0) for row, each in zip(rows, entries, strict=True))
-        kept = (pair for pair in timed if pair[0].utterance.id not in faulty)
-        write_clean_manifest(clean_file, kept)
+        write_clean_manifest(clean_file, ((rows[n], entries[n].seconds or 0) for n in clean))
     elif write_clean is not None:
         warn(f"Every utterance has a fault, so {write_clean} is not written.")
 
-    heard, rates = [e.sound for e in entries if e.sound], text_rules.speaking_rates(entries)
+    measured, rates = [e.stats for e in entries if e.stats], rules.speaking_rates(entries)
     speakers = _speakers(utterances)
     return CorpusCheck(
         utterances=len(entries),
         clean=len(clean),
-        hours=round(sum(each.seconds for each in heard) / 3600, 6),
+        hours=round(sum(each.seconds for each in measured) / 3600, 6),
         speakers=len(speakers),
-        shared_speakers=None if valid is None else len(speakers & _speakers(held)),
-        sample_rates=dict(Counter(each.sample_rate for each in heard).most_common()),
-        channels=dict(Counter(each.num_channels for each in heard).most_common()),
+        shared_speakers=None if valid is None else len(speakers & _speakers(held_out)),
+        sample_rates=dict(Counter(each.sample_rate for each in measured).most_common()),
+        channels=dict(Counter(each.num_channels for each in measured).most_common()),
         characters_per_second=round(statistics.median(rates), 2) if rates else None,
-        durations=_histogram([each.seconds for each in heard]),
+        durations=_histogram([each.seconds for each in measured]),
         problems=tuple(chain.from_iterable(by_kind(problems).values())),
         ranking=tuple(ranking),
         seconds=round(time.monotonic() - started, 3),
@@ -168,11 +163,11 @@ def _recognizer(model: "Recognizer | _Path | None", options: dict[str, Any]) -> 
     return model
 
 
-def _entry(utterance: Utterance, sound: Sound | str) -> Entry:
+def _entry(utterance: Utterance, stats: AudioStats | str) -> Entry:
     text = Normalizer()(utterance.text or "")
-    if isinstance(sound, str):
+    if isinstance(stats, str):
         return Entry(utterance, text, None, None)
-    return Entry(utterance, text, sound.seconds, sound)
+    return Entry(utterance, text, stats.seconds, stats)
 
 
 def _faulty(problems: Sequence[Problem]) -> set[str]:

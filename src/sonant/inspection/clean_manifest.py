@@ -1,4 +1,4 @@
-"""The manifest that `--write-clean` names."""
+"""Writing the utterances that have no fault, with all their fields: `--write-clean`."""
 
 import itertools
 import json
@@ -6,19 +6,28 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from sonant.corpus.channels import channel_label, parse_channels
-from sonant.corpus.cut_clips import may_have_source_times
-from sonant.corpus.json_lines import Number
-from sonant.corpus.rows import Row, as_text
+from sonant.corpus.channels import channel_label, parse_channel_label
+from sonant.corpus.fields import Row, as_text
+from sonant.corpus.lines import Number
+from sonant.corpus.times import may_have_source_times
 from sonant.errors import CorpusError, UsageError
 from sonant.files import OutputFile
-from sonant.inspection.audio_rules import SLACK_SECONDS
+from sonant.inspection.rules import SLACK_SECONDS
 
-_READ = ("id", "audio", "text", "speaker", "offset", "duration", "channel", "channel_selector")
+_UTTERANCE_KEYS = (
+    "id",
+    "audio",
+    "text",
+    "speaker",
+    "offset",
+    "duration",
+    "channel",
+    "channel_selector",
+)
 
 
 def check_clean_path(path: Path) -> OutputFile:
-    """Before the work, which may take hours."""
+    """Check the output before the work, which may take hours."""
     file = OutputFile(path)
     if os.path.lexists(path):
         raise UsageError(f"{path} exists, and is never replaced. Give --write-clean a new name.")
@@ -29,11 +38,11 @@ def check_clean_path(path: Path) -> OutputFile:
 def write_clean_manifest(file: OutputFile, rows: Iterable[tuple[Row, float]]) -> None:
     """Write each row with all its fields, given the seconds that its audio was found to last."""
     folder = file.path.parent.resolve()
-    file.write(b"".join(_line(row, seconds=seconds, folder=folder) for row, seconds in rows))
+    file.write(b"".join(_json_line(row, seconds=seconds, folder=folder) for row, seconds in rows))
 
 
-def _line(row: Row, *, seconds: float, folder: Path) -> bytes:
-    fields = _as_read(row, seconds=seconds, folder=folder)
+def _json_line(row: Row, *, seconds: float, folder: Path) -> bytes:
+    fields = _utterance_fields(row, seconds=seconds, folder=folder)
     values = list(row.values)
     for index, file in row.paths:
         values[index] = _path_from(folder, file)
@@ -41,7 +50,7 @@ def _line(row: Row, *, seconds: float, folder: Path) -> bytes:
         name = key.strip().lower()
         if name == "audio_filepath":
             fields[key] = fields["audio"]
-        elif name in fields and name in _READ:
+        elif name in fields and name in _UTTERANCE_KEYS:
             fields[name] = value if _is_same(value, fields[name]) else fields[name]
         elif key or value != "":  # A table's column with no title is padding.
             fields[_free_name(key, fields) if fields.get(key, value) != value else key] = value
@@ -54,7 +63,7 @@ def _line(row: Row, *, seconds: float, folder: Path) -> bytes:
         ) from None
 
 
-def _as_read(row: Row, *, seconds: float, folder: Path) -> dict[str, object]:
+def _utterance_fields(row: Row, *, seconds: float, folder: Path) -> dict[str, object]:
     """The fields that give this utterance again from `folder`, whatever the others say."""
     each = row.utterance
     # With an offset it chooses the samples, so any change would change them.
@@ -72,10 +81,10 @@ def _as_read(row: Row, *, seconds: float, folder: Path) -> dict[str, object]:
         "duration": each.duration if is_right else round(seconds, 4),
     }
     label = channel_label(row)
-    if each.channel is None and parse_channels(label) and not row.get("channelselector"):
+    if each.channel is None and parse_channel_label(label) and not row.get("channelselector"):
         # Among fewer rows, a field that chose no channel could be taken to choose one.
         fields["channel_selector"] = "average"
-    is_a_name = parse_channels(label) is None
+    is_a_name = parse_channel_label(label) is None
     channel = list(each.channel) if isinstance(each.channel, tuple) else each.channel
     chosen = fields | ({} if is_a_name else {"channel": channel})
     return {name: value for name, value in chosen.items() if value is not None}
@@ -90,11 +99,11 @@ def _path_from(folder: Path, file: Path) -> str:
     return file.as_posix()
 
 
-def _is_same(typed: object, read: object) -> bool:
-    """Whether a field was typed as a number that says what was read, as the speaker 19 does."""
-    if not isinstance(typed, bytes) or isinstance(read, list):
+def _is_same(written: object, read: object) -> bool:
+    """Whether a field was written as a number that says what was read, as the speaker 19 does."""
+    if not isinstance(written, bytes) or isinstance(read, list):
         return False
-    return as_text(typed) == read if isinstance(read, str) else float(typed) == read
+    return as_text(written) == read if isinstance(read, str) else float(written) == read
 
 
 def _free_name(title: str, fields: dict[str, object]) -> str:

@@ -6,27 +6,26 @@ from itertools import chain
 import numpy as np
 
 from sonant.errors import name_some, warn
-from sonant.inspection.audio_rules import level_problems
+from sonant.inspection import rules
 from sonant.inspection.kinds import KINDS, by_kind
-from sonant.inspection.repeats import duplicate_problems, overlap_problems
-from sonant.inspection.sound import Meter, Sound
-from sonant.inspection.text_rules import Entry, rate_problems, spelling_problems
+from sonant.inspection.rules import Entry
+from sonant.inspection.scanning import AudioMeter, AudioStats
 from sonant.records import Utterance
 from sonant.text import Normalizer
 
 
 class QuickChecks:
-    """Only warns: which utterances a run uses is part of what it resumes by."""
+    """These only warn: leaving an utterance out would change the fingerprint of a stored run."""
 
     def __init__(self, normalizer: Normalizer) -> None:
         self._normalizer = normalizer
-        self._sounds: dict[Utterance, Sound] = {}
+        self._stats: dict[Utterance, AudioStats] = {}
 
     def hear(self, utterance: Utterance, samples: np.ndarray, sample_rate: int) -> None:
-        """Take note of mono samples that were decoded for another purpose."""
-        meter = Meter(sample_rate, 1)
-        meter.push(samples[None])
-        self._sounds[utterance] = meter.sound()
+        """Measure mono samples that were decoded for another purpose."""
+        meter = AudioMeter(sample_rate, 1)
+        meter.push(samples[None], sample_rate)
+        self._stats[utterance] = meter.stats()
 
     def report(
         self, train: Iterable[tuple[Utterance, float]], valid: Iterable[tuple[Utterance, float]]
@@ -34,11 +33,11 @@ class QuickChecks:
         """One warning for each kind of problem, given the utterances with their seconds."""
         entries = self._entries(train)
         problems = chain(
-            *(level_problems(each.utterance, each.sound) for each in entries if each.sound),
-            duplicate_problems(entries, ()),
-            spelling_problems(entries),
-            rate_problems(entries),
-            overlap_problems(entries, self._entries(valid)),
+            rules.level_problems(entries),
+            rules.duplicate_problems(entries, ()),
+            rules.spelling_problems(entries),
+            rules.rate_problems(entries),
+            rules.overlap_problems(entries, self._entries(valid)),
         )
         for kind, group in by_kind(problems).items():
             title, advice = KINDS[kind]
@@ -50,6 +49,6 @@ class QuickChecks:
 
     def _entries(self, timed: Iterable[tuple[Utterance, float]]) -> list[Entry]:
         return [
-            Entry(each, self._normalizer(each.text or ""), seconds, self._sounds.get(each))
+            Entry(each, self._normalizer(each.text or ""), seconds, self._stats.get(each))
             for each, seconds in timed
         ]

@@ -1,4 +1,4 @@
-"""Ranking transcripts by how far they are from what a recogniser hears."""
+"""Ranking transcripts by how far they are from a recogniser's hypotheses."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -14,20 +14,21 @@ from sonant.records import Progress, Utterance
 if TYPE_CHECKING:
     from sonant.recognition.recognizer import Recognizer
 
-# Added to the length, so that one misheard word alone does not outrank a wrong sentence.
+# Added to the length, so that one wrong word alone does not outrank a wrong sentence.
 _PRIOR_CHARACTERS = 10
 # How far a misfit is above the corpus's median: at least this, and so many median deviations.
 _DOUBTFUL, _WRONG = (0.15, 3), (0.3, 5)
 # A median past this says more of the model than of the transcripts.
-_LOST = 0.4
+_USELESS_MEDIAN = 0.4
 _QUOTED_CHARACTERS = 100
 
 
 class Fit(msgspec.Struct, frozen=True, gc=False):
-    """A transcript beside what a model heard, both normalised.
+    """A transcript beside a model's hypothesis, both normalised.
 
     Attributes:
         misfit: From 0, for the same characters, to nearly 1, for none in common.
+        heard: The hypothesis. This is its key in the JSON output.
     """
 
     id: str
@@ -36,25 +37,25 @@ class Fit(msgspec.Struct, frozen=True, gc=False):
     heard: str
 
 
-def misfit(text: str, heard: str) -> float:
-    """The edit distance as a share of the longer text. Where words are divided does not count."""
-    text, heard = text.replace(" ", ""), heard.replace(" ", "")
-    return Levenshtein.distance(text, heard) / (max(len(text), len(heard)) + _PRIOR_CHARACTERS)
+def misfit(text: str, hypothesis: str) -> float:
+    """The edit distance as a share of the longer text. Spaces do not count."""
+    first, second = text.replace(" ", ""), hypothesis.replace(" ", "")
+    return Levenshtein.distance(first, second) / (max(len(first), len(second)) + _PRIOR_CHARACTERS)
 
 
-def rank(model: "Recognizer", utterances: Sequence[Utterance], progress: Progress) -> list[Fit]:
-    """The worst first."""
-    fits = []
+def rank(model: "Recognizer", utterances: Sequence[Utterance], *, progress: Progress) -> list[Fit]:
+    """Transcribe the utterances, and sort them with the largest misfit first."""
+    ranking = []
     progress("Transcribing", 0, len(utterances))
     results = zip(utterances, model.transcribe_all(utterances), strict=True)
     for done, (each, result) in enumerate(results, 1):
         if isinstance(result, AudioError):
             warn(f"Not ranking {each.id}: {result}")
         else:
-            text, heard = model.normalizer(each.text or ""), model.normalizer(result.text)
-            fits.append(Fit(each.id, round(misfit(text, heard), 4), text, heard))
+            text, hypothesis = model.normalizer(each.text or ""), model.normalizer(result.text)
+            ranking.append(Fit(each.id, round(misfit(text, hypothesis), 4), text, hypothesis))
         progress("Transcribing", done, len(utterances))
-    return sorted(fits, key=lambda fit: -fit.misfit)
+    return sorted(ranking, key=lambda fit: -fit.misfit)
 
 
 def fit_problems(ranking: Sequence[Fit]) -> Iterator[Problem]:
@@ -65,11 +66,11 @@ def fit_problems(ranking: Sequence[Fit]) -> Iterator[Problem]:
     median = float(np.median(misfits))
     deviation = float(np.median(np.abs(misfits - median)))
     doubtful, wrong = (median + max(gap, count * deviation) for gap, count in (_DOUBTFUL, _WRONG))
-    if median > _LOST:
+    if median > _USELESS_MEDIAN:
         warn(
-            f"Most transcripts are far from what the model hears (a median misfit of {median:.2f})"
-            ", so the ranking says little. Give --model one that knows this language, or check "
-            "that the texts have not slipped by a row."
+            "Most transcripts are far from the model's hypotheses (a median misfit of "
+            f"{median:.2f}), so the ranking says little. Give --model one that knows this "
+            "language, or check that the texts have not shifted by a row."
         )
     for fit in ranking:
         if fit.misfit > doubtful:
@@ -77,13 +78,13 @@ def fit_problems(ranking: Sequence[Fit]) -> Iterator[Problem]:
 
 
 def describe_fit(fit: Fit) -> str:
-    """Both texts, from a little before the word at which they part."""
+    """Both texts, from a little before the word at which they first differ."""
     same = Prefix.similarity(fit.text, fit.heard)
     start = fit.text.rfind(" ", 0, max(same - _QUOTED_CHARACTERS // 4, 0)) + 1
-    text, heard = (
+    text, hypothesis = (
         "…" * (start > 0)
         + each[start:][:_QUOTED_CHARACTERS]
         + "…" * (len(each) > start + _QUOTED_CHARACTERS)
         for each in (fit.text, fit.heard)
     )
-    return f'Misfit {fit.misfit:.2f}. The text is "{text}", and the model hears "{heard}".'
+    return f'Misfit {fit.misfit:.2f}. The text is "{text}", and the model writes "{hypothesis}".'

@@ -15,7 +15,7 @@ import numpy as np
 from sonant.corpus import ljspeech, manifest, parse_corpus_name, read_corpus, table
 from sonant.corpus.lines import plain_suffix, read_lines
 from sonant.corpus.reading import find_form
-from sonant.corpus.table_header import find_header
+from sonant.corpus.table.header import find_header
 from sonant.corpus.typed_text import read_prose
 from sonant.decode import kneser_ney
 from sonant.decode.ngram import is_arpa
@@ -85,19 +85,19 @@ def build_lm(
             "used. If it repeats its lines, remove the repeats for a better model."
         )
     content = io.BytesIO()
-    pieces = kneser_ney.arpa_text(levels, words)
+    lines = kneser_ney.arpa_text(levels, words)
     if output.suffix.lower() == ".gz":
         with gzip.GzipFile(fileobj=content, mode="wb", compresslevel=4, mtime=0) as packed:
-            packed.writelines(pieces)
+            packed.writelines(lines)
     else:
-        content.writelines(pieces)
+        content.writelines(lines)
     file.write(content.getvalue())
     sentences, counts = int((ids == START).sum()), tuple(len(level.grams) for level in levels)
     return BuiltLanguageModel(output, sentences, len(ids) - 2 * sentences, counts)
 
 
 def _check_output(path: Path) -> OutputFile:
-    """Before the work, and so that a slip cannot replace the text."""
+    """Check the output before the work, so that a mistyped name cannot replace the text."""
     file = OutputFile(path)
     file.check("--output")
     if path.exists() and not is_arpa(path):
@@ -115,6 +115,7 @@ def _read_texts(source: Path) -> Iterator[str]:
 
 
 def _is_corpus(path: Path) -> bool:
+    """Whether a path is a corpus, and not prose that happens to look like one."""
     if manifest.matches(path):
         return not _ANNOTATION.match(next(read_lines(path), (0, ""))[1])
     form = find_form(path)
@@ -123,7 +124,7 @@ def _is_corpus(path: Path) -> bool:
     # Prose may mention a recording.
     if table.names_a_recording(path):
         return True
-    header = find_header(table.read_opening(path))
+    header = find_header(table.read_first_lines(path))
     if header and any(column.field == "text" for column in header.known):
         warn(
             f"{path} is read as plain text, since the recordings that it names are not there. "

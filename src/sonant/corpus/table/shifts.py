@@ -1,4 +1,4 @@
-"""Finding the row whose cells have slipped, as when a text holds a separator and has no quotes."""
+"""Finding a row whose cells have shifted, as when a text holds a separator and has no quotes."""
 
 import re
 from collections import Counter
@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from sonant.corpus.clips import has_audio_suffix
+from sonant.corpus.columns import Column
 from sonant.corpus.fields import EntryError
-from sonant.corpus.table_header import Column, Header
+from sonant.corpus.paths import has_audio_suffix
+from sonant.corpus.table.header import Header
 from sonant.errors import warn
 
 _NUMBER = re.compile(r"[-+]?[\d.,:]+([eE][-+]?\d+)?%?")
@@ -23,18 +24,18 @@ _NUMBERS_TO_A_NAME = 10
 _MAX_VALUES = 10_000
 
 
-class _Doubt(NamedTuple):
-    """A sign that the cell at `place` has slipped. A plain one leaves no other likely reading."""
+class _Suspect(NamedTuple):
+    """A sign that the cell at `place` has shifted. It is certain if nothing else explains it."""
 
     line: int
     cells: list[str]
     place: int
     sign: str
-    is_plain: bool
+    is_certain: bool
 
 
-class Fit:
-    """Holds each row to the header, and to the other rows."""
+class ShiftDetector:
+    """Compares each row with the header and with the other rows, by counting their traits."""
 
     def __init__(self, header: Header, columns: dict[str, Column]) -> None:
         self._header, self._separator = header, header.separator
@@ -49,11 +50,11 @@ class Fit:
         self._counts: Counter[str] = Counter()
         self._first: dict[str, tuple[int, list[str]]] = {}
         # The cells after a text that have no space before them, and the first row of the others.
-        self._tight: set[str] = set()
+        self._unspaced: set[str] = set()
         self._spaced: dict[str, tuple[str, int, list[str]]] = {}
 
     def add(self, number: int, line: str, cells: list[str]) -> None:
-        """Take note of a row, given the line on which it starts."""
+        """Count a row, given the line on which it starts."""
         self._check_width(cells)
         if self._text is None:
             return
@@ -64,32 +65,34 @@ class Fit:
             traits.append("filled")
         # A text that is last has no column to spill into, and few texts hold a tab or a bar.
         if self._text + 1 < self._num_named and self._separator in ",;":
-            typed = self._cell.findall(line) if '"' in line else line.split(self._separator)
-            if len(typed) == len(cells) > self._text:
-                traits += self._traits(typed, cells, self._text)
+            written = self._cell.findall(line) if '"' in line else line.split(self._separator)
+            if len(written) == len(cells) > self._text:
+                traits += self._traits(written, cells, self._text)
         for trait in traits:
-            if trait == "unspaced" and len(self._tight) < _MAX_VALUES:
-                self._tight.add(cells[self._text + 1])
+            if trait == "unspaced" and len(self._unspaced) < _MAX_VALUES:
+                self._unspaced.add(cells[self._text + 1])
             elif trait in ("cut", "spaced") and len(self._spaced) < _MAX_VALUES:
                 self._spaced.setdefault(cells[self._text + 1], (trait, number, cells))
             self._counts[trait] += 1
             self._first.setdefault(trait, (number, cells))
 
     def check(self, path: Path) -> None:
-        """Refuse a row that has plainly slipped, or name one that may have. Call this last."""
+        """Refuse a row that has certainly shifted, or warn of one that may have. Call this last."""
         if self._text is None:
             return
-        doubts = list(self._doubts(self._text))
-        if doubts:
-            doubt = max(doubts, key=lambda each: each.is_plain)
-            title = self._header.cells[doubt.place].strip()[:40]
-            cell = f"{doubt.cells[doubt.place][:40]!r}, under {title!r},"
+        if suspect := max(
+            self._suspects(self._text), key=lambda each: each.is_certain, default=None
+        ):
+            title = self._header.cells[suspect.place].strip()[:40]
+            cell = f"{suspect.cells[suspect.place][:40]!r}, under {title!r},"
             fix = f"the text, and each cell that holds {self._separator!r}, in double quotes."
-            if doubt.is_plain:
-                raise EntryError(f"{cell} {doubt.sign}. Put {fix}").at(path, f"line {doubt.line}")
+            if suspect.is_certain:
+                raise EntryError(f"{cell} {suspect.sign}. Put {fix}").at(
+                    path, f"line {suspect.line}"
+                )
             warn(
-                f"{path}, line {doubt.line}: {cell} is taken for a cell of its own, but "
-                f"{doubt.sign}. If it is not one, put {fix}"
+                f"{path}, line {suspect.line}: {cell} is taken for a cell of its own, but "
+                f"{suspect.sign}. If it is not one, put {fix}"
             )
         counts = self._counts
         # A spreadsheet drops empty cells at the end, but one missing earlier moves the text.
@@ -101,62 +104,64 @@ class Fit:
                 f"column its {self._separator!r}, even if its cell is empty."
             ).at(path, f"line {number}")
 
-    def _doubts(self, text: int) -> Iterator[_Doubt]:
+    def _suspects(self, text: int) -> Iterator[_Suspect]:
         counts, after = self._counts, text + 1
-        is_small, is_free = counts["row"] < _ENOUGH_ROWS, after not in self._known
+        is_small, is_unknown = counts["row"] < _ENOUGH_ROWS, after not in self._known
         is_space_unusual = (
             counts["ends at the text"] > 0
             or counts["unspaced"] >= counts["spaced"]
-            or (is_small and not self._header.is_spaced and is_free)
+            or (is_small and not self._header.is_spaced and is_unknown)
         )
         # Where all the other rows fill the column, this one may too, with a stray space.
         num_suspects = counts["cut"] + counts["spaced"]
         is_full = num_suspects <= counts["row"] - num_suspects <= counts["unspaced"]
         for value, (trait, line, cells) in self._spaced.items():
-            if value not in self._tight and (trait == "cut" or is_space_unusual):
-                is_plain = not is_full or (is_free and value[0].islower())
-                yield _Doubt(line, cells, after, "looks like the rest of the text", is_plain)
+            if value not in self._unspaced and (trait == "cut" or is_space_unusual):
+                is_certain = not is_full or (is_unknown and value[0].islower())
+                yield _Suspect(line, cells, after, "looks like the rest of the text", is_certain)
 
-        def doubt(trait: str, sign: str, *, is_plain: bool = False) -> _Doubt:
-            return _Doubt(*self._first[trait], text if trait == "pushed" else after, sign, is_plain)
+        def suspect(trait: str, sign: str, *, is_certain: bool = False) -> _Suspect:
+            return _Suspect(
+                *self._first[trait], text if trait == "pushed" else after, sign, is_certain
+            )
 
         num_spaced = counts["spaced number"]
         if 0 < num_spaced <= counts["unspaced"] or (is_small and counts["odd number"]):
             sign = "starts with a space, where other cells have none"
-            yield doubt("spaced number", sign, is_plain=counts["number"] == num_spaced)
+            yield suspect("spaced number", sign, is_certain=counts["number"] == num_spaced)
         if counts["thousands"]:
-            is_plain = counts["digit"] == counts["thousands"]
-            yield doubt("thousands", "looks like the rest of a number", is_plain=is_plain)
+            is_certain = counts["digit"] == counts["thousands"]
+            yield suspect("thousands", "looks like the rest of a number", is_certain=is_certain)
         if counts["digit"] == counts["quantity"] > 0:
-            yield doubt("quantity", "looks like the rest of a number")
+            yield suspect("quantity", "looks like the rest of a number")
         if 0 < 2 * counts["pushed"] <= counts["row"]:
-            yield doubt("pushed", "starts with a space, like the rest of the cell before it")
-        if counts["number"] >= (1 if is_free else _NUMBERS_TO_A_NAME) * counts["words"] > 0:
-            yield doubt("words", "stands among numbers")
-        if counts["ends at the text"] >= counts["words"] > 0 and is_free:
-            yield doubt("words", "most rows end at the text")
+            yield suspect("pushed", "starts with a space, like the rest of the cell before it")
+        if counts["number"] >= (1 if is_unknown else _NUMBERS_TO_A_NAME) * counts["words"] > 0:
+            yield suspect("words", "stands among numbers")
+        if counts["ends at the text"] >= counts["words"] > 0 and is_unknown:
+            yield suspect("words", "most rows end at the text")
 
-    def _traits(self, typed: list[str], cells: list[str], text: int) -> list[str]:
-        """What the cells beside the text are like, given them as typed and as read."""
+    def _traits(self, written: list[str], cells: list[str], text: int) -> list[str]:
+        """What the cells beside the text are like, given them as written and as parsed."""
         if len(cells) == text + 1:
             return ["ends at the text"]
         if (after := cells[text + 1]).lower() in _BLANKS:
             return []
-        is_number, is_spaced = bool(_NUMBER.fullmatch(after)), typed[text + 1].startswith(" ")
+        is_number, is_spaced = bool(_NUMBER.fullmatch(after)), written[text + 1].startswith(" ")
         traits = ["number"] * is_number + ["unspaced"] * (not is_spaced)
         traits += ["digit"] * after[0].isdigit()
-        if not cells[text] or typed[text].strip() != cells[text] or has_audio_suffix(after):
+        if not cells[text] or written[text].strip() != cells[text] or has_audio_suffix(after):
             return traits
-        is_tight = any(cell and not cell.startswith(" ") for cell in typed[1:])
+        has_unspaced = any(cell and not cell.startswith(" ") for cell in written[1:])
         if is_spaced and is_number:
-            return [*traits, "spaced number", *["odd number"] * is_tight]
+            return [*traits, "spaced number", *["odd number"] * has_unspaced]
         if is_spaced:
-            traits.append("cut" if is_tight else "spaced")
-        elif typed[text][-1].isdigit() and _THOUSANDS.match(after):
+            traits.append("cut" if has_unspaced else "spaced")
+        elif written[text][-1].isdigit() and _THOUSANDS.match(after):
             traits.append("thousands")
-        elif typed[text][-1].isdigit() and _QUANTITY.match(after):
+        elif written[text][-1].isdigit() and _QUANTITY.match(after):
             traits.append("quantity")
-        elif text and text - 1 != self._audio and typed[text].startswith(" "):
+        elif text and text - 1 != self._audio and written[text].startswith(" "):
             traits.append("pushed")
         return traits + ["words"] * (
             not (is_number or after[0].isdigit()) and any(map(str.isalpha, after))

@@ -1,4 +1,4 @@
-"""Files that were joined, or split."""
+"""Files that were concatenated, or split."""
 
 import av
 import numpy as np
@@ -6,7 +6,7 @@ import pytest
 import soundfile
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sonant.audio import count_channels, joins, read_audio
+from sonant.audio import count_channels, headers, read_audio
 from sonant.audio.reading import stated_seconds
 from sonant.errors import AudioError, SonantWarning
 
@@ -93,7 +93,7 @@ def test_tags_between_mp3_files_are_no_damage(encode, burst, start_of, between, 
 @pytest.mark.parametrize(
     ("suffix", "codec"), [("mp3", "libmp3lame"), ("opus", "libopus"), ("flac", "flac")]
 )
-def test_a_cut_in_the_last_part_is_told(encode, burst, suffix, codec):
+def test_a_truncated_last_part_warns(encode, burst, suffix, codec):
     path = join(*(encode(f"{name}.{suffix}", codec, burst(3), 48000) for name in "ab"))
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 4 // 5])
     with pytest.warns(SonantWarning, match="is truncated: it ends after [34]"):
@@ -113,10 +113,10 @@ def test_long_flac_files_are_joined_sample_for_sample(tmp_path, lengths, between
     assert stated_seconds(path) is None
 
 
-def test_a_window_of_one_long_flac_file_needs_no_search_for_joins(encode, monkeypatch):
+def test_a_window_of_one_long_flac_file_needs_no_search_for_parts(encode, monkeypatch):
     noise = np.random.default_rng(0).uniform(-0.9, 0.9, 16000 * 60).astype(np.float32)
     path = encode("a.flac", "flac", noise)
-    monkeypatch.delattr(joins, "_find")
+    monkeypatch.delattr(headers, "_find")
     assert_allclose(read_audio(path, 16000, offset=59), noise[-16000:], atol=1e-4)
 
 

@@ -1,5 +1,6 @@
-"""Finding the recordings that a corpus names without their folder or their suffix."""
+"""Finding a recording that a corpus names without its folder or suffix, or from elsewhere."""
 
+import functools
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -29,30 +30,30 @@ def recordings_by_stem(files: Iterable[Path]) -> dict[str, Path]:
     return {file.stem: file for file in ordered if has_audio_suffix(file.name)}
 
 
-class Clips:
+class AudioFinder:
     """The recordings of a listing in `folder`: beside it, or else in clips/, wavs/ and the like.
 
     Args:
-        usual: The subfolder that the form is known for, to be named if there is none.
+        usual: The subfolder that this form usually has. If there is none, paths point there.
     """
 
     def __init__(self, folder: Path, usual: str = "", *, format_1: bool = False) -> None:
         self._folder = folder
         self._beside = {file.name for file in folder.iterdir()}
-        subfolders = _SUBFOLDERS if format_1 else (*_SUBFOLDERS, "audios")
-        names = (name for name in (usual, *subfolders) if name and (folder / name).is_dir())
-        self._stores = [folder / name for name in dict.fromkeys(names)] or [folder / usual]
+        known = _SUBFOLDERS if format_1 else (*_SUBFOLDERS, "audios")
+        names = (name for name in (usual, *known) if name and (folder / name).is_dir())
+        self._subfolders = [folder / name for name in dict.fromkeys(names)] or [folder / usual]
         self._stems: dict[Path, dict[str, Path]] = {}
 
     def locate(self, given: Path) -> Path:
-        """The file that is meant by a path as it was typed, or else where it should be."""
+        """The file that a path means, or else where that file should be."""
         is_bare = given.parent == self._folder
         if has_audio_suffix(given.name):
             if not is_bare or given.name in self._beside:
                 return given
-            first, *others = (store / given.name for store in self._stores)
+            first, *others = (folder / given.name for folder in self._subfolders)
             return next(filter(os.path.exists, (first, *others)), first) if others else first
-        folders = (*self._stores, self._folder) if is_bare else (given.parent,)
+        folders = (*self._subfolders, self._folder) if is_bare else (given.parent,)
         for folder in folders:
             if found := self._recordings(folder).get(given.name):
                 return found
@@ -65,3 +66,26 @@ class Clips:
             with suppress(OSError):
                 self._stems[folder] = recordings_by_stem(folder.iterdir())
         return self._stems[folder]
+
+
+class WorkingDirectory:
+    """The second place where a relative path may start. Kaldi, Lhotse and NeMo start there."""
+
+    def __init__(self, *, format_1: bool = False) -> None:
+        self._is_searched = not format_1
+
+    def locate(self, path: Path, written: str) -> Path:
+        """`path`, unless it is missing and the path as `written` names a file from here."""
+        if not self._is_searched:
+            return path
+        written = written.strip().replace("\\", "/")
+        # Most corpora have nothing here, and then the disk is not asked about each file.
+        if written.partition("/")[0] not in self._names or os.path.lexists(path):
+            return path
+        return Path.cwd() / written if os.path.isfile(written) else path  # noqa: PTH113 (never raises)
+
+    @functools.cached_property
+    def _names(self) -> set[str]:
+        with suppress(OSError):  # Then there is nothing to find in it.
+            return {".", "..", *(file.name for file in Path.cwd().iterdir())}
+        return set()

@@ -6,19 +6,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import msgspec
-
-from sonant.corpus.clips import Clips, has_audio_suffix
-from sonant.corpus.fields import EntryError, make_utterance, suggests_a_time
+from sonant.corpus.columns import choose_columns, suggests_a_time
+from sonant.corpus.fields import EntryError, Row, make_utterance
 from sonant.corpus.lines import plain_suffix, read_head, read_unstripped_lines
-from sonant.corpus.padding import read_unpadded
-from sonant.corpus.rows import Row
-from sonant.corpus.table_fit import Fit
-from sonant.corpus.table_header import MAX_TITLE_LINES, Header, choose_columns, find_header
-from sonant.corpus.table_rows import Rows
-from sonant.corpus.table_times import DecimalMarks
-from sonant.corpus.times import select_part
-from sonant.corpus.working_folder import WorkingFolder
+from sonant.corpus.paths import AudioFinder, WorkingDirectory, has_audio_suffix
+from sonant.corpus.table.header import MAX_TITLE_LINES, Header, find_header
+from sonant.corpus.table.rows import RowSplitter, read_unpadded
+from sonant.corpus.table.shifts import ShiftDetector
+from sonant.corpus.times import DecimalMarks, select_window
 from sonant.errors import CorpusError, warn
 
 DESCRIPTION = "a CSV or TSV file with a header such as audio,text"
@@ -35,7 +30,7 @@ def matches(path: Path) -> bool:
     if plain_suffix(path) in SUFFIXES:
         return True
     # Prose can open with "audio, text", but does not go on with the name of a recording.
-    lines = read_opening(path)
+    lines = read_first_lines(path)
     if (header := find_header(lines)) is None:
         return False
     row = next((line for number, line in lines if number > header.number), "")
@@ -43,7 +38,7 @@ def matches(path: Path) -> bool:
 
 
 def has_header(path: Path) -> bool:
-    return find_header(read_opening(path)) is not None
+    return find_header(read_first_lines(path)) is not None
 
 
 def is_listing(path: Path) -> bool:
@@ -56,10 +51,7 @@ def read(path: Path, *, format_1: bool = False) -> Iterator[Row]:
     """Yield each row that is not empty."""
     read_lines = read_unstripped_lines
     header = find_header(read_lines(path))
-    is_padded = (
-        header and header.separator == "|" and header.cells[-1].rstrip().endswith((",", ";"))
-    )
-    if is_padded and not format_1:
+    if header and header.is_padded() and not format_1:
         read_lines = read_unpadded
         header = find_header(read_lines(path))
     if header is None:
@@ -76,44 +68,45 @@ def read(path: Path, *, format_1: bool = False) -> Iterator[Row]:
         table = _Table(path.parent.resolve(), header, format_1=format_1)
         lines = (each for each in read_lines(path) if each[0] > header.number)
         titles = [cell.strip() for cell in header.cells]
-        for number, line, cells in Rows(path, lines, header, table.columns["audio"].place):
+        for number, line, cells in RowSplitter(path, lines, header, table.columns["audio"].place):
             # Joining files repeats their header.
             if cells != titles:
-                table.fit.add(number, line, cells)
+                table.shifts.add(number, line, cells)
                 yield table.row(number, cells)
     except EntryError as error:
         raise error.at(path, f"line {number}") from None
     if not format_1:
-        table.fit.check(path)
+        table.shifts.check(path)
     table.marks.check(path)
-    if doubtful := table.ignored_times():
+    if ignored := table.ignored_times():
         warn(
-            f"The column {doubtful[0][:40]!r} of {path} is ignored. If it marks a part of the "
+            f"The column {ignored[0][:40]!r} of {path} is ignored. If it marks a part of the "
             'recording, give that part as "start" and "end" or "duration", in seconds.'
         )
 
 
 def names_a_recording(path: Path) -> bool:
     """Whether a cell in the first lines of a file is the name of a recording that exists."""
-    clips = Clips(path.parent)
-    cells = (cell for _, line in read_opening(path) for cell in re.split(r"[\t,;|]", line))
+    finder = AudioFinder(path.parent)
+    cells = (cell for _, line in read_first_lines(path) for cell in re.split(r"[\t,;|]", line))
     names = (cell.strip(' "').replace("\\", "/") for cell in cells if cell.isprintable())
-    found = (clips.locate(path.parent / name) for name in names)
+    found = (finder.locate(path.parent / name) for name in names)
     return any(has_audio_suffix(file.name) and os.path.lexists(file) for file in found)
 
 
-def read_opening(path: Path) -> list[tuple[int, str]]:
+def read_first_lines(path: Path) -> list[tuple[int, str]]:
     """The numbered lines among which a header or a first row must be."""
     lines = enumerate(read_head(path).splitlines(), start=1)
     return list(itertools.islice((each for each in lines if each[1].strip()), MAX_TITLE_LINES + 2))
 
 
 class _Table:
-    """Makes utterances of rows."""
+    """Makes rows of the cells under a header."""
 
     def __init__(self, folder: Path, header: Header, *, format_1: bool) -> None:
         self.columns = choose_columns(header.known)
-        self.fit, self.marks = Fit(header, self.columns), DecimalMarks(self.columns.values())
+        self.shifts = ShiftDetector(header, self.columns)
+        self.marks = DecimalMarks(self.columns.values())
         self._folder, self._header = folder, header
         self._titles = tuple(cell.strip() for cell in header.cells)
         usual = ""
@@ -121,8 +114,8 @@ class _Table:
             # Common Voice's spontaneous speech, or its read speech.
             is_spontaneous = self.columns["audio"].name == "audiofile" and not format_1
             usual = "audios" if is_spontaneous else "clips"
-        self._clips = Clips(folder, usual, format_1=format_1)
-        self._here = WorkingFolder(format_1=format_1)
+        self._finder = AudioFinder(folder, usual, format_1=format_1)
+        self._cwd = WorkingDirectory(format_1=format_1)
         self._has_suffixes = False
 
     def row(self, number: int, cells: list[str]) -> Row:
@@ -132,9 +125,9 @@ class _Table:
             for field, column in self.columns.items()
             if column.place < len(cells)
         }
-        select_part(fields, self.columns)
-        utterance = make_utterance(fields, self._folder)
-        audio = self._here.locate(self._clips.locate(utterance.audio), fields["audio"])
+        select_window(fields, self.columns)
+        utterance = make_utterance(fields, self._folder, locate=self._locate)
+        audio = utterance.audio
         if has_audio_suffix(fields["audio"]):
             self._has_suffixes = True
         elif self._has_suffixes and not has_audio_suffix(audio.name) and not audio.is_file():
@@ -142,17 +135,17 @@ class _Table:
                 f"{fields['audio'][:60]!r} is not the name of a recording. Remove totals and "
                 "notes, and put a text of several lines in double quotes."
             )
-        utterance = msgspec.structs.replace(utterance, audio=audio)
         paths = ((self.columns["audio"].place, audio),)
         return Row(utterance, f"line {number}", self._titles, cells, paths)
 
     def ignored_times(self) -> list[str]:
         """The titles of unknown columns that may hold a time which the table lacks."""
         known = {column.place for column in self._header.known}
-        cells = (
-            cell.strip() for place, cell in enumerate(self._header.cells) if place not in known
-        )
-        unknown = sorted(filter(None, cells), key=suggests_a_time, reverse=True)
+        titles = (title for place, title in enumerate(self._titles) if title and place not in known)
+        unknown = sorted(titles, key=suggests_a_time, reverse=True)
         if "offset" not in self.columns:
             return list(filter(suggests_a_time, unknown))
         return [] if self.columns.keys() & {"end", "duration"} else unknown
+
+    def _locate(self, path: Path, written: str) -> Path:
+        return self._cwd.locate(self._finder.locate(path), written)
