@@ -13,9 +13,8 @@ from unittest import mock
 import pytest
 
 from sonant import cli
-from sonant.errors import ModelError, SonantWarning
+from sonant.errors import ModelError
 from sonant.serve import Settings, serve
-from sonant.serve.server import Server
 
 pytestmark = pytest.mark.xdist_group("serve")
 
@@ -139,14 +138,6 @@ def test_swapped_loaders_are_named(served_model, served_voice):
         serve(lambda: served_voice, Settings(port=0))
     with pytest.raises(ModelError, match="Pass it as `load`"):
         serve(lambda: served_model, Settings(port=0), load_voice=lambda: served_model)
-
-
-def test_it_warms_up_with_a_warning_if_no_temporary_file_can_be_written(
-    served_model, tmp_path, monkeypatch
-):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
-    with Server(Settings(port=0)) as server, pytest.warns(SonantWarning, match="Set TMPDIR"):
-        server.warm_up(served_model)
 
 
 def test_a_missing_extra_is_named(command, monkeypatch):

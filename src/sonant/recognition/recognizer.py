@@ -238,6 +238,11 @@ class Recognizer:
         results = [self._embedder.codes(each) for each in recordings]
         return results if _is_batch(audio) else results[0]
 
+    def warm_up(self, waveforms: Sequence[np.ndarray]) -> None:
+        """Compile the programs that a batch of these arrays needs, ahead of the first request."""
+        recordings = (Recording(each.astype(np.float32), self.sample_rate) for each in waveforms)
+        list(self._head().transcribe(recordings, self.options, no_progress))
+
     def emitter(self, purpose: str) -> Emitter:
         """The transcriber, for a `purpose` that needs the scores of every frame."""
         if not isinstance(head := self._head(), Emitter):

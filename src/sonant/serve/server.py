@@ -5,9 +5,7 @@ import errno
 import ipaddress
 import logging
 import socket
-import tempfile
 import threading
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -15,7 +13,6 @@ import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 import sonant
-from sonant.audio.encoding import to_wav
 from sonant.errors import UsageError, warn
 from sonant.serve.app import make_app
 from sonant.serve.service import Service
@@ -94,7 +91,7 @@ class Server:
         stream = recognizer.stream(sample_rate=rate, pause_seconds=self._settings.pause_seconds)
         stream.push(np.concatenate(waveforms[:3]))
         stream.finish()
-        _warm_up_uploads(recognizer, waveforms)
+        recognizer.warm_up(waveforms)
         if voice is not None:
             # One word compiles all of it. The voice's own letters make one, in whatever script.
             letters = [symbol for symbol in voice.symbols.symbols if symbol.isalnum()]
@@ -129,18 +126,6 @@ class _DrainingServer(uvicorn.Server):
                 break
             await asyncio.sleep(0.05)
         await super().shutdown(sockets)
-
-
-def _warm_up_uploads(recognizer: "sonant.Recognizer", waveforms: list[np.ndarray]) -> None:
-    """Transcribe them as files, which is how uploads come to share a batch."""
-    try:
-        with tempfile.TemporaryDirectory(prefix="sonant-") as folder:
-            paths = [Path(folder, f"{number}.wav") for number in range(len(waveforms))]
-            for path, samples in zip(paths, waveforms, strict=True):
-                path.write_bytes(to_wav(samples.astype(np.float32), recognizer.sample_rate))
-            list(recognizer.transcribe_all(paths))
-    except OSError as error:  # Streams and speech need no files.
-        warn(f"Uploads may fail, since no temporary file can be written: {error}. Set TMPDIR.")
 
 
 def _listen(settings: Settings) -> socket.socket:
