@@ -53,11 +53,11 @@ def main() -> None:
 
     clip = sonant.read_corpus(test)[0]
     if clip.offset is None:
-        heard = json.loads(run("transcribe", clip.audio, "--model", out, "--format", "json"))
-        words = [sonant.Word(**word) for word in heard["words"]]
+        transcript = json.loads(run("transcribe", clip.audio, "--model", out, "--format", "json"))
+        words = [sonant.Word(**word) for word in transcript["words"]]
     else:  # The command takes whole files, and this clip is a part of one.
         words = list(next(sonant.load(out).transcribe_all([clip])).words)
-    print(f"Synthesis:  {clip.text}\nHeard: {' '.join(word.word for word in words)}")
+    print(f"Reference:  {clip.text}\nHypothesis: {' '.join(word.word for word in words)}")
     for word in words:
         print(f"  {word.start:5.2f} to {word.end:5.2f} s  {word.word}  ({word.confidence:.0%})")
     if corpus != BUNDLED:

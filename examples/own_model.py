@@ -117,8 +117,8 @@ def main() -> None:
     scores = jax.jit(WordSpotter.__call__)(
         step.model, nn.Seq.from_lengths(test.waves, test.lengths)
     )
-    heard = task.words[np.argmax(scores.values[:, 0], axis=-1)]
-    print(f"Test accuracy: {np.mean(heard == test.words):.1%} of {len(heard)} clips")
+    predicted = task.words[np.argmax(scores.values[:, 0], axis=-1)]
+    print(f"Test accuracy: {np.mean(predicted == test.words):.1%} of {len(predicted)} clips")
 
 
 if __name__ == "__main__":

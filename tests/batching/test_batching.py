@@ -14,19 +14,19 @@ from sonant.batching import (
 )
 
 
-def test_the_ladder():
-    rungs = [bucket_for(length, shortest=16, per_octave=4) for length in range(129)]
-    assert sorted(set(rungs)) == [16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 112, 128]
-    assert all(rung >= length for length, rung in enumerate(rungs))
+def test_the_length_buckets():
+    buckets = [bucket_for(length, shortest=16, per_octave=4) for length in range(129)]
+    assert sorted(set(buckets)) == [16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 112, 128]
+    assert all(bucket >= length for length, bucket in enumerate(buckets))
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_chosen_rungs_equal_brute_force(seed):
+def test_chosen_buckets_equal_brute_force(seed):
     lengths = np.random.default_rng(seed).integers(0, 90, 40)
     candidates = sorted({bucket_for(int(length), 16, 8) for length in lengths})
 
-    def padded(rungs):
-        return np.take(rungs, np.searchsorted(rungs, lengths)).sum()
+    def padded(buckets):
+        return np.take(buckets, np.searchsorted(buckets, lengths)).sum()
 
     best = min(
         padded([*lower, candidates[-1]]) for lower in itertools.combinations(candidates[:-1], 2)
@@ -37,9 +37,10 @@ def test_chosen_rungs_equal_brute_force(seed):
 @pytest.mark.parametrize("seed", range(5))
 def test_an_epoch_holds_every_utterance_once_in_few_shapes(seed):
     lengths = np.random.default_rng(seed).integers(1, 300, 200)
-    rungs = choose_buckets(lengths, 3)
+    buckets = choose_buckets(lengths, 3)
     plan, again, other = (
-        plan_epoch(lengths, rungs, 1000, np.random.default_rng(each)) for each in (0, 0, 1)
+        plan_epoch(lengths, buckets, batch_length=1000, rng=np.random.default_rng(each))
+        for each in (0, 0, 1)
     )
     order = np.concatenate([batch.indices for batch in plan]).tolist()
     assert sorted(order) == list(range(200))
@@ -50,8 +51,8 @@ def test_an_epoch_holds_every_utterance_once_in_few_shapes(seed):
     assert order != np.concatenate([batch.indices for batch in other]).tolist()
 
 
-@pytest.mark.parametrize(("fill_batches", "shapes_per_rung"), [(False, 2), (True, 1)])
-def test_map_padded_keeps_order_and_bounds_shapes(fill_batches, shapes_per_rung):
+@pytest.mark.parametrize(("fill_batches", "shapes_per_bucket"), [(False, 2), (True, 1)])
+def test_map_padded_keeps_order_and_bounds_shapes(fill_batches, shapes_per_bucket):
     arrays = [
         np.full(length, length, np.float32) for length in np.random.default_rng(0).permutation(200)
     ]
@@ -66,7 +67,7 @@ def test_map_padded_keeps_order_and_bounds_shapes(fill_batches, shapes_per_rung)
     assert [output.tolist() for output in outputs] == [array.tolist() for array in arrays]
     lengths = [length for _, length in shapes]
     assert set(lengths) == {16, 24, 32, 48, 64, 96, 128, 192, 256}
-    assert max(map(lengths.count, lengths)) == shapes_per_rung
+    assert max(map(lengths.count, lengths)) == shapes_per_bucket
 
 
 def test_prefetch_keeps_order_and_raises_in_turn():
@@ -95,5 +96,7 @@ def test_group_by_size():
 
 @pytest.mark.parametrize(("batch_length", "rows"), [(50, 1), (104, 1), (190, 2), (10**6, 30)])
 def test_rows_follow_the_batch_length_up_to_the_size_of_the_corpus(batch_length, rows):
-    plan = plan_epoch(np.full(30, 100), [100], batch_length, np.random.default_rng(0))
+    plan = plan_epoch(
+        np.full(30, 100), [100], batch_length=batch_length, rng=np.random.default_rng(0)
+    )
     assert {batch.rows for batch in plan} == {rows}

@@ -1,4 +1,4 @@
-"""From a folder of recordings to the pieces that pretraining hears."""
+"""From a folder of recordings to the crops that pretraining uses."""
 
 from pathlib import Path
 
@@ -7,17 +7,17 @@ import numpy as np
 import pytest
 import soundfile
 
-from sonant import Utterance, read_audio
+from sonant import read_audio
 from sonant.corpus.copies import SharedAudio
 from sonant.corpus.untranscribed import list_recordings
-from sonant.errors import AudioError, CorpusError, SonantWarning
+from sonant.errors import CorpusError, SonantWarning
 from sonant.records import no_progress
 from sonant.runs import cropping
 from sonant.runs.problems import Problems
 from sonant.runs.recipe import load_pretraining_recipe
-from sonant.runs.splitting import Fingerprints
+from sonant.runs.splitting import AudioFingerprints
 from sonant.tasks.feature_cache import FeatureCache
-from sonant.tasks.pieces import PieceReader
+from sonant.tasks.reading import CropReader
 
 RATE = 16_000
 CLIP = Path(__file__).parents[2] / "examples" / "demo-corpus" / "audio" / "test-000.opus"
@@ -34,8 +34,15 @@ def hiss(seconds):
 
 def crop(folder, fingerprints=None, **changes):
     config, problems = msgspec.structs.replace(CONFIG, **changes), Problems(folder / "problems")
-    recordings, fingerprints = list_recordings(folder), fingerprints or Fingerprints()
-    return cropping.crop(recordings, RATE, config, problems, no_progress, fingerprints)
+    recordings = list_recordings(folder)
+    return cropping.crop_recordings(
+        recordings,
+        config,
+        sample_rate=RATE,
+        problems=problems,
+        progress=no_progress,
+        fingerprints=fingerprints,
+    )
 
 
 @pytest.fixture
@@ -45,15 +52,15 @@ def folder(tmp_path):
     return tmp_path
 
 
-def test_long_audio_is_cut_into_pieces_that_cover_its_speech_once(folder):
-    pieces = crop(folder)
-    heard = np.zeros(75 * RATE, int)
-    for piece, length in zip(pieces.utterances, pieces.num_samples, strict=True):
-        heard[round(piece.offset * RATE) :][:length] += 1
-    assert (heard[: 20 * RATE] == 1).all() and (heard[60 * RATE :] == 1).all()
-    assert not heard[21 * RATE : 59 * RATE].any()
-    assert pieces.num_samples.max() <= CONFIG.max_seconds * RATE
-    assert len({piece.id for piece in pieces.utterances}) == len(pieces.utterances)
+def test_long_audio_is_cut_into_crops_that_cover_its_speech_once(folder):
+    crops = crop(folder)
+    covered = np.zeros(75 * RATE, int)
+    for each, length in zip(crops.utterances, crops.num_samples, strict=True):
+        covered[round(each.offset * RATE) :][:length] += 1
+    assert (covered[: 20 * RATE] == 1).all() and (covered[60 * RATE :] == 1).all()
+    assert not covered[21 * RATE : 59 * RATE].any()
+    assert crops.num_samples.max() <= CONFIG.max_seconds * RATE
+    assert len({each.id for each in crops.utterances}) == len(crops.utterances)
     assert crop(folder, skip_silence=False).num_samples.sum() == 75 * RATE
 
 
@@ -63,10 +70,10 @@ def test_a_large_corpus_is_scanned_only_if_often_silent_or_else_skips_as_it_read
     monkeypatch.setattr(cropping, "is_small", lambda *_: False)
     assert crop(folder).num_samples.sum() < 37 * RATE
     soundfile.write(folder / "more.wav", speech(600), RATE)
-    pieces = [each for each in crop(folder).utterances if each.audio.name == "long.WAV"]
-    read = PieceReader(pieces, RATE, FeatureCache(folder / "cache"), skip_silence=True)
-    silent = [piece.offset >= 20 and piece.offset + piece.duration <= 60 for piece in pieces]
-    assert any(silent) and [read(n) is None for n in range(len(pieces))] == silent
+    crops = [each for each in crop(folder).utterances if each.audio.name == "long.WAV"]
+    read = CropReader(crops, FeatureCache(folder / "cache"), skip_silence=True)
+    silent = [each.offset >= 20 and each.offset + each.duration <= 60 for each in crops]
+    assert any(silent) and [read(each, RATE) is None for each in crops] == silent
 
 
 def test_what_cannot_be_used_is_named_and_the_rest_goes_on(folder):
@@ -75,7 +82,7 @@ def test_what_cannot_be_used_is_named_and_the_rest_goes_on(folder):
     soundfile.write(folder / "hum.wav", 0.1 * np.sin(np.arange(20 * RATE) * np.pi / 160 + 1), RATE)
     (folder / "broken.mp3").write_text("not audio")
     with pytest.warns(SonantWarning) as warned:
-        assert {piece.audio.name for piece in crop(folder).utterances} == {"long.WAV"}
+        assert {each.audio.name for each in crop(folder).utterances} == {"long.WAV"}
     for parts in (
         ("silent", "quiet.wav", "hum.wav"),
         ("shorter than 0.5 s", "brief.wav"),
@@ -84,13 +91,13 @@ def test_what_cannot_be_used_is_named_and_the_rest_goes_on(folder):
         assert any(all(part in str(each.message) for part in parts) for each in warned)
 
 
-def test_the_pieces_of_a_copy_in_another_encoding_are_known_for_copies(tmp_path):
+def test_the_crops_of_a_copy_in_another_encoding_are_known_for_copies(tmp_path):
     clips = [read_audio(path, RATE) for path in sorted(CLIP.parent.glob("test-*"))]
     for suffix in ("flac", "mp3"):
         soundfile.write(tmp_path / f"talk.{suffix}", np.concatenate(clips), RATE)
-    pieces = crop(tmp_path, fingerprints := Fingerprints())
-    found = fingerprints.of(pieces.utterances)
-    groups = SharedAudio(pieces.utterances, pieces.num_samples / RATE, found).groups()
+    crops = crop(tmp_path, fingerprints := AudioFingerprints())
+    found = fingerprints.of(crops.utterances)
+    groups = SharedAudio(crops.utterances, crops.num_samples / RATE, found).groups()
     assert len(groups) > 10
     assert groups.tolist() == 2 * list(range(len(groups) // 2))
 
@@ -98,16 +105,3 @@ def test_the_pieces_of_a_copy_in_another_encoding_are_known_for_copies(tmp_path)
 def test_a_folder_without_audio_is_refused(tmp_path):
     with pytest.raises(CorpusError, match="holds no audio"):
         list_recordings(tmp_path)
-
-
-def test_pieces_deep_in_a_compressed_file_are_those_of_the_whole(tmp_path):
-    soundfile.write(path := tmp_path / "long.mp3", speech(80), RATE)
-    whole, offsets = read_audio(path, RATE), [70, 3, 61.5, 63, 200]
-    pieces = [Utterance(str(offset), path, duration=4, offset=offset) for offset in offsets]
-    read = PieceReader(pieces, RATE, FeatureCache(tmp_path / "cache"), skip_silence=False)
-    for index, offset in enumerate(offsets[:-1]):
-        np.testing.assert_allclose(
-            read(index), whole[round(offset * RATE) :][: 4 * RATE], atol=1e-3
-        )
-    with pytest.raises(AudioError, match="ends before"):
-        read(4)

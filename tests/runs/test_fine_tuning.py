@@ -15,11 +15,12 @@ import transformers
 import sonant
 from sonant import nn
 from sonant.errors import ModelError, SonantWarning, UsageError
-from sonant.runs.initial_model import build_start, plan_start
+from sonant.runs.initial_model import TransferPlan, build_initial_model, plan_transfer
 from sonant.runs.logger import best_validation
 from sonant.runs.recipe import load_recipe
 from sonant.store import Pretrained, StoredModel, load_pretrained
-from sonant.store.transformers_export import save_transformers
+from sonant.store.transformers import save_transformers
+from sonant.training.step import named_weights
 
 CORPUS = Path(__file__).parents[2] / "examples" / "demo-corpus" / "test.jsonl"
 CONFORMER = Path(__file__).parents[1] / "store" / "format-1"
@@ -34,6 +35,8 @@ SMALL = {
 }
 SMALL |= {"finetune.channel_mask_span": 2, "optimizer.learning_rate": 3e-3}
 
+KEEP_HEAD, NEW_HEAD = TransferPlan(keeps_head=True), TransferPlan(keeps_head=False)
+
 pytestmark = pytest.mark.xdist_group("fine-tuning")
 
 
@@ -46,11 +49,13 @@ def losses(run):
     return [line["loss"] for line in lines if "loss" in line]
 
 
-def start_of(folder, text, recipe=None, **settings):
+def initial_model(folder, text, recipe=None, plan=None, **settings):
+    """Without a `plan`, the model transcribes a clip to make one, which takes longer."""
     init = load_pretrained(folder)
     config = load_recipe(recipe, settings, init.network.config)
     corpus = [sonant.Utterance("a", CLIP, text)]
-    return build_start(plan_start(config, init, corpus), config=config, init=init, corpus=corpus)
+    plan = plan or plan_transfer(config, init, corpus)
+    return build_initial_model(plan, config=config, init=init, corpus=corpus)
 
 
 @pytest.fixture(scope="module")
@@ -83,8 +88,16 @@ def test_finetune_cpu_changes_only_the_layers_that_it_trains(deep, tuned, tmp_pa
     assert not (tuned.model.parent / "cache").exists()
 
 
-@pytest.mark.parametrize("kind", ["subwords", "characters", "pre-norm"])
-def test_transformers_hears_the_same_in_an_exported_model(tuned, save_wav2vec2, tmp_path, kind):
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "subwords",
+        *(pytest.param(each, marks=pytest.mark.slow) for each in ("characters", "pre-norm")),
+    ],
+)
+def test_transformers_gives_the_same_logits_for_an_exported_model(
+    tuned, save_wav2vec2, tmp_path, kind
+):
     variant = {"do_stable_layer_norm": True, "feat_extract_norm": "layer", "conv_bias": True}
     source = (
         tuned.model
@@ -112,10 +125,10 @@ def test_transformers_hears_the_same_in_an_exported_model(tuned, save_wav2vec2, 
 
 
 def test_an_exported_bar_stays_a_bar(small_wav2vec2, tmp_path):
-    start = start_of(small_wav2vec2, "x |y")
-    model = StoredModel(start.split.join(start.split.upper), start.vocabulary, start.normalizer)
+    initial = initial_model(small_wav2vec2, "x |y")
+    model = StoredModel(initial.model.module.merged(), initial.vocabulary, initial.normalizer)
     save_transformers(Pretrained(model.network, model), tmp_path)
-    ids = start.vocabulary.encode("x| y")
+    ids = initial.vocabulary.encode("x| y")
     assert transformers.AutoProcessor.from_pretrained(tmp_path).decode(ids) == "x| y"
     assert load_pretrained(tmp_path).recognizer.vocabulary.decode(ids) == "x| y"
 
@@ -131,33 +144,35 @@ def test_export_refuses_a_conformer_and_a_used_folder(small_wav2vec2, tmp_path):
 
 def test_only_a_new_language_with_new_letters_gets_a_new_head(deep):
     old = load_pretrained(deep)
-    kept, new = (start_of(deep, text, "finetune") for text in ("a cab!", "à cab"))
+    kept, new = (initial_model(deep, text, "finetune") for text in ("a cab!", "à cab"))
     assert (kept.vocabulary, kept.normalizer.case) == (old.recognizer.vocabulary, "upper")
-    np.testing.assert_array_equal(kept.split.upper.top.head.weight, old.network.head.weight)
+    np.testing.assert_array_equal(kept.model.module.top.head.weight, old.network.head.weight)
     assert new.vocabulary.tokens == ("<blank>", " ", "a", "b", "c", "à")
-    assert new.split.upper.top.head.weight.shape == (16, 6)
-    assert new.split.upper.top.head.bias.argmax() == new.vocabulary.blank
+    assert new.model.module.top.head.weight.shape == (16, 6)
+    assert new.model.module.top.head.bias.argmax() == new.vocabulary.blank
 
 
 def test_digits_and_signs_are_added_to_the_head_and_change_no_word(deep):
-    old, start = load_pretrained(deep).recognizer, start_of(deep, "cab 2 5% a|b", "finetune")
-    tokens = start.vocabulary.tokens
+    old, initial = load_pretrained(deep).recognizer, initial_model(deep, "cab 2 5% a|b", "finetune")
+    tokens = initial.vocabulary.tokens
     assert tokens == (" ", *old.vocabulary.tokens[1:], "%", "2", "5", "|")
-    assert start.summary.startswith("Fine-tuned. Its vocabulary is kept, and gains '%', '2', '5'")
-    assert start.vocabulary.decode(start.vocabulary.encode("A|B 2")) == "A|B 2"
-    head = start.split.upper.top.head
+    assert initial.summary.startswith("Fine-tuned. Its vocabulary is kept, and gains '%', '2', '5'")
+    assert initial.vocabulary.decode(initial.vocabulary.encode("A|B 2")) == "A|B 2"
+    head = initial.model.module.top.head
     np.testing.assert_array_equal(head.weight[:, :-4], old.network.head.weight)
-    before, after = (sonant.Recognizer(each).log_probs([CLIP])[0] for each in (old, start.initial))
+    before, after = (
+        sonant.Recognizer(each).log_probs([CLIP])[0] for each in (old, initial.baseline)
+    )
     np.testing.assert_array_equal(after.argmax(axis=1), before.argmax(axis=1))
 
 
 def test_a_foreign_name_does_not_cost_the_head(deep):
     init = load_pretrained(deep)
     corpus = [sonant.Utterance(f"u{n}", CLIP, "cab" if n else "çab") for n in range(10)]
-    assert plan_start(load_recipe(None, {}, init.network.config), init, corpus).keeps_head
+    assert plan_transfer(load_recipe(None, {}, init.network.config), init, corpus).keeps_head
 
 
-def test_a_run_that_makes_its_model_worse_keeps_the_start(tmp_path, caplog):
+def test_a_run_that_makes_its_model_worse_keeps_the_initial_model(tmp_path, caplog):
     """The validation texts are what the model writes, so no step can beat it."""
     model = sonant.load(SHALLOW)
     rows = [{"audio": str(e.audio), "text": model.transcribe(e.audio).text} for e in CLIPS[:3]]
@@ -193,45 +208,61 @@ def test_a_run_that_makes_its_model_worse_keeps_the_start(tmp_path, caplog):
         ([(1.0, 0.9), (1.1, 0.4)], 1),
     ],
 )
-def test_a_step_must_lower_the_cer_of_the_start_and_not_raise_its_wer(scores, best):
+def test_a_step_must_lower_the_cer_of_the_initial_model_and_not_raise_its_wer(scores, best):
     lines = [{"step": n, "valid_wer": w, "valid_cer": c} for n, (w, c) in enumerate(scores)]
     assert best_validation(lines, "cer")[0] == best
 
 
 def test_another_normalisation_makes_a_new_vocabulary(deep):
-    start = start_of(deep, "a Cab", "finetune", **{"text.case": "keep"})
-    assert start.vocabulary.tokens == ("<blank>", " ", "C", "a", "b")
+    initial = initial_model(deep, "a Cab", "finetune", **{"text.case": "keep"})
+    assert initial.vocabulary.tokens == ("<blank>", " ", "C", "a", "b")
 
 
 def test_a_model_that_knows_the_language_loses_no_layer(deep, tmp_path):
     folder, weights = shutil.copytree(deep, tmp_path / "model"), tensors(deep)
-    weights["lm_head.bias"][1] = 100  # It hears "A" in everything.
+    weights["lm_head.bias"][1] = 100  # It writes "A" for everything.
     safetensors.numpy.save_file(weights, folder / "model.safetensors")
     # One word in three is right, at a CER of 89%: a strong accent, and a letter that it lacks.
-    known, foreign = start_of(folder, "a cab éabc"), start_of(folder, "c")
+    known, foreign = initial_model(folder, "a cab éabc"), initial_model(folder, "c")
     assert known.vocabulary.tokens[-1] == "É"
-    assert (known.summary.endswith(" 0 dropped"), known.rate_share < 1) == (True, True)
-    assert (foreign.summary.endswith(" 0 dropped"), foreign.rate_share) == (False, 1)
+    assert (known.summary.endswith(" 0 dropped"), known.rate_scale < 1) == (True, True)
+    assert (foreign.summary.endswith(" 0 dropped"), foreign.rate_scale) == (False, 1)
 
 
-@pytest.mark.parametrize("cache", [True, False])
-@pytest.mark.parametrize(("share", "pre_norm"), [(0, False), (0.5, False), (0.5, True)])
-def test_the_halves_of_a_split_make_the_whole(save_wav2vec2, share, pre_norm, cache):
+@pytest.mark.parametrize(
+    ("share", "pre_norm", "cache"),
+    [
+        (0, False, False),
+        (0.5, True, True),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                (0, False, True),
+                (0.5, False, True),
+                (0.5, False, False),
+                (0.5, True, False),
+            ]
+        ),
+    ],
+)
+def test_the_frozen_and_the_trained_part_make_the_whole(save_wav2vec2, share, pre_norm, cache):
     folder, model = save_wav2vec2(do_stable_layer_norm=pre_norm)
     settings = {"finetune.frozen_share": share, "data.cache": cache}
-    split = start_of(folder, "abc", "finetune", **settings).split
+    ours = initial_model(folder, "abc", "finetune", KEEP_HEAD, **settings).model
     samples = np.random.default_rng(0).normal(size=(1, 4_000)).astype(np.float32)
     samples = (samples - samples.mean()) / samples.std()
 
     @jax.jit
-    def logits(lower, upper, x):
-        return split.logits(upper, lower(x) if cache else x, None).values
+    def logits(module, front_end, x):
+        return (module.classify(front_end(x)) if cache else module(x)).values
 
     with torch.no_grad():
         expected = model(torch.tensor(samples)).logits
-    ours = logits(split.lower, split.upper, nn.Seq.from_lengths(samples))
-    np.testing.assert_allclose(ours, expected, atol=1e-3)
-    whole = (split.join(split.upper), load_pretrained(folder).network)
+    found = logits(
+        ours.module, ours.front_end and ours.front_end.features, nn.Seq.from_lengths(samples)
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+    whole = (ours.to_network(ours.module), load_pretrained(folder).network)
     for joined, original in zip(*map(jax.tree.leaves, whole), strict=True):
         np.testing.assert_array_equal(joined, original)
 
@@ -240,44 +271,54 @@ def test_the_halves_of_a_split_make_the_whole(save_wav2vec2, share, pre_norm, ca
 def test_a_model_with_no_head_can_be_fine_tuned(small_wav2vec2, tmp_path, kind):
     model = kind(transformers.Wav2Vec2Config.from_pretrained(small_wav2vec2))
     model.save_pretrained(tmp_path)
-    upper = start_of(tmp_path, "xy", "finetune").split.upper
-    np.testing.assert_array_equal(upper.mask_embedding, model.base_model.masked_spec_embed.detach())
+    module = initial_model(tmp_path, "xy", "finetune").model.module
+    np.testing.assert_array_equal(
+        module.mask_embedding, model.base_model.masked_spec_embed.detach()
+    )
     expected = model.base_model.feature_projection.projection.weight.detach().T
-    np.testing.assert_array_equal(upper.top.projection.weight, expected)
+    np.testing.assert_array_equal(module.top.projection.weight, expected)
 
 
 def test_the_paper_s_recipe_warms_the_head_up_and_never_trains_the_front_end(deep):
-    start = start_of(deep, "xy", "finetune")
-    names = ("frozen.network.front_end.convs.0.weight", "top.encoder.layers.x", "top.head.bias")
-    assert [start.rate_factor(name, 0.05) for name in names] == [0, 0, 1]
-    assert [start.rate_factor(name, 0.5) for name in names] == [0, 1, 1]
+    model = initial_model(deep, "xy", "finetune", NEW_HEAD).model
+    names = ("top.encoder.layers.x", "top.head.bias")
+    assert [model.rate_factor(name, 0.05) for name in names] == [0, 1]
+    assert [model.rate_factor(name, 0.5) for name in names] == [1, 1]
+    frozen = [name for name in named_weights(model.module) if not model.trainable(name)]
+    assert frozen == [name for name in named_weights(model.module) if ".front_end." in name] != []
     x, noise = nn.Seq.from_lengths(np.ones((1, 4_000), np.float32)), nn.Noise.create(0, 0, [1])
     assert (
-        jax.eval_shape(start.split.logits, start.split.upper, x, noise).values.dtype == "bfloat16"
+        jax.eval_shape(type(model.module).__call__, model.module, x, noise).values.dtype
+        == "bfloat16"
     )
 
 
 def test_only_long_rows_are_rematerialised_unasked(deep):
-    split, noise = start_of(deep, "xy").split, nn.Noise.create(0, 0, [1])
+    module, noise = (
+        initial_model(deep, "xy", plan=NEW_HEAD).model.module,
+        nn.Noise.create(0, 0, [1]),
+    )
 
     def program(frames):
         x = nn.Seq.from_lengths(np.ones((1, frames, 16), np.float32))
-        return str(jax.make_jaxpr(split.logits)(split.upper, x, noise))
+        return str(jax.make_jaxpr(type(module).classify)(module, x, noise))
 
     assert ["remat" in program(frames) for frames in (768, 769)] == [False, True]
 
 
 def test_layers_thaw_gradually_once_the_head_has_learned(deep):
     shares = {"finetune.head_only_share": 0.1, "finetune.thaw_share": 0.2}
-    start = start_of(deep, "xy", **shares)
-    factors = [start.rate_factor("top.encoder.layers.x", done) for done in (0.1, 0.15, 0.3, 1)]
+    initial = initial_model(deep, "xy", plan=NEW_HEAD, **shares)
+    factors = [
+        initial.model.rate_factor("top.encoder.layers.x", done) for done in (0.1, 0.15, 0.3, 1)
+    ]
     assert factors == pytest.approx([0, 0.25, 1, 1])
 
 
 def test_a_conformer_trains_on_and_keeps_its_shape():
-    start = start_of(CONFORMER, "up")
-    assert start.split.upper.config == load_pretrained(CONFORMER).network.config
-    assert start.summary.startswith("Fine-tuned. Its vocabulary is kept")
+    initial = initial_model(CONFORMER, "up")
+    assert initial.model.module.config == load_pretrained(CONFORMER).network.config
+    assert initial.summary.startswith("Fine-tuned. Its vocabulary is kept")
 
 
 @pytest.mark.parametrize(
@@ -293,9 +334,10 @@ def test_a_conformer_trains_on_and_keeps_its_shape():
 )
 def test_a_recipe_that_does_not_suit_the_model_is_refused(small_wav2vec2, settings, message):
     with pytest.raises(UsageError, match=message):
-        start_of(small_wav2vec2, "xy", **settings)
+        initial_model(small_wav2vec2, "xy", plan=NEW_HEAD, **settings)
 
 
+@pytest.mark.slow
 def test_every_layout_gives_the_same_losses_with_all_noise_on(small_wav2vec2, tmp_path):
     settings = SMALL | {"finetune.precision": "float32", "finetune.layer_drop": 0.3}
     settings |= {"model.dropout": 0.1, "model.attention_dropout": 0.1, "data.valid_share": 0}

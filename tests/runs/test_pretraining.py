@@ -13,10 +13,13 @@ import transformers
 
 import sonant
 from sonant.errors import ModelError, SonantWarning, TrainingError, UsageError
+from sonant.records import no_progress
+from sonant.runs.folder import RunFolder
+from sonant.runs.prepared import Sources
+from sonant.runs.pretrain import prepare
 from sonant.runs.recipe import load_pretraining_recipe, load_recipe
 from sonant.store import load_pretrained
-from sonant.tasks.objective import Objective
-from sonant.tasks.pretraining import PretrainingTask
+from sonant.tasks.objective import Objective, PretrainingTask
 
 CORPUS = Path(__file__).parents[2] / "examples" / "demo-corpus" / "test.jsonl"
 CLIP = CORPUS.parent / "audio" / "test-000.opus"
@@ -111,6 +114,7 @@ def test_a_setting_that_would_spoil_it_is_refused(pretrained, tmp_path, key, val
         sonant.pretrain(CORPUS, tmp_path, init=pretrained.model, settings=QUICK | {key: value})
 
 
+@pytest.mark.slow
 def test_every_layout_and_a_resume_give_the_same_losses_with_all_noise_on(checkpoint, tmp_path):
     settings = QUICK | {"objective.gumbel_decay": 0.6, "objective.layer_drop": 0.2}
     settings |= {"optimizer.learning_rate": 1e-3, "optimizer.decay_share": 0}
@@ -128,6 +132,21 @@ def test_every_layout_and_a_resume_give_the_same_losses_with_all_noise_on(checkp
     np.testing.assert_allclose(run("changed", mesh=ONE, pack=True, accumulate=2), plain, rtol=1e-3)
 
 
+@pytest.mark.parametrize("gradient", [0.1, 0])
+def test_a_new_quantiser_warms_up_first_and_a_front_end_with_no_gradient_is_frozen(
+    small_wav2vec2, tmp_path, gradient
+):
+    settings = QUICK | {"warm_up.frozen_share": 0.5, "objective.front_end_gradient": gradient}
+    sources = Sources(CLIP, None, small_wav2vec2, None, settings)
+    with RunFolder(tmp_path) as folder, pytest.warns(SonantWarning, match="quantiser is new"):
+        run = prepare(sources, folder, no_progress)
+    assert run.trainable("network.front_end.convs.0.weight") == (gradient > 0)
+    assert run.trainable("network.encoder.layers.x")
+    assert [run.rate_factor("network.encoder.layers.x", done) for done in (0.5, 1)] == [0, 1]
+    assert run.rate_factor("pretext.mask_embedding", 0.1) == run.config.warm_up.rate_factor
+
+
+@pytest.mark.slow
 def test_a_ctc_model_gets_a_new_quantiser_which_warms_up_alone(small_wav2vec2, tmp_path):
     settings = QUICK | {"warm_up.frozen_share": 1, "quantizer.entries": 8}
     with pytest.warns(SonantWarning, match="quantiser is new.*encoder frozen"):
@@ -141,6 +160,7 @@ def test_a_ctc_model_gets_a_new_quantiser_which_warms_up_alone(small_wav2vec2, t
     assert 0 < abs(after[mask] - before[mask]).max() < 0.01
 
 
+@pytest.mark.slow
 def test_a_constant_code_stops_the_run_and_is_never_saved(save_pretraining_wav2vec2, tmp_path):
     folder, model = save_pretraining_wav2vec2(num_hidden_layers=1)
     model.quantizer.weight_proj.bias.data[::5] = 1e3
@@ -165,10 +185,14 @@ def test_a_constant_code_stops_the_run_and_is_never_saved(save_pretraining_wav2v
 )
 def test_a_run_that_does_not_learn_is_diagnosed(step, changes, expected):
     recipe = load_pretraining_recipe(None, {})
-    task = PretrainingTask(None, None, Objective(recipe.objective), recipe.quantizer)
+    task = PretrainingTask(
+        None, None, objective=Objective(recipe.objective), codebook=recipe.quantizer
+    )
     healthy = {"contrastive_loss": 3, "accuracy": 0.3, "chance_accuracy": 0.03}
     found = task.diagnose(step, healthy | {"hard_perplexity": 60} | changes)
     assert expected in found if expected else found is None
+    assert task.fatal_symptom(healthy | {"hard_perplexity": 60} | changes) is None
+    assert "has collapsed" in task.fatal_symptom({"hard_perplexity": 2})
 
 
 def test_recipes_and_models_of_another_kind_are_refused(tmp_path):

@@ -12,11 +12,10 @@ import soundfile
 
 from sonant import Utterance, read_audio, read_corpus
 from sonant.audio import read_utterance
-from sonant.audio.fingerprint import band_powers
 from sonant.corpus.copies import SharedAudio
 from sonant.corpus.untranscribed import list_recordings
 from sonant.errors import CorpusError, SonantWarning
-from sonant.runs.lengths import Measured
+from sonant.runs.data import MeasuredCorpus
 from sonant.runs.problems import Problems
 from sonant.runs.splitting import Splitter
 
@@ -32,14 +31,16 @@ def splitter(tmp_path):
 
 def stated(utterances):
     """As a large corpus is measured: without decoding."""
-    return Measured(utterances, np.int32([each.duration * RATE for each in utterances]), False)
+    return MeasuredCorpus(
+        utterances, np.int32([each.duration * RATE for each in utterances]), False
+    )
 
 
 def decoded(utterances, splitter):
     samples = [read_utterance(each, RATE) for each in utterances]
     for each, its in zip(utterances, samples, strict=True):
-        splitter.fingerprints.add(each, band_powers(its, RATE))
-    return Measured(utterances, np.int32(list(map(len, samples))), True)
+        splitter.fingerprints.add_samples(each, its, RATE)
+    return MeasuredCorpus(utterances, np.int32(list(map(len, samples))), True)
 
 
 def ids(part):
@@ -85,10 +86,11 @@ def test_files_that_are_mostly_silence_are_not_taken_for_copies(tmp_path):
     assert len(set(SharedAudio(clips, np.full(2, 10.0), None).groups())) == 2
 
 
-def test_takes_of_one_word_by_one_speaker_are_not_copies(splitter, data):
-    takes = [each for each in read_corpus(data / "fsdd" / "test.jsonl") if each.text == "four"]
-    parts = splitter.set_apart(decoded(takes[::2], splitter), decoded(takes[1::2], splitter))
-    assert len(parts.train.utterances) == 15
+@pytest.mark.slow
+def test_recordings_of_one_word_by_one_speaker_are_not_copies(splitter, data):
+    fours = [each for each in read_corpus(data / "fsdd" / "test.jsonl") if each.text == "four"]
+    split = splitter.remove_overlap(decoded(fours[::2], splitter), decoded(fours[1::2], splitter))
+    assert len(split.train.utterances) == 15
 
 
 def speakers(count, each):
@@ -124,8 +126,8 @@ def test_without_enough_speakers_utterances_are_held_out(splitter, corpus, reaso
 
 def test_fine_tuning_holds_out_some_of_a_tiny_corpus(splitter):
     def count(share, has_init):
-        parts = splitter.hold_out(stated(speakers(1, 15)), share, has_init=has_init)
-        return len(parts.valid.utterances)
+        split = splitter.hold_out(stated(speakers(1, 15)), share, has_init=has_init)
+        return len(split.valid.utterances)
 
     assert [count(0.05, False), count(0.05, True), count(0, True)] == [0, 3, 0]
 
@@ -180,8 +182,8 @@ def test_a_whole_file_under_another_path_has_the_audio_of_its_segments(splitter)
     first, second, *_ = read_corpus(CORPUS)
     train = [replace(first, offset=0.5, duration=1), second]
     with pytest.warns(SonantWarning, match="1 of 2 .* also in --valid"):
-        parts = splitter.set_apart(stated(train), stated([copy_of(first, CORPUS, "path")]))
-    assert parts.train.utterances == [second]
+        split = splitter.remove_overlap(stated(train), stated([copy_of(first, CORPUS, "path")]))
+    assert split.train.utterances == [second]
 
 
 def test_what_valid_shares_is_left_out_of_training(splitter, tmp_path):
@@ -193,10 +195,10 @@ def test_what_valid_shares_is_left_out_of_training(splitter, tmp_path):
         clips[29],
     ]
     with pytest.warns(SonantWarning, match="3 of 20 .* also in --valid.*000, test-001, test-002"):
-        parts = splitter.set_apart(decoded(clips[:20], splitter), decoded(valid, splitter))
-    assert (parts.train.utterances, parts.valid.utterances) == (clips[3:20], valid)
+        split = splitter.remove_overlap(decoded(clips[:20], splitter), decoded(valid, splitter))
+    assert (split.train.utterances, split.valid.utterances) == (clips[3:20], valid)
     with pytest.raises(CorpusError, match="All the training audio is in --valid"):
-        splitter.set_apart(stated(clips), stated(clips))
+        splitter.remove_overlap(stated(clips), stated(clips))
 
 
 @pytest.mark.parametrize(

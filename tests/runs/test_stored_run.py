@@ -1,6 +1,7 @@
-"""Each `run-format-1*` is a tiny run, stopped after 3 of 6 steps, as format version 1 stores it.
+"""Each `run-format-N*` is a tiny run, stopped after 3 of 6 steps, as format version N stores it.
 
-The JSON file beside it has the losses of the same run without the stop.
+The JSON file beside it has the losses of the same run without the stop. The run of format 2 caches
+no features, and is from before `fit` took `trainable`, so its checkpoint holds frozen weights.
 """
 
 import hashlib
@@ -15,12 +16,14 @@ import safetensors.numpy
 
 import sonant
 from sonant.errors import SonantWarning, UsageError
-from sonant.runs.lengths import Measured
-from sonant.runs.resume import Fingerprint, corpus_fingerprint
+from sonant.runs.data import MeasuredCorpus
+from sonant.runs.folder import Fingerprint
+from sonant.runs.resume_check import corpus_fingerprint
 from sonant.store import load_model
 
 STORED = Path(__file__).parent / "run-format-1"
 CORPUS = Path(__file__).parents[2] / "examples" / "demo-corpus" / "test.jsonl"
+WAV2VEC2 = STORED.parents[1] / "store" / "format-1-wav2vec2"
 
 
 def column(path, key):
@@ -37,15 +40,16 @@ def test_format_1_resumes_to_the_losses_of_the_unbroken_run(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:The corpus has 6 speakers")
 @pytest.mark.parametrize(
-    ("kind", "command", "init"),
+    ("version", "kind", "command", "init"),
     [
-        ("fine-tuning", "train", STORED.parents[1] / "store" / "format-1-wav2vec2"),
-        ("pretraining", "pretrain", None),
-        ("voice", "train_voice", None),
+        (1, "fine-tuning", "train", WAV2VEC2),
+        (1, "pretraining", "pretrain", None),
+        (1, "voice", "train_voice", None),
+        (2, "fine-tuning", "train", WAV2VEC2),
     ],
 )
-def test_format_1_resumes_by_its_own_command_on_its_own_split(tmp_path, kind, command, init):
-    stored = STORED.with_name(f"run-format-1-{kind}")
+def test_a_run_resumes_by_its_own_command_on_its_own_split(tmp_path, version, kind, command, init):
+    stored = STORED.with_name(f"run-format-{version}-{kind}")
     unbroken = json.loads(stored.with_suffix(".json").read_text())
     run = shutil.copytree(stored, tmp_path / "run")
     options = {"init": init, "settings": unbroken["settings"], "steps": 6, "mesh": (1, 1, 1)}
@@ -54,7 +58,8 @@ def test_format_1_resumes_by_its_own_command_on_its_own_split(tmp_path, kind, co
     assert column(run / "metrics.jsonl", "loss") == pytest.approx(unbroken["losses"], rel=1e-3)
     assert result.validation == pytest.approx(unbroken["validation"], abs=5e-3)
     assert column(run / "held_out.jsonl", "id") == column(stored / "held_out.jsonl", "id")
-    assert json.loads((run / "run.json").read_text())["format_version"] == 1
+    assert json.loads((run / "run.json").read_text())["format_version"] == version
+    assert "model.frozen." not in (run / "checkpoints" / "6" / "_CHECKPOINT_METADATA").read_text()
 
 
 def test_a_run_that_took_a_whole_checkpoint_for_damaged_goes_on_from_it(tmp_path):
@@ -101,6 +106,7 @@ def test_format_1_reads_its_corpus_as_it_did_and_refuses_another(tmp_path, rows)
         plan(corpus, run)
 
 
+@pytest.mark.slow
 def test_format_1_goes_on_when_timestamps_lengthen_a_recording(tmp_path, rows, data):
     run, corpus = shutil.copytree(STORED, tmp_path / "run"), tmp_path / "corpus.jsonl"
     rows[0]["audio"] = str(data / "reports" / "late-sound.mkv")
@@ -112,7 +118,7 @@ def test_format_1_goes_on_when_timestamps_lengthen_a_recording(tmp_path, rows, d
 
 def test_a_corpus_is_the_same_to_any_number_of_processes():
     one, several = (
-        Measured([sonant.Utterance("a", CORPUS)], np.array([7], dtype), exact=True)
+        MeasuredCorpus([sonant.Utterance("a", CORPUS)], np.array([7], dtype), exact=True)
         for dtype in (np.int32, np.int64)
     )
     assert corpus_fingerprint(one) == corpus_fingerprint(several)

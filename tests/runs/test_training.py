@@ -14,13 +14,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import sonant
 from sonant.errors import CorpusError, SonantWarning, TrainingError, UsageError
 from sonant.records import no_progress
-from sonant.runs.lengths import is_small, measure
+from sonant.runs.data import is_small, measure
 from sonant.runs.problems import Problems
 
 CORPUS = Path(__file__).parents[2] / "examples" / "demo-corpus"
 OTHER_CLIP = CORPUS / "audio" / "train-000.opus"
 
-pytestmark = [pytest.mark.xdist_group("training"), pytest.mark.optimized]
+pytestmark = pytest.mark.xdist_group("training")
 
 
 def read_lines(path):
@@ -170,14 +170,15 @@ def test_a_resume_with_a_change_leaves_the_folder_as_it_was(
 
 
 def test_a_large_corpus_is_planned_from_its_stated_durations(rows, tmp_path, monkeypatch):
-    monkeypatch.setattr("sonant.runs.lengths._DECODED_UTTERANCES", 2)
+    monkeypatch.setattr("sonant.runs.data._DECODED_UTTERANCES", 2)
     stated = [
         sonant.Utterance("unopened", tmp_path / "gone.wav", duration=2),
         sonant.Utterance("long", tmp_path / "gone.wav", duration=1e12),
         sonant.Utterance("unstated", Path(rows[0]["audio"])),
     ]
     with pytest.warns(SonantWarning, match="longer than 40 s: long"):
-        _, lengths, _ = measure(stated, 16_000, 40, Problems(tmp_path), no_progress, exact=False)
+        limits = {"sample_rate": 16_000, "max_seconds": 40}
+        _, lengths, _ = measure(stated, **limits, problems=Problems(tmp_path), progress=no_progress)
     assert (is_small(stated), is_small(stated[:1]), lengths[0]) == (False, True, 33_600)
     assert 0 <= lengths[1] - len(sonant.read_audio(rows[0]["audio"], 16_000)) < 3_200
 
@@ -186,7 +187,7 @@ def test_a_large_corpus_is_planned_from_its_stated_durations(rows, tmp_path, mon
 def test_a_large_corpus_stops_without_audio_and_remembers_what_it_left_out(
     rows, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("sonant.runs.lengths._DECODED_UTTERANCES", 2)
+    monkeypatch.setattr("sonant.runs.data._DECODED_UTTERANCES", 2)
     stated = [{"id": f"u{n}", "audio": f"{n}.opus", "text": "up", "duration": 3} for n in range(3)]
     corpus = write_manifest(tmp_path / "corpus.jsonl", stated)
     recipe = Path(__file__).parent / "run-format-1" / "recipe.toml"
@@ -199,6 +200,8 @@ def test_a_large_corpus_stops_without_audio_and_remembers_what_it_left_out(
     assert train().failed == train().failed == ("u2",)
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_a_hundred_times_the_learning_rate_is_diagnosed(tiny_recipe, tmp_path):
     # At the default width: a very narrow model survives such a rate.
     settings = {"optimizer.learning_rate": 0.4, "model.size": 96, "model.hidden_size": 192}

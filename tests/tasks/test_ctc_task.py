@@ -6,12 +6,12 @@ import pytest
 import soundfile
 
 from sonant.models import Conformer, ConformerConfig
-from sonant.models.split import split_whole
+from sonant.models.family import family_of
 from sonant.nn import Noise, hash_ids
 from sonant.records import Utterance
 from sonant.tasks.batches import Batches
-from sonant.tasks.clips import Clips
 from sonant.tasks.ctc import CtcTask
+from sonant.tasks.dataset import Dataset
 from sonant.tasks.feature_cache import FeatureCache
 from sonant.text import Normalizer, Vocabulary
 from sonant.training import OptimizerConfig, fit, make_mesh
@@ -35,17 +35,24 @@ def make_task(tmp_path, randomized):
             path = tmp_path / f"{n}.wav"
             soundfile.write(path, np.random.default_rng(n).normal(0, 0.1, length), 16_000)
             utterances.append(Utterance(f"clip-{n}", path, text))
-        split, cache = split_whole(model, cache=True), FeatureCache(tmp_path / "cache")
-        planned = lengths if stated is None else stated(lengths)
-        clips = Clips(utterances, planned, [1], 16_000, *split[:2], cache, noted.__setitem__)
-        window = split.upper_window if pack else None
-        batches = Batches(clips, seconds=5, num_shapes=1, seed=0, pack_for=window)
-        vocabulary = Vocabulary.from_texts(TEXTS)
-        return (
-            model,
-            CtcTask(batches, clips, split, Normalizer(), vocabulary, noted.setdefault),
-            noted,
+        dataset = Dataset(
+            utterances,
+            lengths if stated is None else stated(lengths),
+            sample_rate=16_000,
+            leave_out=noted.__setitem__,
+            front_end=family_of(config).fixed_front_end(model),
+            cache=FeatureCache(tmp_path / "cache"),
         )
+        window = dataset.window_of(model)
+        task = CtcTask(
+            Batches(dataset, seconds=5, pack_for=window if pack else None),
+            dataset,
+            window=window,
+            normalizer=Normalizer(),
+            vocabulary=Vocabulary.from_texts(TEXTS),
+            note_too_short=noted.setdefault,
+        )
+        return model, task, noted
 
     return make
 
@@ -74,17 +81,42 @@ def test_an_impossible_row_is_counted_and_adds_no_gradient(make_task):
     jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, atol=1e-4), gradient, expected)
 
 
+@pytest.mark.slow
 def test_devices_and_packing_change_no_loss_and_no_score_even_with_batch_norm(make_task):
     def run(shape, pack):
         model, task, _ = make_task(TEXTS, "batch", pack)
         mesh = make_mesh(shape, jax.devices("cpu"))
         steps = list(fit(model, task, OptimizerConfig(), steps=4, mesh=mesh))
-        assert sorted(each.id for each in task.heard) == [f"clip-{n}" for n in range(7)]
+        assert sorted(each.id for each in task.hypotheses) == [f"clip-{n}" for n in range(7)]
         return [step.metrics["loss"] for step in steps], steps[-1]
 
     (plain, last), (packed, packed_last) = run((1, 1, 1), False), run((2, 2, 1), True)
     np.testing.assert_allclose(packed, plain, rtol=1e-4)
     assert packed_last.validation == last.validation
+
+
+def test_packed_rows_have_the_loss_of_padded_ones(make_task):
+    def loss(pack):
+        model, task, _ = make_task(TEXTS, pack=pack)
+        batch = next(task.batches())
+        assert any(len(set(row) - {""}) > 1 for row in batch.ids) == pack
+        return jax.jit(task.loss)(model, batch.load(range(len(batch.ids))), None)["loss"]
+
+    np.testing.assert_allclose(loss(pack=True), loss(pack=False), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("step", "loss", "blank_rate", "expected"),
+    [
+        (300, 1.0, 0.5, None),
+        (100, 1.0, 0.99, None),
+        (300, 1.0, 0.99, "writes almost nothing"),
+        (100, 9.0, 0.5, "worse than guessing"),
+    ],
+)
+def test_a_run_that_does_not_learn_is_diagnosed(make_task, step, loss, blank_rate, expected):
+    found = make_task(TEXTS)[1].diagnose(step, {"loss": loss, "blank_rate": blank_rate})
+    assert expected in found if expected else found is None
 
 
 def test_a_clip_that_is_longer_than_stated_is_left_out_and_named(make_task):

@@ -11,7 +11,7 @@ from sonant.batching import pad_rows
 from sonant.core import Seq
 from sonant.models.dctts.model import DCTTS, DCTTSConfig, Spectra, speak_on, start_speaking
 from sonant.nn import Window
-from sonant.tasks.voice import Spoken, VoiceLossConfig, VoiceTask
+from sonant.tasks.voice import VoiceBatch, VoiceLossConfig, VoiceTask
 from sonant.testing import check_invariance
 
 CONFIG = DCTTSConfig(
@@ -41,18 +41,19 @@ class Objective(eqx.Module):
 
     def __call__(self, steps, noise):
         text = steps.with_values(steps.cleaned()[..., :7].argmax(axis=2))
-        found = terms(self.network, Spoken(text, steps), noise)
+        found = terms(self.network, VoiceBatch(text, steps), noise)
         total = jnp.stack([each.total for each in found.values()])
         return found["loss"]._replace(total=total)
 
 
+@pytest.mark.slow
 def test_the_losses_and_scores_keep_the_contract(network):
     check_invariance(Objective(network), STEPS, devices=[2], training=True)
 
 
 def test_the_losses_are_those_of_pytorch_on_each_utterance(network):
     text, steps = pad_rows(TEXTS, 3, 12), pad_rows(STEPS, 3, 13)
-    found = jax.jit(terms)(network, Spoken(text, steps), None)
+    found = jax.jit(terms)(network, VoiceBatch(text, steps), None)
     mels = CONFIG.spectra.split(steps)[0]
     first = mels.with_values(mels.values[..., :8])
     predicted, vocoded = jax.jit(lambda n: (n(text, mels), n.vocoder(first)))(network)

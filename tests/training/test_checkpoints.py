@@ -15,7 +15,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from sonant.cli.process import quiet_checkpoint_logs
 from sonant.errors import SonantWarning, TrainingError, UsageError
 from sonant.training import Checkpoints, make_mesh
-from sonant.training.step_folder import DamageError, check_whole, plain_path
+from sonant.training.checkpoint_format import DamageError, check_whole, plain_path
 
 
 def state(value):
@@ -254,7 +254,7 @@ def test_a_url_is_refused(url):
 def test_a_step_that_was_never_read_back_resumes_even_if_it_was_set_aside(tmp_path, name, suffix):
     with (
         mock.patch("sonant.training.checkpoints.plain_path", nullcontext),
-        mock.patch("sonant.training.step_folder.verify"),
+        mock.patch("sonant.training.checkpoint_format.verify"),
     ):
         checkpoints = saved(tmp_path / name, [1, 2])
     (tmp_path / name / "2").rename(tmp_path / name / f"2{suffix}")

@@ -1,6 +1,7 @@
 """The loop, on a task that has nothing to do with speech."""
 
 import itertools
+import json
 from functools import partial
 
 import jax
@@ -15,6 +16,9 @@ from sonant.errors import SonantWarning, TrainingError, UsageError
 from sonant.losses import weighted_mean
 from sonant.nn import BatchNorm, Dropout, LayerNorm, Linear, Seq
 from sonant.training import Batch, Checkpoints, OptimizerConfig, Ratio, Task, fit, make_mesh
+from sonant.training.mesh import partition_matrices, shard_batch
+from sonant.training.optimizer import build_optimizer
+from sonant.training.step import Stepper
 
 INPUTS = np.random.default_rng(0).normal(size=(7, 3)).astype(np.float32)
 TARGETS = INPUTS @ np.arange(6, dtype=np.float32).reshape(3, 2)
@@ -64,8 +68,15 @@ def test_clipping_can_be_turned_off():
     assert 0 < np.abs(step.model["weight"] - 1).max() < 0.01
 
 
-@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
-@pytest.mark.parametrize("penalty", [0, 1])
+@pytest.mark.parametrize(
+    ("dtype", "penalty"),
+    [
+        (np.float32, 1),
+        (jnp.bfloat16, 0),
+        pytest.param(np.float32, 0, marks=pytest.mark.slow),
+        pytest.param(jnp.bfloat16, 1, marks=pytest.mark.slow),
+    ],
+)
 def test_layers_train_in_any_dtype_and_under_a_second_derivative(dtype, penalty):
     layers = Linear(16, 16, key=jax.random.key(0)), LayerNorm(16)
     layers = jax.tree.map(lambda leaf: leaf.astype(dtype), layers)
@@ -111,6 +122,19 @@ def test_a_run_that_stays_non_finite_stops():
         list(fit(MODEL, Regression(poisoned=range(2, 100)), CONSTANT, steps=100))
 
 
+def test_a_diagnosis_is_given_once_and_a_lasting_fatal_symptom_stops_the_run(tmp_path):
+    task = Regression()
+    task.diagnose = lambda step, recent: f"Stuck at step {step}."
+    with pytest.warns(SonantWarning, match="Stuck"):
+        alarms = [step.alarm for step in fit(MODEL, task, CONSTANT, steps=101) if step.alarm]
+    assert alarms == ["Stuck at step 50."]
+
+    task.fatal_symptom = lambda metrics: "It collapsed."
+    with Checkpoints(tmp_path) as saved, pytest.raises(TrainingError, match=r"step 25.*collapsed"):
+        list(fit(MODEL, task, CONSTANT, steps=30, validate_every=1, checkpoints=saved))
+    assert saved.steps() == []
+
+
 def test_packed_utterances_get_the_noise_that_they_get_in_rows_of_their_own():
     class Dropped(Task):
         def __init__(self, ids, segments):
@@ -142,7 +166,7 @@ def test_a_bad_optimizer_and_batches_that_end_are_refused():
         list(fit(MODEL, task, CONSTANT, steps=5))
 
 
-def test_a_rate_factor_of_zero_freezes_a_weight_against_decay_too():
+def test_a_rate_factor_of_zero_holds_a_weight_still_against_decay_too():
     def factor(name, done):
         return float(name == "bias" or done > 0.5)
 
@@ -238,3 +262,115 @@ def test_best_by_is_allowed_where_there_is_nothing_to_validate_on():
     task.validate = lambda model: {}
     [step] = fit(MODEL, task, CONSTANT, steps=1, best_by="cer")
     assert step.validation == {}
+
+
+def only_bias(name):
+    return name == "bias"
+
+
+def bias_alone_moves(name, done):
+    return float(name == "bias")
+
+
+def contents_of(checkpoint):
+    return json.loads((checkpoint / "_CHECKPOINT_METADATA").read_text())
+
+
+@pytest.mark.parametrize(
+    ("shape", "accumulate"),
+    [((2, 2, 2), 2), pytest.param((1, 1, 1), 1, marks=pytest.mark.slow)],
+)
+def test_freezing_gives_the_steps_of_a_rate_factor_of_zero_on_any_mesh(shape, accumulate):
+    def partition(name, shape):
+        return PartitionSpec(*[None] * (len(shape) - 1), "model")
+
+    layout = {"mesh": make_mesh(shape), "accumulate": accumulate, "partition": partition}
+    frozen = list(fit(MODEL, Regression(), CONSTANT, steps=3, trainable=only_bias, **layout))
+    held = fit(MODEL, Regression(), CONSTANT, steps=3, rate_factor=bias_alone_moves)
+    assert frozen[0].model["weight"].addressable_data(0).shape == (3, 2 // shape[2])
+    for ours, theirs in zip(frozen, held, strict=True):
+        assert ours.metrics | {"seconds": 0} == pytest.approx(theirs.metrics | {"seconds": 0})
+        np.testing.assert_allclose(ours.model["bias"], theirs.model["bias"], rtol=1e-6)
+        np.testing.assert_array_equal(ours.model["weight"], MODEL["weight"])
+
+
+def test_a_frozen_weight_is_an_argument_with_no_gradient_and_no_optimiser_state():
+    mesh, model = make_mesh((1, 1, 1)), MODEL | {"weight": jnp.full((3, 2), 1234.5)}
+    options = {"seed": 0, "mesh": mesh, "partition": partition_matrices, "trainable": only_bias}
+    step = Stepper(model, Regression(), build_optimizer(CONSTANT), **options)
+    [batch] = shard_batch(next(Regression().batches()), mesh, 1)
+    numbers = np.uint32(0), np.uint32(1)
+    program = step.gradient.lower(step.template.model, step.frozen, *numbers, batch, None)
+    assert "1.2345" not in program.as_text()
+    assert program.out_info[0]["weight"] is None
+    assert (3, 2) not in [leaf.shape for leaf in jax.tree.leaves(step.template)]
+
+
+def test_a_frozen_batch_norm_keeps_its_running_moments():
+    class Normed(Task):
+        def batches(self):
+            yield Batch(["a"], Seq.from_lengths(3 + INPUTS[None]))
+
+        def loss(self, model, x, noise):
+            return {"loss": weighted_mean.ratio(model[1](model[0](x, noise), noise).map(jnp.exp))}
+
+    norms, mesh = (BatchNorm(3), BatchNorm(3)), make_mesh((1, 1, 1))
+    [step] = fit(norms, Normed(), CONSTANT, steps=1, mesh=mesh, trainable=lambda n: n[0] == "1")
+    jax.tree.map(np.testing.assert_array_equal, step.model[0], norms[0])
+    assert (step.model[1].running_variance != norms[1].running_variance).all()
+
+
+@pytest.mark.parametrize(
+    ("trainable", "message"),
+    [
+        (["bias"], "must be a function of a weight's name, not a list"),
+        ({"weight": False, "bias": True}, "not a dict"),
+        (lambda name: None, "must return a bool, but gave None for 'bias'"),
+        (lambda name: name == "bais", "no weight to train.* are: bias, weight"),
+    ],
+)
+def test_a_bad_trainable_is_refused(trainable, message):
+    with pytest.raises(UsageError, match=message):
+        next(fit(MODEL, Regression(), CONSTANT, steps=1, trainable=trainable))
+
+
+def test_a_checkpoint_holds_no_frozen_weight_and_resumes_only_with_the_same(tmp_path):
+    *_, unbroken = fit(MODEL, Regression(), CONSTANT, steps=3, trainable=only_bias)
+    with Checkpoints(tmp_path) as saved:
+        run = partial(fit, task=Regression(), optimizer=CONSTANT, checkpoints=saved)
+        list(run(MODEL, steps=2, trainable=only_bias))
+        names = contents_of(tmp_path / "2")["custom_metadata"]["arrays"]
+        assert "model.bias" in names and not any("weight" in name for name in names)
+        for model, trainable, message in [
+            (MODEL, lambda name: True, "trainable no longer freezes weight"),
+            (MODEL, lambda name: name == "weight", "trainable now freezes bias"),
+            (MODEL | {"weight": 1.01 * MODEL["weight"]}, only_bias, "other values .* weight"),
+        ]:
+            with pytest.raises(UsageError, match=message):
+                next(run(model, steps=3, trainable=trainable))
+        last_bit = MODEL | {"weight": jnp.nextafter(MODEL["weight"], 2)}
+        [step] = run(last_bit, steps=3, trainable=only_bias)
+    np.testing.assert_allclose(step.model["bias"], unbroken.model["bias"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["adamw", pytest.param("muon", marks=pytest.mark.slow)])
+def test_a_checkpoint_from_before_trainable_resumes_without_the_weights_that_never_moved(
+    tmp_path, kind
+):
+    config = msgspec.structs.replace(CONSTANT, type=kind)
+    *_, unbroken = fit(MODEL, Regression(), config, steps=3, rate_factor=bias_alone_moves)
+    with Checkpoints(tmp_path / "new") as new, Checkpoints(tmp_path / "old") as old:
+        list(
+            fit(MODEL, Regression(), config, steps=2, rate_factor=bias_alone_moves, checkpoints=new)
+        )
+        step, state, metadata = new.restore(
+            {"model": MODEL, "optimizer": build_optimizer(config).init(MODEL)}
+        )
+        del metadata["frozen"]
+        old.save(step, state, metadata=metadata)
+        run = partial(fit, MODEL, Regression(), config, steps=3, checkpoints=old)
+        with pytest.raises(UsageError, match="other values for the frozen bias"):
+            next(run(trainable=lambda name: name == "weight"))
+        [resumed] = run(trainable=only_bias)
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-6), resumed.model, unbroken.model)
+    assert "model.weight" not in contents_of(tmp_path / "old" / "3")["custom_metadata"]["arrays"]

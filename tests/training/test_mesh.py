@@ -36,7 +36,8 @@ def test_a_bad_shape_is_refused(shape, message):
 def test_each_device_holds_its_share_of_weights_and_optimiser(network, config, kind, shape, share):
     model = jax.eval_shape(lambda: network(config(), 32, key=jax.random.key(0)))
     optimizer, mesh = build_optimizer(OptimizerConfig(kind)), make_mesh(shape, jax.devices("cpu"))
-    for part in Stepper(model, Task, optimizer, 0, mesh, partition_matrices).template:
+    step = Stepper(model, Task, optimizer, seed=0, mesh=mesh, partition=partition_matrices)
+    for part in step.template:
         leaves = jax.tree.leaves(part)
         held = sum(math.prod(leaf.sharding.shard_shape(leaf.shape)) for leaf in leaves)
         assert share <= held / sum(leaf.size for leaf in leaves) <= share + 0.04

@@ -1,8 +1,7 @@
 """Utterances of any length to batches of few shapes."""
 
-from sonant.batching.buckets import bucket_for, choose_buckets
-from sonant.batching.padding import map_padded, pad_rows
-from sonant.batching.plan import PlannedBatch, plan_epoch
+from sonant.batching.buckets import PlannedBatch, bucket_for, choose_buckets, plan_epoch
+from sonant.batching.padding import map_padded, pack_rows, packed_length, pad_rows, plan_rows
 from sonant.batching.prefetch import group_by_size, prefetch
 
 __all__ = [
@@ -11,7 +10,10 @@ __all__ = [
     "choose_buckets",
     "group_by_size",
     "map_padded",
+    "pack_rows",
+    "packed_length",
     "pad_rows",
     "plan_epoch",
+    "plan_rows",
     "prefetch",
 ]

@@ -1,13 +1,18 @@
-"""The lengths that batches are padded to. Each one costs a compilation, so there are few."""
+"""Length buckets, and the batches of a training epoch.
+
+Utterances are padded to a few bucket lengths, because each shape costs a compilation.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 
 
 def bucket_for(length: int, shortest: int, per_octave: int) -> int:
-    """The first rung that holds `length`, on a ladder that doubles every `per_octave` rungs.
+    """The shortest bucket that holds `length`, with `per_octave` buckets to each doubling.
 
-    From 16 with 4 to the octave, the rungs are 16, 20, 24, 28, 32, 40, 48 and so on.
+    From 16 with 4 to the octave, the buckets are 16, 20, 24, 28, 32, 40, 48 and so on.
     """
     if length <= shortest:
         return shortest
@@ -17,21 +22,60 @@ def bucket_for(length: int, shortest: int, per_octave: int) -> int:
 
 
 def choose_buckets(lengths: Int[np.ndarray, " utterances"], count: int) -> list[int]:
-    """At most `count` rungs of a fine ladder that hold `lengths` with the least padding."""
+    """At most `count` bucket lengths that hold `lengths` with the least padding."""
     distinct = np.unique(lengths).tolist()
-    rungs = np.unique([bucket_for(length, shortest=16, per_octave=8) for length in distinct])
-    held = np.searchsorted(np.sort(lengths), rungs, side="right")
-    # best[top] is the cheapest choice that ends at that rung, with its total of padded frames.
-    best = [(rung * number, [int(rung)]) for rung, number in zip(rungs, held, strict=True)]
+    buckets = np.unique([bucket_for(length, shortest=16, per_octave=8) for length in distinct])
+    held = np.searchsorted(np.sort(lengths), buckets, side="right")
+    # best[top] is the cheapest choice that ends at that bucket, with its total of padded frames.
+    best = [(size * number, [int(size)]) for size, number in zip(buckets, held, strict=True)]
     for _ in range(count - 1):
         best = [
             min(
                 [best[top]]
                 + [
-                    (cost + rungs[top] * (held[top] - held[below]), [*chosen, int(rungs[top])])
+                    (cost + buckets[top] * (held[top] - held[below]), [*chosen, int(buckets[top])])
                     for below, (cost, chosen) in enumerate(best[:top])
                 ]
             )
-            for top in range(len(rungs))
+            for top in range(len(buckets))
         ]
     return best[-1][1]
+
+
+class PlannedBatch(NamedTuple):
+    """Utterances, and the shape that they are padded to."""
+
+    indices: Int[np.ndarray, " utterances"]
+    rows: int
+    length: int
+
+
+def plan_epoch(
+    lengths: Int[np.ndarray, " utterances"],
+    buckets: list[int],
+    *,
+    batch_length: int,
+    rng: np.random.Generator,
+) -> list[PlannedBatch]:
+    """Every utterance once, in shuffled batches of about `batch_length` frames, padding included.
+
+    The plan depends on its arguments alone, never on the devices.
+    """
+    order = rng.permutation(len(lengths))
+    bucket_of = np.searchsorted(buckets, lengths[order])
+    batches, waiting = [], order[:0]
+    for bucket, length in enumerate(buckets):
+        rows = _rows_for(min(batch_length / length, len(lengths) + 0.5))
+        waiting = np.concatenate([waiting, order[bucket_of == bucket]])
+        # What does not fill a batch moves up a bucket, so that an epoch has one partial batch.
+        end = len(waiting) if length == buckets[-1] else len(waiting) // rows * rows
+        batches += [
+            PlannedBatch(waiting[at : at + rows], rows, length) for at in range(0, end, rows)
+        ]
+        waiting = waiting[end:]
+    return [batches[index] for index in rng.permutation(len(batches))]
+
+
+def _rows_for(wanted: float) -> int:
+    """An even number where possible, since the rows are shared out between devices."""
+    return 1 if wanted < 1.75 else 2 * round(wanted / 2)

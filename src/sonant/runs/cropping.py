@@ -1,8 +1,8 @@
-"""From recordings of any length to the pieces that pretraining hears, with silence left out."""
+"""Cutting recordings of any length into crops for pretraining, with silence left out."""
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -13,51 +13,63 @@ import msgspec
 import numpy as np
 
 from sonant.audio import read_utterance, stream_utterance
+from sonant.audio.chunks import cut_chunks
 from sonant.audio.fingerprint import FRAMES_A_SECOND, band_powers
 from sonant.audio.loudness import find_silence, is_silent
 from sonant.errors import AudioError
-from sonant.recognition.long_audio import cut_into_pieces
 from sonant.records import Progress, Utterance
-from sonant.runs.lengths import Measured, is_small, measure
+from sonant.runs.data import MeasuredCorpus, is_small, measure
 from sonant.runs.problems import Problems
 from sonant.runs.recipe import CropConfig
-from sonant.runs.splitting import Fingerprints
+from sonant.runs.splitting import AudioFingerprints
 
 _SCANNING_THREADS = 4
 _PROBES, _OFTEN = 32, 0.1
+# A long recording is scanned in chunks, which overlap by more than it takes to tell a silence.
+# Other values would move the crops, and so no stored run would resume.
+_CHUNK_SECONDS, _HOP_SECONDS, _UNCUT_SECONDS = 20, 16, 40
 
 
 class _Scan(NamedTuple):
-    """The first sample of each stretch of sound with the one after its last, and the spectrum."""
+    """The (start, stop) samples of each stretch of sound, and band powers to fingerprint it by."""
 
     stretches: list[tuple[int, int]]
     powers: np.ndarray | None = None
 
 
-def crop(
+def crop_recordings(
     recordings: Sequence[Utterance],
-    sample_rate: int,
     config: CropConfig,
+    *,
+    sample_rate: int,
     problems: Problems,
     progress: Progress,
-    fingerprints: Fingerprints,
-) -> Measured:
-    """Cut each stretch of sound into equal pieces that are no longer than `max_seconds`.
+    fingerprints: AudioFingerprints | None,
+) -> MeasuredCorpus:
+    """Cut each stretch of sound into equal crops that are no longer than `max_seconds`.
 
     A large corpus with little silence is cut by its stated lengths instead, without decoding it.
-    The result is then not `exact`, and a piece is found to be silent only when it is read.
-    Otherwise each piece is added to `fingerprints`.
+    The result is then not `exact`, and a crop is found to be silent only when it is read.
+    Otherwise each crop is added to `fingerprints`, if they are wanted.
     """
-    stated = measure(recordings, sample_rate, np.inf, problems, progress, exact=False)
+    stated = measure(
+        recordings,
+        sample_rate=sample_rate,
+        max_seconds=np.inf,
+        problems=problems,
+        progress=progress,
+        exact=False,
+    )
     exact = is_small(stated.utterances, stated.num_samples.sum() / sample_rate)
     exact = exact or (config.skip_silence and _is_often_silent(stated, sample_rate, config))
+    scan = partial(_scan, sample_rate=sample_rate, config=config, with_powers=bool(fingerprints))
     scans = (
-        _scanned(stated.utterances, sample_rate, config, progress)
+        _in_threads(scan, stated.utterances, progress)
         if exact
         else (_Scan([(0, length)]) for length in stated.num_samples.tolist())
     )
     longest, shortest = (round(s * sample_rate) for s in (config.max_seconds, config.min_seconds))
-    pieces, lengths, unused = [], [], defaultdict(list)
+    crops, lengths, unused = [], [], defaultdict(list)
     for each, found in zip(stated.utterances, scans, strict=True):
         if isinstance(found, AudioError):
             problems.unreadable(each, str(found))
@@ -70,37 +82,35 @@ def crop(
             edges = np.linspace(start, stop, 1 - (start - stop) // longest).astype(int).tolist()
             for first, last in pairwise(edges):
                 is_as_stated = not exact and len(edges) == 2
-                pieces.append(each if is_as_stated else _piece(each, first, last, sample_rate))
+                crops.append(each if is_as_stated else _crop(each, first, last, sample_rate))
                 lengths.append(last - first)
-                if found.powers is not None:
+                if fingerprints and found.powers is not None:
                     stride = sample_rate // FRAMES_A_SECOND
-                    fingerprints.add(pieces[-1], found.powers[first // stride : last // stride])
+                    fingerprints.add(crops[-1], found.powers[first // stride : last // stride])
     for reason, those in unused.items():
         problems.left_out(those, len(recordings), reason)
-    return Measured(pieces, np.array(lengths, np.int32), exact)
+    return MeasuredCorpus(crops, np.array(lengths, np.int32), exact)
 
 
-def _is_often_silent(corpus: Measured, sample_rate: int, config: CropConfig) -> bool:
-    """Judged by a few evenly spaced pieces. Skipping many as they are read would empty batches."""
-    ends, size = (
-        np.cumsum(corpus.num_samples, dtype=np.int64),
-        round(config.max_seconds * sample_rate),
-    )
-    silent = 0
+def _is_often_silent(corpus: MeasuredCorpus, sample_rate: int, config: CropConfig) -> bool:
+    """Judged by a few evenly spaced crops. Skipping many as they are read would empty batches."""
+    ends = np.cumsum(corpus.num_samples, dtype=np.int64)
+    size, silent = round(config.max_seconds * sample_rate), 0
     for place in ((np.arange(_PROBES) + 0.5) * ends[-1] / _PROBES).astype(int).tolist():
         index = int(np.searchsorted(ends, place, "right"))
         length = int(corpus.num_samples[index])
         first = max(0, min(place - int(ends[index]) + length, length - size))
-        piece = _piece(corpus.utterances[index], first, min(first + size, length), sample_rate)
+        crop = _crop(corpus.utterances[index], first, min(first + size, length), sample_rate)
         with suppress(AudioError), warnings.catch_warnings(action="ignore"):  # Training names it.
-            silent += is_silent(read_utterance(piece, sample_rate), sample_rate)
+            silent += is_silent(read_utterance(crop, sample_rate), sample_rate)
     return silent > _OFTEN * _PROBES
 
 
-def _scanned(
-    recordings: Sequence[Utterance], sample_rate: int, config: CropConfig, progress: Progress
+def _in_threads(
+    scan: Callable[[Utterance], _Scan | AudioError],
+    recordings: Sequence[Utterance],
+    progress: Progress,
 ) -> Iterator[_Scan | AudioError]:
-    scan = partial(_scan, sample_rate=sample_rate, config=config)
     pool = ThreadPoolExecutor(_SCANNING_THREADS)
     try:
         for done, found in enumerate(pool.map(scan, recordings)):
@@ -110,16 +120,20 @@ def _scanned(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _scan(each: Utterance, sample_rate: int, config: CropConfig) -> _Scan | AudioError:
+def _scan(
+    each: Utterance, *, sample_rate: int, config: CropConfig, with_powers: bool
+) -> _Scan | AudioError:
     stride, silences, length = sample_rate // FRAMES_A_SECOND, [], 0
     shortest = config.min_seconds * sample_rate
-    chunks, powers, num_frames = stream_utterance(each, sample_rate), [], 0
+    size, hop = (s * sample_rate // stride * stride for s in (_CHUNK_SECONDS, _HOP_SECONDS))
+    blocks, powers, num_frames = stream_utterance(each, sample_rate), [], 0
+    chunks = cut_chunks(blocks, size, hop=hop, whole=_UNCUT_SECONDS * sample_rate)
     try:
-        # The windows overlap by more than it takes to tell a silence.
-        for samples, start, is_last in cut_into_pieces(chunks, sample_rate, stride):
+        for samples, start, is_last in chunks:
             length = start + len(samples)
-            powers.append(band_powers(samples, sample_rate)[num_frames - start // stride :])
-            num_frames += len(powers[-1])
+            if with_powers:
+                powers.append(band_powers(samples, sample_rate)[num_frames - start // stride :])
+                num_frames += len(powers[-1])
             if not config.skip_silence:
                 continue
             if is_last and not start and length >= shortest and is_silent(samples, sample_rate):
@@ -132,10 +146,11 @@ def _scan(each: Utterance, sample_rate: int, config: CropConfig) -> _Scan | Audi
     for frames in silences:
         sound[frames] = 0
     edges = (np.flatnonzero(np.diff(sound, prepend=0, append=0)) * stride).clip(max=length).tolist()
-    return _Scan(list(zip(edges[::2], edges[1::2], strict=True)), np.concatenate(powers))
+    stretches = list(zip(edges[::2], edges[1::2], strict=True))
+    return _Scan(stretches, np.concatenate(powers) if with_powers else None)
 
 
-def _piece(whole: Utterance, first: int, last: int, sample_rate: int) -> Utterance:
+def _crop(whole: Utterance, first: int, last: int, sample_rate: int) -> Utterance:
     offset = (round((whole.offset or 0) * sample_rate) + first) / sample_rate
     name = f"{whole.id}@{first / sample_rate:.3f}" if first else whole.id
     seconds = (last - first) / sample_rate

@@ -13,15 +13,34 @@ from sonant.errors import UsageError
 from sonant.files import check_local, write_atomically
 from sonant.records import Utterance, to_json
 from sonant.runs.recipe import Recipe
-from sonant.runs.resume import FORMAT_VERSION, Identity
 from sonant.tasks.feature_cache import FeatureCache
 from sonant.training.cluster import is_first_process, together
 
-_LOCK, _IDENTITY = ".lock", "run.json"
+# The files of formats 1 and 2 are alike. format_1.py has the rules in which they differ.
+FORMAT_VERSION = 2
+_LOCK, _RUN = ".lock", "run.json"
+
+
+class Fingerprint(msgspec.Struct, frozen=True):
+    """A digest, and a description of what was digested, for messages."""
+
+    digest: str
+    about: str
+
+
+class RunFingerprint(msgspec.Struct, frozen=True):
+    """The content of run.json. The number of steps is the one thing that may change, by growing."""
+
+    format_version: int
+    steps: int
+    init: Fingerprint
+    settings: dict[str, Any]
+    corpus: Fingerprint
+    valid: Fingerprint
 
 
 class RunFolder:
-    """A new or empty folder, or that of a run to resume. A `with` block holds it for one job.
+    """A new or empty folder, or that of a run to resume. A `with` block locks it.
 
     Only the first process writes. Nothing is changed before `start`.
 
@@ -33,8 +52,9 @@ class RunFolder:
         check_local(path, "--out")
         self.path = path
         self.metrics, self.problems = path / "metrics.jsonl", path / "problems.jsonl"
-        self.held_out = path / "held_out.jsonl"
-        self.earlier: Identity | None = None
+        self.held_out, self.samples = path / "held_out.jsonl", path / "samples.json"
+        self.model = path / "model"
+        self.earlier: RunFingerprint | None = None
         self._lock = filelock.FileLock(path / _LOCK, blocking=False)
         self._is_new = False
 
@@ -43,7 +63,7 @@ class RunFolder:
             if is_first_process():
                 self._claim()
         try:
-            self.earlier = self._read_identity()
+            self.earlier = self._read_fingerprint()
         except BaseException:
             self.__exit__()
             raise
@@ -52,7 +72,7 @@ class RunFolder:
     def __exit__(self, *_: object) -> None:
         if not self._lock.is_locked:
             return
-        unused = not (self.path / _IDENTITY).exists()
+        unused = not (self.path / _RUN).exists()
         if unused:
             (self.path / _LOCK).unlink(missing_ok=True)
         self._lock.release()
@@ -65,17 +85,22 @@ class RunFolder:
         """A run keeps the format in which it began."""
         return self.earlier.format_version if self.earlier else FORMAT_VERSION
 
+    @property
+    def is_format_1(self) -> bool:
+        """Whether the run is resumed, and goes by the rules of format_1.py."""
+        return self.format_version == 1
+
     def cache(self, name: str = "") -> FeatureCache:
         return FeatureCache(self.path / "cache" / name)
 
-    def refusal(self, change: str) -> UsageError:
+    def another_run(self, change: str) -> UsageError:
         """The error for a resume that is not of the same run."""
         return UsageError(
             f"{self.path} holds another run: {change}. Nothing was changed. To resume it, repeat "
             "its command; for a new run, give --out a new folder."
         )
 
-    def start(self, identity: Identity, recipe: Recipe, held_out: Iterable[Utterance]) -> None:
+    def start(self, run: RunFingerprint, *, recipe: Recipe, held_out: Iterable[Utterance]) -> None:
         """Record the run as it is now."""
         with together():
             if not is_first_process():
@@ -84,25 +109,22 @@ class RunFolder:
                 self.cache().clear()
             for unfinished in (*self.path.glob(".*.tmp"), *self.path.glob("model/.*.tmp")):
                 unfinished.unlink()
-            write_atomically(
-                self.path / _IDENTITY, msgspec.json.format(msgspec.json.encode(identity))
-            )
+            write_atomically(self.path / _RUN, msgspec.json.format(msgspec.json.encode(run)))
             tables = tomli_w.dumps(msgspec.to_builtins(recipe))
             write_atomically(self.path / "recipe.toml", tables.encode())
             self._write_manifest(self.held_out, dict.fromkeys(held_out))
 
     def write_problems(self, problems: Mapping[Utterance, str]) -> None:
         if is_first_process():
+            # A copy, since the thread that loads batches may add to them.
             self._write_manifest(self.problems, dict(problems))
 
     def _write_manifest(self, path: Path, problems: Mapping[Utterance, str | None]) -> None:
         """Write utterances as a corpus, each with its problem. With none, there is no file."""
         rows: list[dict[str, Any]] = []
         for utterance, problem in problems.items():
-            row = msgspec.structs.asdict(utterance) | {
-                "audio": str(utterance.audio),
-                "problem": problem,
-            }
+            row = msgspec.structs.asdict(utterance)
+            row |= {"audio": str(utterance.audio), "problem": problem}
             rows.append({field: value for field, value in row.items() if value is not None})
         if rows:
             write_atomically(path, "".join(f"{to_json(row)}\n" for row in rows).encode())
@@ -111,12 +133,12 @@ class RunFolder:
 
     def _claim(self) -> None:
         path, self._is_new = self.path, not self.path.exists()
-        if not (self._is_new or (path / _IDENTITY).is_file() or _is_empty(path)):
+        if not (self._is_new or (path / _RUN).is_file() or _is_empty(path)):
             raise UsageError(
                 f"{path} already exists, and is neither a run nor an empty folder. Nothing was "
                 "changed: give --out a new folder."
             )
-        self._read_identity()  # Another tool's folder is refused before it gains a lock file.
+        self._read_fingerprint()  # Another tool's folder is refused before it gains a lock file.
         try:
             path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
@@ -127,28 +149,26 @@ class RunFolder:
         except OSError as error:
             raise UsageError(f"Cannot write to --out {path}: {error.strerror}.") from error
 
-    def _read_identity(self) -> Identity | None:
-        file = self.path / _IDENTITY
+    def _read_fingerprint(self) -> RunFingerprint | None:
+        file = self.path / _RUN
         if not file.exists():
             return None
         try:
             version = msgspec.json.decode(file.read_bytes(), type=dict).get("format_version")
             if isinstance(version, int) and version > FORMAT_VERSION:
                 raise UsageError(f"A later Sonant wrote {file}. Upgrade Sonant to resume it.")
-            identity = msgspec.json.decode(file.read_bytes(), type=Identity)
+            run = msgspec.json.decode(file.read_bytes(), type=RunFingerprint)
         except msgspec.MsgspecError as error:
-            raise self.refusal(f"{file} cannot be read ({error})") from error
+            raise self.another_run(f"{file} cannot be read ({error})") from error
         # Samples follow the first model, and a resumed run writes another only if it is better.
-        if (self.path / "samples.json").exists() and not (model := self.path / "model").exists():
-            raise UsageError(f"{model} is missing. Put it back, or give --out a new folder.")
-        made_steps = any(
-            (self.path / name).exists() for name in ("metrics.jsonl", "checkpoints", "model")
-        )
-        return identity if made_steps else None
+        if self.samples.exists() and not self.model.exists():
+            raise UsageError(f"{self.model} is missing. Put it back, or give --out a new folder.")
+        made_steps = any(map(Path.exists, (self.metrics, self.path / "checkpoints", self.model)))
+        return run if made_steps else None
 
 
 def _is_empty(folder: Path) -> bool:
     """Apart from what a run that was killed before its start may have left."""
     return folder.is_dir() and all(
-        path.name == _LOCK or path.match(f".{_IDENTITY}.*") for path in folder.iterdir()
+        path.name == _LOCK or path.match(f".{_RUN}.*") for path in folder.iterdir()
     )

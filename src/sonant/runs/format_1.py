@@ -17,11 +17,10 @@ from sonant.audio.folders import COMMON_SUFFIXES, walk_files
 from sonant.corpus.reading import read_as_in_format_1, require_texts
 from sonant.corpus.untranscribed import as_recordings
 from sonant.records import Utterance
-from sonant.runs.initial_model import Plan, missing_characters, sample_score
-from sonant.runs.lengths import Measured
-from sonant.runs.prepared import Sources
+from sonant.runs.data import MeasuredCorpus
+from sonant.runs.initial_model import TransferPlan, missing_characters, sample_score
 from sonant.runs.recipe import CtcRecipe, VoiceRecipe
-from sonant.runs.splitting import Parts, select
+from sonant.runs.splitting import DataSplit
 from sonant.store import Pretrained
 from sonant.text import Normalizer
 
@@ -29,31 +28,40 @@ _MAX_HELD_OUT, _SAMPLE_SECONDS = 1_000, 40
 _BY_ID = "held out by utterance, as when the run began"
 
 
-def normalizing(config: CtcRecipe, init: Pretrained | None) -> tuple[CtcRecipe, Pretrained | None]:
-    """Tags are words, and signs such as % are punctuation."""
+def with_literal_text(
+    config: CtcRecipe, init: Pretrained | None
+) -> tuple[CtcRecipe, Pretrained | None]:
+    """Text is normalised as it was then: tags are words, and signs such as % are punctuation."""
     if init is not None and (model := init.recognizer) is not None:
         init = init._replace(recognizer=model._replace(normalizer=_literal(model.normalizer)))
     return msgspec.structs.replace(config, text=_literal(config.text)), init
 
 
-def read_parts(
-    sources: Sources, config: CtcRecipe | VoiceRecipe, measured: Callable[..., Measured]
-) -> Parts:
+def split_transcribed(
+    corpus: str | os.PathLike[str],
+    valid: str | os.PathLike[str] | None,
+    *,
+    config: CtcRecipe | VoiceRecipe,
+    measure: Callable[..., MeasuredCorpus],
+) -> DataSplit:
     """The split goes by id alone, and comes before any utterance is found to be unusable."""
-    corpus = _read_transcribed(sources.corpus)
-    if sources.valid is not None:
-        valid = _read_transcribed(sources.valid)
-        return Parts(measured(corpus), measured(valid), "from --valid")
-    held = _held_out_ids(corpus, config.data.valid_share)
-    train = measured([each for each in corpus if each.id not in held])
+    utterances = _read_transcribed(corpus)
+    if valid is not None:
+        given = _read_transcribed(valid)
+        return DataSplit(measure(utterances), measure(given), "from --valid")
+    ids = _held_out_ids(utterances, config.data.valid_share)
+    train = measure([each for each in utterances if each.id not in ids])
     exact = train.exact if isinstance(config, CtcRecipe) else None
-    return Parts(train, measured([each for each in corpus if each.id in held], exact), _BY_ID)
+    return DataSplit(train, measure([each for each in utterances if each.id in ids], exact), _BY_ID)
 
 
-def hold_out_pieces(pieces: Measured, share: float) -> Parts:
-    held = _held_out_ids(pieces.utterances, share)
-    is_held = np.array([each.id in held for each in pieces.utterances])
-    return Parts(select(pieces, ~is_held), select(pieces, is_held), _BY_ID)
+def split_crops(train: MeasuredCorpus, valid: MeasuredCorpus | None, share: float) -> DataSplit:
+    """By id alone too, and without a look for audio that is in both sets."""
+    if valid is not None:
+        return DataSplit(train, valid, "from --valid")
+    ids = _held_out_ids(train.utterances, share)
+    is_held = np.array([each.id in ids for each in train.utterances])
+    return DataSplit(train.select(~is_held), train.select(is_held), _BY_ID)
 
 
 def list_recordings(corpus: str | os.PathLike[str]) -> list[Utterance]:
@@ -66,7 +74,9 @@ def list_recordings(corpus: str | os.PathLike[str]) -> list[Utterance]:
     return [msgspec.structs.replace(each, text=None) for each in read_as_in_format_1(path)]
 
 
-def plan_start(config: CtcRecipe, init: Pretrained | None, corpus: Sequence[Utterance]) -> Plan:
+def plan_transfer(
+    config: CtcRecipe, init: Pretrained | None, corpus: Sequence[Utterance]
+) -> TransferPlan:
     """The head is kept only if it spells every transcript, and the language is judged by CER."""
     model, tuning = init and init.recognizer, config.finetune
     keeps_head = (
@@ -78,7 +88,7 @@ def plan_start(config: CtcRecipe, init: Pretrained | None, corpus: Sequence[Utte
     sample = None
     if model is not None and keeps_head and tuning is not None:
         sample = sample_score(model, corpus, _SAMPLE_SECONDS)
-    return Plan(keeps_head, bool(sample and tuning and sample.cer <= tuning.known_cer))
+    return TransferPlan(keeps_head, bool(sample and tuning and sample.cer <= tuning.known_cer))
 
 
 def _read_transcribed(corpus: str | os.PathLike[str]) -> list[Utterance]:

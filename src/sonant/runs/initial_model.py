@@ -2,7 +2,6 @@
 
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,10 +13,10 @@ import numpy as np
 from sonant import nn
 from sonant.core.compiler import cpu_options
 from sonant.errors import CorpusError, UsageError, name_some
-from sonant.models import Network, NetworkConfig, Wav2Vec2, build_network
+from sonant.models import Network, NetworkConfig, build_network
+from sonant.models.family import FixedFrontEnd, family_of
 from sonant.models.sizes import weight_shapes, within_limit
-from sonant.models.split import Split, split_whole
-from sonant.models.wav2vec2.fine_tuning import KNOWN_WORD_SHARE, split_pretrained
+from sonant.models.wav2vec2.fine_tuning import KNOWN_WORD_SHARE, FineTuning
 from sonant.nn.prepared import prepared
 from sonant.recognition.recognizer import Recognizer
 from sonant.records import Transcript, Utterance
@@ -25,15 +24,26 @@ from sonant.runs.recipe import CtcRecipe
 from sonant.store import Pretrained, StoredModel
 from sonant.text import Normalizer, Score, Vocabulary, score
 from sonant.text.subwords import learn_subwords
+from sonant.training.loop import RateFactor, same_rate
+from sonant.training.step import Trainable, all_weights, named_weights
 from sonant.weights.tensors import weight_name
 
 _SAMPLE_SECONDS, _SAMPLE_UTTERANCES = 120, 100
 _BLANK_BIAS = 3.0
 # Names and loan words bring foreign letters into this share of the transcripts of any language.
-_FEW_MISFITS = 0.1
+_FOREIGN_SHARE = 0.1
+# These keys change no weight's shape, and would change what the weights compute.
+_FIXED_BY_INIT = (
+    "sample_rate",
+    "filterbank",
+    "num_heads",
+    "pre_norm",
+    "conv_strides",
+    "conv_norm_groups",
+)
 
 
-class Plan(NamedTuple):
+class TransferPlan(NamedTuple):
     """What a run keeps of `--init`.
 
     Attributes:
@@ -47,39 +57,48 @@ class Plan(NamedTuple):
     evidence: str = ""
 
 
-@dataclass(frozen=True)
-class Start:
-    """A network that is ready to train, and what it writes.
+class TrainingModel(NamedTuple):
+    """A network as `fit` takes it, with `trainable` and `rate_factor`.
+
+    Attributes:
+        front_end: Its frozen first half, if the output of that is to be cached.
+        to_network: The network again, from `module` or from what training has made of it.
+    """
+
+    module: Any
+    front_end: FixedFrontEnd | None
+    trainable: Trainable = all_weights
+    rate_factor: RateFactor = same_rate
+    to_network: Callable[[Any], Network] = lambda module: module
+
+
+class InitialModel(NamedTuple):
+    """A recogniser that is ready to train.
 
     Attributes:
         summary: One line on what is kept, frozen and dropped.
-        rate_share: Scales the learning rate of the whole run.
-        initial: The recogniser that the run has to beat: `--init` with all its layers.
+        rate_scale: Scales the learning rate of the whole run.
+        baseline: The recogniser that the run has to beat: `--init` with all its layers.
     """
 
-    split: Split
+    model: TrainingModel
     vocabulary: Vocabulary
     normalizer: Normalizer
     summary: str
-    rate_share: float = 1.0
-    initial: StoredModel | None = None
-
-    def rate_factor(self, name: str, done: float) -> float:
-        """What `fit` takes under that name."""
-        if name.startswith("front_end.") and self.split.upper.config.filterbank:
-            return 0.0
-        by_weight = getattr(self.split.upper, "rate_factor", None)
-        return by_weight(name, done) if by_weight else 1.0
+    rate_scale: float = 1.0
+    baseline: StoredModel | None = None
 
 
-def plan_start(config: CtcRecipe, init: Pretrained | None, corpus: Sequence[Utterance]) -> Plan:
+def plan_transfer(
+    config: CtcRecipe, init: Pretrained | None, corpus: Sequence[Utterance]
+) -> TransferPlan:
     """Find out whether `init` knows the language of the corpus, by letting it transcribe some.
 
     A shared alphabet does not show that. Nor does the error rate, which a strong accent raises as
     far as a related language does. But only in its own language does a model get whole words right.
     """
     if init is None or (model := init.recognizer) is None:
-        return Plan()
+        return TransferPlan()
     knows, evidence, tuning = False, "", config.finetune
     if sample := sample_score(model, corpus, _SAMPLE_SECONDS):
         right = 1 - (sample.substitutions + sample.deletions) / sample.words
@@ -90,20 +109,21 @@ def plan_start(config: CtcRecipe, init: Pretrained | None, corpus: Sequence[Utte
             f"{sample.cer:.0%}. So the language is taken to be {'its own' if knows else 'new'}."
         )
     if config.data.subwords or config.text not in (Normalizer(), model.normalizer):
-        return Plan(keeps_head=False, knows_language=knows, evidence=evidence)
-    misfits = sum(any(map(_is_letter, each)) for each in missing_characters(model, corpus))
-    return Plan(knows or misfits <= _FEW_MISFITS * len(corpus), knows, evidence)
+        return TransferPlan(keeps_head=False, knows_language=knows, evidence=evidence)
+    foreign = sum(any(map(_is_letter, each)) for each in missing_characters(model, corpus))
+    return TransferPlan(knows or foreign <= _FOREIGN_SHARE * len(corpus), knows, evidence)
 
 
-def build_start(
-    plan: Plan, *, config: CtcRecipe, init: Pretrained | None, corpus: Sequence[Utterance]
-) -> Start:
-    """Give the network its head, and divide it into what is frozen and what is trained."""
+def build_initial_model(
+    plan: TransferPlan, *, config: CtcRecipe, init: Pretrained | None, corpus: Sequence[Utterance]
+) -> InitialModel:
+    """Give the network its head, and choose the layers to freeze, to train and to drop."""
     if init is None:
         vocabulary = _new_vocabulary(config, corpus)
         network = new_network(config.model, len(vocabulary), config.seed)
-        split = split_whole(network, cache=config.data.cache)
-        return Start(split, vocabulary, config.text, "Trained from scratch")
+        return InitialModel(
+            _whole(network, config), vocabulary, config.text, "Trained from scratch"
+        )
 
     if (initial := init.recognizer) is not None and plan.keeps_head:
         _check_texts(initial.normalizer, corpus)
@@ -118,26 +138,56 @@ def build_start(
         network = eqx.tree_at(lambda each: each.head, init.network, head)
         summary = f"Its vocabulary of {len(vocabulary):,} tokens is new"
 
-    tuning, rate_share = config.finetune, 1.0
+    tuning, rate_scale = config.finetune, 1.0
     num_frozen, num_layers = 0, config.model.num_layers
     if tuning is not None:
         num_frozen = min(round(tuning.frozen_share * num_layers), num_layers - 1)
         if plan.knows_language:  # The top layers are of use in their own language only.
             num_frozen = max(num_frozen, num_layers - tuning.trained_layers)
-            rate_share = tuning.known_rate_share
+            rate_scale = tuning.known_rate_share
         num_layers = min(num_layers, num_frozen + tuning.trained_layers)
     shape = msgspec.structs.replace(config.model, num_layers=num_layers)
-    network = continued_network(network, shape)
-    if tuning is not None and isinstance(network, Wav2Vec2):
-        embedding, cache = init.mask_embedding, config.data.cache
-        split = split_pretrained(network, num_frozen, tuning, mask_embedding=embedding, cache=cache)
-        split = split._replace(lower=prepared(split.lower))
+    network = with_config(network, shape)
+    if tuning is not None and (arrange := family_of(shape).fine_tuning):
+        module = arrange(network, tuning, num_frozen=num_frozen, mask_embedding=init.mask_embedding)
+        model = _fine_tuned(module, cache=config.data.cache)
     else:
-        split = split_whole(network, cache=config.data.cache)
+        model = _whole(network, config)
     dropped = init.network.config.num_layers - num_layers
     layers = f"{num_frozen} layers are frozen, {num_layers - num_frozen} trained, {dropped} dropped"
     summary = f"Fine-tuned. {summary}; {layers}"
-    return Start(split, vocabulary, normalizer, summary, rate_share, initial)
+    return InitialModel(model, vocabulary, normalizer, summary, rate_scale, initial)
+
+
+def _whole(network: Network, config: CtcRecipe) -> TrainingModel:
+    """All of a network is trained, but for a front end that is fixed, such as a filterbank."""
+    if (fixed := family_of(network.config).fixed_front_end(network)) is None:
+        return TrainingModel(network, None)
+    cached = fixed if config.data.cache else None
+    return TrainingModel(network, cached, lambda name: not name.startswith("front_end."))
+
+
+def _fine_tuned(module: FineTuning, *, cache: bool) -> TrainingModel:
+    config = module.config
+
+    def rate_factor(name: str, done: float) -> float:
+        if name.startswith("top.head."):
+            return config.head_rate_factor
+        return thawing(done, start=config.head_only_share, ramp=config.thaw_share)
+
+    return TrainingModel(
+        module,
+        FixedFrontEnd(prepared(module.frozen), module.features_window) if cache else None,
+        trainable=lambda name: not name.startswith("frozen."),
+        rate_factor=rate_factor,
+        to_network=type(module).merged,
+    )
+
+
+def thawing(done: float, *, start: float, ramp: float) -> float:
+    """A rate factor that is 0 until `start`, and then rises to 1 over `ramp`. All are shares."""
+    thawed = done - start
+    return thawed / max(thawed, ramp) if thawed > 0 else 0.0
 
 
 def missing_characters(model: StoredModel, corpus: Sequence[Utterance]) -> Iterator[set[str]]:
@@ -205,23 +255,12 @@ def _new_head(size: int, num_tokens: int, key: jax.Array) -> nn.Linear:
     return eqx.tree_at(lambda each: each.bias, head, _BLANK_BIAS * jax.nn.one_hot(0, num_tokens))
 
 
-# They change no weight's shape, and would change what the weights compute.
-_FIXED_BY_INIT = (
-    "sample_rate",
-    "filterbank",
-    "num_heads",
-    "pre_norm",
-    "conv_strides",
-    "conv_norm_groups",
-)
-
-
 def new_network(config: NetworkConfig, num_tokens: int, seed: int) -> Network:
     return initialised(partial(build_network, config, num_tokens), seed)
 
 
 def initialised(build: Callable[..., Any], seed: int) -> Any:
-    """What `build(key=...)` makes."""
+    """What `build(key=...)` makes, as one compiled program."""
     compiled = jax.jit(
         lambda key: within_limit(build(key=key)),
         compiler_options=cpu_options(xla_backend_optimization_level=0),  # It runs once.
@@ -232,12 +271,12 @@ def initialised(build: Callable[..., Any], seed: int) -> Any:
         raise UsageError(f"The recipe's model is impossible: {error}.") from error
 
 
-def continued_network(old: Network, config: NetworkConfig) -> Network:
+def with_config(old: Network, config: NetworkConfig) -> Network:
     """The weights of `old` under `config`, which may have other dropouts and fewer layers."""
     for field in _FIXED_BY_INIT:
         if getattr(old.config, field, None) != getattr(config, field, None):
             raise UsageError(f"model.{field} must stay that of --init.")
-    weights = {weight_name(path): leaf for path, leaf in jax.tree.leaves_with_path(old)}
+    weights = named_weights(old)
 
     def weight(path: tuple[Any, ...], wanted: jax.ShapeDtypeStruct) -> np.ndarray:
         name = weight_name(path)

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,8 @@ from sonant.errors import warn
 from sonant.files import free_name, read_records, write_atomically, writing
 from sonant.reports.events import EventFile
 from sonant.reports.training import describe_scores, training_page
-from sonant.runs.prepared import Job
+from sonant.runs.folder import RunFolder
+from sonant.runs.prepared import PreparedRun
 from sonant.training import Step
 
 _REPORT_SECONDS = 120
@@ -22,25 +23,29 @@ _EARLIER = "model.earlier"
 Line = dict[str, Any]
 
 
-class Journal:
-    """Records steps in a run folder. The first one replaces what a stopped run left from there on.
+class Logger:
+    """Logs steps in a run folder. The first one replaces what a stopped run left from there on.
 
     Args:
-        facts: Head the report, after the job's own.
-        before: The scores of the job's baseline, which count as those of step 0.
+        before: The scores of the run's baseline, which count as those of step 0.
     """
 
     def __init__(
-        self, folder: Path, job: Job, *, facts: Mapping[str, str], before: dict[str, float]
+        self,
+        folder: RunFolder,
+        run: PreparedRun,
+        *,
+        mesh_shape: tuple[int, ...],
+        before: dict[str, float],
     ) -> None:
-        self._folder, self._job, self._facts = folder, job, {**job.facts, **facts}
-        self._metrics, self._samples = folder / "metrics.jsonl", folder / "samples.json"
+        self._folder, self._run, self._metrics = folder, run, folder.metrics
+        self._facts = run.record.facts | {"Mesh": ",".join(map(str, mesh_shape))}
         self._events: EventFile | None = None
         self._before, self._has_saved_baseline = before, False
-        self._validations: list[Line] = []
+        self._validations: list[Line] | None = None
         self._reported = time.monotonic()
 
-    def record(self, step: Step) -> None:
+    def log(self, step: Step) -> None:
         """Add a step's lines to metrics.jsonl. A value that is not finite is written as null."""
         if self._events is None:
             self._events = self._rewind(step.number)
@@ -49,44 +54,49 @@ class Journal:
             lines[0]["alarm"] = step.alarm
         if step.validation:
             lines.append(_validation_line(step.number, step.validation))
-            self._validations.append(lines[-1])
+            self.validations().append(msgspec.json.decode(msgspec.json.encode(lines[-1])))
         with writing(self._metrics), self._metrics.open("ab") as file:
             file.write(msgspec.json.Encoder().encode_lines(lines))
         self._events.write(lines)
         if step.validation is None:
             return
         self._keep_best(step)
-        showcase = self._job.showcase
-        samples = showcase.updated(step, self._shown()) if showcase else []
-        write_atomically(self._samples, msgspec.json.encode(samples))
+        samples = self._run.samples.update(step, self._samples()) if self._run.samples else []
+        write_atomically(self._folder.samples, msgspec.json.encode(samples))
         if time.monotonic() - self._reported > _REPORT_SECONDS:
             self.report()
 
+    def validations(self) -> list[Line]:
+        """Their lines in metrics.jsonl, which is read only if no step has been logged."""
+        if self._validations is None:
+            self._validations = list(read_validations(self._metrics))
+        return self._validations
+
     def report(self, stopped_by: str | None = None) -> None:
         """Write report.html from what has been recorded, and the error that ended the run."""
-        lines, problems = read_records(self._metrics), self._job.problems.by_id
+        lines, problems = read_records(self._metrics), self._run.record.problems.by_id
         facts = dict(self._facts)
-        best_step, best = best_validation(read_records(self._metrics), self._job.best_by)
+        best_step, best = best_validation(self.validations(), self._run.best_by)
         if self._before:
             facts["Before training"] = describe_scores(self._before)
         if best:
             facts["Best validation"] = f"{describe_scores(best)}, at step {best_step:,}"
-        page = training_page(facts, lines, self._shown(), problems, stopped_by)
-        write_atomically(self._folder / "report.html", page.encode())
+        page = training_page(facts, lines, self._samples(), problems, stopped_by)
+        write_atomically(self._folder.path / "report.html", page.encode())
         self._reported = time.monotonic()
 
-    def catch_up(self, done: int) -> None:
-        """Take back the model and metrics of a checkpoint that a restart had passed over."""
+    def restore_set_aside(self, done: int) -> None:
+        """Bring back the model and metrics of step `done`, if a restart had set them aside."""
 
-        def reach(folder: Path) -> bool:
+        def reaches(folder: Path) -> bool:
             return any(line["step"] >= done for line in read_records(folder / self._metrics.name))
 
-        if not done or reach(self._folder):
+        if not done or reaches(self._folder.path):
             return
-        if aside := next(filter(reach, sorted(self._folder.glob(f"{_EARLIER}*"))), None):
+        if aside := next(filter(reaches, sorted(self._folder.path.glob(f"{_EARLIER}*"))), None):
             self._set_aside()
             (aside / self._metrics.name).replace(self._metrics)
-            aside.rename(self._folder / "model")
+            aside.rename(self._folder.model)
 
     def close(self) -> None:
         if self._events is not None:
@@ -94,29 +104,31 @@ class Journal:
                 self._events.close()
 
     def _keep_best(self, step: Step) -> None:
-        job, folder = self._job, self._folder / "model"
-        best_step, _ = best_validation(self._validations, job.best_by)
+        run, folder = self._run, self._folder.model
+        best_step, _ = best_validation(self.validations(), run.best_by)
         # With nothing to validate on, the latest model is the best.
         if best_step in (None, step.number):
-            job.save_model(step, folder)
-        elif best_step == 0 and job.baseline and not self._has_saved_baseline:
-            job.baseline.save(self._before, folder)
+            run.save_model(step, folder)
+        elif best_step == 0 and run.baseline and not self._has_saved_baseline:
+            run.baseline.save(self._before, folder)
             self._has_saved_baseline = True
 
-    def _shown(self) -> Any:
-        if self._job.showcase is None:
+    def _samples(self) -> Any:
+        if self._run.samples is None:
             return None
         try:
-            return msgspec.json.decode(self._samples.read_bytes(), type=self._job.showcase.kind)
+            return msgspec.json.decode(
+                self._folder.samples.read_bytes(), type=self._run.samples.kind
+            )
         except (FileNotFoundError, msgspec.MsgspecError):
             return []
 
     def _set_aside(self) -> Path | None:
         """Move the model, if there is one, to a new folder, and its metrics into that."""
-        if not (model := self._folder / "model").exists():
+        if not (model := self._folder.model).exists():
             return None
-        self._samples.unlink(missing_ok=True)
-        aside = model.rename(free_name(self._folder / _EARLIER))
+        self._folder.samples.unlink(missing_ok=True)
+        aside = model.rename(free_name(self._folder.path / _EARLIER))
         with contextlib.suppress(FileNotFoundError):
             self._metrics.rename(aside / self._metrics.name)
         return aside
@@ -124,14 +136,19 @@ class Journal:
     def _rewind(self, step: int) -> EventFile:
         if step == 1 and (aside := self._set_aside()):
             warn(f"With no checkpoint, the run starts again. Its earlier model is in {aside}.")
-        self.catch_up(step - 1)
+        self.restore_set_aside(step - 1)
         lines = [_validation_line(0, self._before)] if self._before else []
         lines += (line for line in read_records(self._metrics) if 0 < line["step"] < step)
         write_atomically(self._metrics, msgspec.json.Encoder().encode_lines(lines))
         self._validations = [line for line in lines if "loss" not in line]
-        events = EventFile(self._folder)
+        events = EventFile(self._folder.path)
         events.write(lines)
         return events
+
+
+def read_validations(metrics: Path) -> Iterator[Line]:
+    """The lines of metrics.jsonl that hold validation scores."""
+    return (line for line in read_records(metrics) if "loss" not in line)
 
 
 def best_validation(lines: Iterable[Line], best_by: str) -> tuple[int | None, dict[str, float]]:
@@ -146,9 +163,9 @@ def best_validation(lines: Iterable[Line], best_by: str) -> tuple[int | None, di
     return best.get("step"), _scores(best)
 
 
-def scores_at(lines: Iterable[Line], step: int) -> dict[str, float]:
-    """The validation scores of a step, if a run has recorded any."""
-    return next((_scores(x) for x in lines if x["step"] == step and "loss" not in x), {})
+def scores_at(validations: Iterable[Line], step: int) -> dict[str, float]:
+    """The scores of a step, if it was validated."""
+    return next((_scores(x) for x in validations if x["step"] == step), {})
 
 
 def _validation_line(step: int, scores: Mapping[str, float]) -> Line:

@@ -1,4 +1,4 @@
-"""A run that is ready to begin, and the checks that any must pass on the way there."""
+"""What the three training commands share before their first step, and the record that they make."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -8,27 +8,30 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import msgspec
+import numpy as np
 
-from sonant.audio.reading import has_gaps_or_tracks
-from sonant.errors import note, warn
-from sonant.files import read_records
-from sonant.models import Network
-from sonant.models.dctts.model import DCTTS
-from sonant.runs import resume
-from sonant.runs.folder import RunFolder
+from sonant.corpus.reading import read_transcribed
+from sonant.errors import note
+from sonant.nn import Window
+from sonant.records import Progress, Utterance
+from sonant.reports.training import describe_scores
+from sonant.runs import format_1, resume_check
+from sonant.runs.data import MeasuredCorpus, Observer, measure
+from sonant.runs.folder import RunFingerprint, RunFolder
 from sonant.runs.problems import Problems
-from sonant.runs.recipe import Recipe
-from sonant.runs.splitting import Parts
-from sonant.store import Pretrained
-from sonant.store.voice import StoredVoice
+from sonant.runs.recipe import CtcRecipe, PretrainingRecipe, VoiceRecipe
+from sonant.runs.splitting import DataSplit, Splitter
 from sonant.tasks import Task
 from sonant.tasks.batches import Batches
-from sonant.tasks.clips import Clips
+from sonant.tasks.dataset import Dataset
 from sonant.text.lexicon import Lexicon
 from sonant.training import Step, make_mesh
-from sonant.training.cluster import check_same_in_all, is_first_process
+from sonant.training.cluster import check_same_in_all
+from sonant.training.loop import RateFactor, same_rate
+from sonant.training.step import Trainable, all_weights
 
 _Path = str | os.PathLike[str]
+_Recipe = CtcRecipe | PretrainingRecipe | VoiceRecipe
 
 
 class Sources(NamedTuple):
@@ -41,16 +44,16 @@ class Sources(NamedTuple):
     settings: Mapping[str, Any]
 
 
-class Showcase(NamedTuple):
-    """What a report shows beside its curves. It is kept in samples.json.
+class ValidationSamples(NamedTuple):
+    """What a report shows beside its curves, such as transcripts. It is kept in samples.json.
 
     Attributes:
-        kind: Its type.
-        updated: Gives it after a validated step, from that step and what was there before.
+        kind: Their type.
+        update: Gives them after a validated step, from that step and the earlier ones.
     """
 
     kind: Any
-    updated: Callable[[Step, Any], Any]
+    update: Callable[[Step, Any], Any]
 
 
 class Baseline(NamedTuple):
@@ -73,138 +76,189 @@ class Baseline(NamedTuple):
         )
 
 
-class Job(NamedTuple):
-    """What `fit` needs, and what a run folder is told.
+class RunRecord(NamedTuple):
+    """A run as its folder has recorded it.
 
     Attributes:
-        model: The pytree that the loop trains.
-        facts: Describe the run in its report and its model card.
-        summary: One line on what is trained.
-        best_by: The validation score whose lowest value marks the model to keep.
-        save_model: Writes the model of a step to a folder.
-        validate_at: Steps to validate beside the regular ones.
-        rate_share: Scales the learning rate of the whole run.
+        facts: Describe it in its report and its model card.
     """
 
-    config: Recipe
+    config: _Recipe
+    steps: int
+    facts: dict[str, str]
+    problems: Problems
+
+    def card_rows(self, network: Any, step: Step) -> dict[str, str]:
+        """What a model card says of the network of a step, apart from its scores."""
+        weights = sum(leaf.size for leaf in jax.tree.leaves(network))
+        return {
+            "Network": f"{type(network).__name__}, {weights:,} weights",
+            "Sample rate": f"{network.config.sample_rate:,} Hz",
+            **self.facts,
+            "Steps": f"{step.number:,} of {self.steps:,}",
+        }
+
+
+class PreparedRun(NamedTuple):
+    """All that is needed to make the steps of a run. Fields named as in `fit` are passed to it.
+
+    Attributes:
+        save_model: Writes the model of a step to a folder.
+        rate_scale: Scales the learning rate of the whole run.
+    """
+
+    record: RunRecord
     model: Any
     task: Task
-    steps: int
-    problems: Problems
-    facts: dict[str, str]
-    summary: str
     best_by: str
     save_model: Callable[[Step, Path], None]
-    rate_factor: Callable[[str, float], float] = lambda name, done: 1.0
-    showcase: Showcase | None = None
+    trainable: Trainable = all_weights
+    rate_factor: RateFactor = same_rate
+    rate_scale: float = 1.0
     validate_at: Sequence[int] = ()
-    rate_share: float = 1.0
+    samples: ValidationSamples | None = None
     baseline: Baseline | None = None
+
+    @property
+    def config(self) -> _Recipe:
+        return self.record.config
 
 
 class Admission:
-    """Checks a run against its folder and its other processes, as each part becomes known.
+    """The stages that every run goes through, in the order of these methods.
 
-    The folder is changed only by `record`, once nothing is left that could refuse the run.
+    The run is checked against its folder and its other processes as each part becomes known. The
+    folder is changed only by `record`, once nothing is left that could refuse the run.
+
+    Args:
+        init: The network of `--init`, or None.
 
     Attributes:
-        is_format_1: Whether the run is resumed, and goes by the rules of `run_format_1`.
+        fingerprints: Collects those of the audio, if the split is going to compare them.
     """
 
     def __init__(
         self,
-        run: RunFolder,
+        folder: RunFolder,
         sources: Sources,
-        config: Recipe,
-        init: Pretrained | StoredVoice | None,
+        *,
+        config: _Recipe,
+        init: object,
+        progress: Progress,
         lexicon: Lexicon | None = None,
     ) -> None:
         if config.layout.mesh:
-            make_mesh(config.layout.mesh)
-        self._run, self._sources, self._config = run, sources, config
-        self._init = resume.model_fingerprint(init, sources.init)
-        self._settings = resume.settings_of(config, lexicon)
-        compared = self._init.digest, self._settings, config
-        check_same_in_all("--init or the recipe", msgspec.json.encode(compared))
-        setup = self._init, self._settings, config.length.steps
-        if run.earlier and (change := resume.changed_setup(run.earlier, *setup)):
-            raise run.refusal(change)
-        self.problems, self.is_format_1 = Problems(run.problems), run.format_version == 1
+            make_mesh(config.layout.mesh)  # So that a bad one is refused before the long work.
+        self.folder, self.sources, self.progress, self._config = folder, sources, progress, config
+        self._init = resume_check.model_fingerprint(init, sources.init)
+        self._settings = resume_check.settings_of(config, lexicon)
+        resume_check.check_setup(folder, config, init=self._init, settings=self._settings)
+        self.problems = Problems(folder.problems)
+        self._splitter = Splitter(config.model.sample_rate, self.problems)
+        compares = (sources.valid is not None or config.data.valid_share) and not folder.is_format_1
+        self.fingerprints = self._splitter.fingerprints if compares else None
 
-    def check_data(self, parts: Parts) -> None:
-        train, valid, self._method = parts
-        earlier = self._run.earlier
-        before = (earlier.corpus, earlier.valid) if earlier else (None, None)
-        prints = map(resume.corpus_fingerprint, (train, valid), before)
-        self._identity = now = resume.Identity(
-            self._run.format_version, 0, self._init, self._settings, *prints
-        )
-        check_same_in_all("their utterances", msgspec.json.encode((now.corpus, now.valid)))
-        if earlier and (change := resume.changed_data(earlier, now)):
-            if not (self.is_format_1 and self._has_only_other_lengths(earlier, now, parts)):
-                raise self._run.refusal(change)
-            warn(
-                f"Some recordings of {self._sources.corpus} have gaps or several tracks, and so "
-                "other lengths than when the run began. It goes on without checking the rest."
+    def read_transcribed(
+        self, read: Callable[[Utterance, int], np.ndarray], observers: Sequence[Observer] = ()
+    ) -> DataSplit:
+        """Measure and split a corpus with transcripts. The arguments are those of `measure`."""
+        config, (corpus, valid, *_) = self._config, self.sources
+        assert not isinstance(config, PretrainingRecipe)
+        if self.fingerprints:
+            observers = [*observers, self.fingerprints.add_samples]
+
+        def measured(utterances: list[Utterance], exact: bool | None = None) -> MeasuredCorpus:
+            check_same_in_all("their number of utterances", msgspec.json.encode(len(utterances)))
+            return measure(
+                utterances,
+                sample_rate=config.model.sample_rate,
+                max_seconds=config.data.max_seconds,
+                problems=self.problems,
+                progress=self.progress,
+                exact=exact,
+                read=read,
+                observers=observers,
             )
-            if is_first_process():
-                self._run.cache().clear()
-        if earlier and not train.exact:
-            self.problems.recall(chain(train.utterances, valid.utterances))
 
-    def record(
-        self, batches: Batches, valid: Clips | None, summary: str
-    ) -> tuple[int, dict[str, str]]:
-        """Write the run to its folder. Returns its number of steps, and its facts."""
-        run, config, train, init = self._run, self._config, batches.clips, self._sources.init
+        if self.folder.is_format_1:
+            return format_1.split_transcribed(corpus, valid, config=config, measure=measured)
+        train = read_transcribed(corpus, "train")
+        given = None if valid is None else read_transcribed(valid, "dev")
+        return self.split(measured(train), None if given is None else measured(given))
+
+    def split(self, train: MeasuredCorpus, valid: MeasuredCorpus | None) -> DataSplit:
+        """Keep the audio of `valid` out of `train` or, without one, hold some of `train` out."""
+        if valid is not None:
+            return self._splitter.remove_overlap(train, valid)
+        share, has_init = self._config.data.valid_share, self.sources.init is not None
+        return self._splitter.hold_out(train, share, has_init=has_init)
+
+    def check_data(self, split: DataSplit) -> None:
+        """Settle the utterances of the run."""
+        corpus, is_held_out = self.sources.corpus, self.sources.valid is None
+        self._data = resume_check.check_data(
+            self.folder, split, corpus=corpus, is_held_out=is_held_out
+        )
+        self._method = split.method
+        if self.folder.earlier and not split.train.exact:
+            self.problems.restore(chain(split.train.utterances, split.valid.utterances))
+
+    def dataset(self, corpus: MeasuredCorpus, name: str, **options: Any) -> Dataset:
+        """One of the two sets, with a cache of that name. The options are those of `Dataset`."""
+        return Dataset(
+            corpus.utterances,
+            corpus.num_samples,
+            sample_rate=self._config.model.sample_rate,
+            leave_out=self.problems.unreadable,
+            cache=self.folder.cache(name),
+            **options,
+        )
+
+    def batches(self, train: Dataset, window: Window) -> Batches:
+        """The training batches, for a model that has `window` over these inputs."""
+        config = self._config
+        return Batches(
+            train,
+            seconds=config.data.batch_seconds,
+            num_shapes=config.data.num_shapes,
+            seed=config.seed,
+            pack_for=window if config.layout.pack else None,
+        )
+
+    def record(self, batches: Batches, valid: Dataset | None, summary: str) -> RunRecord:
+        """Write the run to its folder. `summary` is one line on what is trained."""
+        folder, config, train, init = self.folder, self._config, batches.clips, self.sources.init
         steps = max(
             config.length.total_steps(train.minutes, batches.per_epoch),
-            run.earlier.steps if run.earlier else 0,
+            folder.earlier.steps if folder.earlier else 0,
         )
-        config = msgspec.structs.replace(
-            config, length=msgspec.structs.replace(config.length, steps=steps)
+        length = msgspec.structs.replace(config.length, steps=steps)
+        folder.start(
+            RunFingerprint(folder.format_version, steps, self._init, self._settings, *self._data),
+            recipe=msgspec.structs.replace(config, length=length),
+            held_out=valid.utterances if valid and self.sources.valid is None else [],
         )
-        held_out = valid.utterances if valid and self._sources.valid is None else []
-        run.start(msgspec.structs.replace(self._identity, steps=steps), config, held_out)
-        run.write_problems(self.problems.found)
+        folder.write_problems(self.problems.found)
         validation = f"{_amount(valid)}, {self._method}" if valid and valid.utterances else "None"
         note(f"{summary}: {steps:,} steps, on {_amount(train)}.")
         note(f"Validation data: {validation}.")
-        return steps, {
+        facts = {
             "Training": summary,
             **({"Started from": _public_name(init)} if init else {}),
             "Training data": _amount(train),
             "Validation data": validation,
             "Steps": f"{steps:,}",
         }
-
-    def _has_only_other_lengths(
-        self, earlier: resume.Identity, now: resume.Identity, parts: Parts
-    ) -> bool:
-        """Whether timestamps or tracks, which format 1 ignored, explain another fingerprint."""
-        valid = parts.valid.utterances if self._sources.valid is None else []
-        held_out = [(row.get("id"), row.get("text")) for row in read_records(self._run.held_out)]
-        files = {each.audio for each in chain(parts.train.utterances, parts.valid.utterances)}
-        return (
-            (earlier.corpus.about, earlier.valid.about) == (now.corpus.about, now.valid.about)
-            and held_out == [(each.id, each.text) for each in valid]
-            and any(map(has_gaps_or_tracks, files))
-        )
+        return RunRecord(config, steps, facts, self.problems)
 
 
-def card_facts(network: Network | DCTTS, facts: Mapping[str, str], step: Step) -> dict[str, str]:
-    """What a model card says of any network, given the facts of its run."""
-    weights = sum(leaf.size for leaf in jax.tree.leaves(network))
-    return {
-        "Network": f"{type(network).__name__}, {weights:,} weights",
-        "Sample rate": f"{network.config.sample_rate:,} Hz",
-        **facts,
-        "Steps": f"{step.number:,} of {facts['Steps']}",
-    }
+def validation_row(step: Step) -> dict[str, str]:
+    """The scores of a step, as a model card gives them."""
+    return {"Validation": describe_scores(step.validation)} if step.validation else {}
 
 
-def _amount(clips: Clips) -> str:
-    return f"{len(clips.utterances):,} utterances, {clips.minutes:,.1f} minutes"
+def _amount(dataset: Dataset) -> str:
+    return f"{len(dataset.utterances):,} utterances, {dataset.minutes:,.1f} minutes"
 
 
 def _public_name(model: _Path) -> str:

@@ -1,36 +1,47 @@
-"""From recordings without transcripts to a pretrained wav2vec 2.0 model."""
+"""`sonant.pretrain`: from recordings without transcripts to a pretrained wav2vec 2.0 model."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
 from sonant.corpus.untranscribed import list_recordings
-from sonant.errors import CorpusError, ModelError, UsageError
-from sonant.models import Wav2Vec2
+from sonant.errors import CorpusError, ModelError, UsageError, warn
+from sonant.models.family import FixedFrontEnd, family_of, without_head
+from sonant.models.sizes import weight_shapes
+from sonant.models.wav2vec2.model import Wav2Vec2
+from sonant.models.wav2vec2.pretraining import Pretraining, PretrainingHead
+from sonant.nn.prepared import prepared
+from sonant.nn.stack import restacked
 from sonant.records import Progress, no_progress
-from sonant.reports.training import describe_scores
 from sonant.runs import format_1
-from sonant.runs.cropping import crop
+from sonant.runs.cropping import crop_recordings
+from sonant.runs.data import MeasuredCorpus
 from sonant.runs.folder import RunFolder
-from sonant.runs.initial_pretraining import PretrainingStart, choose_start
-from sonant.runs.lengths import Measured
-from sonant.runs.prepared import Admission, Baseline, Job, Sources, card_facts
+from sonant.runs.initial_model import TrainingModel, new_network, thawing, with_config
+from sonant.runs.prepared import Admission, Baseline, PreparedRun, Sources, validation_row
 from sonant.runs.recipe import PretrainingRecipe, load_pretraining_recipe
-from sonant.runs.run import TrainingResult, run_job, with_options
-from sonant.runs.splitting import Parts, Splitter
-from sonant.store import load_pretrained, save_pretraining
+from sonant.runs.run import TrainingResult, run_training, with_options
+from sonant.runs.splitting import DataSplit
+from sonant.store import Pretrained, load_pretrained, save_pretraining
 from sonant.store.card import pretrained_card
 from sonant.tasks.batches import Batches
-from sonant.tasks.clips import Clips
-from sonant.tasks.objective import Objective
-from sonant.tasks.pieces import PieceReader
-from sonant.tasks.pretraining import PretrainingTask
+from sonant.tasks.dataset import Dataset
+from sonant.tasks.objective import Objective, PretrainingTask
+from sonant.tasks.reading import CropReader
 from sonant.training import Step
 
 # One device validates, however many share a training batch.
 _VALIDATED_SECONDS = 32
+# From a uniform draw within 1 / sqrt(fan-in) to the variance of He et al. (2015). Without it the
+# signal fades through the seven convolutions, to below the epsilon of the norm that follows.
+_HE_GAIN = math.sqrt(6)
 
 
 def pretrain(
@@ -62,98 +73,160 @@ def pretrain(
     Raises:
         TrainingError: The codebook has collapsed, or the run has diverged.
     """
-    options = steps, seed, batch_seconds, accumulate, pack, mesh, checkpoint_every
-    sources = Sources(corpus, valid, init, recipe, with_options(settings, *options))
-    return run_job(lambda run: prepare(sources, run, progress), Path(out), progress)
+    settings = with_options(
+        settings,
+        steps=steps,
+        seed=seed,
+        batch_seconds=batch_seconds,
+        accumulate=accumulate,
+        pack=pack,
+        mesh=mesh,
+        checkpoint_every=checkpoint_every,
+    )
+    sources = Sources(corpus, valid, init, recipe, settings)
+    return run_training(lambda folder: prepare(sources, folder, progress), Path(out), progress)
 
 
-def prepare(sources: Sources, run: RunFolder, progress: Progress) -> Job:
-    """Plan a run, and record it in its folder."""
+def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> PreparedRun:
+    """All that comes before the first step: the recipe, the model, the data and the task."""
     init, shapes = None, None
     if sources.init is not None:
         init = load_pretrained(sources.init)
-        if not isinstance(init.network, Wav2Vec2):
+        if family_of(init.network.config).pretraining is None:
             kind = type(init.network).__name__
             raise ModelError(f"{sources.init} is a {kind}, and only wav2vec 2.0 can be pretrained.")
         shapes = init.network.config, init.pretext.config if init.pretext else None
     config = load_pretraining_recipe(sources.recipe, sources.settings, shapes)
-    admission = Admission(run, sources, config, init)
-    start, problems, data = choose_start(config, init), admission.problems, config.data
-    train_set, valid_set, _ = parts = _read(sources, config, admission, progress)
-    admission.check_data(parts)
+    setup = Admission(folder, sources, config=config, init=init and init.network, progress=progress)
+    model, summary = _initial_model(config, init)
 
-    def clips(part: Measured, speeds: Sequence[float], name: str) -> Clips:
-        rate, skips = config.model.sample_rate, data.skip_silence and not part.exact
-        read = PieceReader(part.utterances, rate, run.cache(f"{name}-audio"), skips)
-        lower = start.lower, start.lower_window
-        return Clips(*part[:2], speeds, rate, *lower, run.cache(name), problems.unreadable, read)
+    split, data = _read_crops(setup, config), config.data
+    setup.check_data(split)
 
-    train, valid = clips(train_set, data.speeds, "train"), clips(valid_set, (1.0,), "valid")
-    span, frames = config.objective.mask_span, start.window.output_length(int(train.lengths.max()))
+    def dataset(crops: MeasuredCorpus, name: str, speeds: Sequence[float]) -> Dataset:
+        cache, skips = folder.cache(f"{name}-audio"), data.skip_silence and not crops.exact
+        read = CropReader(crops.utterances, cache, skip_silence=skips)
+        return setup.dataset(crops, name, read=read, speeds=speeds, front_end=model.front_end)
+
+    train, valid = dataset(split.train, "train", data.speeds), dataset(split.valid, "valid", (1.0,))
+    window = train.window_of(model.module.network)
+    span, frames = config.objective.mask_span, window.output_length(int(train.lengths.max()))
     if span >= frames:
         raise UsageError(
-            f"Nothing could be masked: objective.mask_span is {span}, and the longest piece has "
+            f"Nothing could be masked: objective.mask_span is {span}, and the longest crop has "
             f"{frames} frames. Lower it, or give longer recordings."
         )
-    batches = Batches(
-        train,
-        seconds=data.batch_seconds,
-        num_shapes=data.num_shapes,
-        seed=config.seed,
-        pack_for=start.window if config.layout.pack else None,
+    batches = setup.batches(train, window)
+    task = PretrainingTask(
+        batches,
+        Batches(valid, seconds=_VALIDATED_SECONDS) if valid.utterances else None,
+        objective=Objective(config.objective, cached=train.gives_features),
+        codebook=config.quantizer,
     )
-    validated = None
-    if valid.utterances:
-        validated = Batches(valid, seconds=_VALIDATED_SECONDS, num_shapes=1, seed=0, pack_for=None)
-    steps, facts = admission.record(batches, valid, start.summary)
-    task = PretrainingTask(batches, validated, Objective(config.objective), config.quantizer)
-    save = partial(_save_model, start, facts)
-    return Job(
-        config,
-        start.model,
+    record = setup.record(batches, valid, summary)
+
+    def save(step: Step, out: Path) -> None:
+        rows = record.card_rows(step.model.network, step) | validation_row(step)
+        save_pretraining(step.model, out, pretrained_card(rows, family_of(config.model).name))
+
+    return PreparedRun(
+        record,
+        model.module,
         task,
-        steps,
-        problems,
-        facts,
-        start.summary,
         best_by="strict_loss",
         save_model=save,
-        rate_factor=start.rate_factor,
-        baseline=Baseline.of(start.model, task, save) if init else None,
+        trainable=model.trainable,
+        rate_factor=model.rate_factor,
+        baseline=Baseline.of(model.module, task, save) if init else None,
     )
 
 
-def _read(
-    sources: Sources, config: PretrainingRecipe, admission: Admission, progress: Progress
-) -> Parts:
-    rate, data, problems = config.model.sample_rate, config.data, admission.problems
-    splitter = Splitter(rate, problems)
+def _read_crops(setup: Admission, config: PretrainingRecipe) -> DataSplit:
+    sources, is_format_1 = setup.sources, setup.folder.is_format_1
 
-    def pieces_of(corpus: str | os.PathLike[str], split: str) -> Measured:
-        recordings = (
-            format_1.list_recordings(corpus)
-            if admission.is_format_1
-            else list_recordings(corpus, split)
+    def crops_of(corpus: str | os.PathLike[str], split: str) -> MeasuredCorpus:
+        crops = crop_recordings(
+            format_1.list_recordings(corpus) if is_format_1 else list_recordings(corpus, split),
+            config.data,
+            sample_rate=config.model.sample_rate,
+            problems=setup.problems,
+            progress=setup.progress,
+            fingerprints=setup.fingerprints,
         )
-        pieces = crop(recordings, rate, data, problems, progress, splitter.fingerprints)
-        if not pieces.utterances:
+        if not crops.utterances:
             raise CorpusError(f"No recording of {corpus} can be used: see the warnings.")
-        return pieces
+        return crops
 
-    pieces = pieces_of(sources.corpus, "train")
-    if sources.valid is not None:
-        valid = pieces_of(sources.valid, "dev")
-        if admission.is_format_1:
-            return Parts(pieces, valid, "from --valid")
-        return splitter.set_apart(pieces, valid)
-    if admission.is_format_1:
-        return format_1.hold_out_pieces(pieces, data.valid_share)
-    return splitter.hold_out(pieces, data.valid_share, has_init=sources.init is not None)
+    train = crops_of(sources.corpus, "train")
+    valid = None if sources.valid is None else crops_of(sources.valid, "dev")
+    if is_format_1:
+        return format_1.split_crops(train, valid, config.data.valid_share)
+    return setup.split(train, valid)
 
 
-def _save_model(start: PretrainingStart, facts: dict[str, str], step: Step, folder: Path) -> None:
-    model = start.join(step.model)
-    rows = card_facts(model.network, facts, step)
-    if scores := step.validation:
-        rows["Validation"] = describe_scores(scores)
-    save_pretraining(model, folder, pretrained_card(rows))
+def _initial_model(config: PretrainingRecipe, init: Pretrained | None) -> tuple[TrainingModel, str]:
+    """A new model, or `--init` with its own quantiser or a new one, and a line on which."""
+    network, head = _initial_network(config, init), _initial_head(config, init)
+    warm_up = config.warm_up if init is not None and init.pretext is None else None
+    summary = "Pretrained from scratch" if init is None else "Pretrained further"
+    if warm_up:
+        summary += ", with a new quantiser"
+        warn(
+            "--init has no quantiser, as models that were saved for CTC have none. The quantiser "
+            f"is new, and warms up for the first {warm_up.frozen_share:.0%} of the steps with the "
+            "encoder frozen."
+        )
+    objective, front_end = config.objective, network.front_end
+    stack = restacked(network.encoder.layers, drop=objective.layer_drop, remat=objective.remat)
+    is_fixed = config.model.filterbank or objective.front_end_gradient == 0
+    is_cached = is_fixed and config.data.cache
+
+    def rate_factor(name: str, done: float) -> float:
+        if warm_up is None:
+            return 1.0
+        if name.startswith("pretext."):  # The pretraining head, by its name in checkpoints.
+            return warm_up.rate_factor
+        return thawing(done, start=warm_up.frozen_share, ramp=warm_up.thaw_share)
+
+    model = TrainingModel(
+        Pretraining(eqx.tree_at(lambda each: each.encoder, network, stack), head),
+        FixedFrontEnd(prepared(front_end), front_end.window) if is_cached else None,
+        trainable=lambda name: not (is_fixed and name.startswith("network.front_end.")),
+        rate_factor=rate_factor,
+    )
+    return model, summary
+
+
+def _initial_network(config: PretrainingRecipe, init: Pretrained | None) -> Wav2Vec2:
+    if init is not None:
+        network = with_config(init.network, config.model)
+    else:
+        network = new_network(config.model, 1, config.seed)
+    assert isinstance(network, Wav2Vec2)
+    if init is None and not config.model.filterbank:
+
+        def kernels(each: Wav2Vec2) -> list[object]:
+            return [conv.weight for conv in each.front_end.convs]
+
+        network = eqx.tree_at(kernels, network, replace_fn=lambda weight: _HE_GAIN * weight)
+    return without_head(network)
+
+
+def _initial_head(config: PretrainingRecipe, init: Pretrained | None) -> PretrainingHead:
+    if init is not None and init.pretext is not None:
+        if init.pretext.config != config.quantizer:
+            raise UsageError("The recipe's [quantizer] must stay that of --init.")
+        return init.pretext
+    build = partial(PretrainingHead, config.model, config.quantizer)
+    try:
+        weight_shapes(build)
+        head = build(key=jax.random.key(config.seed))
+    except ValueError as error:
+        raise UsageError(f"The recipe's quantizer is impossible: {error}.") from error
+    scale = config.objective.quantizer_scale
+    head = eqx.tree_at(
+        lambda each: each.quantizer.layers[0].weight, head, replace_fn=lambda w: scale * w
+    )
+    if init is None or init.mask_embedding is None:
+        return head
+    return eqx.tree_at(lambda each: each.mask_embedding, head, jnp.asarray(init.mask_embedding))

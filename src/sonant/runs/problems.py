@@ -37,8 +37,8 @@ class Problems:
             self.failed.append(utterance.id)
             self._warn("cannot be read", f"Leaving out {utterance.id}: {fault}")
 
-    def recall(self, utterances: Iterable[Utterance]) -> None:
-        """Take up what the batches of a stopped run had found, since none will load them again."""
+    def restore(self, utterances: Iterable[Utterance]) -> None:
+        """Read back what a stopped run had found in its batches, which are not loaded again."""
         earlier = {row.get("id"): row.get("problem") for row in read_records(self.file)}
         for id in self.by_id:  # A training utterance that was left out may have a valid one's id.
             earlier.pop(id, None)
@@ -85,7 +85,7 @@ class Problems:
         for each, count in counts.items():
             self.found[each] = f"Too short for its transcript at {count} of {num_speeds} speeds."
 
-    def met_too_short(self, utterance: Utterance) -> None:
+    def found_too_short(self, utterance: Utterance) -> None:
         """The same, for one that is found only when a batch loads it."""
         if utterance not in self.found:
             self.found[utterance] = _TOO_SHORT

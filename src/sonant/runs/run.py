@@ -1,6 +1,6 @@
 """Making the steps of a prepared run, whatever its task, and recording them in its folder."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -11,19 +11,28 @@ from jax.sharding import Mesh
 
 from sonant.core.compiler import keep_compiled_programs
 from sonant.errors import TrainingError, note, warn
-from sonant.files import read_records
 from sonant.records import Progress
 from sonant.reports.training import describe_scores
 from sonant.runs.folder import RunFolder
-from sonant.runs.logger import Journal, best_validation, scores_at
-from sonant.runs.prepared import Job
+from sonant.runs.logger import Logger, best_validation, read_validations, scores_at
+from sonant.runs.prepared import PreparedRun
 from sonant.signals import StopSignals
-from sonant.training import Checkpoints, Step, fit, make_mesh
+from sonant.training import Checkpoints, fit, make_mesh
 from sonant.training.cluster import explaining_lost_processes, is_first_process, together
+from sonant.training.step import named_weights
 
 # Up to this many trained weights, every device holds them all unless a mesh is given.
 _REPLICATED_WEIGHTS = 10_000_000
 _MAX_STEPS_WITHOUT_AUDIO = 25
+_RECIPE_KEYS = {
+    "steps": "length.steps",
+    "seed": "seed",
+    "batch_seconds": "data.batch_seconds",
+    "accumulate": "layout.accumulate",
+    "pack": "layout.pack",
+    "checkpoint_every": "layout.checkpoint_every",
+    "mesh": "layout.mesh",
+}
 
 
 class TrainingResult(msgspec.Struct, frozen=True):
@@ -55,140 +64,127 @@ class TrainingResult(msgspec.Struct, frozen=True):
     validation_data: str = ""
 
 
-def with_options(
-    settings: Mapping[str, Any] | None,
-    steps: int | None,
-    seed: int | None,
-    batch_seconds: float | None,
-    accumulate: int | None,
-    pack: bool | None,
-    mesh: Sequence[int] | None,
-    checkpoint_every: int | None,
-) -> dict[str, Any]:
-    """Changes to a recipe, with those that have an option of their own."""
-    options = {
-        "length.steps": steps,
-        "seed": seed,
-        "data.batch_seconds": batch_seconds,
-        "layout.accumulate": accumulate,
-        "layout.pack": pack,
-        "layout.checkpoint_every": checkpoint_every,
-    }
-    if mesh is not None:
-        options["layout.mesh"] = make_mesh(mesh).devices.shape  # type: ignore[assignment]
-    given = {key: value for key, value in options.items() if value is not None}
+def with_options(settings: Mapping[str, Any] | None, **options: Any) -> dict[str, Any]:
+    """Changes to a recipe, with those that have an option of their own and are not None."""
+    if options.get("mesh") is not None:
+        options["mesh"] = make_mesh(options["mesh"]).devices.shape
+    given = {_RECIPE_KEYS[name]: value for name, value in options.items() if value is not None}
     return {**(settings or {}), **given}
 
 
-def run_job(prepare: Callable[[RunFolder], Job], out: Path, progress: Progress) -> TrainingResult:
-    """Hold the folder `out`, prepare a job in it, and make the steps that remain."""
+def run_training(
+    prepare: Callable[[RunFolder], PreparedRun], out: Path, progress: Progress
+) -> TrainingResult:
+    """Lock the folder `out`, prepare a run in it, and make the steps that remain."""
     keep_compiled_programs()
-    with explaining_lost_processes(), RunFolder(out) as run:
-        job = prepare(run)
-        before = _validate_baseline(job, run, progress)
-        resumed_from = _run(job, run, before, progress)
+    with explaining_lost_processes(), RunFolder(out) as folder:
+        run = prepare(folder)
+        before = _validate_baseline(run, folder, progress)
+        mesh = default_mesh(run)
+        logger = Logger(folder, run, mesh_shape=mesh.devices.shape, before=before)
+        resumed_from = _make_steps(run, folder, mesh=mesh, logger=logger, progress=progress)
         with together():
             if is_first_process():
-                run.cache().clear()
-        best_step, scores = best_validation(read_records(run.metrics), job.best_by)
+                folder.cache().clear()
+        validations = logger.validations()
+    steps, facts = run.record.steps, run.record.facts
+    best_step, scores = best_validation(validations, run.best_by)
     return TrainingResult(
-        model=run.path / "model",
-        steps=job.steps,
+        model=folder.model,
+        steps=steps,
         validation=scores,
-        failed=tuple(job.problems.failed),
-        best_step=job.steps if best_step is None else best_step,
+        failed=tuple(run.record.problems.failed),
+        best_step=steps if best_step is None else best_step,
         resumed_from=resumed_from,
-        summary=job.summary,
+        summary=facts["Training"],
         initial_validation=before,
-        final_validation=scores_at(read_records(run.metrics), job.steps),
-        validation_data=job.facts["Validation data"],
+        final_validation=scores_at(validations, steps),
+        validation_data=facts["Validation data"],
     )
 
 
-def _validate_baseline(job: Job, run: RunFolder, progress: Progress) -> dict[str, float]:
+def default_mesh(run: PreparedRun) -> Mesh:
+    """The mesh of the recipe, or else one that suits the number of weights that a step uses."""
+    if run.config.layout.mesh:
+        return make_mesh(run.config.layout.mesh)
+    skips_frozen = getattr(run.config.data, "cache", False)
+    weights = named_weights(run.model)
+    used = (each for name, each in weights.items() if run.trainable(name) or not skips_frozen)
+    if sum(each.size for each in used) <= _REPLICATED_WEIGHTS:
+        return make_mesh((jax.device_count(), 1, 1))
+    if jax.default_backend() == "cpu" and jax.process_count() == 1:
+        return make_mesh((1, 1, 1))  # XLA spreads matmuls of this size over the cores itself.
+    # Weights are split among the devices of a host, whose links are the fastest.
+    return make_mesh((jax.process_count(), jax.local_device_count(), 1))
+
+
+def _validate_baseline(run: PreparedRun, folder: RunFolder, progress: Progress) -> dict[str, float]:
     """The scores that a step has to beat. A run of format 1 goes on without any, as it began."""
-    if job.baseline is None or run.format_version == 1:
+    if run.baseline is None or folder.is_format_1:
         return {}
     progress("Validating --init", 0, 1)
-    scores = scores_at(read_records(run.metrics), 0) or dict(job.baseline.validate())
+    scores = scores_at(read_validations(folder.metrics), 0) or dict(run.baseline.validate())
     if scores:
         note(f"Before training: {describe_scores(scores)}.")
     return scores
 
 
-def _run(job: Job, run: RunFolder, before: dict[str, float], progress: Progress) -> int:
-    """Make and record the steps that remain. Returns the number that had been made before."""
-    mesh, first, done, without_audio, status = default_mesh(job), None, 0, 0, ""
-    facts = {"Mesh": ",".join(map(str, mesh.devices.shape))}
-    journal = Journal(run.path, job, facts=facts, before=before)
-    checkpoints = Checkpoints(run.path / "checkpoints", keep=job.config.layout.keep_checkpoints)
-    progress("Compiling", 0, job.steps)
-    with (
-        StopSignals() as stop,
-        checkpoints,
-        closing(journal),
-        closing(_steps(job, mesh, checkpoints, stop)) as steps,
-    ):
+def _make_steps(
+    run: PreparedRun, folder: RunFolder, *, mesh: Mesh, logger: Logger, progress: Progress
+) -> int:
+    """Make and log the steps that remain. Returns the number that had been made before."""
+    config, total, problems = run.config, run.record.steps, run.record.problems
+    rate = config.optimizer.learning_rate * run.rate_scale
+    checkpoints = Checkpoints(folder.path / "checkpoints", keep=config.layout.keep_checkpoints)
+    first, done, without_audio, status = None, 0, 0, ""
+    progress("Compiling", 0, total)
+    with StopSignals() as stop, checkpoints, closing(logger):
+        steps = fit(
+            run.model,
+            run.task,
+            msgspec.structs.replace(config.optimizer, learning_rate=rate),
+            steps=total,
+            seed=config.seed,
+            validate_every=-(-total // config.length.validations),
+            validate_at=run.validate_at,
+            trainable=run.trainable,
+            rate_factor=run.rate_factor,
+            mesh=mesh,
+            accumulate=config.layout.accumulate,
+            checkpoints=checkpoints,
+            checkpoint_every=config.layout.checkpoint_every,
+            best_by=run.best_by,
+            should_stop=stop,
+        )
         try:
             for step in steps:
                 first, done = first or step.number, step.number
                 without_audio = 0 if step.metrics["audio_seconds"] else without_audio + 1
-                if without_audio >= min(_MAX_STEPS_WITHOUT_AUDIO, job.steps):
+                if without_audio >= min(_MAX_STEPS_WITHOUT_AUDIO, total):
                     raise TrainingError(
                         f"No audio could be read for the steps up to {done:,}: see the warnings. "
                         "Once it can be, the same command resumes."
                     )
                 if is_first_process():
-                    journal.record(step)
+                    logger.log(step)
                 if step.validation:
                     status = f", valid {describe_scores(step.validation)}"
-                progress(f"Training: loss {step.metrics['loss']:.3f}{status}", done, job.steps)
+                progress(f"Training: loss {step.metrics['loss']:.3f}{status}", done, total)
         except TrainingError as error:
             if is_first_process():  # The report helps to find out why, if the disk can take it.
                 with suppress(OSError):
-                    run.write_problems(job.problems.found.copy())
-                    journal.report(stopped_by=str(error))
+                    folder.write_problems(problems.found)
+                    logger.report(stopped_by=str(error))
             raise
+        finally:
+            steps.close()
         with together():
-            run.write_problems(job.problems.found)
+            folder.write_problems(problems.found)
             if is_first_process():
-                journal.catch_up(done or job.steps)
-                journal.report()
-    if first and done < job.steps:
-        warn(f"Stopped and saved after {done:,} of {job.steps:,} steps. The same command resumes.")
+                if first is None:
+                    logger.restore_set_aside(total)
+                logger.report()
+    if first and done < total:
+        warn(f"Stopped and saved after {done:,} of {total:,} steps. The same command resumes.")
         raise stop.exception()
-    return first - 1 if first else job.steps
-
-
-def _steps(
-    job: Job, mesh: Mesh, checkpoints: Checkpoints, stop: StopSignals
-) -> Generator[Step, None, None]:
-    config = job.config
-    rate = config.optimizer.learning_rate * job.rate_share
-    yield from fit(
-        job.model,
-        job.task,
-        msgspec.structs.replace(config.optimizer, learning_rate=rate),
-        steps=job.steps,
-        seed=config.seed,
-        validate_every=-(-job.steps // config.length.validations),
-        validate_at=job.validate_at,
-        rate_factor=job.rate_factor,
-        mesh=mesh,
-        accumulate=config.layout.accumulate,
-        checkpoints=checkpoints,
-        checkpoint_every=config.layout.checkpoint_every,
-        best_by=job.best_by,
-        should_stop=stop,
-    )
-
-
-def default_mesh(job: Job) -> Mesh:
-    if job.config.layout.mesh:
-        return make_mesh(job.config.layout.mesh)
-    if sum(leaf.size for leaf in jax.tree.leaves(job.model)) <= _REPLICATED_WEIGHTS:
-        return make_mesh((jax.device_count(), 1, 1))
-    if jax.default_backend() == "cpu" and jax.process_count() == 1:
-        return make_mesh((1, 1, 1))  # XLA spreads products of this size over the cores itself.
-    # Weights are split among the devices of a host, whose links are the fastest.
-    return make_mesh((jax.process_count(), jax.local_device_count(), 1))
+    return first - 1 if first else total

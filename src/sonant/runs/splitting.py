@@ -12,7 +12,7 @@ from sonant.audio import fingerprint
 from sonant.corpus.copies import SharedAudio
 from sonant.errors import CorpusError
 from sonant.records import Utterance
-from sonant.runs.lengths import Measured
+from sonant.runs.data import MeasuredCorpus
 from sonant.runs.problems import Problems
 from sonant.training.cluster import sum_over_processes
 
@@ -22,22 +22,25 @@ _ENOUGH_SPEAKERS = 10
 _FEWEST_TO_COMPARE = 3
 
 
-class Parts(NamedTuple):
-    """The training and validation sets, with some words on where the second comes from."""
+class DataSplit(NamedTuple):
+    """The training and validation sets, and how the second was chosen."""
 
-    train: Measured
-    valid: Measured
+    train: MeasuredCorpus
+    valid: MeasuredCorpus
     method: str
 
 
-class Fingerprints:
-    """Collects those of the utterances that are decoded. Each process may decode a share."""
+class AudioFingerprints:
+    """Those of the audio of each utterance that is decoded. Each process may decode a share."""
 
     def __init__(self) -> None:
         self._found: dict[Utterance, np.ndarray] = {}
 
     def add(self, utterance: Utterance, powers: Float32[np.ndarray, "frames speeds bands"]) -> None:
         self._found[utterance] = fingerprint.fingerprint(powers)
+
+    def add_samples(self, utterance: Utterance, samples: np.ndarray, sample_rate: int) -> None:
+        self.add(utterance, fingerprint.band_powers(samples, sample_rate))
 
     def of(self, utterances: Sequence[Utterance]) -> Float32[np.ndarray, "utterances speeds size"]:
         """Every process must call it."""
@@ -55,27 +58,29 @@ class Splitter:
 
     def __init__(self, sample_rate: int, problems: Problems) -> None:
         self._sample_rate, self._problems = sample_rate, problems
-        self.fingerprints = Fingerprints()
+        self.fingerprints = AudioFingerprints()
 
-    def hold_out(self, corpus: Measured, share: float, *, has_init: bool) -> Parts:
+    def hold_out(self, corpus: MeasuredCorpus, share: float, *, has_init: bool) -> DataSplit:
         """Split off about `share` of a corpus. Neither its order nor the seed changes which."""
         size = len(corpus.utterances)
         at_least = min(_FEWEST_TO_COMPARE, size // 4) if has_init and share else 0
         count = min(max(int(share * size), at_least), MAX_HELD_OUT)
         if not count:
-            return Parts(corpus, select(corpus, np.zeros(size, bool)), "held out")
+            return DataSplit(corpus, corpus.select(np.zeros(size, bool)), "held out")
         shared = self._shared(corpus)
         held, method = _choose(corpus.utterances, shared, count)
         neighbours = shared.partners(held) >= 0
         self._leave_out(corpus, neighbours, "partly in the held-out audio")
-        return Parts(select(corpus, ~held & ~neighbours), select(corpus, held), method)
+        return DataSplit(corpus.select(~held & ~neighbours), corpus.select(held), method)
 
-    def set_apart(self, train: Measured, valid: Measured) -> Parts:
-        """Leave out of `train` what has audio of `valid`."""
+    def remove_overlap(self, train: MeasuredCorpus, valid: MeasuredCorpus) -> DataSplit:
+        """Leave out of `train` the utterances that share audio with `valid`."""
         if not (train.utterances and valid.utterances):
-            return Parts(train, valid, "from --valid")
+            return DataSplit(train, valid, "from --valid")
         count, lengths = len(valid.utterances), np.r_[valid.num_samples, train.num_samples]
-        both = Measured(valid.utterances + train.utterances, lengths, train.exact and valid.exact)
+        both = MeasuredCorpus(
+            valid.utterances + train.utterances, lengths, train.exact and valid.exact
+        )
         in_both = self._shared(both).partners(np.arange(len(lengths)) < count)[count:] >= 0
         if in_both.all():
             raise CorpusError(
@@ -83,20 +88,15 @@ class Splitter:
                 "speech. Give --valid other recordings, or leave it out to have some held out."
             )
         self._leave_out(train, in_both, "also in --valid, wholly or in part")
-        return Parts(select(train, ~in_both), valid, "from --valid")
+        return DataSplit(train.select(~in_both), valid, "from --valid")
 
-    def _shared(self, corpus: Measured) -> SharedAudio:
+    def _shared(self, corpus: MeasuredCorpus) -> SharedAudio:
         fingerprints = self.fingerprints.of(corpus.utterances) if corpus.exact else None
         return SharedAudio(corpus.utterances, corpus.num_samples / self._sample_rate, fingerprints)
 
-    def _leave_out(self, corpus: Measured, those: np.ndarray, reason: str) -> None:
+    def _leave_out(self, corpus: MeasuredCorpus, those: np.ndarray, reason: str) -> None:
         if those.any():
             self._problems.left_out(list(compress(corpus.utterances, those)), len(those), reason)
-
-
-def select(corpus: Measured, wanted: Bool[np.ndarray, " utterances"]) -> Measured:
-    utterances = list(compress(corpus.utterances, wanted))
-    return Measured(utterances, corpus.num_samples[wanted], corpus.exact)
 
 
 def _choose(

@@ -1,4 +1,4 @@
-"""From a corpus to a trained recogniser."""
+"""`sonant.train`: from a corpus to a trained recogniser."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,30 +7,32 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from sonant.audio import read_utterance
 from sonant.errors import CorpusError, note
 from sonant.inspection.quick import QuickChecks
 from sonant.recognition.recognizer import Recognizer
 from sonant.records import Progress, ScoredUtterance, Transcript, Utterance, no_progress
 from sonant.runs import format_1
-from sonant.runs.data import read_parts
+from sonant.runs.data import MeasuredCorpus
 from sonant.runs.folder import RunFolder
-from sonant.runs.initial_model import Start, build_start, plan_start
-from sonant.runs.lengths import Measured
-from sonant.runs.prepared import Admission, Baseline, Job, Showcase, Sources, card_facts
-from sonant.runs.problems import Problems
+from sonant.runs.initial_model import InitialModel, build_initial_model, plan_transfer
+from sonant.runs.prepared import (
+    Admission,
+    Baseline,
+    PreparedRun,
+    RunRecord,
+    Sources,
+    ValidationSamples,
+)
 from sonant.runs.recipe import CtcRecipe, load_recipe
-from sonant.runs.run import TrainingResult, run_job, with_options
-from sonant.runs.splitting import Parts
+from sonant.runs.run import TrainingResult, run_training, with_options
+from sonant.runs.splitting import DataSplit
 from sonant.store import StoredModel, load_pretrained, save_model
 from sonant.store.card import model_card
-from sonant.tasks.batches import Batches
-from sonant.tasks.clips import Clips
-from sonant.tasks.ctc import CtcTask
-from sonant.text import score
+from sonant.tasks.ctc import CtcTask, error_rates
 from sonant.training import Step
+
+_SAMPLES = 12
 
 
 def train(
@@ -71,132 +73,125 @@ def train(
         checkpoint_every: Steps between checkpoints, beside those at each validation.
         progress: Called with the stage, how much of it is done, and its total.
     """
-    options = steps, seed, batch_seconds, accumulate, pack, mesh, checkpoint_every
-    sources = Sources(corpus, valid, init, recipe, with_options(settings, *options))
-    return run_job(lambda run: prepare(sources, run, progress), Path(out), progress)
+    settings = with_options(
+        settings,
+        steps=steps,
+        seed=seed,
+        batch_seconds=batch_seconds,
+        accumulate=accumulate,
+        pack=pack,
+        mesh=mesh,
+        checkpoint_every=checkpoint_every,
+    )
+    sources = Sources(corpus, valid, init, recipe, settings)
+    return run_training(lambda folder: prepare(sources, folder, progress), Path(out), progress)
 
 
-_SAMPLES = 12
-
-
-def prepare(sources: Sources, run: RunFolder, progress: Progress) -> Job:
-    """Plan a run, and record it in its folder."""
+def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> PreparedRun:
+    """All that comes before the first step: the recipe, the data, the model and the task."""
     init = None if sources.init is None else load_pretrained(sources.init)
     config = load_recipe(sources.recipe, sources.settings, init and init.network.config)
-    if run.format_version == 1:
-        config, init = format_1.normalizing(config, init)
-    admission = Admission(run, sources, config, init)
-    problems, data, rate = admission.problems, config.data, config.model.sample_rate
+    if folder.is_format_1:
+        config, init = format_1.with_literal_text(config, init)
+    setup = Admission(folder, sources, config=config, init=init and init.network, progress=progress)
+
     checks = QuickChecks(config.text)
-    train_set, valid_set, _ = parts = _read(sources, config, admission, checks, progress)
-    admission.check_data(parts)
+    split = setup.read_transcribed(read_utterance, observers=[checks.hear])
+    _require_data(split, sources, config)
+    setup.check_data(split)
 
-    choose = format_1.plan_start if admission.is_format_1 else plan_start
-    plan = choose(config, init, train_set.utterances)
-    start = build_start(plan, config=config, init=init, corpus=train_set.utterances)
+    corpus = split.train.utterances
+    plan = (format_1.plan_transfer if folder.is_format_1 else plan_transfer)(config, init, corpus)
+    initial = build_initial_model(plan, config=config, init=init, corpus=corpus)
+    model, data, problems = initial.model, config.data, setup.problems
 
-    def clips(part: Measured, speeds: Sequence[float], name: str, edge_share: float) -> Clips:
-        lower = start.split.lower, start.split.lower_window
-        shared = *part[:2], speeds, rate, *lower, run.cache(name), problems.unreadable
-        return Clips(*shared, flush=start.split.flush, edge_share=edge_share)
-
-    train = clips(train_set, data.speeds, "train", data.edge_share)
-    valid = clips(valid_set, (1.0,), "valid", 0)
-    batches = Batches(
-        train,
-        seconds=data.batch_seconds,
-        num_shapes=data.num_shapes,
-        seed=config.seed,
-        pack_for=start.split.upper_window if config.layout.pack else None,
-    )
+    flush = getattr(model.module, "flush", 0)  # Only a causal network has one.
+    dataset = partial(setup.dataset, front_end=model.front_end, flush=flush)
+    train = dataset(split.train, "train", speeds=data.speeds, edge_share=data.edge_share)
+    valid = dataset(split.valid, "valid")
+    window = train.window_of(model.module)
+    batches = setup.batches(train, window)
     task = CtcTask(
-        batches, valid, start.split, start.normalizer, start.vocabulary, problems.met_too_short
+        batches,
+        valid,
+        window=window,
+        normalizer=initial.normalizer,
+        vocabulary=initial.vocabulary,
+        note_too_short=problems.found_too_short,
     )
-    if train_set.exact:
-        problems.too_short(task.too_short(), len(train.utterances), len(data.speeds))
-    unnamed = [_unnamed(part, problems, rate) for part in (train_set, valid_set)]
-    if sources.valid is None:
-        checks.report(chain(*unnamed), ())
-    else:
-        checks.report(*unnamed)
 
+    if split.train.exact:
+        problems.too_short(task.too_short(), len(corpus), len(data.speeds))
+    _report_checks(checks, split, setup, config.model.sample_rate)
     if plan.evidence:
         note(plan.evidence)
-    steps, facts = admission.record(batches, valid, start.summary)
-    return Job(
-        config,
-        start.split.upper,
+    record = setup.record(batches, valid, initial.summary)
+
+    def save(step: Step, out: Path) -> None:
+        network = model.to_network(step.model)
+        _save(StoredModel(network, initial.vocabulary, initial.normalizer), record, step, out)
+
+    return PreparedRun(
+        record,
+        model.module,
         task,
-        steps,
-        problems,
-        facts,
-        start.summary,
         best_by="cer",
-        save_model=partial(_save_model, start, facts),
-        rate_factor=start.rate_factor,
-        showcase=Showcase(list[ScoredUtterance], lambda step, earlier: _some(task.heard)),
-        rate_share=start.rate_share,
-        baseline=_baseline(start, valid_set.utterances, facts),
+        save_model=save,
+        trainable=model.trainable,
+        rate_factor=model.rate_factor,
+        rate_scale=initial.rate_scale,
+        samples=ValidationSamples(list[ScoredUtterance], lambda *_: _some(task.hypotheses)),
+        baseline=_baseline(initial, split.valid.utterances, record),
     )
 
 
-def _read(
-    sources: Sources,
-    config: CtcRecipe,
-    admission: Admission,
-    checks: QuickChecks,
-    progress: Progress,
-) -> Parts:
-    def read(utterance: Utterance, sample_rate: int) -> np.ndarray:
-        samples = read_utterance(utterance, sample_rate)
-        checks.hear(utterance, samples, sample_rate)
-        return samples
-
-    parts = read_parts(sources, config, admission=admission, read=read, progress=progress)
-    train, valid, _ = parts
-    if not train.utterances:
+def _require_data(split: DataSplit, sources: Sources, config: CtcRecipe) -> None:
+    if not split.train.utterances:
         raise CorpusError(f"No utterance of {sources.corpus} can be trained on: see the warnings.")
-    if sources.valid is not None and not any(config.text(e.text or "") for e in valid.utterances):
+    has_words = any(config.text(each.text or "") for each in split.valid.utterances)
+    if sources.valid is not None and not has_words:
         raise CorpusError(f"{sources.valid} has no utterance with both readable audio and words.")
-    return parts
 
 
-def _unnamed(part: Measured, problems: Problems, rate: int) -> Iterator[tuple[Utterance, float]]:
-    """Those of which no warning has told yet, with their seconds."""
-    timed = zip(part.utterances, (part.num_samples / rate).tolist(), strict=True)
-    return (pair for pair in timed if pair[0] not in problems.found)
+def _report_checks(checks: QuickChecks, split: DataSplit, setup: Admission, rate: int) -> None:
+    """Warn of what the checks find in the utterances that no warning has named yet."""
+
+    def with_seconds(corpus: MeasuredCorpus) -> Iterator[tuple[Utterance, float]]:
+        pairs = zip(corpus.utterances, (corpus.num_samples / rate).tolist(), strict=True)
+        return (pair for pair in pairs if pair[0] not in setup.problems.found)
+
+    train, valid = with_seconds(split.train), with_seconds(split.valid)
+    if setup.sources.valid is None:
+        checks.report(chain(train, valid), ())
+    else:
+        checks.report(train, valid)
 
 
-def _some(heard: Sequence[ScoredUtterance]) -> Sequence[ScoredUtterance]:
-    return heard[:: max(1, len(heard) // _SAMPLES)][:_SAMPLES]
+def _some(hypotheses: Sequence[ScoredUtterance]) -> Sequence[ScoredUtterance]:
+    return hypotheses[:: max(1, len(hypotheses) // _SAMPLES)][:_SAMPLES]
 
 
-def _baseline(start: Start, valid: Sequence[Utterance], facts: dict[str, str]) -> Baseline | None:
+def _baseline(
+    initial: InitialModel, valid: Sequence[Utterance], record: RunRecord
+) -> Baseline | None:
     """`--init` as it was given, though the run's own network may lack its top layers and head."""
-    if (initial := start.initial) is None:
+    if (model := initial.baseline) is None:
         return None
 
     def validate() -> dict[str, float]:
-        results = zip(valid, Recognizer(initial).transcribe_all(valid), strict=True)
-        read = [(each, result) for each, result in results if isinstance(result, Transcript)]
-        references = [start.normalizer(each.text or "") for each, _ in read]
-        if not any(references):
-            return {}
-        errors = score(references, [start.normalizer(result.text) for _, result in read])
-        return {"wer": errors.wer, "cer": errors.cer}
+        results = zip(valid, Recognizer(model).transcribe_all(valid), strict=True)
+        texts = [(each.text or "", r.text) for each, r in results if isinstance(r, Transcript)]
+        return error_rates([(initial.normalizer(a), initial.normalizer(b)) for a, b in texts])
 
-    def save(scores: dict[str, float], folder: Path) -> None:
-        untrained = facts | {"Training": "None: no step beat the model that the run started from"}
-        _save(initial, untrained, Step(0, None, {}, scores, None), folder)
+    def save(scores: dict[str, float], out: Path) -> None:
+        facts = record.facts | {
+            "Training": "None: no step beat the model that the run started from"
+        }
+        _save(model, record._replace(facts=facts), Step(0, None, {}, scores, None), out)
 
     return Baseline(validate, save)
 
 
-def _save_model(start: Start, facts: dict[str, str], step: Step, folder: Path) -> None:
-    model = StoredModel(start.split.join(step.model), start.vocabulary, start.normalizer)
-    _save(model, facts, step, folder)
-
-
-def _save(model: StoredModel, facts: dict[str, str], step: Step, folder: Path) -> None:
+def _save(model: StoredModel, record: RunRecord, step: Step, out: Path) -> None:
     scores = {f"Validation {k.upper()}": f"{v:.2%}" for k, v in (step.validation or {}).items()}
-    save_model(model, folder, model_card(card_facts(model.network, facts, step) | scores))
+    save_model(model, out, model_card(record.card_rows(model.network, step) | scores))

@@ -1,39 +1,53 @@
-"""From one speaker's recordings and their transcripts to a voice."""
+"""`sonant.train_voice`: from one speaker's recordings and their transcripts to a voice."""
 
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import jax
+import msgspec
 import numpy as np
 
-from sonant.errors import UsageError
+from sonant.errors import CorpusError, UsageError, name_some, warn
+from sonant.losses.attention_scores import MAX_ADVANCE
 from sonant.models.dctts.model import DCTTS
-from sonant.records import Progress, no_progress
-from sonant.reports.training import describe_scores
+from sonant.models.family import FixedFrontEnd
+from sonant.records import Progress, Utterance, no_progress
 from sonant.reports.voice_samples import VoiceSamples
+from sonant.runs.data import MeasuredCorpus
 from sonant.runs.folder import RunFolder
 from sonant.runs.initial_model import initialised
-from sonant.runs.lengths import Measured
-from sonant.runs.prepared import Admission, Baseline, Job, Showcase, Sources, card_facts
+from sonant.runs.prepared import (
+    Admission,
+    Baseline,
+    PreparedRun,
+    Sources,
+    ValidationSamples,
+    validation_row,
+)
+from sonant.runs.problems import Problems
 from sonant.runs.recipe import VoiceRecipe, load_voice_recipe
-from sonant.runs.run import TrainingResult, run_job, with_options
-from sonant.runs.voice_corpus import read_speech, read_voice_corpus
-from sonant.runs.voice_samples import Curator
+from sonant.runs.run import TrainingResult, run_training, with_options
+from sonant.runs.splitting import DataSplit
+from sonant.runs.voice_samples import VoiceSampler
 from sonant.store.card import voice_card
 from sonant.store.voice import StoredVoice, load_stored_voice, save_voice
+from sonant.synthesis.synthesizer import MAX_SYMBOLS
+from sonant.synthesis.voice import describe_unknown
 from sonant.tasks.batches import Batches
-from sonant.tasks.clips import Clips
-from sonant.tasks.voice import Transcribed, VoiceTask
-from sonant.text.lexicon import read_lexicon
+from sonant.tasks.reading import read_trimmed
+from sonant.tasks.voice import VoiceData, VoiceTask
+from sonant.text import remove_tags
+from sonant.text.lexicon import Lexicon, read_lexicon
 from sonant.text.symbols import Symbols
 from sonant.training import Step
 
 # One device validates, however many share a training batch.
 _VALIDATED_SECONDS = 64
-# Attention finds its way early in a run.
+# Attention learns to align early in a run, so early steps are validated more often.
 _FIRST_VALIDATED = 32
 
 
@@ -66,88 +80,139 @@ def train_voice(
         init: A voice to go on from. Its symbols and lexicon are kept.
         recipe: `voice-small`, which is the default, or a TOML file.
     """
-    options = steps, seed, batch_seconds, accumulate, pack, mesh, checkpoint_every
-    sources = Sources(corpus, valid, init, recipe, with_options(settings, *options))
-    return run_job(lambda run: prepare(sources, lexicon, run, progress), Path(out), progress)
+    settings = with_options(
+        settings,
+        steps=steps,
+        seed=seed,
+        batch_seconds=batch_seconds,
+        accumulate=accumulate,
+        pack=pack,
+        mesh=mesh,
+        checkpoint_every=checkpoint_every,
+    )
+    sources = Sources(corpus, valid, init, recipe, settings)
+    prepare_in = partial(prepare, sources, lexicon=lexicon, progress=progress)
+    return run_training(prepare_in, Path(out), progress)
 
 
 def prepare(
-    sources: Sources, lexicon: str | os.PathLike[str] | None, run: RunFolder, progress: Progress
-) -> Job:
-    """Plan a run, and record it in its folder."""
+    sources: Sources,
+    folder: RunFolder,
+    *,
+    lexicon: str | os.PathLike[str] | None,
+    progress: Progress,
+) -> PreparedRun:
+    """All that comes before the first step: the recipe, the data, the model and the task."""
     if sources.init is not None and lexicon is not None:
         raise UsageError("A voice keeps the symbols of --init, so it can take no --lexicon.")
     init = None if sources.init is None else load_stored_voice(sources.init)
     entries = None if lexicon is None else read_lexicon(Path(lexicon))
     config = load_voice_recipe(sources.recipe, sources.settings, init)
-    admission = Admission(run, sources, config, init, entries)
-    problems, spectra = admission.problems, config.model.spectra
-
-    def choose_symbols(texts: list[str]) -> Symbols:
-        return (
-            init.symbols
-            if init
-            else Symbols.from_texts(texts, entries, config.text.english_numbers)
-        )
-
-    symbols, parts = read_voice_corpus(sources, config, choose_symbols, admission, progress)
-    admission.check_data(parts)
-    train_set, valid_set, _ = parts
-    model = _network(config, len(symbols), init)
-
-    def batched(part: Measured, name: str, **options: Any) -> Transcribed:
-        rate, cache = spectra.sample_rate, run.cache(name)
-        clips = Clips(
-            *part[:2], (1.0,), rate, spectra, spectra.window, cache, problems.unreadable,
-            lambda index: read_speech(part.utterances[index], rate),
-        )  # fmt: skip
-        texts = [symbols.encode(each.text or "") for each in part.utterances]
-        return Transcribed(Batches(clips, **options), texts, model.text_encoder.window.gap)
-
-    in_order = {"seconds": _VALIDATED_SECONDS, "num_shapes": 1, "seed": 0, "pack_for": None}
-    train = batched(
-        train_set,
-        "train",
-        seconds=config.data.batch_seconds,
-        num_shapes=config.data.num_shapes,
-        seed=config.seed,
-        pack_for=model.window if config.layout.pack else None,
+    network = init and init.network
+    setup = Admission(
+        folder, sources, config=config, init=network, progress=progress, lexicon=entries
     )
-    valid = batched(valid_set, "valid", **in_order) if valid_set.utterances else None
+
+    symbols, split = _read_corpus(setup, config, init=init, lexicon=entries)
+    setup.check_data(split)
+    model, spectra = _initial_network(config, len(symbols), init), config.model.spectra
+
+    def with_texts(batches: Batches) -> VoiceData:
+        texts = [symbols.encode(each.text or "") for each in batches.clips.utterances]
+        return VoiceData(batches, texts, model.text_encoder.window.gap)
+
+    front_end = FixedFrontEnd(spectra, spectra.window)
+    dataset = partial(setup.dataset, front_end=front_end, read=read_trimmed)
+    train_set = dataset(split.train, "train")
+    valid_set = dataset(split.valid, "valid") if split.valid.utterances else None
+    train = with_texts(setup.batches(train_set, model.window))
+    valid = with_texts(Batches(valid_set, seconds=_VALIDATED_SECONDS)) if valid_set else None
     task = VoiceTask(train, valid, config.loss)
+
     weights = sum(np.size(leaf) for leaf in jax.tree.leaves(model))
     kind = "phonemes" if symbols.lexicon else "letters"
     summary = f"A voice of {weights:,} weights, which reads {kind}"
-    steps, facts = admission.record(train.batches, valid.batches.clips if valid else None, summary)
-    curator = Curator(model, task, batched(train_set, "train", **in_order), valid, symbols, steps)
-    save = partial(_save_model, symbols, facts)
-    first = steps / config.length.validations
-    return Job(
-        config,
+    record = setup.record(train.batches, valid_set, summary)
+    padded = with_texts(Batches(train_set, seconds=_VALIDATED_SECONDS))
+    sampler = VoiceSampler(
+        model, task, train=padded, valid=valid, symbols=symbols, steps=record.steps
+    )
+    first_regular = record.steps / config.length.validations
+
+    def save(step: Step, out: Path) -> None:
+        rows = record.card_rows(step.model, step) | validation_row(step)
+        save_voice(StoredVoice(step.model, symbols), out, voice_card(rows))
+
+    return PreparedRun(
+        record,
         model,
         task,
-        steps,
-        problems,
-        facts,
-        summary,
         best_by="mel_loss",
         save_model=save,
-        showcase=Showcase(VoiceSamples, curator.updated),
-        validate_at=[step for n in range(32) if (step := _FIRST_VALIDATED << n) < first],
+        validate_at=[step for n in range(32) if (step := _FIRST_VALIDATED << n) < first_regular],
+        samples=ValidationSamples(VoiceSamples, sampler.update),
         baseline=Baseline.of(model, task, save) if init else None,
     )
 
 
-def _network(config: VoiceRecipe, num_symbols: int, init: StoredVoice | None) -> DCTTS:
+def _read_corpus(
+    setup: Admission, config: VoiceRecipe, *, init: StoredVoice | None, lexicon: Lexicon | None
+) -> tuple[Symbols, DataSplit]:
+    """The symbols of the voice, and the utterances that it can learn from."""
+    split = setup.read_transcribed(read_trimmed)
+    both = [split.train, split.valid]
+    if not setup.folder.is_format_1:
+        both = [part._replace(utterances=list(map(_untagged, part.utterances))) for part in both]
+    # Held-out texts count too, so that their rare letters can at least be read.
+    texts = [each.text or "" for part in both for each in part.utterances]
+    numbers = config.text.english_numbers
+    symbols = init.symbols if init else Symbols.from_texts(texts, lexicon, numbers)
+    train, valid = (_usable(part, symbols, config, setup.problems) for part in both)
+    for part, corpus in ((train, setup.sources.corpus), (valid, setup.sources.valid)):
+        if corpus is not None and not part.utterances:
+            raise CorpusError(f"No utterance of {corpus} can be used: see the warnings.")
+    _warn_of_speakers_and_words(train.utterances, symbols)
+    return symbols, DataSplit(train, valid, split.method)
+
+
+def _untagged(utterance: Utterance) -> Utterance:
+    return msgspec.structs.replace(utterance, text=remove_tags(utterance.text or ""))
+
+
+def _usable(
+    part: MeasuredCorpus, symbols: Symbols, config: VoiceRecipe, problems: Problems
+) -> MeasuredCorpus:
+    lengths = np.array([len(symbols.encode(each.text or "")) for each in part.utterances])
+    steps = config.model.spectra.window.output_lengths(part.num_samples)
+    faults = {
+        "without a word to say": lengths == 0,
+        "too short for their transcript": lengths > MAX_ADVANCE * steps,
+    }
+    for reason, is_faulty in faults.items():
+        if is_faulty.any():
+            problems.left_out(list(compress(part.utterances, is_faulty)), len(lengths), reason)
+    return part.select(~np.any(list(faults.values()), axis=0))
+
+
+def _warn_of_speakers_and_words(utterances: list[Utterance], symbols: Symbols) -> None:
+    if len(speakers := sorted({each.speaker for each in utterances if each.speaker})) > 1:
+        warn(
+            f"The corpus has {len(speakers):,} speakers ({name_some(speakers, 5)}), and a voice "
+            "is of one: it will blur them. Keep one speaker's recordings."
+        )
+    reading = symbols.read("\n\n".join(each.text or "" for each in utterances), MAX_SYMBOLS)
+    if reading.unknown:
+        warn(describe_unknown(reading.unknown))
+    if reading.unlisted:
+        warn(
+            f"The lexicon lacks {len(reading.unlisted):,} words of the transcripts, which the "
+            f"voice learns as letters: {name_some(reading.unlisted, 10)}."
+        )
+
+
+def _initial_network(config: VoiceRecipe, num_symbols: int, init: StoredVoice | None) -> DCTTS:
     build = partial(DCTTS, config.model, num_symbols)
     if init is None:
         return initialised(build, config.seed)
     structure = jax.tree.structure(jax.eval_shape(lambda: build(key=jax.random.key(0))))
     return jax.tree.unflatten(structure, jax.tree.leaves(init.network))
-
-
-def _save_model(symbols: Symbols, facts: dict[str, str], step: Step, folder: Path) -> None:
-    rows = card_facts(step.model, facts, step)
-    if scores := step.validation:
-        rows["Validation"] = describe_scores(scores)
-    save_voice(StoredVoice(step.model, symbols), folder, voice_card(rows))

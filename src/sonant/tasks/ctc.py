@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,10 +15,10 @@ from sonant.core import Noise, Ratio, Seq
 from sonant.core.compiler import jit
 from sonant.decode import greedy_text
 from sonant.losses import ctc_feasible, ctc_loss
-from sonant.models.split import Split
+from sonant.nn import Window
 from sonant.records import ScoredUtterance, Utterance
 from sonant.tasks.batches import Batches, Layout
-from sonant.tasks.clips import Clips
+from sonant.tasks.dataset import Dataset
 from sonant.tasks.protocol import Batch
 from sonant.text import Normalizer, Vocabulary, score
 
@@ -31,30 +31,33 @@ _NO_LABELS = np.zeros(0, np.int32)
 class CtcTask:
     """The CTC loss for each token, and greedy WER.
 
+    Where the datasets cache features, only the model's `classify` runs on them.
+
     Args:
         valid: Scored at their first speed.
+        window: From the inputs to frames of logits.
         note_too_short: Told of an utterance that is loaded with too few frames for its text.
 
     Attributes:
-        heard: What the last validation made of each utterance.
+        hypotheses: Those of the last validation, with their references.
     """
 
     def __init__(
         self,
         train: Batches,
-        valid: Clips,
-        split: Split,
+        valid: Dataset,
+        *,
+        window: Window,
         normalizer: Normalizer,
         vocabulary: Vocabulary,
         note_too_short: Callable[[Utterance], None],
     ) -> None:
         self._train, self._valid, self._normalizer = train, valid, normalizer
-        self._logits, self._window = split.logits, split.upper_window
-        self._vocabulary, self._note_too_short = vocabulary, note_too_short
+        self._window, self._vocabulary, self._note_too_short = window, vocabulary, note_too_short
         # No token is shorter than a character, and normalising never lengthens ASCII.
         texts = (each.text or "" for each in train.clips.utterances)
         counts = np.fromiter((len(t if t.isascii() else normalizer(t)) or 1 for t in texts), int)
-        # A short utterance may ride in any longer row, so each has room for the labels below. One
+        # A row may hold any utterance that is no longer, so it needs room for all their labels. One
         # label more than there are frames is enough to show that a text cannot fit.
         shortest = train.clips.lengths.min(axis=1)
         self._max_labels = {
@@ -63,46 +66,45 @@ class CtcTask:
             )
             for length in train.lengths
         }
-        self._classify = jit(lambda model, inputs: self._logits(model, inputs, None))
-        self.heard: list[ScoredUtterance] = []
+        self._classify = jit(self._logits)
+        self.hypotheses: list[ScoredUtterance] = []
 
     def too_short(self) -> dict[Utterance, int]:
         """The utterances with fewer frames than their text needs, and at how many speeds."""
-        clips = self._train.clips
-        needed = np.array([_frames_needed(self._labels(each)) for each in clips.utterances])
-        speeds = (self._window.output_lengths(clips.lengths) < needed[:, None]).sum(axis=1)
-        return {each: n for each, n in zip(clips.utterances, speeds.tolist(), strict=True) if n}
+        dataset = self._train.clips
+        needed = np.array([_frames_needed(self._labels(each)) for each in dataset.utterances])
+        speeds = (self._window.output_lengths(dataset.lengths) < needed[:, None]).sum(axis=1)
+        return {each: n for each, n in zip(dataset.utterances, speeds.tolist(), strict=True) if n}
 
     def batches(self) -> Iterator[Batch]:
-        for layout in self._train:
-            yield Batch(self._train.ids(layout), partial(self._load, layout))
+        return self._train.loaded_by(self._load)
 
     def loss(self, model: Any, arrays: tuple[Seq, Seq], noise: Noise) -> dict[str, Ratio | Array]:
         inputs, labels = arrays
         logits, blank = self._logits(model, inputs, noise), self._vocabulary.blank
-        apart = logits.unpacked(self._train.segments) if logits.packed else logits
-        count = len(apart.segments)
+        unpacked = logits.unpacked(self._train.segments) if logits.packed else logits
+        count = len(unpacked.segments)
         targets = (
-            apart.lengths,
+            unpacked.lengths,
             labels.values.reshape(count, -1),
             labels.mask.reshape(count, -1).sum(1),
         )
-        losses = ctc_loss(apart.values, *targets, blank, zero_infeasible=True)
+        losses = ctc_loss(unpacked.values, *targets, blank, zero_infeasible=True)
         feasible = ctc_feasible(*targets)
         # An utterance with no words still teaches silence, so it weighs as one token.
-        tokens = jnp.where(feasible & (apart.lengths > 0), jnp.maximum(targets[2], 1), 0)
-        # A lost model may write only spaces, which leaves its transcripts as empty as blanks do.
+        tokens = jnp.where(feasible & (unpacked.lengths > 0), jnp.maximum(targets[2], 1), 0)
+        # A diverged model may write only spaces, which leave its transcripts as empty as blanks do.
         writes = [bool(self._vocabulary.spell(id).strip()) for id in range(len(self._vocabulary))]
         blanks = logits.mask & ~jnp.array(writes)[logits.values.argmax(axis=-1)]
         return {
             "loss": Ratio(losses.sum(), tokens.sum()),
             "blank_rate": Ratio(blanks.sum(), logits.mask.sum()),
             "too_short": (~feasible).sum(),
-            **self._train.fill(inputs),
+            **self._train.padding_terms(inputs),
         }
 
     def validate(self, model: Any) -> dict[str, float]:
-        self.heard, utterances = [], self._valid.utterances
+        self.hypotheses, utterances = [], self._valid.utterances
         for first in range(0, len(utterances), _VALIDATED_AT_ONCE):
             indices = range(first, min(first + _VALIDATED_AT_ONCE, len(utterances)))
             loaded = {n: x for n in indices if (x := self._valid.load(n, 0)) is not None}
@@ -116,11 +118,9 @@ class CtcTask:
             )
             for index, scores in zip(loaded, logits, strict=True):
                 each, text = utterances[index], greedy_text(scores, self._vocabulary)
-                self.heard.append(ScoredUtterance(each.id, each.speaker, self._text(each), text))
-        if not any(each.reference for each in self.heard):
-            return {}
-        result = score([e.reference for e in self.heard], [e.hypothesis for e in self.heard])
-        return {"wer": result.wer, "cer": result.cer}
+                scored = ScoredUtterance(each.id, each.speaker, self._text(each), text)
+                self.hypotheses.append(scored)
+        return error_rates([(each.reference, each.hypothesis) for each in self.hypotheses])
 
     def diagnose(self, step: int, recent: Mapping[str, float]) -> str | None:
         loss, blank_rate = recent["loss"], recent["blank_rate"]
@@ -138,12 +138,15 @@ class CtcTask:
             "little speech to learn from."
         )
 
+    def _logits(self, model: Any, inputs: Seq, noise: Noise | None = None) -> Seq:
+        return (model.classify if self._train.clips.gives_features else model)(inputs, noise)
+
     def _load(self, layout: Layout, wanted: range) -> tuple[Seq, Seq]:
-        """Inputs, and labels with a stretch of the same width for each segment of a row."""
+        """Inputs, and labels that are padded to the same width for each segment of a row."""
         segments, width = self._train.segments, self._max_labels[layout.length]
         rows = layout.part(wanted)
-        loaded = [[self._example(*take) for take in row] for row in rows]
-        inputs = self._train.lay_out([[x for x, _ in row] for row in loaded], layout.length)
+        loaded = [[self._example(*item) for item in row] for row in rows]
+        inputs = self._train.collate([[x for x, _ in row] for row in loaded], layout.length)
         places = (
             [y[:width] for _, y in row] + [_NO_LABELS] * (segments - len(row)) for row in loaded
         )
@@ -151,13 +154,13 @@ class CtcTask:
         values, valid = (array.reshape(len(rows), -1) for array in (labels.values, labels.segments))
         return inputs, Seq(values, valid, packed=False)
 
-    def _example(self, index: int, speed: int) -> tuple[np.ndarray, np.ndarray]:
-        clips = self._train.clips
-        if (inputs := clips.load(index, speed)) is None:
-            return clips.empty, _NO_LABELS
-        labels = self._labels(clips.utterances[index])
+    def _example(self, index: int, copy: int) -> tuple[np.ndarray, np.ndarray]:
+        dataset = self._train.clips
+        if (inputs := dataset.load(index, copy)) is None:
+            return dataset.empty, _NO_LABELS
+        labels = self._labels(dataset.utterances[index])
         if self._window.output_length(len(inputs)) < _frames_needed(labels):
-            self._note_too_short(clips.utterances[index])
+            self._note_too_short(dataset.utterances[index])
         return inputs, labels
 
     def _text(self, utterance: Utterance) -> str:
@@ -165,6 +168,15 @@ class CtcTask:
 
     def _labels(self, utterance: Utterance) -> np.ndarray:
         return np.array(self._vocabulary.encode(self._text(utterance)), np.int32)
+
+
+def error_rates(pairs: Sequence[tuple[str, str]]) -> dict[str, float]:
+    """The validation scores of (reference, hypothesis) pairs. None if no reference has a word."""
+    references = [reference for reference, _ in pairs]
+    if not any(references):
+        return {}
+    errors = score(references, [hypothesis for _, hypothesis in pairs])
+    return {"wer": errors.wer, "cer": errors.cer}
 
 
 def _frames_needed(labels: np.ndarray) -> int:

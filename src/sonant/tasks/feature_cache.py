@@ -1,4 +1,4 @@
-"""Features, or samples, that are computed once and read in every epoch."""
+"""A disk cache of features, or samples, that are computed once and read in every epoch."""
 
 import io
 import shutil

@@ -1,8 +1,6 @@
-"""Teaching a voice to say its transcripts, with guided attention."""
+"""Training text-to-speech, with guided attention."""
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from typing import Annotated, NamedTuple
 
 import jax
@@ -11,8 +9,7 @@ import msgspec
 import numpy as np
 from jaxtyping import Array, Float
 
-from sonant.batching import pad_rows
-from sonant.batching.packing import pack_rows
+from sonant.batching import pack_rows, pad_rows
 from sonant.core import Noise, Ratio, Seq
 from sonant.core.compiler import jit
 from sonant.losses import guided_attention_loss, masked_cross_entropy, masked_l1
@@ -33,23 +30,23 @@ class VoiceLossConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     stop_weight: _Weight
 
 
-class Spoken(NamedTuple):
+class VoiceBatch(NamedTuple):
     """Rows of a batch. An utterance has the same segment number in both."""
 
     text: Seq
     steps: Seq
 
 
-class Followed(NamedTuple):
-    """A recording, by its number in the corpus, as a model predicts it step by step."""
+class TeacherForced(NamedTuple):
+    """What a model predicts for an utterance, by its number, given its true earlier steps."""
 
     number: int
     scores: dict[str, float]
     attention: Float[np.ndarray, "steps symbols"]
 
 
-class Transcribed:
-    """Batches of clips, with the symbols of each clip.
+class VoiceData:
+    """Batches of spectra, with the symbols of each utterance.
 
     Args:
         gap: The padding that packed texts need between them.
@@ -58,22 +55,22 @@ class Transcribed:
     def __init__(self, batches: Batches, texts: Sequence[Sequence[int]], gap: int) -> None:
         self.batches, self.texts, self._gap = batches, texts, gap
         self._steps = batches.clips.lengths[:, 0]
-        self._rooms = np.array([len(each) + gap for each in texts])
+        self._text_sizes = np.array([len(each) + gap for each in texts])
 
-    def load(self, layout: Layout, wanted: range) -> Spoken:
-        clips, rows = self.batches.clips, []
+    def load(self, layout: Layout, wanted: range) -> VoiceBatch:
+        dataset, rows = self.batches.clips, []
         for row in layout.part(wanted):
-            loaded = [(self.texts[index], clips.load(index, 0)) for index, _ in row]
-            rows.append([((), clips.empty) if x is None else (ids, x) for ids, x in loaded])
-        steps = self.batches.lay_out([[steps for _, steps in row] for row in rows], layout.length)
+            loaded = [(self.texts[index], dataset.load(index, 0)) for index, _ in row]
+            rows.append([((), dataset.empty) if x is None else (ids, x) for ids, x in loaded])
+        steps = self.batches.collate([[steps for _, steps in row] for row in rows], layout.length)
         texts = [[np.array(ids, np.int32) for ids, _ in row] for row in rows]
-        none, longest = np.zeros(0, np.int32), self._rooms[self._steps <= layout.length].max()
+        none, longest = np.zeros(0, np.int32), self._text_sizes[self._steps <= layout.length].max()
         if not steps.packed:
             texts_alone = [row[0] if row else none for row in texts]
-            return Spoken(pad_rows(texts_alone, len(rows), longest), steps)
-        densest = np.ceil(layout.length * (self._rooms / self._steps).max())
+            return VoiceBatch(pad_rows(texts_alone, len(rows), longest), steps)
+        densest = np.ceil(layout.length * (self._text_sizes / self._steps).max())
         length = int(min(densest, longest * self.batches.segments))
-        return Spoken(pack_rows(texts, length, self._gap, 1, none), steps)
+        return VoiceBatch(pack_rows(texts, length, gap=self._gap, stride=1, like=none), steps)
 
 
 class VoiceTask:
@@ -82,21 +79,22 @@ class VoiceTask:
     Each utterance counts alike, whatever its length, as the guided attention loss has it.
     """
 
-    def __init__(
-        self, train: Transcribed, valid: Transcribed | None, config: VoiceLossConfig
-    ) -> None:
+    def __init__(self, train: VoiceData, valid: VoiceData | None, config: VoiceLossConfig) -> None:
         self._train, self._valid, self._config = train, valid, config
-        self._follow = jit(self._by_row)
+        self._predict = jit(self._by_row)
 
     def batches(self) -> Iterator[Batch]:
-        for layout in self._train.batches:
-            yield Batch(self._train.batches.ids(layout), partial(self._train.load, layout))
+        return self._train.batches.loaded_by(self._train.load)
 
-    def loss(self, model: DCTTS, arrays: Spoken, noise: Noise) -> dict[str, Ratio | Array]:
-        return self._terms(model, arrays, noise)[0] | self._train.batches.fill(arrays.steps)
+    def loss(self, model: DCTTS, arrays: VoiceBatch, noise: Noise) -> dict[str, Ratio | Array]:
+        return self._terms(model, arrays, noise)[0] | self._train.batches.padding_terms(
+            arrays.steps
+        )
 
     def validate(self, model: DCTTS) -> dict[str, float]:
-        scores = [each.scores for each in self.follow(model, self._valid)] if self._valid else []
+        if self._valid is None:
+            return {}
+        scores = [each.scores for each in self.teacher_force(model, self._valid)]
         names = scores[0] if scores else ()
         return {name: float(np.mean([each[name] for each in scores])) for name in names}
 
@@ -110,19 +108,21 @@ class VoiceTask:
             "of the audio, several speakers, long pauses, or too low a loss.guide_weight."
         )
 
-    def follow(self, model: DCTTS, data: Transcribed) -> Iterator[Followed]:
+    def teacher_force(self, model: DCTTS, data: VoiceData) -> Iterator[TeacherForced]:
         """Each utterance of some padded batches once, without noise."""
-        for layout in itertools.islice(data.batches, data.batches.per_epoch):
+        for layout in data.batches.one_epoch():
             arrays = data.load(layout, range(len(layout.rows)))
-            scores, attention = jax.device_get(self._follow(model, arrays))
-            for row, takes in enumerate(layout.rows):
+            scores, attention = jax.device_get(self._predict(model, arrays))
+            for row, items in enumerate(layout.rows):
                 if num_steps := int(arrays.steps.lengths[row]):
-                    [(index, _)] = takes
+                    [(index, _)] = items
                     own = {name: float(values[row]) for name, values in scores.items()}
-                    yield Followed(index, own, attention[row, :num_steps, : len(data.texts[index])])
+                    yield TeacherForced(
+                        index, own, attention[row, :num_steps, : len(data.texts[index])]
+                    )
 
-    def _by_row(self, model: DCTTS, arrays: Spoken) -> tuple[dict[str, Array], Array]:
-        def alone(row: Spoken) -> tuple[dict[str, Array], Array]:
+    def _by_row(self, model: DCTTS, arrays: VoiceBatch) -> tuple[dict[str, Array], Array]:
+        def alone(row: VoiceBatch) -> tuple[dict[str, Array], Array]:
             terms, attention = self._terms(model, jax.tree.map(lambda a: a[None], row), None)
             del terms["loss"]
             return {name: term.mean() for name, term in terms.items()}, attention[0]
@@ -130,7 +130,7 @@ class VoiceTask:
         return jax.vmap(alone)(arrays)
 
     def _terms(
-        self, model: DCTTS, arrays: Spoken, noise: Noise | None
+        self, model: DCTTS, arrays: VoiceBatch, noise: Noise | None
     ) -> tuple[dict[str, Ratio], Array]:
         config, spectra, text = self._config, model.config.spectra, arrays.text
         mels, magnitudes = spectra.split(arrays.steps)

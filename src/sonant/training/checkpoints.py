@@ -18,9 +18,9 @@ from jaxtyping import PyTree
 from sonant import checks
 from sonant.errors import SonantError, TrainingError, warn
 from sonant.files import check_local, free_name
-from sonant.training import leaves, step_folder
+from sonant.training import checkpoint_format as disk
+from sonant.training.checkpoint_format import Contents, DamageError, plain_path, read_contents
 from sonant.training.cluster import check_same_in_all, in_any_process, is_first_process, together
-from sonant.training.step_folder import Contents, DamageError, plain_path, read_contents
 
 _SET_ASIDE = re.compile(r"(\d+)\.unreadable(-\d+)?")
 _UNFINISHED = re.compile(r"\d+(\.tmp|\.discarded-tmp|(\.tmp)?\.orbax-checkpoint-tmp.*)")
@@ -113,10 +113,10 @@ class Checkpoints:
         if steps and steps[-1] >= step and not overwrite:
             warn(f"Step {step} was not saved, because {self.folder} has step {steps[-1]} already.")
             return False
-        arrays = leaves.by_name(state)
+        arrays = disk.to_arrays(state)
         score = float(score) if score is not None and math.isfinite(score) else None
-        described = leaves.describe(arrays)
-        contents = Contents(step_folder.FORMAT_VERSION, described, dict(metadata or {}), score)
+        described = disk.describe(arrays)
+        contents = Contents(disk.FORMAT_VERSION, described, dict(metadata or {}), score)
         custom = msgspec.to_builtins(contents)
         with self._writing(step):
             with together():
@@ -127,7 +127,7 @@ class Checkpoints:
                 folder = self._link.enter_context(plain_path(self.folder))
             path = folder / (f"{step}.tmp" if step in steps else str(step))
             self._saving = step, path
-            arguments = ocp.args.PyTreeSave(leaves.stored(arrays))
+            arguments = ocp.args.PyTreeSave(disk.to_orbax(arrays))
             self._writer.save(path, arguments, custom_metadata=custom)
         return True
 
@@ -176,6 +176,17 @@ class Checkpoints:
             TrainingError: The step that was asked for is damaged. Or a step cannot be read for
                 another reason, such as a lack of memory, and then it is left as it is.
         """
+
+        def checked(contents: Contents) -> PyTree:
+            check(contents.metadata)
+            return template
+
+        return self.restore_with(checked, step)
+
+    def restore_with(
+        self, template_for: Callable[[Contents], PyTree], step: int | None = None
+    ) -> Checkpoint | None:
+        """`restore`, with a template that is chosen once the step's contents are known."""
         self.wait()
         with together():
             steps, candidates = self.steps(), self._candidates(step)
@@ -185,7 +196,7 @@ class Checkpoints:
         for number, name in candidates:
             path, is_aside = self.folder / name, name != str(number)
             try:
-                state, metadata = self._read(path, template, check)
+                state, metadata = self._read(path, template_for)
             except DamageError as damage:
                 if is_aside:
                     continue
@@ -219,37 +230,38 @@ class Checkpoints:
         return sorted(found, reverse=True)
 
     def _read(
-        self, path: Path, template: PyTree, check: Callable[[dict[str, Any]], None]
+        self, path: Path, template_for: Callable[[Contents], PyTree]
     ) -> tuple[PyTree, dict[str, Any]]:
         """Every process returns, or every one raises `DamageError`, or every one stops."""
-        wanted = leaves.by_name(template)
-        with _agreeing_on_damage(path):
+        with _diagnosing_failure(path):
             contents = read_contents(path)
-            check(contents.metadata)
-            leaves.check_alike(wanted, contents.arrays)
-        with _agreeing_on_damage(path):
+            template = template_for(contents)
+        with together():
+            wanted = disk.to_arrays(template)
+            disk.check_template(wanted, contents.arrays)
+        with _diagnosing_failure(path):
             if is_first_process():
                 self._merge_if_unmerged(path)
-        with _agreeing_on_damage(path), plain_path(path) as plain:
-            targets = leaves.stored(wanted)
+        with _diagnosing_failure(path), plain_path(path) as plain:
+            targets = disk.to_orbax(wanted)
             how = ocp.checkpoint_utils.construct_restore_args(targets)
             # The handler alone has no barrier, so one process can fail without stalling the rest.
             stored = self._handler.restore(
                 epath.Path(plain), args=ocp.args.PyTreeRestore(targets, restore_args=how)
             )
-            arrays = leaves.unstored(wanted, stored)
-        described = leaves.describe(arrays)
-        with _agreeing_on_damage(path):
+            arrays = disk.from_orbax(wanted, stored)
+        described = disk.describe(arrays)
+        with _diagnosing_failure(path):
             if described != contents.arrays:
                 raise ValueError("the values that were read do not match their checksums")
-        return leaves.filled(template, arrays), contents.metadata
+        return disk.from_arrays(template, arrays), contents.metadata
 
     def _merge_if_unmerged(self, path: Path) -> None:
         """Finish a checkpoint that Orbax was given under a path with brackets or a backslash.
 
         It then wrote each process's data, but not the manifest that joins them.
         """
-        if step_folder.is_verified(path) or "manifest.ocdbt" in (p.name for p in path.iterdir()):
+        if disk.is_verified(path) or "manifest.ocdbt" in (p.name for p in path.iterdir()):
             return
         unfinished = path.with_name(path.name.partition(".")[0] + ocp.utils.TMP_DIR_SUFFIX)
         astray = Path(str(unfinished).replace("\\", "/"))
@@ -259,7 +271,7 @@ class Checkpoints:
             with plain_path(path) as plain:
                 self._handler.finalize(epath.Path(plain))
         except Exception as error:
-            if step_folder.is_bad_data(error):
+            if disk.is_bad_data(error):
                 raise
             # Or the manifest that could not be written would count as a missing file.
             raise TrainingError(f"Cannot complete {path}: {_cause(error)}.") from error
@@ -269,7 +281,7 @@ class Checkpoints:
         assert self._saving is not None
         _, path = self._saving
         try:
-            step_folder.verify(path.with_name(path.name + ocp.utils.TMP_DIR_SUFFIX))
+            disk.verify(path.with_name(path.name + ocp.utils.TMP_DIR_SUFFIX))
         except Exception as error:
             raise ValueError(f"it cannot be read back ({_cause(error)})") from None
 
@@ -319,8 +331,8 @@ class Checkpoints:
 
 
 @contextmanager
-def _agreeing_on_damage(path: Path) -> Iterator[None]:
-    """If the block fails in any process, the first reads the files to tell all if they are why."""
+def _diagnosing_failure(path: Path) -> Iterator[None]:
+    """If the block fails in any process, the first checks the files for damage, and tells all."""
     failure, damage, finding = None, None, "Its files are whole, and nothing was changed"
     with together():
         try:
@@ -334,7 +346,7 @@ def _agreeing_on_damage(path: Path) -> Iterator[None]:
     if is_first_process():
         try:
             with plain_path(path) as plain:
-                step_folder.check_whole(plain)
+                disk.check_whole(plain)
         except DamageError as error:
             damage = error
         except Exception as error:

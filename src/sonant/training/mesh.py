@@ -1,7 +1,7 @@
 """The (replica, data, model) mesh, and how batches and weights are spread over it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -10,7 +10,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
+from sonant.core import hash_ids
 from sonant.errors import UsageError
+from sonant.tasks import Batch
 from sonant.weights.tensors import weight_name
 
 AXES = ("replica", "data", "model")
@@ -82,8 +84,41 @@ def weight_shardings(tree: PyTree, mesh: Mesh, partition: Partition) -> PyTree:
     return jax.tree.map_with_path(sharding, tree)
 
 
-def place(array: Any, sharding: NamedSharding) -> jax.Array:
-    """Spread an array that every process holds, with no traffic between them."""
+def place(array: Any, sharding: NamedSharding) -> Any:
+    """Shard an array that every process holds, with no traffic between them, or a bare shape."""
+    if isinstance(array, jax.ShapeDtypeStruct):
+        return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding)
     if isinstance(array, jax.Array) and not array.is_fully_addressable:
         return jax.device_put(array, sharding)
     return jax.make_array_from_callback(array.shape, sharding, np.asarray(array).__getitem__)
+
+
+def shard_batch(batch: Batch, mesh: Mesh, accumulate: int) -> list[PyTree]:
+    """Put a batch on the devices, as at most `accumulate` micro-batches of one shape.
+
+    Each is a pair of hashed utterance ids and arrays. Empty rows are added, so that every device
+    gets as many as the others. Each process loads only its own rows.
+    """
+    shards, rows = mesh.size // mesh.shape["model"], max(1, batch.num_rows)
+    size = -(-rows // (accumulate * shards)) * shards
+    return [_micro_batch(batch, mesh, first=first, size=size) for first in range(0, rows, size)]
+
+
+def _micro_batch(batch: Batch, mesh: Mesh, *, first: int, size: int) -> PyTree:
+    sharding, names = batch_sharding(mesh), batch.ids_by_row
+    indices: Mapping[jax.Device, Any] = sharding.addressable_devices_indices_map((size,))
+    own = [rows.indices(size) for (rows,) in indices.values()]
+    start, stop = min(each[0] for each in own), max(each[1] for each in own)
+    # A power of two, so that packed batches have few shapes.
+    ids = np.zeros((stop - start, 1 << (max([1, *map(len, names)]) - 1).bit_length()), np.uint32)
+    for row, each in enumerate(names[first + start : first + stop]):
+        ids[row, : len(each)] = hash_ids(each)
+
+    def spread(array: np.ndarray) -> jax.Array:
+        def shard(index: Any) -> np.ndarray:
+            low, high, _ = index[0].indices(size)
+            return array[low - start : high - start]
+
+        return jax.make_array_from_callback((size, *array.shape[1:]), sharding, shard)
+
+    return jax.tree.map(spread, (ids, batch.load(range(first + start, first + stop))))

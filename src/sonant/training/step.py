@@ -1,6 +1,6 @@
 """One optimiser step, on a mesh."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -16,8 +16,9 @@ from jaxtyping import Array, PyTree
 from sonant import checks
 from sonant.core import Noise, Ratio
 from sonant.core.compiler import jit, with_full_precision
+from sonant.errors import UsageError, name_some
 from sonant.kernels.targets import native_training
-from sonant.nn import gradient_and_statistics, update_statistics
+from sonant.nn import BatchNorm, gradient_and_statistics, update_statistics
 from sonant.nn.prepared import beats_xla
 from sonant.tasks import Task
 from sonant.tasks.protocol import PoolingTask
@@ -26,9 +27,17 @@ from sonant.weights.tensors import weight_name
 
 _ROWS, _WHOLE = PartitionSpec(BATCH_AXES), PartitionSpec()
 
+Trainable = Callable[[str], bool]
+"""Given a weight's name, whether it is trained."""
+
+
+def all_weights(name: str) -> bool:
+    """The default `Trainable`."""
+    return True
+
 
 class State(NamedTuple):
-    """What a step changes."""
+    """What a step changes. `model` has None in the place of all but the trained weights."""
 
     model: PyTree
     optimizer: optax.OptState
@@ -42,8 +51,10 @@ class Stepper:
     and its kernels see plain arrays. The compiler splits that work over "model".
 
     Attributes:
-        names: Those of the weights, in order.
+        names: Those of the trained weights, in order.
         template: The shape, dtype and sharding of each array of the state.
+        frozen: The other weights, on the mesh. They are arguments of the programs, since a program
+            that closed over them would hold a copy as constants.
     """
 
     def __init__(
@@ -51,105 +62,130 @@ class Stepper:
         model: PyTree,
         task: Task,
         optimizer: optax.GradientTransformationExtraArgs,
+        *,
         seed: int,
         mesh: Mesh,
         partition: Partition,
+        trainable: Trainable = all_weights,
     ) -> None:
         self._task, self._optimizer, self._seed = task, optimizer, np.uint32(seed)
+        self._shardings = partial(weight_shardings, mesh=mesh, partition=partition)
         self._native = mesh.shape["model"] == 1 and beats_xla()
-        weights, self._fixed = eqx.partition(model, _is_trained)
-        self.names = [weight_name(path) for path, _ in jax.tree.leaves_with_path(weights)]
-        shapes = jax.eval_shape(lambda each: State(each, optimizer.init(each)), weights)
-        self._shardings = weight_shardings(shapes, mesh, partition)
-        self.template = jax.tree.map(
-            lambda leaf, on: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=on),
-            shapes,
-            self._shardings,
-        )
+        weights, self._static = eqx.partition(model, _is_weight)
+        self._is_trained = _trained_mask(weights, trainable)
+        trained, frozen = eqx.partition(weights, self._is_trained)
+        self.names = [weight_name(path) for path, _ in jax.tree.leaves_with_path(trained)]
+        self.template = self._template_of(trained)
+        self.frozen = self._placed(State(frozen, None)).model
+
         self._whole = whole = NamedSharding(mesh, _WHOLE)
+        shardings = self._shardings(self.template)
         over_rows = partial(
             jax.shard_map,
             mesh=mesh,
-            in_specs=(_WHOLE, _WHOLE, _WHOLE, _ROWS, _WHOLE),
+            in_specs=(_WHOLE, _WHOLE, _WHOLE, _WHOLE, _ROWS, _WHOLE),
             out_specs=_WHOLE,
             axis_names=set(BATCH_AXES if mesh.shape["model"] > 1 else AXES),
             check_vma=False,
         )
         gradient = over_rows(self._gradient_of_rows)
-        self.gradient = jit(gradient, out_shardings=(self._shardings.model, whole, whole))
+        self.gradient = jit(gradient, out_shardings=(shardings.model, whole, whole))
         self._pool = jit(over_rows(self._sums_of_rows), out_shardings=whole)
         self._add = jit(optax.tree.add, donate_argnums=0)
+        self._init = jax.jit(optimizer.init, out_shardings=shardings.optimizer)
         # The weights are not donated, as the caller may still hold them. XLA's default settings
         # suit this program: they find a norm without a copy of the squares.
         self.update = jax.jit(
-            with_full_precision(self._updated),
-            out_shardings=(self._shardings, whole),
-            donate_argnums=1,
+            with_full_precision(self._updated), out_shardings=(shardings, whole), donate_argnums=1
         )
 
-    def start(self, model: PyTree) -> State:
-        """The state before the first step. Only the model's float arrays are trained."""
-        weights = jax.tree.map(place, eqx.filter(model, _is_trained), self._shardings.model)
-        start = jax.jit(self._optimizer.init, out_shardings=self._shardings.optimizer)
-        return State(weights, start(weights))
+    def initial_state(self, model: PyTree) -> State:
+        """The state before the first step."""
+        trained = eqx.filter(eqx.filter(model, _is_weight), self._is_trained)
+        weights = self._placed(State(trained, None)).model
+        return State(weights, self._init(weights))
 
-    def model(self, weights: PyTree) -> PyTree:
-        """The whole model around the weights of a state."""
-        return eqx.combine(weights, self._fixed)
+    def template_with_frozen(self) -> State:
+        """What `template` would be if every weight were trained."""
+        return self._template_of(eqx.combine(self.template.model, self.frozen))
 
-    def local_model(self, weights: PyTree) -> PyTree:
+    def model(self, state: State) -> PyTree:
+        """The whole model, with the trained weights of a state."""
+        return eqx.combine(state.model, self.frozen, self._static)
+
+    def local_model(self, state: State) -> PyTree:
         """The same, on one device of this process. Every process must call it."""
-        whole = jax.device_put(weights, self._whole)
-        return self.model(jax.tree.map(lambda leaf: leaf.addressable_data(0), whole))
+        whole = jax.device_put((state.model, self.frozen), self._whole)
+        local = jax.tree.map(lambda leaf: leaf.addressable_data(0), whole)
+        return eqx.combine(*local, self._static)
 
     def __call__(
         self,
         state: State,
-        parts: Sequence[PyTree],
+        micro_batches: Sequence[PyTree],
+        *,
         step: int,
-        learning_rate: float,
-        rate_factors: Sequence[float],
+        rate: float,
+        factors: Sequence[float],
     ) -> tuple[State, dict[str, Array]]:
-        """Start a step on the parts of a batch. Returns the next state, and the step's metrics."""
-        keyed, whole, sums, statistics = (state.model, self._seed, np.uint32(step)), None, None, []
-        if len(parts) > 1 and isinstance(self._task, PoolingTask):
-            whole = reduce(self._add, (self._pool(*keyed, part, None) for part in parts))
-        for part in parts:
-            gradient, seen, terms = self.gradient(*keyed, part, whole)
+        """Start a step. Returns the next state, and the step's metrics.
+
+        The learning rate of each trained weight is `rate` times its entry in `factors`.
+        """
+        shared = state.model, self.frozen, self._seed, np.uint32(step)
+        whole, sums, statistics = None, None, []
+        if len(micro_batches) > 1 and isinstance(self._task, PoolingTask):
+            whole = reduce(self._add, (self._pool(*shared, each, None) for each in micro_batches))
+        for each in micro_batches:
+            gradient, seen, terms = self.gradient(*shared, each, whole)
             sums = self._add(sums, (gradient, terms)) if sums else (gradient, terms)
             statistics += [seen] if seen else []
-        factors = np.array(rate_factors, np.float32)
-        return self.update(*state, sums, statistics, np.float32(learning_rate), factors)
+        return self.update(*state, sums, statistics, np.float32(rate), np.array(factors, "float32"))
+
+    def _template_of(self, weights: PyTree) -> State:
+        return self._placed(jax.eval_shape(lambda w: State(w, self._optimizer.init(w)), weights))
+
+    def _placed(self, state: State) -> State:
+        return jax.tree.map(place, state, self._shardings(state))
 
     def _sums_of_rows(
-        self, model: PyTree, seed: Array, step: Array, placed: PyTree, _: None
+        self, trained: PyTree, frozen: PyTree, seed: Array, step: Array, batch: PyTree, _: None
     ) -> PyTree:
         assert isinstance(self._task, PoolingTask)
-        ids, arrays = placed
+        ids, arrays = batch
         noise = Noise.create(seed, step, ids, axis_name=BATCH_AXES)
         with native_training(self._native):
-            sums = self._task.batch_sums(self.model(model), arrays, noise)
+            sums = self._task.batch_sums(eqx.combine(trained, frozen, self._static), arrays, noise)
         return jax.lax.psum(sums, BATCH_AXES)
 
     def _gradient_of_rows(
-        self, model: PyTree, seed: Array, step: Array, placed: PyTree, whole: PyTree
+        self,
+        trained: PyTree,
+        frozen: PyTree,
+        seed: Array,
+        step: Array,
+        batch: PyTree,
+        whole: PyTree,
     ) -> tuple[PyTree, PyTree, Mapping[str, Ratio | Array]]:
-        ids, arrays = placed
+        ids, arrays = batch
+        nodes, structure = _batch_norms_and_arrays(trained)
 
-        def total(model: PyTree) -> tuple[Array, Any]:
+        def total(nodes: list[Any]) -> tuple[Array, Any]:
+            model = eqx.combine(structure.unflatten(nodes), frozen, self._static)
             noise = Noise.create(seed, step, ids, axis_name=BATCH_AXES)
             pooled = () if whole is None else (whole,)
-            terms = self._task.loss(self.model(model), arrays, noise, *pooled)
+            terms = self._task.loss(model, arrays, noise, *pooled)
             checks.instance('the term "loss"', terms.get("loss"), Ratio)
             return terms["loss"][0], dict(terms)
 
         # The kernels have one derivative, in reverse mode. A loss that asks for more is traced
         # again without them, which also brings back any fault of its own.
-        gradient, own = partial(gradient_and_statistics, total), None
+        differentiate, found = partial(gradient_and_statistics, total), None
         if self._native:
             with native_training(True), suppress(ValueError, TypeError, NotImplementedError):
-                own = jax.jit(gradient)(model)
-        own = gradient(model) if own is None else own
+                found = jax.jit(differentiate)(nodes)
+        gradient, statistics, terms = differentiate(nodes) if found is None else found
+        own = structure.unflatten(gradient), statistics, terms
         # Even over one device, a sum would copy the gradient.
         return jax.lax.psum(own, BATCH_AXES) if jax.lax.axis_size(BATCH_AXES) > 1 else own
 
@@ -166,7 +202,7 @@ class Stepper:
         factors = jax.tree.unflatten(jax.tree.structure(model), jnp.unstack(rate_factors))
 
         def mean(total: Array, factor: Array) -> Array:
-            # A frozen weight counts neither towards clipping nor in the optimiser's averages.
+            # At a factor of 0, a weight counts neither in clipping nor in the optimiser's averages.
             return jnp.where(factor > 0, Ratio(total, terms["loss"].weight).mean(), 0)
 
         gradient = jax.tree.map(mean, totals, factors)
@@ -176,10 +212,49 @@ class Stepper:
         updates, optimizer = self._optimizer.update(gradient, optimizer, model, norm=norm)
         updates = jax.tree.map(lambda update, f: learning_rate * f * update, updates, factors)
         model = optax.apply_updates(model, updates)
-        model = update_statistics(model, *statistics) if statistics else model
+        if statistics:
+            nodes, structure = _batch_norms_and_arrays(model)
+            model = structure.unflatten(update_statistics(nodes, *statistics))
         finite = jnp.isfinite(metrics["loss"]) & jnp.isfinite(norm)
         return optax.tree.where(finite, State(model, optimizer), state), metrics
 
 
-def _is_trained(leaf: Any) -> bool:
+def named_weights(weights: PyTree) -> dict[str, Any]:
+    """The leaves of a pytree, by the names that `trainable` and `rate_factor` are given."""
+    return {weight_name(path): leaf for path, leaf in jax.tree.leaves_with_path(weights)}
+
+
+def _is_weight(leaf: Any) -> bool:
     return eqx.is_inexact_array(leaf) or isinstance(leaf, jax.ShapeDtypeStruct)
+
+
+def _trained_mask(weights: PyTree, trainable: Trainable) -> PyTree:
+    """A bool in the place of each weight."""
+    # A mask in Equinox's style has the model's type, and so may be callable too.
+    if not callable(trainable) or isinstance(trainable, type(weights)):
+        raise UsageError(
+            f"trainable must be a function of a weight's name, not a {type(trainable).__name__}. "
+            'For example: lambda name: name.startswith("head.")'
+        )
+
+    def answer(path: tuple[Any, ...], _: Any) -> bool:
+        name = weight_name(path)
+        if not isinstance(is_trained := trainable(name), bool | np.bool_):
+            raise UsageError(f"trainable must return a bool, but gave {is_trained!r} for {name!r}.")
+        return bool(is_trained)
+
+    mask = jax.tree.map_with_path(answer, weights)
+    if not any(jax.tree.leaves(mask)):
+        names = name_some(list(named_weights(weights)), 5) or "none"
+        raise UsageError(f"trainable leaves no weight to train. The model's weights are: {names}.")
+    return mask
+
+
+def _batch_norms_and_arrays(trained: PyTree) -> tuple[list[Any], Any]:
+    """Flatten all but the batch norms whose running moments move, which frozen ones do not."""
+
+    def moves(node: Any) -> bool:
+        is_norm = isinstance(node, BatchNorm)
+        return is_norm and node.running_mean is not None and node.running_variance is not None
+
+    return jax.tree.flatten(trained, is_leaf=moves)

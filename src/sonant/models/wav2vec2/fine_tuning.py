@@ -1,6 +1,5 @@
-"""A pretrained wav2vec 2.0, cut into a frozen bottom and a top that is trained with masks."""
+"""A pretrained wav2vec 2.0, arranged for fine-tuning: frozen lower layers, masks and the rest."""
 
-import dataclasses
 from typing import Annotated, Any, Literal
 
 import equinox as eqx
@@ -16,7 +15,6 @@ from sonant.core import Noise, Seq
 from sonant.core.noise import is_training
 from sonant.kernels.targets import native_training
 from sonant.models.sizes import Count, Rate
-from sonant.models.split import Split
 from sonant.models.wav2vec2.model import Wav2Vec2
 from sonant.nn.linear import along_channels
 from sonant.nn.prepared import prepared
@@ -26,6 +24,7 @@ _Share = Annotated[float, Meta(ge=0, le=1)]
 # Attention's scores grow with the square of a row, so longer ones are rematerialised.
 _REMAT_FRAMES = 768
 KNOWN_WORD_SHARE = 0.15
+_BELOW_THE_LAYERS = ("projection_norm", "projection", "positions")
 
 
 class FineTuningConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -64,28 +63,55 @@ class Frozen(eqx.Module):
 
 
 class FineTuning(eqx.Module):
-    """The top of a network. Masks go below its lowest Transformer layer, or its positions.
+    """A network in two parts, since the layers of one stack can only be frozen together.
+
+    Masks go below the lowest Transformer layer that is trained, or below the positions.
 
     Attributes:
-        frozen: The bottom, where it runs in each step. Otherwise the input is its cached output.
+        frozen: Gives the features, which training may cache.
         top: A network without the parts that are frozen.
         mask_embedding: Stands in for masked frames.
     """
 
-    frozen: Frozen | None
+    frozen: Frozen
     top: Wav2Vec2
     mask_embedding: Float[Array, " size"]
     config: FineTuningConfig = eqx.field(static=True)
 
+    @property
+    def features_window(self) -> nn.Window:
+        return self.frozen.network.front_end.window
+
+    @property
+    def window(self) -> nn.Window:
+        return self.features_window.then(self.top.classify_window)
+
+    @property
+    def classify_window(self) -> nn.Window:
+        convolves = self.top.config.depthwise_kernel or self.top.positions is not None
+        return self.top.classify_window if convolves else nn.Window(1)
+
+    def classify(self, features: Seq, noise: Noise | None = None) -> Seq:
+        return self._logits(self._cast(features, noise), noise)
+
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
-        if self.frozen is not None and self.top.config.filterbank:  # It needs float32.
-            return dataclasses.replace(self, frozen=None)(
-                jax.lax.stop_gradient(self.frozen)(x), noise
-            )
-        if is_training(noise):
-            x = x.map(lambda values: values.astype(self.config.precision))
-        if self.frozen is not None:
-            x = jax.lax.stop_gradient(self.frozen)(x)
+        if self.top.config.filterbank:  # It needs float32.
+            return self.classify(self.frozen(x), noise)
+        return self._logits(self.frozen(self._cast(x, noise)), noise)
+
+    def merged(self) -> Wav2Vec2:
+        """The two parts as one network again."""
+        bottom, top = self.frozen.network, self.top
+        stacks = [each.encoder.layers for each in (bottom, top) if each.encoder is not None]
+        layers = jax.tree.map(lambda *parts: np.concatenate(parts), *stacks)
+        names = ("front_end", *_BELOW_THE_LAYERS, "norm")
+        parts = {name: getattr(bottom, name) for name in names if getattr(top, name) is None}
+        return _with(top, restacked(layers), parts)
+
+    def _cast(self, x: Seq, noise: Noise | None) -> Seq:
+        return x.map(lambda v: v.astype(self.config.precision)) if is_training(noise) else x
+
+    def _logits(self, x: Seq, noise: Noise | None) -> Seq:
         top = self.top
         keeps_scores = not native_training.value or top.config.attention_dropout > 0
         if is_training(noise) and keeps_scores and x.segments.shape[1] > _REMAT_FRAMES:
@@ -95,15 +121,6 @@ class FineTuning(eqx.Module):
             return top.logits(self._masked(x, noise), noise)
         x = self._masked(top.project(x, noise), noise)
         return top.logits(top.add_positions(x, noise), noise)
-
-    def rate_factor(self, name: str, done: float) -> float:
-        """Scales the learning rate of a weight, once that share of the run is `done`."""
-        config = self.config
-        if name.startswith("top.head."):
-            return config.head_rate_factor
-        if name.startswith("frozen.") or (thawed := done - config.head_only_share) <= 0:
-            return 0.0
-        return thawed / max(thawed, config.thaw_share)
 
     def _masked(self, x: Seq, noise: Noise | None) -> Seq:
         if not is_training(noise):
@@ -119,15 +136,14 @@ class FineTuning(eqx.Module):
 
 def split_pretrained(
     network: Wav2Vec2,
-    num_frozen: int,
     config: FineTuningConfig,
     *,
+    num_frozen: int,
     mask_embedding: np.ndarray | None,
-    cache: bool,
-) -> Split:
-    """Freeze the front end and the first `num_frozen` Transformer layers."""
+) -> FineTuning:
+    """Set the front end and the first `num_frozen` Transformer layers apart from the rest."""
     below, above = ["front_end"], ["head"]
-    (below if num_frozen else above).extend(["projection_norm", "projection", "positions"])
+    (below if num_frozen else above).extend(_BELOW_THE_LAYERS)
     (below if num_frozen and not network.config.pre_norm else above).append("norm")
     lower_layers, upper_layers = (
         jax.tree.map(lambda leaf, part=part: np.asarray(leaf)[part], network.encoder.layers)
@@ -139,19 +155,7 @@ def split_pretrained(
     # The paper's embedding belongs to the projection's output, and means nothing higher up.
     if mask_embedding is None or num_frozen:
         mask_embedding = np.zeros(network.config.size, np.float32)
-    upper = FineTuning(None if cache else Frozen(bottom), top, jnp.asarray(mask_embedding), config)
-
-    def join(trained: FineTuning) -> Wav2Vec2:
-        layers = jax.tree.map(
-            lambda *parts: np.concatenate(parts), lower_layers, trained.top.encoder.layers
-        )
-        return _with(trained.top, restacked(layers), {n: getattr(bottom, n) for n in below})
-
-    if not cache:
-        return Split(None, nn.Window(1), upper, network.window, FineTuning.__call__, join)
-    convolves = network.config.depthwise_kernel or not num_frozen
-    window = network.classify_window if convolves else nn.Window(1)
-    return Split(Frozen(bottom), network.front_end.window, upper, window, FineTuning.__call__, join)
+    return FineTuning(Frozen(bottom), top, jnp.asarray(mask_embedding), config)
 
 
 def _with(network: Wav2Vec2, encoder: Stack | None, parts: dict[str, Any]) -> Wav2Vec2:

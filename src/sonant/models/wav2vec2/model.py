@@ -350,8 +350,3 @@ class Wav2Vec2(eqx.Module):
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         return self.classify(self.features(x), noise)
-
-
-def with_front_end(network: Wav2Vec2, front_end: FrontEnd | None) -> Wav2Vec2:
-    """Training takes out a front end whose output is cached, and puts it back."""
-    return eqx.tree_at(lambda each: each.front_end, network, front_end, is_leaf=lambda n: n is None)

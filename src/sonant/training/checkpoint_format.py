@@ -1,24 +1,28 @@
-"""The folder of one checkpoint: what it says of itself, and whether its files are whole.
+"""One checkpoint on disk: a pytree as named arrays, their checksums, and the test for damage.
 
 Orbax raises the same errors for a damaged file as for a lack of memory, so damage is found here by
 reading the files without it.
 """
 
 import json
+import math
 import re
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import jax
 import msgspec
+import numpy as np
 import tensorstore as ts
+from jaxtyping import PyTree
 
-from sonant.errors import TrainingError
+from sonant.errors import TrainingError, UsageError
 from sonant.files import write_atomically
-from sonant.training import leaves
+from sonant.weights.tensors import weight_name
 
 FORMAT_VERSION = 1
 _CONTENTS, _INDEX_CHECKSUMS = "_CHECKPOINT_METADATA", "_INDEX_CHECKSUMS"
@@ -30,18 +34,83 @@ _BAD_DATA = re.compile(
 )
 _SYSTEM_ERROR = re.compile(r"OS error|os_error_code|Allocation error")
 
+Arrays = dict[str, Any]
+
+
+class Leaf(msgspec.Struct, array_like=True):
+    shape: tuple[int, ...]
+    dtype: str
+    checksum: int
+
 
 class Contents(msgspec.Struct):
     """What Sonant stores beside the arrays."""
 
     format_version: int
-    arrays: dict[str, leaves.Leaf]
+    arrays: dict[str, Leaf]
     metadata: dict[str, Any] = {}
     score: float | None = None
 
 
 class DamageError(Exception):
     """A file of a checkpoint is missing, cut or corrupt."""
+
+
+def to_arrays(tree: PyTree) -> Arrays:
+    """The leaves as plain arrays: a number becomes one, and a random key its bits."""
+    named = {weight_name(path): _plain(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+    if len(named) != len(jax.tree.leaves(tree)) or not named:
+        raise ValueError("a checkpoint's state must have leaves, and no two with the same path")
+    return named
+
+
+def from_arrays(template: PyTree, arrays: Arrays) -> PyTree:
+    """The inverse of `to_arrays`."""
+
+    def like(path: tuple[Any, ...], leaf: Any) -> Any:
+        array = arrays[weight_name(path)]
+        if _is_key(leaf):
+            return jax.random.wrap_key_data(array, dtype=leaf.dtype)
+        return array if hasattr(leaf, "shape") else array.item()
+
+    return jax.tree.map_with_path(like, template)
+
+
+def _orbax_keys(leaves: Mapping[str, Any]) -> dict[str, str]:
+    """Leaves' names, by keys that are safe in a path. Orbax refuses an array with no elements."""
+    return {str(n): name for n, name in enumerate(sorted(leaves)) if math.prod(leaves[name].shape)}
+
+
+def to_orbax(arrays: Arrays) -> Arrays:
+    """The arrays that Orbax is given."""
+    return {key: arrays[name] for key, name in _orbax_keys(arrays).items()}
+
+
+def from_orbax(wanted: Arrays, arrays: Arrays) -> Arrays:
+    """The inverse of `to_orbax`."""
+    return {
+        name: arrays[str(n)] if leaf.size else np.zeros(leaf.shape, leaf.dtype)
+        for n, (name, leaf) in enumerate(sorted(wanted.items()))
+    }
+
+
+def describe(arrays: Arrays) -> dict[str, Leaf]:
+    """Each leaf's shape and dtype, and a sum of its bits that no sharding changes."""
+    spread = {n: a for n, a in arrays.items() if not getattr(a, "is_fully_addressable", True)}
+    sums = jax.device_get(_sums(spread)) if spread else {}
+    sums |= {name: _sum(np.asarray(array)) for name, array in arrays.items() if name not in spread}
+    return {name: Leaf(a.shape, str(a.dtype), int(sums[name])) for name, a in arrays.items()}
+
+
+def check_template(wanted: Arrays, saved: Mapping[str, Leaf]) -> None:
+    """Refuse a template that does not match the saved state, naming the leaf."""
+    for name in sorted(wanted.keys() ^ saved.keys()):
+        has, lacks = ("template", "checkpoint") if name in wanted else ("checkpoint", "template")
+        raise UsageError(f"the {has} has a leaf {name}, which the {lacks} lacks")
+    for name, array in wanted.items():
+        mine, theirs = (f"{each.dtype}{list(each.shape)}" for each in (array, saved[name]))
+        if mine != theirs:
+            raise UsageError(f"{name} is {mine} in the template, and {theirs} in the checkpoint")
 
 
 @contextmanager
@@ -93,7 +162,7 @@ def check_whole(path: Path) -> None:
         _read_json(file)
     context = ts.Context({"cache_pool": {"total_bytes_limit": 2**24}})
     store = {"driver": "ocdbt", "base": {"driver": "file", "path": f"{path}/"}}
-    for key, name in leaves.stored_names(contents.arrays).items():
+    for key, name in _orbax_keys(contents.arrays).items():
         spec = {"driver": "zarr", "kvstore": store, "path": key, "fill_missing_data_reads": False}
         try:
             array = ts.open(spec, read=True, context=context).result().read().result()
@@ -101,7 +170,7 @@ def check_whole(path: Path) -> None:
             if is_bad_data(error):
                 raise DamageError(f"the data of {name} is missing, cut or corrupt") from error
             raise
-        if leaves.describe({name: array})[name] != contents.arrays[name]:
+        if describe({name: array})[name] != contents.arrays[name]:
             raise DamageError(f"{name} does not match its checksum")
 
 
@@ -140,8 +209,32 @@ def _read_bytes(file: Path) -> bytes:
 
 def _read_json(file: Path) -> Any:
     try:
-        return json.loads(
-            _read_bytes(file)
-        )  # Orbax writes NaN and Infinity, which msgspec refuses.
+        # Orbax writes NaN and Infinity, which msgspec refuses.
+        return json.loads(_read_bytes(file))
     except ValueError as error:
         raise DamageError(f"{file.name} is cut or corrupt") from error
+
+
+def _is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _plain(leaf: Any) -> Any:
+    if isinstance(leaf, jax.ShapeDtypeStruct):
+        leaf = jax.eval_shape(jax.random.key_data, leaf) if _is_key(leaf) else leaf
+        here = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+        return leaf if leaf.sharding else leaf.update(sharding=here)
+    if isinstance(leaf, jax.Array):
+        return jax.random.key_data(leaf) if _is_key(leaf) else leaf
+    if not isinstance(leaf, np.ndarray | np.generic | int | float):
+        raise ValueError(
+            f"a checkpoint's state holds arrays and numbers, not {type(leaf).__name__}"
+        )
+    return np.array(leaf)  # A copy, since the caller may change it while it is being written.
+
+
+def _sum(array: Any) -> Any:
+    return array[..., None].view(f"uint{8 * min(4, array.dtype.itemsize)}").sum(dtype=np.uint32)
+
+
+_sums = jax.jit(lambda arrays: jax.tree.map(_sum, arrays))

@@ -7,11 +7,12 @@ import pytest
 import torch
 
 from sonant.core.compiler import with_full_precision
-from sonant.models.wav2vec2.pretraining import Pretraining, without_head
+from sonant.models.family import without_head
+from sonant.models.wav2vec2.hub import Wav2Vec2Hub
+from sonant.models.wav2vec2.pretraining import Pretraining
 from sonant.nn import Noise, Seq
 from sonant.runs.recipe import load_pretraining_recipe
 from sonant.store import load_pretrained
-from sonant.store.transformers_weights import their_weights
 from sonant.tasks.objective import Objective
 from sonant.weights.tensors import weight_name
 
@@ -49,7 +50,10 @@ def loss_and_gradient(objective, model, x, only_masked=False):
 
 
 # Transformers lets padding into BASE's group norm, so only the other variant is padded.
-@pytest.mark.parametrize(("options", "lengths"), [({}, [9_000] * 2), (LARGE, [9_000, 5_200])])
+@pytest.mark.parametrize(
+    ("options", "lengths"),
+    [({}, [9_000] * 2), pytest.param(LARGE, [9_000, 5_200], marks=pytest.mark.slow)],
+)
 def test_loss_and_gradients_are_those_of_transformers(
     save_pretraining_wav2vec2, monkeypatch, options, lengths
 ):
@@ -76,13 +80,14 @@ def test_loss_and_gradients_are_those_of_transformers(
     for part in (gradient.network, gradient.pretext):
         for path, leaf in jax.tree.leaves_with_path(part):
             name = weight_name(path)  # A group norm's scale is stored less 1.
-            ours |= their_weights(name, np.asarray(leaf) - name.endswith(".gamma"))
+            ours |= Wav2Vec2Hub().their_tensors(name, np.asarray(leaf) - name.endswith(".gamma"))
     assert ours.keys() == dict(theirs.named_parameters()).keys()
     for name, weight in theirs.named_parameters():
         np.testing.assert_allclose(ours[name], weight.grad, atol=1e-4, err_msg=name)
     assert np.median([abs(each).max() for each in ours.values()]) > 1e-2
 
 
+@pytest.mark.slow
 def test_the_penalty_is_the_mean_square_and_the_front_end_gets_a_tenth(save_pretraining_wav2vec2):
     model, x = load(save_pretraining_wav2vec2(num_hidden_layers=1)[0]), waves([5_000, 3_000])
     (loss, (_, terms, features)), scaled = loss_and_gradient(objective_with(), model, x)

@@ -1,4 +1,4 @@
-"""Noticing that a run has gone wrong, while there is still time to stop it."""
+"""Detecting a run that diverges, collapses or does not learn."""
 
 import math
 from collections import deque
@@ -13,28 +13,28 @@ _RECENT_STEPS = 50
 _MAX_SKIPPED_IN_A_ROW = _MAX_FATAL_IN_A_ROW = 25
 
 
-class Alarms:
-    """Reports each step that was skipped, and the task's first diagnosis after the warm-up.
+class Monitor:
+    """Warns of each step that was skipped, and of the task's first diagnosis after the warm-up.
 
     Attributes:
         fatal_in_a_row: The number of steps, up to the last one, that had a fatal symptom.
     """
 
-    def __init__(self, task: Task, warmup_steps: float, steps: int) -> None:
+    def __init__(self, task: Task, *, warmup_steps: float, steps: int) -> None:
         self._task, self._warmup_steps, self._steps = task, warmup_steps, steps
         self.fatal_in_a_row = 0
         self._recent: deque[Mapping[str, float]] = deque(maxlen=_RECENT_STEPS)
         self._skipped_in_a_row = 0
         self._diagnosed = False
 
-    def watch(self, step: int, metrics: Mapping[str, float], ids: Sequence[str]) -> str | None:
+    def check(self, step: int, metrics: Mapping[str, float], ids: Sequence[str]) -> str | None:
         """Warn of what is wrong at this step, if anything, and return the warning."""
         finite = math.isfinite(metrics["loss"]) and math.isfinite(metrics["gradient_norm"])
         if finite and isinstance(self._task, CollapsingTask):
             self._check_symptom(step, self._task.fatal_symptom(metrics))
-        if alarm := self._diagnosis(step, metrics) if finite else self._skipped(step, ids):
-            warn(alarm)
-        return alarm
+        if warning := self._diagnosis(step, metrics) if finite else self._skipped(step, ids):
+            warn(warning)
+        return warning
 
     def _check_symptom(self, step: int, symptom: str | None) -> None:
         self.fatal_in_a_row = self.fatal_in_a_row + 1 if symptom else 0
@@ -47,9 +47,8 @@ class Alarms:
 
     def _diagnosis(self, step: int, metrics: Mapping[str, float]) -> str | None:
         self._skipped_in_a_row = 0
-        if (
-            metrics["loss"] or metrics["gradient_norm"]
-        ):  # A step with nothing to score says nothing.
+        # A step with nothing to score says nothing about the run.
+        if metrics["loss"] or metrics["gradient_norm"]:
             self._recent.append(dict(metrics))
         is_due = step % _RECENT_STEPS == 0 and step > self._warmup_steps
         if is_due and self._recent and not self._diagnosed:

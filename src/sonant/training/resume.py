@@ -1,0 +1,169 @@
+"""Resuming `fit` from a checkpoint, and saving all that this takes.
+
+Batches and noise follow from the step's number, so a run needs only its trained weights and its
+optimiser state. The metadata beside them shows whether a later call continues the same run.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import msgspec
+import numpy as np
+from jax.experimental import multihost_utils
+from jaxtyping import PyTree
+
+from sonant.errors import UsageError, name_some
+from sonant.training.checkpoint_format import Contents, from_arrays, to_arrays
+from sonant.training.checkpoints import Checkpoints
+from sonant.training.optimizer import OptimizerConfig
+from sonant.training.step import State, Stepper, named_weights
+
+_SUMMARY_VALUES = 4_096
+_SUMMARY_TOLERANCE = 1e-5
+
+
+class Resumed(NamedTuple):
+    """The state of a run after `step` steps, which took `seconds`."""
+
+    state: State
+    step: int
+    seconds: float
+
+
+class Checkpointer:
+    """Restores and saves the state of one call of `fit`. Without `checkpoints` it does neither."""
+
+    def __init__(
+        self,
+        checkpoints: Checkpoints | None,
+        train_step: Stepper,
+        *,
+        seed: int,
+        optimizer: OptimizerConfig,
+        best_by: str | None,
+    ) -> None:
+        self._checkpoints, self._train_step, self._best_by = checkpoints, train_step, best_by
+        self._settings: dict[str, Any] = {"seed": int(seed)}
+        for name, value in msgspec.structs.asdict(optimizer).items():
+            self._settings[f"optimizer.{name}"] = value if isinstance(value, str) else float(value)
+        self._frozen = _summaries(train_step.frozen) if checkpoints else {}
+        self._metadata: dict[str, Any] = {"settings": self._settings, "frozen": self._frozen}
+
+    def resume(self) -> Resumed | None:
+        """Restore the latest checkpoint, if there is one.
+
+        Raises:
+            UsageError: It is of a run with other settings or other frozen weights.
+        """
+        if not self._checkpoints or not (saved := self._checkpoints.restore_with(self._template)):
+            return None
+        step, state, metadata = saved
+        if jax.tree.structure(state) != jax.tree.structure(self._train_step.template):
+            state = self._without_frozen(state, step)
+        unranked = metadata.pop("unranked_scores", None)
+        self._metadata = metadata | self._metadata
+        if self._best_by and unranked:
+            self._metadata["best_by"], score = self._best_by, unranked[self._best_by]
+            self._checkpoints.save(
+                step, state, metadata=self._metadata, score=score, overwrite=True
+            )
+        return Resumed(state, step, metadata["seconds"])
+
+    def save(
+        self, state: State, *, step: int, seconds: float, validation: Mapping[str, float] | None
+    ) -> None:
+        """Start to save a step, ranked by its validation score."""
+        if not self._checkpoints:
+            return
+        self._metadata |= {"batches": step, "seconds": seconds}
+        score = validation.get(self._best_by) if validation and self._best_by else None
+        if score is not None:
+            self._metadata["best_by"] = self._best_by
+        elif validation and self._best_by:  # So that the corrected call can rank this step.
+            self._metadata["unranked_scores"] = {k: float(x) for k, x in validation.items()}
+        self._checkpoints.save(step, state, metadata=self._metadata, score=score)
+
+    def wait(self) -> None:
+        """Finish the save in progress."""
+        if self._checkpoints:
+            self._checkpoints.wait()
+
+    def _template(self, contents: Contents) -> State:
+        """What to read from a checkpoint, once it is known to be of the same run."""
+        saved, best_by = contents.metadata, self._best_by
+        scores = saved.get("unranked_scores")
+        if best_by and scores and best_by not in scores:
+            raise unknown_score(best_by, scores, saved_step=saved["batches"])
+        before, now = dict(saved.get("settings", {})), dict(self._settings)
+        if best_by and "best_by" in saved:  # Scores of two kinds cannot be ranked together.
+            before["best_by"], now["best_by"] = saved["best_by"], best_by
+        changes = [
+            f"{name} was {before[name]!r} and is now {value!r}"
+            for name, value in now.items()
+            if before.get(name, value) != value
+        ]
+        if "frozen" in saved:
+            changes += _frozen_changes(saved["frozen"], self._frozen)
+        if changes:
+            raise _another_run(saved["batches"], changes)
+        # Before `fit` took `trainable`, a checkpoint held every weight and its optimiser state.
+        if any(f"model.{name}" in contents.arrays for name in self._frozen):
+            return self._train_step.template_with_frozen()
+        return self._train_step.template
+
+    def _without_frozen(self, state: State, step: int) -> State:
+        """Migrate a checkpoint that holds frozen weights, unless its run had changed them."""
+        saved = {
+            name: each for name, each in _summaries(state.model).items() if name in self._frozen
+        }
+        if changes := _frozen_changes(saved, self._frozen):
+            raise _another_run(step, changes)
+        return from_arrays(self._train_step.template, to_arrays(state))
+
+
+def unknown_score(
+    best_by: str, scores: Mapping[str, float], *, saved_step: int | None
+) -> UsageError:
+    """The error for a `best_by` that is not among the task's scores."""
+    saved = f" Step {saved_step} is saved, and the run resumes from it." if saved_step else ""
+    return UsageError(
+        f"best_by is {best_by!r}, which is not a score of the task. Give one of "
+        f"{', '.join(map(repr, scores))}.{saved}"
+    )
+
+
+def _another_run(step: int, changes: list[str]) -> UsageError:
+    return UsageError(
+        f"The checkpoint of step {step} is of another run: {'; '.join(changes)}. Nothing was "
+        "changed. To resume it, repeat its settings; for a new run, give a new folder."
+    )
+
+
+def _summaries(weights: PyTree) -> dict[str, list[float]]:
+    """The sum and the norm of a sample of each weight.
+
+    A checksum would not do: a weight that is computed anew, such as a filterbank, may differ in its
+    last bits on another machine.
+    """
+    summaries = {}
+    for name, weight in named_weights(weights).items():
+        if not weight.is_fully_addressable:
+            weight = multihost_utils.process_allgather(weight, tiled=True)
+        sample = np.asarray(weight).ravel()[:: 1 + weight.size // _SUMMARY_VALUES]
+        sample = np.nan_to_num(sample.real.astype(np.float64), posinf=0, neginf=0)
+        summaries[name] = [float(sample.sum()), float(np.linalg.norm(sample))]
+    return summaries
+
+
+def _frozen_changes(before: Mapping[str, list[float]], now: Mapping[str, list[float]]) -> list[str]:
+    def differs(name: str) -> bool:
+        tolerance = _SUMMARY_TOLERANCE * now[name][1]
+        return not np.allclose(before[name], now[name], rtol=_SUMMARY_TOLERANCE, atol=tolerance)
+
+    changes = {
+        "trainable now freezes": now.keys() - before.keys(),
+        "trainable no longer freezes": before.keys() - now.keys(),
+        "the model has other values for the frozen": set(filter(differs, now.keys() & before)),
+    }
+    return [f"{what} {name_some(sorted(names), 3)}" for what, names in changes.items() if names]
