@@ -135,7 +135,7 @@ def claims(results):
 
 
 def tables(results, limits, audio_seconds):
-    yield "| Runtime | Precision | Seconds | Times real time | Share of the limit | Memory | WER |"
+    yield "| Runtime | Precision | Seconds | Times real time | Share of peak | Memory | WER |"
     yield "|---" * 7 + "|"
     for (name, precision), (by_group, peak, wer) in results.items():
         seconds, flag = by_group.sum(), ", broken" * is_broken((name, precision), results)
@@ -144,9 +144,10 @@ def tables(results, limits, audio_seconds):
             f"| {name} | {precision} | {seconds:.1f} | {audio_seconds / seconds:.1f} | {share} "
             f"| {peak / 1e9:.2f} GB | {wer:.2%}{flag} |"
         )
-    yield "\n| Sonant | Measured | Target |\n|---|---|---|"
-    for name, value, target, met in claims(results):
-        yield f"| {name} | {value} | {target}{'' if met else ', missed'} |"
+    yield "\n| Sonant | Speed-up (range over groups of four files) |\n|---|---|"
+    for name, value, *_ in claims(results):
+        if "times" in value:  # The other claims repeat the table above.
+            yield f"| {name} | {value} |"
 
 
 def plot(results, limits, audio_seconds, path):
@@ -161,7 +162,7 @@ def plot(results, limits, audio_seconds, path):
         colours = ["#1f6feb" if name == "Sonant" else "#9aa4b2" for name in group]
         axes.bar_label(axes.barh(list(group), speeds, color=colours), fmt="%.1f", padding=3)
         limit = (
-            f": its matmuls alone allow {audio_seconds / limits[precision]:.0f}"
+            f": the peak allows {audio_seconds / limits[precision]:.0f}"
             if precision in limits
             else ""
         )
@@ -177,7 +178,7 @@ def main():
     parser.add_argument("manifest", nargs="?", default=DATA / "librispeech" / "test.jsonl")
     parser.add_argument("--every", type=int, default=1, help="use only every Nth clip")
     parser.add_argument("--onnx", type=Path, help="a folder to keep the exported models in")
-    parser.add_argument("--docs", action="store_true", help="renew docs/speed.md and its plot")
+    parser.add_argument("--docs", action="store_true", help="renew docs/benchmarks.md")
     options = parser.parse_args()
     clips = sonant.read_corpus(options.manifest)[:: options.every]
     with tempfile.TemporaryDirectory() as scratch:
@@ -198,11 +199,14 @@ def main():
     text = "\n".join([heading, *tables(results, limits, audio_seconds)])
     print(text)
     if options.docs:
-        page = ROOT / "docs" / "speed.md"
+        page = ROOT / "docs" / "benchmarks.md"
         block = r"(?s)(?<=<!-- measured -->\n).*?(?=\n<!-- end -->)"
         page.write_text(re.sub(block, lambda _: text, page.read_text(), count=1))
         plot(results, limits, audio_seconds, page.parent / "images" / "speed.svg")
-    return int(not all(met for *_, met in claims(results)))
+    missed = [
+        f"{n}: {value}, target {target}" for n, value, target, met in claims(results) if not met
+    ]
+    return "\n".join(missed) or 0
 
 
 if __name__ == "__main__":
