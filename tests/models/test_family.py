@@ -128,9 +128,7 @@ def test_a_config_cannot_name_a_module(tmp_path, monkeypatch, name):
             load_pretrained(tmp_path)
 
 
-@pytest.mark.parametrize(
-    "package", [pytest.param("store", marks=pytest.mark.xfail(strict=True)), "weights"]
-)
+@pytest.mark.parametrize("package", ["store", "weights"])
 def test_the_store_names_no_family(package):
     names = re.compile(r"wav2vec|conformer|streaming|dc-?tts", re.IGNORECASE)
     paths = list((Path(sonant.__file__).parent / package).glob("*.py"))

@@ -19,7 +19,6 @@ from sonant import checks
 from sonant.errors import UsageError
 from sonant.models.dctts.model import DCTTSConfig
 from sonant.models.family import NetworkConfig, config_class, family_of
-from sonant.models.wav2vec2.config import Wav2Vec2Config
 from sonant.models.wav2vec2.fine_tuning import FineTuningConfig
 from sonant.models.wav2vec2.pretraining import QuantizerConfig
 from sonant.store.voice import StoredVoice
@@ -171,7 +170,7 @@ def load_recipe(
 def load_pretraining_recipe(
     name: str | os.PathLike[str] | None,
     settings: Mapping[str, Any],
-    init: tuple[Wav2Vec2Config, QuantizerConfig | None] | None = None,
+    init: tuple[Any, QuantizerConfig | None] | None = None,
 ) -> PretrainingRecipe:
     """Likewise. `init` has the configs of the initial model, and of its quantiser if it has one.
 

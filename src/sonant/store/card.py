@@ -10,7 +10,7 @@ def model_card(facts: Mapping[str, str]) -> str:
     return _card("automatic-speech-recognition", "A CTC speech recogniser", use, facts)
 
 
-def pretrained_card(facts: Mapping[str, str], family: str = "wav2vec 2.0") -> str:
+def pretrained_card(facts: Mapping[str, str], family: str) -> str:
     """The same, for a model of that family that was pretrained without transcripts."""
     use = "Fine-tune it: `sonant train CORPUS --init FOLDER --out RUN`"
     return _card("feature-extraction", f"A pretrained {family} model", use, facts)
