@@ -81,7 +81,7 @@ check_cxx_source_compiles([[
 
 find_package(Threads REQUIRED)
 add_library(sonant_kernels MODULE
-  "${native}/library.cc" "${native}/ctc_ffi.cc" "${native}/product_ffi.cc"
+  "${native}/library.cc" "${native}/ctc_ffi.cc" "${native}/matmul_ffi.cc"
   "${native}/dense_ffi.cc" "${native}/attention_ffi.cc" "${native}/layer_norm_ffi.cc")
 set_target_properties(sonant_kernels PROPERTIES PREFIX lib SUFFIX .so)
 target_include_directories(sonant_kernels SYSTEM PRIVATE "${jaxlib_folder}/include")
@@ -97,23 +97,23 @@ function(add_instruction_set name sources)
   target_link_libraries(sonant_kernels PRIVATE ${name})
 endfunction()
 
-set(everything ctc_row.cc layer_norm.cc lay_out.cc product.cc dense.cc attention_head.cc)
+set(everything attention.cc ctc.cc dense.cc layer_norm.cc matmul.cc pack_weights.cc)
 add_instruction_set(portable "${everything}")
 if(SONANT_NEON_DOT)
-  add_instruction_set(neon_dot product.cc -march=armv8.2-a+dotprod)
+  add_instruction_set(neon_dot matmul.cc -march=armv8.2-a+dotprod)
   target_compile_definitions(sonant_kernels PRIVATE SONANT_NEON_DOT)
 elseif(SONANT_X86_64)
   set(avx2 -mavx2 -mfma)
   set(avx512 -mavx512f -mavx512dq -mavx512bw -mfma)
   add_instruction_set(avx2 "${everything}" ${avx2})
   add_instruction_set(avx512 "${everything}" ${avx512})
-  add_instruction_set(avx512_vnni product.cc ${avx512} -mavx512vnni)
+  add_instruction_set(avx512_vnni matmul.cc ${avx512} -mavx512vnni)
   target_compile_definitions(sonant_kernels PRIVATE SONANT_X86_64)
   if(SONANT_X86_EXTENSIONS)
     set(bf16 ${avx512} -mavx512vnni -mavx512bf16)
-    add_instruction_set(avx2_vnni product.cc ${avx2} -mavxvnni)
-    add_instruction_set(avx512_bf16 product.cc ${bf16})
-    add_instruction_set(avx512_amx "product.cc;attention_amx.cc"
+    add_instruction_set(avx2_vnni matmul.cc ${avx2} -mavxvnni)
+    add_instruction_set(avx512_bf16 matmul.cc ${bf16})
+    add_instruction_set(avx512_amx "matmul.cc;attention_amx.cc"
       ${bf16} -mamx-tile -mamx-int8 -mamx-bf16)
     target_compile_definitions(sonant_kernels PRIVATE SONANT_X86_EXTENSIONS)
   else()

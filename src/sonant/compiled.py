@@ -1,4 +1,4 @@
-"""Finds the libraries that an install compiles, and says once if Sonant must do without them."""
+"""Finds the libraries that an install compiles, and warns once if they are missing."""
 
 import sys
 import threading
@@ -12,7 +12,7 @@ NOT_BUILT = (
     "--force-reinstall --no-cache-dir"
 )
 
-_unsaid = threading.Lock()
+_first_warning = threading.Lock()
 
 
 def find_library(package: str, file_name: str) -> Path | None:
@@ -29,5 +29,5 @@ def cannot_load(error: OSError) -> str:
 
 def warn_of_fallback(reason: str) -> None:
     """Warn, the first time in a process, whichever library and thread it is."""
-    if _unsaid.acquire(blocking=False):
+    if _first_warning.acquire(blocking=False):
         warn(f"Recognition and training are slower, and int8 runs as float32, because {reason}.")

@@ -11,7 +11,7 @@ from sonant.testing import check_invariance
 def on_a_gpu(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr("sonant.core.compiler.cpu_options", lambda **_: None)
-    monkeypatch.setattr("sonant.testing.programs.cpu_options", lambda **_: None)
+    monkeypatch.setattr("sonant.testing.runner.cpu_options", lambda **_: None)
 
 
 @pytest.mark.parametrize(("chosen", "expected"), [(None, "HIGHEST"), ("tensorfloat32", "HIGH")])

@@ -154,12 +154,12 @@ def test_quantizer(given, expected):
     if given["training"]:
         options = {"gumbel": floats(given["gumbel_noise"]), "temperature": given["temperature"]}
 
-    def probed(values, codebook):
+    def objective(values, codebook):
         layer = eqx.tree_at(lambda q: q.codebook, quantizer, codebook)
         result = layer.quantize(nn.Seq(values, x.segments), **options)
         return (result.vectors.values * floats(given.get("probe", 0))).sum(), result
 
-    gradients, result = jax.jit(jax.grad(probed, (0, 1), has_aux=True))(x.values, codebook)
+    gradients, result = jax.jit(jax.grad(objective, (0, 1), has_aux=True))(x.values, codebook)
     compare(
         expected,
         quantized=result.vectors.values,

@@ -12,9 +12,9 @@ from sonant.kernels.attention import native_attention
 from sonant.kernels.layer_norm import NativeScale
 
 
-@pytest.mark.parametrize(("may_round", "error"), [(False, 5e-5), (True, 0.15)])
+@pytest.mark.parametrize(("allow_bfloat16", "error"), [(False, 5e-5), (True, 0.15)])
 @pytest.mark.parametrize("size", [1, 24, 80])
-def test_attention_of_packed_rows_with_nan_between(instruction_set, size, may_round, error):
+def test_attention_of_packed_rows_with_nan_between(instruction_set, size, allow_bfloat16, error):
     segments = np.zeros((3, 90), np.int32)
     segments[0, :83], segments[0, 5:7] = 1, 0
     segments[1, 2:3], segments[1, 3:20], segments[1, 30:] = 1, 2, 3
@@ -26,7 +26,7 @@ def test_attention_of_packed_rows_with_nan_between(instruction_set, size, may_ro
         query, key, value = arrays[:, row, frames].astype(np.float64)
         weights = scipy.special.softmax(np.einsum("qhd,khd->hqk", query, key) / size**0.5, -1)
         expected[row, frames] = np.einsum("hqk,khd->qhd", weights, value)
-    options = {"may_round": may_round, "instruction_set": instruction_set}
+    options = {"allow_bfloat16": allow_bfloat16, "instruction_set": instruction_set}
     result = native_attention(*arrays, segments, **options)
     np.testing.assert_allclose(result, expected, atol=error)
     assert np.abs(result - expected).mean() < error / 30
@@ -67,7 +67,7 @@ def test_layer_norm_of_a_sum_with_a_large_mean(instruction_set, size, count):
 
 @pytest.mark.parametrize("count", [1, 2])
 @pytest.mark.parametrize("size", [3, 777])
-def test_the_gradient_of_layer_norm_equals_that_of_pytorch(instruction_set, size, count):
+def test_the_gradient_layer_grad_norm_equals_that_of_pytorch(instruction_set, size, count):
     rng = np.random.default_rng(size)
     *terms, cotangent = rng.normal(3, 1, (count + 1, 2, 100, size)).astype(np.float32)
     scale, bias = rng.normal(size=(2, size)).astype(np.float32)

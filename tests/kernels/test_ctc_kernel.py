@@ -1,4 +1,4 @@
-"""The kernel on each instruction set, at the sizes where its vectors, band and stretches end."""
+"""The kernel on each instruction set, at the sizes where its vectors, band and checkpoints end."""
 
 import functools
 from concurrent.futures import ThreadPoolExecutor

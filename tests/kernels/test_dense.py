@@ -1,4 +1,4 @@
-"""The products that train a layer: against PyTorch on each instruction set, and in whole models."""
+"""The matmuls that train a layer: against PyTorch on each instruction set, and in whole models."""
 
 import equinox as eqx
 import jax
@@ -42,9 +42,9 @@ def test_output_and_gradients_equal_those_of_pytorch(
 
     is_read = np.convolve(valid, np.ones(window)) > 0
     arrays[0][~is_read], cotangent[~valid] = np.nan, np.nan
-    output, pull_back = jax.vjp(lambda *each: dense(*each, valid, instruction_set), *arrays)
+    output, backward = jax.vjp(lambda *each: dense(*each, valid, instruction_set), *arrays)
     np.testing.assert_allclose(output, expected.detach(), atol=5e-4)
-    for ours, theirs in zip(pull_back(cotangent), exact, strict=True):
+    for ours, theirs in zip(backward(cotangent), exact, strict=True):
         np.testing.assert_allclose(ours, theirs.grad, atol=1e-3)
 
 

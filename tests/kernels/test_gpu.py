@@ -24,8 +24,8 @@ def attend(randomized):
     values[segments == 0] = np.nan
 
     def run():
-        output, pull_back = jax.vjp(lambda f, x: f(nn.Seq(x, segments)).values, layer, values)
-        return output, pull_back(cotangent)
+        output, backward = jax.vjp(lambda f, x: f(nn.Seq(x, segments)).values, layer, values)
+        return output, backward(cotangent)
 
     return run
 
@@ -33,8 +33,8 @@ def attend(randomized):
 def test_fused_attention_equals_the_plain_one(attend, monkeypatch):
     plain = jax.jit(with_full_precision(attend))()
     monkeypatch.setenv("SONANT_GPU_KERNELS", "1")
-    assert gpu.is_wanted() == (jax.default_backend() == "gpu")
-    monkeypatch.setattr(gpu, "is_wanted", lambda: True)
+    assert gpu.is_enabled() == (jax.default_backend() == "gpu")
+    monkeypatch.setattr(gpu, "is_enabled", lambda: True)
     fused = jax.jit(with_full_precision(attend))
     assert "pallas_call" in str(fused.trace().jaxpr)
     for found, expected in zip(*map(jax.tree.leaves, (fused(), plain)), strict=True):

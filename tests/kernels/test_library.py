@@ -43,7 +43,7 @@ def test_describing_the_back_end_does_not_import_jax():
 
 
 def test_without_the_library_the_loss_runs_in_jax():
-    description, probability, refusal = run_python("""
+    description, probability, error = run_python("""
 import math, sonant.kernels
 from sonant.losses import ctc_loss
 sonant.kernels.__path__ = []
@@ -56,7 +56,7 @@ except ValueError as error:
 """)
     assert description.startswith("pure JAX (the native kernel was not built")
     assert float(probability) == pytest.approx(3 / 4)
-    assert refusal.startswith("backend 'native' cannot run")
+    assert error.startswith("backend 'native' cannot run")
 
 
 def test_a_damaged_library_is_reported(tmp_path):

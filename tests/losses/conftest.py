@@ -19,8 +19,8 @@ def backend(request):
 
 @functools.partial(jax.jit, static_argnames=["blank", "backend", "zero_infeasible"])
 def _loss_and_gradient(logits, *targets, **options):
-    loss, pull_back = jax.vjp(lambda logits: ctc_loss(logits, *targets, **options), logits)
-    return loss, *pull_back(np.ones(loss.shape, loss.dtype))
+    loss, backward = jax.vjp(lambda logits: ctc_loss(logits, *targets, **options), logits)
+    return loss, *backward(np.ones(loss.shape, loss.dtype))
 
 
 @pytest.fixture

@@ -40,8 +40,8 @@ def observe(backend):
 
     def with_gradient(function):
         def step(logits, *rest):
-            losses, pull_back = jax.vjp(lambda logits: function(logits, *rest), logits)
-            return losses, *pull_back(losses)
+            losses, backward = jax.vjp(lambda logits: function(logits, *rest), logits)
+            return losses, *backward(losses)
 
         return jax.jit(step)
 

@@ -26,8 +26,8 @@ def test_each_utterance_matches_pytorch(backend, dtype):
     @jax.jit
     def run(x, labels):
         loss = functools.partial(packed_ctc_loss, num_segments=3, max_frames=5, backend=backend)
-        losses, pull_back = jax.vjp(lambda values: loss(x.with_values(values), labels), x.values)
-        return losses, pull_back(jnp.ones_like(losses))[0]
+        losses, backward = jax.vjp(lambda values: loss(x.with_values(values), labels), x.values)
+        return losses, backward(jnp.ones_like(losses))[0]
 
     for seed in range(3):
         x, expected = logits(seed, dtype), np.array([[0, 0, np.inf], [0, 0, 0], [0, 0, 0]])

@@ -28,8 +28,8 @@ def assert_matches(layer, oracle, shape, dtype):
 
     @jax.jit
     def run(layer, values):
-        output, pull_back = jax.vjp(lambda v: layer(nn.Seq.from_lengths(v)).values, values)
-        return output, pull_back(cotangent)[0]
+        output, backward = jax.vjp(lambda v: layer(nn.Seq.from_lengths(v)).values, values)
+        return output, backward(cotangent)[0]
 
     for ours, theirs in zip(run(layer, values), (expected.detach(), x.grad), strict=True):
         assert ours.dtype == dtype
@@ -92,15 +92,15 @@ def test_conv(randomized, window, groups, dtype):
 
 
 @pytest.mark.parametrize(("size", "groups"), [(5, 6), (48, 2)])
-def test_the_gradients_of_convolutions_that_are_written_as_products(randomized, size, groups):
+def test_the_gradients_of_convolutions_that_are_written_by_hand(randomized, size, groups):
     layer = randomized(lambda: nn.Conv(6, 6, nn.Window.centred(size), groups=groups, key=KEY))
     values = np.random.default_rng(0).normal(size=(2, 2 * size - 1, 6)).astype(np.float32)
     weight, x = (tensor(each).requires_grad_() for each in (layer.weight, values))
     (convolve(layer.window, groups, x, weight) + tensor(layer.bias)).sin().sum().backward()
     loss = lambda layer, x: jnp.sin(layer(nn.Seq.from_lengths(x)).values).sum()  # noqa: E731
-    of_layer, of_values = jax.jit(jax.grad(loss, (0, 1)))(layer, values)
-    np.testing.assert_allclose(of_layer.weight, weight.grad, atol=2e-6 * size)
-    np.testing.assert_allclose(of_values, x.grad, atol=2e-6 * size)
+    layer_grad, input_grad = jax.jit(jax.grad(loss, (0, 1)))(layer, values)
+    np.testing.assert_allclose(layer_grad.weight, weight.grad, atol=2e-6 * size)
+    np.testing.assert_allclose(input_grad, x.grad, atol=2e-6 * size)
 
 
 @both_dtypes

@@ -1,5 +1,7 @@
 """A bad shape or option raises ValueError, which names the argument."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -111,35 +113,37 @@ def test_the_argument_is_named(name, call):
 
 
 @pytest.mark.parametrize(
-    "layer",
+    "build",
     [
-        nn.Dropout(0.01),
-        nn.SpanMask(0),
-        nn.SpecAugment(0, 0, 1, 0),
-        nn.SelfAttention(4, 2, dropout=0.1, **KEY),
-        nn.LSTM(4, 4, zoneout=0.1, **KEY),
-        nn.GumbelQuantizer(4, 4, entries=3, **KEY),
+        partial(nn.Dropout, 0.01),
+        partial(nn.SpanMask, 0),
+        partial(nn.SpecAugment, 0, 0, 1, 0),
+        partial(nn.SelfAttention, 4, 2, dropout=0.1, **KEY),
+        partial(nn.LSTM, 4, 4, zoneout=0.1, **KEY),
+        partial(nn.GumbelQuantizer, 4, 4, entries=3, **KEY),
     ],
-    ids=lambda layer: type(layer).__name__,
+    ids=lambda build: build.func.__name__,
 )
-def test_a_traced_utterance_without_an_id_gives_nan_in_its_row(layer):
+def test_a_traced_utterance_without_an_id_gives_nan_in_its_row(randomized, build):
+    layer = randomized(build)
     y = jax.jit(lambda x: layer(x, nn.Noise.create(0, 0, [1, 2])))(PACKED)
     assert np.isnan(y.values).any((1, 2)).tolist() == [True, False]
 
 
 @pytest.mark.parametrize(
-    "layer",
+    "build",
     [
-        nn.BatchNorm(4),
-        nn.GroupNorm(4),
-        nn.GroupNorm(4, cumulative=True),
-        nn.LSTM(4, 2, zoneout=0.1, bidirectional=True, **KEY),
-        nn.SelfAttention(4, 2, rotary=True, **KEY),
-        nn.Conv(4, 4, nn.Window.centred(3), **KEY),
-        nn.SpanMask(),
+        partial(nn.BatchNorm, 4),
+        partial(nn.GroupNorm, 4),
+        partial(nn.GroupNorm, 4, cumulative=True),
+        partial(nn.LSTM, 4, 2, zoneout=0.1, bidirectional=True, **KEY),
+        partial(nn.SelfAttention, 4, 2, rotary=True, **KEY),
+        partial(nn.Conv, 4, 4, nn.Window.centred(3), **KEY),
+        partial(nn.SpanMask),
     ],
-    ids=lambda layer: type(layer).__name__,
+    ids=lambda build: build.func.__name__,
 )
-def test_a_batch_with_no_frames_is_not_bad(layer):
+def test_a_batch_with_no_frames_is_not_bad(randomized, build):
+    layer = randomized(build)
     x, noise = nn.Seq(ONES[:, :0], LABELS[:, :0]), nn.Noise.create(0, 0, [1, 2])
     assert jax.jit(lambda x: layer(x, noise))(x).values.shape == (2, 0, 4)

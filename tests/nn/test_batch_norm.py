@@ -24,10 +24,10 @@ def test_steps_and_evaluation_match_pytorch_on_the_valid_frames(shape, dtype):
 
     @functools.partial(jax.jit, static_argnums=3)
     def run(layer, x, mask, training, cotangent):
-        y, pull_back, after = jax.vjp(
+        y, backward, after = jax.vjp(
             lambda x: layer.apply(x, mask, training=training), x, has_aux=True
         )
-        return y, pull_back(cotangent)[0], after
+        return y, backward(cotangent)[0], after
 
     for seed, training in enumerate([True, True, True, False]):
         rng = np.random.default_rng(seed)

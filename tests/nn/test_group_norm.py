@@ -21,11 +21,11 @@ def oracle(layer, x):
     weights = [torch.tensor(np.float64(each)) for each in (1 + layer.gamma, layer.bias)]
     values, expected = np.float64(x.values), np.zeros(x.values.shape)
     for row, time in np.argwhere(SEGMENTS):
-        heard = SEGMENTS[row] == SEGMENTS[row, time]
-        heard[time + 1 :] &= not layer.cumulative
-        frames = torch.tensor(values[row, heard]).movedim(-1, 0)[None]
+        seen = SEGMENTS[row] == SEGMENTS[row, time]
+        seen[time + 1 :] &= not layer.cumulative
+        frames = torch.tensor(values[row, seen]).movedim(-1, 0)[None]
         normal = torch.group_norm(frames, values.shape[-1] // layer.group_size, *weights, 1e-3)
-        expected[row, time] = normal[0].movedim(0, -1)[heard[:time].sum()]
+        expected[row, time] = normal[0].movedim(0, -1)[seen[:time].sum()]
     return expected
 
 

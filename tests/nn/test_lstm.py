@@ -43,8 +43,8 @@ def test_two_inputs_match_pytorch(randomized, options, dtype):
                 [nn.Seq.from_lengths(part, lengths) for part in jnp.split(values, [2], 2)]
             ).values
 
-        y, pull_back = jax.vjp(forward, values)
-        return y, pull_back(cotangent)[0]
+        y, backward = jax.vjp(forward, values)
+        return y, backward(cotangent)[0]
 
     for seed in range(5):
         rng = np.random.default_rng(seed)

@@ -42,7 +42,7 @@ def logits_of(network, layout):
     [("conformer", "float32"), ("layer", "int8"), *(("group", each) for each in TOLERANCES)],
 )
 def test_a_prepared_network(randomized, monkeypatch, kind, precision):
-    monkeypatch.setattr("sonant.nn.linear._FEWEST_ROUNDED_WEIGHTS", 100)
+    monkeypatch.setattr("sonant.nn.linear._MIN_QUANTIZED_WEIGHTS", 100)
     monkeypatch.setattr("sonant.nn.prepared.beats_xla", lambda: True)
     network = randomized(lambda: models.build_network(CONFIGS[kind], 5, key=jax.random.key(0)))
     fast, (accuracy, invariance) = prepared(network, precision), TOLERANCES[precision]

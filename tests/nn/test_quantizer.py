@@ -24,17 +24,17 @@ def with_logits(logits):
 def test_training_matches_pytorch(dtype):
     layer = nn.GumbelQuantizer(4, 6, entries=5, key=KEY)
 
-    def objective(x, layer, mask, gumbel, probe):
+    def objective(x, layer, mask, gumbel, cotangent):
         result = layer.quantize(x, mask=mask, gumbel=gumbel, temperature=0.7)
-        return (result.vectors * probe).sum() + 3 * result.diversity_loss, result
+        return (result.vectors * cotangent).sum() + 3 * result.diversity_loss, result
 
     run = jax.jit(jax.grad(objective, (0, 1), has_aux=True))
     for seed in range(5):
         rng = np.random.default_rng(seed)
         mask, gumbel = rng.random((2, 6)) < 0.7, rng.gumbel(size=(2, 6, 2, 5))
         x = jnp.asarray(np.where(mask[..., None], rng.normal(size=(2, 6, 4)), np.nan), dtype)
-        probe = rng.integers(-2, 3, (2, 6, 6)).astype(np.float32)
-        (of_x, of_layer), result = run(x, layer, mask, gumbel, probe)
+        cotangent = rng.integers(-2, 3, (2, 6, 6)).astype(np.float32)
+        (input_grad, layer_grad), result = run(x, layer, mask, gumbel, cotangent)
 
         arrays = (np.float64(x)[mask], layer.layers[0].weight, layer.codebook)
         frames, weight, codebook = (torch.tensor(np.float64(a), requires_grad=True) for a in arrays)
@@ -43,14 +43,14 @@ def test_training_matches_pytorch(dtype):
         choice = torch.nn.functional.one_hot(soft.argmax(-1), 5) + soft - soft.detach()
         vectors = torch.einsum("ngv,gve->nge", choice, codebook).flatten(1)
         loss = 1 - torch.special.entr(logits.softmax(-1).mean(0)).sum(-1).exp().sum() / 10
-        ((vectors * torch.tensor(probe[mask])).sum() + 3 * loss).backward()
+        ((vectors * torch.tensor(cotangent[mask])).sum() + 3 * loss).backward()
 
         assert (result.vectors.dtype, result.diversity_loss.dtype) == (dtype, "float32")
         ours = (
             result.vectors[mask],
             result.diversity_loss,
-            of_x[mask],
-            *jax.tree.leaves(of_layer)[::2],
+            input_grad[mask],
+            *jax.tree.leaves(layer_grad)[::2],
         )
         theirs = (vectors, loss, frames.grad, weight.grad, codebook.grad)
         for found, expected in zip(ours, theirs, strict=True):

@@ -37,13 +37,13 @@ def test_the_running_mean_fades_favours_loud_frames_and_ignores_digital_silence(
     frames, expected = FRAMES.copy(), np.zeros_like(FRAMES)
     frames[0, [0, 1, 6]] = -9
     for time in range(2, 11):
-        heard = [row for row in frames[0, : time + 1] if row[0] != -9]
-        weights = np.exp(-np.arange(len(heard))[::-1] / 4 + 0.5 * np.mean(heard, axis=1))
-        expected[0, time] = frames[0, time] - np.average(heard, axis=0, weights=weights)
+        seen = [row for row in frames[0, : time + 1] if row[0] != -9]
+        weights = np.exp(-np.arange(len(seen))[::-1] / 4 + 0.5 * np.mean(seen, axis=1))
+        expected[0, time] = frames[0, time] - np.average(seen, axis=0, weights=weights)
     np.testing.assert_allclose(call(nn.RunningMeanNorm(8, 4, -8, 0.5), frames), expected, atol=1e-5)
 
 
-def test_no_frame_hears_beyond_its_chunk(randomized):
+def test_no_frame_sees_beyond_its_chunk(randomized):
     config = models.StreamingConformerConfig(num_layers=2, size=16, hidden_size=8)
     network = randomized(lambda: models.StreamingNetwork(config, 5, key=KEY))
     assert network.chunk == 0.32 * 16_000

@@ -1,4 +1,4 @@
-"""What layers and losses do to their array arguments before any arithmetic."""
+"""Array helpers that layers and losses share: dtypes, masks, shapes and scans."""
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -21,10 +21,17 @@ def widened(values: ArrayLike) -> Array:
 
 
 def is_concrete(value: Any) -> bool:
-    """Whether this process can read every element now."""
-    if isinstance(value, jax.core.Tracer):
-        return False
-    return not isinstance(value, jax.Array) or value.is_fully_addressable
+    """Whether this process can read every element of an array, or of a list of them, now."""
+    return not any(
+        isinstance(leaf, jax.core.Tracer)
+        or (isinstance(leaf, jax.Array) and not leaf.is_fully_addressable)
+        for leaf in jax.tree.leaves(value)
+    )
+
+
+def as_array(value: Any) -> Any:
+    """A NumPy array if `value` is concrete, so that it can be checked, and else a JAX array."""
+    return np.asarray(value) if is_concrete(value) else jnp.asarray(value)
 
 
 def length_mask(
@@ -32,17 +39,16 @@ def length_mask(
 ) -> tuple[Bool[Array, "batch time"], Bool[Array, " batch"]]:
     """The valid frames of a `[batch, time]` shape, and the rows whose traced length is bad.
 
-    A bad row is all valid, so that the NaN which its caller owes it is not hidden as padding.
+    The caller fills a bad row with NaN. Such a row is all valid, so that no mask hides the NaN.
     """
     rows, time = shape
     if lengths is None:
         lengths = np.full(rows, time)
-    concrete = all(map(is_concrete, jax.tree.leaves(lengths)))
-    counts: Any = np.asarray(lengths) if concrete else jnp.asarray(lengths)
+    counts = as_array(lengths)
     checks.equal(f"the shape of {name}", counts.shape, (rows,))
     if rows and not jnp.issubdtype(counts.dtype, jnp.integer):
         raise ValueError(f"{name} must be integers, not {counts.dtype}")
-    if concrete:
+    if is_concrete(counts):
         checks.between(name, counts, 0, time)
     counts = jnp.asarray(counts, jnp.int32)
     bad = (counts < 0) | (counts > time)
@@ -81,10 +87,10 @@ def varying_like(array: Array, other: Array) -> Array:
     return jax.lax.pcast(array, tuple(theirs - mine), to="varying") if theirs - mine else array
 
 
-def prefixes(join: Callable[[Any, Any], Any], items: Any, axis: int) -> Any:
+def prefix_scan(join: Callable[[Any, Any], Any], items: Any, axis: int) -> Any:
     """What `jax.lax.associative_scan` gives, by doubling (Hillis and Steele, 1986).
 
-    That compiles `join` twice for each halving of the length, and this compiles it once.
+    JAX's version compiles `join` twice for each halving of the length. This one compiles it once.
     """
     leaves = jax.tree.leaves(items)
     length, others = leaves[0].shape[axis], [n for n in range(leaves[0].ndim) if n != axis]
@@ -92,9 +98,8 @@ def prefixes(join: Callable[[Any, Any], Any], items: Any, axis: int) -> Any:
 
     def double(later: Any, distance: Array) -> tuple[Any, None]:
         earlier = jax.tree.map(lambda each: jnp.roll(each, distance, axis), later)
-        return jax.tree.map(
-            partial(jnp.where, index >= distance), join(earlier, later), later
-        ), None
+        joined = join(earlier, later)
+        return jax.tree.map(partial(jnp.where, index >= distance), joined, later), None
 
     start = jax.tree.map(lambda each: reduce(varying_like, leaves, each), items)
     return jax.lax.scan(double, start, 2 ** jnp.arange(max(0, length - 1).bit_length()))[0]

@@ -47,15 +47,16 @@ def keep_compiled_programs() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         compilation_cache.reset_cache()
     # JAX has no public way to choose the class of its cache.
-    if vars(compilation_cache)["LRUCache"] is not _WholeEntryCache:
-        vars(compilation_cache)["LRUCache"] = _WholeEntryCache
+    if vars(compilation_cache)["LRUCache"] is not _CheckedCache:
+        vars(compilation_cache)["LRUCache"] = _CheckedCache
         compilation_cache.reset_cache()
 
 
-class _WholeEntryCache(lru_cache.LRUCache):
-    """JAX's cache, but an entry that a kill or a full disk cut short is deleted.
+class _CheckedCache(lru_cache.LRUCache):
+    """JAX's cache, except that an entry that is truncated or corrupt is deleted and compiled again.
 
-    JAX writes an entry in place and never replaces one, so it would warn of it in every process.
+    JAX writes an entry in place and never replaces one. So after a kill, a full disk or two writers
+    at once, it would warn of the same entry in every process.
     """
 
     def __init__(self, path: str, **options: Any) -> None:
@@ -68,7 +69,7 @@ class _WholeEntryCache(lru_cache.LRUCache):
 
     def get(self, key: str) -> bytes | None:
         entry = super().get(key)
-        if entry is None or _is_whole(entry):
+        if entry is None or _is_intact(entry):
             return entry
         self._delete(key)
         return None
@@ -94,7 +95,7 @@ class _WholeEntryCache(lru_cache.LRUCache):
         )
 
 
-def _is_whole(entry: bytes) -> bool:
+def _is_intact(entry: bytes) -> bool:
     try:
         return bool(compilation_cache.decompress_executable(entry))
     except Exception:  # JAX uses one of three compressors, each with an error of its own.

@@ -9,16 +9,15 @@ import dataclasses
 import math
 import zlib
 from collections.abc import Iterable
-from typing import Any, Self, TypeGuard
+from typing import Self, TypeGuard
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
 from sonant import checks
-from sonant.core.arrays import is_concrete
+from sonant.core.arrays import as_array, is_concrete
 from sonant.core.seq import Seq
 
 
@@ -58,11 +57,11 @@ class Noise(eqx.Module):
             axis_name: The `shard_map` axis that splits the rows of the batch, if one does. Layers
                 whose training pools the batch, such as batch norm, then pool across it.
         """
-        keys, seed, step = _words("ids", ids), _words("seed", seed), _words("step", step)
+        keys, seed, step = _uint32("ids", ids), _uint32("seed", seed), _uint32("step", step)
         checks.member("the rank of ids", keys.ndim, (1, 2))
         checks.equal("the shapes of seed and step", (seed.shape, step.shape), ((), ()))
-        base = _fold(_fold(jnp.uint32(0), seed), step)
-        return cls(_fold(base, keys[:, None] if keys.ndim == 1 else keys), step, None, axis_name)
+        base = _fold_in(_fold_in(jnp.uint32(0), seed), step)
+        return cls(_fold_in(base, keys[:, None] if keys.ndim == 1 else keys), step, None, axis_name)
 
     @staticmethod
     def at(noise: "Noise | None", site: str | ArrayLike) -> "Noise | None":
@@ -72,31 +71,31 @@ class Noise(eqx.Module):
     def site(self, site: str | ArrayLike) -> Self:
         """Independent noise for a named or numbered part of a layer."""
         number = np.uint32(zlib.crc32(site.encode())) if isinstance(site, str) else site
-        return dataclasses.replace(self, keys=_fold(self.keys, number))
+        return dataclasses.replace(self, keys=_fold_in(self.keys, number))
 
     def after(self, frames: Int[ArrayLike, " batch"]) -> Self:
-        """The noise for a push of a stream, whose rows have each had so many `frames` already."""
+        """The noise for the next chunk of a stream, whose rows have each had `frames` frames."""
         frames = jnp.asarray(frames)
         checks.equal("the shape of frames", frames.shape, self.keys.shape[:1])
         return dataclasses.replace(self, frames_before=frames)
 
     def per_segment(self, count: int) -> Float[Array, "batch segments count"]:
         """Uniform draws in (0, 1) for each id. A larger `count` adds draws, and changes none."""
-        return _uniform(_spread(self.keys, (count,)))
+        return _uniform(_split(self.keys, (count,)))
 
     def per_utterance(self, x: Seq, *shape: int) -> Float[Array, "batch #time *shape"]:
         """Uniform draws in (0, 1) that all frames of an utterance share."""
-        return _uniform(_spread(self._keys_of(x), shape))
+        return _uniform(_split(self._keys_of(x), shape))
 
     def per_frame(self, x: Seq, *shape: int) -> Float[Array, "batch time *shape"]:
         """Uniform draws in (0, 1) for each frame."""
-        return _uniform(_spread(_fold(self._keys_of(x), self._positions(x)), shape))
+        return _uniform(_split(_fold_in(self._keys_of(x), self._positions(x)), shape))
 
     def per_pair(self, x: Seq, heads: int) -> Float[Array, "batch heads time time"]:
         """Uniform draws in (0, 1) for each pair of frames, as attention needs."""
         positions = self._positions(x)
-        queries = _spread(_fold(self._keys_of(x), positions), (heads,)).swapaxes(1, 2)
-        return _uniform(_fold(queries[..., None], positions[:, None, None, :]))
+        queries = _split(_fold_in(self._keys_of(x), positions), (heads,)).swapaxes(1, 2)
+        return _uniform(_fold_in(queries[..., None], positions[:, None, None, :]))
 
     def columns(self, x: Seq) -> Int[Array, "batch time"]:
         """For each frame of `x`, the column of `keys` that belongs to its utterance."""
@@ -109,12 +108,12 @@ class Noise(eqx.Module):
             checks.at_least("the ids in a row of noise", columns, highest, other_name="segments")
         return jnp.clip(x.segments - 1, 0, columns - 1)
 
-    def covering(self, x: Seq) -> Seq:
-        """`x`, with NaN in each utterance that has no id, since it would share another's draws."""
+    def flag_missing_ids(self, x: Seq) -> Seq:
+        """`x`, with NaN in each utterance that has no id and so would share another's draws."""
         if not x.packed:
             return x
-        nameless = jnp.expand_dims(self.columns(x) < x.segments - 1, range(2, x.values.ndim))
-        return x.with_values(jnp.where(nameless, jnp.nan, x.values))
+        has_no_id = jnp.expand_dims(self.columns(x) < x.segments - 1, range(2, x.values.ndim))
+        return x.with_values(jnp.where(has_no_id, jnp.nan, x.values))
 
     def _keys_of(self, x: Seq) -> UInt32[Array, "batch #time"]:
         columns = self.columns(x)
@@ -134,19 +133,15 @@ def is_training(noise: Noise | None) -> TypeGuard[Noise]:
     return noise is not None
 
 
-def _words(name: str, numbers: ArrayLike) -> UInt32[Array, "..."]:
+def _uint32(name: str, numbers: ArrayLike) -> UInt32[Array, "..."]:
     """Integers as 32 bits. NumPy converts those that it can, since JAX refuses 2**31 and above."""
-    array: Any = (
-        np.asarray(numbers)
-        if all(map(is_concrete, jax.tree.leaves(numbers)))
-        else jnp.asarray(numbers)
-    )
+    array = as_array(numbers)
     if array.size and not jnp.issubdtype(array.dtype, jnp.integer):
         raise ValueError(f"{name} must be integers, not {array.dtype}; hash_ids turns names to ids")
     return jnp.asarray(array.astype(np.uint32))
 
 
-def _fold(key: Array, number: ArrayLike) -> Array:
+def _fold_in(key: Array, number: ArrayLike) -> Array:
     """Mix a number into a key: a Weyl step, then MurmurHash3's finaliser."""
     bits = key + (jnp.asarray(number).astype(jnp.uint32) + 1) * np.uint32(0x9E3779B9)
     bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
@@ -154,10 +149,12 @@ def _fold(key: Array, number: ArrayLike) -> Array:
     return bits ^ (bits >> 16)
 
 
-def _spread(keys: Array, shape: tuple[int, ...]) -> Array:
+def _split(keys: Array, shape: tuple[int, ...]) -> Array:
     """An array of `shape` independent keys for each key."""
     # Inverted, so that draw number n is not the key of site number n.
-    bits = _fold(~keys[..., None], jnp.arange(math.prod(shape)).reshape((1,) * keys.ndim + (-1,)))
+    bits = _fold_in(
+        ~keys[..., None], jnp.arange(math.prod(shape)).reshape((1,) * keys.ndim + (-1,))
+    )
     return bits.reshape(*keys.shape, *shape)
 
 

@@ -37,7 +37,7 @@ class Seq(eqx.Module):
         if not jnp.issubdtype(self.segments.dtype, jnp.integer):
             raise ValueError(f"segments must be integers, not {self.segments.dtype}")
         if is_concrete(self.segments):
-            _check_numbers(np.asarray(self.segments), self.packed)
+            _check_segments(np.asarray(self.segments), self.packed)
 
     @classmethod
     def from_lengths(cls, values: ArrayLike, lengths: Lengths | None = None) -> Self:
@@ -49,10 +49,9 @@ class Seq(eqx.Module):
         values = jnp.asarray(values)
         checks.at_least("the rank of values", values.ndim, 2)
         mask, bad = length_mask("lengths", lengths, values.shape[:2])
-        traced = not all(map(is_concrete, jax.tree.leaves(lengths)))
-        if traced and values.dtype != bool:
-            whole = jnp.issubdtype(values.dtype, jnp.integer)
-            poison = jnp.asarray(jnp.iinfo(values.dtype).max if whole else jnp.nan, values.dtype)
+        if not is_concrete(lengths) and values.dtype != bool:
+            is_int = jnp.issubdtype(values.dtype, jnp.integer)
+            poison = jnp.asarray(jnp.iinfo(values.dtype).max if is_int else jnp.nan, values.dtype)
             values = jnp.where(jnp.expand_dims(bad, range(1, values.ndim)), poison, values)
         return cls.from_mask(values, mask)
 
@@ -76,7 +75,7 @@ class Seq(eqx.Module):
     @property
     def starts(self) -> Bool[Array, "batch time"]:
         """True on the first frame of each utterance."""
-        last_valid = self._latest(self.mask)
+        last_valid = self._last_flagged(self.mask)
         current = jnp.take_along_axis(self.segments, last_valid, axis=1)
         previous = jnp.pad(current, ((0, 0), (1, 0)))[:, :-1]
         return self.mask & (self.segments != previous)
@@ -134,7 +133,7 @@ class Seq(eqx.Module):
         def sum_row(row: Array, first_frames: Array) -> Array:
             return jnp.zeros_like(row).at[first_frames].add(row)[first_frames]
 
-        return jax.vmap(sum_row)(values, self._latest(self.starts))
+        return jax.vmap(sum_row)(values, self._last_flagged(self.starts))
 
     def unpacked(self, num_segments: int, max_length: int | None = None) -> Self:
         """One utterance a row: segment s of row b becomes row `b * num_segments + s - 1`.
@@ -159,7 +158,7 @@ class Seq(eqx.Module):
 
         return type(self)(scatter(self.cleaned()), scatter(self.mask.astype(jnp.int32)), False)
 
-    def _latest(self, flags: Bool[Array, "batch time"]) -> Int[Array, "batch time"]:
+    def _last_flagged(self, flags: Bool[Array, "batch time"]) -> Int[Array, "batch time"]:
         """The index of the last flagged frame up to each frame, or 0 before the first."""
         return jax.lax.cummax(jnp.where(flags, jnp.arange(flags.shape[1]), 0), axis=1)
 
@@ -169,7 +168,7 @@ class Seq(eqx.Module):
         return jnp.where(mask, values, jnp.zeros((), values.dtype))
 
 
-def _check_numbers(segments: np.ndarray, packed: bool) -> None:
+def _check_segments(segments: np.ndarray, packed: bool) -> None:
     checks.at_least("segments", segments, 0)
     for index, row in enumerate(segments if segments.max(initial=0) > 1 else ()):
         numbers = row[row != 0]

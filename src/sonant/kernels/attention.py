@@ -15,32 +15,32 @@ def native_attention(
     value: _Heads,
     segments: Int[Array, "batch time"],
     *,
-    may_round: bool = False,
+    allow_bfloat16: bool = False,
     instruction_set: str = "",
 ) -> _Heads:
     """Scaled dot-product attention within each utterance. Padding costs nothing, and gives 0.
 
-    It works in float32 or, with `may_round` and on a CPU that has matrix registers, in bfloat16. It
-    has a first derivative in reverse mode only.
+    It works in float32 or, with `allow_bfloat16` and on a CPU that has AMX, in bfloat16. It has
+    a first derivative in reverse mode only.
     """
     arrays = (
         *(part.astype(jnp.float32) for part in (query, key, value)),
         segments.astype(jnp.int32),
     )
-    return _attention(arrays, may_round, instruction_set).astype(value.dtype)
+    return _attention(arrays, allow_bfloat16, instruction_set).astype(value.dtype)
 
 
-def _attend(arrays: tuple[Array, ...], may_round: bool, instruction_set: str) -> Array:
-    options = {"may_round": may_round, "instruction_set": instruction_set}
+def _forward(arrays: tuple[Array, ...], allow_bfloat16: bool, instruction_set: str) -> Array:
+    options = {"may_round": allow_bfloat16, "instruction_set": instruction_set}
     return call("sonant_attention", [arrays[0].shape], *arrays, **options)[0]
 
 
-def _pull_back(
-    may_round: bool, instruction_set: str, arrays: tuple[Array, ...], cotangent: Array
+def _backward(
+    allow_bfloat16: bool, instruction_set: str, arrays: tuple[Array, ...], cotangent: Array
 ) -> tuple[tuple[Array | None, ...]]:
     name, shapes = "sonant_attention_gradient", [cotangent.shape] * 3
     return ((*call(name, shapes, *arrays, cotangent, instruction_set=instruction_set), None),)
 
 
-_attention = jax.custom_vjp(_attend, nondiff_argnums=(1, 2))
-_attention.defvjp(lambda arrays, *options: (_attend(arrays, *options), arrays), _pull_back)
+_attention = jax.custom_vjp(_forward, nondiff_argnums=(1, 2))
+_attention.defvjp(lambda arrays, *options: (_forward(arrays, *options), arrays), _backward)

@@ -1,4 +1,4 @@
-"""Calls the C++ products that train a linear layer or a convolution: on a CPU, in float32."""
+"""Calls the C++ matmuls that train a linear layer or a convolution: on a CPU, in float32."""
 
 from typing import Any
 
@@ -6,14 +6,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float32, Int32
 
+from sonant.kernels.matmul import PANEL_WIDTH
 from sonant.kernels.targets import call, trains_natively
-
-_PANEL_WIDTH = 16
 
 
 def suits_dense(values: Array, in_size: int, out_size: int) -> bool:
     """Whether a layer of these widths should give `values` to the kernel."""
-    return trains_natively(values) and in_size % _PANEL_WIDTH == out_size % _PANEL_WIDTH == 0
+    return trains_natively(values) and in_size % PANEL_WIDTH == out_size % PANEL_WIDTH == 0
 
 
 def dense(
@@ -23,7 +22,7 @@ def dense(
     valid: Int32[Array, " windows"],
     instruction_set: str = "",
 ) -> Float32[Array, "windows out_size"]:
-    """`window @ weight + bias` for the window that starts at each frame, if it is whole.
+    """`window @ weight + bias` for the window that starts at each frame and fits in `frames`.
 
     A window whose `valid` is 0 costs nothing, is not read, and gives zeros. There is a first
     derivative, in reverse mode only.
@@ -32,7 +31,7 @@ def dense(
     return _dense(frames, weight, bias, valid.astype(jnp.int32), instruction_set)
 
 
-def _product(
+def _forward(
     frames: Array,
     weight: Array,
     bias: Array | None,
@@ -46,23 +45,23 @@ def _product(
     return call("sonant_dense", [shape], *arrays, **options)[0]
 
 
-_dense = jax.custom_vjp(lambda *arguments: _product(*arguments), nondiff_argnums=(4,))
+_dense = jax.custom_vjp(lambda *arguments: _forward(*arguments), nondiff_argnums=(4,))
 
 
-def _pull_back(instruction_set: str, saved: tuple[Any, ...], cotangent: Array) -> tuple[Any, ...]:
+def _backward(instruction_set: str, saved: tuple[Any, ...], cotangent: Array) -> tuple[Any, ...]:
     frames, weight, bias, valid = saved
     shapes, window = [weight.shape, weight.shape[1:]], len(weight) // frames.shape[1]
-    of_weight, of_bias = call(
+    weight_grad, bias_grad = call(
         "sonant_dense_gradient", shapes, frames, cotangent, valid, instruction_set=instruction_set
     )
     if window == 1:
-        of_frames = _product(cotangent, weight, None, valid, instruction_set, transposed=True)
+        frames_grad = _forward(cotangent, weight, None, valid, instruction_set, transposed=True)
     else:  # The same convolution, backwards in time.
         padded = jnp.pad(jnp.where(valid[:, None], cotangent, 0), [(window - 1,) * 2, (0, 0)])
         taps = weight.reshape(window, -1, weight.shape[1])[::-1].swapaxes(1, 2)
         every = jnp.ones(len(frames), jnp.int32)
-        of_frames = _product(padded, jax.lax.collapse(taps, 0, 2), None, every, instruction_set)
-    return of_frames, of_weight, None if bias is None else of_bias, None
+        frames_grad = _forward(padded, jax.lax.collapse(taps, 0, 2), None, every, instruction_set)
+    return frames_grad, weight_grad, None if bias is None else bias_grad, None
 
 
-_dense.defvjp(lambda *arguments: (_product(*arguments), arguments[:4]), _pull_back)
+_dense.defvjp(lambda *arguments: (_forward(*arguments), arguments[:4]), _backward)

@@ -10,8 +10,8 @@ from jaxtyping import Array, Bool, Float, Int
 _ATTENTION_BLOCK = 64
 
 
-def is_wanted() -> bool:
-    """They have not been measured on a GPU, so they run there only on request."""
+def is_enabled() -> bool:
+    """Whether to use these kernels. They have not been measured, so they run only on request."""
     return os.environ.get("SONANT_GPU_KERNELS") == "1" and not _is_interpreted()
 
 
@@ -60,9 +60,8 @@ def ctc_sweep(
             carried, moves = jnp.floor(logarithm + 0.5), is_live[t] != 0
             wholes[t + 1, own] = jnp.where(moves, top + carried, wholes[t, own])
             rests[t + 1, own] = jnp.where(moves, logarithm - carried, rests[t, own])
-            if (
-                not _is_interpreted()
-            ):  # The next frame reads what neighbouring threads have just written.
+            # The next frame reads what neighbouring threads have just written.
+            if not _is_interpreted():
                 triton.debug_barrier()
 
     arrays = (

@@ -37,22 +37,22 @@ class NativeScale(eqx.Module):
         return _layer_norm((valid, *weights, *frames), eps, instruction_set).reshape(shape)
 
 
-def _normalized(arrays: tuple[Array, ...], eps: float, instruction_set: str) -> Array:
+def _forward(arrays: tuple[Array, ...], eps: float, instruction_set: str) -> Array:
     options = {"eps": np.float32(eps), "instruction_set": instruction_set}
     return call("sonant_layer_norm", [arrays[-1].shape], *arrays, **options)[0]
 
 
-def _pull_back(
+def _backward(
     eps: float, instruction_set: str, arrays: tuple[Array, ...], cotangent: Array
 ) -> tuple[tuple[Any, ...]]:
     valid, scale, _, *frames = arrays
     shapes = [cotangent.shape, (2, len(scale))]
     options = {"eps": np.float32(eps), "instruction_set": instruction_set}
-    of_frames, of_weights = call(
+    frames_grad, weight_grads = call(
         "sonant_layer_norm_gradient", shapes, valid, scale, cotangent, *frames, **options
     )
-    return ((None, *of_weights, *[of_frames] * len(frames)),)
+    return ((None, *weight_grads, *[frames_grad] * len(frames)),)
 
 
-_layer_norm = jax.custom_vjp(_normalized, nondiff_argnums=(1, 2))
-_layer_norm.defvjp(lambda arrays, *options: (_normalized(arrays, *options), arrays), _pull_back)
+_layer_norm = jax.custom_vjp(_forward, nondiff_argnums=(1, 2))
+_layer_norm.defvjp(lambda arrays, *options: (_forward(arrays, *options), arrays), _backward)

@@ -35,7 +35,7 @@ def describe_ctc() -> str:
 
 
 def describe_matmul() -> str:
-    """Say which instruction set the native matrix products use, such as "AVX-512+VNNI"."""
+    """Say which instruction set the native matmul uses, such as "AVX-512+VNNI"."""
     library = load()
     return "not built" if isinstance(library, Unavailable) else library.instruction_sets[0]
 

@@ -58,7 +58,7 @@ def rowwise(kernel: Kernel, signature: str) -> Kernel:
     return batched
 
 
-def on_own_rows(function: Callable[..., _Result], *arrays: Array) -> _Result:
+def on_local_rows(function: Callable[..., _Result], *arrays: Array) -> _Result:
     """Call a rowwise `function` with every array split over the mesh as the first one's rows are.
 
     This is for the mesh axes that appear in types, the explicit and the manual ones. Automatic

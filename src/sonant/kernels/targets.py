@@ -1,4 +1,4 @@
-"""Makes the native library's handlers known to XLA, and calls them."""
+"""Registers the native kernels as XLA custom calls, and says when training uses them."""
 
 import functools
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ from jaxtyping import Array
 
 from sonant.kernels import library
 
-# `with native_training(True)` hands the layers that are traced within to the native kernels. The
-# training loop sets it where rows are whole on a CPU and one derivative is all that it takes.
+# Layers that are traced inside `with native_training(True)` use the native kernels. The training
+# loop sets it on a CPU, when no row is split between devices and it needs only a first derivative.
 native_training = jax.make_user_context(False)
 
 

@@ -1,8 +1,7 @@
 """Training losses. Padding affects no loss and no gradient."""
 
 from sonant.core import Ratio
-from sonant.losses.ctc import CtcLattice, ctc_feasible, ctc_lattice, ctc_loss
-from sonant.losses.ctc_packed import packed_ctc_loss
+from sonant.losses.ctc import CtcLattice, ctc_feasible, ctc_lattice, ctc_loss, packed_ctc_loss
 from sonant.losses.guided_attention import attention_guide, guided_attention_loss
 from sonant.losses.means import masked_cross_entropy, masked_l1, weighted_mean
 

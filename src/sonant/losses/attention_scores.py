@@ -40,8 +40,8 @@ def score_attention(
     attention: Float[Array, "batch steps symbols"], steps: Seq, text: Seq
 ) -> AttentionScores:
     """Score attention that is zero on padding, and between one utterance and another."""
-    got = jnp.pad(attention.sum(axis=1), [(0, 0), (1, 1)])
-    covered = got[:, :-2] + got[:, 1:-1] + got[:, 2:] >= _COVERED
+    received = jnp.pad(attention.sum(axis=1), [(0, 0), (1, 1)])
+    covered = received[:, :-2] + received[:, 1:-1] + received[:, 2:] >= _COVERED
     peaks = attention.argmax(axis=2)
     moves = jnp.diff(peaks, axis=1, prepend=peaks[:, :1])
     counts = steps.mask & ~steps.starts & (jnp.abs(moves) <= MAX_ADVANCE)

@@ -5,11 +5,15 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from sonant import checks
+from sonant.core import Seq
+from sonant.core.arrays import is_concrete
 from sonant.kernels import gpu, library
 from sonant.kernels.ctc import native_ctc, signature
-from sonant.kernels.rowwise import on_own_rows, rowwise
+from sonant.kernels.rowwise import on_local_rows, rowwise
 from sonant.losses import ctc_jax
 from sonant.losses.ctc_inputs import CtcBatch, Values, checked_batch, checked_targets
 
@@ -65,8 +69,53 @@ def ctc_loss(
         raise ValueError(f"backend must be 'native', 'jax', 'pallas' or None, not {backend!r}")
     if backend == "native" and batch.logits.dtype == jnp.float64:
         raise ValueError("backend 'native' works in float32: cast the logits, or leave it unset")
-    backend = "pallas" if backend is None and gpu.is_wanted() else backend
+    backend = "pallas" if backend is None and gpu.is_enabled() else backend
     return _compiled_loss(batch, _Options(blank, bool(zero_infeasible), backend))
+
+
+def packed_ctc_loss(
+    logits: Seq,
+    labels: Seq,
+    blank: int = 0,
+    *,
+    num_segments: int | None = None,
+    max_frames: int | None = None,
+    max_labels: int | None = None,
+    zero_infeasible: bool = False,
+    backend: Literal["native", "jax"] | None = None,
+) -> Float[Array, "batch num_segments"]:
+    """`ctc_loss` of each utterance of packed rows. Column s is segment s + 1; an absent one is 0.
+
+    Args:
+        logits: `[batch, frames, classes]`.
+        labels: `[batch, labels]`, whose segments have the numbers of their utterances.
+        blank: As in `ctc_loss`.
+        num_segments: The highest segment number. Under `jit` it must be given.
+        max_frames: The most frames in an utterance. Memory grows with `num_segments * max_frames`,
+            and under `jit` the default is the whole row.
+        max_labels: The most labels in an utterance, likewise. Past any of these three bounds, a
+            concrete row raises, and a traced one gives NaN.
+        zero_infeasible: As in `ctc_loss`.
+        backend: As in `ctc_loss`.
+    """
+    checks.instance("logits", logits, Seq)
+    checks.instance("labels", labels, Seq)
+    checks.equal("the rows of labels", len(labels.segments), len(logits.segments))
+    if num_segments is None:
+        if not is_concrete((logits.segments, labels.segments)):
+            raise ValueError("num_segments must be given when the segments are traced")
+        num_segments = max(int(np.asarray(x.segments).max(initial=1)) for x in (logits, labels))
+    frames, targets = (
+        x.unpacked(num_segments, most) for x, most in ((logits, max_frames), (labels, max_labels))
+    )
+    arrays = (frames.values, frames.lengths, targets.values, targets.lengths)
+    losses = ctc_loss(*arrays, blank, zero_infeasible=zero_infeasible, backend=backend)
+    rows = len(logits.segments)
+    lost = sum(
+        whole.lengths - parts.lengths.reshape(rows, num_segments).sum(axis=1)
+        for whole, parts in ((logits, frames), (labels, targets))
+    )
+    return jnp.where(jnp.asarray(lost)[:, None] > 0, jnp.nan, losses.reshape(rows, num_segments))
 
 
 def ctc_feasible(
@@ -137,7 +186,7 @@ def _loss(batch: CtcBatch, options: _Options) -> Float[Array, " B"]:
     return _evaluate(batch, options, with_gradient=False)[0]
 
 
-def _pull_back(
+def _backward(
     options: _Options, gradient: Float[Array, "B T K"], cotangent: Float[Array, " B"]
 ) -> tuple[tuple[Array | None, ...]]:
     scale = jax.lax.broadcast_in_dim(cotangent, gradient.shape, (0,))
@@ -146,15 +195,15 @@ def _pull_back(
     return (CtcBatch(scaled, None, None, None),)  # type: ignore[arg-type]
 
 
-_loss.defvjp(partial(_evaluate, with_gradient=True), _pull_back)
+_loss.defvjp(partial(_evaluate, with_gradient=True), _backward)
 
 
 @partial(jax.jit, static_argnums=1)
 def _compiled_loss(batch: CtcBatch, options: _Options) -> Float[Array, " B"]:
-    return on_own_rows(lambda *arrays: _loss(CtcBatch(*arrays), options), *batch)
+    return on_local_rows(lambda *arrays: _loss(CtcBatch(*arrays), options), *batch)
 
 
 @partial(jax.jit, static_argnums=1)
 def _compiled_lattice(batch: CtcBatch, blank: int) -> CtcLattice:
-    alphas, emissions = on_own_rows(jax.vmap(partial(ctc_jax.lattice, blank=blank)), *batch)
+    alphas, emissions = on_local_rows(jax.vmap(partial(ctc_jax.lattice, blank=blank)), *batch)
     return CtcLattice(alphas[..., ::2], alphas[..., 1::2], emissions[..., 0], emissions[..., 1::2])

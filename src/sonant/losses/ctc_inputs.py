@@ -1,7 +1,7 @@
 """Checks the arguments of the CTC functions and turns them into arrays of one known form.
 
 Shapes, dtypes and options are always checked here, and values whenever they are concrete. A bad
-value that is traced passes through, and the back ends answer it with NaN for its row.
+value that is traced passes through, and the back ends give NaN for its row.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int32
 
-from sonant.core.arrays import is_concrete
+from sonant.core.arrays import as_array, is_concrete, widened
 
 Values: TypeAlias = Array | np.ndarray | Sequence[Any]
 
@@ -51,13 +51,10 @@ def checked_batch(
     labels = _integers("labels", labels, (num_rows, "labels"))
     lengths = _lengths("lengths", lengths, num_rows, num_frames)
     label_lengths = _lengths("label_lengths", label_lengths, num_rows, labels.shape[1])
-    if is_concrete(labels) and is_concrete(label_lengths):
+    if is_concrete((labels, label_lengths)):
         _check_labels(np.asarray(labels), np.asarray(label_lengths), num_classes, blank)
 
-    logits = jnp.asarray(logits)
-    if logits.dtype != jnp.float64:
-        logits = logits.astype(jnp.float32)
-    return CtcBatch(logits, _int32(lengths), _int32(labels), _int32(label_lengths)), blank
+    return CtcBatch(widened(logits), _int32(lengths), _int32(labels), _int32(label_lengths)), blank
 
 
 def checked_targets(
@@ -77,9 +74,8 @@ def _array(name: str, values: Values, shape: tuple[int | str, ...]) -> Array | n
     """Convert, and compare with `shape`, in which a named axis may have any size."""
     wanted = f"{name} must have shape [{', '.join(map(str, shape))}]"
     if not isinstance(values, jax.Array | np.ndarray):
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
         try:
-            values = jnp.asarray(values) if traced else np.asarray(values)
+            values = as_array(values)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{wanted}: pad its rows to one length") from error
     if values.ndim != len(shape) or any(

@@ -2,7 +2,7 @@
 
 A row of U labels has 2U + 1 states: even ones are blanks and state 2u + 1 is label u. Near 1e4 a
 float32 resolves only 1e-3, which would be the error of every posterior on a long row. So each log
-probability is held as a whole number, on which sums are exact, plus a small remainder.
+probability is held as an integer part, on which sums are exact, plus a small remainder.
 """
 
 from typing import NamedTuple, TypeVar
@@ -16,7 +16,7 @@ from sonant.kernels import gpu
 _Tree = TypeVar("_Tree")
 
 
-class _Log(NamedTuple):
+class _LogProb(NamedTuple):
     """The log probability `whole + rest`. Probability 0 has `whole` -inf and a finite `rest`."""
 
     whole: Float[Array, "*shape"]
@@ -27,11 +27,11 @@ class _Row(NamedTuple):
     """One utterance laid out by state, with its padding made harmless."""
 
     logits: Float[Array, "T K"]
-    emissions: _Log  # [T, S]
+    emissions: _LogProb  # [T, S]
     classes: Int32[Array, " S"]
     live_frames: Bool[Array, " T"]
     live_states: Bool[Array, " S"]
-    broken: Bool[Array, ""]
+    is_invalid: Bool[Array, ""]
 
 
 def loss_and_gradient(
@@ -44,7 +44,7 @@ def loss_and_gradient(
     pallas: bool = False,
 ) -> tuple[Float[Array, ""], Float[Array, "T K"]]:
     """Return the loss, and its gradient: the softmax minus each class's posterior occupancy."""
-    row = _lay_out(logits, length, labels, label_length, blank)
+    row = _row_of_states(logits, length, labels, label_length, blank)
     states = jnp.arange(len(row.classes))
     is_last = states == 2 * label_length
 
@@ -63,7 +63,9 @@ def loss_and_gradient(
         precision="highest",
     )
     gradient = jnp.where(jnp.isinf(loss), 0, jax.nn.softmax(row.logits) - occupancy)
-    return jnp.where(row.broken, jnp.nan, loss), _finish(gradient, row.live_frames[:, None], row)
+    return jnp.where(row.is_invalid, jnp.nan, loss), _masked(
+        gradient, row.live_frames[:, None], row
+    )
 
 
 def lattice(
@@ -75,18 +77,18 @@ def lattice(
     blank: int,
 ) -> tuple[Float[Array, "T S"], Float[Array, "T S"]]:
     """Return the log forward variable and the log emission probability of every state."""
-    row = _lay_out(logits, length, labels, label_length, blank)
+    row = _row_of_states(logits, length, labels, label_length, blank)
     is_first = jnp.arange(len(row.classes)) == 0
     before, _ = _sweep(row.emissions, row.classes, row.live_frames, is_first)
     alphas = _times(before, row.emissions)
     live = row.live_frames[:, None] & row.live_states
     return (
-        _finish(alphas.whole + alphas.rest, live, row),
-        _finish(row.emissions.whole + row.emissions.rest, live, row),
+        _masked(alphas.whole + alphas.rest, live, row),
+        _masked(row.emissions.whole + row.emissions.rest, live, row),
     )
 
 
-def _lay_out(
+def _row_of_states(
     logits: Float[Array, "T K"],
     length: Int32[Array, ""],
     labels: Int32[Array, " U"],
@@ -105,11 +107,11 @@ def _lay_out(
     top = jax.lax.stop_gradient(logits.max(axis=1, keepdims=True))
     log_total = jnp.log(jnp.exp(logits - top).sum(axis=1, keepdims=True))
     chosen, peak = _split(logits[:, classes]), _split(top)
-    emissions = _Log(
+    emissions = _LogProb(
         jnp.where(live_states[None], chosen.whole - peak.whole, -jnp.inf),
         chosen.rest - peak.rest - log_total,
     )
-    broken = (
+    is_invalid = (
         (length < 0)
         | (length > num_frames)
         | (label_length < 0)
@@ -117,32 +119,34 @@ def _lay_out(
         | (live_labels & ~good_labels).any()
         | jnp.isnan(log_total).any()
     )
-    return _Row(logits, emissions, classes, live_frames, live_states, broken)
+    return _Row(logits, emissions, classes, live_frames, live_states, is_invalid)
 
 
 def _sweep(
-    emissions: _Log,
+    emissions: _LogProb,
     classes: Int32[Array, " S"],
     live: Bool[Array, " T"],
     start: Bool[Array, " S"],
     pallas: bool = False,
-) -> tuple[_Log, _Log]:
+) -> tuple[_LogProb, _LogProb]:
     """Return the mass that enters each state at each frame, and one step past the last frame."""
     can_skip = classes != _shift(classes, 2, -1)
 
-    def enter(mass: _Log) -> _Log:
+    def enter(mass: _LogProb) -> _LogProb:
         whole, rest = mass
         skipped = jnp.where(can_skip, _shift(whole, 2, -jnp.inf), -jnp.inf)
-        sources = _Log(
+        sources = _LogProb(
             jnp.stack([whole, _shift(whole, 1, -jnp.inf), skipped]),
             jnp.stack([rest, _shift(rest, 1, 0), _shift(rest, 2, 0)]),
         )
         weights, top = _exp_below_top(sources, axis=0)
         total = weights.sum(axis=0)
         carried, rest = _split(jnp.log(jnp.where(total > 0, total, 1)))
-        return _Log(top[0] + carried, rest)
+        return _LogProb(top[0] + carried, rest)
 
-    def step(entering: _Log, frame: tuple[_Log, Bool[Array, ""]]) -> tuple[_Log, _Log]:
+    def step(
+        entering: _LogProb, frame: tuple[_LogProb, Bool[Array, ""]]
+    ) -> tuple[_LogProb, _LogProb]:
         emission, is_live = frame
         moved = enter(_times(entering, emission))
         kept = jax.tree.map(lambda new, old: jnp.where(is_live, new, old), moved, entering)
@@ -150,24 +154,24 @@ def _sweep(
 
     # Made from the emissions so that, under shard_map, it varies over the same mesh axes.
     zeros = jnp.zeros_like(emissions.rest).sum(axis=0)
-    first = enter(_Log(jnp.where(start, zeros, -jnp.inf), zeros))
+    first = enter(_LogProb(jnp.where(start, zeros, -jnp.inf), zeros))
     if pallas:
         whole, rest = gpu.ctc_sweep(first, emissions, can_skip, live)
-        return _Log(whole[:-1], rest[:-1]), _Log(whole[-1], rest[-1])
+        return _LogProb(whole[:-1], rest[:-1]), _LogProb(whole[-1], rest[-1])
     end, entering = jax.lax.scan(step, first, (emissions, live))
     return entering, end
 
 
-def _split(value: Float[Array, "*shape"]) -> _Log:
+def _split(value: Float[Array, "*shape"]) -> _LogProb:
     whole = jax.lax.stop_gradient(jnp.round(value))
-    return _Log(whole, jnp.where(jnp.isinf(value), 0, value - whole))
+    return _LogProb(whole, jnp.where(jnp.isinf(value), 0, value - whole))
 
 
-def _times(left: _Log, right: _Log) -> _Log:
-    return _Log(left.whole + right.whole, left.rest + right.rest)
+def _times(left: _LogProb, right: _LogProb) -> _LogProb:
+    return _LogProb(left.whole + right.whole, left.rest + right.rest)
 
 
-def _exp_below_top(values: _Log, axis: int) -> tuple[Float[Array, "..."], Float[Array, "..."]]:
+def _exp_below_top(values: _LogProb, axis: int) -> tuple[Float[Array, "..."], Float[Array, "..."]]:
     """Return exp(values - top) and top, the largest whole part along `axis`."""
     top = values.whole.max(axis=axis, keepdims=True)
     return jnp.exp(values.whole - jnp.where(jnp.isinf(top), 0, top) + values.rest), top
@@ -181,6 +185,6 @@ def _flip(arrays: _Tree) -> _Tree:
     return jax.tree.map(jnp.flip, arrays)
 
 
-def _finish(values: Float[Array, "T N"], live: Bool[Array, "T #N"], row: _Row) -> Array:
-    """Make padding 0, and the rest of a broken row NaN."""
-    return jnp.where(live, jnp.where(row.broken, jnp.nan, values), 0)
+def _masked(values: Float[Array, "T N"], live: Bool[Array, "T #N"], row: _Row) -> Array:
+    """Make padding 0, and the rest of an invalid row NaN."""
+    return jnp.where(live, jnp.where(row.is_invalid, jnp.nan, values), 0)

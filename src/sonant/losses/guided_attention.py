@@ -37,7 +37,7 @@ def attention_guide(
             raise ValueError("shape must be (batch, decoder, encoder) if both lengths are None")
         rows = given.segments if isinstance(given, Seq) else jnp.atleast_1d(jnp.asarray(given))
         shape = (len(rows), *shape)
-    decoder, encoder = _sides(decoder_lengths, encoder_lengths, shape, dtype)
+    decoder, encoder = _as_seqs(decoder_lengths, encoder_lengths, shape, dtype)
     return _guide(decoder, encoder, width).astype(dtype)
 
 
@@ -54,20 +54,20 @@ def guided_attention_loss(
     """
     attention = widened(attention)
     checks.equal("the rank of attention", attention.ndim, 3)
-    decoder, encoder = _sides(decoder_lengths, encoder_lengths, attention.shape, attention.dtype)
+    decoder, encoder = _as_seqs(decoder_lengths, encoder_lengths, attention.shape, attention.dtype)
     pairs = _pairs(decoder, encoder)
     area = _length(decoder)[:, :, None] * _length(encoder)[:, None, :]
     total = (_guide(decoder, encoder, width) / area * jnp.where(pairs, attention, 0)).sum()
     return Ratio(total, (decoder.starts & pairs.any(axis=2)).sum())
 
 
-def _sides(
+def _as_seqs(
     decoder: Lengths | Seq | None,
     encoder: Lengths | Seq | None,
     shape: Sequence[int],
     dtype: DTypeLike,
 ) -> tuple[Seq, Seq]:
-    """Each side as a `Seq` of ones, or of NaN in a row whose traced length is bad."""
+    """The decoder's and the encoder's frames as a `Seq` of ones, or NaN for a bad length."""
 
     def side(name: str, lengths: Lengths | Seq | None, size: int) -> Seq:
         checks.count("each size in shape", size, 0)

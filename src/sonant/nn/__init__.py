@@ -10,15 +10,12 @@ from sonant.nn.attention import SelfAttention
 from sonant.nn.batch_norm import BatchNorm, gradient_and_statistics, update_statistics
 from sonant.nn.conv import Conv
 from sonant.nn.dropout import Dropout
-from sonant.nn.group_norm import GroupNorm
-from sonant.nn.layer_norm import LayerNorm
 from sonant.nn.linear import FeedForward, Linear
 from sonant.nn.log_mel import LogMel
 from sonant.nn.lstm import LSTM, LSTMCell, LSTMState
+from sonant.nn.masking import SpanMask, Spans, SpecAugment
+from sonant.nn.normalization import GroupNorm, LayerNorm, RunningMeanNorm
 from sonant.nn.quantizer import GumbelQuantizer, Quantized, Temperature
-from sonant.nn.running_mean import RunningMeanNorm
-from sonant.nn.span_mask import SpanMask, Spans
-from sonant.nn.spec_augment import SpecAugment
 from sonant.nn.stack import Stack
 from sonant.nn.statistics import moments
 from sonant.nn.subsampling import Subsampling

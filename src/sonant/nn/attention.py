@@ -67,7 +67,7 @@ class SelfAttention(eqx.Module):
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         check_width(x, self.query.weight.shape[0], rank=3)
         noise = noise if is_training(noise) and self.dropout.rate else None
-        x = noise.covering(x) if noise else x
+        x = noise.flag_missing_ids(x) if noise else x
         # Unless it is rotated, the key's bias adds a constant to each query's scores, which the
         # softmax removes. Pretrained models have let it drift, until it costs four digits.
         to_key = self.key if self.rotary else eqx.tree_at(lambda key: key.bias, self.key, None)
@@ -77,16 +77,16 @@ class SelfAttention(eqx.Module):
         by_time = query.swapaxes(1, 2), key.swapaxes(1, 2), value.swapaxes(1, 2)
         # No kernel has dropout, or chunks.
         if self.chunk:
-            mixed = self._attend(x, query, key, value, noise).swapaxes(1, 2)
+            context = self._attend(x, query, key, value, noise).swapaxes(1, 2)
         elif isinstance(weight := self.query.weight, PackedWeights):
-            mixed = native_attention(*by_time, x.segments, may_round=weight.is_rounded)
+            context = native_attention(*by_time, x.segments, allow_bfloat16=weight.is_quantized)
         elif trains_natively(widened(query)) and noise is None:
-            mixed = native_attention(*by_time, x.segments)
-        elif gpu.is_wanted() and noise is None and gpu.accepts(query):
-            mixed = gpu.fused_attention(*by_time, x.segments)
+            context = native_attention(*by_time, x.segments)
+        elif gpu.is_enabled() and noise is None and gpu.accepts(query):
+            context = gpu.fused_attention(*by_time, x.segments)
         else:
-            mixed = self._attend(x, query, key, value, noise).swapaxes(1, 2)
-        return self.output(Seq(mixed.reshape(x.values.shape), x.segments, x.packed))
+            context = self._attend(x, query, key, value, noise).swapaxes(1, 2)
+        return self.output(Seq(context.reshape(x.values.shape), x.segments, x.packed))
 
     @property
     def streams(self) -> bool:
@@ -94,39 +94,39 @@ class SelfAttention(eqx.Module):
         return self.chunk is not None
 
     def init_state(self, batch_size: int) -> Past:
-        """The state of streams that have heard nothing."""
+        """The state at the start of each stream."""
         if self.chunk is None:
             raise ValueError("a SelfAttention streams only with a chunk")
-        seen = Window.causal(self.left_chunks * self.chunk + 1)
-        return Past.empty(batch_size, seen, self.query.weight.shape[-1])
+        window = Window.causal(self.left_chunks * self.chunk + 1)
+        return Past.empty(batch_size, window, self.query.weight.shape[-1])
 
     def step(self, x: Seq, state: Past, noise: Noise | None = None) -> tuple[Seq, Past]:
         """Continue each row's stream with the frames of `x`, which are whole chunks.
 
         Positions count from the oldest frame that is kept, so they never grow with the stream.
         """
-        return state.continued(self, x, noise)
+        return state.step(self, x, noise)
 
     def _attend(
         self, x: Seq, query: Array, key: Array, value: Array, noise: Noise | None
     ) -> Float[Array, "batch heads time head_size"]:
         scores = widened(jnp.einsum("bhqd,bhkd->bhqk", query * query.shape[-1] ** -0.5, key))
         # Padding attends to padding, whose values are zero, so that no softmax is empty.
-        together = x.segments[:, None, :, None] == x.segments[:, None, None, :]
+        visible = x.segments[:, None, :, None] == x.segments[:, None, None, :]
         if self.chunk:
             chunks = x.positions // self.chunk
             behind = chunks[:, None, :, None] - chunks[:, None, None, :]
-            together &= (behind >= 0) & (behind <= self.left_chunks)
-        scores = jnp.where(together, scores, -jnp.inf)
+            visible &= (behind >= 0) & (behind <= self.left_chunks)
+        scores = jnp.where(visible, scores, -jnp.inf)
         weights = jnp.exp(
             scores - jax.lax.stop_gradient(scores).max(-1, keepdims=True, initial=-jnp.inf)
         )
         total = weights.sum(-1, keepdims=True)
         if noise is not None:
             weights = self.dropout.drop(weights, noise.per_pair(x, self.num_heads))
-        # Dividing after the product spares the softmax a pass over its [time, time] weights.
-        mixed = jnp.einsum("bhqk,bhkd->bhqd", weights.astype(value.dtype), value) / total
-        return mixed.astype(value.dtype)
+        # Dividing after the matmul spares the softmax a pass over its [time, time] weights.
+        context = jnp.einsum("bhqk,bhkd->bhqd", weights.astype(value.dtype), value) / total
+        return context.astype(value.dtype)
 
     def _heads(self, x: Seq) -> Float[Array, "batch heads time head_size"]:
         rows, time, size = x.values.shape

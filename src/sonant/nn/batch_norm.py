@@ -1,4 +1,4 @@
-"""Batch normalisation, and the way its running statistics get out of a pure function."""
+"""Batch normalisation, and how a pure function updates its running statistics."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +14,7 @@ from sonant.core import Noise, Seq
 from sonant.core.arrays import varying_like, widened
 from sonant.core.noise import is_training
 from sonant.nn.linear import add_bias, along_channels, check_width
-from sonant.nn.statistics import AxisName, Summary
+from sonant.nn.statistics import AxisName, PartialMoments
 
 _Model = TypeVar("_Model")
 
@@ -43,7 +43,7 @@ class BatchNorm(eqx.Module):
     bias: Float[Array, " size"] | None
     running_mean: Float[Array, " size"]
     running_variance: Float[Array, " size"]
-    probe: BatchStatistics | None
+    dummy: BatchStatistics | None
     decay: float = eqx.field(static=True)
     eps: float = eqx.field(static=True)
     axis_name: AxisName | None = eqx.field(static=True)
@@ -67,7 +67,7 @@ class BatchNorm(eqx.Module):
         self.bias = None if use_running else jnp.zeros(size, jnp.float32)
         self.running_mean = jnp.zeros(size, jnp.float32)
         self.running_variance = jnp.ones(size, jnp.float32)
-        self.probe = None
+        self.dummy = None
         self.decay, self.eps, self.axis_name = decay, eps, axis_name
         self.zero_padding, self.use_running = zero_padding, use_running
 
@@ -96,14 +96,14 @@ class BatchNorm(eqx.Module):
         if valid.ndim != x.ndim or any(size not in (1, full) for size, full in sizes):
             raise ValueError(f"mask must have one value for each frame of x {list(x.shape)}")
         values, statistics = self._forward(x, valid, training, self.axis_name)
-        return values, self if statistics is None else self._after(statistics)
+        return values, self if statistics is None else self._updated(statistics)
 
     def _forward(
         self, x: Array, mask: Array, training: bool, axis_name: AxisName | None
     ) -> tuple[Array, BatchStatistics | None]:
         values, statistics = widened(jnp.where(mask, x, 0)), None
         if training:
-            batch = Summary.of(values, mask, tuple(range(x.ndim - 1)))
+            batch = PartialMoments.of(values, mask, tuple(range(x.ndim - 1)))
             if axis_name is not None:
                 batch = batch.pooled(partial(jax.lax.psum, axis_name=axis_name))
             parts = (batch.count, batch.count * batch.mean, batch.scatter)
@@ -117,15 +117,15 @@ class BatchNorm(eqx.Module):
         normal = centred * jax.lax.rsqrt(variance + self.eps)
         if self.gamma is not None:
             normal = add_bias(normal * along_channels(1 + self.gamma, normal), self.bias)
-        if statistics is not None and self.probe is not None:
-            probe = varying_like(self.probe, statistics)
-            normal = _report(normal, probe, statistics.astype(probe.dtype))
+        if statistics is not None and self.dummy is not None:
+            dummy = varying_like(self.dummy, statistics)
+            normal = _emit_statistics(normal, dummy, statistics.astype(dummy.dtype))
         normal = jnp.where(mask, normal, 0) if self.zero_padding else normal
         return normal.astype(x.dtype if jnp.issubdtype(x.dtype, jnp.floating) else None), statistics
 
-    def _after(self, *statistics: BatchStatistics) -> Self:
+    def _updated(self, *statistics: BatchStatistics) -> Self:
         count, total, scatter = jnp.unstack(jnp.stack(statistics), axis=-2)
-        parts = Summary(count, total / jnp.maximum(count, 1), jnp.zeros_like(total), scatter)
+        parts = PartialMoments(count, total / jnp.maximum(count, 1), jnp.zeros_like(total), scatter)
         batch = parts.pooled(lambda each: each.sum(axis=0))
         pairs = ((self.running_mean, batch.mean), (self.running_variance, batch.variance))
         share = jnp.where(batch.count > 0, 1 - self.decay, 0)
@@ -133,15 +133,15 @@ class BatchNorm(eqx.Module):
         return eqx.tree_at(lambda norm: (norm.running_mean, norm.running_variance), self, moved)
 
 
-# A layer deep inside scans has no way to return a second result, but a gradient finds its way out
-# of anything. So the statistics of a batch leave as the gradient of a probe that is never read.
+# A layer inside scans and `shard_map` cannot return a second result, but gradients pass through
+# both. So a batch's statistics are returned as the gradient of a dummy input that is never read.
 @jax.custom_vjp
-def _report(values: Array, probe: Array, statistics: Array) -> Array:
+def _emit_statistics(values: Array, dummy: Array, statistics: Array) -> Array:
     return values
 
 
-_report.defvjp(
-    lambda values, probe, statistics: (values, statistics),
+_emit_statistics.defvjp(
+    lambda values, dummy, statistics: (values, statistics),
     lambda statistics, cotangent: (cotangent, statistics, None),
 )
 
@@ -161,15 +161,15 @@ def gradient_and_statistics(
         The gradient, the statistics for `update_statistics`, and that second result of `loss`.
     """
 
-    def probed(model: _Model, probes: list[BatchStatistics]) -> tuple[Array, Any]:
-        def attach(norm: BatchNorm, probe: Array) -> BatchNorm:
-            return eqx.tree_at(lambda n: n.probe, norm, probe, is_leaf=lambda node: node is None)
+    def with_dummies(model: _Model, dummies: list[BatchStatistics]) -> tuple[Array, Any]:
+        def attach(norm: BatchNorm, dummy: Array) -> BatchNorm:
+            return eqx.tree_at(lambda n: n.dummy, norm, dummy, is_leaf=lambda node: node is None)
 
-        return loss(_map_norms(attach, model, probes))
+        return loss(_map_norms(attach, model, dummies))
 
     means = [widened(norm.running_mean) for norm in batch_norms(model)]
-    probes = [jnp.stack([jnp.zeros_like(mean)] * 3, axis=-2) for mean in means]
-    (gradient, statistics), rest = jax.grad(probed, (0, 1), has_aux=True)(model, probes)
+    dummies = [jnp.stack([jnp.zeros_like(mean)] * 3, axis=-2) for mean in means]
+    (gradient, statistics), rest = jax.grad(with_dummies, (0, 1), has_aux=True)(model, dummies)
     return gradient, statistics, rest
 
 
@@ -181,7 +181,7 @@ def update_statistics(model: _Model, *statistics: list[BatchStatistics]) -> _Mod
     lengths = {len(each) for each in statistics}
     checks.equal("the lengths of statistics", lengths, {len(batch_norms(model))})
     by_norm = list(zip(*statistics, strict=True))
-    return _map_norms(lambda norm, parts: norm._after(*parts), model, by_norm)
+    return _map_norms(lambda norm, parts: norm._updated(*parts), model, by_norm)
 
 
 def batch_norms(model: Any) -> list[BatchNorm]:

@@ -21,7 +21,7 @@ from sonant.nn.linear import (
     check_width,
     fan_in_uniform,
     gelu,
-    worth_using,
+    precision_for_size,
 )
 from sonant.nn.streaming import Past
 from sonant.nn.window import Window
@@ -68,12 +68,12 @@ class Conv(eqx.Module):
         return self.window.is_causal
 
     def init_state(self, batch_size: int) -> Past:
-        """The state of streams that have heard nothing."""
+        """The state at the start of each stream."""
         return Past.empty(batch_size, self.window, self.weight.shape[-2] * self.groups)
 
     def step(self, x: Seq, state: Past, noise: Noise | None = None) -> tuple[Seq, Past]:
         """Continue each row's stream with the frames of `x`, which are whole strides."""
-        return state.continued(self, x, noise, self.window.stride)
+        return state.step(self, x, noise, self.window.stride)
 
     def activated(self, x: Seq, activation: Activation | None, affine: Affine | None = None) -> Seq:
         """`self(x).map(activation)`, in one pass over the frames where a kernel can do both.
@@ -85,10 +85,10 @@ class Conv(eqx.Module):
         check_width(x, self.weight.shape[1] * self.groups, rank=3)
         if isinstance(self.weight, PackedWeights):
             if affine is None or affine[0].shape[1] == 1:
-                return self._native(self.weight, x, activation, affine)
-            y = self._native(self.weight, x, None, None)
+                return self._packed_conv(self.weight, x, activation, affine)
+            y = self._packed_conv(self.weight, x, None, None)
         else:
-            y = self._plain(x)
+            y = self._trainable_conv(x)
         if affine is not None:
             gain, shift = affine
             y = y.with_values((y.values * gain + shift).astype(y.values.dtype))
@@ -98,18 +98,18 @@ class Conv(eqx.Module):
         """What a dense convolution multiplies each window by."""
         if isinstance(self.weight, PackedWeights):
             depth = math.prod(self.weight.shape[:2])
-            return self.weight.product(jnp.eye(depth)[None], jnp.ones((1, depth), jnp.int32))[0]
+            return self.weight.matmul(jnp.eye(depth)[None], jnp.ones((1, depth), jnp.int32))[0]
         return jax.lax.collapse(self.weight, 0, 2)
 
     def prepared(self, precision: Precision = "float32") -> Self:
-        """This layer on the native product, for inference on a CPU."""
+        """This layer on the native matmul, for inference on a CPU."""
         if self.groups > 1 and self.weight.shape[-2] == 1:  # Too little work for each value.
             return self
-        precision = worth_using(precision, self.weight.shape[-3:])
-        panels = PackedWeights.of(self.weight, rank=3, groups=self.groups, precision=precision)
-        return eqx.tree_at(lambda conv: conv.weight, self, panels)
+        precision = precision_for_size(precision, self.weight.shape[-3:])
+        packed = PackedWeights.pack(self.weight, rank=3, groups=self.groups, precision=precision)
+        return eqx.tree_at(lambda conv: conv.weight, self, packed)
 
-    def _native(
+    def _packed_conv(
         self, weight: PackedWeights, x: Seq, activation: Activation | None, affine: Affine | None
     ) -> Seq:
         window, gain, bias, fused = self.window, None, self.bias, activation is gelu
@@ -118,16 +118,18 @@ class Conv(eqx.Module):
             bias = shift if bias is None else shift + gain * bias[None]
         # The kernel reads only windows that lie inside an utterance, or reach into its zeros.
         frames, valid = window.padded(x) if window.gap else x.values, window.segments(x)
-        values = weight.product(frames, valid, window.stride, gain=gain, bias=bias, gelu=fused)
+        values = weight.matmul(frames, valid, window.stride, gain=gain, bias=bias, gelu=fused)
         y = Seq(values, valid, x.packed)
         return y if fused or activation is None else y.map(activation)
 
-    def _plain(self, x: Seq) -> Seq:
+    def _trainable_conv(self, x: Seq) -> Seq:
         assert not isinstance(self.weight, PackedWeights)
         size, group_size, out_size = self.weight.shape
         weight = self.weight.astype(x.values.dtype)
         if self.window.stride == 1 and suits_dense(x.values, group_size, out_size // self.groups):
-            values = _natively(self.window.padded(x), self.window.segments(x), weight, self.groups)
+            values = _native_conv(
+                self.window.padded(x), self.window.segments(x), weight, self.groups
+            )
         elif self.groups == 1:
             windows = self.window.unfold(x)
             product = windows.reshape(-1, size * group_size) @ weight.reshape(-1, out_size)
@@ -151,54 +153,43 @@ class Conv(eqx.Module):
         return self.window.output(x, add_bias(values, self.bias))
 
 
-def _natively(values: Array, valid: Array, weight: Array, groups: int) -> Array:
-    """A convolution on the training kernel, with the rows end to end. Their seams are not valid."""
+def _native_conv(values: Array, valid: Array, weight: Array, groups: int) -> Array:
+    """A convolution on the training kernel. Rows lie end to end, and no valid window spans two."""
     (rows, time, _), (size, group_size, out_size) = values.shape, weight.shape
     frames = jnp.pad(values.reshape(-1, groups, group_size), [(0, size - 1), (0, 0), (0, 0)])
     starts = jnp.pad(valid, [(0, 0), (0, time - valid.shape[1])]).ravel()
     by_group = jax.vmap(lambda x, matrix: dense(x, matrix, None, starts), 1, 1)
-    products = by_group(frames, weight.reshape(size * group_size, groups, -1))
-    return products.reshape(rows, time, out_size)[:, : valid.shape[1]]
+    outputs = by_group(frames, weight.reshape(size * group_size, groups, -1))
+    return outputs.reshape(rows, time, out_size)[:, : valid.shape[1]]
 
 
 def _grouped(values: Array, weight: Array, groups: int) -> Array:
-    """A long grouped convolution as matrix products, whose gradients are products too.
+    """A long grouped convolution as matmuls, whose gradients are matmuls too.
 
     On a CPU, the gradient of XLA's own is many times slower. Unfolding whole windows would copy
-    each frame once for every tap, so a product takes a few taps, and the results are added shifted.
+    each frame once for every tap, so a matmul takes a few taps, and the results are added shifted.
     """
     (rows, time, _), (size, group_size, out_size) = values.shape, weight.shape
-    starts, count, parts = (
-        max(0, time - _TAPS_AT_ONCE + 1),
-        max(0, time - size + 1),
-        size // _TAPS_AT_ONCE,
-    )
+    starts, count = max(0, time - _TAPS_AT_ONCE + 1), max(0, time - size + 1)
+    parts = size // _TAPS_AT_ONCE
     depth, width = _TAPS_AT_ONCE * group_size, out_size // groups
     by_group = jnp.moveaxis(values.reshape(rows, time, groups, group_size), 2, 0)
     taps = [by_group[:, :, tap : tap + starts] for tap in range(_TAPS_AT_ONCE)]
     windows = jnp.concatenate(taps, axis=3).reshape(groups, rows * starts, depth)
     matrices = weight.reshape(parts, depth, groups, width).transpose(2, 1, 0, 3)
-    products = windows @ matrices.reshape(groups, depth, parts * width)
-    products = products.reshape(groups, rows, starts, parts, width)
-    shifted = (products[:, :, n * _TAPS_AT_ONCE :, n][:, :, :count] for n in range(parts))
+    outputs = windows @ matrices.reshape(groups, depth, parts * width)
+    outputs = outputs.reshape(groups, rows, starts, parts, width)
+    shifted = (outputs[:, :, n * _TAPS_AT_ONCE :, n][:, :, :count] for n in range(parts))
     return jnp.moveaxis(functools.reduce(jnp.add, shifted), 0, 2).reshape(rows, count, out_size)
 
 
-def _shifted_products(values: Array, weight: Array) -> Array:
+def _sum_of_taps(values: Array, weight: Array) -> Array:
     count = max(0, values.shape[1] - len(weight) + 1)
-    products = (
+    outputs = (
         values[:, tap : tap + count] * along_channels(weight[tap], values)
         for tap in range(len(weight))
     )
-    return functools.reduce(jnp.add, products)
-
-
-# On a CPU, XLA's own depthwise convolution and its gradient are several times slower than these.
-_depthwise = jax.custom_vjp(_shifted_products)
-
-
-def _depthwise_forward(values: Array, weight: Array) -> tuple[Array, tuple[Array, Array]]:
-    return _shifted_products(values, weight), (values, weight)
+    return functools.reduce(jnp.add, outputs)
 
 
 def _depthwise_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
@@ -206,7 +197,9 @@ def _depthwise_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[A
     size, count = len(weight), cotangent.shape[1]
     padded = jnp.pad(cotangent, ((0, 0), (size - 1, values.shape[1] - count), (0, 0)))
     weight_grad = [(values[:, tap : tap + count] * cotangent).sum((0, 1)) for tap in range(size)]
-    return _shifted_products(padded, weight[::-1]), jnp.stack(weight_grad)
+    return _sum_of_taps(padded, weight[::-1]), jnp.stack(weight_grad)
 
 
-_depthwise.defvjp(_depthwise_forward, _depthwise_backward)
+# On a CPU, XLA's own depthwise convolution and its gradient are several times slower than these.
+_depthwise = jax.custom_vjp(_sum_of_taps)
+_depthwise.defvjp(lambda *inputs: (_sum_of_taps(*inputs), inputs), _depthwise_backward)

@@ -21,7 +21,7 @@ class Dropout(eqx.Module):
         checks.instance("x", x, Seq)
         if not is_training(noise) or self.rate == 0:
             return x.with_values(x.values)
-        x = noise.covering(x)
+        x = noise.flag_missing_ids(x)
         return x.with_values(self.drop(x.values, noise.per_frame(x, *x.values.shape[2:])))
 
     def drop(self, values: Array, draws: Array) -> Array:

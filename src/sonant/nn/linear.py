@@ -17,11 +17,11 @@ from sonant.nn.dropout import Dropout
 
 Activation = Callable[[Array], Array]
 
-_FEWEST_ROUNDED_WEIGHTS = 50_000
+_MIN_QUANTIZED_WEIGHTS = 50_000
 
 
 def gelu(x: Array) -> Array:
-    """The exact GELU. JAX's default is an approximation that pretrained models have not seen."""
+    """The exact GELU, which pretrained models were trained with. JAX's default is approximate."""
     return 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))
 
 
@@ -51,9 +51,9 @@ def along_channels(vector: Array, values: Array) -> Array:
     return jnp.expand_dims(vector.astype(values.dtype), range(values.ndim - 1))
 
 
-def worth_using(precision: Precision, shape: tuple[int, ...]) -> Precision:
-    """A small layer, such as a head, stays in float32: rounding it would save nothing."""
-    return precision if math.prod(shape) >= _FEWEST_ROUNDED_WEIGHTS else "float32"
+def precision_for_size(precision: Precision, shape: tuple[int, ...]) -> Precision:
+    """A small layer, such as a head, stays in float32: quantising it would save nothing."""
+    return precision if math.prod(shape) >= _MIN_QUANTIZED_WEIGHTS else "float32"
 
 
 class Linear(eqx.Module):
@@ -78,12 +78,12 @@ class Linear(eqx.Module):
         in_size, out_size = self.weight.shape
         check_width(x, in_size)
         shape = (*x.values.shape[:-1], out_size)
-        # One matrix of frames, so that the product and both its gradients are plain 2-D ones.
+        # One matrix of frames, so that the matmul and both its gradients are plain 2-D ones.
         frames, fused = x.values.reshape(-1, in_size), False
         valid = jnp.repeat(x.segments, math.prod(x.values.shape[2:-1]))
         if isinstance(self.weight, PackedWeights):
             fused = activation is gelu
-            values = self.weight.product(frames[None], valid[None], bias=self.bias, gelu=fused)
+            values = self.weight.matmul(frames[None], valid[None], bias=self.bias, gelu=fused)
         elif suits_dense(frames, in_size, out_size):
             values = dense(frames, self.weight, self.bias, valid)
         else:
@@ -93,11 +93,10 @@ class Linear(eqx.Module):
         return y if fused or activation is None else y.map(activation)
 
     def prepared(self, precision: Precision = "float32") -> Self:
-        """This layer on the native product, for inference on a CPU."""
-        panels = PackedWeights.of(
-            self.weight, rank=2, precision=worth_using(precision, self.weight.shape[-2:])
-        )
-        return eqx.tree_at(lambda layer: layer.weight, self, panels)
+        """This layer on the native matmul, for inference on a CPU."""
+        precision = precision_for_size(precision, self.weight.shape[-2:])
+        packed = PackedWeights.pack(self.weight, rank=2, precision=precision)
+        return eqx.tree_at(lambda layer: layer.weight, self, packed)
 
 
 class FeedForward(eqx.Module):

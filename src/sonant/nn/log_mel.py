@@ -53,12 +53,12 @@ class LogMel(eqx.Module):
         return self.window.is_causal
 
     def init_state(self, batch_size: int) -> Past:
-        """The state of streams that have heard nothing."""
+        """The state at the start of each stream."""
         return Past.empty(batch_size, self.window)
 
     def step(self, x: Seq, state: Past, noise: Noise | None = None) -> tuple[Seq, Past]:
         """Continue each row's stream with the samples of `x`, which are whole strides."""
-        return state.continued(self, x, noise, self.window.stride)
+        return state.step(self, x, noise, self.window.stride)
 
 
 def mel_filters(sample_rate: int, fft_size: int, num_mels: int) -> Float[np.ndarray, "bins mels"]:

@@ -150,7 +150,7 @@ class LSTMCell(eqx.Module):
             gates, valid, restart, draws = step
             # A padded step starts from zeros too, so that its discarded result is finite.
             old = LSTMState(*(jnp.where((valid & ~restart)[:, None], s, 0) for s in state))
-            new = self._zoned_out(old, self._next(gates + old.output @ from_output, old), draws)
+            new = self._zoneout(old, self._next(gates + old.output @ from_output, old), draws)
             kept = jax.tree.map(lambda n, s: jnp.where(valid[:, None], n, s), new, state)
             return kept, new.output
 
@@ -161,9 +161,9 @@ class LSTMCell(eqx.Module):
 
     def _next(self, gates: Array, old: LSTMState) -> LSTMState:
         candidate, *write, forget, output = jnp.split(gates, 3 if self.coupled else 4, axis=-1)
-        keep = jax.nn.sigmoid(forget + self.forget_bias)
-        admit = 1 - keep if self.coupled else jax.nn.sigmoid(write[0])
-        cell = keep * old.cell + admit * jnp.tanh(candidate)
+        forget_gate = jax.nn.sigmoid(forget + self.forget_bias)
+        input_gate = 1 - forget_gate if self.coupled else jax.nn.sigmoid(write[0])
+        cell = forget_gate * old.cell + input_gate * jnp.tanh(candidate)
         if self.cell_cap is not None:
             cell = jnp.clip(cell, -self.cell_cap, self.cell_cap)
         hidden = jax.nn.sigmoid(output) * (jnp.tanh(cell) if self.output_tanh else cell)
@@ -171,7 +171,7 @@ class LSTMCell(eqx.Module):
             hidden = hidden @ self.projection_weight.astype(hidden.dtype)
         return LSTMState(hidden, cell)
 
-    def _zoned_out(self, old: LSTMState, new: LSTMState, draws: Array | None) -> LSTMState:
+    def _zoneout(self, old: LSTMState, new: LSTMState, draws: Array | None) -> LSTMState:
         if not self.zoneout:
             return new
         if draws is None:
@@ -226,7 +226,7 @@ class LSTM(eqx.Module):
         return x.with_values(values)
 
     def init_state(self, batch_size: int) -> LSTMState:
-        """The state of streams that have heard nothing."""
+        """The state at the start of each stream."""
         self._check_streams()
         return self.forward.init_state(batch_size)
 
@@ -272,7 +272,7 @@ def _run(
     restarts = x.restarts | _flags("reset", reset, x.segments.shape, False)
     draws = None
     if noise is not None and cell.zoneout:
-        x, draws = noise.covering(x), noise.per_frame(x, cell.state_size)
+        x, draws = noise.flag_missing_ids(x), noise.per_frame(x, cell.state_size)
     values, state = cell._unroll([x.values], state, x.mask, restarts, draws)
     return values.astype(x.values.dtype), state
 

@@ -1,4 +1,4 @@
-"""Handing a network's products and attention to the native kernels, for inference on a CPU."""
+"""Moves a network's matmuls, attention and norms to the native kernels, for inference on a CPU."""
 
 from typing import Any, TypeVar
 
@@ -19,29 +19,29 @@ def why_not_native() -> str | None:
 
 
 def beats_xla() -> bool:
-    """Whether the float32 kernels run here, on an instruction set where they were seen to win."""
+    """Whether the float32 kernels run here, on an instruction set where they measured faster."""
     return "AVX2" in _instruction_sets()
 
 
 def prepared(network: _Network, precision: Precision = "float32") -> _Network:
     """The same network, with each layer that has a `prepared` method replaced by its result.
 
-    Its weights are laid out for the kernels, so it can be neither trained nor saved. Where the
+    Its weights are packed for the kernels, so it can be neither trained nor saved. Where the
     kernels cannot run, or were not measured to beat XLA's own float32, it is left as it is.
     """
     if not _instruction_sets() or (precision == "float32" and not beats_xla()):
         return network
 
-    def offers(node: Any) -> bool:
+    def has_native_form(node: Any) -> bool:
         return hasattr(node, "prepared")
 
     def swap(node: Any) -> Any:
-        return node.prepared(precision) if offers(node) else node
+        return node.prepared(precision) if has_native_form(node) else node
 
-    return jax.tree.map(swap, network, is_leaf=offers)
+    return jax.tree.map(swap, network, is_leaf=has_native_form)
 
 
 def _instruction_sets() -> tuple[str, ...]:
-    """None off a CPU, where the kernels are not missed, and none, with a warning, without them."""
+    """Those that the kernels can use here. On a CPU it warns if the kernels are missing."""
     loaded = library.load_or_warn() if jax.default_backend() == "cpu" else None
     return loaded.instruction_sets if loaded else ()

@@ -147,7 +147,7 @@ class GumbelQuantizer(eqx.Module):
             temperature: In place of the schedule's.
         """
         frames = _as_seq(x, mask, channels_first)
-        frames = noise.covering(frames) if is_training(noise) else frames
+        frames = noise.flag_missing_ids(frames) if is_training(noise) else frames
         logits = self._logits(frames)
         if temperature is None:
             temperature = self.temperature.at(0 if noise is None else noise.step)
@@ -167,8 +167,8 @@ class GumbelQuantizer(eqx.Module):
         if gumbel is not None:
             soft = jax.nn.softmax(scores / temperature)
             tables = jax.lax.stop_gradient(self._tables())
-            nothing = jnp.einsum("btgv,gve->btge", soft - jax.lax.stop_gradient(soft), tables)
-            vectors += nothing.reshape(vectors.shape)
+            zero = jnp.einsum("btgv,gve->btge", soft - jax.lax.stop_gradient(soft), tables)
+            vectors += zero.reshape(vectors.shape)  # Straight through: it carries only a gradient.
         output: Any = frames.with_values(vectors.astype(frames.values.dtype))
         if not isinstance(x, Seq):
             output = output.values.swapaxes(1, 2) if channels_first else output.values
@@ -181,9 +181,9 @@ class GumbelQuantizer(eqx.Module):
         usage = _usage(jax.nn.softmax(logits), included)
         histogram = _usage(jax.nn.one_hot(logits.argmax(-1), logits.shape[-1]), included)
         axis_name = axis_name or (noise.axis_name if noise else None)
-        spread, hard = (perplexity(each, axis_name) for each in (usage, histogram))
-        loss = jnp.where(spread == 0, 0, 1 - spread / usage.total.size)
-        return Quantized(output, codes, loss, spread, hard, temperature, usage)
+        soft_ppl, hard_ppl = (perplexity(each, axis_name) for each in (usage, histogram))
+        loss = jnp.where(soft_ppl == 0, 0, 1 - soft_ppl / usage.total.size)
+        return Quantized(output, codes, loss, soft_ppl, hard_ppl, temperature, usage)
 
     def lookup(self, codes: Int[ArrayLike, "... groups"]) -> Float[Array, "... out_size"]:
         """The vectors of given codes. A code of -1 gives zeros."""

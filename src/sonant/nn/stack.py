@@ -63,7 +63,7 @@ class Stack(eqx.Module):
 
     @property
     def chunk(self) -> int | None:
-        """What a push must be a multiple of, if its layers say."""
+        """The number of frames that each step must be a multiple of, if its layers have one."""
         return getattr(self.layers, "chunk", None)
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
@@ -78,10 +78,10 @@ class Stack(eqx.Module):
         """The states of the layers, stacked on a first axis."""
         if not self.streams:
             raise ValueError("a Stack streams only if build makes layers that do")
-        panels, sliced = eqx.partition(self.layers, _is_panels, is_leaf=_is_panels)
+        packed, sliced = eqx.partition(self.layers, _is_packed, is_leaf=_is_packed)
 
         def start(rest: Any) -> Any:
-            return eqx.combine(rest, panels, is_leaf=_is_panels).init_state(batch_size)
+            return eqx.combine(rest, packed, is_leaf=_is_packed).init_state(batch_size)
 
         return jax.vmap(start, axis_size=self.count)(sliced)
 
@@ -98,12 +98,12 @@ class Stack(eqx.Module):
         count: int | None = None,
     ) -> tuple[Seq, Any]:
         checks.instance("x", x, Seq)
-        panels, sliced = eqx.partition(self.layers, _is_panels, is_leaf=_is_panels)
+        packed, sliced = eqx.partition(self.layers, _is_packed, is_leaf=_is_packed)
 
         def apply(values: Array, item: tuple[Any, Any, Array]) -> tuple[Array, Any]:
             rest, state, index = item
-            chosen = jax.tree.map(lambda each: each.at(index), panels, is_leaf=_is_panels)
-            layer = eqx.combine(rest, chosen, is_leaf=_is_panels)
+            chosen = jax.tree.map(lambda each: each.at(index), packed, is_leaf=_is_packed)
+            layer = eqx.combine(rest, chosen, is_leaf=_is_packed)
             before = Seq(values, x.segments, x.packed)
             y, state = run(layer, before, state, Noise.at(noise, index))
             checks.equal("the shape of a stacked layer's output", y.values.shape, values.shape)
@@ -142,5 +142,5 @@ def _is_costly(primitive: Any, *_: Any, **__: Any) -> bool:
     return primitive.name in ("ffi_call", "dot_general", "conv_general_dilated")
 
 
-def _is_panels(node: Any) -> bool:
+def _is_packed(node: Any) -> bool:
     return isinstance(node, PackedWeights)

@@ -11,13 +11,13 @@ from jaxtyping import Array, ArrayLike, Bool
 
 from sonant import checks
 from sonant.core import Seq
-from sonant.core.arrays import axis_index, common_shape, prefixes, widened
+from sonant.core.arrays import axis_index, common_shape, prefix_scan, widened
 
 AxisName = str | tuple[str, ...]
 
 
-class Summary(NamedTuple):
-    """What is needed of a set of values to join it to others (Chan et al., 1979).
+class PartialMoments(NamedTuple):
+    """The moments of a set of values, in a form that can be joined to others (Chan et al., 1979).
 
     The mean is `anchor + offset`. The anchor is near it, so that differences of means are exact
     where a single float would have rounded each. `scatter` is the sum of squared deviations.
@@ -29,8 +29,8 @@ class Summary(NamedTuple):
     scatter: Array
 
     @classmethod
-    def of(cls, values: Array, mask: Bool[Array, "..."], axes: tuple[int, ...]) -> "Summary":
-        """Summarise the valid values over `axes`, which stay with size 1."""
+    def of(cls, values: Array, mask: Bool[Array, "..."], axes: tuple[int, ...]) -> "PartialMoments":
+        """The moments of the valid values over `axes`, which stay with size 1."""
         values, mask = widened(values), jnp.broadcast_to(mask, values.shape)
         zero = jnp.zeros((), values.dtype)
         singles = cls(mask.astype(values.dtype), jnp.where(mask, values, 0), zero, zero)
@@ -48,43 +48,45 @@ class Summary(NamedTuple):
         """`values - mean`, without rounding the mean first."""
         return (values - self.anchor) - self.offset
 
-    def pooled(self, total: Callable[[Array], Array]) -> "Summary":
+    def pooled(self, total: Callable[[Array], Array]) -> "PartialMoments":
         """Join the sets that `total` adds up: along an axis, in an utterance or across devices."""
         count = total(self.count)
         divisor = jnp.maximum(count, 1)
         anchor = jax.lax.stop_gradient(total(self.count * self.mean) / divisor)
-        # Any anchor will do if every use sees the same one. Unless it is rounded by name, XLA
+        # Any anchor will do if every use sees the same one. Unless it is rounded explicitly, XLA
         # fuses the unrounded quotient into some of them.
         floats = jnp.finfo(anchor.dtype)
         anchor = jax.lax.reduce_precision(anchor, floats.nexp, floats.nmant - 1)
         distance = jnp.where(self.count > 0, (self.anchor - anchor) + self.offset, 0)
         offset = total(self.count * distance) / divisor
         between = jnp.where(self.count > 0, distance - offset, 0)
-        return Summary(count, anchor, offset, total(self.scatter + self.count * between**2))
+        return PartialMoments(count, anchor, offset, total(self.scatter + self.count * between**2))
 
-    def joined(self, later: "Summary") -> "Summary":
+    def joined(self, later: "PartialMoments") -> "PartialMoments":
         """Join two sets."""
-        first = where(self.count > 0, self, later._replace(count=self.count, scatter=self.scatter))
+        first = select(self.count > 0, self, later._replace(count=self.count, scatter=self.scatter))
         count = first.count + later.count
         share = later.count / jnp.maximum(count, 1)
         step = jnp.where(share > 0, first.centred(later.anchor) + later.offset, 0)
         scatter = first.scatter + later.scatter + first.count * share * step**2
-        return Summary(count, first.anchor, first.offset + share * step, scatter)
+        return PartialMoments(count, first.anchor, first.offset + share * step, scatter)
 
-    def accumulated(self, axis: int, restarts: Bool[Array, "..."] | bool = False) -> "Summary":
+    def accumulated(
+        self, axis: int, restarts: Bool[Array, "..."] | bool = False
+    ) -> "PartialMoments":
         """At each index of `axis`, the sets up to it, since the last of `restarts`."""
 
         def join(
-            earlier: tuple[Summary, Array], later: tuple[Summary, Array]
-        ) -> tuple[Summary, Array]:
-            return where(later[1], later[0], earlier[0].joined(later[0])), earlier[1] | later[1]
+            earlier: tuple[PartialMoments, Array], later: tuple[PartialMoments, Array]
+        ) -> tuple[PartialMoments, Array]:
+            return select(later[1], later[0], earlier[0].joined(later[0])), earlier[1] | later[1]
 
         flags = jnp.broadcast_to(restarts, self.count.shape)
-        return prefixes(join, (self, flags), axis)[0]
+        return prefix_scan(join, (self, flags), axis)[0]
 
 
-def where(condition: Array, chosen: Summary, otherwise: Summary) -> Summary:
-    """Select between summaries."""
+def select(condition: Array, chosen: PartialMoments, otherwise: PartialMoments) -> PartialMoments:
+    """`jnp.where` of every field."""
     return jax.tree.map(partial(jnp.where, condition), chosen, otherwise)
 
 
@@ -116,15 +118,15 @@ def moments(
     reduced = tuple(axis_index("axes", axis, x.ndim) for axis in np.atleast_1d(axes).tolist())
     if len(set(reduced)) < len(reduced):
         raise ValueError(f"axes ({axes}) must not name an axis twice")
-    summary = Summary.of(x, valid, reduced)
+    stats = PartialMoments.of(x, valid, reduced)
     if axis_name is not None:
-        summary = summary.pooled(partial(jax.lax.psum, axis_name=axis_name))
+        stats = stats.pooled(partial(jax.lax.psum, axis_name=axis_name))
     if cumulative_axis is not None:
         along = axis_index("cumulative_axis", cumulative_axis, x.ndim)
         if along in reduced:
             raise ValueError(f"cumulative_axis ({cumulative_axis}) must not be among axes ({axes})")
-        summary = summary.accumulated(along)
-    results = (summary.mean, summary.variance, summary.count)[: 2 + return_count]
+        stats = stats.accumulated(along)
+    results = (stats.mean, stats.variance, stats.count)[: 2 + return_count]
     return results if keepdims else tuple(result.squeeze(reduced) for result in results)
 
 

@@ -1,7 +1,7 @@
 """Streaming a layer that looks a bounded way back, with no second implementation of it.
 
-The state is the layer's latest inputs. A step puts them before the push, makes the offline call,
-and drops the outputs that an earlier step has given.
+The state is the layer's latest inputs. A step puts them before the new chunk, makes the offline
+call, and drops the outputs that an earlier step has given.
 """
 
 from collections.abc import Callable
@@ -25,20 +25,20 @@ class Past(NamedTuple):
 
     @classmethod
     def empty(cls, batch_size: int, window: Window, *frame: int) -> "Past":
-        """Room for what a causal window sees before a push, in whole strides."""
+        """Room for what a causal window sees before a chunk, in whole strides."""
         if not window.is_causal:
             raise ValueError(f"a layer streams only with a causal window, and not {window}")
         shape = batch_size, -(-window.padding[0] // window.stride) * window.stride
         return cls(jnp.zeros((*shape, *frame), jnp.float32), jnp.zeros(shape, bool))
 
-    def continued(
+    def step(
         self,
         layer: Callable[[Seq, Noise | None], Seq],
         x: Seq,
         noise: Noise | None,
         stride: int = 1,
     ) -> tuple[Seq, "Past"]:
-        """The outputs for the push `x`, whose valid frames come first, and the next state."""
+        """The outputs for the chunk `x`, whose valid frames come first, and the next state."""
         checks.instance("x", x, Seq)
         if x.packed:
             raise ValueError("a push must have one stream in each row, and cannot be packed")

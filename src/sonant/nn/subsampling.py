@@ -58,12 +58,12 @@ class Subsampling(eqx.Module):
         return self.window.is_causal
 
     def init_state(self, batch_size: int) -> Past:
-        """The state of streams that have heard nothing."""
+        """The state at the start of each stream."""
         return Past.empty(batch_size, self.window, self.num_mels)
 
     def step(self, x: Seq, state: Past, noise: Noise | None = None) -> tuple[Seq, Past]:
         """Continue each row's stream with the frames of `x`, which are whole strides."""
-        return state.continued(self, x, noise, self.window.stride)
+        return state.step(self, x, noise, self.window.stride)
 
 
 def _patches(x: Seq, in_time: Window) -> Seq:

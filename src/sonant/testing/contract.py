@@ -12,12 +12,16 @@ from sonant.nn import Window
 from sonant.nn.batch_norm import batch_norms
 from sonant.nn.stack import streams
 from sonant.testing import layouts
-from sonant.testing.outcomes import InvarianceError, Outcome, assert_same, combined
-from sonant.testing.programs import Programs
+from sonant.testing.layouts import Layout
+from sonant.testing.runner import Results, Runner
 
 Layer = Callable[[Seq, Noise | None], Seq | Ratio]
 
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+
+
+class InvarianceError(AssertionError):
+    """A layer's result depends on something other than its utterance."""
 
 
 def check_invariance(
@@ -72,7 +76,7 @@ def check_invariance(
     if pools_batch is None:
         pools_batch = any(not norm.use_running for norm in batch_norms(layer))
 
-    window, programs = getattr(layer, "window", Window(1)), Programs(layer)
+    window, runner = getattr(layer, "window", Window(1)), Runner(layer)
     checks.instance("the layer's window", window, Window)
     unit = getattr(layer, "chunk", None) or window.stride
     streams_in_training = getattr(layer, "streams_in_training", True)
@@ -87,16 +91,65 @@ def check_invariance(
             *([layouts.streamed(arrays, unit)] if is_streamed else []),
         ]
         references = [layouts.tight(arrays)] if pooled else layouts.alone(arrays)
-        whole = combined([programs.run(layout, noisy) for layout in references])
+        reference = _combined([runner.run(layout, noisy) for layout in references])
         name, noise = getattr(layer, "__name__", type(layer).__name__), "on" if noisy else "off"
-        if spoiled := whole.first_nan():
+        if nan := reference.first_nan():
             raise InvarianceError(
-                f"{name} gives NaN before any padding, with noise {noise}: in {spoiled}."
+                f"{name} gives NaN before any padding, with noise {noise}: in {nan}."
             )
         for layout in cases:
             try:
-                expected = whole if layout.places else Outcome.of_nothing(whole)
-                assert_same(programs.run(layout, noisy), expected, layout, tolerance)
+                expected = reference if layout.places else reference.of_empty_batch()
+                _assert_same(runner.run(layout, noisy), expected, layout, tolerance)
             except InvarianceError as error:
                 message = f"{name} is not invariant to {layout.name}, with noise {noise}: {error}."
                 raise InvarianceError(message) from None
+
+
+def _combined(parts: Sequence[Results]) -> Results:
+    """What one batch must give, if it holds the utterances of all these."""
+    utterances = {
+        name: {index: array for part in parts for index, array in part.utterances[name].items()}
+        for name in parts[0].utterances
+    }
+    totals = {name: np.sum([part.totals[name] for part in parts], 0) for name in parts[0].totals}
+    return Results(utterances, {}, totals)
+
+
+def _assert_same(actual: Results, expected: Results, layout: Layout, tolerance: float) -> None:
+    """Raise `InvarianceError` at the first difference."""
+    gradients = [name for name in expected.totals if name.startswith("gradient")]
+    for name in sorted(expected.totals.keys() - gradients):
+        # Its terms may cancel, and leave only their rounding error.
+        allowed = tolerance * _largest([expected.totals[name], 0.01 * expected.totals["weight"]])
+        _assert_close(actual.totals[name], expected.totals[name], f"the loss's {name}", allowed)
+    for name, references in expected.utterances.items():
+        allowed = tolerance * _largest(list(references.values()))
+        for index, reference in references.items():
+            what = f"the {name} of utterance {index} (row {layout.places[index].row})"
+            _assert_close(actual.utterances[name][index], reference, what, allowed)
+        padding = actual.padding[name]
+        _assert_close(padding, np.zeros_like(padding), f"the {name} on padding", 0)
+    # A gradient that is 0 in theory is rounding error in practice, on the scale of the others.
+    floor = 0.1 * _largest([expected.totals[name] for name in gradients])
+    for name in gradients:
+        allowed = tolerance * max(floor, _largest([expected.totals[name]]))
+        _assert_close(actual.totals[name], expected.totals[name], f"the {name}", allowed)
+
+
+def _largest(arrays: Sequence[np.ndarray]) -> float:
+    return max((np.abs(a).max(initial=0, where=np.isfinite(a)) for a in arrays), default=0)
+
+
+def _assert_close(actual: np.ndarray, expected: np.ndarray, what: str, allowed: float) -> None:
+    if actual.shape != expected.shape:
+        raise InvarianceError(f"{what} has shape {actual.shape}, and should have {expected.shape}")
+    with np.errstate(invalid="ignore"):
+        error = np.where(actual == expected, 0, np.abs(actual - expected))
+    error = np.nan_to_num(error, nan=np.inf, posinf=np.inf)
+    if error.max(initial=0) > allowed:
+        index = tuple(int(axis) for axis in np.unravel_index(error.argmax(), error.shape))
+        where = f" at index {index}" if index else ""
+        raise InvarianceError(
+            f"{what} is {actual[index]:.6g}{where}, and should be {expected[index]:.6g}"
+        )

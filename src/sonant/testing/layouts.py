@@ -1,6 +1,6 @@
 """Ways to lay the same utterances out in a batch.
 
-Each adds one hazard to those before it, so the first failure names its cause.
+Each adds one difficulty to those before it, so the first failure names its cause.
 """
 
 import itertools
@@ -15,8 +15,9 @@ from sonant.nn import Window
 
 Utterances = Sequence[np.ndarray]
 
-# In strides or chunks. Each row starts at another, and the first rows meet an empty push early.
-_PUSH_SIZES = (1, 0, 1, 0, 3, 2)
+# In multiples of the layer's own chunk or stride. Each row starts one further along this list, so
+# the first rows meet an empty chunk early.
+_CHUNK_SIZES = (1, 0, 1, 0, 3, 2)
 
 
 class Place(NamedTuple):
@@ -32,7 +33,7 @@ class Layout(NamedTuple):
 
     Attributes:
         devices: The number that share its rows, if it is sharded.
-        push: If it is streamed, the width of each push. Its padding lies between its frames.
+        chunk_size: If it is streamed, the width of each chunk. Its padding lies between its frames.
     """
 
     name: str
@@ -40,13 +41,15 @@ class Layout(NamedTuple):
     ids: np.ndarray
     places: dict[int, Place]
     devices: int | None = None
-    push: int | None = None
+    chunk_size: int | None = None
 
 
 def alone(utterances: Utterances) -> list[Layout]:
     """Each utterance with no padding: the reference."""
     return [
-        _lay_out("alone", utterances, {index: _run_of(utterance, 0)}, (1, len(utterance)), 0)
+        _make_layout(
+            "alone", utterances, {index: _at_row_start(utterance, 0)}, (1, len(utterance)), 0
+        )
         for index, utterance in enumerate(utterances)
     ]
 
@@ -54,16 +57,18 @@ def alone(utterances: Utterances) -> list[Layout]:
 def tight(utterances: Utterances) -> Layout:
     """The reference for a layer that pools its batch."""
     shape = (len(utterances), max(map(len, utterances)))
-    return _lay_out("tight", utterances, _in_rows(utterances, range(len(utterances))), shape, 0)
+    return _make_layout("tight", utterances, _in_rows(utterances, range(len(utterances))), shape, 0)
 
 
 def padded(utterances: Utterances, window: Window) -> Iterator[Layout]:
     """These share a shape, and so a compilation."""
     rows, shape = range(len(utterances)), (len(utterances), _padded_length(utterances, window))
     for name, fill in (("zeros", 0), ("junk", -1234.5), ("NaN", np.nan), ("inf", np.inf)):
-        yield _lay_out(f"padding with {name}", utterances, _in_rows(utterances, rows), shape, fill)
-    yield _lay_out("order", utterances, _in_rows(utterances, rows[::-1]), shape, np.nan)
-    yield _lay_out("a batch of empty rows", utterances, {}, shape, np.nan)
+        yield _make_layout(
+            f"padding with {name}", utterances, _in_rows(utterances, rows), shape, fill
+        )
+    yield _make_layout("order", utterances, _in_rows(utterances, rows[::-1]), shape, np.nan)
+    yield _make_layout("a batch of empty rows", utterances, {}, shape, np.nan)
 
 
 def with_holes(utterances: Utterances) -> Layout:
@@ -73,7 +78,7 @@ def with_holes(utterances: Utterances) -> Layout:
         for row, utterance in enumerate(utterances)
     }
     shape = (len(utterances), 2 * max(map(len, utterances)))
-    return _lay_out("holes in the mask", utterances, places, shape, np.nan)
+    return _make_layout("holes in the mask", utterances, places, shape, np.nan)
 
 
 def sharded(utterances: Utterances, window: Window, counts: Sequence[int]) -> Iterator[Layout]:
@@ -81,7 +86,7 @@ def sharded(utterances: Utterances, window: Window, counts: Sequence[int]) -> It
     multiple = math.lcm(*counts)
     shape = (multiple * (len(utterances) // multiple + 1), _padded_length(utterances, window))
     rows = np.linspace(1, shape[0] - 1, len(utterances)).round().astype(int).tolist()
-    layout = _lay_out("empty rows", utterances, _in_rows(utterances, rows), shape, np.nan)
+    layout = _make_layout("empty rows", utterances, _in_rows(utterances, rows), shape, np.nan)
     yield layout._replace(devices=1 if 1 in counts else None)
     for count in sorted(set(counts) - {1}):
         yield layout._replace(name=f"sharding over {count} devices", devices=count)
@@ -93,38 +98,40 @@ def packed(utterances: Utterances, window: Window) -> Layout:
     for index, utterance in enumerate(utterances):
         places[index] = Place(1, index + 1, start + np.arange(len(utterance)))
         start += -(-(len(utterance) + window.gap) // window.stride) * window.stride
-    return _lay_out("packing", utterances, places, (2, start + 1), np.nan, packed=True)
+    return _make_layout("packing", utterances, places, (2, start + 1), np.nan, packed=True)
 
 
 def streamed(utterances: Utterances, unit: int) -> Layout:
-    """Pushes of one width, each holding another number of frames in each row, or none."""
-    push, places = max(_PUSH_SIZES) * unit, {}
+    """Chunks of one width, each holding another number of frames in each row, or none."""
+    chunk_size, places = max(_CHUNK_SIZES) * unit, {}
     for row, utterance in enumerate(utterances):
-        sizes = itertools.islice(itertools.cycle(_PUSH_SIZES), row, None)
+        sizes = itertools.islice(itertools.cycle(_CHUNK_SIZES), row, None)
         frames = (
-            number * push + frame
+            number * chunk_size + frame
             for number, size in enumerate(sizes)
             for frame in range(size * unit)
         )
         places[row] = Place(row, 1, np.fromiter(frames, int, len(utterance)))
-    pushes = max(place.frames[-1] for place in places.values()) // push + 1
-    shape = (len(utterances), pushes * push)
-    return _lay_out("streaming", utterances, places, shape, np.nan)._replace(push=push)
+    num_chunks = max(place.frames[-1] for place in places.values()) // chunk_size + 1
+    shape = (len(utterances), num_chunks * chunk_size)
+    return _make_layout("streaming", utterances, places, shape, np.nan)._replace(
+        chunk_size=chunk_size
+    )
 
 
 def _padded_length(utterances: Utterances, window: Window) -> int:
     return max(map(len, utterances)) + 2 * window.stride + 1
 
 
-def _run_of(utterance: np.ndarray, row: int) -> Place:
+def _at_row_start(utterance: np.ndarray, row: int) -> Place:
     return Place(row, 1, np.arange(len(utterance)))
 
 
 def _in_rows(utterances: Utterances, rows: Sequence[int]) -> dict[int, Place]:
-    return dict(enumerate(map(_run_of, utterances, rows)))
+    return dict(enumerate(map(_at_row_start, utterances, rows)))
 
 
-def _lay_out(
+def _make_layout(
     name: str,
     utterances: Utterances,
     places: dict[int, Place],

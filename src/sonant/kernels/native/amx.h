@@ -1,8 +1,8 @@
-// A bfloat16 or int8 product on Intel's matrix registers, each of which holds 16 x 16 words.
+// A bfloat16 or int8 matmul on Intel's AMX tile registers, each of which holds 16 x 16 words.
 #pragma once
 
-#include "finish.h"
-#include "tile.h"
+#include "epilogue.h"
+#include "microkernel.h"
 
 namespace sonant {
 namespace {
@@ -21,7 +21,7 @@ struct AmxRegisters {
 };
 
 // Memory that will be wanted soon, fetched a few lines at a time.
-struct Lookahead {
+struct Prefetcher {
   const Word *next, *end;
   int64_t lines;
 
@@ -34,7 +34,7 @@ struct Lookahead {
 template <bool kInt8>
 inline void amx_multiply(const Word* inputs, const Word* inputs_below, const Word* panel,
                          const Word* panel_beside, int64_t depth, Word* sums, int64_t stride,
-                         Lookahead& lookahead) {
+                         Prefetcher& prefetcher) {
   asm volatile("" : : : "memory");
 #define SONANT_DOT(sums, inputs, weights)  \
   if constexpr (kInt8) {                   \
@@ -57,7 +57,7 @@ inline void amx_multiply(const Word* inputs, const Word* inputs_below, const Wor
       SONANT_DOT(2, 5, 6)
       SONANT_DOT(3, 5, 7)
     }
-    lookahead.advance();
+    prefetcher.advance();
   }
 #undef SONANT_DOT
   _tile_stored(0, sums, 4 * stride);
@@ -68,33 +68,34 @@ inline void amx_multiply(const Word* inputs, const Word* inputs_below, const Wor
 }
 
 // `inputs` are [num_rows / 16, words / kChunkWords, 16, kChunkWords].
-inline void amx_product(const Product& block, const Word* inputs, const float* steps) {
+inline void amx_matmul(const MatmulBlock& block, const Word* inputs, const float* row_scales) {
   // These many words of weights stay in the second-level cache while the rows pass over them.
   constexpr int64_t kStripWords = 64 * 1024;
   const int64_t words = block.words, group = 16 * words;
   const int64_t width = 32 * (1 + (kStripWords - 1) / (2 * group));
-  const Word* const end = block.panels + block.num_columns * words;
+  const Word* const end = block.packed + block.num_columns * words;
   const AmxRegisters registers;
   alignas(64) Word sums[32][32];
   for (int64_t first = 0; first < block.num_columns; first += width) {
-    const int64_t last = smaller(first + width, block.num_columns);
-    Lookahead lookahead{block.panels + last * words, end, 1 + 1024 / block.num_rows};
-    lookahead.end = lookahead.next + smaller(width * words, end - lookahead.next);
+    const int64_t last = min(first + width, block.num_columns);
+    Prefetcher prefetcher{block.packed + last * words, end, 1 + 1024 / block.num_rows};
+    prefetcher.end = prefetcher.next + min(width * words, end - prefetcher.next);
     for (int64_t row = 0; row < block.num_rows; row += 32) {
-      const int64_t height = smaller(32, block.num_rows - row);
+      const int64_t height = min(32, block.num_rows - row);
       const Word* const upper = inputs + row * words;
       for (int64_t column = first; column < last; column += 32) {
-        const int64_t count = smaller(32, last - column);
+        const int64_t count = min(32, last - column);
         for (int64_t r = row; r < row + height; ++r) {
           __builtin_prefetch(output_of(block, r) + column, 1, 2);
           __builtin_prefetch(output_of(block, r) + column + 16, 1, 2);
         }
-        const Word* const panel = block.panels + column * words;
-        (steps ? amx_multiply<true>
-               : amx_multiply<false>)(upper, height > 16 ? upper + group : nullptr, panel,
-                                      count > 16 ? panel + group : panel, words, sums[0], 32,
-                                      lookahead);
-        for (int64_t r = 0; r < height; ++r) finish(block, steps, row + r, column, count, sums[r]);
+        const Word* const panel = block.packed + column * words;
+        (row_scales ? amx_multiply<true>
+                    : amx_multiply<false>)(upper, height > 16 ? upper + group : nullptr, panel,
+                                           count > 16 ? panel + group : panel, words, sums[0], 32,
+                                           prefetcher);
+        for (int64_t r = 0; r < height; ++r)
+          epilogue(block, row_scales, row + r, column, count, sums[r]);
       }
     }
   }

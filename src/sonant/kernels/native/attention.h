@@ -1,16 +1,41 @@
-// What attention and its gradient share: laying frames out as panels, and multiplying by them.
+// What the attention kernels share: finding a row's utterances, packing frames and multiplying.
 #pragma once
 
 #include <math.h>
 
+#include "microkernel.h"
 #include "softmax.h"
-#include "tile.h"
-#include "utterances.h"
 
 namespace sonant {
 namespace {
 
-inline int64_t whole_panels(int64_t count) {
+// Clears the padding, and calls `attend(head, offsets, count)` with where each utterance's frames
+// are.
+template <typename Attend>
+bool for_each_utterance(const AttentionHead& head, Attend attend) {
+  Buffer<int64_t> offsets(head.num_frames);
+  if (!offsets) return false;
+  int64_t count = 0;
+  int32_t segment = 0;
+  for (int64_t t = 0; t < head.num_frames; ++t) {
+    if (!head.segments[t]) {
+      float* const results[] = {head.output, head.key_grad, head.value_grad};
+      for (float* result : results) {
+        if (result) memset(result + t * head.stride, 0, head.size * sizeof(float));
+      }
+      continue;
+    }
+    if (head.segments[t] != segment) {
+      if (count > 0 && !attend(head, offsets, count)) return false;
+      count = 0;
+      segment = head.segments[t];
+    }
+    offsets[count++] = t * head.stride;
+  }
+  return count == 0 || attend(head, offsets, count);
+}
+
+inline int64_t round_up_to_panels(int64_t count) {
   return (count + kPanelWidth - 1) / kPanelWidth * kPanelWidth;
 }
 
@@ -21,24 +46,24 @@ struct Frames {
   int64_t count;
   int64_t size;
 
-  const float* operator[](int64_t t) const { return values + offsets[smaller(t, count - 1)]; }
+  const float* operator[](int64_t t) const { return values + offsets[min(t, count - 1)]; }
 
-  // `whole_panels(count) * size` floats.
-  void as_columns(float scale, float* panels) const {
-    for (int64_t t = 0; t < whole_panels(count); ++t) {
+  // `round_up_to_panels(count) * size` floats.
+  void pack_as_columns(float scale, float* packed) const {
+    for (int64_t t = 0; t < round_up_to_panels(count); ++t) {
       const float* const frame = (*this)[t];
-      float* const column = panels + t / kPanelWidth * size * kPanelWidth + t % kPanelWidth;
+      float* const column = packed + t / kPanelWidth * size * kPanelWidth + t % kPanelWidth;
       for (int64_t d = 0; d < size; ++d) column[d * kPanelWidth] = frame[d] * scale;
     }
   }
 
-  // `count * whole_panels(size)` floats.
-  void as_rows(float* panels) const {
-    if (size % kPanelWidth) memset(panels, 0, count * whole_panels(size) * sizeof(float));
+  // `count * round_up_to_panels(size)` floats.
+  void pack_as_rows(float* packed) const {
+    if (size % kPanelWidth) memset(packed, 0, count * round_up_to_panels(size) * sizeof(float));
     for (int64_t t = 0; t < count; ++t) {
       for (int64_t d = 0; d < size; d += kPanelWidth) {
-        memcpy(panels + d * count + t * kPanelWidth, (*this)[t] + d,
-               smaller(kPanelWidth, size - d) * sizeof(float));
+        memcpy(packed + d * count + t * kPanelWidth, (*this)[t] + d,
+               min(kPanelWidth, size - d) * sizeof(float));
       }
     }
   }
@@ -52,19 +77,19 @@ struct Rows {
   float* operator[](int64_t row) const { return first + row * stride; }
 };
 
-// outputs = inputs x panels, for one tile of rows and every column. With an `input_step`, the
+// outputs = inputs x matrix, for one tile of rows and every column. With an `input_step`, the
 // values of a row of inputs lie that far apart, and the product is added to the outputs.
-template <bool kSpaced = false, typename Inputs>
+template <bool kStrided = false, typename Inputs>
 void multiply_all(const Inputs& inputs, int64_t first_input, const float* matrix, int64_t depth,
                   int64_t num_columns, const Rows& outputs, int64_t input_step = 1) {
-  const Word* const panels = reinterpret_cast<const Word*>(matrix);
-  Tile tile{{}, {}, depth, kSpaced, panels, input_step};
+  const Word* const packed = reinterpret_cast<const Word*>(matrix);
+  Tile tile{{}, {}, depth, kStrided, packed, input_step};
   for (int r = 0; r < kTileRows; ++r) {
     tile.inputs[r] = reinterpret_cast<const Word*>(inputs[first_input + r]);
     tile.outputs[r] = reinterpret_cast<Word*>(outputs[r]);
   }
   for (int64_t column = 0; column < num_columns; column += kTileColumns) {
-    multiply<Float32, kSpaced>(tile, Strip(panels, depth, 0, column), num_columns - column);
+    multiply<Float32, kStrided>(tile, Strip(packed, depth, 0, column), num_columns - column);
     for (Word*& output : tile.outputs) output += kTileColumns;
   }
 }

@@ -1,29 +1,27 @@
-// One head of self-attention in bfloat16, 32 queries at a time, on Intel's matrix registers.
-
-#include <math.h>
+// One head of self-attention in bfloat16, 32 queries at a time, on Intel's AMX tile registers.
 
 #include "amx.h"
-#include "narrow.h"
-#include "utterances.h"
+#include "attention.h"
+#include "quantize.h"
 
 namespace sonant::SONANT_INSTRUCTION_SET {
 namespace {
 
 constexpr int64_t kChunk = 2 * kChunkWords;
 
-// The larger half of each word is `high`.
+// Two bfloat16 in each word.
 Bits pair_of(Floats low, Floats high) {
   return rounded_bfloat16(low) | rounded_bfloat16(high) << 16;
 }
 
 // Writes exp(scale * (score - the largest)) as a row of inputs, and gives the sum of what it wrote.
-float weigh(const float* scores, int64_t count, float scale, Word* words) {
+float exponentiate(const float* scores, int64_t count, float scale, Word* words) {
   Floats tops = load(scores);
   for (int64_t k = kLanes; k < count; k += kLanes) tops = max(tops, load(scores + k));
-  const float top = max_of(tops), in_octaves = scale * 1.44269504f;
+  const float top = max_of(tops), log2_scale = scale * 1.44269504f;
   const auto weight = [&](int64_t k) {
     constexpr float kPower[] = {9.57011335e-3f, 5.59179407e-2f, 0.240247453f, 0.693121805f, 1};
-    const Floats exponent = max(splat(-126), (load(scores + k) - top) * in_octaves);
+    const Floats exponent = max(splat(-126), (load(scores + k) - top) * log2_scale);
     const Floats whole = (exponent - kTwoTo23) + kTwoTo23;
     return _mm512_maskz_scalef_ps(0xffff, polynomial(kPower, exponent - whole), whole);
   };
@@ -38,27 +36,27 @@ float weigh(const float* scores, int64_t count, float scale, Word* words) {
 }
 
 bool attend(const AttentionHead& head, const int64_t* offsets, int64_t count) {
-  const int64_t size = head.size, wide_size = (size + kChunk - 1) / kChunk * kChunk;
-  const int64_t wide_count = (count + kChunk - 1) / kChunk * kChunk;
-  const int64_t size_words = wide_size / 2, count_words = wide_count / 2;
-  const int64_t score_stride = wide_count + kLanes;  // Not a power of two, for the cache's sake.
-  Buffer<Word> keys(wide_count * size_words), values(wide_size * count_words), key(size_words);
+  const int64_t size = head.size, padded_size = (size + kChunk - 1) / kChunk * kChunk;
+  const int64_t padded_count = (count + kChunk - 1) / kChunk * kChunk;
+  const int64_t size_words = padded_size / 2, count_words = padded_count / 2;
+  const int64_t score_stride = padded_count + kLanes;  // Not a power of two, for the cache's sake.
+  Buffer<Word> keys(padded_count * size_words), values(padded_size * count_words), key(size_words);
   Buffer<Word> queries(kChunk * size_words), weights(kChunk * count_words);
   Buffer<float> scores(kChunk * score_stride);
   if (!keys || !values || !key || !queries || !weights || !scores) return false;
 
-  for (int64_t t = 0; t < wide_count; ++t) {
-    to_bfloat16(head.key + offsets[smaller(t, count - 1)], size, key, kChunkWords);
+  for (int64_t t = 0; t < padded_count; ++t) {
+    to_bfloat16(head.key + offsets[min(t, count - 1)], size, key, kChunkWords);
     Word* const column = keys + t / kPanelWidth * size_words * kPanelWidth + t % kPanelWidth;
     for (int64_t word = 0; word < size_words; ++word) column[word * kPanelWidth] = key[word];
   }
   const auto value_at = [&](int64_t t, int64_t d) -> Floats {
     if (t >= count || d >= size) return Floats{};
-    return _mm512_maskz_loadu_ps((1 << smaller(kLanes, size - d)) - 1, head.value + offsets[t] + d);
+    return _mm512_maskz_loadu_ps((1 << min(kLanes, size - d)) - 1, head.value + offsets[t] + d);
   };
   for (int64_t word = 0; word < count_words; ++word) {
     const int64_t t = word + word / kChunkWords * kChunkWords;
-    for (int64_t d = 0; d < wide_size; d += kPanelWidth) {
+    for (int64_t d = 0; d < padded_size; d += kPanelWidth) {
       store(values + d * count_words + word * kPanelWidth,
             pair_of(value_at(t, d), value_at(t + kChunkWords, d)));
     }
@@ -68,33 +66,33 @@ bool attend(const AttentionHead& head, const int64_t* offsets, int64_t count) {
   const auto row_of = [](Word* inputs, int64_t words, int64_t row) {
     return inputs + row / kAmxRows * kAmxRows * words + row % kAmxRows * kChunkWords;
   };
-  const auto multiply = [](const Word* inputs, const Word* panels, int64_t words, float* sums,
+  const auto multiply = [](const Word* inputs, const Word* packed, int64_t words, float* sums,
                            int64_t stride) {
-    Lookahead none{};
-    amx_multiply<false>(inputs, inputs + kAmxRows * words, panels, panels + kPanelWidth * words,
+    Prefetcher none{};
+    amx_multiply<false>(inputs, inputs + kAmxRows * words, packed, packed + kPanelWidth * words,
                         words, reinterpret_cast<Word*>(sums), stride, none);
   };
   for (int64_t first = 0; first < count; first += kChunk) {
     for (int64_t r = 0; r < kChunk; ++r) {
-      const float* query = head.query + offsets[smaller(first + r, count - 1)];
+      const float* query = head.query + offsets[min(first + r, count - 1)];
       to_bfloat16(query, size, row_of(queries, size_words, r), kAmxWords);
     }
-    for (int64_t t = 0; t < wide_count; t += kChunk) {
+    for (int64_t t = 0; t < padded_count; t += kChunk) {
       multiply(queries, keys + t * size_words, size_words, scores + t, score_stride);
     }
     float totals[kChunk];
     for (int64_t r = 0; r < kChunk; ++r) {
       float* const row = scores + r * score_stride;
-      for (int64_t t = count; t < wide_count; ++t) row[t] = -kInfinity;
-      totals[r] = weigh(row, wide_count, 1 / sqrtf(size), row_of(weights, count_words, r));
+      for (int64_t t = count; t < padded_count; ++t) row[t] = -kInfinity;
+      totals[r] = exponentiate(row, padded_count, 1 / sqrtf(size), row_of(weights, count_words, r));
     }
     for (int64_t d = 0; d < size; d += kChunk) {
       alignas(64) float mixed[kChunk][kChunk];
       multiply(weights, values + d * count_words, count_words, mixed[0], kChunk);
-      for (int64_t r = 0; r < smaller(kChunk, count - first); ++r) {
+      for (int64_t r = 0; r < min(kChunk, count - first); ++r) {
         float* const output = head.output + offsets[first + r] + d;
         const float scale = 1 / totals[r];
-        for (int64_t c = 0; c < smaller(kChunk, size - d); ++c) output[c] = mixed[r][c] * scale;
+        for (int64_t c = 0; c < min(kChunk, size - d); ++c) output[c] = mixed[r][c] * scale;
       }
     }
   }
@@ -104,7 +102,7 @@ bool attend(const AttentionHead& head, const int64_t* offsets, int64_t count) {
 }  // namespace
 
 bool attention_head(const AttentionHead& head) {
-  return head.may_round ? for_each_utterance(head, attend) : avx512::attention_head(head);
+  return head.allow_bfloat16 ? for_each_utterance(head, attend) : avx512::attention_head(head);
 }
 
 }  // namespace sonant::SONANT_INSTRUCTION_SET

@@ -1,13 +1,8 @@
 // The XLA handlers for attention and its gradient: checks, then a task for each head.
 
-#include <algorithm>
-#include <atomic>
-#include <cstdint>
 #include <initializer_list>
-#include <string_view>
 
 #include "library.h"
-#include "parallel_for.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace sonant {
@@ -18,8 +13,9 @@ using Heads = ffi::BufferR4<ffi::F32>;  // [batch, time, heads, size]
 using Segments = ffi::BufferR2<ffi::S32>;
 
 // `first` points at the start of each of the `arrays`.
-ffi::Error each_head(ffi::ThreadPool& pool, std::initializer_list<Heads> arrays, Segments segments,
-                     const AttentionHead& first, std::string_view instruction_set) {
+ffi::Error for_each_head(ffi::ThreadPool& pool, std::initializer_list<Heads> arrays,
+                         Segments segments, const AttentionHead& first,
+                         std::string_view instruction_set) {
   const auto shape = arrays.begin()->dimensions();
   const int64_t batch = shape[0], frames = shape[1], heads = shape[2], size = shape[3];
   const auto fits = [&](const Heads& array) { return array.dimensions() == shape; };
@@ -31,26 +27,22 @@ ffi::Error each_head(ffi::ThreadPool& pool, std::initializer_list<Heads> arrays,
   if (!set) return ffi::Error::InvalidArgument(kUnknownInstructionSet);
 
   const int64_t work = 2 * batch * heads * frames * frames * size;
-  const int64_t num_threads = std::min(pool.num_threads(), work / kProductsPerThread);
-  std::atomic<bool> out_of_memory{false};
-  parallel_for(pool, num_threads, batch * heads, [&](int64_t task) {
+  const int64_t num_threads = std::min(pool.num_threads(), work / kMultiplicationsPerThread);
+  const bool done = parallel_all(pool, num_threads, batch * heads, [&](int64_t task) {
     const int64_t b = task / heads, offset = (b * frames * heads + task % heads) * size;
     const auto at = [&](auto* array) { return array ? array + offset : nullptr; };
-    if (!set->attention_head({at(first.query), at(first.key), at(first.value), at(first.cotangent),
-                              at(first.output), at(first.of_key), at(first.of_value),
-                              first.may_round, segments.typed_data() + b * frames, frames, size,
-                              heads * size})) {
-      out_of_memory = true;
-    }
+    return set->attention_head({at(first.query), at(first.key), at(first.value),
+                                at(first.cotangent), at(first.output), at(first.key_grad),
+                                at(first.value_grad), first.allow_bfloat16,
+                                segments.typed_data() + b * frames, frames, size, heads * size});
   });
-  if (out_of_memory) {
-    return ffi::Error(ffi::ErrorCode::kResourceExhausted, "no memory for attention");
-  }
-  return ffi::Error::Success();
+  if (done) return ffi::Error::Success();
+  return ffi::Error(ffi::ErrorCode::kResourceExhausted, "no memory for attention");
 }
 
 ffi::Error attention(ffi::ThreadPool pool, Heads query, Heads key, Heads value, Segments segments,
-                     bool may_round, std::string_view instruction_set, ffi::Result<Heads> output) {
+                     bool allow_bfloat16, std::string_view instruction_set,
+                     ffi::Result<Heads> output) {
   const AttentionHead first{query.typed_data(),
                             key.typed_data(),
                             value.typed_data(),
@@ -58,18 +50,20 @@ ffi::Error attention(ffi::ThreadPool pool, Heads query, Heads key, Heads value, 
                             output->typed_data(),
                             nullptr,
                             nullptr,
-                            may_round};
-  return each_head(pool, {query, key, value, *output}, segments, first, instruction_set);
+                            allow_bfloat16};
+  return for_each_head(pool, {query, key, value, *output}, segments, first, instruction_set);
 }
 
-ffi::Error gradient(ffi::ThreadPool pool, Heads query, Heads key, Heads value, Segments segments,
-                    Heads cotangent, std::string_view instruction_set, ffi::Result<Heads> of_query,
-                    ffi::Result<Heads> of_key, ffi::Result<Heads> of_value) {
-  const AttentionHead first{
-      query.typed_data(),     key.typed_data(),     value.typed_data(),     cotangent.typed_data(),
-      of_query->typed_data(), of_key->typed_data(), of_value->typed_data(), false};
-  return each_head(pool, {query, key, value, cotangent, *of_query, *of_key, *of_value}, segments,
-                   first, instruction_set);
+ffi::Error attention_gradient(ffi::ThreadPool pool, Heads query, Heads key, Heads value,
+                              Segments segments, Heads cotangent, std::string_view instruction_set,
+                              ffi::Result<Heads> query_grad, ffi::Result<Heads> key_grad,
+                              ffi::Result<Heads> value_grad) {
+  const AttentionHead first{query.typed_data(),       key.typed_data(),
+                            value.typed_data(),       cotangent.typed_data(),
+                            query_grad->typed_data(), key_grad->typed_data(),
+                            value_grad->typed_data(), false};
+  return for_each_head(pool, {query, key, value, cotangent, *query_grad, *key_grad, *value_grad},
+                       segments, first, instruction_set);
 }
 
 auto inputs() {
@@ -85,7 +79,7 @@ XLA_FFI_DEFINE_HANDLER(
     kAttentionHandler, attention,
     inputs().Attr<bool>("may_round").Attr<std::string_view>("instruction_set").Ret<Heads>());
 
-XLA_FFI_DEFINE_HANDLER(kGradientHandler, gradient,
+XLA_FFI_DEFINE_HANDLER(kGradientHandler, attention_gradient,
                        inputs()
                            .Arg<Heads>()
                            .Attr<std::string_view>("instruction_set")

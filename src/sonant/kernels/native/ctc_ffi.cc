@@ -1,14 +1,9 @@
 // The XLA handler for the CTC loss of a batch.
 
-#include <algorithm>
-#include <atomic>
-#include <cstdint>
 #include <limits>
 #include <optional>
-#include <string_view>
 
 #include "library.h"
-#include "parallel_for.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace sonant {
@@ -61,20 +56,17 @@ ffi::Error ctc(ffi::ThreadPool pool, ffi::BufferR3<ffi::F32> logits,
 
   const int64_t work = num_rows * max_frames * (num_classes + max_labels);
   const int64_t num_threads = std::min(pool.num_threads(), work / kWorkPerThread);
-  std::atomic<bool> out_of_memory{false};
-  parallel_for(pool, num_threads, num_rows, [&](int64_t b) {
+  const bool done = parallel_all(pool, num_threads, num_rows, [&](int64_t b) {
     const int64_t offset = b * max_frames * num_classes;
     const CtcRow row{
         logits.typed_data() + offset,  labels.typed_data() + b * max_labels,
         lengths.typed_data()[b],       num_classes,
         label_lengths.typed_data()[b], blank,
         loss->typed_data() + b,        gradient ? (*gradient)->typed_data() + offset : nullptr};
-    if (!run_row(*set, row, max_frames, max_labels)) out_of_memory = true;
+    return run_row(*set, row, max_frames, max_labels);
   });
-  if (out_of_memory) {
-    return ffi::Error(ffi::ErrorCode::kResourceExhausted, "no memory for the CTC lattice");
-  }
-  return ffi::Error::Success();
+  if (done) return ffi::Error::Success();
+  return ffi::Error(ffi::ErrorCode::kResourceExhausted, "no memory for the CTC lattice");
 }
 
 XLA_FFI_DEFINE_HANDLER(kCtcHandler, ctc,

@@ -1,13 +1,6 @@
 // The XLA handlers that train a linear layer: its output, and the gradients of its weights.
 
-#include <algorithm>
-#include <atomic>
-#include <cstdint>
-#include <string_view>
-#include <vector>
-
 #include "library.h"
-#include "parallel_for.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace sonant {
@@ -18,8 +11,8 @@ using Matrix = ffi::BufferR2<ffi::F32>;
 
 // Blocks start on a multiple of this many rows: whole tiles, and whole panels.
 constexpr int64_t kRowStep = 48;
-// With several CPU devices the other cores have work of their own, so a small product stays whole.
-constexpr int64_t kSharedProducts = 50'000'000;
+// With several CPU devices the other cores have work of their own, so a small matmul is not split.
+constexpr int64_t kLeastSharedWork = 50'000'000;
 
 std::vector<int32_t> valid_rows(const ffi::BufferR1<ffi::S32>& valid) {
   std::vector<int32_t> rows;
@@ -35,27 +28,26 @@ bool has_windows(const Matrix& frames, int64_t count, int64_t width) {
   return width > 0 && (count == 0 || (count - 1) * shape[1] + width <= shape[0] * shape[1]);
 }
 
-ffi::Error run(ffi::ThreadPool& pool, const Dense& whole, std::string_view instruction_set) {
+ffi::Error run(ffi::ThreadPool& pool, const DenseBlock& whole, std::string_view instruction_set) {
   const InstructionSet* set = find_instruction_set(instruction_set);
   if (!set) return ffi::Error::InvalidArgument(kUnknownInstructionSet);
-  const bool shared = whole.num_rows * whole.num_columns * whole.depth > kSharedProducts;
+  const bool shared = whole.num_rows * whole.num_columns * whole.depth > kLeastSharedWork;
   const int64_t threads = shared ? std::max<int64_t>(1, pool.num_threads()) : 1;
-  const int64_t across = parts_of(whole.num_columns, kDenseColumns);
-  const int64_t steps = parts_of(whole.num_rows, kRowStep);
-  const int64_t down = std::min(steps, shared ? parts_of(3 * threads, across) : 1);
-  std::atomic<bool> out_of_memory{false};
-  parallel_for(pool, threads, down * across, [&](int64_t task) {
-    Dense block = whole;
+  const int64_t across = ceil_div(whole.num_columns, kDenseColumns);
+  const int64_t steps = ceil_div(whole.num_rows, kRowStep);
+  const int64_t down = std::min(steps, shared ? ceil_div(3 * threads, across) : 1);
+  const bool done = parallel_all(pool, threads, down * across, [&](int64_t task) {
+    DenseBlock block = whole;
     block.row = steps * (task / across) / down * kRowStep;
     block.num_rows =
         std::min(whole.num_rows, steps * (task / across + 1) / down * kRowStep) - block.row;
     block.column = task % across * kDenseColumns;
     block.num_columns = std::min(kDenseColumns, whole.num_columns - block.column);
     if (block.row > 0) block.sums = nullptr;
-    if (!set->dense(block)) out_of_memory = true;
+    return set->dense(block);
   });
-  if (!out_of_memory) return ffi::Error::Success();
-  return ffi::Error(ffi::ErrorCode::kResourceExhausted, "no memory for a matrix product");
+  if (done) return ffi::Error::Success();
+  return ffi::Error(ffi::ErrorCode::kResourceExhausted, "no memory for a matrix multiplication");
 }
 
 constexpr char kShapesDisagree[] = "the shapes of the dense kernel's arrays disagree";
@@ -90,23 +82,24 @@ ffi::Error dense(ffi::ThreadPool pool, Matrix frames, Matrix weight, ffi::Buffer
 
 ffi::Error dense_gradient(ffi::ThreadPool pool, Matrix frames, Matrix cotangent,
                           ffi::BufferR1<ffi::S32> valid, std::string_view instruction_set,
-                          ffi::Result<Matrix> of_weight, ffi::ResultBufferR1<ffi::F32> of_bias) {
+                          ffi::Result<Matrix> weight_grad,
+                          ffi::ResultBufferR1<ffi::F32> bias_grad) {
   const int64_t count = cotangent.dimensions()[0], columns = cotangent.dimensions()[1];
-  const int64_t width = of_weight->dimensions()[0];
-  if (valid.dimensions()[0] != count || of_weight->dimensions()[1] != columns ||
-      of_bias->dimensions()[0] != columns || columns % kPanelWidth || width % kPanelWidth ||
+  const int64_t width = weight_grad->dimensions()[0];
+  if (valid.dimensions()[0] != count || weight_grad->dimensions()[1] != columns ||
+      bias_grad->dimensions()[0] != columns || columns % kPanelWidth || width % kPanelWidth ||
       !has_windows(frames, count, width)) {
     return ffi::Error::InvalidArgument(kShapesDisagree);
   }
   const std::vector<int32_t> rows = valid_rows(valid);
-  std::fill_n(of_bias->typed_data(), columns, 0);
-  if (rows.empty()) std::fill_n(of_weight->typed_data(), width * columns, 0);
+  std::fill_n(bias_grad->typed_data(), columns, 0);
+  if (rows.empty()) std::fill_n(weight_grad->typed_data(), width * columns, 0);
   return run(pool,
              {{frames.typed_data(), rows.data(), frames.dimensions()[1], true},
               {cotangent.typed_data(), rows.data(), columns, false},
               nullptr,
-              of_weight->typed_data(),
-              of_bias->typed_data(),
+              weight_grad->typed_data(),
+              bias_grad->typed_data(),
               columns,
               static_cast<int64_t>(rows.size()),
               width,

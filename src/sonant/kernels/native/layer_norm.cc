@@ -2,8 +2,8 @@
 
 #include <math.h>
 
+#include "kernels.h"
 #include "simd.h"
-#include "work.h"
 
 namespace sonant::SONANT_INSTRUCTION_SET {
 namespace {
@@ -53,8 +53,8 @@ void layer_norm(const NormFrame& frame) {
   const float offset = mean_over(size, scaled);
   const float slope = mean_over(size, [&](auto at) { return scaled(at) * normal(at); });
   mean_over(size, [&](auto at) {
-    at(frame.of_scale, at(frame.of_scale) + at(frame.cotangent) * normal(at));
-    at(frame.of_bias, at(frame.of_bias) + at(frame.cotangent));
+    at(frame.scale_grad, at(frame.scale_grad) + at(frame.cotangent) * normal(at));
+    at(frame.bias_grad, at(frame.bias_grad) + at(frame.cotangent));
     return at(output, (scaled(at) - offset - slope * normal(at)) * gain);
   });
 }

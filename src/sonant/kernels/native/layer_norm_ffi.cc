@@ -1,13 +1,8 @@
 // The XLA handlers for a layer norm and its gradient.
 
-#include <algorithm>
-#include <cstdint>
 #include <optional>
-#include <string_view>
-#include <vector>
 
 #include "library.h"
-#include "parallel_for.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace sonant {
@@ -20,12 +15,12 @@ using Frames = ffi::BufferR2<ffi::F32>;
 constexpr int64_t kValuesPerTask = 65'536;
 
 // Normalises each valid frame of `input`, or of its sum with `added`. The others give zeros. With a
-// `cotangent`, the output is the input's gradient, and `of_weights` gets the scale's and the
+// `cotangent`, the output is the input's gradient, and `weight_grads` gets the scale's and the
 // bias's.
 ffi::Error run(ffi::ThreadPool pool, ffi::BufferR1<ffi::S32> valid, Vector scale, Vector bias,
                Frames input, std::optional<Frames> added, float eps,
                std::string_view instruction_set, ffi::Result<Frames> output, const float* cotangent,
-               float* of_weights) {
+               float* weight_grads) {
   const auto shape = input.dimensions();
   const int64_t frames = shape[0], size = shape[1];
   if (size < 1 || valid.dimensions()[0] != frames || scale.dimensions()[0] != size ||
@@ -36,9 +31,9 @@ ffi::Error run(ffi::ThreadPool pool, ffi::BufferR1<ffi::S32> valid, Vector scale
   const InstructionSet* set = find_instruction_set(instruction_set);
   if (!set) return ffi::Error::InvalidArgument(kUnknownInstructionSet);
 
-  const int64_t per_task = 1 + kValuesPerTask / size, tasks = parts_of(frames, per_task);
+  const int64_t per_task = 1 + kValuesPerTask / size, tasks = ceil_div(frames, per_task);
   // Each task has sums of its own, so that their order does not depend on the threads.
-  std::vector<float> sums(of_weights ? tasks * 2 * size : 0);
+  std::vector<float> sums(weight_grads ? tasks * 2 * size : 0);
   parallel_for(pool, pool.num_threads(), tasks, [&](int64_t task) {
     for (int64_t t = task * per_task; t < std::min(frames, (task + 1) * per_task); ++t) {
       NormFrame frame{input.typed_data() + t * size,
@@ -48,17 +43,17 @@ ffi::Error run(ffi::ThreadPool pool, ffi::BufferR1<ffi::S32> valid, Vector scale
                       output->typed_data() + t * size,
                       size,
                       eps};
-      if (of_weights) {
+      if (weight_grads) {
         frame.cotangent = cotangent + t * size;
-        frame.of_scale = &sums[task * 2 * size];
-        frame.of_bias = frame.of_scale + size;
+        frame.scale_grad = &sums[task * 2 * size];
+        frame.bias_grad = frame.scale_grad + size;
       }
       valid.typed_data()[t] ? set->layer_norm(frame) : void(std::fill_n(frame.output, size, 0));
     }
   });
-  if (of_weights) std::fill_n(of_weights, 2 * size, 0);
+  if (weight_grads) std::fill_n(weight_grads, 2 * size, 0);
   for (size_t first = 0; first < sums.size(); first += 2 * size) {
-    for (int64_t c = 0; c < 2 * size; ++c) of_weights[c] += sums[first + c];
+    for (int64_t c = 0; c < 2 * size; ++c) weight_grads[c] += sums[first + c];
   }
   return ffi::Error::Success();
 }
@@ -73,13 +68,13 @@ ffi::Error layer_norm(ffi::ThreadPool pool, ffi::BufferR1<ffi::S32> valid, Vecto
 ffi::Error layer_norm_gradient(ffi::ThreadPool pool, ffi::BufferR1<ffi::S32> valid, Vector scale,
                                Frames cotangent, Frames input, std::optional<Frames> added,
                                float eps, std::string_view instruction_set,
-                               ffi::Result<Frames> of_input, ffi::Result<Frames> of_weights) {
+                               ffi::Result<Frames> input_grad, ffi::Result<Frames> weight_grads) {
   if (!(cotangent.dimensions() == input.dimensions()) ||
-      of_weights->element_count() != 2 * scale.element_count()) {
+      weight_grads->element_count() != 2 * scale.element_count()) {
     return ffi::Error::InvalidArgument("the shapes of the layer norm's gradients disagree");
   }
-  return run(pool, valid, scale, scale, input, added, eps, instruction_set, of_input,
-             cotangent.typed_data(), of_weights->typed_data());
+  return run(pool, valid, scale, scale, input, added, eps, instruction_set, input_grad,
+             cotangent.typed_data(), weight_grads->typed_data());
 }
 
 XLA_FFI_DEFINE_HANDLER(kLayerNormHandler, layer_norm,

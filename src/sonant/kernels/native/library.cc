@@ -4,9 +4,7 @@
 
 #include <strings.h>
 
-#include <algorithm>
 #include <cstdlib>
-#include <vector>
 
 #if defined(__linux__)
 #include <sys/auxv.h>
@@ -14,9 +12,10 @@
 #include <unistd.h>
 #endif
 
-// An extension has products of its own, and the rest from the set that it extends.
-#define SONANT_WORK_OF(set, extension) \
-  set::ctc_row, set::layer_norm, set::lay_out, extension::product, set::dense, set::attention_head
+// An extension has its own matmul, and takes the other kernels from the set that it extends.
+#define SONANT_KERNELS(set, extension)                                             \
+  set::ctc_row, set::layer_norm, set::pack_weights, extension::matmul, set::dense, \
+      set::attention_head
 
 namespace sonant {
 namespace {
@@ -37,31 +36,31 @@ bool may_use_amx() {
 std::vector<InstructionSet> detect() {
   std::vector<InstructionSet> sets;
 #if defined(__aarch64__)
-  sets.push_back({"NEON", SONANT_WORK_OF(portable, portable)});
+  sets.push_back({"NEON", SONANT_KERNELS(portable, portable)});
 #else
-  sets.push_back({"portable", SONANT_WORK_OF(portable, portable)});
+  sets.push_back({"portable", SONANT_KERNELS(portable, portable)});
 #endif
 #if defined(SONANT_NEON_DOT)
 #if defined(__linux__)
   if (!(getauxval(AT_HWCAP) & HWCAP_ASIMDDP)) return sets;
 #endif  // Every Apple processor has it.
-  sets.push_back({"NEON+dot", SONANT_WORK_OF(portable, neon_dot)});
+  sets.push_back({"NEON+dot", SONANT_KERNELS(portable, neon_dot)});
 #elif defined(SONANT_X86_64)
 #define SONANT_HAS __builtin_cpu_supports
   if (!SONANT_HAS("avx2") || !SONANT_HAS("fma")) return sets;
-  sets.push_back({"AVX2", SONANT_WORK_OF(avx2, avx2)});
+  sets.push_back({"AVX2", SONANT_KERNELS(avx2, avx2)});
 #if defined(SONANT_X86_EXTENSIONS)
-  if (SONANT_HAS("avxvnni")) sets.push_back({"AVX2+VNNI", SONANT_WORK_OF(avx2, avx2_vnni)});
+  if (SONANT_HAS("avxvnni")) sets.push_back({"AVX2+VNNI", SONANT_KERNELS(avx2, avx2_vnni)});
 #endif
   if (!SONANT_HAS("avx512dq") || !SONANT_HAS("avx512bw")) return sets;
-  sets.push_back({"AVX-512", SONANT_WORK_OF(avx512, avx512)});
+  sets.push_back({"AVX-512", SONANT_KERNELS(avx512, avx512)});
   if (!SONANT_HAS("avx512vnni")) return sets;
-  sets.push_back({"AVX-512+VNNI", SONANT_WORK_OF(avx512, avx512_vnni)});
+  sets.push_back({"AVX-512+VNNI", SONANT_KERNELS(avx512, avx512_vnni)});
 #if defined(SONANT_X86_EXTENSIONS)
   if (!SONANT_HAS("avx512bf16")) return sets;
-  sets.push_back({"AVX-512+BF16", SONANT_WORK_OF(avx512, avx512_bf16)});
+  sets.push_back({"AVX-512+BF16", SONANT_KERNELS(avx512, avx512_bf16)});
   if (SONANT_HAS("amx-int8") && SONANT_HAS("amx-bf16") && may_use_amx()) {
-    sets.push_back({"AVX-512+AMX", SONANT_WORK_OF(avx512, avx512_amx)});
+    sets.push_back({"AVX-512+AMX", SONANT_KERNELS(avx512, avx512_amx)});
     sets.back().attention_head = avx512_amx::attention_head;
   }
 #endif
@@ -93,8 +92,8 @@ const InstructionSet* find_instruction_set(std::string_view name) {
   return nullptr;
 }
 
-SONANT_EXPORT int sonant_lay_out(const Weights* weights) {
-  return find_instruction_set("")->lay_out(*weights);
+SONANT_EXPORT int sonant_lay_out(const WeightsToPack* weights) {
+  return find_instruction_set("")->pack_weights(*weights);
 }
 
 // Returns null past the last one.

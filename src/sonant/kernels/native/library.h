@@ -1,9 +1,16 @@
-// What the XLA handlers share: the choice of an instruction set, and the export macro.
+// What the XLA handlers share: the choice of an instruction set, and a parallel loop.
 #pragma once
 
+#include <algorithm>
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <memory>
+#include <mutex>
 #include <string_view>
+#include <vector>
 
-#include "work.h"
+#include "kernels.h"
 
 #define SONANT_EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -13,20 +20,57 @@ struct InstructionSet {
   const char* name;
   bool (*ctc_row)(const CtcRow&);
   void (*layer_norm)(const NormFrame&);
-  bool (*lay_out)(const Weights&);
-  bool (*product)(const Product&);
-  bool (*dense)(const Dense&);
+  bool (*pack_weights)(const WeightsToPack&);
+  bool (*matmul)(const MatmulBlock&);
+  bool (*dense)(const DenseBlock&);
   bool (*attention_head)(const AttentionHead&);
 };
 
 // The one with this name, or the fastest for an empty name. Null if this CPU cannot run it.
 const InstructionSet* find_instruction_set(std::string_view name);
 
-inline int64_t parts_of(int64_t count, int64_t size) { return (count + size - 1) / size; }
+inline int64_t ceil_div(int64_t count, int64_t size) { return (count + size - 1) / size; }
 
 // Below this many multiplications, waking a thread costs more than it saves.
-constexpr int64_t kProductsPerThread = 2'000'000;
+constexpr int64_t kMultiplicationsPerThread = 2'000'000;
 
 constexpr char kUnknownInstructionSet[] = "instruction_set is not one that this CPU can run";
+
+// Calls `body(i)` for each i below `count`, on up to `num_threads` threads.
+//
+// The caller may itself be running on the pool. It works too, and waits only for items that a
+// running thread has claimed, never for a queued task. So a full pool cannot deadlock it. A task
+// that starts late finds nothing to claim, and touches only the state that it co-owns.
+template <typename Pool, typename Body>
+void parallel_for(Pool& pool, int64_t num_threads, int64_t count, const Body& body) {
+  struct State {
+    std::atomic<int64_t> next{0};
+    std::mutex mutex;
+    std::condition_variable all_done;
+    int64_t done = 0;
+  };
+  const auto state = std::make_shared<State>();
+  const auto work = [state, count, body = &body] {
+    int64_t done = 0;
+    for (int64_t i; (i = state->next++) < count; ++done) (*body)(i);
+    const std::lock_guard lock(state->mutex);
+    if ((state->done += done) == count) state->all_done.notify_one();
+  };
+
+  for (int64_t i = 1; i < std::min(num_threads, count); ++i) pool.Schedule([work] { work(); });
+  work();
+  std::unique_lock lock(state->mutex);
+  state->all_done.wait(lock, [&] { return state->done == count; });
+}
+
+// `parallel_for`, for a `body` that returns false if it ran out of memory. Says whether none did.
+template <typename Pool, typename Body>
+bool parallel_all(Pool& pool, int64_t num_threads, int64_t count, const Body& body) {
+  std::atomic<bool> succeeded{true};
+  parallel_for(pool, num_threads, count, [&](int64_t i) {
+    if (!body(i)) succeeded = false;
+  });
+  return succeeded;
+}
 
 }  // namespace sonant

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
 #if defined(__SSE2__)
@@ -97,6 +98,23 @@ inline float sum_of(Floats values) {
 inline float max_of(Floats values) {
   return reduce(values, [](float a, float b) { return a > b ? a : b; });
 }
+
+// Uninitialised scratch memory, aligned for vectors. Its pointer is null if there was none to be
+// had.
+template <typename T>
+class Buffer {
+ public:
+  explicit Buffer(int64_t count) {
+    if (posix_memalign(&data_, 64, (count + 1) * sizeof(T)) != 0) data_ = nullptr;
+  }
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  ~Buffer() { free(data_); }
+  operator T*() const { return static_cast<T*>(data_); }
+
+ private:
+  void* data_;
+};
 
 }  // namespace
 }  // namespace sonant

@@ -1,7 +1,7 @@
 // The softmax of one frame.
 #pragma once
 
-#include "wide.h"
+#include "extended_float.h"
 
 namespace sonant {
 namespace {

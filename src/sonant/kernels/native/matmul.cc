@@ -1,13 +1,12 @@
-// A block of a matrix product whose weights were laid out beforehand.
+// A block of a matrix multiplication (GEMM) whose weights were packed beforehand.
 //
 // A general library copies both operands into its own layout on every call, which for the few
 // hundred frames of an utterance is a large share of the work. Here the weights are never copied,
-// and the inputs only to round them.
+// and the inputs only to quantise them.
 
-#include "buffer.h"
-#include "finish.h"
-#include "narrow.h"
-#include "tile.h"
+#include "epilogue.h"
+#include "microkernel.h"
+#include "quantize.h"
 
 #if defined(__AMX_INT8__)
 #include "amx.h"
@@ -19,26 +18,26 @@ namespace {
 // A strip of weights this many words deep stays in the cache while the rows pass over it.
 constexpr int64_t kStripDepth = 512;
 
-// The inputs as words: rounded copies, one row after another, or else the block's own floats.
+// The inputs as words: quantised copies, one row after another, or else the block's own floats.
 struct Inputs {
-  const Word* rounded;
-  const float* steps;
+  const Word* quantized;
+  const float* row_scales;
 
-  const Word* row(const Product& block, int64_t row) const {
-    if (rounded) return rounded + row * block.words;
+  const Word* row(const MatmulBlock& block, int64_t row) const {
+    if (quantized) return quantized + row * block.words;
     return reinterpret_cast<const Word*>(block.input + block.rows[row] * block.input_stride);
   }
 };
 
 // Multiplies every row by the strip from word `k` on, and meanwhile fetches the next from memory.
 template <typename Dot>
-void multiply_strip(const Product& block, const Inputs& inputs, int64_t k, int64_t depth,
+void multiply_strip(const MatmulBlock& block, const Inputs& inputs, int64_t k, int64_t depth,
                     int64_t column, const Strip& strip, const Strip& next) {
   alignas(64) Word spare[kTileColumns] = {};
-  const int64_t width = smaller(kTileColumns, block.num_columns - column);
-  Tile tile{{}, {}, smaller(kStripDepth, depth - k), k > 0, nullptr};
+  const int64_t width = min(kTileColumns, block.num_columns - column);
+  Tile tile{{}, {}, min(kStripDepth, depth - k), k > 0, nullptr};
   for (int64_t row = 0, number = 0; row < block.num_rows; row += kTileRows, ++number) {
-    const int64_t count = smaller(kTileRows, block.num_rows - row);
+    const int64_t count = min(kTileRows, block.num_rows - row);
     for (int r = 0; r < kTileRows; ++r) {
       tile.inputs[r] = inputs.row(block, r < count ? row + r : row) + k;
       tile.outputs[r] =
@@ -48,37 +47,37 @@ void multiply_strip(const Product& block, const Inputs& inputs, int64_t k, int64
     tile.prefetch = next.vector(number / 4 % kTileVectors) + number % 4 * 4 * tile.depth;
     multiply<Dot>(tile, strip, width);
     for (int r = 0; r < count && k + tile.depth == depth; ++r) {
-      finish(block, inputs.steps, row + r, column, width, tile.outputs[r]);
+      epilogue(block, inputs.row_scales, row + r, column, width, tile.outputs[r]);
     }
   }
 }
 
 template <typename Dot>
-void multiply_block(const Product& block, const Inputs& inputs) {
+void multiply_block(const MatmulBlock& block, const Inputs& inputs) {
   for (int64_t k = 0; k < block.words; k += kStripDepth) {
     for (int64_t column = 0; column < block.num_columns; column += kTileColumns) {
       const bool wraps = column + kTileColumns >= block.num_columns;
       const int64_t next_k = wraps && k + kStripDepth < block.words ? k + kStripDepth : k;
       multiply_strip<Dot>(
-          block, inputs, k, block.words, column, Strip(block.panels, block.words, k, column),
-          Strip(block.panels, block.words, next_k, wraps ? 0 : column + kTileColumns));
+          block, inputs, k, block.words, column, Strip(block.packed, block.words, k, column),
+          Strip(block.packed, block.words, next_k, wraps ? 0 : column + kTileColumns));
     }
   }
 }
 
 #if !defined(__AVX512BF16__)
 // With no instruction for bfloat16, each strip of weights is widened, and the inputs stay floats.
-bool multiply_widened(const Product& block) {
+bool multiply_widened(const MatmulBlock& block) {
   constexpr int64_t kWidth = kTileColumns > kPanelWidth ? kTileColumns : kPanelWidth;
-  Buffer<Word> wide(kStripDepth * kWidth);
-  if (!wide) return false;
+  Buffer<Word> widened(kStripDepth * kWidth);
+  if (!widened) return false;
   for (int64_t k = 0; k < block.depth; k += kStripDepth) {
     for (int64_t first = 0; first < block.num_columns; first += kWidth) {
-      const int64_t width = smaller(kWidth, block.num_columns - first);
-      const int64_t words = smaller(kStripDepth, 2 * block.words - k) / 2;
+      const int64_t width = min(kWidth, block.num_columns - first);
+      const int64_t words = min(kStripDepth, 2 * block.words - k) / 2;
       for (int64_t column = 0; column < width; column += kLanes) {
-        const Word* from = Strip(block.panels, block.words, k / 2, first + column).first;
-        Word* to = const_cast<Word*>(Strip(wide, kStripDepth, 0, column).first);
+        const Word* from = Strip(block.packed, block.words, k / 2, first + column).first;
+        Word* to = const_cast<Word*>(Strip(widened, kStripDepth, 0, column).first);
         for (int64_t word = 0; word < words; ++word) {
           const Bits pair = load(from + word * kPanelWidth);
           const int64_t low = word + word / kChunkWords * kChunkWords;
@@ -87,7 +86,7 @@ bool multiply_widened(const Product& block) {
         }
       }
       for (int64_t column = 0; column < width; column += kTileColumns) {
-        const Strip strip(wide, kStripDepth, 0, column);
+        const Strip strip(widened, kStripDepth, 0, column);
         multiply_strip<Float32>(block, {}, k, block.depth, first + column, strip, strip);
       }
     }
@@ -96,7 +95,7 @@ bool multiply_widened(const Product& block) {
 }
 #endif
 
-bool multiply_rounded(const Product& block) {
+bool multiply_quantized(const MatmulBlock& block) {
 #if defined(__AMX_INT8__)
   constexpr int64_t kRowsTogether = kAmxRows;
 #else
@@ -105,24 +104,24 @@ bool multiply_rounded(const Product& block) {
   const int64_t group_words = kRowsTogether * block.words,
                 chunk_stride = kRowsTogether * kChunkWords;
   const int64_t groups = (block.num_rows + kRowsTogether - 1) / kRowsTogether;
-  Buffer<Word> rounded(groups * group_words);
-  Buffer<float> steps(block.num_rows), scratch(4 * block.words);
-  if (!rounded || !steps || !scratch) return false;
+  Buffer<Word> quantized(groups * group_words);
+  Buffer<float> row_scales(block.num_rows), scratch(4 * block.words);
+  if (!quantized || !row_scales || !scratch) return false;
   const bool int8 = block.precision == Precision::kInt8;
-  memset(rounded + (groups - 1) * group_words, 0, group_words * sizeof(Word));
+  memset(quantized + (groups - 1) * group_words, 0, group_words * sizeof(Word));
   for (int64_t row = 0; row < block.num_rows; ++row) {
     const float* from = block.input + block.rows[row] * block.input_stride;
-    Word* to = rounded + row / kRowsTogether * group_words + row % kRowsTogether * kChunkWords;
+    Word* to = quantized + row / kRowsTogether * group_words + row % kRowsTogether * kChunkWords;
     if (int8) {
-      steps[row] = to_int8(from, block.balance, block.depth, Int8::kZero, Int8::kReach, scratch, to,
-                           chunk_stride);
+      row_scales[row] = to_int8(from, block.input_scales, block.depth, Int8::kZeroPoint,
+                                Int8::kMaxLevel, scratch, to, chunk_stride);
     } else {
       to_bfloat16(from, block.depth, to, chunk_stride);
     }
   }
-  const Inputs inputs{rounded, int8 ? &steps[0] : nullptr};
+  const Inputs inputs{quantized, int8 ? &row_scales[0] : nullptr};
 #if defined(__AMX_INT8__)
-  amx_product(block, inputs.rounded, inputs.steps);
+  amx_matmul(block, inputs.quantized, inputs.row_scales);
 #elif defined(__AVX512BF16__)
   (int8 ? multiply_block<Int8> : multiply_block<BFloat16>)(block, inputs);
 #else
@@ -133,11 +132,11 @@ bool multiply_rounded(const Product& block) {
 
 }  // namespace
 
-bool product(const Product& block) {
+bool matmul(const MatmulBlock& block) {
 #if !defined(__AVX512BF16__)
   if (block.precision == Precision::kBFloat16) return multiply_widened(block);
 #endif
-  if (block.precision != Precision::kFloat32) return multiply_rounded(block);
+  if (block.precision != Precision::kFloat32) return multiply_quantized(block);
   multiply_block<Float32>(block, {});
   return true;
 }

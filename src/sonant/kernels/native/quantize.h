@@ -1,8 +1,8 @@
-// Rounding a row of inputs, or a column of weights, to bfloat16 or int8.
+// Quantising a row of inputs, or a column of weights, to bfloat16 or int8.
 #pragma once
 
+#include "kernels.h"
 #include "simd.h"
-#include "work.h"
 
 namespace sonant {
 namespace {
@@ -39,16 +39,18 @@ inline void to_bfloat16(const float* row, int64_t depth, Word* words, int64_t ch
   pack<2>(row, depth, words, chunk_stride, [](Floats x) { return rounded_bfloat16(x); });
 }
 
-// Multiplies by `balance`, and mixes the 16 vectors of each block by a Hadamard matrix. Doing that
-// to inputs and weights alike only scales their product by 16, and spreads an outlier over 16
-// values, so that the levels can lie closer. Gives the largest size, or NaN if one is not finite.
-inline float mix(const float* row, const float* balance, int64_t depth, float* mixed) {
+// Multiplies by `input_scales`, and mixes the 16 vectors of each block by a Hadamard matrix. Doing
+// that to inputs and weights alike only scales their product by 16, and spreads an outlier over 16
+// values, so that the levels can lie closer. Gives the largest magnitude, or NaN if one is not
+// finite.
+inline float hadamard(const float* row, const float* input_scales, int64_t depth, float* mixed) {
   Floats largest{}, poison{};
-  const auto mix_block = [&](const float* values) {
+  const auto transform_block = [&](const float* values) {
     for (int j = 0; j < 16; j += kLanes) {
       Floats v[16];
 #pragma GCC unroll 16
-      for (int i = 0; i < 16; ++i) v[i] = load(values + 16 * i + j) * load(balance + 16 * i + j);
+      for (int i = 0; i < 16; ++i)
+        v[i] = load(values + 16 * i + j) * load(input_scales + 16 * i + j);
 #pragma GCC unroll 4
       for (int half = 1; half < 16; half *= 2) {
 #pragma GCC unroll 16
@@ -68,28 +70,31 @@ inline float mix(const float* row, const float* balance, int64_t depth, float* m
       }
       largest = max(largest, own);
     }
-    balance += kMixedValues;
-    mixed += kMixedValues;
+    input_scales += kHadamardBlock;
+    mixed += kHadamardBlock;
   };
-  for (; depth >= kMixedValues; depth -= kMixedValues, row += kMixedValues) mix_block(row);
+  for (; depth >= kHadamardBlock; depth -= kHadamardBlock, row += kHadamardBlock)
+    transform_block(row);
   if (depth > 0) {
-    float rest[kMixedValues] = {};
+    float rest[kHadamardBlock] = {};
     memcpy(rest, row, depth * sizeof(float));
-    mix_block(rest);
+    transform_block(rest);
   }
   return max_of(largest) + sum_of(poison);
 }
 
-// Rounds to levels up to `reach` from `zero`, and gives the step between them. The levels span this
-// row alone, so no other frame, utterance or padding can change them.
-inline float to_int8(const float* row, const float* balance, int64_t depth, int zero, int reach,
-                     float* scratch, Word* words, int64_t chunk_stride) {
-  const float step = (mix(row, balance, depth, scratch) + 1e-30f) / reach, scale = 1 / step;
-  const float offset = 1.5f * 8388608.0f + zero;  // Adding it leaves the level in the low bits.
-  const int64_t padded = (depth + kMixedValues - 1) / kMixedValues * kMixedValues;
+// Quantises to within `max_level` of `zero_point`, and returns the scale. The scale belongs to this
+// row alone, so no other frame, utterance or padding can change it.
+inline float to_int8(const float* row, const float* input_scales, int64_t depth, int zero_point,
+                     int max_level, float* scratch, Word* words, int64_t chunk_stride) {
+  const float scale = (hadamard(row, input_scales, depth, scratch) + 1e-30f) / max_level,
+              inverse = 1 / scale;
+  const float offset =
+      1.5f * 8388608.0f + zero_point;  // Adding it leaves the level in the low bits.
+  const int64_t padded = (depth + kHadamardBlock - 1) / kHadamardBlock * kHadamardBlock;
   pack<4>(scratch, padded, words, chunk_stride,
-          [&](Floats x) { return (Bits)(x * scale + offset) & 0xff; });
-  return step;
+          [&](Floats x) { return (Bits)(x * inverse + offset) & 0xff; });
+  return scale;
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-"""The span masks of wav2vec 2.0 (Baevski et al., 2020), drawn for each utterance alone."""
+"""Random masks for training, drawn for each utterance alone: span masks and SpecAugment."""
 
 import math
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ class Spans(NamedTuple):
 
 
 class SpanMask(eqx.Module):
-    """In training, zero random spans of frames, or of channels.
+    """In training, zero random spans of frames or of channels (Baevski et al., 2020).
 
     An utterance of length L draws `max(min_spans, floor(rate * L / span + u))` spans, with u
     uniform in [0, 1). Spans may overlap, so the defaults cover 49% of a long utterance, not 65%.
@@ -40,10 +40,10 @@ class SpanMask(eqx.Module):
             `span`.
         spread: See `kind`.
         min_spans: The fewest spans that an utterance draws.
-        no_overlap: Place the longest first, each in a free stretch, and drop what cannot fit.
+        no_overlap: Place the longest first, each where there is room, and drop what cannot fit.
         min_gap: With `no_overlap`, the frames left between spans.
         equal_counts: Unmask random frames until every utterance has as few as the one with the
-            fewest. A mask then depends on its batch mates.
+            fewest. A mask then depends on the rest of the batch.
         axis: "time", or "channels" for the last axis.
     """
 
@@ -73,7 +73,7 @@ class SpanMask(eqx.Module):
         checks.instance("x", x, Seq)
         if not is_training(noise):
             return x.with_values(x.values)
-        x, mask = noise.covering(x), self.mask(x, noise)
+        x, mask = noise.flag_missing_ids(x), self.mask(x, noise)
         others = range(2, x.values.ndim - (self.axis == "channels"))
         return x.with_values(jnp.where(jnp.expand_dims(mask, others), 0, x.values))
 
@@ -134,7 +134,7 @@ class SpanMask(eqx.Module):
                 return jnp.full(draws.shape, self.span, jnp.int32)
             case "uniform":
                 least = math.ceil(self.spread)
-                return least + _below(draws, 2 * self.span - least + 1)
+                return least + _randint(draws, 2 * self.span - least + 1)
             case "normal":
                 widths = jnp.round(self.span + self.spread * jax.scipy.special.ndtri(draws))
                 return jnp.maximum(1, widths).astype(jnp.int32)
@@ -149,10 +149,12 @@ class SpanMask(eqx.Module):
         """The mask of one utterance, and its number of spans."""
         live = (jnp.arange(len(widths)) < count) & (length > 0)
         widths = jnp.where(live, widths, 0)
-        rescued = jnp.where(live[0] & ~widths.any(), jnp.minimum(self.span, length - 1), widths[0])
-        widths = widths.at[0].set(rescued)
+        first_width = jnp.where(
+            live[0] & ~widths.any(), jnp.minimum(self.span, length - 1), widths[0]
+        )
+        widths = widths.at[0].set(first_width)
         if self.no_overlap:
-            return _place_apart(size, length, widths, draws.reshape(-1, 2), self.min_gap)
+            return _place_without_overlap(size, length, widths, draws.reshape(-1, 2), self.min_gap)
         num_starts = length - jnp.where(live, widths, size).min() + 1
         # The candidates with the smallest draws are distinct starts, uniformly chosen.
         order = jnp.where(jnp.arange(size + 1) < num_starts, draws, 2).argsort()
@@ -163,7 +165,7 @@ class SpanMask(eqx.Module):
         return jnp.cumsum(edges)[:size] > 0, live.sum()
 
 
-def _place_apart(
+def _place_without_overlap(
     size: int, length: Array, widths: Array, draws: Float[Array, "spans 2"], gap: int
 ) -> tuple[Array, Array]:
     frames = jnp.arange(size)
@@ -174,8 +176,8 @@ def _place_apart(
         room = jax.lax.cummin(jnp.where(blocked, frames, size), reverse=True) - first
         # A uniform frame among the stretches with room picks each in proportion to its size.
         eligible = jnp.cumsum(~blocked & (room >= width))
-        chosen = jnp.argmax(eligible > _below(choice, eligible[-1]))
-        offset = frames - first[chosen] - _below(shift, room[chosen] - width + 1)
+        chosen = jnp.argmax(eligible > _randint(choice, eligible[-1]))
+        offset = frames - first[chosen] - _randint(shift, room[chosen] - width + 1)
         fits = (eligible[-1] > 0) & (width > 0)
         mask |= fits & (offset >= 0) & (offset < width)
         return (mask, blocked | fits & (offset >= -gap) & (offset < width + gap)), fits
@@ -185,6 +187,57 @@ def _place_apart(
     return mask, placed.sum()
 
 
-def _below(draws: Array, bound: Array | int) -> Array:
+def _randint(draws: Array, bound: Array | int) -> Array:
     """Uniform integers from 0 to `bound - 1`."""
     return jnp.minimum((draws * bound).astype(jnp.int32), bound - 1)
+
+
+class SpecAugment(eqx.Module):
+    """In training, zero random spans of `[batch, time, channels]` features (Park et al., 2019).
+
+    Attributes:
+        band_masks: The number of frequency bands masked in each utterance.
+        band_width: The widest band, in channels.
+        time_masks: The number of time spans masked in each utterance.
+        time_share: The longest time span, as a share of the utterance, so that short and long
+            utterances lose equally much.
+    """
+
+    band_masks: int = eqx.field(static=True, default=2)
+    band_width: int = eqx.field(static=True, default=27)
+    time_masks: int = eqx.field(static=True, default=10)
+    time_share: float = eqx.field(static=True, default=0.05)
+
+    def __check_init__(self) -> None:
+        for name in ("band_masks", "band_width", "time_masks"):
+            checks.count(name, getattr(self, name), 0)
+        checks.between("time_share", self.time_share, 0, 1)
+
+    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        checks.instance("x", x, Seq)
+        checks.equal("the rank of x", x.values.ndim, 3)
+        if not is_training(noise):
+            return x.with_values(x.values)
+        x = noise.flag_missing_ids(x)
+        channels = x.values.shape[2]
+        draws = noise.per_utterance(x, 2, self.band_masks + self.time_masks, 1)
+        band_draws, time_draws = jnp.split(draws, [self.band_masks], axis=3)
+        bands = _covered(
+            jnp.arange(channels)[None, None, None],
+            band_draws,
+            min(self.band_width, channels),
+            channels,
+        )
+        length = x.utterance_sum(jnp.ones(x.segments.shape))[..., None, None]
+        times = _covered(x.positions[..., None, None], time_draws, self.time_share * length, length)
+        return x.with_values(jnp.where(bands | times, 0, x.values))
+
+
+def _covered(
+    index: Array, draws: Array, max_width: Array | int, length: Array | int
+) -> Bool[Array, "batch #time #channels"]:
+    """Whether `index` lies in any of the spans that `draws` `[batch, time, 2, spans, 1]` place."""
+    width = jnp.floor(draws[:, :, 0] * jnp.floor(max_width + 1.0))
+    start = jnp.floor(draws[:, :, 1] * (length - width + 1))
+    offset = index.astype(start.dtype) - start
+    return ((offset >= 0) & (offset < width)).any(axis=2)

@@ -1,4 +1,4 @@
-"""The native product in each precision and on each instruction set, against NumPy in float64."""
+"""The native matmul in each precision and on each instruction set, against NumPy in float64."""
 
 import jax
 import numpy as np
@@ -16,9 +16,9 @@ def precision(request):
     return request.param
 
 
-def multiply(panels, values, instruction_set, valid=None, **options):
+def multiply(packed, values, instruction_set, valid=None, **options):
     valid = np.ones(values.shape[:2], np.int32) if valid is None else valid
-    return np.asarray(panels.product(values, valid, instruction_set=instruction_set, **options))
+    return np.asarray(packed.matmul(values, valid, instruction_set=instruction_set, **options))
 
 
 def rms(values):
@@ -39,7 +39,9 @@ def exact_gelu(x):
         (2, 3, 8, 8, 4, 1),  # No window fits.
     ],
 )
-def test_product(instruction_set, precision, window, stride, in_size, out_size, groups, time):
+def test_matmul_with_gain_bias_and_gelu(
+    instruction_set, precision, window, stride, in_size, out_size, groups, time
+):
     rng = np.random.default_rng(time)
     stack = rng.normal(size=(3, window, in_size // groups, out_size)).astype(np.float32)
     values = rng.normal(size=(2, time, in_size)).astype(np.float32)
@@ -50,9 +52,9 @@ def test_product(instruction_set, precision, window, stride, in_size, out_size, 
     parts = zip(np.split(windows, groups, -1), np.split(stack[2], groups, -1), strict=True)
     products = np.concatenate([np.tensordot(*part, 2) for part in parts], -1) * gain[:, None]
 
-    panels = PackedWeights.of(stack, 3, groups, precision).at(np.int32(2))
+    packed = PackedWeights.pack(stack, rank=3, groups=groups, precision=precision).at(np.int32(2))
     options = {"stride": stride, "gain": gain, "bias": bias, "gelu": True}
-    result = multiply(panels, values, instruction_set, valid, **options)
+    result = multiply(packed, values, instruction_set, valid, **options)
     expected = exact_gelu(products + bias[:, None]) * valid[..., None]
     assert rms(result - expected) <= ERRORS[precision] * rms(products)
     assert not result[valid == 0].any()
@@ -62,31 +64,31 @@ def test_gelu_is_exact(instruction_set):
     x = np.concatenate([np.linspace(-9, 9, 20_001), [-1e30, -1e4, -1e-20, 1e-20, 1e4, 1e30]])
     x = x.astype(np.float32)
     result = multiply(
-        PackedWeights.of(np.ones((1, 1)), 2), x[None, :, None], instruction_set, gelu=True
+        PackedWeights.pack(np.ones((1, 1)), rank=2), x[None, :, None], instruction_set, gelu=True
     )
     np.testing.assert_allclose(result.ravel(), exact_gelu(x.astype(float)), rtol=2e-7, atol=1e-7)
 
 
 def test_a_frame_gets_the_same_bits_beside_any_others(instruction_set, precision):
     rng = np.random.default_rng(0)
-    panels = PackedWeights.of(rng.normal(size=(600, 70)), 2, precision=precision)
+    packed = PackedWeights.pack(rng.normal(size=(600, 70)), rank=2, precision=precision)
     values = rng.normal(size=(1, 300, 600)).astype(np.float32)
     values[0, 270] *= 1e6
     values[0, 278, 5], values[0, 279, 599], values[0, 280] = np.nan, np.inf, 0
-    whole, part = (multiply(panels, x, instruction_set) for x in (values, values[:, 271:278]))
+    whole, part = (multiply(packed, x, instruction_set) for x in (values, values[:, 271:278]))
     np.testing.assert_array_equal(whole[:, 271:278], part)
     assert not np.isfinite(whole[0, 278:280]).any()
     assert not whole[0, 280].any()
 
 
 def test_int8_does_not_saturate(instruction_set):
-    """One value in each 16 that are mixed puts all of them on the highest level."""
+    """One value in each Hadamard transform of 16 puts all of them on the highest level."""
     pattern = np.zeros((12, 256), np.float32)
     pattern[:, :16] = 1
     weight = pattern.reshape(-1, 1) * [1, -1]
-    panels = PackedWeights.of(weight, 2, precision="int8")
-    assert (np.abs(np.asarray(panels.matrices)[..., :2, :]) == 127).all()
-    result = multiply(panels, pattern.reshape(1, 1, -1), instruction_set)
+    packed = PackedWeights.pack(weight, rank=2, precision="int8")
+    assert (np.abs(np.asarray(packed.matrices)[..., :2, :]) == 127).all()
+    result = multiply(packed, pattern.reshape(1, 1, -1), instruction_set)
     np.testing.assert_allclose(result.ravel(), [192, -192], rtol=1e-5)
 
 
@@ -95,24 +97,25 @@ def test_int8_withstands_a_large_input_with_small_weights(instruction_set):
     weight, values = rng.normal(size=(768, 64)), rng.normal(size=(1, 50, 768)).astype(np.float32)
     weight[7] /= 100
     values[..., 7] *= 100
-    result = multiply(PackedWeights.of(weight, 2, precision="int8"), values, instruction_set)
+    result = multiply(PackedWeights.pack(weight, rank=2, precision="int8"), values, instruction_set)
     assert rms(result - values @ weight) < ERRORS["int8"] * rms(result)
 
 
-def test_a_weight_that_is_traced_or_transposed_is_laid_out_the_same(built):
+def test_a_weight_that_is_traced_or_transposed_is_packed_the_same(built):
     weight = np.random.default_rng(0).normal(size=(2, 3, 5, 40)).astype(np.float32)
-    expected = PackedWeights.of(weight, 3, groups=2).matrices
+    expected = PackedWeights.pack(weight, rank=3, groups=2).matrices
     np.testing.assert_array_equal(
-        jax.jit(lambda w: PackedWeights.of(w, 3, 2).matrices)(weight), expected
+        jax.jit(lambda w: PackedWeights.pack(w, rank=3, groups=2).matrices)(weight), expected
     )
     matrix = weight.reshape(30, 40)
     ways = [
-        PackedWeights.of(each, 2, precision="int8") for each in (matrix, np.asfortranarray(matrix))
+        PackedWeights.pack(each, rank=2, precision="int8")
+        for each in (matrix, np.asfortranarray(matrix))
     ]
     jax.tree.map(np.testing.assert_allclose, *ways)
 
 
 def test_a_layer_beyond_the_stack_is_refused(built):
-    panels = PackedWeights.of(np.ones((2, 4, 4)), rank=2).at(np.int32(2))
+    packed = PackedWeights.pack(np.ones((2, 4, 4)), rank=2).at(np.int32(2))
     with pytest.raises(jax.errors.JaxRuntimeError, match="disagree"):
-        multiply(panels, np.ones((1, 3, 4), np.float32), "")
+        multiply(packed, np.ones((1, 3, 4), np.float32), "")

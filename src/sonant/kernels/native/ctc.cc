@@ -5,32 +5,31 @@
 // the softmax's total is common to all states of a frame and is needed only in the loss.
 //
 // The backward pass needs every frame's forward variables. To keep them in the cache, the forward
-// pass saves one column per stretch of frames, and each stretch is replayed when its turn comes.
+// pass saves a checkpoint for each chunk of frames, and the backward pass computes the chunk again.
 
 #include <math.h>
 
-#include "buffer.h"
+#include "extended_float.h"
+#include "kernels.h"
 #include "softmax.h"
-#include "wide.h"
-#include "work.h"
 
 namespace sonant::SONANT_INSTRUCTION_SET {
 namespace {
 
-// What the cells of one stretch may take, chosen to fit in a second-level cache.
-constexpr int64_t kStretchBytes = 256 * 1024;
+// What the cells of one chunk may take, chosen to fit in a second-level cache.
+constexpr int64_t kChunkBytes = 256 * 1024;
 
 // A value for each position, which also reads as zero at one position beyond either end.
-class Track {
+class StateVector {
  public:
   static int64_t floats_for(int64_t num_blocks) { return 2 * (num_blocks + 2) * kLanes; }
 
-  Track(float* memory, int64_t num_blocks)
+  StateVector(float* memory, int64_t num_blocks)
       : mantissas_(memory + kLanes), exponents_(mantissas_ + (num_blocks + 2) * kLanes) {}
 
-  Wide at(int64_t u) const { return {load(mantissas_ + u), load(exponents_ + u)}; }
+  Extended at(int64_t u) const { return {load(mantissas_ + u), load(exponents_ + u)}; }
 
-  void set(int64_t u, Wide value) const {
+  void set(int64_t u, Extended value) const {
     store(mantissas_ + u, value.mantissa);
     store(exponents_ + u, value.exponent);
   }
@@ -44,8 +43,8 @@ class Track {
 
 // The states of one frame. Each step updates it in place.
 struct Column {
-  Track blanks;
-  Track labels;
+  StateVector blanks;
+  StateVector labels;
 };
 
 // What is fixed about a block of positions.
@@ -58,9 +57,9 @@ struct Block {
 
 // What the forward pass leaves for the backward pass, for one block of one frame.
 struct Cell {
-  Wide blank;
-  Wide label;
-  Wide emission;
+  Extended blank;
+  Extended label;
+  Extended emission;
 };
 
 // The blocks of a frame that a path can reach from the start and still leave for the end. Values
@@ -75,13 +74,13 @@ class Lattice {
   explicit Lattice(const CtcRow& row)
       : row_(row),
         num_blocks_(row.num_labels / kLanes + 1),
-        column_floats_(2 * Track::floats_for(num_blocks_)),
-        stretch_(stretch_frames()),
-        num_stretches_((row.num_frames + stretch_ - 1) / stretch_),
+        column_floats_(2 * StateVector::floats_for(num_blocks_)),
+        chunk_size_(chunk_frames()),
+        num_chunks_((row.num_frames + chunk_size_ - 1) / chunk_size_),
         blocks_(num_blocks_),
         tops_(row.num_frames),
-        columns_((row.gradient ? num_stretches_ + 2 : 1) * column_floats_),
-        cells_((row.gradient ? stretch_ : 1) * num_blocks_) {}
+        columns_((row.gradient ? num_chunks_ + 2 : 1) * column_floats_),
+        cells_((row.gradient ? chunk_size_ : 1) * num_blocks_) {}
 
   bool allocated() const { return blocks_ && tops_ && columns_ && cells_; }
 
@@ -90,30 +89,30 @@ class Lattice {
     describe_blocks();
     const Column alpha = starting_column(0, 0);
     double log_totals = 0;
-    for (int64_t index = 0; index < num_stretches_; ++index) {
-      const bool is_last = index + 1 == num_stretches_;
+    for (int64_t index = 0; index < num_chunks_; ++index) {
+      const bool is_last = index + 1 == num_chunks_;
       if (row_.gradient && !is_last) {
         memcpy(columns_ + (index + 2) * column_floats_, columns_, column_floats_ * sizeof(float));
       }
-      for (int64_t t = index * stretch_; t < stretch_end(index); ++t) {
+      for (int64_t t = index * chunk_size_; t < chunk_end(index); ++t) {
         const auto [top, total] =
             softmax(logits(t), row_.num_classes, row_.gradient ? gradient(t) : nullptr);
         tops_[t] = top;
         log_totals += log(static_cast<double>(total));
-        // Only the last stretch's cells are used as they stand. The others share one frame's space.
+        // Only the last chunk's cells are used as they stand. The others share one frame's space.
         step_forward(alpha, t, row_.gradient && is_last ? cells(t) : cells(0));
       }
     }
-    const Wide end = alpha.blanks.at(row_.num_labels) + alpha.labels.at(row_.num_labels - 1);
+    const Extended end = alpha.blanks.at(row_.num_labels) + alpha.labels.at(row_.num_labels - 1);
     return log_totals - log(static_cast<double>(end.mantissa[0])) - end.exponent[0] * M_LN2;
   }
 
   // Subtracts the posterior occupancies from the softmax that `forward` left in the gradient.
   void backward() {
     const Column beta = starting_column(1, row_.num_labels);
-    for (int64_t index = num_stretches_ - 1; index >= 0; --index) {
-      const int64_t begin = index * stretch_, end = stretch_end(index);
-      if (index + 1 < num_stretches_) {
+    for (int64_t index = num_chunks_ - 1; index >= 0; --index) {
+      const int64_t begin = index * chunk_size_, end = chunk_end(index);
+      if (index + 1 < num_chunks_) {
         for (int64_t t = begin; t < end; ++t) step_forward(column(index + 2), t, cells(t));
       }
       for (int64_t t = end - 1; t >= begin; --t) subtract_occupancy(t, step_backward(beta, t));
@@ -122,33 +121,36 @@ class Lattice {
 
  private:
   // At least the square root of the frames, which bounds the saved columns on very long rows.
-  int64_t stretch_frames() const {
-    const double cached = kStretchBytes / (num_blocks_ * sizeof(Cell));
+  int64_t chunk_frames() const {
+    const double cached = kChunkBytes / (num_blocks_ * sizeof(Cell));
     const double frames = row_.num_frames;
     return 1 + static_cast<int64_t>(fmin(frames, fmax(cached, sqrt(frames))));
   }
 
-  int64_t stretch_end(int64_t index) const {
-    return index + 1 < num_stretches_ ? (index + 1) * stretch_ : row_.num_frames;
+  int64_t chunk_end(int64_t index) const {
+    return index + 1 < num_chunks_ ? (index + 1) * chunk_size_ : row_.num_frames;
   }
 
   const float* logits(int64_t t) const { return row_.logits + t * row_.num_classes; }
   float* gradient(int64_t t) const { return row_.gradient + t * row_.num_classes; }
-  Cell* cells(int64_t t) const { return cells_ + t % stretch_ * num_blocks_; }
-  Wide blank_emission(int64_t t) const { return wide_exp(splat(logits(t)[row_.blank]), tops_[t]); }
+  Cell* cells(int64_t t) const { return cells_ + t % chunk_size_ * num_blocks_; }
+  Extended blank_emission(int64_t t) const {
+    return extended_exp(splat(logits(t)[row_.blank]), tops_[t]);
+  }
 
   // Column 0 is the forward pass's, 1 is the backward pass's, and the rest are saved ones.
   Column column(int64_t index) const {
     float* memory = columns_ + index * column_floats_;
-    return {Track(memory, num_blocks_), Track(memory + column_floats_ / 2, num_blocks_)};
+    return {StateVector(memory, num_blocks_),
+            StateVector(memory + column_floats_ / 2, num_blocks_)};
   }
 
   // Puts all the probability on the blank of one position.
   Column starting_column(int64_t index, int64_t position) const {
     const Column start = column(index);
     for (int64_t block = -1; block <= num_blocks_; ++block) {
-      start.blanks.set(block * kLanes, wide_zero());
-      start.labels.set(block * kLanes, wide_zero());
+      start.blanks.set(block * kLanes, extended_zero());
+      start.labels.set(block * kLanes, extended_zero());
     }
     start.blanks.set_one(position);
     return start;
@@ -182,23 +184,23 @@ class Lattice {
   void step_forward(Column alpha, int64_t t, Cell* record) const {
     const float* frame = logits(t);
     const float top = tops_[t];
-    const Wide emit_blank = blank_emission(t);
+    const Extended emit_blank = blank_emission(t);
     const auto [first, last] = band(t);
     // A loop of its own, because short loops let the CPU overlap more of their iterations.
     for (int64_t index = last; index >= first; --index) {
       const Block& block = blocks_[index];
       record[index].emission =
-          wide_exp(block.has_label ? gather(frame, block.classes) : splat(-kInfinity), top);
+          extended_exp(block.has_label ? gather(frame, block.classes) : splat(-kInfinity), top);
     }
     for (int64_t index = last; index >= first; --index) {
       Cell& cell = record[index];
       const int64_t u = index * kLanes;
-      const Wide emit_label = cell.emission;
-      const Wide old_blank = alpha.blanks.at(u);
-      const Wide into_blank = old_blank + alpha.labels.at(u - 1);
-      const Wide from_below = select(blocks_[index].skips_in, into_blank, old_blank);
-      const Wide blank = normalised(into_blank * emit_blank);
-      const Wide label = normalised((alpha.labels.at(u) + from_below) * emit_label);
+      const Extended emit_label = cell.emission;
+      const Extended old_blank = alpha.blanks.at(u);
+      const Extended into_blank = old_blank + alpha.labels.at(u - 1);
+      const Extended from_below = select(blocks_[index].skips_in, into_blank, old_blank);
+      const Extended blank = normalised(into_blank * emit_blank);
+      const Extended label = normalised((alpha.labels.at(u) + from_below) * emit_label);
       alpha.blanks.set(u, blank);
       alpha.labels.set(u, label);
       cell = {blank, label, emit_label};
@@ -208,16 +210,17 @@ class Lattice {
   // Turns frame t's cells into the mass of all paths through them, and returns its top exponent.
   float step_backward(Column beta, int64_t t) const {
     Cell* record = cells(t);
-    const Wide emit_blank = blank_emission(t);
+    const Extended emit_blank = blank_emission(t);
     const auto [first, last] = band(t);
     Floats tops = splat(-kInfinity);
     for (int64_t index = first; index <= last; ++index) {
       Cell& cell = record[index];
       const int64_t u = index * kLanes;
-      const Wide same_label = beta.labels.at(u);
-      const Wide next_label = select(blocks_[index].skips_out, beta.labels.at(u + 1), wide_zero());
-      const Wide after_blank = beta.blanks.at(u) + same_label;
-      const Wide after_label = same_label + beta.blanks.at(u + 1) + next_label;
+      const Extended same_label = beta.labels.at(u);
+      const Extended next_label =
+          select(blocks_[index].skips_out, beta.labels.at(u + 1), extended_zero());
+      const Extended after_blank = beta.blanks.at(u) + same_label;
+      const Extended after_label = same_label + beta.blanks.at(u + 1) + next_label;
       beta.blanks.set(u, normalised(after_blank * emit_blank));
       beta.labels.set(u, normalised(after_label * cell.emission));
       cell.blank = cell.blank * after_blank;
@@ -233,11 +236,11 @@ class Lattice {
     const Floats top = splat(top_exponent);
     auto [first, last] = band(t);
     // Most of the band is usually too unlikely to show in a float.
-    const auto is_felt = [&](const Cell& cell) {
+    const auto is_significant = [&](const Cell& cell) {
       return any(max(cell.blank.exponent, cell.label.exponent) - top > -127);
     };
-    while (first <= last && !is_felt(record[first])) ++first;
-    while (first <= last && !is_felt(record[last])) --last;
+    while (first <= last && !is_significant(record[first])) ++first;
+    while (first <= last && !is_significant(record[last])) --last;
     if (first > last) return;
 
     Floats blanks{}, labels{};
@@ -258,8 +261,8 @@ class Lattice {
   const CtcRow row_;
   const int64_t num_blocks_;
   const int64_t column_floats_;
-  const int64_t stretch_;
-  const int64_t num_stretches_;
+  const int64_t chunk_size_;
+  const int64_t num_chunks_;
   Buffer<Block> blocks_;
   Buffer<float> tops_;
   Buffer<float> columns_;

@@ -1,4 +1,4 @@
-// Probabilities with the precision of a float and a range that no utterance can exhaust.
+// Floats with an extended range, for CTC's probabilities, and the exponential function.
 //
 // Log-domain sums cost an exp and a log each, and lose digits as the logs grow. Plain floats or
 // doubles, even rescaled every frame, underflow when confident logits disagree with the labels.
@@ -12,7 +12,7 @@ namespace sonant {
 namespace {
 
 // mantissa * 2^exponent. The exponent is a whole number, or -inf for zero. The mantissa is finite.
-struct Wide {
+struct Extended {
   Floats mantissa;
   Floats exponent;
 };
@@ -20,7 +20,7 @@ struct Wide {
 // Floats of this size have no fraction, so adding it rounds, and leaves an integer in the low bits.
 constexpr float kTwoTo23 = 8388608.0f;
 
-inline Wide wide_zero() { return {splat(1), splat(-kInfinity)}; }
+inline Extended extended_zero() { return {splat(1), splat(-kInfinity)}; }
 
 // 2^n for whole n <= 0. Gives 0 below the normal floats, and for the NaN of -inf minus -inf.
 inline Floats power_of_two(Floats n) {
@@ -28,23 +28,25 @@ inline Floats power_of_two(Floats n) {
 }
 
 // The plain float value / 2^top, for a `top` no less than the exponent.
-inline Floats scaled_below(Wide value, Floats top) {
+inline Floats scaled_below(Extended value, Floats top) {
   return value.mantissa * power_of_two(value.exponent - top);
 }
 
-inline Wide operator+(Wide a, Wide b) {
+inline Extended operator+(Extended a, Extended b) {
   const Floats top = max(a.exponent, b.exponent);
   return {scaled_below(a, top) + scaled_below(b, top), top};
 }
 
-inline Wide operator*(Wide a, Wide b) { return {a.mantissa * b.mantissa, a.exponent + b.exponent}; }
+inline Extended operator*(Extended a, Extended b) {
+  return {a.mantissa * b.mantissa, a.exponent + b.exponent};
+}
 
-inline Wide select(Ints mask, Wide a, Wide b) {
+inline Extended select(Ints mask, Extended a, Extended b) {
   return {mask ? a.mantissa : b.mantissa, mask ? a.exponent : b.exponent};
 }
 
 // Brings the mantissa back into [1, 2).
-inline Wide normalised(Wide value) {
+inline Extended normalised(Extended value) {
   const Ints bits = (Ints)value.mantissa;
   return {(Floats)((bits & 0x007fffff) | 0x3f800000),
           value.exponent + __builtin_convertvector((bits >> 23) - 127, Floats)};
@@ -80,7 +82,7 @@ inline Floats plain_exp(Floats x) {
 }
 
 // e^(x - top) for x <= top, where x may be -inf.
-inline Wide wide_exp(Floats x, float top) {
+inline Extended extended_exp(Floats x, float top) {
   // Knuth's two-sum recovers what the subtraction rounds off, which matters for large logits.
   const Floats difference = x - top;
   const Floats x_part = difference + top;

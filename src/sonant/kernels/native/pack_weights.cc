@@ -1,19 +1,18 @@
-// Putting a matrix of weights into panels, in one of the three precisions.
+// Packing a matrix of weights for the matmul, in one of the three precisions.
 
 #include <math.h>
 
-#include "buffer.h"
-#include "narrow.h"
+#include "quantize.h"
 
 namespace sonant::SONANT_INSTRUCTION_SET {
 namespace {
 
 // An input whose weights are small tends to be large, and would waste the levels of the rest. So
-// each is scaled by the root of its weights' norm, and they by the inverse (after Xiao et al.,
-// 2023, but with no calibration). Scrambled signs keep `mix` from adding up an offset that all
-// share.
-void choose_balance(const Weights& weights, float* inverse) {
-  float* const squares = weights.balance;
+// each is scaled by the root of its weights' norm, and they by the inverse (SmoothQuant: Xiao et
+// al., 2023, but with no calibration). Random signs keep `hadamard` from adding up an offset that
+// all share.
+void choose_input_scales(const WeightsToPack& weights, float* inverse) {
+  float* const squares = weights.input_scales;
   const auto add = [&](int64_t k, int64_t column) {
     const float value = weights.values[k * weights.row_stride + column * weights.column_stride];
     squares[k] += value * value;
@@ -28,8 +27,8 @@ void choose_balance(const Weights& weights, float* inverse) {
     uint32_t hash = (k + 1) * 0x9E3779B9u;
     hash = (hash ^ hash >> 15) * 0x85EBCA6Bu;
     const float size = sqrtf(sqrtf(squares[k] + 1e-30f));
-    weights.balance[k] = hash >> 31 ? size : -size;
-    inverse[k] = 1 / weights.balance[k];
+    weights.input_scales[k] = hash >> 31 ? size : -size;
+    inverse[k] = 1 / weights.input_scales[k];
   }
 }
 
@@ -42,12 +41,12 @@ Word sum_of_bytes(const Word* words, int64_t count) {
 
 }  // namespace
 
-bool lay_out(const Weights& weights) {
+bool pack_weights(const WeightsToPack& weights) {
   const int64_t depth = weights.depth, words = weights.words;
   Buffer<float> gathered(depth), inverse(4 * words), scratch(4 * words);
   Buffer<Word> columns(kPanelWidth * words);
   if (!gathered || !inverse || !scratch || !columns) return false;
-  if (weights.precision == Precision::kInt8) choose_balance(weights, inverse);
+  if (weights.precision == Precision::kInt8) choose_input_scales(weights, inverse);
 
   for (int64_t first = 0; first < weights.num_columns; first += kPanelWidth) {
     for (int64_t column = first; column < first + kPanelWidth; ++column) {
@@ -62,15 +61,16 @@ bool lay_out(const Weights& weights) {
         from = gathered;
       }
       if (weights.precision == Precision::kInt8) {
-        weights.gain[column] = to_int8(from, inverse, depth, 0, 127, scratch, to, kChunkWords) / 16;
-        weights.totals[column] = sum_of_bytes(to, words);
+        weights.scales[column] =
+            to_int8(from, inverse, depth, 0, 127, scratch, to, kChunkWords) / 16;
+        weights.column_sums[column] = sum_of_bytes(to, words);
       } else if (weights.precision == Precision::kBFloat16) {
         to_bfloat16(from, depth, to, kChunkWords);
       } else {
         memcpy(to, from, depth * sizeof(float));
       }
     }
-    Word* const panel = weights.panels + first * words;
+    Word* const panel = weights.packed + first * words;
     for (int64_t word = 0; word < words; ++word) {
       for (int c = 0; c < kPanelWidth; ++c)
         panel[word * kPanelWidth + c] = columns[c * words + word];

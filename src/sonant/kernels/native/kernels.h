@@ -1,0 +1,149 @@
+// The kernels and their arguments. Each runs on one thread, and is compiled once for every
+// instruction set. A file named `*_ffi.cc` checks a call from XLA and shares it between threads.
+#pragma once
+
+#include <stdint.h>
+
+namespace sonant {
+
+// The CTC loss of one utterance. The caller has checked that every label is a class but the blank.
+struct CtcRow {
+  const float* logits;    // [num_frames, num_classes]
+  const int32_t* labels;  // [num_labels]
+  int64_t num_frames;
+  int64_t num_classes;
+  int64_t num_labels;
+  int64_t blank;
+  float* loss;
+  float* gradient;  // [num_frames, num_classes], or null for the loss alone
+};
+
+enum class Precision { kFloat32, kBFloat16, kInt8 };
+
+// One float32, two bfloat16 or four int8: what a lane of a vector multiplies in one step.
+using Word = uint32_t;
+
+// Packed weights are cut into panels of this many columns, as in BLIS, so that a matmul reads them
+// in order.
+constexpr int64_t kPanelWidth = 16;
+// A column of bfloat16 or int8 is padded to whole chunks of this many words. Word j of a chunk
+// holds its values j, j + 16 and so on, so that shifts alone put vectors of inputs in the same
+// order.
+constexpr int64_t kChunkWords = 16;
+// One of int8 is padded further, to whole blocks of this many values: see `hadamard` in quantize.h.
+constexpr int64_t kHadamardBlock = 256;
+
+// A matrix of weights to pack. Its value (k, c) is at `k * row_stride + c * column_stride`.
+struct WeightsToPack {
+  Precision precision;
+  const float* values;
+  int64_t depth;
+  int64_t num_columns;
+  int64_t row_stride;
+  int64_t column_stride;
+  int64_t words;
+  Word* packed;  // [ceil(num_columns / kPanelWidth), words, kPanelWidth]
+  // For int8 only. `MatmulBlock` explains them.
+  float* input_scales;
+  float* scales;
+  Word* column_sums;
+};
+
+// A block of `input x weights * scales + bias`. Rows of the input may overlap, as in a convolution.
+struct MatmulBlock {
+  Precision precision;
+  bool gelu;                  // Whether to apply it to the result.
+  const int32_t* rows;        // [num_rows]. No other row is read or written.
+  const float* input;         // Row r is the `depth` floats from `r * input_stride`.
+  const Word* packed;         // [num_columns / kPanelWidth, words, kPanelWidth]
+  const float* input_scales;  // [4 * words], for int8: what each input is multiplied by.
+  const Word* column_sums;    // [num_columns], for int8: the sum of each column of weights.
+  const float* scales;        // [num_columns]
+  const float* bias;          // [num_columns]
+  float* output;              // Row r is the `num_columns` floats from `r * output_stride`.
+  int64_t num_rows;
+  int64_t num_columns;
+  int64_t depth;
+  int64_t words;
+  int64_t input_stride;
+  int64_t output_stride;
+};
+
+// A matrix of floats, or the transpose of one. Its rows may overlap, as in a convolution.
+struct DenseOperand {
+  const float* values;
+  const int32_t* rows;  // Those that take part, before any transposing. Null for all of them.
+  int64_t stride;
+  bool transposed;
+};
+
+constexpr int64_t kDenseColumns = 384;
+
+// A block of `left x right + bias`. The rows of the output are those of `left`.
+struct DenseBlock {
+  DenseOperand left;
+  DenseOperand right;
+  const float* bias;  // Or null.
+  float* output;
+  float* sums;  // Unless it is null, each column of `right` is added to it.
+  int64_t output_stride;
+  int64_t depth;
+  int64_t num_rows;
+  int64_t num_columns;  // Whole panels, and at most kDenseColumns.
+  int64_t row = 0;
+  int64_t column = 0;
+};
+
+// One head of self-attention on one row. Frame t of each array starts at `t * stride`.
+struct AttentionHead {
+  const float* query;
+  const float* key;
+  const float* value;
+  // With a cotangent, the gradient is computed instead, and `output` gets the query's.
+  const float* cotangent;
+  float* output;
+  float* key_grad;
+  float* value_grad;
+  bool allow_bfloat16;                // It is used only where it is faster.
+  const int32_t* segments = nullptr;  // [num_frames]
+  int64_t num_frames = 0;
+  int64_t size = 0;
+  int64_t stride = 0;
+};
+
+// The layer norm of one frame. Every array has `size` floats.
+struct NormFrame {
+  const float* input;
+  const float* added;  // To the input, unless it is null.
+  const float* scale;
+  const float* bias;
+  float* output;
+  int64_t size;
+  float eps;
+  // With a cotangent, `output` gets the input's gradient, and the weights' are accumulated.
+  const float* cotangent = nullptr;
+  float* scale_grad = nullptr;
+  float* bias_grad = nullptr;
+};
+
+// Those that return a bool give false if there is no memory for the work.
+#define SONANT_DECLARE_KERNELS(instruction_set)    \
+  namespace instruction_set {                      \
+  bool ctc_row(const CtcRow& row);                 \
+  void layer_norm(const NormFrame& frame);         \
+  bool pack_weights(const WeightsToPack& weights); \
+  bool matmul(const MatmulBlock& block);           \
+  bool dense(const DenseBlock& block);             \
+  bool attention_head(const AttentionHead& head);  \
+  }
+
+SONANT_DECLARE_KERNELS(portable)
+SONANT_DECLARE_KERNELS(neon_dot)
+SONANT_DECLARE_KERNELS(avx2)
+SONANT_DECLARE_KERNELS(avx2_vnni)
+SONANT_DECLARE_KERNELS(avx512)
+SONANT_DECLARE_KERNELS(avx512_vnni)
+SONANT_DECLARE_KERNELS(avx512_bf16)
+SONANT_DECLARE_KERNELS(avx512_amx)
+
+}  // namespace sonant
