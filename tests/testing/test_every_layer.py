@@ -1,6 +1,11 @@
-"""Every exported layer, loss and model keeps the contract."""
+"""Every exported layer, loss and model keeps the invariance contract.
+
+The fast tier checks the first case of each, in one noise mode and without XLA's optimisations. The
+slow tier checks every case in both modes and every layout, compiled as a user's program is.
+"""
 
 import inspect
+import itertools
 from functools import partial
 
 import equinox as eqx
@@ -12,6 +17,8 @@ from jax.sharding import PartitionSpec
 
 from sonant import losses, models, nn
 from sonant.losses import Ratio
+from sonant.losses.contrastive import contrastive_loss, sample_negatives
+from sonant.models.dctts.model import Spectra
 from sonant.testing import check_invariance
 
 KEY = jax.random.key(0)
@@ -46,6 +53,11 @@ def streaming(kind, **options):
     return models.StreamingNetwork(config, 5, key=KEY)
 
 
+def filterbank():
+    sizes = {"conv_sizes": (24, 24, 8), "conv_kernels": (40, 1, 4), "conv_strides": (20, 1, 2)}
+    return wav2vec2(filterbank=True, conv_bias=True, **sizes).front_end
+
+
 class ScannedCell(eqx.Module):
     cell: nn.LSTMCell
 
@@ -76,7 +88,7 @@ def prefix_moments(x, noise):
     return x.with_values(mean + variance)
 
 
-def spelled(x):
+def labels_of(x):
     """Labels that follow from an utterance: one for every third frame, from that frame's values."""
     labels = 1 + x.cleaned()[..., :7].argmax(-1)
     return nn.Seq(labels, jnp.where(x.positions % 3 == 2, x.segments, 0), x.packed)
@@ -84,7 +96,7 @@ def spelled(x):
 
 def ctc_arrays(x):
     """A packed batch as the plain CTC functions take it."""
-    logits, labels = x.unpacked(2) if x.packed else x, spelled(x).unpacked(1 + x.packed)
+    logits, labels = x.unpacked(2) if x.packed else x, labels_of(x).unpacked(1 + x.packed)
     return logits.values, logits.lengths, labels.values, labels.lengths
 
 
@@ -93,7 +105,7 @@ def ctc(x, noise):
 
 
 def packed_ctc(x, noise):
-    return Ratio(losses.packed_ctc_loss(x, spelled(x), num_segments=2).sum(), x.starts.sum())
+    return Ratio(losses.packed_ctc_loss(x, labels_of(x), num_segments=2).sum(), x.starts.sum())
 
 
 def lattice(x, noise):
@@ -109,14 +121,14 @@ def feasible(x, noise):
 
 
 def guide(x, noise):
-    weights = losses.attention_guide(x, spelled(x), (*x.mask.shape, x.mask.shape[1]), 0.3)
+    weights = losses.attention_guide(x, labels_of(x), (*x.mask.shape, x.mask.shape[1]), 0.3)
     return x.with_values(weights @ x.cleaned())
 
 
 def guided_attention(x, noise):
     attention = x.cleaned() @ x.cleaned().swapaxes(1, 2)
     attention = jnp.where(x.mask[:, None] & x.mask[..., None], attention, jnp.nan)
-    return losses.guided_attention_loss.ratio(attention, x, spelled(x), 0.3)
+    return losses.guided_attention_loss.ratio(attention, x, labels_of(x), 0.3)
 
 
 def mean(x, noise):
@@ -129,6 +141,13 @@ def l1(x, noise):
 
 def cross_entropy(x, noise):
     return losses.masked_cross_entropy.ratio(x, jnp.where(x.mask, x.values.argmin(-1), -100))
+
+
+def contrastive(x, noise):
+    negatives = sample_negatives(x, x.positions % 4 != 1, 3, noise)
+    codes = x.cleaned()[..., :4].reshape(*x.mask.shape, 2, 2).argmax(-1)
+    terms = contrastive_loss(x, x.map(jnp.sin), codes, negatives, 0.1)
+    return Ratio(jnp.stack([term.total for term in terms]), terms.loss.weight)
 
 
 LAYERS = {
@@ -174,7 +193,8 @@ LAYERS = {
     "Subsampling": (lambda: nn.Subsampling(8, 3, 4, key=KEY), TWO),
     "Conformer": (partial(conformer, conv_norm="group"), WAVEFORMS),
     "Conformer-batch": (partial(conformer, conv_norm="batch"), WAVEFORMS),
-    "StreamingNetwork": (
+    "StreamingNetwork-lstm": (partial(streaming, models.StreamingLSTMConfig), WAVEFORMS),
+    "StreamingNetwork-conformer": (
         partial(
             streaming,
             models.StreamingConformerConfig,
@@ -194,6 +214,8 @@ LAYERS = {
         lambda: wav2vec2(conv_kernels=(40, 3), depthwise_kernel=3, pre_norm=True),
         [(161,), (94,)],
     ),
+    "FrontEnd-filterbank": (filterbank, [(700,), (330,)]),
+    "Spectra": (lambda: Spectra(sample_rate=1_600, num_mels=4, frames_per_step=2), [(190,), (90,)]),
 }
 FUNCTIONS = {
     "moments": prefix_moments,
@@ -206,7 +228,9 @@ FUNCTIONS = {
     "weighted_mean": mean,
     "masked_l1": l1,
     "masked_cross_entropy": cross_entropy,
+    "contrastive_loss": contrastive,
 }
+NOT_EXPORTED = {"FrontEnd", "Spectra", "contrastive_loss"}
 # They take no frames. tests/nn/test_batch_norm.py holds the last two to the same layouts.
 NOT_LAYERS = {"hash_ids", "gradient_and_statistics", "update_statistics"}
 
@@ -221,41 +245,80 @@ def nothing_is_cached():
     jax.config.update(name, before)
 
 
+@pytest.fixture
+def default_compiler(monkeypatch):
+    """XLA's default flags, in place of the quick ones of conftest.py and of `check_invariance`."""
+    defaults = {"xla_cpu_use_fusion_emitters": True, "xla_cpu_parallel_codegen_split_count": 32}
+    monkeypatch.setattr("sonant.testing.runner._COMPILER_OPTIONS", defaults)
+
+
+def name_of(case):
+    return case.partition("-")[0]
+
+
+FIRST_CASES = [next(cases) for _, cases in itertools.groupby(LAYERS, name_of)]
+
+
 def utterances(shapes, dtype=np.float32):
     rng = np.random.default_rng(0)
     return [rng.normal(1, 1, shape).astype(dtype) for shape in shapes]
 
 
 def build(case, randomized):
+    if case == "FrontEnd-filterbank":  # Its fixed weights are what makes it a filterbank.
+        return jax.jit(LAYERS[case][0])()
     layer = randomized(LAYERS[case][0])
+    assert name_of(case) in repr(layer)
     return jax.tree.map_with_path(
         lambda path, leaf: 1 + leaf if "variance" in jax.tree_util.keystr(path) else leaf, layer
     )
 
 
-@pytest.mark.parametrize("case", LAYERS)
+def check_function(name, *, holes, **options):
+    # Plain arrays have a mask and no segments, or, for CTC, lengths and no mask.
+    layouts = {"packing": name != "moments", "holes": holes and not name.startswith("ctc")}
+    # The contrastive loss needs noise for its negatives, and the others never read it.
+    training = name == "contrastive_loss"
+    check_invariance(FUNCTIONS[name], utterances(TWO), training=training, **layouts, **options)
+
+
+@pytest.mark.parametrize("case", FIRST_CASES)
 def test_a_layer_keeps_the_contract(case, randomized):
-    layer = build(case, randomized)
-    assert case.partition("-")[0] in repr(layer)
-    # Each number of devices is one more compilation, so only a layer's first case takes them all.
-    first = next(name for name in LAYERS if name.partition("-")[0] == case.partition("-")[0])
-    is_model = case.partition("-")[0] in models.__all__  # Each of its layers has taken them all.
-    fewer = {} if case == first and not is_model else {"devices": [4]}
-    if is_model:  # Its layers are checked in both modes, and only training adds code of its own.
-        fewer["training"] = getattr(layer, "streams_in_training", True)
-    check_invariance(
-        layer, utterances(LAYERS[case][1]), holes=not hasattr(layer, "window"), **fewer
-    )
+    layer, shapes = build(case, randomized), LAYERS[case][1][:2]
+    if name_of(case) not in nn.__all__:  # Each length is one more compilation of a whole model.
+        shapes = shapes[:1] * 2
+    training = getattr(layer, "streams_in_training", True)
+    check_invariance(layer, utterances(shapes), devices=[1], training=training)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_function_keeps_the_contract(name):
-    # Plain arrays have a mask and no segments, or, for CTC, lengths and no mask.
-    options = {"packing": name != "moments", "holes": not name.startswith("ctc")}
-    check_invariance(FUNCTIONS[name], utterances(TWO), training=False, **options)  # None draws.
+    check_function(name, holes=False, devices=[1])
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 @pytest.mark.parametrize("case", LAYERS)
+def test_an_optimized_layer_keeps_the_contract_in_both_modes(case, randomized, default_compiler):
+    # Each number of devices is one more compilation, so only a layer's first case takes them all.
+    # A model is made of layers that have.
+    takes_all = case in FIRST_CASES and name_of(case) in nn.__all__
+    devices = [1, 2, 4, 8] if takes_all else [4]
+    layer, shapes = build(case, randomized), LAYERS[case][1]
+    check_invariance(layer, utterances(shapes), devices=devices, holes=not hasattr(layer, "window"))
+
+
+@pytest.mark.slow
+@pytest.mark.optimized
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_an_optimized_function_keeps_the_contract_on_every_mesh(name, default_compiler):
+    check_function(name, holes=True)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [pytest.param(case, marks=[] if case in FIRST_CASES else pytest.mark.slow) for case in LAYERS],
+)
 def test_a_layer_keeps_bfloat16_and_can_be_differentiated_under_a_typed_shard_map(case, randomized):
     """The contract's own `shard_map` does not check types, as the one that users get does."""
     layer, (shape, *_) = build(case, randomized), LAYERS[case][1]
@@ -266,7 +329,8 @@ def test_a_layer_keeps_bfloat16_and_can_be_differentiated_under_a_typed_shard_ma
             output = layer(x, nn.Noise.create(0, 0, ids, axis_name="rows"))
             if isinstance(output, Ratio):
                 return jax.lax.psum(output.total.sum(), "rows"), None
-            assert output.values.dtype == jnp.bfloat16
+            # Spectra gives the targets of a loss, which are always float32.
+            assert output.values.dtype == (jnp.float32 if case == "Spectra" else jnp.bfloat16)
             return jax.lax.psum(output.values.sum(), "rows"), None
 
         return nn.gradient_and_statistics(total, layer)[0]
@@ -286,4 +350,4 @@ def test_every_exported_layer_loss_and_model_has_a_case():
         for name, value in exported.items()
         if ("__call__" in dir(value) if inspect.isclass(value) else callable(value))
     }
-    assert called - NOT_LAYERS == {case.partition("-")[0] for case in LAYERS | FUNCTIONS}
+    assert called - NOT_LAYERS == set(map(name_of, LAYERS | FUNCTIONS)) - NOT_EXPORTED
