@@ -17,11 +17,12 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/.installed
 	@$(BIN)/python examples/demo.py $(if $(CORPUS),"$$CORPUS")
 
+# A check of every feature, on tiny models.
 test: $(VENV)/.installed-dev
 	$(PYTEST) -m 'not slow'
 
-# The default model's real weights, training to convergence, and jobs of several processes.
-test-slow: $(VENV)/.installed-dev
+# Real weights, convergence, several processes, sweeps over devices and cases, and the KenLM oracle.
+test-slow: $(VENV)/.installed-slow
 	$(PYTEST) -m slow
 
 lint: $(VENV)/.installed-dev
@@ -37,8 +38,9 @@ dist: $(TOOLS)/twine
 
 # Follow pyproject.toml and keep the other pins or, with UPGRADE=1, take the newest of everything.
 lock: $(TOOLS)/twine
-	$(TOOLS)/uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 \
-		--no-annotate --custom-compile-command 'make lock' --output-file $(LOCK) $(if $(UPGRADE),--upgrade)
+	$(TOOLS)/uv pip compile --quiet pyproject.toml --extra slow-tests --universal \
+		--python-version 3.11 --no-annotate --custom-compile-command 'make lock' \
+		--output-file $(LOCK) $(if $(UPGRADE),--upgrade)
 
 # Install outside this folder in each way, and run every command. See docs/install.md.
 check-install: dist
@@ -56,6 +58,21 @@ $(VENV)/.installed: $(SOURCES) | $(BIN)/python
 	$(INSTALL) --editable .
 	@touch $@
 
+# The kernels are compiled while pip fetches the dependencies.
 $(VENV)/.installed-dev: $(SOURCES) | $(BIN)/python
-	PIP_COMPILE=0 $(INSTALL) --editable '.[dev]'
+	@$(MAKE) --no-print-directory --jobs 2 $(VENV)/.built $(VENV)/.requirements-dev
 	@touch $@ $(VENV)/.installed
+
+$(VENV)/.built: $(SOURCES)
+	PIP_COMPILE=0 $(INSTALL) --no-deps --editable .
+	@touch $@
+
+$(VENV)/.requirements-dev: pyproject.toml $(LOCK)
+	$(BIN)/python .ci/requirements.py dev > $@.txt
+	PIP_COMPILE=0 $(INSTALL) --requirement $@.txt
+	@touch $@
+
+$(VENV)/.installed-slow: $(VENV)/.installed-dev
+	$(BIN)/python .ci/requirements.py slow-tests > $@.txt
+	PIP_COMPILE=0 $(INSTALL) --requirement $@.txt
+	@touch $@

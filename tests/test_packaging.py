@@ -1,6 +1,8 @@
 """The lock file follows pyproject.toml, and the extras follow JAX's."""
 
 import importlib.metadata
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -23,10 +25,12 @@ def test_the_lock_file_pins_each_dependency_within_its_bounds(python):
         assert exact.operator == "==" and not pin.url
         if not pin.marker or pin.marker.evaluate(environment):
             pins[pin.name] = exact.version
-    wanted = PROJECT["dependencies"] + EXTRAS["serve"] + EXTRAS["subwords"] + EXTRAS["dev"]
+    command = [sys.executable, ROOT / ".ci/requirements.py", "slow-tests"]
+    wanted = subprocess.check_output(command, text=True).splitlines()
+    assert {*PROJECT["dependencies"], *EXTRAS["serve"], "pytest", "kenlm"} <= set(wanted)
     for each in map(Requirement, wanted):
         name = canonicalize_name(each.name)
-        assert name == "sonant" or (name in pins and pins[name] in each.specifier), "Run: make lock"
+        assert name in pins and pins[name] in each.specifier, "Run: make lock"
 
 
 @pytest.mark.parametrize("extra", ["cuda", "cuda13", "tpu"])

@@ -1,4 +1,5 @@
 import gzip
+import importlib
 
 import numpy as np
 import pytest
@@ -74,6 +75,16 @@ def test_an_ngram_counts_even_if_its_context_is_not_listed(read):
     np.testing.assert_allclose(lm.score(["chaud", "thé", "chaud"]), expected, atol=1e-6)
 
 
+@pytest.fixture
+def kenlm():
+    """The oracle. Without it a test fails, since a skip would go unnoticed."""
+    try:
+        return importlib.import_module("kenlm")
+    except ModuleNotFoundError:
+        pytest.fail("KenLM is not installed: `make test-slow` installs it", pytrace=False)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "content",
     [
@@ -84,8 +95,7 @@ def test_an_ngram_counts_even_if_its_context_is_not_listed(read):
     ],
     ids=["whole", "no-unknown", "impossible-unknown", "no-suffix"],
 )
-def test_odd_models_score_as_in_kenlm(read, content):
-    kenlm = pytest.importorskip("kenlm")
+def test_odd_models_score_as_in_kenlm(kenlm, read, content):
     lm = read(content)
     theirs = kenlm.Model(str(lm.path))
     for words in np.random.default_rng(0).choice(SENTENCE, (100, 4)).tolist():
@@ -93,9 +103,9 @@ def test_odd_models_score_as_in_kenlm(read, content):
         np.testing.assert_allclose(lm.score(words), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [2, 3, 6])
-def test_built_models_score_as_in_kenlm(engine, lm_of, zipf_text, order):
-    kenlm = pytest.importorskip("kenlm")
+def test_built_models_score_as_in_kenlm(kenlm, engine, lm_of, zipf_text, order):
     lm = lm_of(zipf_text(200), order)
     theirs = kenlm.Model(str(lm.path))
     for sentence in zipf_text(30) + zipf_text(50, seed=1):
