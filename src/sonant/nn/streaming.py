@@ -41,7 +41,7 @@ class Past(NamedTuple):
         """The outputs for the chunk `x`, whose valid frames come first, and the next state."""
         checks.instance("x", x, Seq)
         if x.packed:
-            raise ValueError("a push must have one stream in each row, and cannot be packed")
+            raise ValueError("a chunk must have one stream in each row, and cannot be packed")
         (rows, _, *frame), kept = x.values.shape, self.valid.shape[1]
         checks.equal("the shape of state", self.values.shape, (rows, kept, *frame))
         values = jnp.concatenate([self.values.astype(x.values.dtype), x.cleaned()], axis=1)
