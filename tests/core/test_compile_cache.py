@@ -1,4 +1,4 @@
-"""The persistent cache of compiled programs, when a write to it is cut short."""
+"""The persistent cache of compiled programs, when a write to it goes wrong."""
 
 import resource
 import warnings
@@ -48,6 +48,19 @@ def test_an_entry_that_was_cut_short_is_replaced(cache, length):
     assert written.st_size > length
     compile_anew()
     assert entry.stat().st_mtime_ns == written.st_mtime_ns
+
+
+def test_an_entry_that_two_writers_mixed_is_replaced(cache):
+    compile_anew(3)
+    [entry] = cache.glob("*product*")
+    other = entry.read_bytes()
+    entry.unlink()
+    compile_anew(2)
+    [entry] = cache.glob("*product*")
+    mixed = entry.read_bytes()[: len(other) // 2] + other[len(other) // 2 :]
+    entry.write_bytes(mixed)
+    compile_anew(2)
+    assert entry.read_bytes() != mixed
 
 
 def test_a_failed_write_leaves_no_entry_and_warns_once(cache):

@@ -1,6 +1,7 @@
 """The reference vectors of this folder, or of $SONANT_GOLDEN: one test for each case.
 
 Those of CTC run on each back end, in tests/losses. Every expected field of a case is compared.
+The first case of each file is in the fast tier.
 """
 
 import json
@@ -23,7 +24,15 @@ pytestmark = pytest.mark.golden
 
 def cases(name):
     found = json.loads((FOLDER / f"{name}.json").read_text(encoding="utf-8"))["cases"]
-    pairs = [pytest.param(case["inputs"], case["expected"], id=case["name"]) for case in found]
+    pairs = [
+        pytest.param(
+            case["inputs"],
+            case["expected"],
+            id=case["name"],
+            marks=[pytest.mark.slow] if index else [],
+        )
+        for index, case in enumerate(found)
+    ]
     return pytest.mark.parametrize(("given", "expected"), pairs)
 
 
@@ -199,11 +208,12 @@ def test_guided_attention(given, expected):
     attention, width = floats(given["attention"]), given["width"]
     lengths = [np.array(given[side]) for side in ("decoder_lengths", "encoder_lengths")]
     rows = [[each[row, None] for each in (attention, *lengths)] for row in range(len(attention))]
+    loss = jax.jit(losses.guided_attention_loss)
     compare(
         expected,
         guide=losses.attention_guide(*lengths, attention.shape[1:], width),
-        row_loss=[losses.guided_attention_loss(*row, width) for row in rows],
-        loss=losses.guided_attention_loss(attention, *lengths, width),
+        row_loss=[loss(*row, width) for row in rows],
+        loss=loss(attention, *lengths, width),
     )
 
 

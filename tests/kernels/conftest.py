@@ -3,7 +3,7 @@ import platform
 import jax
 import pytest
 
-from sonant.kernels import library
+from sonant.kernels import describe_matmul, library
 
 INSTRUCTION_SETS = [
     ["AVX-512+AMX", "AVX-512+BF16", "AVX-512+VNNI", "AVX-512", "AVX2+VNNI", "AVX2", "portable"],
@@ -21,8 +21,14 @@ def built():
         yield loaded
 
 
-@pytest.fixture(params=INSTRUCTION_SETS[platform.machine() in ("arm64", "aarch64")])
+@pytest.fixture(
+    params=[
+        pytest.param(name, marks=[] if name == describe_matmul() else pytest.mark.slow)
+        for name in INSTRUCTION_SETS[platform.machine() in ("arm64", "aarch64")]
+    ]
+)
 def instruction_set(request, built):
+    """The fast tier takes the one that this CPU uses, and the slow tier the others."""
     if request.param not in built.instruction_sets:
         pytest.skip(f"this CPU has no {request.param}")
     return request.param

@@ -67,7 +67,7 @@ def test_layer_norm_of_a_sum_with_a_large_mean(instruction_set, size, count):
 
 @pytest.mark.parametrize("count", [1, 2])
 @pytest.mark.parametrize("size", [3, 777])
-def test_the_gradient_layer_grad_norm_equals_that_of_pytorch(instruction_set, size, count):
+def test_the_gradient_of_layer_norm_equals_that_of_pytorch(instruction_set, size, count):
     rng = np.random.default_rng(size)
     *terms, cotangent = rng.normal(3, 1, (count + 1, 2, 100, size)).astype(np.float32)
     scale, bias = rng.normal(size=(2, size)).astype(np.float32)

@@ -63,7 +63,8 @@ WAV2VEC2 = Wav2Vec2Config(
 
 
 @pytest.mark.parametrize(
-    ("network", "config", "width"), [(Conformer, CONFORMER, 40), (Wav2Vec2, WAV2VEC2, 16)]
+    ("network", "config", "width"),
+    [pytest.param(Conformer, CONFORMER, 40, marks=pytest.mark.slow), (Wav2Vec2, WAV2VEC2, 16)],
 )
 def test_a_packed_model_on_the_kernels_has_the_gradient_of_a_padded_one_in_xla(
     built, randomized, network, config, width

@@ -8,8 +8,11 @@ from sonant.kernels import library
 from sonant.losses import ctc_loss
 
 
-@pytest.fixture(params=["native", "jax", "pallas"])
+@pytest.fixture(
+    params=["native", *(pytest.param(name, marks=pytest.mark.slow) for name in ("jax", "pallas"))]
+)
 def backend(request):
+    """The fallbacks compile slowly, so the fast tier runs them only where a test names them."""
     # tests/kernels fails if the kernel is missing although a compiler is present.
     if request.param == "native" and isinstance(library.load(), library.Unavailable):
         pytest.skip(library.load().reason)

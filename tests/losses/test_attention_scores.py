@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -8,9 +9,9 @@ from sonant.losses.attention_scores import score_attention
 def scores(attention):
     steps, symbols = attention.shape
     padded = np.pad(attention, [(0, 3), (0, 2)])[None].astype(np.float32)
-    sides = [(steps + 3, steps), (symbols + 2, symbols)]
-    seqs = (Seq.from_lengths(np.zeros((1, size)), np.array([n])) for size, n in sides)
-    return [float(each[0]) for each in score_attention(padded, *seqs)]
+    segments = [np.pad([[1] * n], [(0, 0), (0, extra)]) for n, extra in ((steps, 3), (symbols, 2))]
+    seqs = (Seq(each, each, packed=False) for each in segments)
+    return [float(each[0]) for each in jax.jit(score_attention)(padded, *seqs)]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,9 @@ from sonant import nn
 from sonant.losses.contrastive import contrastive_loss, sample_negatives
 
 
-@pytest.mark.parametrize("rate", [0, 0.001, 0.65, 1])
+@pytest.mark.parametrize(
+    "rate", [0.65, *(pytest.param(rate, marks=pytest.mark.slow) for rate in (0, 0.001, 1))]
+)
 def test_negatives_are_other_masked_frames_of_the_same_utterance(rate):
     lengths = np.arange(26)
     segments = np.zeros((26, 30), np.int32)
@@ -34,7 +36,9 @@ def test_negatives_are_other_masked_frames_of_the_same_utterance(rate):
 
 def test_negatives_are_uniform():
     x, masked = nn.Seq.from_lengths(np.zeros((1, 8, 1))), np.array([[1, 0, 1, 1, 0, 1, 0, 0]], bool)
-    drawn = sample_negatives(x, masked, 3_000, nn.Noise.create(0, 0, np.arange(1)))
+    drawn = np.asarray(
+        jax.jit(lambda: sample_negatives(x, masked, 3_000, nn.Noise.create(0, 0, [0])))()
+    )
     shares = np.bincount(drawn[0, 2], minlength=8) / 3_000
     np.testing.assert_allclose(shares, np.array([1, 0, 0, 1, 0, 1, 0, 0]) / 3, atol=0.03)
 

@@ -3,7 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 
+
+@pytest.mark.slow
 def test_each_device_computes_its_own_rows(backend):
     script = Path(__file__).with_name("ctc_on_a_mesh.py")
     done = subprocess.run([sys.executable, script, backend], capture_output=True, text=True)

@@ -21,7 +21,7 @@ def logits(seed=0, dtype="float32"):
     return Seq(jnp.asarray(np.where(FRAMES[..., None], values, np.nan), dtype), FRAMES)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("bfloat16", marks=pytest.mark.slow)])
 def test_each_utterance_matches_pytorch(backend, dtype):
     @jax.jit
     def run(x, labels):

@@ -12,7 +12,11 @@ CASES = json.loads((FOLDER / "ctc.json").read_text(encoding="utf-8"))["cases"]
 
 
 @pytest.mark.golden
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+@pytest.mark.parametrize(
+    "case",
+    [CASES[0], *(pytest.param(case, marks=pytest.mark.slow) for case in CASES[1:])],
+    ids=lambda case: case["name"],
+)
 def test_golden(case, ctc):
     inputs = dict(case["inputs"])
     logits = np.array(inputs.pop("logits"), np.float64).astype(np.float32)

@@ -29,11 +29,13 @@ def test_loss_and_gradient_match_brute_force(dtype):
 
 
 def test_half_precision_neither_overflows_nor_blurs_the_guide():
-    guide = attention_guide([400], [200], (400, 200), 0.2)
-    rounded = attention_guide([400], [200], (400, 200), 0.2, jnp.bfloat16)
+    guide = jax.jit(lambda: attention_guide([400], [200], (400, 200), 0.2))()
+    rounded = jax.jit(lambda: attention_guide([400], [200], (400, 200), 0.2, jnp.bfloat16))()
     assert rounded.dtype == jnp.bfloat16
     np.testing.assert_allclose(np.float32(rounded), guide, atol=2e-3)
-    loss = guided_attention_loss(jnp.full((1, 400, 200), 2.0**-8, jnp.float16), None, None, 0.2)
+    loss = jax.jit(guided_attention_loss)(
+        np.full((1, 400, 200), 2.0**-8, np.float16), None, None, 0.2
+    )
     assert loss == pytest.approx(np.float64(guide).mean() / 256, rel=1e-4)
 
 

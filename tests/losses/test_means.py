@@ -8,7 +8,9 @@ from torch.nn import functional
 from sonant.losses import masked_cross_entropy, masked_l1, weighted_mean
 from sonant.nn import Seq
 
-both_dtypes = pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+both_dtypes = pytest.mark.parametrize(
+    "dtype", ["float32", pytest.param("bfloat16", marks=pytest.mark.slow)]
+)
 
 
 def assert_matches(ours, valid, loss, dtype, where):

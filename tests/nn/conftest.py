@@ -3,8 +3,9 @@ import pytest
 from jax.sharding import PartitionSpec
 
 
-@pytest.fixture(params=["float32", "bfloat16"])
+@pytest.fixture(params=["float32", pytest.param("bfloat16", marks=pytest.mark.slow)])
 def dtype(request):
+    """test_against_pytorch.py has its own, which keeps bfloat16 in the fast tier."""
     return request.param
 
 

@@ -17,7 +17,10 @@ def ragged(time, seed=0):
     return nn.Seq.from_lengths(values, lengths)
 
 
-@pytest.mark.parametrize("shape", [(9, 3), (2, 6, 3), (2, 4, 2, 3)])
+@pytest.mark.parametrize(
+    "shape",
+    [(2, 6, 3), *(pytest.param(shape, marks=pytest.mark.slow) for shape in [(9, 3), (2, 4, 2, 3)])],
+)
 def test_steps_and_evaluation_match_pytorch_on_the_valid_frames(shape, dtype):
     layer = nn.BatchNorm(3, decay=0.8)
     oracle = torch.nn.BatchNorm1d(3, eps=1e-3, momentum=0.2).double()
@@ -53,7 +56,10 @@ def test_steps_and_evaluation_match_pytorch_on_the_valid_frames(shape, dtype):
         np.testing.assert_allclose(layer.running_variance, oracle.running_var, rtol=1e-5)
 
 
-@pytest.mark.parametrize(("devices", "time"), [(1, 5), (1, 9), (2, 6), (4, 7)])
+@pytest.mark.parametrize(
+    ("devices", "time"),
+    [(2, 6), *(pytest.param(*case, marks=pytest.mark.slow) for case in [(1, 5), (1, 9), (4, 7)])],
+)
 def test_running_moments_inside_a_stack_ignore_padding_and_devices(sharded, devices, time):
     stack = nn.Stack(lambda key: nn.BatchNorm(3, decay=0.5), 2, key=jax.random.key(0))
 
@@ -81,7 +87,7 @@ def test_devices_pool_only_when_they_are_named(sharded):
         run = lambda x: layer.apply(x.values, x.mask, training=True)[0]  # noqa: E731
         return sharded(run, 2, result=("shards",))(x)
 
-    plain = functools.partial(nn.BatchNorm(3).apply, training=True)
+    plain = jax.jit(lambda *arrays: nn.BatchNorm(3).apply(*arrays, training=True))
     whole, half = plain(x.values, x.mask)[0], plain(x.values[:2], x.mask[:2])[0]
     np.testing.assert_allclose(normalized(nn.BatchNorm(3, axis_name="shards")), whole, atol=1e-5)
     np.testing.assert_allclose(normalized(nn.BatchNorm(3))[:2], half, atol=1e-5)

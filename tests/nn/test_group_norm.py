@@ -30,7 +30,7 @@ def oracle(layer, x):
 
 
 @pytest.mark.parametrize("cumulative", [False, True])
-@pytest.mark.parametrize("frame", [(6,), (2, 6)])
+@pytest.mark.parametrize("frame", [pytest.param((6,), marks=pytest.mark.slow), (2, 6)])
 @pytest.mark.optimized
 def test_packed_rows_with_holes_match_pytorch(randomized, frame, cumulative, dtype):
     layer = randomized(lambda: nn.GroupNorm(6, num_groups=2, cumulative=cumulative))

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -30,7 +32,12 @@ def pytorch_twin(layer):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"projection_size": 3}, {"bidirectional": True, "projection_size": 2}]
+    "options",
+    [
+        {},
+        pytest.param({"projection_size": 3}, marks=pytest.mark.slow),
+        {"bidirectional": True, "projection_size": 2},
+    ],
 )
 def test_two_inputs_match_pytorch(randomized, options, dtype):
     layer = randomized(lambda: nn.LSTM([2, 3], 4, **options, key=KEY))
@@ -66,11 +73,12 @@ def test_two_inputs_match_pytorch(randomized, options, dtype):
 def test_zoneout_keeps_each_element_independently():
     plain, zoned = (nn.LSTMCell(2, 200, zoneout=rate, key=KEY) for rate in (0, 0.3))
     x, old = jnp.ones((50, 2)), nn.LSTMState(jnp.full((50, 200), 0.5), jnp.full((50, 200), 0.7))
-    new = plain(x, old)
+    new = jax.jit(nn.LSTMCell.__call__)(plain, x, old)
     stepped = jax.tree.unflatten(
         jax.tree.structure(nn.LSTM(2, 200, zoneout=0.3, key=KEY)), jax.tree.leaves(zoned)
     )
-    _, found = stepped.step(nn.Seq.from_lengths(x[:, None]), old, nn.Noise.create(0, 0, range(50)))
+    noise = nn.Noise.create(0, 0, range(50))
+    _, found = jax.jit(lambda x: stepped.step(nn.Seq.from_lengths(x), old, noise))(x[:, None])
     kept = [np.asarray(a == b) for a, b in zip(found, old, strict=True)]
     np.testing.assert_allclose(found, np.where(kept, old, new), atol=1e-6)
     np.testing.assert_allclose(
@@ -79,7 +87,8 @@ def test_zoneout_keeps_each_element_independently():
 
 
 def test_nan_does_not_cross_into_the_next_utterance():
-    layer, values = nn.LSTM(2, 3, key=KEY), jnp.ones((1, 5, 2))
+    layer = functools.partial(jax.jit(nn.LSTM.__call__), nn.LSTM(2, 3, key=KEY))
+    values = jnp.ones((1, 5, 2))
     y = layer(nn.Seq(values.at[0, 1].set(jnp.nan), jnp.array([[1, 1, 2, 2, 2]]))).values
     assert np.isnan(y[0, 1]).all()
     np.testing.assert_allclose(

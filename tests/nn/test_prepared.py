@@ -39,7 +39,13 @@ def logits_of(network, layout):
 
 @pytest.mark.parametrize(
     ("kind", "precision"),
-    [("conformer", "float32"), ("layer", "int8"), *(("group", each) for each in TOLERANCES)],
+    [
+        ("group", "float32"),
+        ("group", "int8"),
+        pytest.param("group", "bfloat16", marks=pytest.mark.slow),
+        pytest.param("layer", "int8", marks=pytest.mark.slow),
+        pytest.param("conformer", "float32", marks=pytest.mark.slow),
+    ],
 )
 def test_a_prepared_network(randomized, monkeypatch, kind, precision):
     monkeypatch.setattr("sonant.nn.linear._MIN_QUANTIZED_WEIGHTS", 100)

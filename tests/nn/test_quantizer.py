@@ -12,6 +12,7 @@ import torch
 from sonant import nn
 
 KEY = jax.random.key(0)
+quantize = jax.jit(nn.GumbelQuantizer.quantize, static_argnames="channels_first")
 
 
 def with_logits(logits):
@@ -60,7 +61,7 @@ def test_training_matches_pytorch(dtype):
 
 def test_training_picks_each_code_with_its_softmax_probability():
     logits, x = [0.0, 1.0, -1.0, 0.5], nn.Seq.from_lengths(jnp.zeros((4, 2500, 1)))
-    result = with_logits(logits).quantize(x, nn.Noise.create(0, 100_000, range(4)))
+    result = quantize(with_logits(logits), x, nn.Noise.create(0, 100_000, range(4)))
     counts = np.bincount(np.ravel(result.codes))
     assert scipy.stats.chisquare(counts, 10_000 * scipy.special.softmax(logits)).pvalue > 0.001
     assert result.temperature == pytest.approx(2 * 0.999995**100_000, rel=1e-6)
@@ -69,8 +70,8 @@ def test_training_picks_each_code_with_its_softmax_probability():
 
 def test_evaluation_takes_the_first_of_a_tie_and_sends_no_gradient_to_the_logits():
     layer, x = with_logits([0, 3, 3]), jnp.ones((1, 2, 1))
-    assert layer.quantize(x).codes.ravel().tolist() == [1, 1]
-    gradient = jax.grad(lambda layer: layer.quantize(x).vectors.sum())(layer)
+    assert quantize(layer, x).codes.ravel().tolist() == [1, 1]
+    gradient = jax.jit(jax.grad(lambda layer: layer.quantize(x).vectors.sum()))(layer)
     assert not gradient.layers[0].bias.any()
     assert gradient.codebook[0, :, 0].tolist() == [0, 2, 0]
 
@@ -89,7 +90,7 @@ def test_extreme_draws_and_a_code_of_probability_0_stay_finite(dtype):
 
 def test_a_frame_that_is_not_finite_is_not_hidden():
     layer = nn.GumbelQuantizer(1, 2, key=KEY)
-    vectors = layer.quantize(jnp.array([[[1.0], [jnp.nan], [jnp.inf]]])).vectors
+    vectors = quantize(layer, jnp.array([[[1.0], [jnp.nan], [jnp.inf]]])).vectors
     assert np.isnan(vectors).all(-1).tolist() == [[False, True, True]]
 
 
@@ -97,7 +98,6 @@ def test_layouts_a_callers_mask_and_devices_give_one_diversity_loss(sharded):
     layer = nn.GumbelQuantizer(4, 6, entries=5, shared=True, key=KEY)
     values = np.random.default_rng(0).normal(size=(4, 5, 4)).astype(np.float32)
     mask = np.arange(5) < np.array([5, 0, 2, 3])[:, None]
-    quantize = jax.jit(nn.GumbelQuantizer.quantize, static_argnames="channels_first")
     expected = quantize(layer, values[mask][None])
     turned = quantize(layer, values.swapaxes(1, 2), mask=mask, channels_first=True)
     np.testing.assert_array_equal(turned.vectors.swapaxes(1, 2)[mask], expected.vectors[0])
@@ -110,7 +110,7 @@ def test_layouts_a_callers_mask_and_devices_give_one_diversity_loss(sharded):
 @pytest.mark.parametrize("time", [0, 3])
 def test_no_frames_give_zeros(time):
     x = nn.Seq.from_lengths(jnp.full((2, time, 1), jnp.nan), [0, 0])
-    result = with_logits([0, 1]).quantize(x, nn.Noise.create(0, 0, [1, 2]))
+    result = quantize(with_logits([0, 1]), x, nn.Noise.create(0, 0, [1, 2]))
     np.testing.assert_array_equal(result.vectors.values, np.zeros((2, time, 2), "f4"), strict=True)
     assert (result.codes == -1).all()
     assert (result.diversity_loss, result.perplexity, result.hard_perplexity) == (0, 0, 0)

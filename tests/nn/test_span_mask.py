@@ -1,5 +1,3 @@
-import itertools
-
 import jax
 import numpy as np
 import pytest
@@ -50,8 +48,11 @@ def brute_force(masker, length, rng):
     return mask
 
 
-@pytest.mark.parametrize("no_overlap", [False, True])
-@pytest.mark.parametrize(("kind", "spread"), KINDS)
+@pytest.mark.parametrize("no_overlap", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("kind", "spread"),
+    [KINDS[0], *(pytest.param(*kind, marks=pytest.mark.slow) for kind in KINDS[1:])],
+)
 @pytest.mark.optimized
 def test_the_law_is_that_of_brute_force(kind, spread, no_overlap):
     masker = nn.SpanMask(0.6, 3, kind, spread, min_spans=1, no_overlap=no_overlap, min_gap=1)
@@ -63,8 +64,9 @@ def test_the_law_is_that_of_brute_force(kind, spread, no_overlap):
         assert ours.sum(1).mean() == pytest.approx(np.sum(theirs, 1).mean(), abs=0.25)
 
 
+@pytest.mark.parametrize("no_overlap", [False, True])
 @pytest.mark.parametrize(
-    ("rate", "no_overlap"), [*itertools.product([0, 0.001, 0.65, 1], [False, True])]
+    "rate", [0.001, 0.65, *(pytest.param(rate, marks=pytest.mark.slow) for rate in (0, 1))]
 )
 def test_short_rows_and_extreme_rates(rate, no_overlap):
     lengths = np.tile(np.arange(26), 40)
@@ -109,7 +111,8 @@ def test_equal_counts_thin_rows_on_all_devices_and_ignore_empty_ones(sharded):
 
 def test_a_channel_mask_lasts_for_its_utterance():
     x = nn.Seq(np.ones((1, 7, 64), np.float32), np.array([[0, 1, 1, 1, 2, 2, 0]]))
-    y = nn.SpanMask(0.5, 4, axis="channels")(x, nn.Noise.create(0, 0, [[5, 6]])).values[0]
+    masker = jax.jit(nn.SpanMask(0.5, 4, axis="channels"))
+    y = np.asarray(masker(x, nn.Noise.create(0, 0, [[5, 6]])).values)[0]
     assert len(np.unique(y[1:4], axis=0)) == len(np.unique(y[4:6], axis=0)) == 1
     assert (y[1] != y[4]).any()
-    assert runs(np.asarray(y[1] == 0))[0].min() >= 4
+    assert runs(y[1] == 0)[0].min() >= 4

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -16,11 +17,16 @@ WINDOWS = [
 @pytest.mark.parametrize("window", WINDOWS)
 def test_windows_of_every_length_equal_brute_force(window):
     lengths = np.arange(window.size + 2 * window.stride + 1)
-    x = Seq.from_lengths(jnp.tile(jnp.arange(1.0, len(lengths)), (len(lengths), 1)), lengths)
-    unfolded = window.output(x, window.unfold(x))
-    np.testing.assert_array_equal(jnp.stack(window.taps(x), axis=2), window.unfold(x))
+
+    @jax.jit
+    def run(values):
+        x = Seq.from_lengths(values, lengths)
+        return window.output(x, window.unfold(x)), window.unfold(x), jnp.stack(window.taps(x), 2)
+
+    unfolded, windows, taps = run(np.tile(np.arange(1.0, len(lengths)), (len(lengths), 1)))
+    np.testing.assert_array_equal(taps, windows)
     for length, values, valid in zip(
-        lengths, *map(np.asarray, (unfolded.values, unfolded.mask)), strict=True
+        lengths, np.asarray(unfolded.values), np.asarray(unfolded.segments) > 0, strict=True
     ):
         padded = np.pad(np.arange(1.0, length + 1), window.padding).tolist()
         starts = range(0, len(padded) - window.size + 1, window.stride)

@@ -90,7 +90,11 @@ def divides_by_an_empty_length(x, noise):
         (keys_noise_by_shape, "padding with zeros, with noise on: the output"),
         (leaves_padding_dirty, "the output on padding is 1 at index"),
         (CleansOnlyItsOutput(jnp.array(2.0)), "NaN.*the gradient of the weight scale is nan"),
-        (RunningSum(lambda x, y, state: state), r"streaming, .* output of utterance 0 \(row 0\)"),
+        pytest.param(
+            RunningSum(lambda x, y, state: state),
+            r"streaming, .* output of utterance 0 \(row 0\)",
+            marks=pytest.mark.slow,
+        ),
         (RunningSum(lambda x, y, state: y.values[:, -1:]), "streaming, with noise off"),
         (PoolsOnlyItsOwnDevice(BatchNorm(3)), "sharding over 2 devices, with noise on"),
         (counts_padding_in_a_loss, "padding with zeros, with noise off: the loss's weight is 66"),
@@ -112,6 +116,7 @@ def test_a_layer_that_pools_its_batch_must_still_ignore_padding():
         check_invariance(pools_padding_into_the_batch, UTTERANCES, pools_batch=True, devices=[1])
 
 
+@pytest.mark.slow
 def test_devices_that_the_process_lacks_are_simulated():
     count = 2 * jax.local_device_count()
     check_invariance(BatchNorm(3), UTTERANCES, devices=[count])
