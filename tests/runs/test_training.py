@@ -147,7 +147,7 @@ def test_ctrl_c_and_a_damaged_checkpoint_change_nothing_in_a_run_of_the_recorded
         ({"settings": {"layout.meesh": [1, 1, 1]}}, "Did you mean layout.mesh"),
         ({"init": CORPUS.parents[1] / "tests" / "store" / "format-1"}, "--init had other weights"),
         ({"corpus": CORPUS / "test.jsonl"}, "its corpus had 31 usable utterances, and now has 29"),
-        ({"valid": CORPUS / "train.jsonl"}, "holds another run"),
+        ("valid", "holds another run"),
         ({"mesh": (1, 64, 1)}, "needs 64 devices"),
         ("text", "other ids, transcripts"),
     ],
@@ -159,6 +159,9 @@ def test_a_resume_with_a_change_leaves_the_folder_as_it_was(
     if change == "text":
         edited = [row | {"text": row["text"].replace("u", "o")} for row in read_lines(corpus)]
         change = {"corpus": write_manifest(tmp_path / "edited.jsonl", edited)}
+    elif change == "valid":
+        other = [{"audio": str(OTHER_CLIP), "text": "up"}]
+        change = {"valid": write_manifest(tmp_path / "valid.jsonl", other)}
 
     def contents():
         return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}

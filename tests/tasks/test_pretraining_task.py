@@ -87,7 +87,6 @@ def test_loss_and_gradients_are_those_of_transformers(
     assert np.median([abs(each).max() for each in ours.values()]) > 1e-2
 
 
-@pytest.mark.slow
 def test_the_penalty_is_the_mean_square_and_the_front_end_gets_a_tenth(save_pretraining_wav2vec2):
     model, x = load(save_pretraining_wav2vec2(num_hidden_layers=1)[0]), waves([5_000, 3_000])
     (loss, (_, terms, features)), scaled = loss_and_gradient(objective_with(), model, x)

@@ -220,6 +220,18 @@ def test_twenty_steps_equal_seven_and_thirteen_and_skipped_batches_are_not_loade
     jax.tree.map(np.testing.assert_array_equal, rest[-1].model, unbroken.model)
 
 
+def test_a_loss_that_pools_over_the_batch_gets_the_sums_of_all_its_parts():
+    class Pooling(Regression):
+        def batch_sums(self, model, arrays, noise):
+            return arrays[2].sum()
+
+        def loss(self, model, arrays, noise, whole=None):
+            return super().loss(model, arrays, noise) | {"whole": Ratio(whole, jnp.ones(()))}
+
+    [step] = fit(MODEL, Pooling(), CONSTANT, steps=1, mesh=make_mesh((2, 1, 1)), accumulate=2)
+    assert step.metrics["whole"] == step.metrics["rows"] == 7
+
+
 def test_batch_norm_under_accumulation_gets_a_warning():
     with pytest.raises(SonantWarning, match="accumulation changes the result"):
         next(fit(BatchNorm(2), Regression(), CONSTANT, steps=1, accumulate=2))

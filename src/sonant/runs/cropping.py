@@ -31,9 +31,9 @@ _CHUNK_SECONDS, _HOP_SECONDS, _UNCUT_SECONDS = 20, 16, 40
 
 
 class _Scan(NamedTuple):
-    """The (start, stop) samples of each stretch of sound, and band powers to fingerprint it by."""
+    """The (start, stop) samples of each span of sound, and band powers to fingerprint it by."""
 
-    stretches: list[tuple[int, int]]
+    spans: list[tuple[int, int]]
     powers: np.ndarray | None = None
 
 
@@ -46,7 +46,7 @@ def crop_recordings(
     progress: Progress,
     fingerprints: AudioFingerprints | None,
 ) -> MeasuredCorpus:
-    """Cut each stretch of sound into equal crops that are no longer than `max_seconds`.
+    """Cut each span of sound into equal crops that are no longer than `max_seconds`.
 
     A large corpus with little silence is cut by its stated lengths instead, without decoding it.
     The result is then not `exact`, and a crop is found to be silent only when it is read.
@@ -74,9 +74,9 @@ def crop_recordings(
         if isinstance(found, AudioError):
             problems.unreadable(each, str(found))
             continue
-        kept = [(start, stop) for start, stop in found.stretches if stop - start >= shortest]
+        kept = [(start, stop) for start, stop in found.spans if stop - start >= shortest]
         if not kept:
-            reason = f"shorter than {config.min_seconds:g} s" if found.stretches else "silent"
+            reason = f"shorter than {config.min_seconds:g} s" if found.spans else "silent"
             unused[reason].append(each)
         for start, stop in kept:
             edges = np.linspace(start, stop, 1 - (start - stop) // longest).astype(int).tolist()
@@ -146,8 +146,8 @@ def _scan(
     for frames in silences:
         sound[frames] = 0
     edges = (np.flatnonzero(np.diff(sound, prepend=0, append=0)) * stride).clip(max=length).tolist()
-    stretches = list(zip(edges[::2], edges[1::2], strict=True))
-    return _Scan(stretches, np.concatenate(powers) if with_powers else None)
+    spans = list(zip(edges[::2], edges[1::2], strict=True))
+    return _Scan(spans, np.concatenate(powers) if with_powers else None)
 
 
 def _crop(whole: Utterance, first: int, last: int, sample_rate: int) -> Utterance:

@@ -89,14 +89,12 @@ def pretrain(
 
 def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> PreparedRun:
     """All that comes before the first step: the recipe, the model, the data and the task."""
-    init, shapes = None, None
-    if sources.init is not None:
-        init = load_pretrained(sources.init)
-        if family_of(init.network.config).pretraining is None:
-            kind = type(init.network).__name__
-            raise ModelError(f"{sources.init} is a {kind}, and only wav2vec 2.0 can be pretrained.")
-        shapes = init.network.config, init.pretext.config if init.pretext else None
-    config = load_pretraining_recipe(sources.recipe, sources.settings, shapes)
+    init = None if sources.init is None else load_pretrained(sources.init)
+    if init is not None and family_of(init.network.config).pretraining is None:
+        kind = type(init.network).__name__
+        raise ModelError(f"{sources.init} is a {kind}, and only wav2vec 2.0 can be pretrained.")
+    configs: Any = init and (init.network.config, init.pretext and init.pretext.config)
+    config = load_pretraining_recipe(sources.recipe, sources.settings, configs)
     setup = Admission(folder, sources, config=config, init=init and init.network, progress=progress)
     model, summary = _initial_model(config, init)
 

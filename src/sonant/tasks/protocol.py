@@ -92,5 +92,5 @@ class CollapsingTask(Protocol):
     def fatal_symptom(self, metrics: Mapping[str, float]) -> str | None:
         """What is wrong with one step, if anything.
 
-        Such a step is neither validated nor saved, and a stretch of them stops the run.
+        Such a step is neither validated nor saved, and too many in a row stop the run.
         """

@@ -7,7 +7,6 @@ optimiser state. The metadata beside them shows whether a later call continues t
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax
 import msgspec
 import numpy as np
 from jax.experimental import multihost_utils
@@ -59,7 +58,7 @@ class Checkpointer:
         if not self._checkpoints or not (saved := self._checkpoints.restore_with(self._template)):
             return None
         step, state, metadata = saved
-        if jax.tree.structure(state) != jax.tree.structure(self._train_step.template):
+        if self._frozen.keys() & named_weights(state.model):
             state = self._without_frozen(state, step)
         unranked = metadata.pop("unranked_scores", None)
         self._metadata = metadata | self._metadata
