@@ -18,12 +18,12 @@ import numpy as np
 
 from sonant import losses, nn
 from sonant.models import Wav2Vec2, Wav2Vec2Config
-from sonant.models.wav2vec2.fine_tuning import split_pretrained
+from sonant.models.wav2vec2.fine_tuning import for_fine_tuning
 from sonant.runs.recipe import load_recipe
 from sonant.training import Task, batch_sharding, make_mesh
 from sonant.training.mesh import partition_matrices
 from sonant.training.optimizer import build_optimizer
-from sonant.training.step import Stepper
+from sonant.training.step import TrainStep
 
 LARGE = {"size": 1024, "num_layers": 24, "num_heads": 16, "hidden_size": 4096, "pre_norm": True}
 LARGE |= {"conv_norm": "layer", "conv_bias": True}
@@ -47,10 +47,18 @@ def compile_step(shape, mesh, rows, seconds, *, unrolled):
     recipe = load_recipe("finetune", {}, shape)
     network = jax.eval_shape(lambda: Wav2Vec2(recipe.model, TOKENS, key=jax.random.key(0)))
     network = jax.tree.map(lambda leaf: np.broadcast_to(np.float32(0), leaf.shape), network)
-    model = split_pretrained(network, 0, recipe.finetune, mask_embedding=None, cache=False).upper
+    model = for_fine_tuning(network, recipe.finetune, num_frozen=0, mask_embedding=None)
     optimizer = build_optimizer(recipe.optimizer)
     with mock.patch("sonant.training.step.beats_xla", lambda: False):  # As on an accelerator.
-        stepper = Stepper(model, Ctc(unrolled), optimizer, 0, mesh, partition_matrices)
+        train_step = TrainStep(
+            model,
+            Ctc(unrolled),
+            optimizer,
+            seed=0,
+            mesh=mesh,
+            partition=partition_matrices,
+            trainable=lambda name: not name.startswith("frozen."),
+        )
 
     def array(dtype, *shape):
         return jax.ShapeDtypeStruct((rows, *shape), dtype, sharding=batch_sharding(mesh))
@@ -58,10 +66,10 @@ def compile_step(shape, mesh, rows, seconds, *, unrolled):
     samples = array(jnp.float32, seconds * recipe.model.sample_rate)
     labels, lengths = array(jnp.int32, seconds * CHARACTERS_A_SECOND), array(jnp.int32)
     batch = array(jnp.uint32, 1), (samples, lengths, labels, lengths)
-    lowered = stepper.gradient.lower(
-        stepper.template.model, np.uint32(0), np.uint32(1), batch, None
+    lowered = train_step.gradient.lower(
+        train_step.template.model, train_step.frozen, np.uint32(0), np.uint32(1), batch, None
     )
-    return lowered.compile(), stepper.template
+    return lowered.compile(), train_step.template
 
 
 def bytes_on_a_device(tree):

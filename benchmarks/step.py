@@ -172,7 +172,7 @@ def measure(name, steps, scratch):
         batches = [batch.load(range(batch.num_rows)) for _, batch in plan]
         theirs = their_step(*build_peer(job))
         options = {"steps": steps + 1, "mesh": default_mesh(job), "rate_factor": job.rate_factor}
-        ours = fit(job.model, job.task, job.config.optimizer, **options)
+        ours = fit(job.model, job.task, job.config.optimizer, trainable=job.trainable, **options)
         theirs(batches[0])
         totals, compiled = np.zeros(3), set()
         for batch in batches:

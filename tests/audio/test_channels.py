@@ -6,8 +6,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sonant.audio import parse_channels, read_audio, read_utterance, stream_utterance
 from sonant.errors import AudioError, UsageError
 from sonant.records import Utterance
-from sonant.tasks.feature_cache import FeatureCache
-from sonant.tasks.pieces import PieceReader
 
 
 @pytest.fixture
@@ -30,13 +28,6 @@ def test_chosen_channels_are_read_alone(tmp_path, talk):
     assert_allclose(np.concatenate(list(stream_utterance(part, 16000))), expected)
     with pytest.raises(AudioError, match=r"a.wav has no channel 3. It has 3 channels, numbered 0"):
         read_audio(path, 16000, channels=3)
-
-
-def test_the_pieces_of_two_channels_are_cached_apart(tmp_path):
-    soundfile.write(tmp_path / "a.caf", np.tile([0.25, 0.5], (63_000, 1)), 1000)
-    pieces = [Utterance("a", tmp_path / "a.caf", offset=61, duration=1, channel=n) for n in (0, 1)]
-    read = PieceReader(pieces, 1000, FeatureCache(tmp_path / "cache"), skip_silence=False)
-    assert [read(0).mean(), read(1).mean()] == [0.25, 0.5]
 
 
 def test_a_choice_of_channels_is_parsed_or_refused():

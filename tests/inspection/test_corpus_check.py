@@ -147,11 +147,11 @@ def test_training_warns_once_of_each_kind_and_decodes_no_more(
     class Planned(Exception):
         pass
 
-    def stop(admission, batches, *_):
-        raise Planned(len(batches.clips.utterances))
+    def stop(setup, batches, *_):
+        raise Planned(len(batches.dataset.utterances))
 
     reads = []
-    monkeypatch.setattr("sonant.runs.prepared.Admission.record", stop)
+    monkeypatch.setattr("sonant.runs.prepared.RunSetup.record", stop)
     monkeypatch.setattr("sonant.runs.data.is_small", lambda corpus: is_small)
     monkeypatch.setattr(
         preparation, "read_utterance", lambda *each: reads.append(each) or read_utterance(*each)

@@ -19,7 +19,7 @@ from sonant.runs.prepared import Sources
 from sonant.runs.pretrain import prepare
 from sonant.runs.recipe import load_pretraining_recipe, load_recipe
 from sonant.store import load_pretrained
-from sonant.tasks.objective import Objective, PretrainingTask
+from sonant.tasks.pretraining import Objective, PretrainingTask
 
 CORPUS = Path(__file__).parents[2] / "examples" / "demo-corpus" / "test.jsonl"
 CLIP = CORPUS.parent / "audio" / "test-000.opus"

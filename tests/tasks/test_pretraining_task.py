@@ -13,7 +13,7 @@ from sonant.models.wav2vec2.pretraining import Pretraining
 from sonant.nn import Noise, Seq
 from sonant.runs.recipe import load_pretraining_recipe
 from sonant.store import load_pretrained
-from sonant.tasks.objective import Objective
+from sonant.tasks.pretraining import Objective
 from sonant.weights.tensors import weight_name
 
 PAPER = load_pretraining_recipe("pretrain-base", {}).objective

@@ -18,7 +18,7 @@ from sonant.nn import BatchNorm, Dropout, LayerNorm, Linear, Seq
 from sonant.training import Batch, Checkpoints, OptimizerConfig, Ratio, Task, fit, make_mesh
 from sonant.training.mesh import partition_matrices, shard_batch
 from sonant.training.optimizer import build_optimizer
-from sonant.training.step import Stepper
+from sonant.training.step import TrainStep
 
 INPUTS = np.random.default_rng(0).normal(size=(7, 3)).astype(np.float32)
 TARGETS = INPUTS @ np.arange(6, dtype=np.float32).reshape(3, 2)
@@ -309,7 +309,7 @@ def test_freezing_gives_the_steps_of_a_rate_factor_of_zero_on_any_mesh(shape, ac
 def test_a_frozen_weight_is_an_argument_with_no_gradient_and_no_optimiser_state():
     mesh, model = make_mesh((1, 1, 1)), MODEL | {"weight": jnp.full((3, 2), 1234.5)}
     options = {"seed": 0, "mesh": mesh, "partition": partition_matrices, "trainable": only_bias}
-    step = Stepper(model, Regression(), build_optimizer(CONSTANT), **options)
+    step = TrainStep(model, Regression(), build_optimizer(CONSTANT), **options)
     [batch] = shard_batch(next(Regression().batches()), mesh, 1)
     numbers = np.uint32(0), np.uint32(1)
     program = step.gradient.lower(step.template.model, step.frozen, *numbers, batch, None)

@@ -7,7 +7,7 @@ from sonant.models import Conformer, ConformerConfig, Wav2Vec2, Wav2Vec2Config
 from sonant.training import OptimizerConfig, Task, make_mesh
 from sonant.training.mesh import partition_matrices
 from sonant.training.optimizer import build_optimizer
-from sonant.training.step import Stepper
+from sonant.training.step import TrainStep
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_a_bad_shape_is_refused(shape, message):
 def test_each_device_holds_its_share_of_weights_and_optimiser(network, config, kind, shape, share):
     model = jax.eval_shape(lambda: network(config(), 32, key=jax.random.key(0)))
     optimizer, mesh = build_optimizer(OptimizerConfig(kind)), make_mesh(shape, jax.devices("cpu"))
-    step = Stepper(model, Task, optimizer, seed=0, mesh=mesh, partition=partition_matrices)
+    step = TrainStep(model, Task, optimizer, seed=0, mesh=mesh, partition=partition_matrices)
     for part in step.template:
         leaves = jax.tree.leaves(part)
         held = sum(math.prod(leaf.sharding.shard_shape(leaf.shape)) for leaf in leaves)

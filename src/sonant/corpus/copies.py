@@ -22,7 +22,7 @@ _SAMPLES_OF_A_FILE, _SAMPLE_BYTES = 8, 512
 
 
 class SharedAudio:
-    """The utterances of a list that have chosen of the same audio.
+    """The utterances of a list that have some of the same audio.
 
     Args:
         seconds: The length of each.
@@ -69,6 +69,10 @@ class SharedAudio:
         for one, other in (self._pairs, self._pairs[::-1]):
             np.maximum.at(found, one, own[other])
         return np.where(chosen, -1, found[self._span])
+
+    def partners_among_first(self, count: int) -> Int[np.ndarray, " rest"]:
+        """`partners` of two lists that were joined: for the second, in the first `count`."""
+        return self.partners(np.arange(len(self._span)) < count)[count:]
 
 
 def _overlapping(spans: Int[np.ndarray, "spans 4"]) -> Iterator[np.ndarray]:

@@ -217,8 +217,8 @@ def _overlapping_ids(entries: Sequence[Entry], valid: Sequence[Entry]) -> dict[s
     both = others + list(filter(_is_audible, entries))
     utterances, seconds = [each.utterance for each in both], [each.seconds for each in both]
     shared = SharedAudio(utterances, np.array(seconds), fingerprints=None)
-    partners = shared.partners(np.arange(len(both)) < len(others))
-    return {utterances[n].id: utterances[partners[n]].id for n in np.flatnonzero(partners >= 0)}
+    pairs = zip(utterances[len(others) :], shared.partners_among_first(len(others)), strict=True)
+    return {each.id: utterances[partner].id for each, partner in pairs if partner >= 0}
 
 
 def _audio_key(entry: Entry) -> Hashable:

@@ -124,7 +124,7 @@ class PreparedRun(NamedTuple):
         return self.record.config
 
 
-class Admission:
+class RunSetup:
     """The stages that every run goes through, in the order of these methods.
 
     The run is checked against its folder and its other processes as each part becomes known. The
@@ -227,7 +227,7 @@ class Admission:
 
     def record(self, batches: Batches, valid: Dataset | None, summary: str) -> RunRecord:
         """Write the run to its folder. `summary` is one line on what is trained."""
-        folder, config, train, init = self.folder, self._config, batches.clips, self.sources.init
+        folder, config, train, init = self.folder, self._config, batches.dataset, self.sources.init
         steps = max(
             config.length.total_steps(train.minutes, batches.per_epoch),
             folder.earlier.steps if folder.earlier else 0,

@@ -25,7 +25,7 @@ from sonant.runs.cropping import crop_recordings
 from sonant.runs.data import MeasuredCorpus
 from sonant.runs.folder import RunFolder
 from sonant.runs.initial_model import TrainingModel, new_network, thawing, with_config
-from sonant.runs.prepared import Admission, Baseline, PreparedRun, Sources, validation_row
+from sonant.runs.prepared import Baseline, PreparedRun, RunSetup, Sources, validation_row
 from sonant.runs.recipe import PretrainingRecipe, load_pretraining_recipe
 from sonant.runs.run import TrainingResult, run_training, with_options
 from sonant.runs.splitting import DataSplit
@@ -33,7 +33,7 @@ from sonant.store import Pretrained, load_pretrained, save_pretraining
 from sonant.store.card import pretrained_card
 from sonant.tasks.batches import Batches
 from sonant.tasks.dataset import Dataset
-from sonant.tasks.objective import Objective, PretrainingTask
+from sonant.tasks.pretraining import Objective, PretrainingTask
 from sonant.tasks.reading import CropReader
 from sonant.training import Step
 
@@ -95,7 +95,7 @@ def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> Prepared
         raise ModelError(f"{sources.init} is a {kind}, and only wav2vec 2.0 can be pretrained.")
     configs: Any = init and (init.network.config, init.pretext and init.pretext.config)
     config = load_pretraining_recipe(sources.recipe, sources.settings, configs)
-    setup = Admission(folder, sources, config=config, init=init and init.network, progress=progress)
+    setup = RunSetup(folder, sources, config=config, init=init and init.network, progress=progress)
     model, summary = _initial_model(config, init)
 
     split, data = _read_crops(setup, config), config.data
@@ -139,7 +139,7 @@ def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> Prepared
     )
 
 
-def _read_crops(setup: Admission, config: PretrainingRecipe) -> DataSplit:
+def _read_crops(setup: RunSetup, config: PretrainingRecipe) -> DataSplit:
     sources, is_format_1 = setup.sources, setup.folder.is_format_1
 
     def crops_of(corpus: str | os.PathLike[str], split: str) -> MeasuredCorpus:

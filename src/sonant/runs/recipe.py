@@ -22,7 +22,7 @@ from sonant.models.family import NetworkConfig, config_class, family_of
 from sonant.models.wav2vec2.fine_tuning import FineTuningConfig
 from sonant.models.wav2vec2.pretraining import QuantizerConfig
 from sonant.store.voice import StoredVoice
-from sonant.tasks.objective import ObjectiveConfig
+from sonant.tasks.pretraining import ObjectiveConfig
 from sonant.tasks.voice import VoiceLossConfig
 from sonant.text import Normalizer
 from sonant.training import OptimizerConfig

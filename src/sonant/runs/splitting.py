@@ -81,7 +81,7 @@ class Splitter:
         both = MeasuredCorpus(
             valid.utterances + train.utterances, lengths, train.exact and valid.exact
         )
-        in_both = self._shared(both).partners(np.arange(len(lengths)) < count)[count:] >= 0
+        in_both = self._shared(both).partners_among_first(count) >= 0
         if in_both.all():
             raise CorpusError(
                 "All the training audio is in --valid too, so it would show nothing about unseen "

@@ -17,10 +17,10 @@ from sonant.runs.data import MeasuredCorpus
 from sonant.runs.folder import RunFolder
 from sonant.runs.initial_model import InitialModel, build_initial_model, plan_transfer
 from sonant.runs.prepared import (
-    Admission,
     Baseline,
     PreparedRun,
     RunRecord,
+    RunSetup,
     Sources,
     ValidationSamples,
 )
@@ -93,7 +93,7 @@ def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> Prepared
     config = load_recipe(sources.recipe, sources.settings, init and init.network.config)
     if folder.is_format_1:
         config, init = format_1.with_literal_text(config, init)
-    setup = Admission(folder, sources, config=config, init=init and init.network, progress=progress)
+    setup = RunSetup(folder, sources, config=config, init=init and init.network, progress=progress)
 
     checks = QuickChecks(config.text)
     split = setup.read_transcribed(read_utterance, observers=[checks.hear])
@@ -153,7 +153,7 @@ def _require_data(split: DataSplit, sources: Sources, config: CtcRecipe) -> None
         raise CorpusError(f"{sources.valid} has no utterance with both readable audio and words.")
 
 
-def _report_checks(checks: QuickChecks, split: DataSplit, setup: Admission, rate: int) -> None:
+def _report_checks(checks: QuickChecks, split: DataSplit, setup: RunSetup, rate: int) -> None:
     """Warn of what the checks find in the utterances that no warning has named yet."""
 
     def with_seconds(corpus: MeasuredCorpus) -> Iterator[tuple[Utterance, float]]:

@@ -21,9 +21,9 @@ from sonant.runs.data import MeasuredCorpus
 from sonant.runs.folder import RunFolder
 from sonant.runs.initial_model import initialised
 from sonant.runs.prepared import (
-    Admission,
     Baseline,
     PreparedRun,
+    RunSetup,
     Sources,
     ValidationSamples,
     validation_row,
@@ -109,7 +109,7 @@ def prepare(
     entries = None if lexicon is None else read_lexicon(Path(lexicon))
     config = load_voice_recipe(sources.recipe, sources.settings, init)
     network = init and init.network
-    setup = Admission(
+    setup = RunSetup(
         folder, sources, config=config, init=network, progress=progress, lexicon=entries
     )
 
@@ -118,7 +118,7 @@ def prepare(
     model, spectra = _initial_network(config, len(symbols), init), config.model.spectra
 
     def with_texts(batches: Batches) -> VoiceData:
-        texts = [symbols.encode(each.text or "") for each in batches.clips.utterances]
+        texts = [symbols.encode(each.text or "") for each in batches.dataset.utterances]
         return VoiceData(batches, texts, model.text_encoder.window.gap)
 
     front_end = FixedFrontEnd(spectra, spectra.window)
@@ -156,7 +156,7 @@ def prepare(
 
 
 def _read_corpus(
-    setup: Admission, config: VoiceRecipe, *, init: StoredVoice | None, lexicon: Lexicon | None
+    setup: RunSetup, config: VoiceRecipe, *, init: StoredVoice | None, lexicon: Lexicon | None
 ) -> tuple[Symbols, DataSplit]:
     """The symbols of the voice, and the utterances that it can learn from."""
     split = setup.read_transcribed(read_trimmed)

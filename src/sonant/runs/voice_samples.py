@@ -67,7 +67,7 @@ class VoiceSampler:
         )
 
     def _sample(self, index: int) -> Sample | None:
-        utterance, synthesizer = self._shown.batches.clips.utterances[index], self._synthesizer
+        utterance, synthesizer = self._shown.batches.dataset.utterances[index], self._synthesizer
         rate, hop = synthesizer.network.config.sample_rate, synthesizer.network.config.spectra.hop
         try:
             recording = read_trimmed(utterance, rate)
@@ -102,7 +102,7 @@ class VoiceSampler:
         )
         typical = np.median(strays)
         spread = _DEVIATIONS_IN_MAD * np.median(np.abs(np.subtract(strays, typical)))
-        utterances = self._train.batches.clips.utterances
+        utterances = self._train.batches.dataset.utterances
         return [
             Suspect(
                 utterances[each.number].id,
@@ -115,7 +115,7 @@ class VoiceSampler:
         ]
 
     def _picture(self, forced: TeacherForced, data: VoiceData) -> str:
-        dataset = data.batches.clips
+        dataset = data.batches.dataset
         return attention_picture(forced.attention, 1 / dataset.inputs_per_second)
 
 

@@ -59,7 +59,7 @@ class Batches:
         seed: int = 0,
         pack_for: Window | None = None,
     ) -> None:
-        self.clips, self._seed, self._window = dataset, seed, pack_for
+        self.dataset, self._seed, self._window = dataset, seed, pack_for
         self.batch_length = round(seconds * dataset.inputs_per_second)
         self._buckets = self.lengths = batching.choose_buckets(dataset.lengths.ravel(), num_shapes)
         self.segments = 1
@@ -81,7 +81,7 @@ class Batches:
                 rows = [[item] for item in items]
                 if self._window is not None:
                     [length] = self.lengths
-                    sizes = [self._packed_length(int(self.clips.lengths[item])) for item in items]
+                    sizes = [self._packed_length(int(self.dataset.lengths[item])) for item in items]
                     packed = batching.plan_rows(sizes, capacity=length, most=self.segments)
                     rows = [[items[n] for n in row] for row in packed]
                     num_rows = batching.bucket_for(len(rows), shortest=2, per_octave=2)
@@ -96,19 +96,19 @@ class Batches:
 
     def ids(self, layout: Layout) -> list[list[str]]:
         """Those of each row's utterances, where "" holds a place that is empty."""
-        names = ([self.clips.utterances[index].id for index, _ in row] for row in layout.rows)
+        names = ([self.dataset.utterances[index].id for index, _ in row] for row in layout.rows)
         return [row + [""] * (self.segments - len(row)) for row in names]
 
     def padding_terms(self, inputs: Seq) -> dict[str, Ratio | Array]:
         """Terms to log: how much of some rows is audio, and how much padding."""
         return {
-            "audio_seconds": inputs.mask.sum() / self.clips.inputs_per_second,
+            "audio_seconds": inputs.mask.sum() / self.dataset.inputs_per_second,
             "padding_share": Ratio((~inputs.mask).sum(dtype=float), jnp.float32(inputs.mask.size)),
         }
 
     def collate(self, rows: list[list[np.ndarray]], length: int) -> Seq:
         """The loaded inputs of some rows of a layout, as one batch."""
-        empty, window = self.clips.empty, self._window
+        empty, window = self.dataset.empty, self._window
         if window is None:
             return batching.pad_rows([row[0] if row else empty for row in rows], len(rows), length)
         return batching.pack_rows(rows, length, gap=window.gap, stride=window.stride, like=empty)
@@ -119,7 +119,7 @@ class Batches:
 
     def _plan(self, epoch: int) -> tuple[np.ndarray, list[batching.PlannedBatch]]:
         """Which copy of each utterance an epoch uses, and its batches."""
-        rng, lengths = np.random.default_rng([self._seed, epoch]), self.clips.lengths
+        rng, lengths = np.random.default_rng([self._seed, epoch]), self.dataset.lengths
         copies = rng.integers(lengths.shape[1], size=len(lengths))
         used = lengths[np.arange(len(copies)), copies]
         plan = batching.plan_epoch(used, self._buckets, batch_length=self.batch_length, rng=rng)

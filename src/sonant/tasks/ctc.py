@@ -55,11 +55,11 @@ class CtcTask:
         self._train, self._valid, self._normalizer = train, valid, normalizer
         self._window, self._vocabulary, self._note_too_short = window, vocabulary, note_too_short
         # No token is shorter than a character, and normalising never lengthens ASCII.
-        texts = (each.text or "" for each in train.clips.utterances)
+        texts = (each.text or "" for each in train.dataset.utterances)
         counts = np.fromiter((len(t if t.isascii() else normalizer(t)) or 1 for t in texts), int)
         # A row may hold any utterance that is no longer, so it needs room for all their labels. One
         # label more than there are frames is enough to show that a text cannot fit.
-        shortest = train.clips.lengths.min(axis=1)
+        shortest = train.dataset.lengths.min(axis=1)
         self._max_labels = {
             length: min(
                 int(counts[shortest <= length].max()), self._window.output_length(length) + 1
@@ -71,7 +71,7 @@ class CtcTask:
 
     def too_short(self) -> dict[Utterance, int]:
         """The utterances with fewer frames than their text needs, and at how many speeds."""
-        dataset = self._train.clips
+        dataset = self._train.dataset
         needed = np.array([_frames_needed(self._labels(each)) for each in dataset.utterances])
         speeds = (self._window.output_lengths(dataset.lengths) < needed[:, None]).sum(axis=1)
         return {each: n for each, n in zip(dataset.utterances, speeds.tolist(), strict=True) if n}
@@ -139,7 +139,7 @@ class CtcTask:
         )
 
     def _logits(self, model: Any, inputs: Seq, noise: Noise | None = None) -> Seq:
-        return (model.classify if self._train.clips.gives_features else model)(inputs, noise)
+        return (model.classify if self._train.dataset.gives_features else model)(inputs, noise)
 
     def _load(self, layout: Layout, wanted: range) -> tuple[Seq, Seq]:
         """Inputs, and labels that are padded to the same width for each segment of a row."""
@@ -155,7 +155,7 @@ class CtcTask:
         return inputs, Seq(values, valid, packed=False)
 
     def _example(self, index: int, copy: int) -> tuple[np.ndarray, np.ndarray]:
-        dataset = self._train.clips
+        dataset = self._train.dataset
         if (inputs := dataset.load(index, copy)) is None:
             return dataset.empty, _NO_LABELS
         labels = self._labels(dataset.utterances[index])

@@ -54,11 +54,11 @@ class VoiceData:
 
     def __init__(self, batches: Batches, texts: Sequence[Sequence[int]], gap: int) -> None:
         self.batches, self.texts, self._gap = batches, texts, gap
-        self._steps = batches.clips.lengths[:, 0]
+        self._steps = batches.dataset.lengths[:, 0]
         self._text_sizes = np.array([len(each) + gap for each in texts])
 
     def load(self, layout: Layout, wanted: range) -> VoiceBatch:
-        dataset, rows = self.batches.clips, []
+        dataset, rows = self.batches.dataset, []
         for row in layout.part(wanted):
             loaded = [(self.texts[index], dataset.load(index, 0)) for index, _ in row]
             rows.append([((), dataset.empty) if x is None else (ids, x) for ids, x in loaded])

@@ -19,7 +19,7 @@ from sonant.training.mesh import AXES, Partition, make_mesh, partition_matrices,
 from sonant.training.monitor import Monitor
 from sonant.training.optimizer import OptimizerConfig, build_optimizer, learning_rate
 from sonant.training.resume import Checkpointer, unknown_score
-from sonant.training.step import Stepper, Trainable, all_weights
+from sonant.training.step import Trainable, TrainStep, all_weights
 
 RateFactor = Callable[[str, float], float]
 """Given a weight's name and the share of the steps that is done, a factor on its learning rate."""
@@ -107,7 +107,7 @@ def fit(
     checks.equal("the axes of mesh", mesh.axis_names, AXES)
     if accumulate > 1 and batch_norms(model):
         warn("Batch norm sees one part of the batch at a time, so accumulation changes the result.")
-    train_step = Stepper(
+    train_step = TrainStep(
         model,
         task,
         build_optimizer(optimizer),

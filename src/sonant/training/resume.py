@@ -16,7 +16,7 @@ from sonant.errors import UsageError, name_some
 from sonant.training.checkpoint_format import Contents, from_arrays, to_arrays
 from sonant.training.checkpoints import Checkpoints
 from sonant.training.optimizer import OptimizerConfig
-from sonant.training.step import State, Stepper, named_weights
+from sonant.training.step import State, TrainStep, named_weights
 
 _SUMMARY_VALUES = 4_096
 _SUMMARY_TOLERANCE = 1e-5
@@ -36,7 +36,7 @@ class Checkpointer:
     def __init__(
         self,
         checkpoints: Checkpoints | None,
-        train_step: Stepper,
+        train_step: TrainStep,
         *,
         seed: int,
         optimizer: OptimizerConfig,

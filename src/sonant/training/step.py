@@ -43,7 +43,7 @@ class State(NamedTuple):
     optimizer: optax.OptState
 
 
-class Stepper:
+class TrainStep:
     """The compiled programs of a run: a gradient for each batch shape, and one update.
 
     Each device holds a share of the weights and of the optimiser's state. For the gradient, the

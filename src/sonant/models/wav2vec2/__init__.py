@@ -4,7 +4,7 @@ import jax
 
 from sonant.models.family import Family, FixedFrontEnd, PretrainingSpec
 from sonant.models.wav2vec2.config import Wav2Vec2Config
-from sonant.models.wav2vec2.fine_tuning import split_pretrained
+from sonant.models.wav2vec2.fine_tuning import for_fine_tuning
 from sonant.models.wav2vec2.hub import Wav2Vec2ConformerHub, Wav2Vec2Hub
 from sonant.models.wav2vec2.model import Wav2Vec2
 from sonant.models.wav2vec2.pretraining import PretrainingHead, QuantizerConfig
@@ -30,6 +30,6 @@ FAMILY = Family(
     hubs=(Wav2Vec2Hub(), Wav2Vec2ConformerHub()),
     recipe=_recipe,
     fixed_front_end=_fixed_front_end,
-    fine_tuning=split_pretrained,
+    fine_tuning=for_fine_tuning,
     pretraining=PretrainingSpec(QuantizerConfig, PretrainingHead),
 )

@@ -134,7 +134,7 @@ class FineTuning(eqx.Module):
         return channels(x, noise.site("channel mask"))
 
 
-def split_pretrained(
+def for_fine_tuning(
     network: Wav2Vec2,
     config: FineTuningConfig,
     *,

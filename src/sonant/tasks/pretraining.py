@@ -285,7 +285,7 @@ class PretrainingTask:
 
 
 def _load(batches: Batches, layout: Layout, wanted: range) -> Seq:
-    dataset = batches.clips
+    dataset = batches.dataset
     loaded = ([dataset.load(*item) for item in row] for row in layout.part(wanted))
     rows = [[dataset.empty if each is None else each for each in row] for row in loaded]
     return batches.collate(rows, layout.length)
