@@ -21,9 +21,9 @@ from setting import DATA, describe_machine, peak_bytes
 import sonant
 from sonant.audio.loudness import measure_levels
 from sonant.decode import Timeline
-from sonant.decode.align.forcing import Emissions
-from sonant.decode.align.transcript import spell_text
-from sonant.decode.align.words import align_words
+from sonant.decode.align import force_align
+from sonant.decode.align.transcript import tokenize_text
+from sonant.decode.align.trellis import Emissions
 
 FRAME_SECONDS, STRIDE, CHANGED = 0.02, 320, 0.1
 
@@ -67,7 +67,9 @@ def aligned(clips, order, text, vocabulary, normalizer):
         emissions.push(clips[index][0])
     levels = np.concatenate([clips[index][1] for index in order])
     timeline = Timeline(FRAME_SECONDS, len(levels) * FRAME_SECONDS, levels)
-    result = align_words(spell_text(text, vocabulary, normalizer), emissions, vocabulary, timeline)
+    result = force_align(
+        tokenize_text(text, vocabulary, normalizer), emissions, vocabulary, timeline
+    )
     return *result, time.perf_counter() - began, peak_bytes()
 
 

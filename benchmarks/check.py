@@ -24,7 +24,7 @@ from setting import DATA, SONANT, describe_machine
 from sonant import read_audio
 from sonant.audio.encoding import to_opus
 from sonant.defaults import DEFAULT_MODEL
-from sonant.inspection.ranking import Fit, fit_problems, misfit
+from sonant.inspection.ranking import RankedTranscript, fit_problems, misfit
 from sonant.text import Normalizer
 
 SPOILT, TOP, SEEDS = 0.05, 0.1, 100
@@ -114,7 +114,7 @@ def ranking(options, scratch):
 
     def ranked(changes):
         pairs = ((id, normalize(text), hypotheses[id]) for id, text in (texts | changes).items())
-        fits = (Fit(id, misfit(*pair), *pair) for id, *pair in pairs)
+        fits = (RankedTranscript(id, misfit(*pair), *pair) for id, *pair in pairs)
         return sorted(fits, key=lambda fit: -fit.misfit)
 
     shares, marks = [], []

@@ -81,13 +81,13 @@ def corpus(scratch):
 
 
 def text(scratch):
-    from sonant.corpus.typed_text import read_typed_text
-    from sonant.decode.align.transcript import spell_text
+    from sonant.corpus.plain_text import read_text_to_align
+    from sonant.decode.align.transcript import tokenize_text
     from sonant.text import Normalizer, Vocabulary
 
     path = written(scratch / "text.txt", "Dr. Who’s café, 1984.\r\n\n— “Yes,” said utt_01 $5.\n")
     vocabulary = Vocabulary.from_texts(["the quick brown fox's jumps over a lazy dog"])
-    return [Sample(path, lambda: spell_text(read_typed_text(path), vocabulary, Normalizer()))]
+    return [Sample(path, lambda: tokenize_text(read_text_to_align(path), vocabulary, Normalizer()))]
 
 
 def lexicon(scratch):
@@ -138,7 +138,7 @@ def model(scratch):
     from sonant.core import Seq
     from sonant.models import Wav2Vec2, Wav2Vec2Config
     from sonant.store import Pretrained, StoredModel, load_pretrained
-    from sonant.store.transformers_export import save_transformers
+    from sonant.store.transformers import save_transformers
     from sonant.store.voice import load_stored_voice
     from sonant.text import Normalizer, Vocabulary
 

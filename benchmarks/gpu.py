@@ -27,7 +27,7 @@ from sonant.models.wav2vec2.config import Wav2Vec2Config
 from sonant.models.wav2vec2.model import Wav2Vec2
 from sonant.nn import Seq
 from sonant.store import Pretrained
-from sonant.store.transformers_export import save_transformers
+from sonant.store.transformers import save_transformers
 
 PRECISIONS = ("float32", "tensorfloat32", "bfloat16")
 NUM_TOKENS, LABELS_PER_SECOND = 32, 14

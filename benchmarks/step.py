@@ -25,7 +25,7 @@ from setting import CORES, DATA, describe_machine, write_subset
 from sonant.cli import process
 from sonant.core.compiler import keep_compiled_programs
 from sonant.defaults import DEFAULT_MODEL
-from sonant.models.wav2vec2.pretraining import with_empty_head
+from sonant.models.family import with_empty_head
 from sonant.records import no_progress
 from sonant.runs.folder import RunFolder
 from sonant.runs.prepared import Sources
@@ -33,7 +33,7 @@ from sonant.runs.pretrain import prepare as prepare_pretraining
 from sonant.runs.run import default_mesh
 from sonant.runs.train import prepare as prepare_ctc
 from sonant.store import Pretrained
-from sonant.store.transformers_export import save_transformers
+from sonant.store.transformers import save_transformers
 from sonant.training import fit
 
 # The recipe `finetune` as it suits a CPU. LayerDrop would spare Transformers work, and not Sonant.

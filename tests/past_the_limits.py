@@ -22,7 +22,7 @@ import jax
 import sonant
 from sonant.audio import read_audio
 from sonant.corpus import read_corpus
-from sonant.corpus.typed_text import read_typed_text
+from sonant.corpus.plain_text import read_text_to_align
 from sonant.decode.ngram import LanguageModel
 from sonant.errors import SonantError, SonantWarning
 from sonant.text.lexicon import read_lexicon
@@ -112,7 +112,7 @@ CASES = [
     (lambda: read_corpus(gzip_bomb("a.jsonl.gz", b"{", b" ")), "200 times its size"),
     (lambda: read_corpus(written("a.csv", "audio,text\na.wav," + "a" * 2**17)), "line 2.*131,072"),
     (lambda: read_corpus(written("a.csv", "Title\n" * 21 + "audio,text\n")), "first 20 lines"),
-    (lambda: read_typed_text(written("a.txt", f"{'a ' * 500}\n" * 10_001, 2**40)), "10,000,000"),
+    (lambda: read_text_to_align(written("a.txt", f"{'a ' * 500}\n" * 10_001, 2**40)), "10,000,000"),
     (lambda: sonant.load(TESTS / "store" / "format-3").speak("a" * 200_001), "limit is 200,000"),
     (lambda: read_lexicon(written("a.dict", "a A", 2**40)), "50,000,000 bytes"),
     (lambda: read_lexicon(written("a.dict", "a" + " A" * 500)), "line 1.*1,000 characters"),

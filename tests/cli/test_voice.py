@@ -76,9 +76,9 @@ def test_the_lexicon_travels_with_the_voice_and_keeps_what_users_add(run, tmp_pa
         file.write("TOOT  T UW T\nZOO  Z UW1\n")
     save_voice(load_stored_voice(run[0] / "run"), folder, "A later step")
     symbols = api.load(folder).symbols
-    reading = symbols.read("2 toot zoo", 50)
+    reading = symbols.encode_sentences("2 toot zoo", 50)
     assert symbols.names(reading.sentences[0].ids)[1:7] == ["T", "UW1", " ", "T", "UW1", "T"]
-    assert reading.unlisted == ["zoo"]
+    assert reading.oov_words == ["zoo"]
 
 
 @pytest.mark.parametrize(

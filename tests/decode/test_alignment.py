@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from sonant.decode import Timeline
-from sonant.decode.align.forcing import Emissions
-from sonant.decode.align.transcript import ANY, spell_text
-from sonant.decode.align.words import align_words
+from sonant.decode.align import force_align
+from sonant.decode.align.transcript import WILDCARD, tokenize_text
+from sonant.decode.align.trellis import Emissions
 from sonant.recognition.clip_export import LONGEST_SECONDS, select_clips
 from sonant.records import Alignment
 from sonant.text import Normalizer, Vocabulary
@@ -36,7 +36,9 @@ def align(spoken, text, vocabulary=LETTERS, errors=0.0, lag=0):
         path = np.r_[[0] * 10, np.c_[tokens, 0 * tokens, 0 * tokens].ravel(), [0] * 20]
         emissions.push(np.where(np.eye(len(vocabulary), dtype=bool)[path], -0.01, -15.0))
     timeline = Timeline(0.02, len(emissions) * 0.02, np.zeros((len(emissions), 2)), lag_frames=lag)
-    found = align_words(spell_text(text, vocabulary, Normalizer()), emissions, vocabulary, timeline)
+    found = force_align(
+        tokenize_text(text, vocabulary, Normalizer()), emissions, vocabulary, timeline
+    )
     result = Alignment(None, timeline.duration, text, *found)
     assert [word.word for word in result.words] == text.split()
     times = [time for word in result.words for time in (word.start, word.end)]
@@ -171,7 +173,7 @@ def test_subwords_and_text_without_spaces():
 
 def test_a_token_that_an_unknown_character_cuts_in_two_is_unknown():
     vocabulary = Vocabulary(("_", "tʃ", "a"))
-    assert spell_text("atʃ tx", vocabulary, Normalizer()).tokens.tolist() == [2, 1, ANY]
+    assert tokenize_text("atʃ tx", vocabulary, Normalizer()).tokens.tolist() == [2, 1, WILDCARD]
 
 
 def test_clips_are_the_sentences_that_are_surely_right():

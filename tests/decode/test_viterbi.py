@@ -7,8 +7,8 @@ import pytest
 
 from sonant.decode.align import viterbi
 from sonant.decode.align.anchors import find_anchors, match_ngrams
-from sonant.decode.align.forcing import Emissions, build_trellis, merge_repeats
-from sonant.decode.align.transcript import spell_text
+from sonant.decode.align.transcript import tokenize_text
+from sonant.decode.align.trellis import Emissions, build_trellis, merge_repeats
 from sonant.text import Normalizer, Vocabulary
 
 
@@ -68,7 +68,7 @@ def test_a_right_text_gets_the_likeliest_of_all_ctc_paths(engine, seed):
     best = paths[logits[range(7), paths].sum(axis=1).argmax()]
     emissions = Emissions(vocabulary)
     emissions.push(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
-    transcript = spell_text(text, vocabulary, Normalizer())
+    transcript = tokenize_text(text, vocabulary, Normalizer())
     anchors = find_anchors(emissions.greedy(), transcript.tokens, emissions.is_separator)
     trellis = build_trellis(transcript, anchors, emissions)
     states = viterbi.best_path(trellis.graph, emissions.costs, trellis.lows, trellis.highs)

@@ -6,7 +6,7 @@ import pytest
 
 from sonant import SonantWarning, Utterance
 from sonant.inspection import rules
-from sonant.inspection.ranking import Fit, describe_fit, fit_problems, misfit
+from sonant.inspection.ranking import RankedTranscript, describe_fit, fit_problems, misfit
 from sonant.text import Normalizer
 
 ENGLISH = "the cat sat on the mat, and didn't move"
@@ -85,17 +85,17 @@ def test_half_a_sentence_fits_worse_than_one_wrong_word():
     [([0, 0.01, 0.02], [True, True, False]), ([0.1, 0.2, 0.3], [False])],
 )
 def test_a_weak_model_raises_fewer_doubts(usual, expected):
-    ranking = [Fit("u", each, "a", "b") for each in [0.6, 0.4, 0.2, *usual * 9]]
+    ranking = [RankedTranscript("u", each, "a", "b") for each in [0.6, 0.4, 0.2, *usual * 9]]
     assert [each.fault for each in fit_problems(ranking)] == expected
 
 
 def test_a_model_that_fits_nothing_condemns_nothing():
     with pytest.warns(SonantWarning, match="knows this language"):
-        assert list(fit_problems([Fit("u", 0.8, "a", "b")] * 9)) == []
+        assert list(fit_problems([RankedTranscript("u", 0.8, "a", "b")] * 9)) == []
 
 
 def test_long_texts_are_quoted_where_they_differ():
-    message = describe_fit(Fit("u", 0.5, "la " * 99 + "end", "la " * 99 + "and on"))
+    message = describe_fit(RankedTranscript("u", 0.5, "la " * 99 + "end", "la " * 99 + "and on"))
     assert 'la end", and the model writes "…la' in message
     assert message.endswith('la and on".')
     assert len(message) < 150

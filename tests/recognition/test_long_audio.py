@@ -11,7 +11,7 @@ import sonant
 from sonant.audio import read_audio, stream_audio
 from sonant.audio.loudness import find_silence
 from sonant.errors import AudioError
-from sonant.recognition.long_audio import WHOLE_SECONDS, cut_into_pieces, find_merge_point
+from sonant.recognition.long_audio import WHOLE_SECONDS, cut_long_audio, find_merge_point
 
 RATE = 16_000
 NOISE = np.random.default_rng(0).normal(0, 0.1, 130 * RATE).astype(np.float32)
@@ -27,10 +27,10 @@ def model(small_wav2vec2):
 @pytest.mark.parametrize("count", [0, 640_000, 640_001, 832_000, 832_001, 2_000_000])
 def test_chunks_do_not_depend_on_blocks_and_start_on_a_frame(stride, count):
     samples = np.arange(count, dtype=np.float32)
-    chunks = list(cut_into_pieces(np.array_split(samples, 37), RATE, stride))
+    chunks = list(cut_long_audio(np.array_split(samples, 37), RATE, stride))
     assert [chunk.is_last for chunk in chunks] == [False] * (len(chunks) - 1) + [True]
     assert chunks[-1].start + len(chunks[-1].samples) == count
-    for chunk, whole in zip(chunks, cut_into_pieces([samples], RATE, stride), strict=True):
+    for chunk, whole in zip(chunks, cut_long_audio([samples], RATE, stride), strict=True):
         assert chunk.start % stride == 0 and len(chunk.samples) <= WHOLE_SECONDS * RATE
         np.testing.assert_array_equal(chunk.samples, samples[chunk.start :][: len(whole.samples)])
 

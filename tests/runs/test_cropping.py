@@ -8,7 +8,7 @@ import pytest
 import soundfile
 
 from sonant import read_audio
-from sonant.corpus.copies import SharedAudio
+from sonant.corpus.shared_audio import SharedAudio
 from sonant.corpus.untranscribed import list_recordings
 from sonant.errors import CorpusError, SonantWarning
 from sonant.records import no_progress

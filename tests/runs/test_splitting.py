@@ -12,7 +12,7 @@ import soundfile
 
 from sonant import Utterance, read_audio, read_corpus
 from sonant.audio import read_utterance
-from sonant.corpus.copies import SharedAudio
+from sonant.corpus.shared_audio import SharedAudio
 from sonant.corpus.untranscribed import list_recordings
 from sonant.errors import CorpusError, SonantWarning
 from sonant.runs.data import MeasuredCorpus

@@ -17,8 +17,8 @@ from openai.types.audio import TranscriptionVerbose
 
 import sonant
 from sonant.records import Transcript, Word
-from sonant.serve.answers import answer
 from sonant.serve.queues import BatchQueue
+from sonant.serve.responses import transcription_response
 
 pytestmark = pytest.mark.xdist_group("serve")
 
@@ -82,7 +82,7 @@ def test_every_format_with_the_official_client(official, served_model, wav):
 def test_segments_end_at_long_pauses_and_before_ten_seconds():
     starts = [0, 0.5, 3, *(3.5 + n / 2 + 0.3 * (n >= 14) for n in range(25))]
     words = tuple(Word(str(n), start, start + 0.4, 0.5) for n, start in enumerate(starts))
-    body = answer(Transcript(None, 20, "", words), "verbose_json").body
+    body = transcription_response(Transcript(None, 20, "", words), "verbose_json").body
     segments = TranscriptionVerbose.model_validate_json(body).segments
     assert [each.start for each in segments] == [0, 3, 10.8]
     assert " ".join(each.text for each in segments).split() == [word.word for word in words]

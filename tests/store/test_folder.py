@@ -46,9 +46,9 @@ def test_format_3_opens_and_gives_what_it_gave_when_it_was_saved():
     """Griffin-Lim makes much of another processor's rounding, so samples are not compared."""
     expected = json.loads((STORED.parent / "format-3.json").read_text())
     voice = sonant.load(STORED.parent / "format-3")
-    ids, speaker = voice.symbols.encode("1 2 six"), voice._speaker
+    ids, speaker = voice.symbols.encode("1 2 six"), voice.synthesizer
     assert voice.symbols.names(ids) == expected["symbols"]
-    mels = speaker.say([ids])[0].mels[:16]
+    mels = speaker.predict_mels([ids])[0].mels[:16]
     np.testing.assert_allclose(mels[::2], expected["mels"], atol=5e-3)
     assert speaker.to_samples(mels).std() == pytest.approx(expected["loudness"], rel=0.02)
 

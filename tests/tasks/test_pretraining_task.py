@@ -28,7 +28,7 @@ def objective_with(**changes):
 
 def load(folder):
     loaded = load_pretrained(folder)
-    return Pretraining(without_head(loaded.network), loaded.pretext)
+    return Pretraining(without_head(loaded.network), loaded.pretraining_head)
 
 
 def waves(lengths):

@@ -9,7 +9,7 @@ import torch
 
 from sonant.batching import pad_rows
 from sonant.core import Seq
-from sonant.models.dctts.model import DCTTS, DCTTSConfig, Spectra, speak_on, start_speaking
+from sonant.models.dctts.model import DCTTS, DCTTSConfig, Spectra, init_synthesis, synthesize_steps
 from sonant.nn import Window
 from sonant.tasks.voice import VoiceBatch, VoiceLossConfig, VoiceTask
 from sonant.testing import check_invariance
@@ -88,8 +88,8 @@ def test_the_spectra_are_those_of_pytorch():
 
 @jax.jit
 def spoken(network, text):
-    memory = network.read(text)
-    return speak_on(network, memory, start_speaking(network, memory), 200)
+    memory = network.encode_text(text)
+    return synthesize_steps(network, memory, init_synthesis(network, memory), 200)
 
 
 def with_stop_bias(network, bias):

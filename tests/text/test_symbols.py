@@ -64,7 +64,7 @@ def test_dropped_characters_are_listed_once_in_order():
 def test_numbers_are_spelled_only_on_request():
     symbols = Symbols.from_texts(["mr 1"], None, False)
     assert written(symbols, "Mr. 1") == "mr 1."
-    assert symbols.read("2 &", 99).unknown == ["2", "&"]
+    assert symbols.encode_sentences("2 &", 99).unknown == ["2", "&"]
 
 
 @pytest.mark.parametrize("text", ["नमस्ते दुनिया", "می\u200cخواهم", "ёж й été", "col·legi", "สวัสดี"])
@@ -94,7 +94,7 @@ def test_unseen_marks_fall_back_quietly():
 def test_words_become_phonemes_or_else_letters(text, expected, unlisted):
     encoded = PHONEMES.read(text, 99)
     assert " ".join(PHONEMES.names(encoded.sentences[0].ids)) == f"<start> {expected} . <end>"
-    assert encoded.unlisted == unlisted
+    assert encoded.oov_words == unlisted
 
 
 def test_only_training_gives_some_listed_words_as_letters():
@@ -125,7 +125,7 @@ def test_any_text_gives_sequences_that_fit(symbols):
     for _ in range(300):
         text, limit = "".join(generator.choices(parts, k=20)), generator.randint(4, 30)
         assert 0 not in symbols.encode(text)
-        for sentence in symbols.read(text, limit).sentences:
+        for sentence in symbols.encode_sentences(text, limit).sentences:
             start, *inner, end = sentence.ids
             assert (start, end) == (1, 2) and min(inner) > 2 and len(sentence.ids) <= limit
 

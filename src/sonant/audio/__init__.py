@@ -2,7 +2,7 @@
 
 from sonant.audio.arrays import convert_samples, resample
 from sonant.audio.folders import find_audio, search_folder
-from sonant.audio.limits import parse_channels, parse_track
+from sonant.audio.options import parse_channels, parse_track
 from sonant.audio.reading import (
     count_channels,
     read_audio,

@@ -8,8 +8,8 @@ import soxr
 from numpy.typing import ArrayLike, NDArray
 
 from sonant.audio.chunks import Samples
-from sonant.audio.limits import MAX_CHANNELS, Channels, channel_numbers, check_rate
 from sonant.audio.mixing import average_channels, find_inverted, gram_matrix
+from sonant.audio.options import MAX_CHANNELS, Channels, channel_numbers, check_rate
 from sonant.errors import AudioError
 from sonant.records import Utterance
 
@@ -60,7 +60,7 @@ def is_list_of_recordings(value: object) -> bool:
     return isinstance(first, Sequence | os.PathLike | Utterance) or getattr(first, "ndim", 0) > 0
 
 
-def convert_push(array: ArrayLike) -> Samples:
+def convert_stream_input(array: ArrayLike) -> Samples:
     """A copy, as floats, of the samples that are pushed into a stream.
 
     They may be too few to tell channels from samples, or to tell the scale from the values. So they
@@ -79,7 +79,7 @@ def convert_push(array: ArrayLike) -> Samples:
     return _finite(pcm_to_float(samples.ravel()))
 
 
-def starts_a_file(data: bytes) -> bool:
+def has_file_header(data: bytes) -> bool:
     """Whether bytes that were meant to be raw PCM begin as an audio file does."""
     return data.startswith(_FILE_HEADERS) or data[4:8] == b"ftyp"
 

@@ -20,7 +20,7 @@ from av.stream import Disposition
 
 from sonant.audio import headers
 from sonant.audio.headers import FileView
-from sonant.audio.limits import MAX_CHANNELS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Track
+from sonant.audio.options import MAX_CHANNELS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Track
 from sonant.errors import AudioError
 
 _OPTIONS = {

@@ -12,8 +12,8 @@ from sonant.audio.arrays import pcm_to_float
 from sonant.audio.container import OpenTrack, open_track, undecodable
 from sonant.audio.frames import CannotSeekError, FrameReader
 from sonant.audio.headers import start_seconds
-from sonant.audio.limits import MAX_CHANNELS, Track
 from sonant.audio.mixing import ChannelLayout
+from sonant.audio.options import MAX_CHANNELS, Track
 from sonant.audio.timeline import MAX_TRUSTED_GAP_SECONDS, Frame, Timeline, silence
 from sonant.errors import AudioError
 

@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float32
 from numpy.lib.stride_tricks import sliding_window_view
 
-FRAMES_A_SECOND = 50
+FRAMES_PER_SECOND = 50
 # Within the band of a telephone, which every codec keeps.
 _BAND_EDGES_HZ = np.geomspace(250, 3_400, 13)
 # Corpora are often stored with speed-perturbed copies. The bands are moved by each of these.
@@ -18,7 +18,7 @@ def band_powers(
     samples: Float32[np.ndarray, " samples"], sample_rate: int
 ) -> Float32[np.ndarray, "frames speeds bands"]:
     """The power in each band, in a frame for each 20 ms that has begun."""
-    stride = sample_rate // FRAMES_A_SECOND
+    stride = sample_rate // FRAMES_PER_SECOND
     count = -(-len(samples) // stride)
     padded = np.pad(samples.astype(np.float64), (stride, (count + 2) * stride - len(samples)))
     frames = sliding_window_view(padded, 3 * stride)[::stride][:count]

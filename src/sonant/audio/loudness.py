@@ -48,7 +48,7 @@ def find_sound(samples: Samples, sample_rate: int) -> tuple[int, int] | None:
     return (sound[0] * stride, (sound[-1] + 1) * stride) if len(sound) else None
 
 
-def trim_and_level(samples: Samples, sample_rate: int) -> Samples:
+def trim_and_normalize(samples: Samples, sample_rate: int) -> Samples:
     """Trim the silence at both ends, and normalise the rest to a fixed root mean square.
 
     Raises:

@@ -18,8 +18,8 @@ from sonant.audio.chunks import Samples
 from sonant.audio.container import open_track
 from sonant.audio.decoding import Block, Decoder, check_channels, most_channels
 from sonant.audio.frames import FrameReader
-from sonant.audio.limits import Channels, Track, channel_numbers, check_rate, parse_track
 from sonant.audio.mixing import ChannelLayout, ChannelStats, Downmix
+from sonant.audio.options import Channels, Track, channel_numbers, check_rate, parse_track
 from sonant.audio.timeline import Timeline
 from sonant.errors import AudioError, UsageError, warn
 from sonant.records import Utterance

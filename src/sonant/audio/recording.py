@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sonant.audio.arrays import convert_samples, is_list_of_recordings, split_samples
-from sonant.audio.limits import Track, channel_numbers, parse_channels, parse_track
+from sonant.audio.options import Track, channel_numbers, parse_channels, parse_track
 from sonant.audio.reading import count_channels, stated_seconds, stream_utterance
 from sonant.errors import AudioError, UsageError
 from sonant.records import Utterance
@@ -64,17 +64,17 @@ class Recording(NamedTuple):
         return iter([self.source])
 
 
-class Selection(NamedTuple):
+class AudioSelection(NamedTuple):
     """The arguments `channels` and `track`: which sound of a file or an array is read."""
 
     channels: Literal["mix", "split"] | int
     track: Track
 
     @classmethod
-    def of(cls, channels: object, track: object) -> Self:
+    def parse(cls, channels: object, track: object) -> Self:
         return cls(parse_channels(channels), parse_track(track))
 
-    def unsplit(self, reason: str) -> Self:
+    def refuse_split(self, reason: str) -> Self:
         """Refuse "split" in work that takes one waveform, for the given reason."""
         if self.channels == "split":
             raise UsageError(

@@ -38,13 +38,13 @@ def align(
     """Time each word of a text, and find where the text and the audio differ."""
     from sonant.cli.output import ResultWriter
     from sonant.cli.provenance import ResultSettings
-    from sonant.corpus.typed_text import read_typed_text
+    from sonant.corpus.plain_text import read_text_to_align
 
     process.keep_freed_memory()
     if clips is not None:
         check_local(clips, "--clips")
     selected = selection.parse()
-    text = read_typed_text(text_file)
+    text = read_text_to_align(text_file)
     settings = ResultSettings.of("align", model, inference, text=text, **selected)
     writer = ResultWriter(settings, format, output)
     pending = writer.plan([(audio, Path(audio.name or "audio"))])

@@ -84,7 +84,7 @@ def _contents(result: "sonant.CorpusCheck") -> Iterator[str]:
 
 
 def _problems(result: "sonant.CorpusCheck", show_all: bool) -> Iterator[str]:
-    from sonant.inspection.kinds import KINDS, by_kind
+    from sonant.inspection.problems import KINDS, by_kind
     from sonant.inspection.ranking import describe_fit
 
     groups = by_kind(result.problems)

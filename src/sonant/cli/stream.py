@@ -39,14 +39,16 @@ def stream(
     """Recognise speech as it comes, and print partial and final results as lines of JSON."""
     from sonant.audio import stream_audio
     from sonant.audio.chunks import cut_chunks
-    from sonant.audio.limits import check_rate
+    from sonant.audio.options import check_rate
     from sonant.audio.reading import stated_seconds
-    from sonant.audio.recording import Selection
+    from sonant.audio.recording import AudioSelection
     from sonant.signals import StopSignals
 
     if not 0 < push_ms <= 60_000:
         raise UsageError(f"--push-ms must be above 0 and up to 60,000, not {push_ms:g}.")
-    channel, track = Selection.of(**vars(selection)).unsplit("a stream follows one waveform")
+    channel, track = AudioSelection.parse(**vars(selection)).refuse_split(
+        "a stream follows one waveform"
+    )
     assert channel != "split"
     if is_piped := str(audio) == "-":
         check_rate(rate, "--rate")
@@ -91,10 +93,10 @@ def _print_events(events: Iterable["sonant.StreamEvent"]) -> None:
 def _read_standard_input(num_samples: int) -> Iterator["np.ndarray"]:
     import numpy as np
 
-    from sonant.audio.arrays import starts_a_file
+    from sonant.audio.arrays import has_file_header
 
     data = sys.stdin.buffer.read(max(8, 2 * num_samples))
-    if starts_a_file(data):
+    if has_file_header(data):
         raise AudioError(
             "Standard input holds an audio file, and not raw PCM. Name the file instead, or pipe "
             "it through: ffmpeg -i - -f s16le -ac 1 -ar 16000 -"

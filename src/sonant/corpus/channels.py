@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from sonant.audio.container import probe
-from sonant.audio.limits import MAX_CHANNELS, Track, parse_track
+from sonant.audio.options import MAX_CHANNELS, Track, parse_track
 from sonant.corpus.fields import EntryError, Row, as_text
 from sonant.errors import CorpusError, UsageError, warn
 from sonant.records import Utterance

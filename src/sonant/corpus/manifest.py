@@ -11,8 +11,8 @@ from sonant.corpus.columns import Column
 from sonant.corpus.fields import AUDIO_KEYS, BLANKS, EntryError, Row, as_text, make_utterance
 from sonant.corpus.lines import EXAMPLE, JSON_SUFFIXES, plain_suffix, read_head
 from sonant.corpus.paths import WorkingDirectory
+from sonant.corpus.plain_text import read_transcript
 from sonant.corpus.times import in_seconds, select_window
-from sonant.corpus.typed_text import read_transcript
 from sonant.errors import warn
 
 DESCRIPTION = f"a JSON Lines manifest, with lines such as {EXAMPLE}"

@@ -9,7 +9,7 @@ from pathlib import Path
 from sonant.audio.folders import walk_files
 from sonant.corpus.fields import name_as_id
 from sonant.corpus.paths import recordings_by_stem
-from sonant.corpus.typed_text import read_transcript
+from sonant.corpus.plain_text import read_transcript
 from sonant.errors import CorpusError
 from sonant.records import Utterance
 

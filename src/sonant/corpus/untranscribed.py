@@ -13,10 +13,10 @@ import numpy as np
 from sonant.audio.folders import AUDIO_SUFFIXES, search_folder
 from sonant.audio.reading import MAX_SECONDS
 from sonant.corpus import ljspeech, manifest, table
-from sonant.corpus.copies import SharedAudio
 from sonant.corpus.fields import AUDIO_KEYS, name_as_id
 from sonant.corpus.lines import plain_suffix, read_head
 from sonant.corpus.reading import find_listings, is_metadata, read_corpus
+from sonant.corpus.shared_audio import SharedAudio
 from sonant.corpus.splits import ALL
 from sonant.errors import CorpusError, name_some, note
 from sonant.records import Utterance

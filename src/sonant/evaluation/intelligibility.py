@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sonant.audio import read_utterance
-from sonant.audio.loudness import trim_and_level
+from sonant.audio.loudness import trim_and_normalize
 from sonant.errors import AudioError, TextError, name_some, warn
 from sonant.recognition.recognizer import Recognizer
 from sonant.records import Progress, ScoredUtterance, Utterance
@@ -53,7 +53,7 @@ def measure_intelligibility(
         unstopped += [] if speech.stopped else [each.id]
         try:
             whole = read_utterance(each, voice.sample_rate)
-            vocoded = voice._resynthesised(trim_and_level(whole, voice.sample_rate))
+            vocoded = voice.synthesizer.resynthesize(trim_and_normalize(whole, voice.sample_rate))
             recorded.append((text, transcribe(whole), transcribe(vocoded)))
         except AudioError:
             unread.append(each.id)

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from sonant.audio.recording import Selection
+from sonant.audio.recording import AudioSelection
 from sonant.corpus.reading import read_transcribed
 from sonant.decode.options import LMWeights
 from sonant.defaults import DEFAULT_MODEL
@@ -94,9 +94,9 @@ def evaluate(
         raise UsageError(f"The model is loaded already. Give {', '.join(decoding)} to sonant.load.")
     if tune_lm and any(decoding.get(name) is not None for name in asdict(LMWeights())):
         raise UsageError("--tune-lm finds the language model's weights. Give either it or them.")
-    selection = Selection.of(channels, track)
+    selection = AudioSelection.parse(channels, track)
     if tune_lm:
-        selection.unsplit("--tune-lm needs one waveform for each text")
+        selection.refuse_split("--tune-lm needs one waveform for each text")
     report_file = None if report is None else check_report(Path(report), "Evaluation report")
     utterances = _selected(read_transcribed(corpus, "test"), selection)
     name = None if isinstance(model, Recognizer | Voice) else model
@@ -109,7 +109,7 @@ def evaluate(
     if isinstance(model, Voice):
         if tune_lm:
             raise UsageError("--tune-lm needs recordings to tune on, and not a voice.")
-        selection.unsplit("a voice is compared with one waveform for each text")
+        selection.refuse_split("a voice is compared with one waveform for each text")
         if not isinstance(recognizer, Recognizer):
             recognizer = load_recognizer(recognizer or DEFAULT_MODEL, **options)
         run = partial(measure_intelligibility, model, recognizer)
@@ -148,7 +148,7 @@ def evaluate(
     return evaluation
 
 
-def _selected(utterances: list[Utterance], selection: Selection) -> list[Utterance]:
+def _selected(utterances: list[Utterance], selection: AudioSelection) -> list[Utterance]:
     chosen = selection.channels if isinstance(selection.channels, int) else None
     for option, field, value in (
         ("--channels", "channel", chosen),
@@ -169,7 +169,7 @@ def _transcribed(
     progress: Progress,
     *,
     tune_lm: bool,
-    selection: Selection,
+    selection: AudioSelection,
 ) -> Hypotheses:
     scored: list[ScoredUtterance] = []
     failed: dict[str, str] = {}

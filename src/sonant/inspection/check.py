@@ -17,8 +17,8 @@ from sonant.corpus.splits import ALL
 from sonant.errors import UsageError, name_some, warn
 from sonant.inspection import rules
 from sonant.inspection.clean_manifest import check_clean_path, write_clean_manifest
-from sonant.inspection.kinds import Problem, by_kind
-from sonant.inspection.ranking import Fit, fit_problems, rank
+from sonant.inspection.problems import Problem, by_kind
+from sonant.inspection.ranking import RankedTranscript, fit_problems, rank
 from sonant.inspection.rules import Entry
 from sonant.inspection.scanning import AudioStats, scan
 from sonant.records import Progress, Utterance, no_progress
@@ -67,7 +67,7 @@ class CorpusCheck(msgspec.Struct, frozen=True):
     characters_per_second: float | None
     durations: tuple[Bin, ...]
     problems: tuple[Problem, ...]
-    ranking: tuple[Fit, ...]
+    ranking: tuple[RankedTranscript, ...]
     seconds: float
 
 

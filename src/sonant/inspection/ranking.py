@@ -8,7 +8,7 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein, Prefix
 
 from sonant.errors import AudioError, warn
-from sonant.inspection.kinds import Problem
+from sonant.inspection.problems import Problem
 from sonant.records import Progress, Utterance
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _USELESS_MEDIAN = 0.4
 _QUOTED_CHARACTERS = 100
 
 
-class Fit(msgspec.Struct, frozen=True, gc=False):
+class RankedTranscript(msgspec.Struct, frozen=True, gc=False):
     """A transcript beside a model's hypothesis, both normalised.
 
     Attributes:
@@ -43,7 +43,9 @@ def misfit(text: str, hypothesis: str) -> float:
     return Levenshtein.distance(first, second) / (max(len(first), len(second)) + _PRIOR_CHARACTERS)
 
 
-def rank(model: "Recognizer", utterances: Sequence[Utterance], *, progress: Progress) -> list[Fit]:
+def rank(
+    model: "Recognizer", utterances: Sequence[Utterance], *, progress: Progress
+) -> list[RankedTranscript]:
     """Transcribe the utterances, and sort them with the largest misfit first."""
     ranking = []
     progress("Transcribing", 0, len(utterances))
@@ -53,12 +55,14 @@ def rank(model: "Recognizer", utterances: Sequence[Utterance], *, progress: Prog
             warn(f"Not ranking {each.id}: {result}")
         else:
             text, hypothesis = model.normalizer(each.text or ""), model.normalizer(result.text)
-            ranking.append(Fit(each.id, round(misfit(text, hypothesis), 4), text, hypothesis))
+            ranking.append(
+                RankedTranscript(each.id, round(misfit(text, hypothesis), 4), text, hypothesis)
+            )
         progress("Transcribing", done, len(utterances))
     return sorted(ranking, key=lambda fit: -fit.misfit)
 
 
-def fit_problems(ranking: Sequence[Fit]) -> Iterator[Problem]:
+def fit_problems(ranking: Sequence[RankedTranscript]) -> Iterator[Problem]:
     """Those that stand out from the model's own errors, in the order of the ranking."""
     if not ranking:
         return
@@ -77,7 +81,7 @@ def fit_problems(ranking: Sequence[Fit]) -> Iterator[Problem]:
             yield Problem(fit.id, "doubtful_transcript", describe_fit(fit), fit.misfit > wrong)
 
 
-def describe_fit(fit: Fit) -> str:
+def describe_fit(fit: RankedTranscript) -> str:
     """Both texts, from a little before the word at which they first differ."""
     same = Prefix.similarity(fit.text, fit.heard)
     start = fit.text.rfind(" ", 0, max(same - _QUOTED_CHARACTERS // 4, 0)) + 1

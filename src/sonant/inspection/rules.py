@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sonant.corpus.copies import SharedAudio, canonical_path
+from sonant.corpus.shared_audio import SharedAudio, canonical_path
 from sonant.errors import name_some
-from sonant.inspection.kinds import Problem
+from sonant.inspection.problems import Problem
 from sonant.inspection.scanning import AudioStats
 from sonant.records import Utterance
 from sonant.text.normalizer import SPOKEN_MARKS

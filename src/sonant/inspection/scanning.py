@@ -24,8 +24,8 @@ from jaxtyping import Float32
 from sonant.audio.arrays import resample
 from sonant.audio.chunks import cut_frames
 from sonant.audio.decoding import Decoder, check_channels
-from sonant.audio.limits import Track, channel_numbers, parse_track
 from sonant.audio.loudness import is_silent
+from sonant.audio.options import Track, channel_numbers, parse_track
 from sonant.audio.reading import MAX_SECONDS, sample_range
 from sonant.errors import AudioError, CorpusError
 from sonant.records import Progress, Utterance

@@ -23,7 +23,7 @@ from sonant.models.family import family_of
 from sonant.nn.prepared import prepared
 from sonant.recognition.long_audio import (
     CHUNK_SECONDS,
-    cut_into_pieces,
+    cut_long_audio,
     find_merge_point,
     merge_chunks,
 )
@@ -125,7 +125,7 @@ class FullContextModel(AcousticModel):
         self.delay_seconds = round((self._hop + self._right + self._search) * frame_seconds, 3)
 
     def cut(self, blocks: Iterator[Samples]) -> Iterator[Chunk]:
-        return cut_into_pieces(blocks, self.sample_rate, self._stride)
+        return cut_long_audio(blocks, self.sample_rate, self._stride)
 
     def forward(self, *, raw: bool) -> Callable[[list[Chunk]], list[Frames]]:
         return partial(self._frames, mute=self._mutes and not raw)
@@ -190,7 +190,7 @@ class FullContextModel(AcousticModel):
 
     @cached_property
     def _letters_and_spaces(self) -> np.ndarray:
-        spellings = map(self._vocabulary.spell, range(len(self._vocabulary)))
+        spellings = map(self._vocabulary.token_text, range(len(self._vocabulary)))
         return np.array([(bool(each.strip()), each.isspace()) for each in spellings]).T
 
 

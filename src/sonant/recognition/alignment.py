@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from sonant.audio.recording import Recording
-from sonant.corpus.typed_text import MAX_TEXT_CHARACTERS
-from sonant.decode.align.forcing import Emissions
-from sonant.decode.align.transcript import ANY, Script, spell_text
-from sonant.decode.align.words import align_words
+from sonant.corpus.plain_text import MAX_TEXT_CHARACTERS
+from sonant.decode.align import force_align
+from sonant.decode.align.transcript import WILDCARD, TokenizedText, tokenize_text
+from sonant.decode.align.trellis import Emissions
 from sonant.errors import AlignmentError, SonantWarning, UsageError, warn
 from sonant.recognition.clip_export import ClipFolder
 from sonant.recognition.transcriber import Emitter
@@ -32,19 +32,19 @@ def align_recording(
     folder = None if clips is None else ClipFolder(Path(clips), recording)
     report_file = None if report is None else check_report(Path(report), "Alignment report")
     vocabulary, frame_seconds = model.vocabulary, model.timing.frame_seconds
-    script = spell_text(text, vocabulary, model.normalizer)
-    if not _fits(script, recording.stated_seconds() or 0, frame_seconds):
+    transcript = tokenize_text(text, vocabulary, model.normalizer)
+    if not _fits(transcript, recording.stated_seconds() or 0, frame_seconds):
         seconds = sum(map(len, recording.blocks())) / recording.sample_rate
-        _check_fits(script, seconds, frame_seconds)
+        _check_fits(transcript, seconds, frame_seconds)
 
     emissions, levels = Emissions(vocabulary), []
     for _, chunks in model.emissions([recording], progress=progress):
         for frames in chunks:
             emissions.push(frames.log_probs)
             levels.append(frames.levels)
-    _check_fits(script, frames.seconds, frame_seconds)
+    _check_fits(transcript, frames.seconds, frame_seconds)
     timeline = model.timing.timeline(frames.seconds, np.concatenate(levels))
-    words, untranscribed = align_words(script, emissions, vocabulary, timeline)
+    words, untranscribed = force_align(transcript, emissions, vocabulary, timeline)
     alignment = Alignment(
         recording.path,
         timeline.duration,
@@ -54,7 +54,7 @@ def align_recording(
         channel=recording.channel,
         track=recording.track,
     )
-    _warn_of_mismatch(alignment, script)
+    _warn_of_mismatch(alignment, transcript)
 
     with warnings.catch_warnings():  # Any about the audio have been given.
         warnings.filterwarnings("ignore", ".*Copy or download it again", SonantWarning)
@@ -76,26 +76,29 @@ def _check_text(text: object) -> None:
         raise AlignmentError("The text is empty: it has no words. Give the words that are spoken.")
 
 
-def _fits(script: Script, seconds: float, frame_seconds: float) -> bool:
-    return len(script.tokens) <= seconds / frame_seconds
+def _fits(transcript: TokenizedText, seconds: float, frame_seconds: float) -> bool:
+    return len(transcript.tokens) <= seconds / frame_seconds
 
 
-def _check_fits(script: Script, seconds: float, frame_seconds: float) -> None:
-    if not _fits(script, seconds, frame_seconds):
+def _check_fits(transcript: TokenizedText, seconds: float, frame_seconds: float) -> None:
+    if not _fits(transcript, seconds, frame_seconds):
         raise AlignmentError(
-            f"The text is far too long for the audio: {len(script.words):,} words in "
+            f"The text is far too long for the audio: {len(transcript.words):,} words in "
             f"{seconds:,.1f} s. Check that they belong together, or cut the text to what is spoken."
         )
 
 
-def _warn_of_mismatch(alignment: Alignment, script: Script) -> None:
-    unspoken, count = sum(word.status == "unspoken" for word in alignment.words), len(script.words)
+def _warn_of_mismatch(alignment: Alignment, transcript: TokenizedText) -> None:
+    unspoken, count = (
+        sum(word.status == "unspoken" for word in alignment.words),
+        len(transcript.words),
+    )
     if 2 * unspoken > count:
         warn(
             f"{unspoken:,} of the {count:,} words were not found in the audio. Check that the text "
             "belongs to it, and that the model knows its language."
         )
-    elif 2 * script.letters[script.tokens == ANY].sum() > script.letters.sum():
+    elif 2 * transcript.letters[transcript.tokens == WILDCARD].sum() > transcript.letters.sum():
         warn(
             "The model cannot spell most of the text, so the times are rough estimates. Write "
             "numbers as words, or use a model of the text's language."

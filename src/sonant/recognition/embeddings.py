@@ -13,7 +13,7 @@ from sonant.core import Seq
 from sonant.core.compiler import jit
 from sonant.errors import ModelError, UsageError
 from sonant.models import Network
-from sonant.recognition.long_audio import CHUNK_SECONDS, cut_into_pieces, merge_chunks
+from sonant.recognition.long_audio import CHUNK_SECONDS, cut_long_audio, merge_chunks
 
 
 class Embedder:
@@ -53,7 +53,7 @@ class Embedder:
         shapes = {"batch_length": 1, "shortest": rate * CHUNK_SECONDS // 8, "per_octave": 1}
         outputs = (
             (chunk, map_padded(layer, [chunk.samples], **shapes, fill_batches=True)[0])
-            for chunk in cut_into_pieces(recording.blocks(), rate, stride)
+            for chunk in cut_long_audio(recording.blocks(), rate, stride)
         )
         merged = merge_chunks(outputs, stride, lambda overlap, _: len(overlap) // 2)
         return np.concatenate(list(merged))

@@ -24,7 +24,7 @@ class _Sliceable(Protocol):
 T = TypeVar("T", bound=_Sliceable)
 
 
-def cut_into_pieces(blocks: Iterable[Samples], sample_rate: int, stride: int) -> Iterator[Chunk]:
+def cut_long_audio(blocks: Iterable[Samples], sample_rate: int, stride: int) -> Iterator[Chunk]:
     """Chunks that start on a multiple of the model's stride, so that times never drift."""
     size, hop = (
         seconds * sample_rate // stride * stride

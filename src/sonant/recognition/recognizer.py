@@ -12,8 +12,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from sonant.audio.arrays import is_list_of_recordings
-from sonant.audio.limits import check_rate
-from sonant.audio.recording import Audio, Recording, Selection
+from sonant.audio.options import check_rate
+from sonant.audio.recording import Audio, AudioSelection, Recording
 from sonant.decode.ngram import LanguageModel
 from sonant.decode.options import DecodeOptions
 from sonant.defaults import PAUSE_SECONDS
@@ -69,7 +69,7 @@ class Recognizer:
         self.sample_rate = network.config.sample_rate
         self.frame_seconds = network.window.stride / self.sample_rate
         self.options = options or DecodeOptions()
-        self._name, self._embedder = name, Embedder(network, model.pretext)
+        self._name, self._embedder = name, Embedder(network, model.pretraining_head)
         self._transcriber = None
         if model.recognizer:
             self._transcriber = TRANSCRIBERS[family_of(network.config).head](
@@ -181,7 +181,9 @@ class Recognizer:
             AudioError: The audio cannot be read.
             AlignmentError: The text is empty, or far too long for the audio.
         """
-        selection = Selection.of(channels, track).unsplit("a text is aligned to one waveform")
+        selection = AudioSelection.parse(channels, track).refuse_split(
+            "a text is aligned to one waveform"
+        )
         [recording] = selection.open(audio, array_rate=sample_rate, sample_rate=self.sample_rate)
         model = self.emitter("align")
         return align_recording(
@@ -199,7 +201,7 @@ class Recognizer:
         """The log-probabilities of each file, or of each array of samples at `sample_rate`."""
         if not _is_batch(audio):
             raise UsageError("log_probs takes a list of recordings. For one, pass [recording].")
-        recordings = self._to_frames(audio, sample_rate, Selection.of(channels, track))
+        recordings = self._to_frames(audio, sample_rate, AudioSelection.parse(channels, track))
         emitted = self.emitter("log_probs").emissions(recordings, raw=True)
         return [np.concatenate([each.log_probs for each in frames]) for _, frames in emitted]
 
@@ -217,7 +219,7 @@ class Recognizer:
         A list of recordings gives a list of results. `layer` counts the encoder's layers from 1,
         with 0 for its input and -1 for its output.
         """
-        recordings = self._to_frames(audio, sample_rate, Selection.of(channels, track))
+        recordings = self._to_frames(audio, sample_rate, AudioSelection.parse(channels, track))
         results = [self._embedder.embed(each, layer) for each in recordings]
         return results if _is_batch(audio) else results[0]
 
@@ -234,7 +236,7 @@ class Recognizer:
         Raises:
             ModelError: The model has no quantiser.
         """
-        recordings = self._to_frames(audio, sample_rate, Selection.of(channels, track))
+        recordings = self._to_frames(audio, sample_rate, AudioSelection.parse(channels, track))
         results = [self._embedder.codes(each) for each in recordings]
         return results if _is_batch(audio) else results[0]
 
@@ -261,14 +263,16 @@ class Recognizer:
         self._head().prepare(options)
         return options
 
-    def _to_transcribe(self, channels: int | str, track: int | str | None) -> Selection:
-        selection = Selection.of(channels, track)
+    def _to_transcribe(self, channels: int | str, track: int | str | None) -> AudioSelection:
+        selection = AudioSelection.parse(channels, track)
         if self.options.n_best > 1:
-            return selection.unsplit("--n-best lists the texts of one waveform")
+            return selection.refuse_split("--n-best lists the texts of one waveform")
         return selection
 
-    def _to_frames(self, audio: Any, rate: int | None, selection: Selection) -> list[Recording]:
-        selection.unsplit("a recording gives one array of frames")
+    def _to_frames(
+        self, audio: Any, rate: int | None, selection: AudioSelection
+    ) -> list[Recording]:
+        selection.refuse_split("a recording gives one array of frames")
         return [
             selection.open(each, array_rate=rate, sample_rate=self.sample_rate)[0]
             for each in (audio if _is_batch(audio) else [audio])

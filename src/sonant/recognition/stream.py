@@ -8,7 +8,7 @@ import numpy as np
 import soxr
 from numpy.typing import ArrayLike
 
-from sonant.audio.arrays import convert_push
+from sonant.audio.arrays import convert_stream_input
 from sonant.audio.chunks import Samples
 from sonant.decode.endpointing import Endpointer
 from sonant.decode.options import DecodeOptions
@@ -130,7 +130,7 @@ class Stream:
     def _add(self, samples: ArrayLike) -> None:
         if self._buffer.is_closed:
             raise UsageError("This stream is finished. Start another with model.stream().")
-        floats = convert_push(samples)
+        floats = convert_stream_input(samples)
         self._buffer.add(self._resampler.resample_chunk(floats) if self._resampler else floats)
 
     def _close(self) -> None:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sonant.records import ScoredUtterance
+from sonant.reports.charts import Curve, line_chart
 from sonant.reports.page import render
-from sonant.reports.pictures import Curve, line_chart
 from sonant.reports.voice_samples import VoiceSamples
 
 _MAX_LISTED = 30

@@ -26,7 +26,7 @@ class Sample(msgspec.Struct, frozen=True):
     speech: str
 
 
-class Suspect(msgspec.Struct, frozen=True):
+class SuspectTranscript(msgspec.Struct, frozen=True):
     """An utterance whose attention suggests a wrong transcript."""
 
     id: str
@@ -42,8 +42,8 @@ class VoiceSamples(msgspec.Struct, frozen=True):
     is_held_out: bool
     maps: list[AttentionMap]
     samples: list[Sample]
-    suspects: list[Suspect] | None
+    suspects: list[SuspectTranscript] | None
 
 
-def playable(samples: np.ndarray, sample_rate: int) -> str:
+def audio_url(samples: np.ndarray, sample_rate: int) -> str:
     return data_url("audio/wav", to_wav(samples, sample_rate))

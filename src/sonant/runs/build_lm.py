@@ -14,9 +14,9 @@ import numpy as np
 
 from sonant.corpus import ljspeech, manifest, parse_corpus_name, read_corpus, table
 from sonant.corpus.lines import plain_suffix, read_lines
+from sonant.corpus.plain_text import read_prose
 from sonant.corpus.reading import find_form
 from sonant.corpus.table.header import find_header
-from sonant.corpus.typed_text import read_prose
 from sonant.decode import kneser_ney
 from sonant.decode.ngram import is_arpa
 from sonant.decode.ngram_tables import END, MARKERS, MAX_ORDER, START

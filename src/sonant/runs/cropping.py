@@ -14,7 +14,7 @@ import numpy as np
 
 from sonant.audio import read_utterance, stream_utterance
 from sonant.audio.chunks import cut_chunks
-from sonant.audio.fingerprint import FRAMES_A_SECOND, band_powers
+from sonant.audio.fingerprint import FRAMES_PER_SECOND, band_powers
 from sonant.audio.loudness import find_silence, is_silent
 from sonant.errors import AudioError
 from sonant.records import Progress, Utterance
@@ -85,7 +85,7 @@ def crop_recordings(
                 crops.append(each if is_as_stated else _crop(each, first, last, sample_rate))
                 lengths.append(last - first)
                 if fingerprints and found.powers is not None:
-                    stride = sample_rate // FRAMES_A_SECOND
+                    stride = sample_rate // FRAMES_PER_SECOND
                     fingerprints.add(crops[-1], found.powers[first // stride : last // stride])
     for reason, those in unused.items():
         problems.left_out(those, len(recordings), reason)
@@ -123,7 +123,7 @@ def _in_threads(
 def _scan(
     each: Utterance, *, sample_rate: int, config: CropConfig, with_powers: bool
 ) -> _Scan | AudioError:
-    stride, silences, length = sample_rate // FRAMES_A_SECOND, [], 0
+    stride, silences, length = sample_rate // FRAMES_PER_SECOND, [], 0
     shortest = config.min_seconds * sample_rate
     size, hop = (s * sample_rate // stride * stride for s in (_CHUNK_SECONDS, _HOP_SECONDS))
     blocks, powers, num_frames = stream_utterance(each, sample_rate), [], 0

@@ -93,7 +93,10 @@ def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> Prepared
     if init is not None and family_of(init.network.config).pretraining is None:
         kind = type(init.network).__name__
         raise ModelError(f"{sources.init} is a {kind}, and only wav2vec 2.0 can be pretrained.")
-    configs: Any = init and (init.network.config, init.pretext and init.pretext.config)
+    configs: Any = init and (
+        init.network.config,
+        init.pretraining_head and init.pretraining_head.config,
+    )
     config = load_pretraining_recipe(sources.recipe, sources.settings, configs)
     setup = RunSetup(folder, sources, config=config, init=init and init.network, progress=progress)
     model, summary = _initial_model(config, init)
@@ -165,7 +168,7 @@ def _read_crops(setup: RunSetup, config: PretrainingRecipe) -> DataSplit:
 def _initial_model(config: PretrainingRecipe, init: Pretrained | None) -> tuple[TrainingModel, str]:
     """A new model, or `--init` with its own quantiser or a new one, and a line on which."""
     network, head = _initial_network(config, init), _initial_head(config, init)
-    warm_up = config.warm_up if init is not None and init.pretext is None else None
+    warm_up = config.warm_up if init is not None and init.pretraining_head is None else None
     summary = "Pretrained from scratch" if init is None else "Pretrained further"
     if warm_up:
         summary += ", with a new quantiser"
@@ -211,10 +214,10 @@ def _initial_network(config: PretrainingRecipe, init: Pretrained | None) -> Wav2
 
 
 def _initial_head(config: PretrainingRecipe, init: Pretrained | None) -> PretrainingHead:
-    if init is not None and init.pretext is not None:
-        if init.pretext.config != config.quantizer:
+    if init is not None and init.pretraining_head is not None:
+        if init.pretraining_head.config != config.quantizer:
             raise UsageError("The recipe's [quantizer] must stay that of --init.")
-        return init.pretext
+        return init.pretraining_head
     build = partial(PretrainingHead, config.model, config.quantizer)
     try:
         weight_shapes(build)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float32, Int
 
 from sonant.audio import fingerprint
-from sonant.corpus.copies import SharedAudio
+from sonant.corpus.shared_audio import SharedAudio
 from sonant.errors import CorpusError
 from sonant.records import Utterance
 from sonant.runs.data import MeasuredCorpus

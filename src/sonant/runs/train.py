@@ -9,7 +9,7 @@ from typing import Any
 
 from sonant.audio import read_utterance
 from sonant.errors import CorpusError, note
-from sonant.inspection.quick import QuickChecks
+from sonant.inspection.preflight import PreflightChecks
 from sonant.recognition.recognizer import Recognizer
 from sonant.records import Progress, ScoredUtterance, Transcript, Utterance, no_progress
 from sonant.runs import format_1
@@ -95,8 +95,8 @@ def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> Prepared
         config, init = format_1.with_literal_text(config, init)
     setup = RunSetup(folder, sources, config=config, init=init and init.network, progress=progress)
 
-    checks = QuickChecks(config.text)
-    split = setup.read_transcribed(read_utterance, observers=[checks.hear])
+    checks = PreflightChecks(config.text)
+    split = setup.read_transcribed(read_utterance, observers=[checks.measure])
     _require_data(split, sources, config)
     setup.check_data(split)
 
@@ -153,7 +153,7 @@ def _require_data(split: DataSplit, sources: Sources, config: CtcRecipe) -> None
         raise CorpusError(f"{sources.valid} has no utterance with both readable audio and words.")
 
 
-def _report_checks(checks: QuickChecks, split: DataSplit, setup: RunSetup, rate: int) -> None:
+def _report_checks(checks: PreflightChecks, split: DataSplit, setup: RunSetup, rate: int) -> None:
     """Warn of what the checks find in the utterances that no warning has named yet."""
 
     def with_seconds(corpus: MeasuredCorpus) -> Iterator[tuple[Utterance, float]]:

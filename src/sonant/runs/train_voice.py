@@ -200,13 +200,15 @@ def _warn_of_speakers_and_words(utterances: list[Utterance], symbols: Symbols) -
             f"The corpus has {len(speakers):,} speakers ({name_some(speakers, 5)}), and a voice "
             "is of one: it will blur them. Keep one speaker's recordings."
         )
-    reading = symbols.read("\n\n".join(each.text or "" for each in utterances), MAX_SYMBOLS)
+    reading = symbols.encode_sentences(
+        "\n\n".join(each.text or "" for each in utterances), MAX_SYMBOLS
+    )
     if reading.unknown:
         warn(describe_unknown(reading.unknown))
-    if reading.unlisted:
+    if reading.oov_words:
         warn(
-            f"The lexicon lacks {len(reading.unlisted):,} words of the transcripts, which the "
-            f"voice learns as letters: {name_some(reading.unlisted, 10)}."
+            f"The lexicon lacks {len(reading.oov_words):,} words of the transcripts, which the "
+            f"voice learns as letters: {name_some(reading.oov_words, 10)}."
         )
 
 

@@ -8,9 +8,15 @@ import numpy as np
 from sonant.errors import AudioError
 from sonant.losses.attention_scores import MONOTONIC
 from sonant.models.dctts.model import DCTTS
-from sonant.reports.pictures import attention_picture, spectrogram_picture
-from sonant.reports.voice_samples import AttentionMap, Sample, Suspect, VoiceSamples, playable
-from sonant.synthesis.synthesizer import MAX_SYMBOLS, ROWS, Synthesizer
+from sonant.reports.charts import attention_picture, spectrogram_picture
+from sonant.reports.voice_samples import (
+    AttentionMap,
+    Sample,
+    SuspectTranscript,
+    VoiceSamples,
+    audio_url,
+)
+from sonant.synthesis.synthesizer import BATCH_SIZE, MAX_SYMBOLS, Synthesizer
 from sonant.tasks.reading import read_trimmed
 from sonant.tasks.voice import TeacherForced, VoiceData, VoiceTask
 from sonant.text.symbols import Symbols
@@ -73,8 +79,10 @@ class VoiceSampler:
             recording = read_trimmed(utterance, rate)
         except AudioError:  # Its features are cached, so the run can do without the file.
             return None
-        sentences = self._symbols.read(utterance.text or "", MAX_SYMBOLS).sentences[:ROWS]
-        syntheses = synthesizer.say([each.ids for each in sentences])
+        sentences = self._symbols.encode_sentences(utterance.text or "", MAX_SYMBOLS).sentences[
+            :BATCH_SIZE
+        ]
+        syntheses = synthesizer.predict_mels([each.ids for each in sentences])
         mels = np.concatenate([each.mels for each in syntheses])
         frames = {"Recording": synthesizer.to_mels(recording), "Voice": mels}
         return Sample(
@@ -82,11 +90,11 @@ class VoiceSampler:
             utterance.text or "",
             all(each.stopped for each in syntheses),
             spectrogram_picture(frames, hop / rate),
-            playable(recording, rate),
-            playable(synthesizer.to_samples(mels), rate),
+            audio_url(recording, rate),
+            audio_url(synthesizer.to_samples(mels), rate),
         )
 
-    def _suspects(self, network: DCTTS) -> list[Suspect]:
+    def _suspects(self, network: DCTTS) -> list[SuspectTranscript]:
         """Those whose attention strays from the diagonal far more than is typical.
 
         That finds a transcript that is cut short too, where focus and coverage are as good as ever.
@@ -104,7 +112,7 @@ class VoiceSampler:
         spread = _DEVIATIONS_IN_MAD * np.median(np.abs(np.subtract(strays, typical)))
         utterances = self._train.batches.dataset.utterances
         return [
-            Suspect(
+            SuspectTranscript(
                 utterances[each.number].id,
                 utterances[each.number].text or "",
                 each.scores,

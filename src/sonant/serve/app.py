@@ -13,9 +13,9 @@ from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.types import ASGIApp
 
 from sonant.serve import speech, streaming, transcriptions
-from sonant.serve.answers import WARNING_HEADER
 from sonant.serve.errors import HTTPError
 from sonant.serve.middleware import APIKeyMiddleware, OriginMiddleware
+from sonant.serve.responses import WARNING_HEADER
 from sonant.serve.service import Service
 
 _PAGE = Path(__file__).parent / "page"

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 import sonant
 from sonant.audio import read_utterance
 from sonant.audio.reading import stated_seconds
-from sonant.audio.recording import Selection
+from sonant.audio.recording import AudioSelection
 from sonant.errors import AudioError, TextError, UsageError
 from sonant.records import Transcript, Utterance
 from sonant.serve.errors import HTTPError
@@ -105,7 +105,7 @@ class TranscriptionQueue:
         # Measuring hours of audio can take many seconds, so it is kept out of the shared threads.
         self._measuring = ThreadPoolExecutor(2, "sonant-measuring")
 
-    async def transcribe(self, path: Path, *, name: str, selection: Selection) -> Transcript:
+    async def transcribe(self, path: Path, *, name: str, selection: AudioSelection) -> Transcript:
         """Transcribe a file that the client calls `name`. Cancelling the call ends the work."""
         # With the extra second, a file that was measured wrongly still turns out too long.
         utterance = selection.apply(Utterance(name, path, offset=0, duration=self._max_seconds + 1))

@@ -48,9 +48,9 @@ class Settings:
     idle_seconds: float = 60
 
     def __post_init__(self) -> None:
-        from sonant.audio.recording import Selection  # It imports NumPy and PyAV.
+        from sonant.audio.recording import AudioSelection  # It imports NumPy and PyAV.
 
-        Selection.of(self.channels, self.track)
+        AudioSelection.parse(self.channels, self.track)
         if not self.host:
             raise UsageError("--host is empty. Give 127.0.0.1, or 0.0.0.0 for every network.")
         if not 0 <= self.port <= 65_535:

@@ -10,7 +10,7 @@ import numpy as np
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from numpy.typing import NDArray
 
-from sonant.audio.arrays import starts_a_file
+from sonant.audio.arrays import has_file_header
 from sonant.errors import UsageError
 from sonant.records import to_json
 from sonant.serve.errors import HTTPError
@@ -151,7 +151,7 @@ class _Session:
                 return HTTPError("idle_timeout", cause)
             if isinstance(data, str):
                 return _check_end(data, num_bytes)
-            if not num_bytes and starts_a_file(data):
+            if not num_bytes and has_file_header(data):
                 return HTTPError(
                     "invalid_audio",
                     "This is an audio file, and not raw PCM. Send mono 16-bit little-endian "

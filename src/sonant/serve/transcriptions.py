@@ -15,12 +15,12 @@ from fastapi import APIRouter, Request, Response
 from starlette.datastructures import FormData, UploadFile
 
 from sonant.audio import parse_channels, parse_track
-from sonant.audio.recording import Selection
+from sonant.audio.recording import AudioSelection
 from sonant.errors import UsageError
 from sonant.records import Segment, Transcript, Word
-from sonant.serve.answers import MEDIA_TYPES, answer
 from sonant.serve.errors import HTTPError, check_choice
 from sonant.serve.request_body import cancel_on_disconnect, limit_body
+from sonant.serve.responses import MEDIA_TYPES, transcription_response
 from sonant.serve.service import Service
 from sonant.serve.settings import Settings
 
@@ -66,7 +66,7 @@ async def transcribe(request: Request) -> Response:
                 transcript = await cancel_on_disconnect(request, work)
         warnings = [each.replace(str(path), name) for each in caught]
         return await asyncio.to_thread(
-            answer, transcript, format, language=language, warnings=warnings
+            transcription_response, transcript, format, language=language, warnings=warnings
         )
 
 
@@ -114,7 +114,7 @@ def _parse_form(form: FormData) -> tuple[UploadFile, str, str]:
     return file, format, str(form.get("language", ""))
 
 
-def _parse_selection(form: FormData, settings: Settings) -> Selection:
+def _parse_selection(form: FormData, settings: Settings) -> AudioSelection:
     """Sonant's own fields, which default to the server's options."""
     values = {}
     for field, parse in (("channels", parse_channels), ("track", parse_track)):
@@ -123,7 +123,7 @@ def _parse_selection(form: FormData, settings: Settings) -> Selection:
             values[field] = parse(given or getattr(settings, field))
         except UsageError as error:
             raise HTTPError("invalid_value", str(error).removeprefix("--"), field) from error
-    return Selection.of(**values)
+    return AudioSelection.parse(**values)
 
 
 def _save(file: UploadFile, folder: Path) -> Path:
@@ -144,6 +144,6 @@ def _subtitles(body: bytes) -> Response:
     words = tuple(Word(each.word, each.start, each.end, 1.0) for each in request.words)
     try:
         transcript = Transcript(None, request.duration, "", words, segments=request.segments)
-        return answer(transcript, request.format)
+        return transcription_response(transcript, request.format)
     except UsageError as error:
         raise HTTPError("invalid_value", str(error), "segments") from error

@@ -36,13 +36,13 @@ class Pretrained(NamedTuple):
     Attributes:
         recognizer: None if it has no CTC head. The head of `network` is then a placeholder.
         mask_embedding: What pretraining put in the place of masked frames, if it was saved.
-        pretext: Its family's pretraining head, if that was saved.
+        pretraining_head: Its family's pretraining head, if that was saved.
     """
 
     network: Network
     recognizer: StoredModel | None
     mask_embedding: np.ndarray | None = None
-    pretext: Any = None
+    pretraining_head: Any = None
 
 
 def load_weights(

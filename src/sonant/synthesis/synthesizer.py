@@ -15,10 +15,10 @@ from jaxtyping import Float32
 from sonant.audio.griffin_lim import griffin_lim
 from sonant.batching import bucket_for, pad_rows
 from sonant.core.compiler import jit
-from sonant.models.dctts.model import DCTTS, speak_on, start_speaking
+from sonant.models.dctts.model import DCTTS, init_synthesis, synthesize_steps
 from sonant.synthesis.speech import Speech
 
-ROWS = 8
+BATCH_SIZE = 8
 """The number of sentences that are decoded at once."""
 
 MAX_SYMBOLS = 200
@@ -50,8 +50,8 @@ class Synthesizer:
     def __init__(self, network: DCTTS) -> None:
         self.network, self.sample_rate = network, network.config.sample_rate
         self._spectra = network.config.spectra
-        self._encode, self._start = jit(DCTTS.read), jit(start_speaking)
-        self._decode = jit(partial(speak_on, num_steps=_STEPS_A_CALL))
+        self._encode, self._start = jit(DCTTS.encode_text), jit(init_synthesis)
+        self._decode = jit(partial(synthesize_steps, num_steps=_STEPS_A_CALL))
         self._vocode = jit(lambda vocoder, mels: vocoder(mels).values[0])
         self._analyze = jit(lambda spectra, samples: spectra.split(spectra(samples))[0].values[0])
 
@@ -59,21 +59,21 @@ class Synthesizer:
         self, sentences: Sequence[Sequence[int]], *, speed: float, seed: int
     ) -> Iterator[Speech]:
         """The audio of each sentence of symbol ids, computed only as it is asked for."""
-        for first in range(0, len(sentences), ROWS):
-            for mels, stopped in self.say(sentences[first : first + ROWS]):
+        for first in range(0, len(sentences), BATCH_SIZE):
+            for mels, stopped in self.predict_mels(sentences[first : first + BATCH_SIZE]):
                 yield Speech(self.to_samples(mels, speed, seed), self.sample_rate, stopped)
 
     def resynthesize(self, samples: Samples) -> Samples:
         """A recording through the vocoder alone, which is the best that the voice could sound."""
         return self.to_samples(self.to_mels(samples))
 
-    def say(self, sentences: Sequence[Sequence[int]]) -> list[Prediction]:
-        """Predict the mel frames of up to `ROWS` sentences."""
+    def predict_mels(self, sentences: Sequence[Sequence[int]]) -> list[Prediction]:
+        """Predict the mel frames of up to `BATCH_SIZE` sentences."""
         network, rows = self.network, [np.array(ids, np.int32) for ids in sentences]
         encoded = jax.device_get(
             [self._encode(network, pad_rows([ids], 1, MAX_SYMBOLS)) for ids in rows]
         )
-        encoded += [jax.tree.map(np.zeros_like, encoded[0])] * (ROWS - len(rows))
+        encoded += [jax.tree.map(np.zeros_like, encoded[0])] * (BATCH_SIZE - len(rows))
         memory = jax.device_put(jax.tree.map(lambda *each: np.concatenate(each), *encoded))
         state, parts = self._start(network, memory), []
         while np.asarray(state.remaining).any():

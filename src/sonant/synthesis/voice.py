@@ -28,8 +28,8 @@ class Voice:
     """
 
     def __init__(self, voice: StoredVoice) -> None:
-        self._speaker, self.symbols = Synthesizer(voice.network), voice.symbols
-        self.sample_rate = self._speaker.sample_rate
+        self.synthesizer, self.symbols = Synthesizer(voice.network), voice.symbols
+        self.sample_rate = self.synthesizer.sample_rate
 
     def speak(self, text: str, *, speed: float = 1.0, seed: int = 0) -> Speech:
         """Say a text of any number of sentences. Characters that it lacks are named in a warning.
@@ -64,10 +64,6 @@ class Voice:
         _check_options(speed, seed)
         return self._synthesize([self._encode(text)], speed=speed, seed=seed)
 
-    def _resynthesised(self, samples: np.ndarray) -> np.ndarray:
-        """For `evaluate`: a recording, through the vocoder alone."""
-        return self._speaker.resynthesize(samples)
-
     def _encode(self, text: str) -> EncodedText:
         if not isinstance(text, str):
             raise UsageError(f"The text must be a str, not {type(text).__name__}.")
@@ -76,7 +72,7 @@ class Voice:
                 f"The text has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}. "
                 "Speak it in parts."
             )
-        encoded = self.symbols.read(text, self._speaker.max_symbols)
+        encoded = self.symbols.encode_sentences(text, self.synthesizer.max_symbols)
         if encoded.sentences:
             return encoded
         if encoded.unknown:
@@ -87,7 +83,7 @@ class Voice:
         """The sentences of all the texts, each with the pause that follows it."""
         sentences = [(sentence, text) for text in texts for sentence in text.sentences]
         ids = [sentence.ids for sentence, _ in sentences]
-        parts = self._speaker.synthesize(ids, speed=speed, seed=seed)
+        parts = self.synthesizer.synthesize(ids, speed=speed, seed=seed)
         pause = round(_SENTENCE_PAUSE_SECONDS * self.sample_rate / speed)
         for (sentence, text), part in zip(sentences, parts, strict=True):
             has_pause = sentence.ends_sentence and sentence is not text.sentences[-1]
@@ -107,7 +103,7 @@ def describe_unknown(characters: Sequence[str]) -> str:
 def _warn_of_missing(texts: list[EncodedText]) -> None:
     if unknown := [character for text in texts for character in text.unknown]:
         warn(describe_unknown(list(dict.fromkeys(unknown))))
-    if words := [word for text in texts for word in text.unlisted]:
+    if words := [word for text in texts for word in text.oov_words]:
         some = name_some(list(dict.fromkeys(words)), 10)
         warn(
             "The voice reads these words by their letters, since its lexicon lacks them or gives "

@@ -8,7 +8,7 @@ from jaxtyping import Float32
 
 from sonant.audio import read_utterance, stream_utterance
 from sonant.audio.chunks import cut_spans
-from sonant.audio.loudness import is_silent, trim_and_level
+from sonant.audio.loudness import is_silent, trim_and_normalize
 from sonant.errors import AudioError
 from sonant.records import Utterance
 from sonant.tasks.feature_cache import FeatureCache
@@ -23,7 +23,7 @@ Reader = Callable[[Utterance, int], Samples | None]
 
 def read_trimmed(utterance: Utterance, sample_rate: int) -> Samples:
     """An utterance without the silence at its ends, and at the loudness of every other."""
-    return trim_and_level(read_utterance(utterance, sample_rate), sample_rate)
+    return trim_and_normalize(read_utterance(utterance, sample_rate), sample_rate)
 
 
 class CropReader:

@@ -75,13 +75,13 @@ class EncodedText(NamedTuple):
     Attributes:
         sentences: Those that have something to say.
         unknown: The distinct characters that were dropped, in order of appearance.
-        unlisted: The distinct words that are given as letters, because the lexicon lacks them or
+        oov_words: The distinct words given as letters, because the lexicon lacks them or
             the voice lacks one of their phonemes.
     """
 
     sentences: list[Sentence]
     unknown: list[str]
-    unlisted: list[str]
+    oov_words: list[str]
 
 
 class _Unit(NamedTuple):
@@ -142,7 +142,7 @@ class Symbols:
         units = _Encoder(self._ids, self.lexicon).encode_transcript(sentences)
         return self._to_ids(units) if units else ()
 
-    def read(self, text: str, max_symbols: int) -> EncodedText:
+    def encode_sentences(self, text: str, max_symbols: int) -> EncodedText:
         """The sentences of `text`, in chunks of at most `max_symbols` ids."""
         checks.count("max_symbols", max_symbols, least=4)
         encoder, sentences = _Encoder(self._ids, self.lexicon), []
@@ -151,7 +151,7 @@ class Symbols:
             for number, chunk in enumerate(chunks, start=1):
                 normalized = "".join(unit.text for unit in chunk)
                 sentences.append(Sentence(normalized, self._to_ids(chunk), number == len(chunks)))
-        return EncodedText(sentences, list(encoder.unknown), list(encoder.out_of_lexicon))
+        return EncodedText(sentences, list(encoder.unknown), list(encoder.oov_words))
 
     def names(self, ids: Iterable[int]) -> list[str]:
         """A label for each id: letters in lower case, and phonemes as the lexicon has them."""
@@ -209,13 +209,13 @@ class _Encoder:
 
     Attributes:
         unknown: The characters that were dropped, as an ordered set.
-        out_of_lexicon: The words that the lexicon lacked, or gave in unknown phonemes, likewise.
+        oov_words: The words that the lexicon lacked, or gave in unknown phonemes, likewise.
     """
 
     def __init__(self, known: Container[str] | None, lexicon: Lexicon | None) -> None:
         self._known, self._lexicon = known, lexicon
         self.unknown: dict[str, None] = {}
-        self.out_of_lexicon: dict[str, None] = {}
+        self.oov_words: dict[str, None] = {}
 
     def encode_transcript(self, sentences: list[list[str]]) -> list[_Unit]:
         """A whole training text. Some words are given as letters even if the lexicon has them."""
@@ -271,7 +271,7 @@ class _Encoder:
         else:
             word = word.rstrip(".")
             if (units := self._letters(word)) and self._lexicon and not (phonemes and as_letters):
-                self.out_of_lexicon[word] = None
+                self.oov_words[word] = None
             yield units
 
     def _phonemes(self, word: str, phonemes: tuple[str, ...]) -> list[_Unit]:

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 from sonant.text import Normalizer, UnknownCharacterError, Vocabulary
 from sonant.text.sentences import FOR_ALIGNMENT
 
-ANY = -1
+WILDCARD = -1
 """The token for a run of characters that are not in the vocabulary. It matches any speech."""
 
 # Unicode calls these punctuation, yet they are read aloud.
@@ -20,7 +20,7 @@ _SYMBOL_MARKS = "%‰&#@§％＆＃＠"
 _PROTECT_MARKS = str.maketrans(dict.fromkeys(_SYMBOL_MARKS, "\N{REPLACEMENT CHARACTER}"))
 
 
-class Script(NamedTuple):
+class TokenizedText(NamedTuple):
     """The whitespace-separated `words` of a text, and their tokens, without spaces.
 
     Attributes:
@@ -36,7 +36,7 @@ class Script(NamedTuple):
     letters: Float[np.ndarray, " tokens"]
 
 
-def spell_text(text: str, vocabulary: Vocabulary, normalizer: Normalizer) -> Script:
+def tokenize_text(text: str, vocabulary: Vocabulary, normalizer: Normalizer) -> TokenizedText:
     """Tokenise each word of `text` on its own, so that its tokens can be traced back to it."""
     # The audio decides whether what stands in brackets was said.
     normalizer = msgspec.structs.replace(normalizer, remove_tags=False)
@@ -49,7 +49,7 @@ def spell_text(text: str, vocabulary: Vocabulary, normalizer: Normalizer) -> Scr
     by_word = list(map(tokenize, words))
     tokens, letters = np.concatenate([np.zeros((0, 2), np.float32), *by_word]).T
     bounds = np.cumsum([0, *map(len, by_word)])
-    return Script(words, tokens.astype(np.int32), bounds, find_breaks(text), letters)
+    return TokenizedText(words, tokens.astype(np.int32), bounds, find_breaks(text), letters)
 
 
 def find_breaks(text: str) -> Bool[np.ndarray, " words+1"]:
@@ -77,10 +77,12 @@ def _tokenize_word(
         for is_unknown, group in groupby(part, unknown.__contains__):
             run = "".join(group)
             if not is_unknown:
-                tokens += [(id, 1) for id in vocabulary.encode(run) if vocabulary.spell(id).strip()]
+                tokens += [
+                    (id, 1) for id in vocabulary.encode(run) if vocabulary.token_text(id).strip()
+                ]
             elif letters := sum(map(_letters_when_read, run)):
-                before = tokens.pop()[1] if tokens and tokens[-1][0] == ANY else 0
-                tokens.append((ANY, before + letters))
+                before = tokens.pop()[1] if tokens and tokens[-1][0] == WILDCARD else 0
+                tokens.append((WILDCARD, before + letters))
     return tokens
 
 

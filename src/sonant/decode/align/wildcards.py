@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from sonant.decode.align.forcing import TokenAlignment
-from sonant.decode.align.transcript import ANY, Script
+from sonant.decode.align.transcript import WILDCARD, TokenizedText
+from sonant.decode.align.trellis import TokenAlignment
 from sonant.decode.greedy import true_runs
 from sonant.decode.words import Span
 
@@ -32,7 +32,7 @@ class _Run(NamedTuple):
 
 def place_wildcards(
     tokens: TokenAlignment,
-    transcript: Script,
+    transcript: TokenizedText,
     *,
     words_between: Callable[[int, int], list[Span]],
     frame_seconds: float,
@@ -43,7 +43,7 @@ def place_wildcards(
     penalties[transcript.bounds] = _IN_SENTENCE
     penalties[transcript.bounds[transcript.breaks]] = _AT_BREAK
     max_pause = _LONGEST_PAUSE_SECONDS / frame_seconds
-    for first, stop in true_runs((transcript.tokens == ANY) & (ends > 0)):
+    for first, stop in true_runs((transcript.tokens == WILDCARD) & (ends > 0)):
         start, end = starts[first], ends[stop - 1]
         is_garbage[start:end] = True
         whole = _Run(first, stop, start, end, words_between(start, end))

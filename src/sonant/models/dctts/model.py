@@ -243,10 +243,10 @@ class DCTTS(eqx.Module):
         """Predict each step of `mels` from the true ones before it, as training does."""
         before = mels.with_values(Window.causal(2).taps(mels)[0])
         same_utterance = mels.segments[:, :, None] == text.segments[:, None, :]
-        memory, allowed = self.read(text, noise), same_utterance & text.mask[:, None, :]
+        memory, allowed = self.encode_text(text, noise), same_utterance & text.mask[:, None, :]
         return self.step(before, memory, allowed, DecoderState(), noise)[0]
 
-    def read(self, text: Seq, noise: Noise | None = None) -> Memory:
+    def encode_text(self, text: Seq, noise: Noise | None = None) -> Memory:
         """Encode `[batch, symbols]` ids."""
         embedded = text.with_values(self.embedding[text.cleaned()])
         encoded = self.text_norm(self.text_encoder(embedded, Noise.at(noise, "text")))
@@ -304,7 +304,7 @@ class SynthesisState(NamedTuple):
     stopped: Bool[Array, " batch"]
 
 
-def start_speaking(model: DCTTS, memory: Memory) -> SynthesisState:
+def init_synthesis(model: DCTTS, memory: Memory) -> SynthesisState:
     """The state before the first step. A row with no symbols has ended already."""
     rows = len(memory.keys.mask)
     zeros, mels = jnp.zeros(rows, jnp.int32), jnp.zeros((rows, 1, model.config.spectra.step_size))
@@ -312,7 +312,7 @@ def start_speaking(model: DCTTS, memory: Memory) -> SynthesisState:
     return SynthesisState(model.init_state(rows), mels, zeros, zeros, zeros, remaining, zeros != 0)
 
 
-def speak_on(
+def synthesize_steps(
     model: DCTTS, memory: Memory, speaking: SynthesisState, num_steps: int
 ) -> tuple[SynthesisState, Float[Array, "num_steps batch step_size"]]:
     """Synthesise `num_steps` more steps. Those after a row's end are zeros.

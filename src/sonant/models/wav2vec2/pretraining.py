@@ -11,7 +11,6 @@ from msgspec import Meta
 
 from sonant import nn
 from sonant.core import Noise, Seq
-from sonant.models.family import with_empty_head as with_empty_head
 from sonant.models.sizes import Count, Width
 from sonant.models.wav2vec2.config import Wav2Vec2Config
 from sonant.models.wav2vec2.model import Wav2Vec2

@@ -7,21 +7,21 @@ import numpy as np
 
 from sonant.errors import name_some, warn
 from sonant.inspection import rules
-from sonant.inspection.kinds import KINDS, by_kind
+from sonant.inspection.problems import KINDS, by_kind
 from sonant.inspection.rules import Entry
 from sonant.inspection.scanning import AudioMeter, AudioStats
 from sonant.records import Utterance
 from sonant.text import Normalizer
 
 
-class QuickChecks:
+class PreflightChecks:
     """These only warn: leaving an utterance out would change the fingerprint of a stored run."""
 
     def __init__(self, normalizer: Normalizer) -> None:
         self._normalizer = normalizer
         self._stats: dict[Utterance, AudioStats] = {}
 
-    def hear(self, utterance: Utterance, samples: np.ndarray, sample_rate: int) -> None:
+    def measure(self, utterance: Utterance, samples: np.ndarray, sample_rate: int) -> None:
         """Measure mono samples that were decoded for another purpose."""
         meter = AudioMeter(sample_rate, 1)
         meter.push(samples[None], sample_rate)

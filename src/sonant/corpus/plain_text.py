@@ -36,7 +36,7 @@ def read_prose(path: Path) -> Iterator[str]:
         yield line
 
 
-def read_typed_text(path: Path) -> str:
+def read_text_to_align(path: Path) -> str:
     """All of a text to align."""
     if path.is_dir() or not path.exists():
         raise CorpusError(f"{path}: no such file. Give the path of a text file.")

@@ -27,7 +27,7 @@ WARNING_HEADER = "Sonant-Warning"
 _WARNING_CHARACTERS = 300
 
 
-def answer(
+def transcription_response(
     transcript: Transcript, format: str, language: str = "", warnings: Sequence[str] = ()
 ) -> Response:
     """The HTTP response. No model detects a language, so `language` echoes the client's."""

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from sonant.decode.align.anchors import REACH_TOKENS, Anchors
-from sonant.decode.align.transcript import ANY, Script
+from sonant.decode.align.transcript import WILDCARD, TokenizedText
 from sonant.decode.align.viterbi import NUM_ARCS, Graph
 from sonant.decode.greedy import TimedTokens, path_tokens
 from sonant.text import Vocabulary
@@ -32,7 +32,7 @@ _TOP_TOKENS = 12
 _MARGIN_TOKENS = 100
 # The costs of a frame are those of the vocabulary's tokens, and then those of the special states.
 _NUM_SPECIAL = 4
-_GARBAGE, _PAUSE, _IN_WORD, _WILDCARD = range(-_NUM_SPECIAL, 0)
+_GARBAGE_STATE, _PAUSE_STATE, _IN_WORD_STATE, _WILDCARD_STATE = range(-_NUM_SPECIAL, 0)
 
 
 class Emissions:
@@ -46,7 +46,9 @@ class Emissions:
         self._size, kept = len(vocabulary), min(_TOP_TOKENS, len(vocabulary))
         self._tokens = [np.zeros((0, kept), np.int32)]
         self._scores = [np.zeros((0, kept), np.float32)]
-        self.is_separator = np.array([not vocabulary.spell(n).strip() for n in range(self._size)])
+        self.is_separator = np.array(
+            [not vocabulary.token_text(n).strip() for n in range(self._size)]
+        )
         self._blank = vocabulary.blank
 
     def push(self, log_probs: Float[np.ndarray, "frames tokens"]) -> None:
@@ -75,10 +77,10 @@ class Emissions:
         np.put_along_axis(costs, tokens, kept, axis=1)
         pause = np.where(self.is_separator[tokens], kept, kept[:, -1:]).min(axis=1)
         in_word = np.minimum(costs[:, self._blank], pause + _EXTRA_FRAME_IN_WORD / 2)
-        costs[:, _PAUSE] = pause
-        costs[:, _IN_WORD] = in_word.clip(max=_EXTRA_FRAME_IN_WORD) + _BLANK_FRAME_IN_WORD
-        costs[:, _GARBAGE] = pause.clip(max=_GARBAGE_FRAME)
-        costs[:, _WILDCARD] = costs[:, _GARBAGE] + 1e-3
+        costs[:, _PAUSE_STATE] = pause
+        costs[:, _IN_WORD_STATE] = in_word.clip(max=_EXTRA_FRAME_IN_WORD) + _BLANK_FRAME_IN_WORD
+        costs[:, _GARBAGE_STATE] = pause.clip(max=_GARBAGE_FRAME)
+        costs[:, _WILDCARD_STATE] = costs[:, _GARBAGE_STATE] + 1e-3
         return costs
 
     def _joined(self) -> tuple[np.ndarray, np.ndarray]:
@@ -117,14 +119,14 @@ class TokenAlignment(NamedTuple):
     is_garbage: Bool[np.ndarray, " frames"]
 
 
-def build_trellis(transcript: Script, anchors: Anchors, emissions: Emissions) -> Trellis:
+def build_trellis(transcript: TokenizedText, anchors: Anchors, emissions: Emissions) -> Trellis:
     """The states of the text near the anchors, and a band around them."""
     anchored = np.r_[0, anchors.positions, len(transcript.tokens)]
     num_columns = len(emissions.is_separator) + _NUM_SPECIAL
     graph, positions = _build_graph(transcript, _within_reach(transcript, anchored), num_columns)
 
     # Between two anchors, the path may be anywhere from a margin before one to one past the other.
-    pauses = np.flatnonzero(graph.columns == num_columns + _PAUSE)
+    pauses = np.flatnonzero(graph.columns == num_columns + _PAUSE_STATE)
     reached = np.maximum.accumulate(positions)[pauses]
     first = np.searchsorted(reached, anchored[:-1] - _MARGIN_TOKENS) - 1
     last = np.searchsorted(reached, anchored[1:] + _MARGIN_TOKENS)
@@ -145,7 +147,7 @@ def merge_repeats(
     return TokenAlignment(starts, ends, peaks, np.isin(path, trellis.garbage))
 
 
-def _within_reach(transcript: Script, anchored: np.ndarray) -> Bool[np.ndarray, " words"]:
+def _within_reach(transcript: TokenizedText, anchored: np.ndarray) -> Bool[np.ndarray, " words"]:
     """Leaving out the middle of a long passage with no anchor keeps the band narrow."""
     starts, ends = transcript.bounds[:-1], transcript.bounds[1:]
     after = np.searchsorted(anchored, starts, side="right").clip(max=len(anchored) - 1)
@@ -154,7 +156,7 @@ def _within_reach(transcript: Script, anchored: np.ndarray) -> Bool[np.ndarray, 
 
 
 def _build_graph(
-    transcript: Script, wanted: Bool[np.ndarray, " words"], num_columns: int
+    transcript: TokenizedText, wanted: Bool[np.ndarray, " words"], num_columns: int
 ) -> tuple[Graph, Int[np.ndarray, " states"]]:
     """The graph of the wanted words, and the position of the token that each state emits, or -1.
 
@@ -169,9 +171,12 @@ def _build_graph(
     emitting = 2 * np.arange(len(kept)) + np.repeat(np.arange(len(lengths)), lengths) + 2
     count, tokens = pause[-1] + 1, transcript.tokens[kept]
 
-    positions, columns = np.full(count, -1, np.int32), np.full(count, _IN_WORD, np.int32)
-    positions[emitting], columns[emitting] = kept, np.where(tokens == ANY, _WILDCARD, tokens)
-    columns[garbage], columns[pause] = _GARBAGE, _PAUSE
+    positions, columns = np.full(count, -1, np.int32), np.full(count, _IN_WORD_STATE, np.int32)
+    positions[emitting], columns[emitting] = (
+        kept,
+        np.where(tokens == WILDCARD, _WILDCARD_STATE, tokens),
+    )
+    columns[garbage], columns[pause] = _GARBAGE_STATE, _PAUSE_STATE
     columns %= num_columns
 
     breaks = np.logical_or.reduceat(transcript.breaks, np.r_[0, np.flatnonzero(wanted) + 1])

@@ -1,1 +1,0 @@
-from sonant.store.transformers import save_transformers as save_transformers
