@@ -100,7 +100,9 @@ def lexicon(scratch):
 
     def read():
         entries = read_lexicon(path)
-        Symbols.from_texts([" ".join(entries)], entries, True).read(" ".join(entries), 200)
+        Symbols.from_texts([" ".join(entries)], entries, True).encode_sentences(
+            " ".join(entries), 200
+        )
         try:
             again = read_lexicon(written(scratch / "copy.txt", lexicon_text(entries)))
         except SonantError as error:

@@ -119,8 +119,8 @@ def test_transformers_gives_the_same_logits_for_an_exported_model(
     np.testing.assert_allclose(ours.log_probs([CLIP])[0], expected, atol=1e-3)
     written = [id for id in range(len(ours.vocabulary)) if id not in ours.vocabulary.silent]
     assert processor.decode(written).split() == ours.vocabulary.decode(written).split()
-    assert list(map(load_pretrained(folder).recognizer.vocabulary.token_text, written)) == list(
-        map(ours.vocabulary.token_text, written)
+    assert list(map(load_pretrained(folder).recognizer.vocabulary.spell, written)) == list(
+        map(ours.vocabulary.spell, written)
     )
 
 

@@ -37,8 +37,8 @@ def test_an_unknown_character_has_a_token_that_never_wins(small_wav2vec2, tmp_pa
 
     again = load_model(folder)
     size = len(vocabulary)
-    assert list(map(again.vocabulary.token_text, range(size))) == list(
-        map(vocabulary.token_text, range(size))
+    assert list(map(again.vocabulary.spell, range(size))) == list(
+        map(vocabulary.spell, range(size))
     )
     np.testing.assert_array_equal(again.network.head.bias[:size], start.network.head.bias)
     if letters == " abcdef":  # Once is enough, since it compiles.

@@ -46,17 +46,17 @@ def written(symbols, text):
 )
 def test_training_and_speaking_normalise_alike(text, expected):
     assert written(LETTERS, text) == expected
-    assert " ".join(each.text for each in LETTERS.read(text, 99).sentences) == expected
+    assert " ".join(each.text for each in LETTERS.encode_sentences(text, 99).sentences) == expected
 
 
 @pytest.mark.parametrize("text", ["", " \n", "?!...", "😀", "'", "яя-я'я."])
 def test_nothing_to_speak(text):
     assert LETTERS.encode(text) == ()
-    assert LETTERS.read(text, 99).sentences == []
+    assert LETTERS.encode_sentences(text, 99).sentences == []
 
 
 def test_dropped_characters_are_listed_once_in_order():
-    encoded = LETTERS.read("Hi ❤️, я + “you” ❤️ @ 👨‍🎨", 99)
+    encoded = LETTERS.encode_sentences("Hi ❤️, я + “you” ❤️ @ 👨‍🎨", 99)
     assert [each.text for each in encoded.sentences] == ["hi, you."]
     assert encoded.unknown == ["❤", "я", "+", "@", "👨", "🎨"]
 
@@ -74,7 +74,7 @@ def test_marks_and_joiners_are_kept(text):
 
 
 def test_unseen_marks_fall_back_quietly():
-    encoded = Symbols.from_texts(["ab ba"], None, False).read("a, b'a?", 99)
+    encoded = Symbols.from_texts(["ab ba"], None, False).encode_sentences("a, b'a?", 99)
     assert ([each.text for each in encoded.sentences], encoded.unknown) == (["a. ba."], [])
 
 
@@ -92,7 +92,7 @@ def test_unseen_marks_fall_back_quietly():
     ],
 )
 def test_words_become_phonemes_or_else_letters(text, expected, unlisted):
-    encoded = PHONEMES.read(text, 99)
+    encoded = PHONEMES.encode_sentences(text, 99)
     assert " ".join(PHONEMES.names(encoded.sentences[0].ids)) == f"<start> {expected} . <end>"
     assert encoded.oov_words == unlisted
 
@@ -101,7 +101,7 @@ def test_only_training_gives_some_listed_words_as_letters():
     text = "cat " * 600
     assert 70 < written(PHONEMES, text).count("cat") < 130
     assert PHONEMES.encode(text) == PHONEMES.encode(text.upper().strip() + ".\n")
-    assert "c" not in PHONEMES.names(PHONEMES.read(text, 9999).sentences[0].ids)
+    assert "c" not in PHONEMES.names(PHONEMES.encode_sentences(text, 9999).sentences[0].ids)
 
 
 def test_a_phoneme_is_not_the_letter_that_it_looks_like():
@@ -110,7 +110,7 @@ def test_a_phoneme_is_not_the_letter_that_it_looks_like():
 
 
 def test_a_long_sentence_is_cut_and_says_so():
-    sentences = LETTERS.read("one two three four five six? Yes.", 20).sentences
+    sentences = LETTERS.encode_sentences("one two three four five six? Yes.", 20).sentences
     assert [(each.text, each.ends_sentence) for each in sentences] == [
         ("one two three,", False),
         ("four five six?", True),

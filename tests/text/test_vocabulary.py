@@ -12,7 +12,7 @@ CHECKPOINT = Vocabulary(("<pad>", "<s>", "</s>", "<unk>", "|", "E", "L", "H"), 0
 
 def test_from_texts_puts_the_blank_first_and_sorts():
     vocabulary = Vocabulary.from_texts(iter(["ba c", "é"]))
-    assert [vocabulary.token_text(id) for id in range(len(vocabulary))] == [
+    assert [vocabulary.spell(id) for id in range(len(vocabulary))] == [
         "",
         " ",
         "a",
@@ -30,7 +30,7 @@ def test_double_letters_survive():
 
 
 def test_blank_and_silent_tokens_have_no_text():
-    assert [CHECKPOINT.token_text(id) for id in range(6)] == ["", "", "", "", " ", "E"]
+    assert [CHECKPOINT.spell(id) for id in range(6)] == ["", "", "", "", " ", "E"]
     assert CHECKPOINT.decode([4, 1, 7, 0, 5, 4, 3, 4, 5, 4, 2]) == "HE E"
 
 

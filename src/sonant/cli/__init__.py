@@ -11,16 +11,21 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 import sonant
-from sonant.cli.align import align
-from sonant.cli.check import check
-from sonant.cli.evaluate import evaluate
-from sonant.cli.export import export
-from sonant.cli.lm import lm
-from sonant.cli.serve import serve
-from sonant.cli.speak import speak
-from sonant.cli.stream import stream
-from sonant.cli.train import train
-from sonant.cli.transcribe import transcribe
+from sonant.cli import (
+    align,
+    check,
+    evaluate,
+    export,
+    lm,
+    options,
+    process,
+    serve,
+    speak,
+    stream,
+    terminal,
+    train,
+    transcribe,
+)
 from sonant.errors import SonantError, SonantWarning, UsageError
 
 

@@ -108,7 +108,7 @@ class Endpointer:
     def _ends(self, path: list[int]) -> Iterator[int]:
         length = self._end - self._start
         for index, token in enumerate(path):
-            spelling, is_new = self._vocabulary.token_text(token), token != self._token
+            spelling, is_new = self._vocabulary.spell(token), token != self._token
             self._token = token
             begins_a_word = is_new and spelling[:1].isspace()
             if length >= self._longest * (1 if begins_a_word else 2):

@@ -39,13 +39,11 @@ class Alphabet:
     ) -> None:
         self.normalizer = normalizer
         # Between digits a token keeps its spaces and apostrophes.
-        written = [
-            normalizer(f"0{vocabulary.token_text(id)}0")[1:-1] for id in range(len(vocabulary))
-        ]
+        written = [normalizer(f"0{vocabulary.spell(id)}0")[1:-1] for id in range(len(vocabulary))]
         characters = sorted(set(chain(*written)) - {" "})
         self.symbols = {" ": SPACE} | {c: id for id, c in enumerate(characters, len(MARKERS))}
         # In a script without spaces each character is a word, unless the LM has longer ones.
-        spaced = any(" " in vocabulary.token_text(id) for id in range(len(vocabulary)))
+        spaced = any(" " in vocabulary.spell(id) for id in range(len(vocabulary)))
         self._by_character = not spaced and (
             lm is None or statistics.median(map(len, lm.words[len(MARKERS) :] or "-")) == 1
         )

@@ -136,7 +136,7 @@ def spans_of(tokens: TimedTokens, vocabulary: Vocabulary) -> Iterator[Span]:
     characters = (
         (character, start, end, peak)
         for token, start, end, peak in _rows(tokens)
-        for character in vocabulary.token_text(token)
+        for character in vocabulary.spell(token)
     )
     for is_space, group in groupby(characters, lambda item: item[0].isspace()):
         if not is_space:

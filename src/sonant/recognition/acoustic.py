@@ -190,7 +190,7 @@ class FullContextModel(AcousticModel):
 
     @cached_property
     def _letters_and_spaces(self) -> np.ndarray:
-        spellings = map(self._vocabulary.token_text, range(len(self._vocabulary)))
+        spellings = map(self._vocabulary.spell, range(len(self._vocabulary)))
         return np.array([(bool(each.strip()), each.isspace()) for each in spellings]).T
 
 

@@ -192,7 +192,7 @@ def thawing(done: float, *, start: float, ramp: float) -> float:
 
 def missing_characters(model: StoredModel, corpus: Sequence[Utterance]) -> Iterator[set[str]]:
     """Those of each transcript that the model has no token for."""
-    known = set(map(model.vocabulary.token_text, range(len(model.vocabulary))))
+    known = set(map(model.vocabulary.spell, range(len(model.vocabulary))))
     return (set(model.normalizer(each.text or "")) - known for each in corpus)
 
 

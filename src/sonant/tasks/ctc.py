@@ -94,9 +94,7 @@ class CtcTask:
         # An utterance with no words still teaches silence, so it weighs as one token.
         tokens = jnp.where(feasible & (unpacked.lengths > 0), jnp.maximum(targets[2], 1), 0)
         # A diverged model may write only spaces, which leave its transcripts as empty as blanks do.
-        writes = [
-            bool(self._vocabulary.token_text(id).strip()) for id in range(len(self._vocabulary))
-        ]
+        writes = [bool(self._vocabulary.spell(id).strip()) for id in range(len(self._vocabulary))]
         blanks = logits.mask & ~jnp.array(writes)[logits.values.argmax(axis=-1)]
         return {
             "loss": Ratio(losses.sum(), tokens.sum()),

@@ -69,7 +69,7 @@ class Vocabulary(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=T
     def __len__(self) -> int:
         return len(self.tokens)
 
-    def token_text(self, id: int) -> str:
+    def spell(self, id: int) -> str:
         """A token's text: a space for the delimiter, and nothing for blank and silent tokens."""
         if not 0 <= id < len(self):
             raise IndexError(f"id {id} is not among the {len(self)} tokens")
@@ -92,7 +92,7 @@ class Vocabulary(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=T
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text of `ids`, with single spaces. Repeated tokens are not collapsed."""
-        return " ".join("".join(map(self.token_text, ids)).split())
+        return " ".join("".join(map(self.spell, ids)).split())
 
     @functools.cached_property
     def _texts(self) -> tuple[str, ...]:

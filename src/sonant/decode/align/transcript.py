@@ -77,9 +77,7 @@ def _tokenize_word(
         for is_unknown, group in groupby(part, unknown.__contains__):
             run = "".join(group)
             if not is_unknown:
-                tokens += [
-                    (id, 1) for id in vocabulary.encode(run) if vocabulary.token_text(id).strip()
-                ]
+                tokens += [(id, 1) for id in vocabulary.encode(run) if vocabulary.spell(id).strip()]
             elif letters := sum(map(_letters_when_read, run)):
                 before = tokens.pop()[1] if tokens and tokens[-1][0] == WILDCARD else 0
                 tokens.append((WILDCARD, before + letters))

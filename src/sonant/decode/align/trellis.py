@@ -46,9 +46,7 @@ class Emissions:
         self._size, kept = len(vocabulary), min(_TOP_TOKENS, len(vocabulary))
         self._tokens = [np.zeros((0, kept), np.int32)]
         self._scores = [np.zeros((0, kept), np.float32)]
-        self.is_separator = np.array(
-            [not vocabulary.token_text(n).strip() for n in range(self._size)]
-        )
+        self.is_separator = np.array([not vocabulary.spell(n).strip() for n in range(self._size)])
         self._blank = vocabulary.blank
 
     def push(self, log_probs: Float[np.ndarray, "frames tokens"]) -> None:
