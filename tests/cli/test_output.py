@@ -186,10 +186,10 @@ def test_an_option_that_changes_the_result_has_it_redone(run, option):
 
 def test_settings_keep_the_names_and_values_that_earlier_results_were_hashed_with():
     options = RecognitionOptions(batch_seconds=9, lm=Path("a.arpa"), hotwords=["b", "a"])
-    settings = ResultSettings.of("transcribe", "model", options, n_best=1)
+    settings = ResultSettings("transcribe", "model", n_best=1, **vars(options))
     unset = dict.fromkeys(["beam", "lm_weight", "word_bonus", "unknown_penalty"])
     assert settings.options == {"precision": "float32", "hotwords": ["a", "b"], "n_best": 1} | unset
-    settings = ResultSettings.of("align", "model", InferenceOptions(), text="a")
+    settings = ResultSettings("align", "model", text="a", **vars(InferenceOptions()))
     assert settings.options == {"precision": "float32", "text": "a"}
 
 

@@ -18,7 +18,7 @@ from openai.types.audio import TranscriptionVerbose
 import sonant
 from sonant.records import Transcript, Word
 from sonant.serve.queues import BatchQueue
-from sonant.serve.responses import transcription_response
+from sonant.serve.transcriptions import transcription_response
 
 pytestmark = pytest.mark.xdist_group("serve")
 

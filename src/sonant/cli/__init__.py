@@ -15,7 +15,6 @@ from sonant.cli import (
     align,
     check,
     evaluate,
-    export,
     lm,
     options,
     process,
@@ -72,7 +71,7 @@ app = typer.Typer(
 )
 _COMMANDS = (
     transcribe.transcribe, stream.stream, serve.serve, align.align, speak.speak, evaluate.evaluate,
-    check.check, train.train, train.pretrain, train.train_voice, lm.lm, export.export,
+    check.check, train.train, train.pretrain, train.train_voice, lm.lm, train.export,
 )  # fmt: skip
 for command in _COMMANDS:
     app.command(cls=_Command)(options.expand_groups(command))

@@ -8,7 +8,7 @@ import typer
 
 import sonant
 from sonant.cli import options, process, terminal
-from sonant.cli.options import option
+from sonant.cli.options import input_path, option
 from sonant.defaults import DEFAULT_MODEL
 from sonant.errors import AlignmentError
 from sonant.files import check_local
@@ -17,11 +17,8 @@ _MAX_LISTED, _MAX_CHARACTERS = 10, 60
 
 
 def align(
-    audio: Annotated[Path, typer.Argument(metavar="AUDIO", help="A recording.", readable=False)],
-    text_file: Annotated[
-        Path,
-        typer.Argument(metavar="TEXT_FILE", help="Roughly what it says, in UTF-8.", readable=False),
-    ],
+    audio: Annotated[Path, input_path("AUDIO", "A recording.")],
+    text_file: Annotated[Path, input_path("TEXT_FILE", "Roughly what it says, in UTF-8.")],
     *,
     model: options.Model = DEFAULT_MODEL,
     format: options.Format = "json",
@@ -45,7 +42,7 @@ def align(
         check_local(clips, "--clips")
     selected = selection.parse()
     text = read_text_to_align(text_file)
-    settings = ResultSettings.of("align", model, inference, text=text, **selected)
+    settings = ResultSettings("align", model, text=text, **vars(inference), **selected)
     writer = ResultWriter(settings, format, output)
     pending = writer.plan([(audio, Path(audio.name or "audio"))])
     if writer.has_failed or not (pending or clips or report):
@@ -71,12 +68,10 @@ def _report_differences(result: "sonant.Alignment", *, with_unspoken: bool) -> N
     for is_unspoken, group in groupby(result.words, lambda word: word.status == "unspoken"):
         if is_unspoken and with_unspoken:
             words = list(group)
-            differences.append(
-                (words[0].start, "Not spoken", " ".join(word.word for word in words))
-            )
+            text = " ".join(word.word for word in words)
+            differences.append((words[0].start, "Not spoken", text))
     for start, kind, text in sorted(differences)[:_MAX_LISTED]:
         short = text if len(text) <= _MAX_CHARACTERS else f"{text[:_MAX_CHARACTERS]}…"
         terminal.report("warning", f"{kind}, at {start:.2f} s: {short}")
-    if len(differences) > _MAX_LISTED:
-        rest = len(differences) - _MAX_LISTED
+    if (rest := len(differences) - _MAX_LISTED) > 0:
         terminal.report("warning", f"{rest:,} more differences. --report FILE.html shows them all.")

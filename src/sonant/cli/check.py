@@ -10,7 +10,6 @@ import typer
 import sonant
 from sonant.cli import options, process, terminal
 from sonant.cli.options import count, option
-from sonant.files import check_local
 
 _SHOWN, _SHOWN_RANKS, _BAR_COLUMNS = 5, 20, 40
 
@@ -37,8 +36,6 @@ def check(
     """Describe a corpus, and find what would spoil training. The status is 1 if it has faults."""
     from sonant.records import to_json
 
-    if write_clean is not None:
-        check_local(write_clean, "--write-clean")
     process.keep_freed_memory()
     if model is None and decoding.precision == "float32":
         decoding.precision = None  # Without a model, only another precision is a mistake.

@@ -25,8 +25,7 @@ def evaluate(
     selection: options.AudioOptions,
     recognition: options.RecognitionOptions,
     tune_lm: Annotated[
-        bool,
-        typer.Option("--tune-lm", help="Find the weights for --lm on this development set."),
+        bool, typer.Option("--tune-lm", help="Find the weights for --lm on this development set.")
     ] = False,
 ) -> None:
     """Score a recogniser, or a voice, on a corpus: word and character error rates."""

@@ -7,18 +7,13 @@ import typer
 
 import sonant
 from sonant.cli import terminal
-from sonant.cli.options import option
+from sonant.cli.options import input_path, option
+
+_SOURCE_HELP = "A text file with one sentence a line, or a corpus with transcripts."
 
 
 def lm(
-    source: Annotated[
-        Path,
-        typer.Argument(
-            metavar="TEXT_OR_CORPUS",
-            help="A text file with one sentence a line, or a corpus with transcripts.",
-            readable=False,
-        ),
-    ],
+    source: Annotated[Path, input_path("TEXT_OR_CORPUS", _SOURCE_HELP)],
     output: Annotated[Path, option("FILE.arpa", "Or FILE.arpa.gz, gzipped.")],
     order: Annotated[int, option("N", "The most words in an n-gram.")] = 3,
     keep_case: Annotated[

@@ -27,27 +27,21 @@ def option(metavar: str, help: str, *, name: str | None = None, **settings: Any)
 
 
 def count(help: str, minimum: int = 1) -> Any:
-    """An option that takes a whole number."""
     return option("N", help, min=minimum)
 
 
-Corpus = Annotated[
-    Path,
-    typer.Argument(
-        metavar="CORPUS",
-        help="A JSON Lines, NeMo or Lhotse manifest; a CSV or TSV with a header; an LJSpeech, "
-        "LibriSpeech or Kaldi folder; or a folder of audio with .txt or .lab files.",
-        readable=False,
-    ),
-]
-Model = Annotated[
-    str,
-    option(
-        "MODEL",
-        "A hub id, a Transformers folder, a Sonant model folder or a run folder.",
-        name="--model",
-    ),
-]
+def input_path(metavar: str, help: str, **settings: Any) -> Any:
+    """An argument that names an input. The code that reads it reports any fault, not Typer."""
+    return typer.Argument(metavar=metavar, help=help, readable=False, **settings)
+
+
+_CORPUS_HELP = (
+    "A JSON Lines, NeMo or Lhotse manifest; a CSV or TSV with a header; an LJSpeech, "
+    "LibriSpeech or Kaldi folder; or a folder of audio with .txt or .lab files."
+)
+Corpus = Annotated[Path, input_path("CORPUS", _CORPUS_HELP)]
+_MODEL_HELP = "A hub id, a Transformers folder, a Sonant model folder or a run folder."
+Model = Annotated[str, option("MODEL", _MODEL_HELP, name="--model")]
 BatchSeconds = Annotated[float | None, option("S", "The audio in a batch, padding included.")]
 Format = Annotated[
     Literal["text", "json", "srt", "vtt", "ctm", "textgrid"],

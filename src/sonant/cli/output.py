@@ -1,6 +1,7 @@
 """Writing results to standard output, or to an `--output-dir` that mirrors the input folders."""
 
 import errno
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 from sonant.cli import terminal
 from sonant.cli.options import OutputOptions
-from sonant.cli.provenance import ResultFile, ResultSettings, ResultStore
+from sonant.cli.provenance import Conflict, ResultFile, ResultLog, ResultSettings
 from sonant.errors import UsageError
 from sonant.files import WriteError, check_local, check_writable
 from sonant.formats import SUFFIXES, format_words
@@ -19,19 +20,18 @@ from sonant.records import Alignment, Transcript
 class ResultWriter:
     """Decides which recordings need a result, and writes those results.
 
-    Attributes:
-        has_failed: Whether it has reported an error, so that some recording has no result.
+    `has_failed` says that it has reported an error, so that some recording has no result.
     """
 
     def __init__(self, settings: ResultSettings, format: str, options: OutputOptions) -> None:
-        self._format, self._folder = format, options.output_dir
-        self._layout: dict[str, Any] = {
+        self._settings, self._format, self._folder = settings, format, options.output_dir
+        layout: dict[str, Any] = {
             "line_width": options.line_width,
             "cue_seconds": options.cue_seconds,
         }
+        self._to_text = lambda result: format_words(result, format, **layout)
         if format in ("srt", "vtt"):
-            settings = settings.with_options(self._layout)
-        self._store = ResultStore(settings)
+            settings.options |= layout
         self.has_failed = False
 
     def plan(self, recordings: Sequence[tuple[Path, Path]]) -> list[tuple[Path, ResultFile | None]]:
@@ -43,26 +43,24 @@ class ResultWriter:
         Returns:
             Each recording with the file for its result, or with None for standard output.
         """
-        format_words(
-            Transcript(None, 0, "", ()), self._format, **self._layout
-        )  # Checks the layout.
+        self._to_text(Transcript(None, 0, "", ()))  # It checks the layout.
         if self._folder is None:
             _check_printable([path for path, _ in recordings], self._format)
             return [(path, None) for path, _ in recordings]
         check_local(self._folder, "--output-dir")
         check_writable(self._folder, f"--output-dir {self._folder}")
-        files = self._inspect(_name_results(recordings, self._folder, SUFFIXES[self._format]))
-        if pending := [file for file in files if file.state in ("new", "stale")]:
+        recording_of = _name_results(recordings, self._folder, SUFFIXES[self._format])
+        if pending := self._find_pending(recording_of):
             # Hash the model before it is loaded, so that the next run notices any later change.
-            _ = self._store.settings.fingerprint
+            _ = self._settings.fingerprint
         return [(file.recording, file) for file in pending]
 
     def write(self, result: Transcript | Alignment, file: ResultFile | None) -> None:
         """A file that cannot be written is reported, and only a full disk stops the run."""
-        text = format_words(result, self._format, **self._layout)
+        text = self._to_text(result)
         if file is not None:
             try:
-                self._store.write(file, text.encode())
+                file.write(text.encode())
             except WriteError as error:
                 if error.errno in (errno.ENOSPC, errno.EDQUOT):
                     raise
@@ -72,35 +70,32 @@ class ResultWriter:
             body = text.removesuffix("\n")
             print(terminal.plain(body) if self._format == "text" else body, flush=True)
 
-    def write_failure(self, error: object) -> None:
+    def write_failure(self, error: Exception) -> None:
         """Report a recording that gets no result. In printed text it keeps its line, left empty."""
         terminal.report("error", error)
         self.has_failed = True
         if self._folder is None and self._format == "text":
             print(flush=True)
 
-    def _inspect(self, recording_of: dict[Path, Path]) -> list[ResultFile]:
-        """Find the state of each result's file, and report all that are not new."""
-        files = []
+    def _find_pending(self, recording_of: dict[Path, Path]) -> list[ResultFile]:
+        """The files that are new or stale. All that are not new are reported."""
+        states, log_of = {}, functools.cache(ResultLog)
         with terminal.progress_bar() as progress:
-            for path, recording in recording_of.items():
-                files.append(file := self._store.inspect(path, recording))
-                if file.state == "conflict":
-                    self.write_failure(file.error)
-                progress("Looking for results", len(files), len(recording_of))
-        if done := [file for file in files if file.state == "done"]:
-            terminal.report(
-                "note",
-                f"Skipping {len(done):,} with a result in {self._folder} already, such as "
-                f"{done[0].recording}.",
-            )
-        if stale := [file for file in files if file.state == "stale"]:
-            terminal.report(
-                "note",
-                f"Redoing {len(stale):,} whose recording, model or options have changed, such as "
-                f"{stale[0].output.path}.",
-            )
-        return files
+            for count, (path, recording) in enumerate(recording_of.items(), start=1):
+                log = log_of(path.parent)
+                file = ResultFile(path, recording=recording, settings=self._settings, log=log)
+                try:
+                    states[file] = file.inspect()
+                except Conflict as error:
+                    self.write_failure(error)
+                progress("Looking for results", count, len(recording_of))
+        if done := [file.recording for file, state in states.items() if state == "done"]:
+            skipping = f"Skipping {len(done):,} with a result in {self._folder} already"
+            terminal.report("note", f"{skipping}, such as {done[0]}.")
+        if stale := [file.path for file, state in states.items() if state == "stale"]:
+            redoing = f"Redoing {len(stale):,} whose recording, model or options have changed"
+            terminal.report("note", f"{redoing}, such as {stale[0]}.")
+        return [file for file, state in states.items() if state != "done"]
 
 
 def _check_printable(recordings: Sequence[Path], format: str) -> None:

@@ -37,11 +37,7 @@ def quiet_checkpoint_logs() -> None:
     from absl.logging import get_absl_logger
 
     for logger in (get_absl_logger(), logging.getLogger("asyncio")):
-        logger.addFilter(_is_not_a_traceback)
-
-
-def _is_not_a_traceback(record: logging.LogRecord) -> bool:
-    return not (record.levelno >= logging.ERROR and record.exc_info)
+        logger.addFilter(lambda record: record.levelno < logging.ERROR or not record.exc_info)
 
 
 @contextmanager

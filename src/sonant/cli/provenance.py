@@ -9,19 +9,16 @@ unchanged, the file need not be read.
 """
 
 import contextlib
-import dataclasses
 import functools
 import hashlib
 import json
 import os
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal
 
 import msgspec
 
 from sonant import files
-from sonant.cli.options import InferenceOptions
 from sonant.errors import warn
 
 LOG_NAME = ".sonant-results"
@@ -37,7 +34,6 @@ class LogEntry(msgspec.Struct, frozen=True, array_like=True, gc=False):
     Attributes:
         name: The digest of the result's file name.
         content: The digest of the result's bytes.
-        command: The command that wrote it.
         path: The digest of the recording's absolute path.
         recording: The digest of the recording's bytes, or empty if they changed during the run.
         size: The number of those bytes.
@@ -57,181 +53,59 @@ class LogEntry(msgspec.Struct, frozen=True, array_like=True, gc=False):
     settings_stamp: str
 
 
-class Fingerprint(NamedTuple):
-    digest: str
-    stamp: str
-
-
-@dataclasses.dataclass(frozen=True)
 class ResultSettings:
-    """All that decides a result, apart from its recording."""
+    """All that decides a result, apart from its recording.
 
-    command: str
-    model: str
-    lm: Path | None
-    options: Mapping[str, object]
+    The options are hashed by name and value, so a change to them here makes every result stale.
+    """
 
-    @classmethod
-    def of(cls, command: str, model: str, options: InferenceOptions, **more: Any) -> Self:
-        """The options are hashed by name and value, so a change here makes every result stale."""
-        values = vars(options) | more
-        del values["batch_seconds"]  # It changes no result.
-        values["precision"] = values["precision"] or "float32"  # Every model's default.
-        if "hotwords" in values:
-            values["hotwords"] = sorted(values["hotwords"] or ())
-        return cls(command, model, lm=values.pop("lm", None), options=values)
-
-    def with_options(self, more: Mapping[str, object]) -> Self:
-        return dataclasses.replace(self, options={**self.options, **more})
+    def __init__(self, command: str, model: str, **options: Any) -> None:
+        del options["batch_seconds"]  # It changes no result.
+        options["precision"] = options["precision"] or "float32"  # Every model's default.
+        if "hotwords" in options:
+            options["hotwords"] = sorted(options["hotwords"] or ())
+        self._model, self._lm = model, options.pop("lm", None)
+        self.command, self.options = command, options
 
     def matching_stamp(self, entry: LogEntry) -> str | None:
         """Today's stamp, if `entry` has these settings. Files that are untouched are not read."""
         if entry.settings_stamp == self._local_stamp:
             return entry.settings_stamp
-        return self.fingerprint.stamp if entry.settings == self.fingerprint.digest else None
+        digest, stamp = self.fingerprint
+        return stamp if entry.settings == digest else None
 
     @functools.cached_property
-    def fingerprint(self) -> Fingerprint:
-        """This reads the whole model, and downloads it if need be."""
+    def fingerprint(self) -> tuple[str, str]:
+        """The digest and the stamp. This reads the whole model, and downloads it if need be."""
         from sonant.store.locate import locate
 
-        paths = self._files(locate(self.model))
+        paths = self._files(locate(self._model))
         stamp = self._stamp(paths)
-        return Fingerprint(_digest([self.options, [_file_digest(path) for path in paths]]), stamp)
+        return _digest([self.options, [_file_digest(path) for path in paths]]), stamp
 
     @functools.cached_property
     def _local_stamp(self) -> str | None:
         """Found without `sonant.store`, which imports JAX. A wrong guess matches no entry."""
-        path = Path(os.path.expanduser(self.model))  # noqa: PTH111 (as `locate` does)
+        path = Path(os.path.expanduser(self._model))  # noqa: PTH111 (as `locate` does)
         if path.is_dir():
             has_config = (path / "config.json").is_file()
             return self._stamp(self._files(path if has_config else path / "model"))
         from huggingface_hub import errors, try_to_load_from_cache
 
         with contextlib.suppress(errors.HFValidationError):
-            if isinstance(config := try_to_load_from_cache(self.model, "config.json"), str):
+            if isinstance(config := try_to_load_from_cache(self._model, "config.json"), str):
                 return self._stamp(self._files(Path(config).parent))
         return None
 
     def _files(self, model: Path) -> list[Path]:
         found = [*model.glob("[!.]*.json"), *model.glob("[!.]*.safetensors")]
-        return sorted(found) + ([] if self.lm is None else [self.lm])
+        return sorted(found) + ([] if self._lm is None else [self._lm])
 
     def _stamp(self, paths: list[Path]) -> str:
         return _digest([self.options, [_file_stamp(path) for path in paths]])
 
 
-class ResultFile(NamedTuple):
-    """The file for a recording's result, as it was found before the work.
-
-    Attributes:
-        state: "stale" is Sonant's own result, made with other settings or while the recording was
-            truncated. A "conflict" must not be replaced, and its `error` says why.
-    """
-
-    output: files.OutputFile
-    recording: Path
-    recording_stamp: str
-    state: Literal["new", "stale", "done", "conflict"]
-    error: str = ""
-
-
-class ResultStore:
-    """Inspects and writes the result files of one command."""
-
-    def __init__(self, settings: ResultSettings) -> None:
-        self.settings = settings
-        self._log_of = functools.cache(_Log)  # One for each folder.
-
-    def inspect(self, path: Path, recording: Path) -> ResultFile:
-        """Decide what to do with the file at `path`. Nothing of the user's is changed."""
-        log = self._log_of(path.parent)
-        file = ResultFile(files.OutputFile(path), recording, _file_stamp(recording), "new")
-        if not os.path.lexists(path):
-            return file
-
-        def conflict(reason: str, fix: str = _FIX) -> ResultFile:
-            error = f"{path} {reason}, so it stays, and {recording} gets no result. {fix}"
-            return file._replace(state="conflict", error=error)
-
-        # The file is read before the log, since another run may be writing: its entry comes first.
-        content, entries = _file_digest(path), log.entries(path.name)
-        if (entry := entries.get(content)) is None:
-            known = "was changed after Sonant wrote it"
-            return conflict(known if entries else "exists, and Sonant has no record of writing it")
-        if entry.command != self.settings.command:
-            return conflict(f"is a result of `sonant {entry.command}`")
-        is_untouched = entry.recording and entry.recording_stamp == file.recording_stamp
-        if not (found := entry.recording if is_untouched else _file_digest(recording)):
-            error = f"{recording} is missing or cannot be read, so {path} stays. Check the path."
-            return file._replace(state="conflict", error=error)
-        if found != entry.recording and not _has_grown(recording, entry):
-            return conflict("is the result of another recording")
-        if found == entry.recording and (settings_stamp := self.settings.matching_stamp(entry)):
-            self._update_stamps(entry, file, settings_stamp)
-            return file._replace(state="done")
-        if reason := files.why_not_replaceable(path):
-            return conflict("is out of date", f"It cannot be replaced: {reason}.")
-        return file._replace(state="stale")
-
-    def write(self, file: ResultFile, content: bytes) -> None:
-        """Log a result, and then write it.
-
-        Raises:
-            WriteError: It cannot be written, or its file appeared or changed during the run.
-        """
-        output = file.output
-        try:
-            if output.has_changed():
-                raise output.conflict()
-            entry = self._entry(file, content)
-            with files.writing(output.path):
-                output.path.parent.mkdir(parents=True, exist_ok=True)
-                self._log_of(output.path.parent).append(entry, durable=True)
-            output.write(content)
-        except files.WriteError:
-            # It is no error if a concurrent run has written the same result first.
-            if (
-                not output.has_changed()
-                or self.inspect(output.path, file.recording).state != "done"
-            ):
-                raise
-
-    def _entry(self, file: ResultFile, content: bytes) -> LogEntry:
-        path, recording = file.output.path, file.recording
-        found = _file_digest(recording)
-        size = recording.stat().st_size if found else 0
-        middle = _middle_digest(recording, size)
-        if _file_stamp(recording) != file.recording_stamp:
-            warn(f"{recording} changed during the run. Run again, to be sure of {path}.")
-            found = ""
-        return LogEntry(
-            name=_digest(path.name),
-            content=_digest(content),
-            command=self.settings.command,
-            path=_path_digest(recording),
-            recording=found,
-            size=size,
-            middle=middle,
-            recording_stamp=file.recording_stamp,
-            settings=self.settings.fingerprint.digest,
-            settings_stamp=self.settings.fingerprint.stamp,
-        )
-
-    def _update_stamps(self, entry: LogEntry, file: ResultFile, settings_stamp: str) -> None:
-        """Log files that were moved or touched, so that the next run need not read them."""
-        updated = msgspec.structs.replace(
-            entry,
-            path=_path_digest(file.recording),
-            recording_stamp=file.recording_stamp,
-            settings_stamp=settings_stamp,
-        )
-        if updated != entry:
-            with contextlib.suppress(files.WriteError):  # The result is done all the same.
-                self._log_of(file.output.path.parent).append(updated, durable=False)
-
-
-class _Log:
+class ResultLog:
     """The entries of one folder. Several processes may share it."""
 
     def __init__(self, folder: Path) -> None:
@@ -261,6 +135,108 @@ class _Log:
             file.flush()
             if durable:
                 os.fsync(file.fileno())
+
+
+class Conflict(Exception):
+    """A file is in the way of a result, and must not be replaced."""
+
+
+class ResultFile:
+    """The file for a recording's result, as it was found before the work."""
+
+    def __init__(
+        self, path: Path, *, recording: Path, settings: ResultSettings, log: ResultLog
+    ) -> None:
+        self.path, self.recording, self._settings, self._log = path, recording, settings, log
+        self._output, self._recording_stamp = files.OutputFile(path), _file_stamp(recording)
+
+    def inspect(self) -> Literal["new", "stale", "done"]:
+        """Decide what to do with the file, or raise a `Conflict`. Nothing of the user's is changed.
+
+        It is stale if Sonant made it with other settings, or while the recording was truncated.
+        """
+        path, recording = self.path, self.recording
+        if not os.path.lexists(path):
+            return "new"
+
+        def conflict(reason: str, fix: str = _FIX) -> Conflict:
+            return Conflict(f"{path} {reason}, so it stays, and {recording} gets no result. {fix}")
+
+        # The file is read before the log, since another run may be writing: its entry comes first.
+        content, entries = _file_digest(path), self._log.entries(path.name)
+        if (entry := entries.get(content)) is None:
+            known = "was changed after Sonant wrote it"
+            raise conflict(known if entries else "exists, and Sonant has no record of writing it")
+        if entry.command != self._settings.command:
+            raise conflict(f"is a result of `sonant {entry.command}`")
+        is_untouched = entry.recording and entry.recording_stamp == self._recording_stamp
+        if not (found := entry.recording if is_untouched else _file_digest(recording)):
+            error = f"{recording} is missing or cannot be read, so {path} stays. Check the path."
+            raise Conflict(error)
+        if found != entry.recording and not _has_grown(recording, entry):
+            raise conflict("is the result of another recording")
+        if found == entry.recording and (settings_stamp := self._settings.matching_stamp(entry)):
+            self._update_stamps(entry, settings_stamp)
+            return "done"
+        if reason := files.why_not_replaceable(path):
+            raise conflict("is out of date", f"It cannot be replaced: {reason}.")
+        return "stale"
+
+    def write(self, content: bytes) -> None:
+        """Log the result, and then write it.
+
+        Raises:
+            WriteError: It cannot be written, or its file appeared or changed during the run.
+        """
+        try:
+            if self._output.has_changed():
+                raise self._output.conflict()
+            entry = self._entry(content)
+            with files.writing(self.path):
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                self._log.append(entry, durable=True)
+            self._output.write(content)
+        except files.WriteError:
+            # It is no error if a concurrent run has written the same result first.
+            self._recording_stamp = _file_stamp(self.recording)
+            with contextlib.suppress(Conflict):
+                if self._output.has_changed() and self.inspect() == "done":
+                    return
+            raise
+
+    def _entry(self, content: bytes) -> LogEntry:
+        recording = self.recording
+        found = _file_digest(recording)
+        size = recording.stat().st_size if found else 0
+        middle = _middle_digest(recording, size)
+        if _file_stamp(recording) != self._recording_stamp:
+            warn(f"{recording} changed during the run. Run again, to be sure of {self.path}.")
+            found = ""
+        settings, settings_stamp = self._settings.fingerprint
+        return LogEntry(
+            name=_digest(self.path.name),
+            content=_digest(content),
+            command=self._settings.command,
+            path=_path_digest(recording),
+            recording=found,
+            size=size,
+            middle=middle,
+            recording_stamp=self._recording_stamp,
+            settings=settings,
+            settings_stamp=settings_stamp,
+        )
+
+    def _update_stamps(self, entry: LogEntry, settings_stamp: str) -> None:
+        """Log files that were moved or touched, so that the next run need not read them."""
+        updated = msgspec.structs.replace(
+            entry,
+            path=_path_digest(self.recording),
+            recording_stamp=self._recording_stamp,
+            settings_stamp=settings_stamp,
+        )
+        if updated != entry:
+            with contextlib.suppress(files.WriteError):  # The result is done all the same.
+                self._log.append(updated, durable=False)
 
 
 def _has_grown(recording: Path, entry: LogEntry) -> bool:

@@ -6,28 +6,20 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 import sonant
 from sonant.cli import options, process
-from sonant.cli.options import option
+from sonant.cli.options import input_path, option
 from sonant.defaults import DEFAULT_MODEL, PAUSE_SECONDS
 from sonant.errors import AudioError, UsageError, warn
 
 if TYPE_CHECKING:
     import numpy as np
 
+_AUDIO_HELP = "A recording, or - for mono 16-bit little-endian PCM on standard input."
+
 
 def stream(
-    audio: Annotated[
-        Path,
-        typer.Argument(
-            metavar="AUDIO",
-            help="A recording, or - for mono 16-bit little-endian PCM on standard input.",
-            readable=False,
-            allow_dash=True,
-        ),
-    ],
+    audio: Annotated[Path, input_path("AUDIO", _AUDIO_HELP, allow_dash=True)],
     *,
     model: options.Model = DEFAULT_MODEL,
     rate: Annotated[int | None, option("HZ", "The sample rate of standard input.")] = None,

@@ -1,4 +1,4 @@
-"""`sonant train`, `sonant pretrain` and `sonant train-voice`."""
+"""`sonant train`, `sonant pretrain` and `sonant train-voice`, and `sonant export` of a model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -91,8 +91,7 @@ def pretrain(
     cluster: ClusterOptions,
 ) -> None:
     """Pretrain wav2vec 2.0 on audio that has no transcripts. Run it again to resume."""
-    arguments = training.parse()
-    _run(sonant.pretrain, cluster, corpus=corpus, init=init, recipe=recipe, **arguments)
+    _run(sonant.pretrain, cluster, corpus=corpus, init=init, recipe=recipe, **training.parse())
 
 
 def train_voice(
@@ -110,6 +109,16 @@ def train_voice(
     """Train text-to-speech on one speaker's sentences. Run it again to resume."""
     arguments = training.parse() | {"lexicon": lexicon}
     _run(sonant.train_voice, cluster, corpus=corpus, init=init, recipe=recipe, **arguments)
+
+
+def export(
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A wav2vec 2.0 model, or the run that made one.")
+    ],
+    output: Annotated[Path, option("DIR", "A new or empty folder.")],
+) -> None:
+    """Write a model as a folder that Transformers loads."""
+    print(f"The Transformers model is in {terminal.plain(sonant.export(model, output))}")
 
 
 def _run(

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from sonant.cli import options, process, terminal
-from sonant.cli.options import option
+from sonant.cli.options import input_path, option
 from sonant.defaults import DEFAULT_MODEL
 from sonant.errors import UsageError
 
@@ -16,10 +16,7 @@ _MAX_SUFFIXES = 3
 
 
 def transcribe(
-    audio: Annotated[
-        list[Path],
-        typer.Argument(metavar="AUDIO...", help="Recordings, or folders of them.", readable=False),
-    ],
+    audio: Annotated[list[Path], input_path("AUDIO...", "Recordings, or folders of them.")],
     *,
     model: options.Model = DEFAULT_MODEL,
     format: options.Format = "text",
@@ -36,7 +33,7 @@ def transcribe(
         raise UsageError("--n-best needs --format json.")
     process.keep_freed_memory()
     selected = selection.parse()
-    settings = ResultSettings.of("transcribe", model, recognition, n_best=n_best, **selected)
+    settings = ResultSettings("transcribe", model, n_best=n_best, **vars(recognition), **selected)
     writer = ResultWriter(settings, format, output)
     recordings, has_empty_folder = _find_recordings(audio)
     if pending := writer.plan(recordings):

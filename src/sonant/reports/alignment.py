@@ -1,4 +1,4 @@
-"""The page of an alignment: the text, its audio, and the indices where they disagree."""
+"""The page of an alignment: the text, its audio, and the places where they disagree."""
 
 import base64
 import bisect

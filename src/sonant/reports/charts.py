@@ -2,18 +2,13 @@
 
 import io
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import (
-    FormatStrFormatter,
-    LogLocator,
-    MaxNLocator,
-    NullFormatter,
-    PercentFormatter,
-)
 
 from sonant.reports.page import data_url
 
@@ -37,21 +32,19 @@ def line_chart(curves: Mapping[str, Curve], *, percent: bool = False, log: bool 
     low, high = axes.dataLim.intervaly
     if log and low > 0 and high > 20 * low:
         axes.set_yscale("log")
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
-        axes.yaxis.set(major_formatter=FormatStrFormatter("%g"), minor_formatter=NullFormatter())
+        axes.yaxis.set_major_locator(ticker.LogLocator(subs=[1, 2, 5] if high < 300 * low else [1]))
+        axes.yaxis.set_minor_formatter(ticker.NullFormatter())
     else:
         axes.set_ylim(bottom=0)
-        axes.yaxis.set_major_formatter(FormatStrFormatter("%g"))  # There is no room for a factor.
+    axes.yaxis.set_major_formatter(ticker.FormatStrFormatter("%g"))  # A factor would not fit.
     if percent:
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
     if len(curves) > 1:
         axes.legend(frameon=False)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    image = io.BytesIO()
-    figure.savefig(image, format="svg", metadata={"Date": None})
-    return data_url("image/svg+xml", image.getvalue())
+    return _image_url(figure, "image/svg+xml", format="svg", metadata={"Date": None})
 
 
 def attention_picture(attention: Float[np.ndarray, "steps symbols"], step_seconds: float) -> str:
@@ -60,7 +53,7 @@ def attention_picture(attention: Float[np.ndarray, "steps symbols"], step_second
     figure.subplots_adjust(left=0.2, right=0.97, bottom=0.22, top=0.97)
     axes = figure.add_subplot(xlabel="Seconds", ylabel="Symbol")
     _show(axes, attention, step_seconds, vmin=0, vmax=1)
-    return _png(figure)
+    return _image_url(figure, "image/png", format="png", dpi=100)
 
 
 def spectrogram_picture(
@@ -76,7 +69,7 @@ def spectrogram_picture(
         _show(axes, frames, frame_seconds, vmin=first.min(), vmax=first.max())
         axes.set(ylabel=name, yticks=[])
     axes.set(xlabel="Seconds", xlim=(0, max(map(len, mels.values())) * frame_seconds))
-    return _png(figure)
+    return _image_url(figure, "image/png", format="png", dpi=100)
 
 
 def _averaged(values: np.ndarray) -> np.ndarray:
@@ -93,7 +86,7 @@ def _show(axes: Axes, values: np.ndarray, seconds: float, vmin: float, vmax: flo
     )  # fmt: skip
 
 
-def _png(figure: Figure) -> str:
+def _image_url(figure: Figure, media_type: str, **options: Any) -> str:
     image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=100)
-    return data_url("image/png", image.getvalue())
+    figure.savefig(image, **options)
+    return data_url(media_type, image.getvalue())

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from msgspec.structs import astuple
@@ -12,14 +12,6 @@ from sonant.reports.page import render
 from sonant.text.scoring import align_words, bootstrap_interval, score_utterance
 
 _MAX_WORST, _MAX_CONFUSIONS, _MAX_LISTED = 10, 10, 2_000
-
-
-class _SpeakerRow(NamedTuple):
-    name: str
-    utterances: int
-    words: int
-    wer: float | None
-    cer: float | None
 
 
 def evaluation_page(
@@ -33,14 +25,9 @@ def evaluation_page(
     by_speaker = defaultdict(list)
     for index, each in enumerate(scored):
         by_speaker[each.speaker].append(index)
-    speakers = [
-        _SpeakerRow(
-            name=name or "Not named",
-            utterances=len(own),
-            words=int(words[own].sum()),
-            wer=_rate(errors[own], words[own]),
-            cer=_rate(character_errors[own], characters[own]),
-        )
+    speakers: list[dict[str, Any]] = [
+        {"name": name or "Not named", "utterances": len(own), "words": int(words[own].sum())}
+        | {metric: _rate(count[own], total[own]) for metric, (count, total) in metrics.items()}
         for name, own in by_speaker.items()
     ]
     wrong = [(scored[n], errors[n], words[n]) for n in np.flatnonzero(errors).tolist()]
@@ -50,7 +37,7 @@ def evaluation_page(
         "evaluation.html",
         facts=facts,
         rates={name: (_rate(*each), *bootstrap_interval(*each)) for name, each in metrics.items()},
-        speakers=sorted(speakers, key=lambda row: -(row.wer or 0))[:_MAX_LISTED],
+        speakers=sorted(speakers, key=lambda row: -(row["WER"] or 0))[:_MAX_LISTED],
         confusions=confusions.most_common(_MAX_CONFUSIONS),
         # Most errors first, and of those the shortest utterance.
         worst=sorted(wrong, key=lambda row: (-row[1], max(1, row[2])))[:_MAX_WORST],

@@ -2,7 +2,6 @@
 
 import time
 from pathlib import Path
-from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request, Response, WebSocket
 from fastapi.responses import FileResponse, JSONResponse
@@ -15,8 +14,8 @@ from starlette.types import ASGIApp
 from sonant.serve import speech, streaming, transcriptions
 from sonant.serve.errors import HTTPError
 from sonant.serve.middleware import APIKeyMiddleware, OriginMiddleware
-from sonant.serve.responses import WARNING_HEADER
 from sonant.serve.service import Service
+from sonant.serve.transcriptions import WARNING_HEADER
 
 _PAGE = Path(__file__).parent / "page"
 
@@ -53,11 +52,11 @@ async def show_page() -> Response:
 @router.api_route("/health", methods=["GET", "HEAD"])
 async def check_health(request: Request) -> Response:
     service: Service = request.app.state.service
-    body: dict[str, Any] = {"status": service.status, **service.active, "voice": service.has_voice}
+    body = {"status": "ready", **service.active, "voice": service.voice is not None}
     try:
         service.require_ready()
     except HTTPError as error:
-        return JSONResponse(body | error.body(), error.status)
+        return JSONResponse(body | {"status": error.code} | error.body(), error.status)
     return JSONResponse(body)
 
 
@@ -65,7 +64,7 @@ async def check_health(request: Request) -> Response:
 async def list_models(request: Request) -> Response:
     service: Service = request.app.state.service
     names = [service.settings.model_name]
-    if service.has_voice:
+    if service.voice is not None:
         names.append(service.settings.voice_name)
     facts = {"object": "model", "created": request.app.state.started, "owned_by": "sonant"}
     return JSONResponse({"object": "list", "data": [{"id": name, **facts} for name in names]})
@@ -98,8 +97,7 @@ async def _handle_error(connection: HTTPConnection, error: Exception) -> Respons
             response.headers["Allow"] = allowed
             return response
         case HTTPException():
-            return HTTPError(
-                "invalid_value", f"The request is malformed: {error.detail}"
-            ).response()
+            message = f"The request is malformed: {error.detail}"
+            return HTTPError("invalid_value", message).response()
         case _:
             return HTTPError.internal().response()

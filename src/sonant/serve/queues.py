@@ -1,4 +1,4 @@
-"""The queues between the event loop and the models. A short request never waits for a long one."""
+"""The queues in front of the recogniser. A short request never waits for a long one."""
 
 import asyncio
 import itertools
@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -16,15 +16,15 @@ import sonant
 from sonant.audio import read_utterance
 from sonant.audio.reading import stated_seconds
 from sonant.audio.recording import AudioSelection
-from sonant.errors import AudioError, TextError, UsageError
+from sonant.errors import AudioError
+from sonant.recognition.long_audio import WHOLE_SECONDS
 from sonant.records import Transcript, Utterance
 from sonant.serve.errors import HTTPError
-from sonant.synthesis.speech import Speech
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_SHORT_SECONDS, _MEDIUM_SECONDS = 40, 600
+_MEDIUM_SECONDS = 600
 _MAX_SHORT_BATCH = 16
 
 
@@ -125,7 +125,7 @@ class TranscriptionQueue:
         limit, run = self._max_seconds, asyncio.get_running_loop().run_in_executor
         if (await run(None, stated_seconds, utterance.audio, utterance.track) or 0) > limit:
             raise self._too_long(utterance.id)
-        queues = (_SHORT_SECONDS, self._short), (_MEDIUM_SECONDS, self._medium), (limit, self._long)
+        queues = (WHOLE_SECONDS, self._short), (_MEDIUM_SECONDS, self._medium), (limit, self._long)
         for seconds, queue in queues:
             threads = self._measuring if queue is self._long else None
             if not await run(threads, self._is_longer_than, utterance, min(seconds, limit)):
@@ -170,28 +170,3 @@ class TranscriptionQueue:
             "the server with a higher --max-upload-seconds.",
             "file",
         )
-
-
-class SynthesisQueue:
-    """Round robin on one thread: after each sentence, a text goes to the back of the queue."""
-
-    def __init__(self, voice: "sonant.Voice") -> None:
-        self._voice = voice
-        self._calls: BatchQueue[Callable[[], Any], Any] = BatchQueue(
-            lambda calls: [call() for call in calls], max_batch=1
-        )
-
-    async def speak(self, text: str, *, speed: float, seed: int) -> Speech:
-        """Cancelling the call ends the work after the current sentence."""
-        start = partial(self._voice.speak_sentences, text, speed=speed, seed=seed)
-        try:
-            sentences = await self._calls.submit(start)
-        except TextError as error:
-            raise HTTPError("invalid_value", str(error), "input") from error
-        except UsageError as error:
-            # The speed was checked with the request, which leaves only the seed.
-            raise HTTPError("invalid_value", str(error), "seed") from error
-        parts = []
-        while (part := await self._calls.submit(partial(next, sentences, None))) is not None:
-            parts.append(part)
-        return Speech.joined(parts)

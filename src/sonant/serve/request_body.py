@@ -15,13 +15,14 @@ T = TypeVar("T")
 _PROGRESS_BYTES = 1_024
 
 
-def limit_body(request: Request, *, max_mb: float, idle_seconds: float, fix: str) -> Request:
+def limit_body(request: Request, *, max_mb: float, fix: str) -> Request:
     """The same request, whose body raises an `HTTPError` if it is too large or stalls."""
     too_large = HTTPError(
         "request_too_large", f"The request is larger than the limit of {max_mb:,g} MB. {fix}"
     )
     if int(request.headers.get("content-length", 0)) > max_mb * 1e6:
         raise too_large
+    idle_seconds = request.app.state.service.settings.idle_seconds
     now = asyncio.get_running_loop().time
     num_bytes, mark, deadline = 0, 0, now() + idle_seconds
 

@@ -26,11 +26,7 @@ _FLUSH_SECONDS, _CLOSING_SECONDS = 10, 2
 
 
 class Server:
-    """Serves within a `with` block, and drains at its end. It answers 503 until `open`.
-
-    Attributes:
-        url: The address, with the port that was bound.
-    """
+    """Serves at `url` within a `with` block, and drains at its end. It answers 503 until `open`."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._service = settings, Service(settings)
@@ -71,9 +67,8 @@ class Server:
         try:
             self._uvicorn.stopped.wait()
         except KeyboardInterrupt:
-            logging.getLogger(
-                "uvicorn.error"
-            ).disabled = True  # It would log each request's traceback.
+            # It would log each request's traceback.
+            logging.getLogger("uvicorn.error").disabled = True
             self._uvicorn.force_exit = True
             self._uvicorn.stopped.wait()
             raise
@@ -98,7 +93,6 @@ class Server:
             list(voice.speak_sentences("".join(letters[:3])))
 
     def open(self, recognizer: "sonant.Recognizer", voice: "sonant.Voice | None" = None) -> None:
-        """Start to answer requests with these models."""
         self._service.open(recognizer, voice)
 
 

@@ -3,26 +3,15 @@
 import asyncio
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import sonant
 from sonant.serve.errors import HTTPError
-from sonant.serve.queues import BatchQueue, SynthesisQueue, TranscriptionQueue
+from sonant.serve.queues import BatchQueue, TranscriptionQueue
 from sonant.serve.settings import Settings
-
-if TYPE_CHECKING:
-    from sonant.recognition.stream import QueuedStream
-
-
-class Models(NamedTuple):
-    """The loaded models, behind their queues. A batch of `streams` is one step of each stream."""
-
-    recognizer: "sonant.Recognizer"
-    uploads: TranscriptionQueue
-    streams: BatchQueue["QueuedStream", list["sonant.StreamEvent"]]
-    speech: SynthesisQueue | None
 
 
 class Service:
@@ -32,40 +21,28 @@ class Service:
         self.settings, self.draining = settings, asyncio.Event()
         self.active = {"uploads": 0, "streams": 0}
         self.warnings = WarningCollector()
-        self._models: Models | None = None
+        self.voice: sonant.Voice | None = None
+        self.voice_thread = ThreadPoolExecutor(1, "sonant-voice")
+        self._is_open = False
 
     def open(self, recognizer: "sonant.Recognizer", voice: "sonant.Voice | None") -> None:
-        # Imported late, so that the port answers before JAX is loaded.
-        from sonant.recognition.stream import QueuedStream
+        from sonant.recognition.stream import QueuedStream  # The port answers before JAX is loaded.
 
-        self._models = Models(
-            recognizer=recognizer,
-            uploads=TranscriptionQueue(recognizer, self.settings.max_upload_seconds),
-            streams=BatchQueue(QueuedStream.advance),
-            speech=None if voice is None else SynthesisQueue(voice),
-        )
+        self.recognizer, self.voice = recognizer, voice
+        self.uploads = TranscriptionQueue(recognizer, self.settings.max_upload_seconds)
+        self.streams = BatchQueue(QueuedStream.advance)  # A batch is one step of each stream.
+        self._is_open = True
 
-    @property
-    def has_voice(self) -> bool:
-        return self._models is not None and self._models.speech is not None
-
-    @property
-    def status(self) -> Literal["starting", "ready", "draining"]:
-        if self.draining.is_set():
-            return "draining"
-        return "ready" if self._models else "starting"
-
-    def require_ready(self) -> Models:
+    def require_ready(self) -> None:
         if self.draining.is_set():
             raise HTTPError("draining", "The server is shutting down. Try again once it is back.")
-        if self._models is None:
+        if not self._is_open:
             raise HTTPError("starting", "The model is still loading. Wait until /health gives 200.")
-        return self._models
 
     @contextmanager
-    def slot(self, kind: Literal["uploads", "streams"]) -> Iterator[Models]:
+    def slot(self, kind: Literal["uploads", "streams"]) -> Iterator[None]:
         """Count a request against its concurrency limit. Shutdown waits until no slot is held."""
-        models = self.require_ready()
+        self.require_ready()
         limit = self.settings.max_uploads if kind == "uploads" else self.settings.max_streams
         if self.active[kind] >= limit:
             raise HTTPError(
@@ -75,7 +52,7 @@ class Service:
             )
         self.active[kind] += 1
         try:
-            yield models
+            yield
         finally:
             self.active[kind] -= 1
 

@@ -7,10 +7,6 @@ from sonant.defaults import PAUSE_SECONDS
 from sonant.errors import UsageError
 
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://(\[[0-9a-f:.]+\]|[\w.-]+)(:\d+)?/?", re.I | re.A)
-_LIMITS = (
-    "max_upload_mb", "max_upload_seconds", "max_uploads",
-    "max_stream_seconds", "max_streams", "max_speech_characters", "idle_seconds",
-)  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +21,7 @@ class Settings:
         voice_name: What they call the voice, if one is served.
         pause_seconds: The pause that ends a phrase, in a stream that asks for no other.
         channels: "mix", "split" or the number of one, for an upload that asks for no other.
-        track: The number or the language of an audio track. Likewise.
+        track: The number or the language of an audio track, for an upload that asks for no other.
         max_uploads: Those arriving, waiting or running. Speech requests count too.
         idle_seconds: How long a client may send nothing, or leave its results unread.
     """
@@ -55,8 +51,8 @@ class Settings:
             raise UsageError("--host is empty. Give 127.0.0.1, or 0.0.0.0 for every network.")
         if not 0 <= self.port <= 65_535:
             raise UsageError(f"--port must be from 0 to 65535, not {self.port}.")
-        for name in _LIMITS:
-            if not 0 < (value := getattr(self, name)) <= 1e9:
+        for name, value in vars(self).items():
+            if name.startswith(("max_", "idle_")) and not 0 < value <= 1e9:
                 option = "--" + name.replace("_", "-")
                 raise UsageError(f"{option} must be above 0 and up to 1e9, not {value:g}.")
         if self.api_key is not None and not re.fullmatch(r"[!-~]+", self.api_key):

@@ -1,9 +1,10 @@
 """`POST /v1/audio/speech`, as OpenAI's clients call it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
@@ -12,6 +13,7 @@ from fastapi import APIRouter, Request, Response
 from numpy.typing import NDArray
 
 from sonant.audio import encoding
+from sonant.errors import TextError, UsageError
 from sonant.serve.errors import HTTPError, check_choice
 from sonant.serve.request_body import cancel_on_disconnect, limit_body
 from sonant.serve.service import Service
@@ -38,31 +40,38 @@ _MB_PER_CHARACTER, _SPARE_MB = 12e-6, 1
 _EXAMPLE = 'Send JSON such as {"input": "Hello."}.'
 
 
-class _SpeechRequest(NamedTuple):
-    text: str
-    speed: float
-    seed: int
-    format: str
-
-
 @router.post("/v1/audio/speech")
 async def speak(request: Request) -> Response:
     service: Service = request.app.state.service
     settings, max_characters = service.settings, service.settings.max_speech_characters
     max_mb = min(settings.max_upload_mb, round(_SPARE_MB + _MB_PER_CHARACTER * max_characters, 1))
-    fix = "Send the text in parts."
-    body = limit_body(request, max_mb=max_mb, idle_seconds=settings.idle_seconds, fix=fix)
-    with service.slot("uploads") as models:
-        if models.speech is None:
+    body = limit_body(request, max_mb=max_mb, fix="Send the text in parts.")
+    with service.slot("uploads"):
+        if service.voice is None:
             message = "This server has no voice. Start it with: sonant serve --voice VOICE"
             raise HTTPError("no_voice", message)
         text, speed, seed, format = _parse_request(await body.body(), max_characters)
-        work = models.speech.speak(text, speed=speed, seed=seed)
-        speech = await cancel_on_disconnect(request, work)
+        start = partial(service.voice.speak_sentences, text, speed=speed, seed=seed)
+        speech = await cancel_on_disconnect(request, _synthesize(start, service.voice_thread))
         return await asyncio.to_thread(_audio_response, speech, format)
 
 
-def _parse_request(body: bytes, max_characters: int) -> _SpeechRequest:
+async def _synthesize(start: Callable[[], Iterator[Speech]], thread: Executor) -> Speech:
+    """Round robin: after each sentence, a text goes to the back of the queue, or is cancelled."""
+    run = asyncio.get_running_loop().run_in_executor
+    try:
+        sentences = await run(thread, start)
+    except TextError as error:
+        raise HTTPError("invalid_value", str(error), "input") from error
+    except UsageError as error:  # The speed was checked with the request, which leaves the seed.
+        raise HTTPError("invalid_value", str(error), "seed") from error
+    parts = []
+    while (part := await run(thread, next, sentences, None)) is not None:
+        parts.append(part)
+    return Speech.joined(parts)
+
+
+def _parse_request(body: bytes, max_characters: int) -> tuple[str, float, int, str]:
     """Other fields, such as `model`, `voice` and `instructions`, are accepted and ignored."""
     from sonant.synthesis.voice import MAX_SPEED, MIN_SPEED  # Late, since it loads JAX.
 
@@ -87,7 +96,7 @@ def _parse_request(body: bytes, max_characters: int) -> _SpeechRequest:
     if _field(fields, "stream_format", "audio", "a string") != "audio":
         message = "Speech is answered as a file, and not as events. Leave out stream_format."
         raise HTTPError("invalid_value", message, "stream_format")
-    return _SpeechRequest(text, speed, _field(fields, "seed", 0, "a whole number"), format)
+    return text, speed, _field(fields, "seed", 0, "a whole number"), format
 
 
 def _field(fields: dict[str, Any], name: str, default: T, expected: str) -> T:
@@ -97,10 +106,8 @@ def _field(fields: dict[str, Any], name: str, default: T, expected: str) -> T:
     try:
         return msgspec.convert(value, type(default))
     except msgspec.ValidationError as error:
-        given = msgspec.json.encode(value).decode()[:40]
-        raise HTTPError(
-            "invalid_value", f"{name} must be {expected}, not {given}.", name
-        ) from error
+        message = f"{name} must be {expected}, not {msgspec.json.encode(value).decode()[:40]}."
+        raise HTTPError("invalid_value", message, name) from error
 
 
 def _audio_response(speech: Speech, format: str) -> Response:

@@ -14,7 +14,7 @@ from sonant.audio.arrays import has_file_header
 from sonant.errors import UsageError
 from sonant.records import to_json
 from sonant.serve.errors import HTTPError
-from sonant.serve.service import Models, Service
+from sonant.serve.service import Service
 
 router = APIRouter()
 
@@ -43,8 +43,8 @@ async def stream(socket: WebSocket) -> None:
     # Accepted even if it is to be rejected, since a browser shows nothing of a failed handshake.
     await socket.accept(_SUBPROTOCOL if _SUBPROTOCOL in socket.scope["subprotocols"] else None)
     try:
-        with service.slot("streams") as models:
-            error = await _Session(socket, service, models).run()
+        with service.slot("streams"):
+            error = await _Session(socket, service).run()
     except WebSocketDisconnect:
         return
     except HTTPError as raised:
@@ -101,15 +101,15 @@ class _Session:
     holds up nothing but those two tasks.
     """
 
-    def __init__(self, socket: WebSocket, service: Service, models: Models) -> None:
+    def __init__(self, socket: WebSocket, service: Service) -> None:
         from sonant.recognition.stream import QueuedStream  # The port answers before JAX is loaded.
 
-        self._socket, self._service, self._queue = socket, service, models.streams
+        self._socket, self._service = socket, service
         self._settings, self._buffer = service.settings, PCMBuffer()
         fields = {"pause_seconds": self._settings.pause_seconds, **socket.query_params}
         try:
             query = msgspec.convert(fields, _Query, strict=False)
-            self._stream = QueuedStream(models.recognizer.stream(**msgspec.structs.asdict(query)))
+            self._stream = QueuedStream(service.recognizer.stream(**msgspec.structs.asdict(query)))
         except msgspec.ValidationError as error:
             fix = "The query takes sample_rate and pause_seconds, as in ?sample_rate=16000."
             raise HTTPError("invalid_value", f"{error}. {fix}") from error
@@ -174,7 +174,7 @@ class _Session:
         stream = self._stream
         while not stream.is_done:
             if stream.is_ready:
-                for event in await self._queue.submit(stream):
+                for event in await self._service.streams.submit(stream):
                     await self._send(event)
             elif (samples := await self._buffer.get()) is None:
                 stream.close()

@@ -2,13 +2,17 @@
 
 import asyncio
 import errno
+import math
 import re
 import shutil
+import statistics
 import tempfile
-from collections.abc import AsyncIterator
+import zlib
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
+from urllib.parse import quote
 
 import msgspec
 from fastapi import APIRouter, Request, Response
@@ -16,16 +20,28 @@ from starlette.datastructures import FormData, UploadFile
 
 from sonant.audio import parse_channels, parse_track
 from sonant.audio.recording import AudioSelection
+from sonant.defaults import PAUSE_SECONDS
 from sonant.errors import UsageError
-from sonant.records import Segment, Transcript, Word
+from sonant.formats import format_words
+from sonant.formats.segments import Phrase, find_phrases, segment_phrases
+from sonant.records import Segment, Transcript, Word, to_json
 from sonant.serve.errors import HTTPError, check_choice
 from sonant.serve.request_body import cancel_on_disconnect, limit_body
-from sonant.serve.responses import MEDIA_TYPES, transcription_response
 from sonant.serve.service import Service
 from sonant.serve.settings import Settings
 
 router = APIRouter()
 
+_MEDIA_TYPES = {
+    "json": "application/json",
+    "text": "text/plain",
+    "srt": "text/plain",
+    "vtt": "text/vtt",
+    "verbose_json": "application/json",
+}
+WARNING_HEADER = "Sonant-Warning"
+# Each character takes up to 12 bytes there, and a proxy may refuse more than 4 KiB of headers.
+_WARNING_CHARACTERS = 300
 _MAX_FIELDS = 64
 _MAX_SUBTITLES_MB = 16  # About a day of speech.
 
@@ -49,19 +65,16 @@ class _SubtitlesRequest(msgspec.Struct):
 @router.post("/v1/audio/transcriptions")
 async def transcribe(request: Request) -> Response:
     service: Service = request.app.state.service
-    settings = service.settings
     fix = "Compress the audio, or start the server with a higher --max-upload-mb."
-    body = limit_body(
-        request, max_mb=settings.max_upload_mb, idle_seconds=settings.idle_seconds, fix=fix
-    )
-    with service.slot("uploads") as models:
+    body = limit_body(request, max_mb=service.settings.max_upload_mb, fix=fix)
+    with service.slot("uploads"):
         async with _upload_folder() as folder:
             async with body.form(max_files=1, max_fields=_MAX_FIELDS) as form:
                 file, format, language = _parse_form(form)
-                selection = _parse_selection(form, settings)
+                selection = _parse_selection(form, service.settings)
                 path = await asyncio.to_thread(_save, file, folder)
             name = (file.filename or "The file")[:255]
-            work = models.uploads.transcribe(path, name=name, selection=selection)
+            work = service.uploads.transcribe(path, name=name, selection=selection)
             with service.warnings.about(path) as caught:
                 transcript = await cancel_on_disconnect(request, work)
         warnings = [each.replace(str(path), name) for each in caught]
@@ -74,8 +87,7 @@ async def transcribe(request: Request) -> Response:
 async def make_subtitles(request: Request) -> Response:
     """Subtitles for words that a client already has, such as the finals of a stream."""
     service: Service = request.app.state.service
-    idle_seconds, fix = service.settings.idle_seconds, "Send fewer words."
-    body = limit_body(request, max_mb=_MAX_SUBTITLES_MB, idle_seconds=idle_seconds, fix=fix)
+    body = limit_body(request, max_mb=_MAX_SUBTITLES_MB, fix="Send fewer words.")
     with service.slot("uploads"):
         return await asyncio.to_thread(_subtitles, await body.body())
 
@@ -110,7 +122,7 @@ def _parse_form(form: FormData) -> tuple[UploadFile, str, str]:
         message = "A file is answered whole. Leave out stream, or send PCM to /v1/stream."
         raise HTTPError("invalid_value", message, "stream")
     format = str(form.get("response_format") or "json")
-    check_choice("response_format", format, MEDIA_TYPES)
+    check_choice("response_format", format, _MEDIA_TYPES)
     return file, format, str(form.get("language", ""))
 
 
@@ -147,3 +159,54 @@ def _subtitles(body: bytes) -> Response:
         return transcription_response(transcript, request.format)
     except UsageError as error:
         raise HTTPError("invalid_value", str(error), "segments") from error
+
+
+def transcription_response(
+    transcript: Transcript, format: str, language: str = "", warnings: Sequence[str] = ()
+) -> Response:
+    """The HTTP response. No model detects a language, so `language` echoes the client's."""
+    usage = {"type": "duration", "seconds": math.ceil(transcript.duration)}
+    extra: dict[str, Any] = {"usage": usage}
+    headers = {}
+    if warnings:
+        extra["warnings"] = warnings
+        shown = " ".join(warnings)[-_WARNING_CHARACTERS:]
+        headers[WARNING_HEADER] = quote(shown, safe=" :,", errors="replace")
+    if format == "json":
+        content = to_json({"text": transcript.text, **extra})
+    elif format == "verbose_json":
+        phrases = (
+            segment_phrases(transcript)
+            if transcript.segments
+            else find_phrases({None: transcript.words}, PAUSE_SECONDS)
+        )
+        verbose = {
+            "task": "transcribe",
+            "language": language or "unknown",
+            "duration": transcript.duration,
+            "text": transcript.text,
+            "words": transcript.words,
+            "segments": [_segment(number, phrase) for number, phrase in enumerate(phrases)],
+            **extra,
+        }
+        content = to_json(verbose)
+    else:
+        content = format_words(transcript, format)
+    return Response(content, headers=headers, media_type=_MEDIA_TYPES[format])
+
+
+def _segment(number: int, phrase: Phrase) -> dict[str, Any]:
+    """Typed clients require all of Whisper's fields, even those that mean nothing here."""
+    segment = phrase.segment()
+    text = segment.text.encode()
+    log_probs = (math.log(max(word.confidence, 1e-6)) for word in phrase.words)
+    return {
+        "id": number,
+        "seek": 0,
+        **msgspec.to_builtins(segment),
+        "tokens": [],
+        "temperature": 0.0,
+        "avg_logprob": round(statistics.fmean(log_probs), 4),
+        "compression_ratio": round(len(text) / len(zlib.compress(text)), 4),
+        "no_speech_prob": 0.0,
+    }
