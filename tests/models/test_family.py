@@ -144,7 +144,7 @@ import sonant
 for folder in sys.argv[1:]:
     sonant.load(folder).transcribe(np.ones(800, np.float32), sample_rate=16_000)
     modules = [name for name in sys.modules if name.startswith("sonant.models.")]
-    used = [name for name in modules if name.split(".")[2] not in ("family", "sizes")]
+    used = [name for name in modules if name.split(".")[2] not in ("family", "sizes", "stored")]
     print(*sorted({name.split(".")[2] for name in used}))
     for name in used:
         del sys.modules[name]

@@ -30,21 +30,13 @@ __all__ = [
     "Wav2Vec2Config",
 ]
 
-_HOMES = {
-    "Conformer": "conformer",
-    "ConformerConfig": "conformer",
-    "StreamingConformerConfig": "streaming",
-    "StreamingLSTMConfig": "streaming",
-    "StreamingNetwork": "streaming",
-    "Wav2Vec2": "wav2vec2",
-    "Wav2Vec2Config": "wav2vec2",
-}
-
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'sonant.models' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"sonant.models.{_HOMES[name]}"), name)
+    # Each name starts with that of its family's folder.
+    home = next(f for f in ("conformer", "streaming", "wav2vec2") if name.lower().startswith(f))
+    return getattr(importlib.import_module(f"sonant.models.{home}"), name)
 
 
 def __dir__() -> list[str]:

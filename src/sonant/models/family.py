@@ -21,21 +21,17 @@ from sonant.core import Noise, Seq
 from sonant.decode.words import CTC_WORD_EDGES, WordEdges
 from sonant.kernels.matmul import Precision
 from sonant.models.sizes import SampleRate
-from sonant.weights.tensors import Tensors
+
+if TYPE_CHECKING:
+    from sonant.models.stored import Convert, Pretrained
 
 
 class Entry(NamedTuple):
-    """A line of the table of families.
+    """A line of the table of families."""
 
-    Attributes:
-        package: Has the family as `FAMILY`.
-        tags: The values of `type` in its configs, as recipes and Sonant's folders give them.
-        model_types: The values of `model_type` in the Transformers folders that it reads.
-    """
-
-    package: str
-    tags: tuple[str, ...]
-    model_types: tuple[str, ...] = ()
+    package: str  # It has the family as `FAMILY`.
+    tags: tuple[str, ...]  # The `type` of each of its configs, in recipes and Sonant's folders.
+    model_types: tuple[str, ...] = ()  # The `model_type` of each Transformers folder that it reads.
 
     def load(self) -> "Family":
         return importlib.import_module(self.package).FAMILY
@@ -47,8 +43,6 @@ FAMILIES = [
     Entry("sonant.models.streaming", ("streaming-conformer", "streaming-lstm")),
     Entry("sonant.models.wav2vec2", ("wav2vec2",), model_types=("wav2vec2", "wav2vec2-conformer")),
 ]
-# The config of a voice has no tag, since voices have one family.
-_VOICE_PACKAGE = "sonant.models.dctts"
 
 
 class NetworkConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag_field="type"):
@@ -108,55 +102,22 @@ class CausalNetwork(Network, Protocol):
     def step(self, x: Seq, state: Any) -> tuple[Seq, Any]: ...
 
 
-class HubFiles(NamedTuple):
-    """The contents of config.json, preprocessor_config.json and model.safetensors."""
-
-    config: dict[str, Any]
-    preprocessor_config: dict[str, Any]
-    tensors: dict[str, np.ndarray]
-
-
 class Hub(Protocol):
-    """How Transformers stores the models of one `model_type`.
-
-    `store/transformers.py` calls these in order, and handles the files and the tokenizer itself.
-    """
+    """Reads and writes the Transformers folders of one `model_type`."""
 
     model_type: str
-    tokenizer_class: str
-    processor_class: str
 
     def check_config(self, theirs: Mapping[str, Any], name: str) -> None:
         """Raise `ModelError` if their config.json asks for layers that the family lacks."""
 
-    def read_config(self, folder: Path) -> NetworkConfig: ...
+    def load(self, folder: Path, convert: "Convert") -> "Pretrained":
+        """A model with a CTC head, with a pretraining head, or with neither."""
 
-    def full_name(self, theirs: str) -> str:
-        """A tensor's name with the base model's prefix, which a model with no head leaves out."""
-
-    def their_name(self, ours: str) -> str:
-        """The full name of the tensor that holds one of our weights."""
-
-    def read_weight(
-        self, tensors: Tensors, name: str, shape: tuple[int, ...], layer: int | None
-    ) -> np.ndarray:
-        """Our weight of that name and shape, or one layer of it."""
-
-    def check_unread(self, config: Any, tensors: Tensors) -> None:
-        """Raise `ModelError` if a tensor that was not read would change the network's output."""
-
-    def read_pretraining(
-        self, folder: Path, config: Any, tensors: Tensors
-    ) -> tuple[np.ndarray | None, Any]:
-        """The mask embedding and the pretraining head's config, each None if it was not saved."""
-
-    def can_write(self, config: Any) -> bool:
+    def can_save(self, config: Any) -> bool:
         """Whether a network with this config is of this `model_type`."""
 
-    def write(
-        self, network: Any, *, blank: int | None = None, pretraining_head: Any = None
-    ) -> HubFiles:
-        """The files for a network. `blank` is the id of that token, if it has a CTC head."""
+    def save(self, model: "Pretrained", folder: Path) -> None:
+        """Write a model with its CTC head or, if it has none, with any pretraining head."""
 
 
 class FixedFrontEnd(NamedTuple):
@@ -166,8 +127,8 @@ class FixedFrontEnd(NamedTuple):
     window: nn.Window
 
 
-class PretrainingSpec(NamedTuple):
-    """A pretraining head: its config's class, and `build(network_config, config, key=)`."""
+class Architecture(NamedTuple):
+    """The class of a config that has no tag, and what builds its module with new weights."""
 
     config: type[msgspec.Struct]
     build: Callable[..., Any]
@@ -190,7 +151,7 @@ class Family:
         recipe: From a config to the default recipe for a run with that model as `--init`.
         fixed_front_end: From a network to its front end, or to None if that is learned.
         fine_tuning: Applies a recipe's `[finetune]` table to a network, if the family takes one.
-        pretraining: None if `sonant pretrain` cannot train it.
+        pretraining: Its pretraining head, if it has one: `build(network_config, config, key=)`.
     """
 
     name: str
@@ -207,14 +168,7 @@ class Family:
     recipe: Callable[[Any], str]
     fixed_front_end: Callable[[Any], FixedFrontEnd | None]
     fine_tuning: Callable[..., Any] | None = None
-    pretraining: PretrainingSpec | None = None
-
-
-class VoiceFamily(NamedTuple):
-    """A voice's architecture: its config's class, and `build(config, num_symbols, key=)`."""
-
-    config: type[msgspec.Struct]
-    build: Callable[..., Any]
+    pretraining: Architecture | None = None
 
 
 def family_of(config: NetworkConfig | type[NetworkConfig]) -> Family:
@@ -222,24 +176,15 @@ def family_of(config: NetworkConfig | type[NetworkConfig]) -> Family:
     return _family_with_tag(config.__struct_config__.tag, "type")
 
 
-def voice_family() -> VoiceFamily:
-    return importlib.import_module(_VOICE_PACKAGE).FAMILY
+def voice_family() -> Architecture:
+    """Voices have one family, and so no tag. It has `build(config, num_symbols, key=)`."""
+    from sonant.models.dctts.model import DCTTS, DCTTSConfig
 
-
-def hub_for_model_type(model_type: object) -> Hub | None:
-    """The hub that reads Transformers folders of that `model_type`, if a family has one."""
-    for entry in FAMILIES:
-        if model_type in entry.model_types:
-            return next(hub for hub in entry.load().hubs if hub.model_type == model_type)
-    return None
+    return Architecture(DCTTSConfig, DCTTS)
 
 
 def config_class(document: dict[str, Any], key: str) -> type[NetworkConfig]:
-    """The class that reads the table `document[key]`, going by that table's `type`.
-
-    Raises:
-        msgspec.ValidationError: No family has that type.
-    """
+    """The class for the `type` of the table `document[key]`, or a `msgspec.ValidationError`."""
     table = document.get(key)
     if not isinstance(table, dict):
         return NetworkConfig  # Reading the document with it says what is wrong.
@@ -265,13 +210,23 @@ def build_network(config: NetworkConfig, num_tokens: int, *, key: PRNGKeyArray) 
     return family_of(config).build(config, num_tokens, key=key)
 
 
+def with_parts(network: _Network, **parts: Any) -> _Network:
+    """The network with some attributes replaced. Any may be None, before or after."""
+    return eqx.tree_at(
+        lambda each: [getattr(each, name) for name in parts],
+        network,
+        list(parts.values()),
+        is_leaf=lambda node: node is None,
+    )
+
+
 def without_head(network: _Network) -> _Network:
     """The network with None for its CTC head, as pretraining has it."""
-    return eqx.tree_at(lambda each: each.head, network, None, is_leaf=lambda node: node is None)
+    return with_parts(network, head=None)
 
 
 def with_empty_head(network: _Network) -> _Network:
     """The network with a placeholder head of one token, for fine-tuning to replace."""
     head = jax.eval_shape(lambda: nn.Linear(network.config.size, 1, key=jax.random.key(0)))
     head = jax.tree.map(lambda leaf: jax.device_put(np.zeros(leaf.shape, leaf.dtype)), head)
-    return eqx.tree_at(lambda each: each.head, network, head, is_leaf=lambda node: node is None)
+    return with_parts(network, head=head)

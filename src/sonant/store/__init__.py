@@ -3,9 +3,9 @@
 It names no family. What depends on the architecture comes from the model's `Family`.
 """
 
+from sonant.models.stored import Pretrained, StoredModel
 from sonant.store.folder import save_model, save_pretraining
 from sonant.store.locate import load_model, load_pretrained
-from sonant.store.model import Pretrained, StoredModel
 
 __all__ = [
     "Pretrained",

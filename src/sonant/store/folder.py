@@ -6,7 +6,7 @@ The `type` of the network in config.json says which family reads the rest.
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Generic, NamedTuple, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
@@ -15,15 +15,8 @@ from jaxtyping import PRNGKeyArray
 
 from sonant.errors import IsVoiceError, ModelError
 from sonant.files import write_atomically
-from sonant.models.family import (
-    Network,
-    build_network,
-    config_class,
-    family_of,
-    with_empty_head,
-    without_head,
-)
-from sonant.store.model import Convert, Pretrained, StoredModel, load_weights
+from sonant.models.family import config_class, family_of, with_empty_head, without_head
+from sonant.models.stored import Convert, Pretrained, StoredModel, load_weights
 from sonant.text import Normalizer, Vocabulary
 from sonant.weights.tensors import Tensors, named_weights, read_json, write_json
 
@@ -49,13 +42,6 @@ class _PretrainedConfig(Versioned, Generic[_Network, _Head], forbid_unknown_fiel
     quantizer: _Head
 
 
-class _PretrainedWeights(NamedTuple):
-    """The tensors are named after these fields. The second is the pretraining head."""
-
-    network: Network
-    pretext: Any
-
-
 def save_model(model: StoredModel, folder: Path, card: str) -> None:
     """Write a model folder, or renew the weights and card of one that holds the same model."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -68,8 +54,7 @@ def save_pretraining(model: Any, folder: Path, card: str) -> None:
     """The same, for a `network` with no CTC head, and its pretraining head as `pretext`."""
     folder.mkdir(parents=True, exist_ok=True)
     config = _PretrainedConfig(_PRETRAINED_VERSION, model.network.config, model.pretext.config)
-    weights = _PretrainedWeights(model.network, model.pretext)
-    write_folder(folder, config=config, weights=weights, card=card)
+    write_folder(folder, config=config, weights=model, card=card)
 
 
 def write_folder(folder: Path, *, config: Versioned, weights: object, card: str) -> None:
@@ -119,7 +104,8 @@ def read_weights(folder: Path, build: Callable[..., Any], convert: Convert) -> A
 def _load_recognizer(folder: Path, kind: Any, convert: Convert) -> Pretrained:
     config = read_json(folder / "config.json", _RecognizerConfig[kind])
     vocabulary = read_json(folder / "vocabulary.json", Vocabulary)
-    network = read_weights(folder, partial(build_network, config.network, len(vocabulary)), convert)
+    build = partial(family_of(kind).build, config.network, len(vocabulary))
+    network = read_weights(folder, build, convert)
     return Pretrained(network, StoredModel(network, vocabulary, config.text))
 
 
@@ -131,12 +117,12 @@ def _load_pretrained(folder: Path, kind: Any, convert: Convert) -> Pretrained:
     head_kind: Any = pretraining.config
     config = read_json(config_path, _PretrainedConfig[kind, head_kind])
 
-    def build(key: PRNGKeyArray) -> _PretrainedWeights:
+    def build(key: PRNGKeyArray) -> dict[str, Any]:  # The tensors are named after its keys.
         network = without_head(family.build(config.network, 1, key=key))
         head = pretraining.build(config.network, config.quantizer, key=key)
-        return _PretrainedWeights(network, head)
+        return {"network": network, "pretext": head}
 
     # The head is not converted: rounding would change which code the quantiser picks.
-    convert_network = convert and (lambda both: both._replace(network=convert(both.network)))
-    network, head = read_weights(folder, build, convert_network)
+    convert_network = convert and (lambda parts: parts | {"network": convert(parts["network"])})
+    network, head = read_weights(folder, build, convert_network).values()
     return Pretrained(with_empty_head(network), None, np.asarray(head.mask_embedding), head)

@@ -2,16 +2,14 @@
 
 import os
 import re
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sonant.defaults import DEFAULT_MODEL
 from sonant.errors import ModelError
+from sonant.models.stored import Convert, Pretrained, StoredModel
 from sonant.store.folder import load_folder
-from sonant.store.model import Convert, Pretrained, StoredModel
-from sonant.store.transformers import find_hub, load_transformers
-from sonant.weights.download import fetch_model
+from sonant.store.transformers import hub_to_read
 from sonant.weights.tensors import read_json
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -20,7 +18,9 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 def load_pretrained(name: str | os.PathLike[str], convert: Convert = None) -> Pretrained:
     """Load a hub id, a Transformers folder, a Sonant model folder or a run folder."""
     folder = locate(name)
-    return (load_folder if is_sonant_folder(folder) else load_transformers)(folder, convert)
+    if is_sonant_folder(folder):
+        return load_folder(folder, convert)
+    return hub_to_read(folder / "config.json", str(folder)).load(folder, convert)
 
 
 def load_model(name: str | os.PathLike[str]) -> StoredModel:
@@ -52,7 +52,9 @@ def locate(name: str | os.PathLike[str]) -> Path:
     if path.exists():
         raise ModelError(f"{path} is a file. Give the folder that holds the model's config.json.")
     if isinstance(name, str) and _HUB_ID.fullmatch(name):
-        return fetch_model(name, partial(_check_config, name=name))
+        from sonant.weights.download import fetch_model  # The hub's client is slow to import.
+
+        return fetch_model(name, _check_config)
     raise ModelError(
         f"There is no folder {path}. Give a model folder, a run folder, or a hub id such as "
         f"{DEFAULT_MODEL}."
@@ -61,4 +63,4 @@ def locate(name: str | os.PathLike[str]) -> Path:
 
 def _check_config(config_path: Path, name: str) -> None:
     if not is_sonant_folder(config_path.parent):
-        find_hub(config_path, name)
+        hub_to_read(config_path, name)

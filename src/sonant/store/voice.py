@@ -8,9 +8,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from sonant.errors import ModelError, UsageError
 from sonant.files import write_atomically
 from sonant.models.family import voice_family
+from sonant.models.stored import Convert
 from sonant.store.folder import VOICE_VERSION, Versioned, format_version, read_weights, write_folder
 from sonant.store.locate import is_sonant_folder, locate
-from sonant.store.model import Convert
 from sonant.text.lexicon import lexicon_text, read_lexicon
 from sonant.text.symbols import Symbols
 from sonant.weights.tensors import read_json
@@ -19,7 +19,7 @@ _Network = TypeVar("_Network")
 
 
 class StoredVoice(NamedTuple):
-    """All that a voice is made of. `voice_family` builds its network."""
+    """All that a voice is made of."""
 
     network: Any
     symbols: Symbols

@@ -40,9 +40,7 @@ class Prediction(NamedTuple):
 class Synthesizer:
     """The compiled programs of a network. It is all that `Voice` knows of the architecture.
 
-    Attributes:
-        network: Another of the same shape may take its place, and nothing is compiled again.
-        max_symbols: The most symbol ids in a sentence.
+    Another `network` of the same shape may take its place, and nothing is compiled again.
     """
 
     max_symbols = MAX_SYMBOLS

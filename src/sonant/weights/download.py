@@ -7,11 +7,14 @@ that the repository lacks from one that never arrived. So the list of a commit's
 import errno
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
+
+import huggingface_hub
+from huggingface_hub import constants, errors
 
 from sonant.errors import ModelError, warn
 from sonant.files import write_atomically
@@ -33,22 +36,18 @@ _FILES = (
 )
 _TIMEOUT_SECONDS = 10
 
+_CheckConfig = Callable[[Path, str], None]
 
-def fetch_model(hub_id: str, check_config: Callable[[Path], None]) -> Path:
+
+def fetch_model(hub_id: str, check_config: _CheckConfig) -> Path:
     """The folder of a model in the hub's cache. One that is already there needs no network.
 
-    Args:
-        hub_id: The model's name on the hub.
-        check_config: Gets config.json before the weights are downloaded, and may refuse the model.
-
-    Raises:
-        ModelError: The model is not cached, and cannot be downloaded. The message gives the cause.
+    `check_config(path, hub_id)` may refuse the model by its config.json, before the weights come.
+    Any other failure raises a `ModelError` that gives its cause.
     """
-    import huggingface_hub as hub  # It is slow to import, and a local model has no need of it.
-
     cached = None
     try:
-        config = hub.try_to_load_from_cache(hub_id, "config.json")
+        config = huggingface_hub.try_to_load_from_cache(hub_id, "config.json")
         if isinstance(config, str) and _can_load(Path(config).parent):
             cached = Path(config).parent
         if cached and not _maybe_missing(cached):
@@ -67,27 +66,25 @@ def fetch_model(hub_id: str, check_config: Callable[[Path], None]) -> Path:
         return cached
 
 
-def _download(hub_id: str, cached: Path | None, check_config: Callable[[Path], None]) -> Path:
+def _download(hub_id: str, cached: Path | None, check_config: _CheckConfig) -> Path:
     """Fetch the main branch or, so that a cached model never changes, the rest of `cached`."""
-    import huggingface_hub as hub
-
     # Asked first, since a download hides the cause of a failure, or waits minutes for a dead hub.
     try:
-        url = hub.hf_hub_url(hub_id, "config.json")
-        main = hub.get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS).commit_hash
-    except hub.errors.HfHubHTTPError:
+        url = huggingface_hub.hf_hub_url(hub_id, "config.json")
+        main = huggingface_hub.get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS).commit_hash
+    except errors.HfHubHTTPError:
         if cached:
             raise
         main = None  # The download tries a busy hub again, and raises the same if that fails.
-    folder = cached or Path(hub.hf_hub_download(hub_id, "config.json")).parent
-    check_config(folder / "config.json")
+    folder = cached or Path(huggingface_hub.hf_hub_download(hub_id, "config.json")).parent
+    check_config(folder / "config.json", hub_id)
     # Not `snapshot_download`: some mirrors list the files of a branch, and not of a commit.
     is_behind = cached and main != cached.name
-    names = hub.list_repo_files(hub_id, revision=folder.name if is_behind else None)
+    names = huggingface_hub.list_repo_files(hub_id, revision=folder.name if is_behind else None)
     _listing(folder).parent.mkdir(exist_ok=True)
     write_atomically(_listing(folder), json.dumps(names).encode())
     for name in _wanted(folder):
-        hub.hf_hub_download(hub_id, name, revision=folder.name)
+        huggingface_hub.hf_hub_download(hub_id, name, revision=folder.name)
     return folder
 
 
@@ -136,21 +133,15 @@ def _has_head(config: dict[str, Any]) -> bool:
 
 def _explain(error: BaseException, hub_id: str) -> str:
     """The client wraps most failures in one error, so its causes are searched too."""
-    for cause in _causes(error):
+    cause: BaseException | None = error
+    while cause:
         if reason := _http_reason(cause, hub_id) or _local_reason(cause):
             return f"{hub_id} is not a folder, and cannot be downloaded: {reason}"
+        cause = cause.__cause__
     return f"The download of {hub_id} failed: {error}. Try again."
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
-        yield error
-        error = error.__cause__
-
-
 def _http_reason(error: BaseException, hub_id: str) -> str | None:
-    from huggingface_hub import constants, errors
-
     if not isinstance(error, errors.HfHubHTTPError):
         return None
     status, hub = error.response.status_code, "the Hugging Face hub"
@@ -173,8 +164,6 @@ def _http_reason(error: BaseException, hub_id: str) -> str | None:
 
 
 def _local_reason(error: BaseException) -> str | None:
-    from huggingface_hub import constants, errors
-
     # By name, since the client's versions use different HTTP libraries.
     kinds, hub = {kind.__name__ for kind in type(error).__mro__}, constants.ENDPOINT
     cache, move = constants.HF_HUB_CACHE, "set HF_HOME to another folder."

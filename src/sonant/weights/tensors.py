@@ -62,55 +62,61 @@ class Tensors:
 
     def __init__(self, paths: list[Path], rename: Callable[[str], str] = str) -> None:
         self._folder = paths[0].parent
-        self._paths: dict[str, Path] = {}
-        self._keys: dict[str, str] = {}
-        self._read: set[str] = set()
+        self._places: dict[str, tuple[Path, str]] = {}  # Each tensor's file, and its key there.
         for path in paths:
             _check_header(path)
             with _open(path) as file:
-                keys = {rename(key): key for key in file.keys()}  # noqa: SIM118 (not a dict)
-            self._keys |= keys
-            self._paths |= dict.fromkeys(keys, path)
+                keys = file.keys()
+            self._places |= {rename(key): (path, key) for key in keys}
+        self._unread = set(self._places)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._paths
+        return name in self._places
 
     def read(self, name: str, shape: tuple[int, ...], layer: int | None = None) -> np.ndarray:
         """A tensor of the shape that the config implies, or one layer of it, as float32."""
         if name not in self:
             raise ModelError(f"The weights in {self._folder} lack the tensor {name}.")
-        self._read.add(name)
+        self._unread.discard(name)
+        path, key = self._places[name]
         # Mapped anew each time, so that the pages of earlier tensors leave memory.
-        with _open(self._paths[name]) as file:
-            stored = file.get_slice(self._keys[name])
+        with _open(path) as file:
+            stored = file.get_slice(key)
             if (kind := stored.get_dtype()) not in ("F64", "F32", "F16", "BF16"):
-                raise ModelError(
-                    f"The tensor {name} in {self._paths[name]} is quantised, as {kind}."
-                )
+                raise ModelError(f"The tensor {name} in {path} is quantised, as {kind}.")
             if (found := tuple(stored.get_shape())) != shape:
                 raise ModelError(
-                    f"The tensor {name} in {self._paths[name]} has shape {found}, "
+                    f"The tensor {name} in {path} has shape {found}, "
                     f"but the model's config and vocabulary need {shape}."
                 )
-            tensor = file.get_tensor(self._keys[name]) if layer is None else stored[layer]
+            tensor = file.get_tensor(key) if layer is None else stored[layer]
         tensor = tensor.astype(np.float32, copy=False)
         if not np.isfinite(tensor).all():
-            raise ModelError(f"The tensor {name} in {self._paths[name]} holds NaN or infinity.")
+            raise ModelError(f"The tensor {name} in {path} holds NaN or infinity.")
         return tensor
 
     def ignore(self, is_unused: Callable[[str], bool]) -> None:
         """Count as read the tensors that change no output."""
-        self._read.update(filter(is_unused, self._paths))
+        self._unread = {name for name in self._unread if not is_unused(name)}
 
     def check_all_read(self, prefix: str | tuple[str, ...] = "") -> None:
         """Refuse tensors that the config has no place for. Leaving them out changes results."""
-        if unused := sorted(
-            name for name in self._paths.keys() - self._read if name.startswith(prefix)
-        ):
+        if unread := [name for name in self._unread if name.startswith(prefix)]:
             raise ModelError(
-                f"The weights in {self._folder} have a tensor {unused[0]} that the model's config "
-                "has no place for."
+                f"The weights in {self._folder} have a tensor {min(unread)} that the model's "
+                "config has no place for."
             )
+
+
+def open_tensors(folder: Path, rename: Callable[[str], str]) -> Tensors:
+    """The tensors of a Transformers folder."""
+    if files := weight_files(folder):
+        return Tensors(files, rename)
+    raise ModelError(
+        f"{folder} has no model.safetensors. If a download was cut short, run again with a "
+        "connection. Sonant never reads pickled weights such as pytorch_model.bin: to convert "
+        "those, load the model in Transformers and call save_pretrained."
+    )
 
 
 def weight_name(path: tuple[Any, ...]) -> str:

@@ -3,9 +3,6 @@
 A text encoder makes a key and a value of each symbol. A causal audio encoder makes a query of the
 frames so far, attention picks what to say, and a causal decoder gives the next few mel frames and
 whether to stop. The paper's highway layers are gated residual ones here.
-
-After the config come the spectra that a voice learns from, its layers, the network `DCTTS`, and the
-synthesis loop, which feeds the network its own output.
 """
 
 from functools import partial
@@ -284,24 +281,15 @@ class DCTTS(eqx.Module):
 
 
 class SynthesisState(NamedTuple):
-    """The state of the synthesis loop, for the sentence in each row.
+    """The state of the synthesis loop, for the sentence in each row."""
 
-    Attributes:
-        mels: Its latest step.
-        num_steps: The steps that it has had.
-        symbol: The furthest that its attention has peaked on.
-        waited: The steps since that changed.
-        remaining: The steps that it still has, once its end is known; until then, -1.
-        stopped: Whether the model chose that end. If not, it lingered on the last symbol.
-    """
-
-    state: DecoderState
-    mels: Float[Array, "batch 1 step_size"]
+    decoder: DecoderState
+    mels: Float[Array, "batch 1 step_size"]  # Its latest step.
     num_steps: Int[Array, " batch"]
-    symbol: Int[Array, " batch"]
-    waited: Int[Array, " batch"]
-    remaining: Int[Array, " batch"]
-    stopped: Bool[Array, " batch"]
+    symbol: Int[Array, " batch"]  # The furthest that its attention has peaked on.
+    waited: Int[Array, " batch"]  # The steps since that changed.
+    remaining: Int[Array, " batch"]  # The steps left, once its end is known; until then, -1.
+    stopped: Bool[Array, " batch"]  # False if it ended by lingering on the last symbol.
 
 
 def init_synthesis(model: DCTTS, memory: Memory) -> SynthesisState:
@@ -313,7 +301,7 @@ def init_synthesis(model: DCTTS, memory: Memory) -> SynthesisState:
 
 
 def synthesize_steps(
-    model: DCTTS, memory: Memory, speaking: SynthesisState, num_steps: int
+    model: DCTTS, memory: Memory, start: SynthesisState, num_steps: int
 ) -> tuple[SynthesisState, Float[Array, "num_steps batch step_size"]]:
     """Synthesise `num_steps` more steps. Those after a row's end are zeros.
 
@@ -330,7 +318,7 @@ def synthesize_steps(
         high = jnp.minimum(now.symbol + MAX_ADVANCE, last)
         allowed = (low[:, None] <= symbols) & (symbols <= high[:, None])
         before = Seq.from_mask(now.mels, is_active[:, None])
-        (mels, stop, attention), state = model.step(before, memory, allowed[:, None], now.state)
+        (mels, stop, attention), state = model.step(before, memory, allowed[:, None], now.decoder)
         # The lower bound also holds if the weights give NaN.
         symbol = jnp.maximum(attention[:, 0].argmax(axis=1), jnp.maximum(now.symbol, low))
         is_open = now.remaining < 0
@@ -347,4 +335,4 @@ def synthesize_steps(
             now.stopped | stops,
         ), mels.values[:, 0]
 
-    return jax.lax.scan(step, speaking, length=num_steps)
+    return jax.lax.scan(step, start, length=num_steps)

@@ -1,7 +1,7 @@
 """The networks for live audio: a causal Conformer, and a stack of LSTMs."""
 
 from sonant.models.conformer import log_mel_front_end
-from sonant.models.family import Family
+from sonant.models.family import Family, NetworkConfig
 from sonant.models.streaming.model import (
     StreamingConformerConfig,
     StreamingLSTMConfig,
@@ -9,7 +9,7 @@ from sonant.models.streaming.model import (
 )
 
 
-def _recipe(config: StreamingConformerConfig | StreamingLSTMConfig) -> str:
+def _recipe(config: NetworkConfig) -> str:
     return "lstm-streaming" if isinstance(config, StreamingLSTMConfig) else "conformer-streaming"
 
 

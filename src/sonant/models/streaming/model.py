@@ -77,6 +77,9 @@ class StreamingLSTMConfig(_StreamingConfig, frozen=True, tag="streaming-lstm"):
         return LSTMLayer(self, key=key)
 
 
+StreamingConfig = StreamingConformerConfig | StreamingLSTMConfig
+
+
 class LSTMLayer(eqx.Module):
     """A norm, an LSTM and a projection, added to their input."""
 
@@ -119,7 +122,7 @@ class StreamingNetwork(eqx.Module):
     whole chunks.
     """
 
-    config: StreamingConformerConfig | StreamingLSTMConfig = eqx.field(static=True)
+    config: StreamingConfig = eqx.field(static=True)
     log_mel: nn.LogMel
     mean: nn.RunningMeanNorm
     augment: nn.SpecAugment
@@ -130,13 +133,7 @@ class StreamingNetwork(eqx.Module):
     # SpecAugment needs the length of the utterance, so `step` is for inference.
     streams_in_training: ClassVar = False
 
-    def __init__(
-        self,
-        config: StreamingConformerConfig | StreamingLSTMConfig,
-        num_tokens: int,
-        *,
-        key: PRNGKeyArray,
-    ) -> None:
+    def __init__(self, config: StreamingConfig, num_tokens: int, *, key: PRNGKeyArray) -> None:
         keys, mels = jax.random.split(key, 3), config.num_mels
         self.config = config
         self.log_mel = nn.LogMel(config.sample_rate, mels, _FLOOR, causal=True)

@@ -2,7 +2,7 @@
 
 import jax
 
-from sonant.models.family import Family, FixedFrontEnd, PretrainingSpec
+from sonant.models.family import Architecture, Family, FixedFrontEnd
 from sonant.models.wav2vec2.config import Wav2Vec2Config
 from sonant.models.wav2vec2.fine_tuning import for_fine_tuning
 from sonant.models.wav2vec2.hub import Wav2Vec2ConformerHub, Wav2Vec2Hub
@@ -31,5 +31,5 @@ FAMILY = Family(
     recipe=_recipe,
     fixed_front_end=_fixed_front_end,
     fine_tuning=for_fine_tuning,
-    pretraining=PretrainingSpec(QuantizerConfig, PretrainingHead),
+    pretraining=Architecture(QuantizerConfig, PretrainingHead),
 )

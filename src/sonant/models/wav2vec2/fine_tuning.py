@@ -1,6 +1,6 @@
 """A pretrained wav2vec 2.0, arranged for fine-tuning: frozen lower layers, masks and the rest."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import equinox as eqx
 import jax
@@ -14,11 +14,12 @@ from sonant import nn
 from sonant.core import Noise, Seq
 from sonant.core.noise import is_training
 from sonant.kernels.targets import native_training
+from sonant.models.family import with_parts
 from sonant.models.sizes import Count, Rate
 from sonant.models.wav2vec2.model import Wav2Vec2
 from sonant.nn.linear import along_channels
 from sonant.nn.prepared import prepared
-from sonant.nn.stack import Stack, restacked
+from sonant.nn.stack import restacked
 
 _Share = Annotated[float, Meta(ge=0, le=1)]
 # Attention's scores grow with the square of a row, so longer ones are rematerialised.
@@ -66,16 +67,11 @@ class FineTuning(eqx.Module):
     """A network in two parts, since the layers of one stack can only be frozen together.
 
     Masks go below the lowest Transformer layer that is trained, or below the positions.
-
-    Attributes:
-        frozen: Gives the features, which training may cache.
-        top: A network without the parts that are frozen.
-        mask_embedding: Stands in for masked frames.
     """
 
-    frozen: Frozen
-    top: Wav2Vec2
-    mask_embedding: Float[Array, " size"]
+    frozen: Frozen  # Gives the features, which training may cache.
+    top: Wav2Vec2  # With None for each part that is frozen.
+    mask_embedding: Float[Array, " size"]  # Stands in for masked frames.
     config: FineTuningConfig = eqx.field(static=True)
 
     @property
@@ -106,7 +102,7 @@ class FineTuning(eqx.Module):
         layers = jax.tree.map(lambda *parts: np.concatenate(parts), *stacks)
         names = ("front_end", *_BELOW_THE_LAYERS, "norm")
         parts = {name: getattr(bottom, name) for name in names if getattr(top, name) is None}
-        return _with(top, restacked(layers), parts)
+        return with_parts(top, encoder=restacked(layers), **parts)
 
     def _cast(self, x: Seq, noise: Noise | None) -> Seq:
         return x.map(lambda v: v.astype(self.config.precision)) if is_training(noise) else x
@@ -116,7 +112,7 @@ class FineTuning(eqx.Module):
         keeps_scores = not native_training.value or top.config.attention_dropout > 0
         if is_training(noise) and keeps_scores and x.segments.shape[1] > _REMAT_FRAMES:
             stack = restacked(top.encoder.layers, drop=top.encoder.drop, remat=True)
-            top = _with(top, stack, {})
+            top = with_parts(top, encoder=stack)
         if top.projection is None:
             return top.logits(self._masked(x, noise), noise)
         x = self._masked(top.project(x, noise), noise)
@@ -149,20 +145,11 @@ def for_fine_tuning(
         jax.tree.map(lambda leaf, part=part: np.asarray(leaf)[part], network.encoder.layers)
         for part in (slice(num_frozen), slice(num_frozen, None))
     )
-    bottom = _with(network, restacked(lower_layers) if num_frozen else None, dict.fromkeys(above))
-    stack = restacked(upper_layers, drop=config.layer_drop, remat=config.remat)
-    top = _with(network, stack, dict.fromkeys(below))
+    lower = restacked(lower_layers) if num_frozen else None
+    upper = restacked(upper_layers, drop=config.layer_drop, remat=config.remat)
+    bottom = with_parts(network, encoder=lower, **dict.fromkeys(above))
+    top = with_parts(network, encoder=upper, **dict.fromkeys(below))
     # The paper's embedding belongs to the projection's output, and means nothing higher up.
     if mask_embedding is None or num_frozen:
         mask_embedding = np.zeros(network.config.size, np.float32)
     return FineTuning(Frozen(bottom), top, jnp.asarray(mask_embedding), config)
-
-
-def _with(network: Wav2Vec2, encoder: Stack | None, parts: dict[str, Any]) -> Wav2Vec2:
-    parts = parts | {"encoder": encoder}
-    return eqx.tree_at(
-        lambda each: [getattr(each, name) for name in parts],
-        network,
-        list(parts.values()),
-        is_leaf=lambda node: node is None,
-    )

@@ -5,18 +5,29 @@ Each table serves both reading and writing. "Ours" is Sonant's name, and "theirs
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import msgspec
 import numpy as np
+import safetensors.numpy
 
 from sonant.errors import ModelError
-from sonant.models.family import HubFiles
+from sonant.files import write_atomically
+from sonant.models.family import family_of, with_empty_head, without_head
+from sonant.models.stored import Convert, Pretrained, StoredModel, load_weights
+from sonant.models.wav2vec2 import tokenizer
 from sonant.models.wav2vec2.config import Wav2Vec2Config
-from sonant.models.wav2vec2.model import Wav2Vec2
-from sonant.models.wav2vec2.pretraining import PretrainingHead, QuantizerConfig
-from sonant.weights.tensors import Tensors, named_weights, read_json, read_optional_json
+from sonant.text import Normalizer
+from sonant.weights.tensors import (
+    Tensors,
+    named_weights,
+    open_tensors,
+    read_json,
+    read_optional_json,
+    write_json,
+)
 
 # Our name for each key of their config. Keys that a file leaves out have the same defaults.
 _CONFIG_KEYS = {
@@ -96,16 +107,12 @@ _RENAMES = [
 ]
 # Our layers are stacked in one array, and theirs have a tensor each.
 _STACK = "encoder.layers."
-# A model with all of these weights has a pretraining head.
-_PRETRAINING_HEAD = (
-    "mask_embedding",
-    "quantizer.codebook",
-    "target_projection.weight",
-    "context_projection.weight",
-)
+# A model with these weights and a mask embedding has a pretraining head.
+_PRETRAINING_HEAD = ("quantizer.codebook", "target_projection.weight", "context_projection.weight")
 _MASK_RATE = 0.05  # Transformers' own default.
-
-_Struct = TypeVar("_Struct")
+# An added token's logit is this far below the mean of the others. It never wins and changes no
+# probability in float32, yet it has a finite loss and can be learned.
+_ADDED_TOKEN_MARGIN = 20
 
 
 class _Extractor(msgspec.Struct):
@@ -121,99 +128,62 @@ class _Processor(msgspec.Struct):
 class Wav2Vec2Hub:
     """The `Hub` of a `Wav2Vec2ForCTC`, a `Wav2Vec2ForPreTraining` or a bare `Wav2Vec2Model`.
 
-    A relative with the same layers subclasses it, and changes these attributes.
-
-    Attributes:
-        config: The class of our config.
-        architecture: How the names of Transformers' classes start.
-        prefix: How the names of the base model's tensors start.
-        required: Keys of their config, with the only value that Sonant runs. Any other asks for
-            layers that it lacks, and ignoring that would give wrong words.
+    A relative with the same layers subclasses it, and changes the attributes.
     """
 
     model_type = "wav2vec2"
     config = Wav2Vec2Config
-    architecture = "Wav2Vec2"
-    prefix = "wav2vec2"
+    architecture = "Wav2Vec2"  # How the names of Transformers' classes start.
+    prefix = "wav2vec2"  # How the names of the base model's tensors start.
+    # In their config, any other value asks for layers that Sonant lacks, so words would be wrong.
     required: ClassVar[dict[str, object]] = {
         "hidden_act": "gelu",
         "feat_extract_activation": "gelu",
         "add_adapter": False,
         "adapter_attn_dim": None,
     }
-    tokenizer_class = "Wav2Vec2CTCTokenizer"
-    processor_class = "Wav2Vec2Processor"
 
     def check_config(self, theirs: Mapping[str, Any], name: str) -> None:
         for key, value in self.required.items():
             if (found := theirs.get(key, value)) != value:
                 raise ModelError(f"{name} sets {key} to {found!r}; Sonant runs only {value!r}.")
 
-    def read_config(self, folder: Path) -> Wav2Vec2Config:
-        # Transformers 5 saves the first file, and leaves the second as an earlier version wrote it.
-        processor = read_optional_json(folder / "processor_config.json", _Processor)
-        extractor = (
-            processor.feature_extractor
-            or processor.audio_processor
-            or read_optional_json(folder / "preprocessor_config.json", _Extractor)
-        )
+    def load(self, folder: Path, convert: Convert) -> Pretrained:
         path = folder / "config.json"
-        fields = self._config_fields(read_json(path, dict[str, Any])) | {
-            "sample_rate": extractor.sampling_rate,
-            "normalize_waveform": extractor.do_normalize,
-        }
-        return _validated(fields, self.config, keys=_CONFIG_KEYS, path=path)
+        theirs = read_json(path, dict[str, Any])
+        fields = self._config_fields(theirs) | _extractor_fields(folder)
+        config = _validated(fields, self.config, keys=_CONFIG_KEYS, path=path)
+        family, tensors = family_of(config), open_tensors(folder, self._full_name)
+        load = partial(load_weights, read=partial(self._read_weight, tensors), config_path=path)
 
-    def full_name(self, theirs: str) -> str:
-        return re.sub(r"^(?=encoder\.|feature_|masked_spec)", f"{self.prefix}.", theirs)
+        recognizer = mask_embedding = pretraining_head = None
+        if "lm_head.weight" in tensors:
+            vocabulary = tokenizer.read_vocabulary(folder)
+            network = load(partial(family.build, config, len(vocabulary)), convert=convert)
+            normalizer = Normalizer(case=tokenizer.letter_case(vocabulary))
+            recognizer = StoredModel(network, vocabulary, normalizer)
+        else:
+            body = load(lambda key: without_head(family.build(config, 1, key=key)), convert=convert)
+            network = with_empty_head(body)
+        self._check_unread(config, tensors)
 
-    def their_name(self, ours: str) -> str:
-        for pattern, replacement in _RENAMES:
-            ours = re.sub(pattern, replacement, ours)
-        return self.full_name(ours)
+        if self._their_name("mask_embedding") in tensors:
+            mask_embedding = self._read_weight(tensors, "mask_embedding", (config.size,))
+            has_head = all(self._their_name(name) in tensors for name in _PRETRAINING_HEAD)
+            if has_head and (head := family.pretraining):
+                fields = _our_fields(theirs, _QUANTIZER_KEYS)
+                quantizer = _validated(fields, head.config, keys=_QUANTIZER_KEYS, path=path)
+                pretraining_head = load(partial(head.build, config, quantizer))
+        return Pretrained(network, recognizer, mask_embedding, pretraining_head)
 
-    def read_weight(
-        self, tensors: Tensors, name: str, shape: tuple[int, ...], layer: int | None = None
-    ) -> np.ndarray:
-        if name.startswith(_STACK):
-            if layer is None:
-                layers = (self.read_weight(tensors, name, shape, n) for n in range(shape[0]))
-                return np.stack(list(layers))
-            name, shape = _in_layer(name, layer), shape[1:]
-        theirs = self.their_name(name)
-        if _newer_spelling(theirs) in tensors:
-            theirs = _newer_spelling(theirs)
-        tensor = tensors.read(theirs, _their_shape(theirs, shape))
-        weight = _transposed(theirs, tensor).reshape(shape)
-        return weight - 1 if name.endswith(".gamma") else weight
-
-    def read_pretraining(
-        self, folder: Path, config: Wav2Vec2Config, tensors: Tensors
-    ) -> tuple[np.ndarray | None, QuantizerConfig | None]:
-        if self.their_name("mask_embedding") not in tensors:
-            return None, None
-        mask_embedding = self.read_weight(tensors, "mask_embedding", (config.size,))
-        if not all(self.their_name(name) in tensors for name in _PRETRAINING_HEAD):
-            return mask_embedding, None
-        path = folder / "config.json"
-        fields = _our_fields(read_json(path, dict[str, Any]), _QUANTIZER_KEYS)
-        return mask_embedding, _validated(fields, QuantizerConfig, keys=_QUANTIZER_KEYS, path=path)
-
-    def check_unread(self, config: Wav2Vec2Config, tensors: Tensors) -> None:
-        tensors.check_all_read((self.full_name("encoder."), self.full_name("feature_")))
-
-    def can_write(self, config: Wav2Vec2Config) -> bool:
+    def can_save(self, config: Wav2Vec2Config) -> bool:
         return not config.depthwise_kernel
 
-    def write(
-        self,
-        network: Wav2Vec2,
-        *,
-        blank: int | None = None,
-        pretraining_head: PretrainingHead | None = None,
-    ) -> HubFiles:
+    def save(self, model: Pretrained, folder: Path) -> None:
+        network, recognizer, _, pretraining_head = model
         ours = network.config
-        config = _their_fields(ours, _CONFIG_KEYS) | {
+        assert isinstance(ours, Wav2Vec2Config)
+        config: dict[str, Any] = {
             "architectures": [f"{self.architecture}Model"],
             "model_type": self.model_type,
             # With masks, Transformers would look for the mask embedding of a pretraining head.
@@ -225,13 +195,16 @@ class Wav2Vec2Hub:
             "do_normalize": ours.normalize_waveform,
             "return_attention_mask": ours.conv_norm == "layer",
         }
-        weights = named_weights(network)
-        if blank is not None:
-            extractor["processor_class"] = self.processor_class
+        weights = named_weights(without_head(network))
+        if recognizer is not None:
+            num_tokens = tokenizer.write_tokenizer(recognizer.vocabulary, folder)
+            weights["head.weight"] = _widened(network.head.weight, num_tokens, margin=0)
+            weights["head.bias"] = _widened(network.head.bias, num_tokens, _ADDED_TOKEN_MARGIN)
+            extractor["processor_class"] = tokenizer.PROCESSOR_CLASS
             config |= {
                 "architectures": [f"{self.architecture}ForCTC"],
-                "vocab_size": network.head.weight.shape[1],
-                "pad_token_id": blank,
+                "vocab_size": num_tokens,
+                "pad_token_id": recognizer.vocabulary.blank,
                 "bos_token_id": None,
                 "eos_token_id": None,
             }
@@ -244,20 +217,57 @@ class Wav2Vec2Hub:
         tensors: dict[str, np.ndarray] = {}
         for name, weight in weights.items():
             tensors |= self.their_tensors(name, weight)
-        return HubFiles(config, extractor, tensors)
+        write_json(folder / "preprocessor_config.json", extractor)
+        self._write(folder, ours, config, tensors)
 
     def their_tensors(self, name: str, weight: np.ndarray) -> dict[str, np.ndarray]:
-        """The inverse of `read_weight`: the tensors that hold one of our weights."""
+        """The inverse of `_read_weight`: the tensors that hold one of our weights."""
         if name.startswith(_STACK):
             layers = (self.their_tensors(_in_layer(name, n), each) for n, each in enumerate(weight))
             return {theirs: tensor for layer in layers for theirs, tensor in layer.items()}
-        theirs = _newer_spelling(self.their_name(name))
+        theirs = _newer_spelling(self._their_name(name))
         weight = weight + 1 if name.endswith(".gamma") else weight
         tensor = _transposed(theirs, weight).reshape(_their_shape(theirs, weight.shape))
         return {theirs: np.ascontiguousarray(tensor)}
 
+    def _read_weight(
+        self, tensors: Tensors, name: str, shape: tuple[int, ...], layer: int | None = None
+    ) -> np.ndarray:
+        """Our weight of that name and shape, or one layer of it."""
+        if name.startswith(_STACK):
+            if layer is None:
+                layers = [self._read_weight(tensors, name, shape, n) for n in range(shape[0])]
+                return np.stack(layers)
+            name, shape = _in_layer(name, layer), shape[1:]
+        theirs = self._their_name(name)
+        if _newer_spelling(theirs) in tensors:
+            theirs = _newer_spelling(theirs)
+        tensor = tensors.read(theirs, _their_shape(theirs, shape))
+        weight = _transposed(theirs, tensor).reshape(shape)
+        return weight - 1 if name.endswith(".gamma") else weight
+
+    def _full_name(self, theirs: str) -> str:
+        """A tensor's name with the base model's prefix, which a model with no head leaves out."""
+        return re.sub(r"^(?=encoder\.|feature_|masked_spec)", f"{self.prefix}.", theirs)
+
+    def _their_name(self, ours: str) -> str:
+        for pattern, replacement in _RENAMES:
+            ours = re.sub(pattern, replacement, ours)
+        return self._full_name(ours)
+
+    def _check_unread(self, config: Wav2Vec2Config, tensors: Tensors) -> None:
+        """Refuse a tensor that was not read, if it would change the network's output."""
+        tensors.check_all_read((self._full_name("encoder."), self._full_name("feature_")))
+
     def _config_fields(self, theirs: Mapping[str, Any]) -> dict[str, Any]:
         return {"projection_dropout": 0.0} | _our_fields(theirs, _CONFIG_KEYS)
+
+    def _write(
+        self, folder: Path, ours: Wav2Vec2Config, config: dict[str, Any], tensors: dict[str, Any]
+    ) -> None:
+        write_json(folder / "config.json", _their_fields(ours, _CONFIG_KEYS) | config)
+        content = safetensors.numpy.save(tensors, {"format": "pt"})
+        write_atomically(folder / "model.safetensors", content)
 
 
 class Wav2Vec2ConformerHub(Wav2Vec2Hub):
@@ -276,24 +286,24 @@ class Wav2Vec2ConformerHub(Wav2Vec2Hub):
     def check_config(self, theirs: Mapping[str, Any], name: str) -> None:
         super().check_config({"position_embeddings_type": "relative", **theirs}, name)
 
-    def check_unread(self, config: Wav2Vec2Config, tensors: Tensors) -> None:
+    def can_save(self, config: Wav2Vec2Config) -> bool:
+        return config.depthwise_kernel > 0
+
+    def _check_unread(self, config: Wav2Vec2Config, tensors: Tensors) -> None:
         for name, identity in self._identity_norms(config).items():
             if not np.allclose(tensors.read(name, identity.shape), identity, atol=1e-3):
                 raise ModelError(
                     f"The tensor {name} belongs to a trained batch norm. Sonant runs a "
                     f"{self.model_type} only as `sonant export` writes it."
                 )
-        positions = self.full_name(_POSITIONS)
+        positions = self._full_name(_POSITIONS)
         tensors.ignore(lambda name: name.startswith(positions) or name.endswith("batches_tracked"))
-        super().check_unread(config, tensors)
+        super()._check_unread(config, tensors)
 
-    def can_write(self, config: Wav2Vec2Config) -> bool:
-        return config.depthwise_kernel > 0
-
-    def write(self, network: Wav2Vec2, **heads: Any) -> HubFiles:
-        files = super().write(network, **heads)
-        ours = network.config
-        files.config.update(
+    def _write(
+        self, folder: Path, ours: Wav2Vec2Config, config: dict[str, Any], tensors: dict[str, Any]
+    ) -> None:
+        config.update(
             conv_depthwise_kernel_size=ours.depthwise_kernel,
             position_embeddings_type=None,
             conformer_conv_dropout=ours.dropout,
@@ -301,13 +311,13 @@ class Wav2Vec2ConformerHub(Wav2Vec2Hub):
             num_conv_pos_embedding_groups=ours.size,
         )
         for name, identity in self._identity_norms(ours).items():
-            files.tensors[name] = identity
-            files.tensors[f"{name.rpartition('.')[0]}.num_batches_tracked"] = np.array(0)
+            tensors[name] = identity
+            tensors[f"{name.rpartition('.')[0]}.num_batches_tracked"] = np.array(0)
         unused = {"bias": (ours.size,), "weight_g": (1, 1, 1), "weight_v": (ours.size, 1, 1)}
         for part, shape in unused.items():
-            name = _newer_spelling(self.full_name(f"{_POSITIONS}.{part}"))
-            files.tensors[name] = np.ones(shape, np.float32)
-        return files
+            name = _newer_spelling(self._full_name(f"{_POSITIONS}.{part}"))
+            tensors[name] = np.ones(shape, np.float32)
+        super()._write(folder, ours, config, tensors)
 
     def _config_fields(self, theirs: Mapping[str, Any]) -> dict[str, Any]:
         kernel = theirs.get("conv_depthwise_kernel_size", 31)
@@ -316,13 +326,23 @@ class Wav2Vec2ConformerHub(Wav2Vec2Hub):
     def _identity_norms(self, config: Wav2Vec2Config) -> dict[str, np.ndarray]:
         """The tensors of batch norms that only add their bias. Their epsilon is 1e-5."""
         values = {"weight": 1, "running_mean": 0, "running_var": 1 - 1e-5}
+        layers = self._full_name("encoder.layers")
         return {
-            self.full_name(f"encoder.layers.{layer}.conv_module.batch_norm.{part}"): np.full(
-                config.size, value, np.float32
-            )
-            for layer in range(config.num_layers)
+            f"{layers}.{n}.conv_module.batch_norm.{part}": np.full(config.size, value, np.float32)
+            for n in range(config.num_layers)
             for part, value in values.items()
         }
+
+
+def _extractor_fields(folder: Path) -> dict[str, Any]:
+    # Transformers 5 saves the first file, and leaves the second as an earlier version wrote it.
+    processor = read_optional_json(folder / "processor_config.json", _Processor)
+    extractor = (
+        processor.feature_extractor
+        or processor.audio_processor
+        or read_optional_json(folder / "preprocessor_config.json", _Extractor)
+    )
+    return {"sample_rate": extractor.sampling_rate, "normalize_waveform": extractor.do_normalize}
 
 
 def _our_fields(theirs: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:
@@ -333,9 +353,7 @@ def _their_fields(config: object, keys: Mapping[str, str]) -> dict[str, Any]:
     return {key: getattr(config, ours) for key, ours in keys.items()}
 
 
-def _validated(
-    fields: dict[str, Any], kind: type[_Struct], *, keys: Mapping[str, str], path: Path
-) -> _Struct:
+def _validated(fields: dict[str, Any], kind: type, *, keys: Mapping[str, str], path: Path) -> Any:
     """A config of ours. An error names the key as their file spells it."""
     try:
         return msgspec.convert(fields, kind)
@@ -344,6 +362,13 @@ def _validated(
         for key, ours in keys.items():
             message = message.replace(f"`$.{ours}`", key).replace(f"`$.{ours}[", f"`{key}[")
         raise ModelError(f"{path} is not valid: {message}.") from error
+
+
+def _widened(weight: Any, num_tokens: int, margin: float) -> np.ndarray:
+    """A weight of the CTC head, with each added token at `margin` below the mean."""
+    rows = np.ascontiguousarray(np.asarray(weight).T)
+    added = rows.mean(axis=0, keepdims=True) - margin
+    return np.concatenate([rows, added.repeat(num_tokens - len(rows), axis=0)]).T
 
 
 def _in_layer(name: str, layer: int) -> str:

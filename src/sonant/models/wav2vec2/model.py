@@ -1,9 +1,4 @@
-"""wav2vec 2.0 (Baevski et al., 2020) with a CTC head.
-
-The parts come in the order in which audio passes through them: the convolutional `FrontEnd`, the
-`PositionalConv`, and the encoder's layers, which are a Transformer's or a Conformer's. `Wav2Vec2`,
-at the end, joins them.
-"""
+"""wav2vec 2.0 (Baevski et al., 2020) with a CTC head. The parts come in the order of the signal."""
 
 from collections.abc import Callable
 from functools import partial
