@@ -8,7 +8,7 @@ import soxr
 from numpy.typing import ArrayLike, NDArray
 
 from sonant.audio.chunks import Samples
-from sonant.audio.mixing import average_channels, find_inverted, gram_matrix
+from sonant.audio.mixing import Downmix, gram_matrix
 from sonant.audio.options import MAX_CHANNELS, Channels, channel_numbers, check_rate
 from sonant.errors import AudioError
 from sonant.records import Utterance
@@ -42,8 +42,8 @@ def convert_samples(
                 f"The array has no channel {chosen[-1]}: it has {len(rows)}, counted from 0."
             )
         rows = rows[list(chosen)]
-    inverted = find_inverted(gram_matrix(rows)) if len(rows) > 1 else None
-    return resample(average_channels(rows, inverted), from_rate, to_rate)
+    mono = Downmix.average(gram_matrix(rows))(rows) if len(rows) > 1 else rows[0]
+    return resample(mono, from_rate, to_rate)
 
 
 def split_samples(array: ArrayLike, sample_rate: float | None, target_rate: float) -> list[Samples]:
@@ -76,7 +76,7 @@ def convert_stream_input(array: ArrayLike) -> Samples:
         raise AudioError(
             f"The scale of {samples.dtype} samples is unknown. Push floats from -1 to 1, or int16."
         )
-    return _finite(pcm_to_float(samples.ravel()))
+    return _finite_floats(samples.ravel())
 
 
 def has_file_header(data: bytes) -> bool:
@@ -102,17 +102,17 @@ def pcm_to_float(samples: NDArray) -> NDArray[np.float32]:
     return floats
 
 
-def _finite(samples: NDArray[np.float32]) -> NDArray[np.float32]:
-    if not np.isfinite(samples).all():
+def _finite_floats(samples: NDArray) -> NDArray[np.float32]:
+    if not np.isfinite(floats := pcm_to_float(samples)).all():
         raise AudioError(
             "The samples include NaN or infinity. Check the step that made them, "
             "or clear those values with numpy.nan_to_num."
         )
-    return samples
+    return floats
 
 
 def _as_channels(array: ArrayLike) -> NDArray[np.float32]:
-    return _finite(pcm_to_float(_narrowed(_channels_first(_as_numbers(array)))))
+    return _finite_floats(_narrowed(_channels_first(_as_numbers(array))))
 
 
 def _as_numbers(array: ArrayLike) -> NDArray:

@@ -52,9 +52,9 @@ _REFUSED_SIGNATURES = {
 _PCM = "alaw f32be f32le f64be f64le mulaw s16be s16le s24be s24le s32be s32le s8 sln u16be u16le"
 _MORE_RAW = "daud rawvideo u24be u24le u32be u32le u8 vidc"
 _CODED = "adp amrnb amrwb aptx aptx_hd bmv codec2raw dfpwm g722 g723_1 g726 g726le g728 g729"
-_HEADERLESS = frozenset(f"{_PCM} {_MORE_RAW} {_CODED}".split())
 # FFmpeg takes a file for one of these on the evidence of its suffix or two bytes.
-_WEAK_GUESSES = frozenset({"afc", "ea_cdata", "image2", "mxg", "yop"})
+_WEAK_GUESSES = "afc ea_cdata image2 mxg yop"
+_GUESSED = frozenset(f"{_PCM} {_MORE_RAW} {_CODED} {_WEAK_GUESSES}".split())
 # Telephony formats with no header, whose suffix fixes both the encoding and the rate.
 _FORMAT_OF_SUFFIX = {f".{name}": name for name in ("g722", "g723_1", "g729", "sln")}
 _GSM_FRAME_BYTES = 33
@@ -88,6 +88,7 @@ class OpenTrack(NamedTuple):
         later_parts: Of a chained Ogg or concatenated FLAC file, the bytes of each further part.
     """
 
+    path: Path
     file: FileView
     container: InputContainer
     stream: av.AudioStream
@@ -116,20 +117,17 @@ def open_track(path: Path, track: Track = None, part: range | None = None) -> It
                 if head.startswith(signature):
                     raise AudioError(f"{path} {cause}")
             first, *later = [part] if part else headers.find_parts(raw, size)
-            file, container, index = _open_container(path, raw=raw, part=first, track=track)
-            with container:
-                stream = next(each for each in container.streams.audio if each.index == index)
-                codec = stream.codec_context
+            with _open_stream(path, raw=raw, part=first, track=track) as (file, container, stream):
+                codec, name = stream.codec_context, headers.format_name(container)
                 if codec.sample_rate:  # Some streams tell their rate only once they are decoded.
                     check_shape(path, codec.sample_rate, codec.channels)
-                seconds = 0.0 if later else headers.header_seconds(file, container, stream)
-                name = headers.format_name(container)
                 yield OpenTrack(
+                    path=path,
                     file=file,
                     container=container,
                     stream=stream,
                     format=name,
-                    stated_seconds=seconds,
+                    stated_seconds=0 if later else headers.header_seconds(file, container, stream),
                     is_truncated=not later and headers.is_truncated(file, name),
                     later_parts=later,
                 )
@@ -204,10 +202,10 @@ def _file_size(path: Path) -> int:
     return status.st_size
 
 
-def _open_container(
+@contextmanager
+def _open_stream(
     path: Path, *, raw: io.FileIO, part: range, track: Track
-) -> tuple[FileView, InputContainer, int]:
-    """The bytes to decode, their container, which the caller closes, and the track's index."""
+) -> Iterator[tuple[FileView, InputContainer, av.AudioStream]]:
     file, options = FileView(raw, [part]), _OPTIONS
     container = _open(file, options)
     try:
@@ -224,14 +222,14 @@ def _open_container(
             options = _OPTIONS | _LONG_SEARCH
             container = _open(file, options)
         streams = _candidate_tracks(path, container, track)
-        if len(streams) == 1:
-            return file, container, streams[0].index
-        index = _first_decodable(container, streams)
+        index = streams[0].index
+        if len(streams) > 1:
+            index = _first_decodable(container, streams)
+            container.close()
+            container = _open(file, options)
+        yield file, container, next(each for each in container.streams.audio if each.index == index)
+    finally:
         container.close()
-        return file, _open(file, options), index
-    except BaseException:
-        container.close()
-        raise
 
 
 def _open(file: FileView, options: dict[str, str], name: str | None = None) -> InputContainer:
@@ -245,8 +243,7 @@ def _check_format(path: Path, file: FileView, name: str) -> None:
         is_known = all(byte >> 4 == 0xD for byte in head[::_GSM_FRAME_BYTES])
         is_known &= len({byte >> 4 for byte in head}) > 8
     else:
-        is_known = name not in _HEADERLESS | _WEAK_GUESSES
-        is_known |= name == _FORMAT_OF_SUFFIX.get(path.suffix.lower())
+        is_known = name not in _GUESSED or name == _FORMAT_OF_SUFFIX.get(path.suffix.lower())
     if not is_known:
         raise undecodable(path, "its content does not tell its sample rate and encoding")
 
@@ -282,20 +279,19 @@ def _first_decodable(container: InputContainer, streams: Sequence[av.AudioStream
     """
     waiting = {each.index: each for each in streams}
     decoded, failures = set(), Counter[int]()
-    try:
+    with suppress(av.InvalidDataError):  # Decoding the chosen track reports this damage.
         for packet in demux(container, streams):
             index = packet.stream.index
             if index in waiting and index not in decoded:
                 try:
-                    decoded |= {index} if waiting[index].decode(packet) else set()
+                    if waiting[index].decode(packet):
+                        decoded.add(index)
                 except av.FFmpegError:
                     failures[index] += 1
                 if failures[index] >= _TRIAL_PACKETS:
                     del waiting[index]
             if not waiting or next(iter(waiting)) in decoded:
                 break
-    except av.InvalidDataError:  # Decoding the chosen track reports this damage.
-        pass
     return next((index for index in waiting if index in decoded), streams[0].index)
 
 

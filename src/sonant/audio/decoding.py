@@ -14,7 +14,7 @@ from sonant.audio.frames import CannotSeekError, FrameReader
 from sonant.audio.headers import start_seconds
 from sonant.audio.mixing import ChannelLayout
 from sonant.audio.options import MAX_CHANNELS, Track
-from sonant.audio.timeline import MAX_TRUSTED_GAP_SECONDS, Frame, Timeline, silence
+from sonant.audio.timeline import MAX_TRUSTED_GAP_SECONDS, Frame, silence
 from sonant.errors import AudioError
 
 _BLOCK_SAMPLES = 1 << 16
@@ -55,7 +55,7 @@ class Decoder:
         self._silent_seconds = 0.0
         self._is_damaged = self._is_truncated = False
         self._lost: list[tuple[float, float]] = []
-        self._open: tuple[FrameReader, Timeline] | None = None
+        self._reader: FrameReader | None = None
 
     @property
     def seconds(self) -> float:
@@ -69,13 +69,14 @@ class Decoder:
             return f"is truncated: it ends after {self.seconds:.2f} s"
         if self._has_damage():
             return "is damaged or truncated: a part of it cannot be decoded"
-        if self._open and self._open[1].has_false_jump:
+        if self._reader and self._reader.timeline.has_false_jump:
             return "is damaged: its timestamps jump too far to be true, so later times may be off"
         return None
 
     def fault_between(self, start: float, stop: float) -> str | None:
         """`fault` for a decoded span. Damage elsewhere does not count if the timestamps hold."""
-        holds = self._open and self._open[1].is_timed and not self._open[1].has_false_jump
+        timeline = self._reader.timeline if self._reader else None
+        holds = timeline and timeline.is_timed and not timeline.has_false_jump
         is_whole = not any(first < stop and start < last for first, last in self._lost)
         return None if holds and self._lost and is_whole and stop <= self.seconds else self.fault
 
@@ -87,9 +88,8 @@ class Decoder:
         held: list[Frame] = []
         start = 0
         for frame in self._frames(from_seconds):
-            if held and (
-                self._position - start >= _BLOCK_SAMPLES or _formats_differ(held[0], frame)
-            ):
+            is_full = self._position - start >= _BLOCK_SAMPLES
+            if held and (is_full or frame.format != held[0].format):
                 yield self._block(held, start)
                 held = []
             if not held:
@@ -116,7 +116,7 @@ class Decoder:
                 yield from self._part_frames(source, from_seconds)
                 has_rate = bool(source.stream.codec_context.sample_rate)
         except CannotSeekError:
-            self._open = None
+            self._reader = None
             yield from self._frames(0.0)
             return
         for part in source.later_parts:
@@ -133,9 +133,8 @@ class Decoder:
     def _part_frames(self, source: OpenTrack, from_seconds: float) -> Iterator[Frame]:
         """The frames of one part of a concatenated file. Most files are one part."""
         self._is_damaged = self._has_damage()
-        timeline = Timeline(source, self._silent_seconds)
-        reader = FrameReader(self._path, source, timeline)
-        self._open, before = (reader, timeline), self.seconds
+        self._reader = reader = FrameReader(source, self._silent_seconds)
+        timeline, before = reader.timeline, self.seconds
         is_seeking = from_seconds > _WARM_UP_SECONDS and _can_seek(source)
         frames = reader.frames(from_seconds - _WARM_UP_SECONDS if is_seeking else 0)
         if is_seeking:
@@ -152,7 +151,7 @@ class Decoder:
         is_short = source.stated_seconds > end + _SHORTFALL_SECONDS
         # An excerpt of a FLAC file has the header of the whole, so only a broken frame tells.
         if source.format == "flac" and timeline.origin > 0:
-            is_short &= reader.is_damaged
+            is_short &= reader.has_bad_packet
         self._is_truncated = is_short if source.is_truncated is None else source.is_truncated
 
     def _resume_after_seek(
@@ -168,10 +167,7 @@ class Decoder:
             yield from silence(first, num_lost / rate)
 
     def _has_damage(self) -> bool:
-        if self._is_damaged or self._open is None:
-            return self._is_damaged
-        reader, timeline = self._open
-        return reader.is_damaged or (timeline.has_gaps and reader.may_have_lost_data)
+        return self._is_damaged or (self._reader is not None and self._reader.has_damage)
 
 
 def most_channels(path: Path, track: Track, enough: int = MAX_CHANNELS) -> int:
@@ -199,11 +195,3 @@ def _can_seek(source: OpenTrack) -> bool:
     if source.stream.codec_context.name.startswith("pcm_"):
         return source.format in {"aiff", "au", "nistsphere", "w64", "wav"}
     return source.format in {"flac", "mp3"} and not source.later_parts
-
-
-def _formats_differ(first: Frame, second: Frame) -> bool:
-    return (
-        first.layout != second.layout
-        or first.sample_rate != second.sample_rate
-        or first.samples.dtype != second.samples.dtype
-    )

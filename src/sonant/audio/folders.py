@@ -76,11 +76,9 @@ def walk_files(folder: str | os.PathLike[str]) -> Iterator[Path]:
 
     visited: set[Path] = set()
     for name, folders, files in os.walk(folder, onerror=report, followlinks=True):
-        parent = Path(name)
-        real = parent.resolve()
-        if real in visited:
+        if (real := Path(name).resolve()) in visited:
             folders.clear()
             continue
         visited.add(real)
         folders[:] = sorted(child for child in folders if not child.startswith("."))
-        yield from (parent / file for file in sorted(files) if not file.startswith("."))
+        yield from (Path(name, file) for file in sorted(files) if not file.startswith("."))

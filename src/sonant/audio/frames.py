@@ -3,7 +3,6 @@
 import itertools
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import cast
 
 import av
@@ -42,20 +41,24 @@ class FrameReader:
     """One pass over the packets of a track.
 
     Attributes:
-        is_damaged: Whether a packet could not be read or decoded.
-        may_have_lost_data: Whether a gap means damage: in FLAC, or after a missing Ogg page.
+        has_bad_packet: Whether a packet could not be read or decoded.
         end: The timestamp at which the last packet ends.
     """
 
-    def __init__(self, path: Path, source: OpenTrack, timeline: Timeline) -> None:
-        self._path, self._source, self._timeline = path, source, timeline
-        self._format = source.format
+    def __init__(self, source: OpenTrack, silent_seconds: float = 0.0) -> None:
+        self._source, self._format = source, source.format
+        self.timeline = Timeline(source, silent_seconds)
         self._tick = float(source.stream.time_base or 0)
         self._run = self._num_failures = 0
         self._codec: av.AudioCodecContext = source.stream.codec_context
         self._page: tuple[int, int] | None = None
-        self.is_damaged, self.may_have_lost_data = False, self._format == "flac"
-        self.end = 0.0
+        self._may_have_lost_data = self._format == "flac"
+        self.has_bad_packet, self.end = False, 0.0
+
+    @property
+    def has_damage(self) -> bool:
+        """A gap counts as damage too, in FLAC or after a missing Ogg page."""
+        return self.has_bad_packet or (self.timeline.has_gaps and self._may_have_lost_data)
 
     def frames(self, seek_seconds: float) -> Iterator[Frame]:
         """Yield the frames from about `seek_seconds` on, and silence for those that are lost."""
@@ -69,15 +72,14 @@ class FrameReader:
             if self._run < _CONVINCING_RUN and self._num_failures > min(len(held) // 4, 1):
                 if seek_seconds:
                     raise CannotSeekError
-                raise undecodable(self._path, "no audio was found in it")
+                raise undecodable(self._source.path, "no audio was found in it")
             yield from held
         yield from frames
 
     def _decoded(self, seek_seconds: float) -> Iterator[Frame]:
-        stream = self._source.stream
-        stream.codec_context.thread_count = 1  # Starting threads costs more than a clip does.
-        if stream.codec_context.name == "flac":
-            stream.codec_context.options = {"err_detect": "crccheck+explode"}
+        self._codec.thread_count = 1  # Starting threads costs more than a clip does.
+        if self._codec.name == "flac":
+            self._codec.options = {"err_detect": "crccheck+explode"}
         is_broadcast = self._format in BROADCAST_FORMATS
         lost_seconds, shape, layout = 0.0, None, ChannelLayout(0)
         for packet in self._packets(seek_seconds):
@@ -86,7 +88,7 @@ class FrameReader:
             except av.FFmpegError:
                 self._run, self._num_failures = 0, self._num_failures + 1
                 # A recording of a broadcast starts in the middle of a frame.
-                self.is_damaged |= not (is_broadcast and shape is None)
+                self.has_bad_packet |= not (is_broadcast and shape is None)
                 # Elsewhere the timestamps tell what is lost, and more surely.
                 if not is_broadcast and self._format not in {"flac", "ogg"}:
                     lost_seconds += (packet.duration or 0) * self._tick
@@ -96,12 +98,14 @@ class FrameReader:
             for each in decoded:
                 self._run += 1
                 if shape != (shape := (each.sample_rate, each.layout.name)):
-                    check_shape(self._path, each.sample_rate, each.layout.nb_channels)
+                    check_shape(self._source.path, each.sample_rate, each.layout.nb_channels)
                     layout = self._layout(each.layout)
                 time = each.pts * self._tick if is_stamped and each.pts is not None else None
                 frame = Frame(_frame_samples(each), each.sample_rate, layout, time, packet.pos or 0)
                 if 0 < lost_seconds <= MAX_TRUSTED_GAP_SECONDS:
-                    yield from self._fill_lost_packets(frame, lost_seconds)
+                    # With a timestamp, this silence can be the first frame of a file.
+                    lost_at = None if time is None else time - lost_seconds
+                    yield from silence(frame, lost_seconds, lost_at)
                 lost_seconds = 0.0
                 yield frame
 
@@ -117,14 +121,8 @@ class FrameReader:
         frames, self._codec = codec.decode(packet), codec
         return frames
 
-    def _fill_lost_packets(self, following: Frame, seconds: float) -> Iterator[Frame]:
-        """Silence for packets that failed. Its timestamp lets it be the first frame of a file."""
-        for number, frame in enumerate(silence(following, seconds)):
-            is_timed = number == 0 and following.time is not None
-            yield frame._replace(time=(following.time or 0) - seconds) if is_timed else frame
-
     def _packets(self, seek_seconds: float) -> Iterator[av.Packet]:
-        container, stream, video = self._source.container, self._source.stream, self._timeline.video
+        container, stream, video = self._source.container, self._source.stream, self.timeline.video
         first_pts = int(seek_seconds / (stream.time_base or 1))
         # A seek in MP3 lands by estimate, so there the packets are counted, though not decoded.
         is_counting, durations = first_pts > 0 and self._format == "mp3", set()
@@ -137,13 +135,12 @@ class FrameReader:
             for packet in demux(container, [stream, video] if video else [stream]):
                 if video and packet.stream.index == video.index:
                     if packet.dts is not None:
-                        self._timeline.push_video(
-                            float(packet.dts * packet.time_base), packet.pos or 0
-                        )
-                    continue
-                if packet.pts is not None and not packet.size:  # It carries only a new header.
+                        time = float(packet.dts * packet.time_base)
+                        self.timeline.push_video(time, packet.pos or 0)
                     continue
                 if packet.pts is not None:
+                    if not packet.size:  # It carries only a new header.
+                        continue
                     self.end = (packet.pts + (packet.duration or 0)) * self._tick
                     if is_counting and packet.pts < first_pts:
                         durations.add(packet.duration)
@@ -154,25 +151,22 @@ class FrameReader:
                     self._check_page_number(packet.pos)
                 yield packet
         except av.InvalidDataError:
-            self.is_damaged = True
+            self.has_bad_packet = True
 
     def _check_page_number(self, position: int) -> None:
         """FFmpeg drops a damaged Ogg page unannounced. Only its number tells that from a pause."""
         if self._page is None or position != self._page[0]:
             number = int.from_bytes(self._source.file.read_at(position + 18, 4), "little")
-            self.may_have_lost_data |= self._page is not None and number > self._page[1] + 1
+            self._may_have_lost_data |= self._page is not None and number > self._page[1] + 1
             self._page = position, number
 
     def _layout(self, layout: av.AudioLayout) -> ChannelLayout:
         count, codec = layout.nb_channels, self._source.stream.codec_context.name
         names = [channel.name for channel in layout.channels] if count > 2 else []
         if "FC" in names:
-            return ChannelLayout(
-                num_channels=count,
-                centre=names.index("FC"),
-                lfe=tuple(n for n, name in enumerate(names) if name.startswith("LFE")),
-                is_assumed=codec == "vorbis" or (codec == "flac" and layout.name in _FLAC_LAYOUTS),
-            )
+            lfe = tuple(n for n, name in enumerate(names) if name.startswith("LFE"))
+            is_assumed = codec == "vorbis" or (codec == "flac" and layout.name in _FLAC_LAYOUTS)
+            return ChannelLayout(count, centre=names.index("FC"), lfe=lfe, is_assumed=is_assumed)
         # Matroska has no place for the layout of PCM, and players take these for 5.1 and 7.1.
         if self._format == "matroska" and count in (6, 8) and set(names) == {"NONE"}:
             return ChannelLayout(num_channels=count, centre=2, lfe=(3,), is_assumed=True)

@@ -21,8 +21,7 @@ def griffin_lim(
 ) -> Float32[np.ndarray, " samples"]:
     """The samples under all the frames, from the start of the first to the end of the last.
 
-    Args:
-        rng: Draws the phases to start from.
+    `rng` draws the phases to start from.
     """
     magnitudes = magnitudes.astype(np.float32)
     window = hann(2 * (magnitudes.shape[1] - 1))

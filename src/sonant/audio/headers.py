@@ -12,9 +12,12 @@ import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import av
 from av.container import InputContainer
+
+from sonant.files import Stamp, stamp
 
 HEAD_BYTES = 1024
 _MAX_OGG_PAGE_BYTES = 65_307
@@ -35,19 +38,13 @@ _FLAC_START = re.compile(rb"fLaC[\0\x80]\0\0\x22")
 _FLAC_PROBES, _FLAC_SCANNED_BYTES = 16, 1 << 20
 
 
-class FileView(io.RawIOBase):
-    """Some ranges of a file's bytes, read as if they were the whole file."""
+class FileView:
+    """Some ranges of a file's bytes, which PyAV reads as if they were the whole file."""
 
     def __init__(self, file: io.FileIO, ranges: Sequence[range]) -> None:
         self.name, self._file, self._ranges = file.name, file, ranges
         self._starts = [0, *itertools.accumulate(map(len, ranges))]
         self.size, self._position = self._starts[-1], 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
 
     def tell(self) -> int:
         return self._position
@@ -60,8 +57,8 @@ class FileView(io.RawIOBase):
         self._position = position
         return position
 
-    def read(self, size: int = -1, /) -> bytes:
-        data = self.read_at(self._position, self.size if size < 0 else size)
+    def read(self, size: int, /) -> bytes:
+        data = self.read_at(self._position, size)
         self._position += len(data)
         return data
 
@@ -165,45 +162,39 @@ def _mp3_part_sizes(file: FileView) -> list[int]:
         if (size := int.from_bytes(header[1])) < 192:
             break
         sizes.append(size)
-        position += size + 128 * (file.read_at(position, 3) == b"TAG")
+        position += size + _ID3V1_BYTES * (file.read_at(position, 3) == b"TAG")
     return sizes
 
 
-def find_parts(file: io.FileIO, size: int) -> Sequence[range]:
+def find_parts(file: io.FileIO, size: int) -> list[range]:
     """The byte ranges that have to be opened one by one. Most files are one part."""
     head = _read_at(file, 0, 10)
+    tag_bytes = _id3v2_bytes(head) if _ID3V2_HEADER.match(head) else 0
+    is_flac = _FLAC_START.match(_read_at(file, tag_bytes, 8))
+    starts = [0]
     if head.startswith(b"OggS"):
-        return _ogg_parts(file, size)
-    start = _id3v2_bytes(head) if _ID3V2_HEADER.match(head) else 0
-    return _flac_parts(file, size) if _FLAC_START.match(_read_at(file, start, 8)) else [range(size)]
-
-
-def _ogg_parts(file: io.FileIO, size: int) -> list[range]:
-    """The complete Ogg files in a chain. FFmpeg stops at one with another rate or layout."""
-    starts, end_of_page = [0], 0
-    for position in _find(file, _OGG_FIRST_PAGE):
-        # The first pages of streams that play together stand side by side.
-        if position > end_of_page:
-            starts.append(position)
-        table = _read_at(file, position + 26, 256) or b"\0"
-        end_of_page = position + 27 + table[0] + sum(table[1 : 1 + table[0]])
+        starts += _later_ogg_starts(file)
+    elif is_flac and (size <= _FLAC_SCANNED_BYTES or not _is_one_flac(file, size)):
+        starts += _later_flac_starts(file.name, stamp(Path(file.name)))
     return [range(*pair) for pair in itertools.pairwise([*starts, size])]
 
 
-def _flac_parts(file: io.FileIO, size: int) -> Sequence[range]:
-    """The FLAC files in a concatenated one. FFmpeg would time them all by the first header."""
-    if size > _FLAC_SCANNED_BYTES and _is_one_flac(file, size):
-        return [range(size)]
-    status = os.fstat(file.fileno())
-    return _scan_flac(file.name, size, (status.st_ino, status.st_mtime_ns, status.st_ctime_ns))
+def _later_ogg_starts(file: io.FileIO) -> Iterator[int]:
+    """FFmpeg would stop at a file in the chain that has another rate or layout."""
+    end_of_page = 0
+    for position in _find(file, _OGG_FIRST_PAGE):
+        # The first pages of streams that play together stand side by side.
+        if position > end_of_page:
+            yield position
+        table = _read_at(file, position + 26, 256) or b"\0"
+        end_of_page = position + 27 + table[0] + sum(table[1 : 1 + table[0]])
 
 
-@functools.lru_cache(maxsize=64)
-def _scan_flac(name: str, size: int, _version: tuple[int, ...]) -> Sequence[range]:
-    """Cached, so that each window of a long file does not read all of it."""
+@functools.lru_cache(maxsize=64)  # So that each window of a long file does not read all of it.
+def _later_flac_starts(name: str, _version: Stamp | None) -> tuple[int, ...]:
+    """FFmpeg would time all the files in a concatenated one by the first header."""
     with io.FileIO(name) as file:
-        later = [*_find(file, _FLAC_START)][1:]
-    return tuple(range(*pair) for pair in itertools.pairwise([0, *later, size]))
+        return tuple(_find(file, _FLAC_START))[1:]
 
 
 def _is_one_flac(file: io.FileIO, size: int) -> bool:

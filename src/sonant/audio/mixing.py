@@ -61,55 +61,48 @@ class ChannelLayout(NamedTuple):
     is_assumed: bool = False
 
 
-def gram_matrix(channels: NDArray[np.float32]) -> NDArray[np.float64]:
-    """The inner products [C, C] of channels [C, N]. Those of successive blocks add up."""
-    return np.einsum("in,jn->ij", channels, channels, dtype=np.float64)
-
-
-def find_inverted(gram: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """Mark each channel that is in opposite phase to an earlier one, from `gram_matrix`."""
-    norms = np.sqrt(gram.diagonal())
-    opposed = gram < _INVERTED_CORRELATION * np.outer(norms, norms)
-    inverted = np.zeros(len(gram), bool)
-    for channel in range(1, len(gram)):
-        inverted[channel] = (opposed[channel, :channel] & ~inverted[:channel]).any()
-    return inverted
-
-
-def average_channels(
-    channels: NDArray[np.float32], inverted: NDArray[np.bool_] | None = None
-) -> NDArray[np.float32]:
-    """Average channels [C, N], after flipping the `inverted` ones.
-
-    A silent channel counts like any other. Leaving it out would make the level of a two-sided call
-    depend on which part of it is read.
-    """
-    if len(channels) == 1:
-        return channels[0]
-    total = channels[0].copy()
-    for index in range(1, len(channels)):
-        total += -channels[index] if inverted is not None and inverted[index] else channels[index]
-    total /= len(channels)
-    return total
-
-
 class Downmix(NamedTuple):
-    """How to make one channel of several: by `gains`, or else by `average_channels`."""
+    """One channel from several: the sum of each times its gain, over `divisor`."""
 
-    gains: tuple[float, ...] | None
-    inverted: tuple[bool, ...] = ()
+    gains: tuple[float, ...]
+    divisor: int = 1
+
+    @classmethod
+    def average(cls, gram: NDArray[np.float64]) -> "Downmix":
+        """The mean of the channels, with the inverted ones flipped.
+
+        A silent channel counts like any other. Leaving it out would make the level of a two-sided
+        call depend on which part of it is read.
+        """
+        return cls(tuple(_polarities(gram).tolist()), len(gram))
 
     @classmethod
     def expected(cls, layout: ChannelLayout) -> "Downmix":
         """The best guess before any of the sound is known."""
         if layout.centre is not None and not layout.is_assumed:
             return cls(_dialogue_gains(layout))
-        return cls(None, (False,) * layout.num_channels)
+        return cls((1,) * layout.num_channels, layout.num_channels)
 
     def __call__(self, samples: NDArray[np.float32]) -> NDArray[np.float32]:
-        if self.gains is None:
-            return average_channels(samples, np.array(self.inverted))
-        return (np.array(self.gains, np.float32)[:, None] * samples).sum(axis=0)
+        total = self.gains[0] * samples[0]
+        for gain, channel in zip(self.gains[1:], samples[1:], strict=True):
+            total += gain * channel
+        return total / self.divisor
+
+
+def gram_matrix(channels: NDArray[np.float32]) -> NDArray[np.float64]:
+    """The inner products [C, C] of channels [C, N]. Those of successive blocks add up."""
+    return np.einsum("in,jn->ij", channels, channels, dtype=np.float64)
+
+
+def _polarities(gram: NDArray[np.float64]) -> NDArray[np.int_]:
+    """-1 for each channel that is in opposite phase to an earlier one, and 1 for the others."""
+    norms = np.sqrt(gram.diagonal())
+    opposed = gram < _INVERTED_CORRELATION * np.outer(norms, norms)
+    inverted = np.zeros(len(gram), bool)
+    for channel in range(1, len(gram)):
+        inverted[channel] = (opposed[channel, :channel] & ~inverted[:channel]).any()
+    return np.where(inverted, -1, 1)
 
 
 class ChannelStats:
@@ -117,6 +110,7 @@ class ChannelStats:
 
     def __init__(self, layout: ChannelLayout) -> None:
         self._layout = layout
+        self._is_lfe = np.isin(np.arange(layout.num_channels), layout.lfe)
         self._gram = np.zeros((layout.num_channels, layout.num_channels))
         self._levels, self._powers, self._slopes = np.zeros((3, layout.num_channels))
         self._num_frames = 0
@@ -136,39 +130,35 @@ class ChannelStats:
 
     def choose_downmix(self) -> Downmix:
         if self._layout.centre is None:
-            return self._average()
+            return Downmix.average(self._gram)
         if not self._powers.any():
             return Downmix.expected(self._layout)
         if self._has_dialogue(self._layout.centre):
             return self._centre_and_speakers(self._layout.centre)
         if self._layout.is_assumed:
-            return self._average()
+            return Downmix.average(self._gram)
         # Stereo in a surround track, most likely. Rumble is all that is left out.
-        used = ~(self._is_bass() & self._is_lfe()) & (self._powers > 0)
-        signs = np.where(find_inverted(self._gram), -1, 1)
-        gains = signs * used / max(used.sum(), 1)
+        used = ~(self._is_bass() & self._is_lfe) & (self._powers > 0)
+        gains = _polarities(self._gram) * used / max(used.sum(), 1)
         return Downmix(tuple(gains.tolist()))
 
     def _centre_and_speakers(self, centre: int) -> Downmix:
         """FFmpeg calls any 4, 6 or 8 channels surround sound, so the others may be microphones."""
         gains = np.array(_dialogue_gains(self._layout))
         is_full = ~self._is_bass() & (self._powers > _SILENT_SHARE * self._powers[centre])
-        gains[is_full & self._is_lfe()] = _SIDE_GAIN
+        gains[is_full & self._is_lfe] = _SIDE_GAIN
         spoken = self._turn_taking.speakers() * is_full
-        inverted = find_inverted(self._gram)
-        signs = np.where((inverted != inverted[centre]) & (spoken > 0), -1, 1)
+        polarities = _polarities(self._gram)
+        signs = np.where(spoken > 0, polarities * polarities[centre], 1)
         # The more like speech a channel is, the nearer its gain comes to the centre's, in decibels.
         # The sum is scaled to the level of an average.
         raised = gains ** (1 - spoken)
         gains = signs * raised / (1 + (raised - gains).sum())
         return Downmix(tuple(gains.tolist()))
 
-    def _average(self) -> Downmix:
-        return Downmix(None, tuple(find_inverted(self._gram).tolist()))
-
     def _has_dialogue(self, centre: int) -> bool:
         """Whether the centre holds the speech, and the rest music and effects."""
-        is_lfe, is_bass = self._is_lfe(), self._is_bass()
+        is_lfe, is_bass = self._is_lfe, self._is_bass()
         is_live = self._powers > _SILENT_SHARE * self._powers[~(is_lfe & is_bass)].max()
         is_other = is_live & ~(is_lfe & is_bass) & (np.arange(len(is_live)) != centre)
         steadiness = self._levels**2 / np.maximum(self._powers * self._num_frames, 1e-300)
@@ -186,9 +176,6 @@ class ChannelStats:
         if has_true_lfe and (is_live[is_lfe].any() or is_live[~is_lfe].all()):
             return True
         return bool(least_steady > max(_STEADY_AS_MUSIC, steadiness[centre] + _STEADINESS_MARGIN))
-
-    def _is_lfe(self) -> NDArray[np.bool_]:
-        return np.isin(np.arange(self._layout.num_channels), self._layout.lfe)
 
     def _is_bass(self) -> NDArray[np.bool_]:
         """A signal's mean square frequency is the power of its slope over its own power."""

@@ -9,7 +9,6 @@ import os
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import soxr
@@ -20,7 +19,6 @@ from sonant.audio.decoding import Block, Decoder, check_channels, most_channels
 from sonant.audio.frames import FrameReader
 from sonant.audio.mixing import ChannelLayout, ChannelStats, Downmix
 from sonant.audio.options import Channels, Track, channel_numbers, check_rate, parse_track
-from sonant.audio.timeline import Timeline
 from sonant.errors import AudioError, UsageError, warn
 from sonant.records import Utterance
 
@@ -82,13 +80,13 @@ def stream_audio(
 
 def read_utterance(utterance: Utterance, sample_rate: int) -> Samples:
     """The samples of an utterance: its window, of its own channel and track."""
-    blocks = _read(_request(utterance, sample_rate), held_seconds=math.inf)
+    blocks = _WindowReader(utterance, sample_rate).read(held_seconds=math.inf)
     return np.concatenate([np.zeros(0, np.float32), *blocks])
 
 
 def stream_utterance(utterance: Utterance, sample_rate: int) -> Iterator[Samples]:
     """The samples of `read_utterance` in blocks."""
-    yield from _read(_request(utterance, sample_rate), held_seconds=_HELD_SECONDS)
+    yield from _WindowReader(utterance, sample_rate).read(held_seconds=_HELD_SECONDS)
 
 
 def count_channels(path: str | os.PathLike[str], track: Track = None) -> int:
@@ -114,9 +112,9 @@ def has_gaps_or_tracks(path: Path) -> bool:
     with open_track(path) as source:
         if len(source.container.streams.audio) > 1:
             return True
-        timeline = Timeline(source)
-        frames = FrameReader(path, source, timeline).frames(0)
-        return any(frame.is_filler for frame in timeline.place(frames, fill_start=True))
+        reader = FrameReader(source)
+        frames = reader.timeline.place(reader.frames(0), fill_start=True)
+        return any(frame.is_filler for frame in frames)
 
 
 def sample_range(offset: float | None, duration: float | None, *, rate: int) -> tuple[int, int]:
@@ -127,100 +125,81 @@ def sample_range(offset: float | None, duration: float | None, *, rate: int) -> 
     return start, start + round(min(duration, MAX_SECONDS) * rate)
 
 
-class _Request(NamedTuple):
-    """Checked arguments, which ask for the samples `start` to `stop` at `sample_rate`."""
+class _WindowReader:
+    """Reads the samples of one utterance, in one pass over its window or in two."""
 
-    path: Path
-    sample_rate: int
-    channels: tuple[int, ...] | None
-    track: Track
-    start: int
-    stop: int
+    def __init__(self, utterance: Utterance, sample_rate: int) -> None:
+        if not check_rate(sample_rate, "sample_rate").is_integer():
+            raise UsageError(f"sample_rate={sample_rate} must be a whole number of Hz.")
+        path, offset, duration = Path(utterance.audio), utterance.offset, utterance.duration
+        self._path, self._rate = path, int(sample_rate)
+        self._channels = self._unchecked_channels = channel_numbers(utterance.channel)
+        self._track = parse_track(utterance.track)
+        for name, seconds in (("offset", offset), ("duration", duration)):
+            if offset is not None and seconds is not None and not 0 <= seconds < MAX_SECONDS:
+                fault = f"{name}={seconds} is not a time. Give seconds, from 0 up."
+                raise AudioError(f"{path}: {fault}")
+        self._start, self._stop = sample_range(offset, duration, rate=self._rate)
+        self._stats: dict[ChannelLayout, ChannelStats] = {}
+        self._mixes: dict[ChannelLayout, Downmix] = {}
 
+    def read(self, *, held_seconds: float) -> Iterator[Samples]:
+        """Decode with the layout's usual downmix, and again if the sound calls for another.
 
-def _request(utterance: Utterance, sample_rate: int) -> _Request:
-    if not check_rate(sample_rate, "sample_rate").is_integer():
-        raise UsageError(f"sample_rate={sample_rate} must be a whole number of Hz.")
-    path, offset, duration = Path(utterance.audio), utterance.offset, utterance.duration
-    channels, track = channel_numbers(utterance.channel), parse_track(utterance.track)
-    for name, seconds in (("offset", offset), ("duration", duration)):
-        if offset is not None and seconds is not None and not 0 <= seconds < MAX_SECONDS:
-            raise AudioError(f"{path}: {name}={seconds} is not a time. Give seconds, from 0 up.")
-    start, stop = sample_range(offset, duration, rate=int(sample_rate))
-    return _Request(path, int(sample_rate), channels=channels, track=track, start=start, stop=stop)
+        Only the whole window tells whether a channel is inverted or a centre is empty. Such files
+        are rare, so they are decoded twice, as are those with several channels that outlast
+        `held_seconds`. In return, no file's channels have to be kept apart in memory.
+        """
+        decoder = Decoder(self._path, self._track)
+        blocks, held, count = self._one_pass(decoder), [], 0
+        while count < held_seconds * self._rate and (block := next(blocks, None)) is not None:
+            held.append(block)
+            count += len(block)
+        if self._stats:
+            is_long = sum(1 for _ in blocks) > 0
+            self._mixes = {layout: each.choose_downmix() for layout, each in self._stats.items()}
+            if is_long or self._mixes != {each: Downmix.expected(each) for each in self._mixes}:
+                decoder = Decoder(self._path, self._track)
+                held, blocks = [], self._one_pass(decoder)
+        yield from held
+        yield from blocks
+        if decoder.fault:
+            warn(f"{self._path} {decoder.fault}. Copy or download it again.")
+        elif count == 0 and self._stop > self._start:
+            warn(f"{self._path} holds no samples.")
 
-
-def _read(request: _Request, *, held_seconds: float) -> Iterator[Samples]:
-    """Decode with the downmix that the layout suggests, and again if the sound calls for another.
-
-    Only the whole window tells whether a channel is inverted or a centre is empty. Such files are
-    rare, so they are decoded twice, as are those with several channels that outlast `held_seconds`.
-    In return, no file's channels have to be kept apart in memory.
-    """
-    reading, held, count = _Pass(request, mixes={}), [], 0
-    blocks = iter(reading)
-    while count < held_seconds * request.sample_rate and (block := next(blocks, None)) is not None:
-        held.append(block)
-        count += len(block)
-    if reading.stats:
-        is_long = sum(1 for _ in blocks) > 0
-        mixes = {layout: stats.choose_downmix() for layout, stats in reading.stats.items()}
-        if is_long or any(mix != Downmix.expected(layout) for layout, mix in mixes.items()):
-            reading = _Pass(request, mixes)
-            held, blocks = [], iter(reading)
-    yield from held
-    yield from blocks
-    if reading.fault:
-        warn(f"{request.path} {reading.fault}. Copy or download it again.")
-    elif count == 0 and request.stop > request.start:
-        warn(f"{request.path} holds no samples.")
-
-
-class _Pass:
-    """One pass over a window. It gathers `stats` of each layout that is not in `mixes`."""
-
-    def __init__(self, request: _Request, mixes: dict[ChannelLayout, Downmix]) -> None:
-        self._request, self._mixes = request, mixes
-        self._are_channels_checked = False
-        self.stats: dict[ChannelLayout, ChannelStats] = {}
-        self.fault: str | None = None
-
-    def __iter__(self) -> Iterator[Samples]:
-        request = self._request
-        rate = request.sample_rate
+    def _one_pass(self, decoder: Decoder) -> Iterator[Samples]:
+        start, stop, rate = self._start, self._stop, self._rate
         # Resampling starts on a whole second, since there any two rates share a sample.
-        second = max(request.start // rate - _LEAD_IN_SECONDS, 0)
+        second = max(start // rate - _LEAD_IN_SECONDS, 0)
         position = second * rate
-        decoder = Decoder(request.path, request.track)
         with closing(decoder.blocks(second)) as blocks:
             mono = map(self._downmix, _from_second(blocks, second))
             for samples in _resample(mono, sample_rate=rate, position=position):
-                if position + len(samples) > request.start:
-                    yield samples[max(request.start - position, 0) : request.stop - position]
+                if position + len(samples) > start:
+                    yield samples[max(start - position, 0) : stop - position]
                 position += len(samples)
-                if position > request.stop:
+                if position > stop:
                     break
-        if position <= request.start > 0:
+        if position <= start > 0:
             raise AudioError(
-                f"{request.path} ends before the offset of {request.start / rate:g} s. "
+                f"{self._path} ends before the offset of {start / rate:g} s. "
                 "Check that the offset is in seconds, and that the file is whole. If it is cut "
                 "to the utterance already, give no offset, start or end."
             )
-        self.fault = decoder.fault
 
     def _downmix(self, block: Block) -> Block:
-        path, track, channels = self._request.path, self._request.track, self._request.channels
-        if channels and not self._are_channels_checked:
-            if max(channels) >= len(block.samples):
-                check_channels(path, track=track, channels=channels)
-            self._are_channels_checked = True
-        samples, _, rate, layout = block = block.select(channels)
+        """A layout that has no mix yet gets the expected one, and its statistics are gathered."""
+        if self._unchecked_channels and max(self._unchecked_channels) >= len(block.samples):
+            check_channels(self._path, track=self._track, channels=self._unchecked_channels)
+        self._unchecked_channels = None
+        samples, _, rate, layout = block = block.select(self._channels)
         if len(samples) == 1:
             return block._replace(samples=samples[0])
         if layout not in self._mixes:
-            if layout not in self.stats:
-                self.stats[layout] = ChannelStats(layout)
-            self.stats[layout].push(samples, rate)
+            if layout not in self._stats:
+                self._stats[layout] = ChannelStats(layout)
+            self._stats[layout].push(samples, rate)
         downmix = self._mixes.get(layout) or Downmix.expected(layout)
         return block._replace(samples=downmix(samples))
 

@@ -1,12 +1,12 @@
 """What a recogniser is given: a file, a window of one or an array, with its channels and track."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from sonant.audio.arrays import convert_samples, is_list_of_recordings, split_samples
@@ -86,7 +86,7 @@ class AudioSelection(NamedTuple):
     def apply(self, utterance: Utterance) -> Utterance:
         """An utterance's own channel and track come first, since its text belongs to them."""
         chosen = self.channels if isinstance(self.channels, int) else None
-        return msgspec.structs.replace(
+        return replace(
             utterance,
             channel=chosen if utterance.channel is None else utterance.channel,
             track=self.track if utterance.track is None else utterance.track,
@@ -112,26 +112,18 @@ class AudioSelection(NamedTuple):
         if self.channels != "split":
             samples = convert_samples(audio, array_rate, sample_rate, channels=self.channels)
             return [Recording(samples, sample_rate)]
-        channels = split_samples(audio, array_rate, sample_rate)
-        return _split_recordings(dict(enumerate(channels)), sample_rate)
+        rows = split_samples(audio, array_rate, sample_rate)
+        return [Recording(row, sample_rate, n, num_split=len(rows)) for n, row in enumerate(rows)]
 
     def open_utterance(self, utterance: Utterance, sample_rate: int) -> list[Recording]:
         utterance = self.apply(utterance)
         if self.channels != "split":
             return [Recording(utterance, sample_rate)]
-        sources = {
-            n: msgspec.structs.replace(utterance, channel=n) for n in _channels_to_split(utterance)
-        }
-        return _split_recordings(sources, sample_rate)
-
-
-def _split_recordings(
-    sources: Mapping[int, Utterance | np.ndarray], sample_rate: int
-) -> list[Recording]:
-    return [
-        Recording(source, sample_rate, split_channel=channel, num_split=len(sources))
-        for channel, source in sources.items()
-    ]
+        numbers = _channels_to_split(utterance)
+        return [
+            Recording(replace(utterance, channel=n), sample_rate, n, num_split=len(numbers))
+            for n in numbers
+        ]
 
 
 def _channels_to_split(utterance: Utterance) -> Sequence[int]:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import av
 import numpy as np
-from av.container import InputContainer
 from numpy.typing import NDArray
 
 from sonant.audio.container import OpenTrack
@@ -54,14 +53,19 @@ class Frame(NamedTuple):
     def seconds(self) -> float:
         return self.samples.shape[1] / self.sample_rate
 
+    @property
+    def format(self) -> tuple[object, ...]:
+        """Only frames of one format can be concatenated."""
+        return self.sample_rate, self.layout, self.samples.dtype
 
-def silence(like: Frame, seconds: float) -> Iterator[Frame]:
+
+def silence(like: Frame, seconds: float, time: float | None = None) -> Iterator[Frame]:
     """Zeros with the rate and channels of `like`, and a plain layout, so as not to sway its mix."""
     count = round(seconds * like.sample_rate)
     for start in range(0, count, _SILENCE_SAMPLES):
-        shape = (len(like.samples), min(count - start, _SILENCE_SAMPLES))
-        zeros = np.zeros(shape, np.float32)
-        yield Frame(zeros, like.sample_rate, ChannelLayout(shape[0]), time=None, is_filler=True)
+        zeros = np.zeros((len(like.samples), min(count - start, _SILENCE_SAMPLES)), np.float32)
+        stamp = time if start == 0 else None
+        yield Frame(zeros, like.sample_rate, ChannelLayout(len(zeros)), stamp, is_filler=True)
 
 
 @dataclass
@@ -87,7 +91,7 @@ class Timeline:
         has_false_jump: Whether a gap was left out as too long to be true.
     """
 
-    def __init__(self, source: OpenTrack, silent_seconds: float = 0.0) -> None:
+    def __init__(self, source: OpenTrack, silent_seconds: float) -> None:
         container, name = source.container, source.format
         self._tolerance = _TOLERANCE_SECONDS.get(name, math.inf)
         self.is_timed = name in _TOLERANCE_SECONDS
@@ -95,7 +99,7 @@ class Timeline:
         self._max_overlap = _BROADCAST_OVERLAP_SECONDS if self._is_broadcast else _OVERLAP_SECONDS
         if name in {"flac", "ogg"}:  # Their timestamps count samples, so nothing overlaps.
             self._max_overlap = 0.0
-        together = _programme(container, source.stream) if self._is_broadcast else []
+        together = _programme(source) if self._is_broadcast else []
         file_start = (container.start_time or 0) / av.time_base
         self.origin = min(map(start_seconds, together), default=file_start)
         self.video = next((each for each in together if each.type == "video"), None)
@@ -118,8 +122,7 @@ class Timeline:
     def place(self, frames: Iterator[Frame], *, fill_start: bool) -> Iterator[Frame]:
         """Yield contiguous frames: gaps are filled with silence, and overlaps are dropped.
 
-        Args:
-            fill_start: Whether the time from `origin` to the first frame is a gap too.
+        With `fill_start`, the time from `origin` to the first frame is a gap too.
         """
         if not self.is_timed:
             yield from frames
@@ -201,11 +204,11 @@ class Timeline:
         return 0.0
 
 
-def _programme(container: InputContainer, stream: av.AudioStream) -> list[av.stream.Stream]:
-    """The tracks on the clock of `stream`. A multiplex holds programmes with unrelated clocks."""
-    tracks = [*container.streams.video, *container.streams.audio]
+def _programme(source: OpenTrack) -> list[av.stream.Stream]:
+    """The tracks on the clock of this one. A multiplex holds programmes with unrelated clocks."""
+    tracks = [*source.container.streams.video, *source.container.streams.audio]
     started = [each for each in tracks if each.start_time is not None]
-    if len(tracks) <= 2 or stream.start_time is None:
+    if len(tracks) <= 2 or source.stream.start_time is None:
         return started
-    start = start_seconds(stream)
+    start = start_seconds(source.stream)
     return [each for each in started if abs(start_seconds(each) - start) < _PROGRAMME_SECONDS]
