@@ -12,7 +12,7 @@ import signal
 import stat
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,7 +23,7 @@ from sonant.errors import SonantError, UsageError
 if sys.platform != "win32":
     import fcntl
 
-# One letter before the colon is a Windows drive.
+# One letter before the colon is a Windows drive. `pathlib` may have made two slashes one.
 _URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]+):/+(?P<rest>.*)", re.DOTALL)
 _LOCK_FILE = re.compile(r"\..*\.sonant-[0-9a-f]{8}\.lock\.tmp", re.DOTALL)
 _STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
@@ -183,11 +183,7 @@ def check_writable(folder: Path, option: str) -> None:
 
 
 def check_local(path: str | os.PathLike[str], option: str) -> None:
-    """Refuse a URL, which would otherwise become a local folder with a name such as `gs:`.
-
-    Raises:
-        UsageError: `path` is a URL, even one whose two slashes `pathlib` has made one.
-    """
+    """Refuse a URL, which would otherwise become a local folder with a name such as `gs:`."""
     if found := _URL.match(os.fspath(path)):
         raise UsageError(
             f"{option} {found['scheme']}://{found['rest']} is a URL, and Sonant writes only to "
@@ -215,10 +211,8 @@ def read_records(path: Path) -> Iterator[dict[str, Any]]:
     if path.exists():
         with path.open("rb") as file:
             for text in file:
-                try:
+                with contextlib.suppress(msgspec.MsgspecError):
                     yield msgspec.json.decode(text, type=dict)
-                except msgspec.MsgspecError:
-                    continue
 
 
 # Listing a folder for each file written to it would take quadratic time.
@@ -249,7 +243,7 @@ def _temporary(beside: Path) -> Iterator[Path]:
     while True:
         # A name may already be as long as the file system allows.
         lock_file = beside.with_name(f".{beside.name[:48]}.sonant-{secrets.token_hex(4)}.lock.tmp")
-        with _cleaning_up(functools.partial(_remove, lock_file)), lock_file.open("xb") as file:
+        with _removing(lock_file), lock_file.open("xb") as file:
             lock(file)
             if lock_file.exists():  # Until it was locked, another process could take it for stale.
                 yield _temporary_of(lock_file)
@@ -257,11 +251,11 @@ def _temporary(beside: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def _cleaning_up(clean_up: Callable[[], None]) -> Iterator[None]:
+def _removing(lock_file: Path) -> Iterator[None]:
     """Clean up after a block, even on a signal that ends Python without unwinding it."""
 
     def stop(number: int, _: object) -> None:
-        clean_up()
+        _remove(lock_file)
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
 
@@ -273,7 +267,7 @@ def _cleaning_up(clean_up: Callable[[], None]) -> Iterator[None]:
             signal.signal(number, stop)
         yield
     finally:
-        clean_up()
+        _remove(lock_file)
         for number in fatal:
             signal.signal(number, signal.SIG_DFL)
 

@@ -64,8 +64,7 @@ class Transcript(msgspec.Struct, frozen=True, omit_defaults=True):
         audio: Its absolute path, or None for an array.
         alternatives: The best texts in order, this one first, if more than one was asked for.
         segments: They hold the words in the same order. Those of split channels may overlap.
-        channel: That of the file, if one was chosen.
-        track: Likewise.
+        channel, track: Those of the file, if they were chosen.
     """
 
     audio: str | None
@@ -117,9 +116,7 @@ class Stretch(msgspec.Struct, frozen=True):
 class Alignment(msgspec.Struct, frozen=True, omit_defaults=True):
     """A text set against its recording: one word for each whitespace-separated word of `text`.
 
-    Attributes:
-        channel: That of the file, if one was chosen.
-        track: Likewise.
+    `audio`, `channel` and `track` are as in a `Transcript`.
     """
 
     audio: str | None

@@ -48,8 +48,7 @@ class CorpusCheck(msgspec.Struct, frozen=True):
         hours: The audio that could be decoded, whatever length the corpus states.
         speakers: The number that are named.
         shared_speakers: How many of those `valid` names too, if it was given.
-        sample_rates: The number of utterances at each rate in Hz.
-        channels: Likewise, with each number of channels.
+        sample_rates, channels: The utterances at each rate in Hz, and with each number of channels.
         characters_per_second: The median speaking rate, if any utterance has one.
         durations: A histogram.
         problems: Kind by kind. Doubtful transcripts come first, in the order of `ranking`.
@@ -112,7 +111,7 @@ def check_corpus(
     if unread := [each.utterance.id for each in valid_entries if each.stats is None]:
         warn(f"The audio of {name_some(unread, 5)} in {valid} cannot be read. Check it too.")
 
-    spoken = [entry.utterance for entry, _ in rules.with_speech(entries)]
+    spoken = [entry.utterance for entry in rules.with_speech(entries)]
     ranking = rank(recognizer, spoken, progress=progress) if recognizer else []
     problems = [
         *fit_problems(ranking),
@@ -127,7 +126,7 @@ def check_corpus(
     faulty = _faulty(problems)
     clean = [index for index, each in enumerate(utterances) if each.id not in faulty]
     if clean_file is not None and clean:
-        write_clean_manifest(clean_file, ((rows[n], entries[n].seconds or 0) for n in clean))
+        write_clean_manifest(clean_file, ((rows[n], entries[n].seconds) for n in clean))
     elif write_clean is not None:
         warn(f"Every utterance has a fault, so {write_clean} is not written.")
 
@@ -166,7 +165,7 @@ def _recognizer(model: "Recognizer | _Path | None", options: dict[str, Any]) -> 
 def _entry(utterance: Utterance, stats: AudioStats | str) -> Entry:
     text = Normalizer()(utterance.text or "")
     if isinstance(stats, str):
-        return Entry(utterance, text, None, None)
+        return Entry(utterance, text, 0, None)
     return Entry(utterance, text, stats.seconds, stats)
 
 

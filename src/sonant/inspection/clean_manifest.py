@@ -56,7 +56,7 @@ def _json_line(row: Row, *, seconds: float, folder: Path) -> bytes:
             fields[_free_name(key, fields) if fields.get(key, value) != value else key] = value
     try:
         # The bytes of a file name that is not UTF-8 are escaped, as Python does.
-        return f"{_to_json(tuple(fields.items()))}\n".encode(errors="backslashreplace")
+        return f"{_to_json(fields)}\n".encode(errors="backslashreplace")
     except RecursionError:
         raise CorpusError(
             f"The fields of {row.utterance.id} ({row.place}) are nested too deeply to be written."
@@ -67,12 +67,11 @@ def _utterance_fields(row: Row, *, seconds: float, folder: Path) -> dict[str, ob
     """The fields that give this utterance again from `folder`, whatever the others say."""
     each = row.utterance
     # With an offset it chooses the samples, so any change would change them.
-    is_right = each.offset is not None or (
-        each.duration is not None and abs(each.duration - seconds) <= SLACK_SECONDS
-    )
-    # Beside a start and an end, another duration would contradict them.
-    is_right = is_right or (each.duration is not None and may_have_source_times(row))
-    fields = {
+    is_right = each.offset is not None
+    if each.duration is not None and not is_right:
+        # Beside a start and an end, another duration would contradict them.
+        is_right = abs(each.duration - seconds) <= SLACK_SECONDS or may_have_source_times(row)
+    fields: dict[str, object] = {
         "id": each.id,
         "audio": _path_from(folder, each.audio),
         "text": each.text,
@@ -80,14 +79,13 @@ def _utterance_fields(row: Row, *, seconds: float, folder: Path) -> dict[str, ob
         "offset": each.offset,
         "duration": each.duration if is_right else round(seconds, 4),
     }
-    label = channel_label(row)
-    if each.channel is None and parse_channel_label(label) and not row.get("channelselector"):
+    label = parse_channel_label(channel_label(row))
+    if each.channel is None and label and not row.get("channelselector"):
         # Among fewer rows, a field that chose no channel could be taken to choose one.
         fields["channel_selector"] = "average"
-    is_a_name = parse_channel_label(label) is None
-    channel = list(each.channel) if isinstance(each.channel, tuple) else each.channel
-    chosen = fields | ({} if is_a_name else {"channel": channel})
-    return {name: value for name, value in chosen.items() if value is not None}
+    if label is not None:  # Otherwise the field holds a name, which stays.
+        fields["channel"] = list(each.channel) if isinstance(each.channel, tuple) else each.channel
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _path_from(folder: Path, file: Path) -> str:
@@ -117,10 +115,9 @@ def _to_json(value: object) -> str:
         return value.decode()
     if isinstance(value, Number):
         return value
-    if isinstance(value, dict):
-        return _to_json(tuple(value.items()))
     if isinstance(value, list):
         return f"[{','.join(map(_to_json, value))}]"
-    if isinstance(value, tuple):
-        return "{" + ",".join(f"{_to_json(key)}:{_to_json(each)}" for key, each in value) + "}"
+    if isinstance(value, dict | tuple):  # The reader keeps an object as a tuple of its pairs.
+        pairs = value.items() if isinstance(value, dict) else value
+        return "{" + ",".join(f"{_to_json(key)}:{_to_json(each)}" for key, each in pairs) + "}"
     return json.dumps(value, ensure_ascii=False)

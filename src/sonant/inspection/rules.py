@@ -46,12 +46,16 @@ _SENTENCE_CHARACTERS = 50
 
 
 class Entry(NamedTuple):
-    """An utterance, with its normalised text. The rest is None where it is not known."""
+    """An utterance, with its normalised text. `seconds` is 0 if its audio cannot be read."""
 
     utterance: Utterance
     text: str
-    seconds: float | None
+    seconds: float
     stats: AudioStats | None
+
+    @property
+    def is_audible(self) -> bool:
+        return bool(self.seconds) and not (self.stats and self.stats.is_silent)
 
 
 def reading_problems(each: Utterance, stats: AudioStats | str) -> Iterator[Problem]:
@@ -88,13 +92,13 @@ def level_problems(entries: Sequence[Entry]) -> Iterator[Problem]:
 def spelling_problems(entries: Sequence[Entry]) -> Iterator[Problem]:
     """Empty text, digits and other signs that stand for words, and rare characters."""
     rare = _rare_characters(entries)
-    for entry in entries:
-        each, characters = entry.utterance, set(entry.text)
-        if not entry.text:
+    for each, text, _, _ in entries:
+        characters = set(text)
+        if not text:
             message = "It has no transcript." if each.text is None else "Its text has no words."
             yield Problem(each.id, "empty_text", message)
         if signs := set(filter(_is_sign, characters - rare)):
-            words = [word[:40] for word in entry.text.split() if not signs.isdisjoint(word)]
+            words = [word[:40] for word in text.split() if not signs.isdisjoint(word)]
             yield Problem(each.id, "digits", f"It has {name_some(words, 5)}.", fault=False)
         if found := sorted(rare & characters):
             names = name_some([f"{c!r} (U+{ord(c):04X})" for c in found], 5)
@@ -107,7 +111,7 @@ def rate_problems(entries: Sequence[Entry]) -> Iterator[Problem]:
     low, high = np.quantile(rates, [0.25, 0.75]) if len(rates) >= _MIN_RATES else _USUAL_QUARTILES
     fastest = min(high * _ABOVE_QUARTILE, _FASTEST)
     slowest = max(min(low, _USUAL_QUARTILES[1]) / _BELOW_QUARTILE, _SLOWEST)
-    for (each, text, *_), seconds in with_speech(entries):
+    for each, text, seconds, _ in with_speech(entries):
         letters = len(text) + (_LETTERS_IN_A_DIGIT - 1) * sum(map(str.isdigit, text))
         longest = _QUIET_SECONDS + letters / slowest
         is_fast = len(text) > fastest * (seconds + _CUT_SECONDS)
@@ -121,7 +125,7 @@ def rate_problems(entries: Sequence[Entry]) -> Iterator[Problem]:
 
 def ctc_problems(entries: Sequence[Entry]) -> Iterator[Problem]:
     """CTC needs a frame for each character, and another between two that are the same."""
-    for (each, text, *_), seconds in with_speech(entries):
+    for each, text, seconds, _ in with_speech(entries):
         needed = len(text) + sum(map(operator.eq, text, text[1:]))
         for frame in (_SHORT_FRAME_SECONDS, _LONG_FRAME_SECONDS):
             if needed > (num_frames := math.ceil(round(seconds / frame, 6))):
@@ -136,8 +140,8 @@ def ctc_problems(entries: Sequence[Entry]) -> Iterator[Problem]:
 def duplicate_problems(entries: Sequence[Entry], faulty: Container[str]) -> Iterator[Problem]:
     """Every copy but one, which is the first that is not `faulty` already."""
     kept: dict[Hashable, Entry] = {}
-    for entry in sorted(filter(_is_audible, entries), key=lambda e: e.utterance.id in faulty):
-        if (first := kept.setdefault(_audio_key(entry), entry)) is not entry:
+    for entry in sorted(entries, key=lambda e: e.utterance.id in faulty):
+        if entry.is_audible and (first := kept.setdefault(_audio_key(entry), entry)) is not entry:
             texts = "the same" if first.text == entry.text else "another"
             message = f"It has the audio of {first.utterance.id}, and {texts} text."
             yield Problem(entry.utterance.id, "duplicate_audio", message)
@@ -147,7 +151,7 @@ def overlap_problems(entries: Sequence[Entry], valid: Sequence[Entry]) -> Iterat
     """The same audio is a fault. The same sentence, perhaps in another encoding, is a note."""
     if not valid:
         return
-    audio_ids = {_audio_key(each): each.utterance.id for each in valid if _is_audible(each)}
+    audio_ids = {_audio_key(each): each.utterance.id for each in valid if each.is_audible}
     texts = {e.text: e.utterance.id for e in valid if len(e.text) >= _SENTENCE_CHARACTERS}
     overlapped = _overlapping_ids(entries, valid)
     for entry in entries:
@@ -160,17 +164,14 @@ def overlap_problems(entries: Sequence[Entry], valid: Sequence[Entry]) -> Iterat
             yield Problem(id, "valid_overlap", f"It has the text of {other} in --valid.", False)
 
 
-def with_speech(entries: Sequence[Entry]) -> Iterator[tuple[Entry, float]]:
-    """The entries that have both words and undamaged sound, with their seconds."""
-    for entry in entries:
-        is_unusable = entry.stats is not None and (entry.stats.is_silent or entry.stats.damage)
-        if entry.text and entry.seconds and not is_unusable:
-            yield entry, entry.seconds
+def with_speech(entries: Sequence[Entry]) -> list[Entry]:
+    """The entries that have both words and undamaged sound."""
+    return [e for e in entries if e.text and e.is_audible and not (e.stats and e.stats.damage)]
 
 
 def speaking_rates(entries: Sequence[Entry]) -> list[float]:
-    """The characters a second of those that have both words and sound."""
-    return [len(entry.text) / seconds for entry, seconds in with_speech(entries)]
+    """In characters a second."""
+    return [len(entry.text) / entry.seconds for entry in with_speech(entries)]
 
 
 def _rare_characters(entries: Sequence[Entry]) -> set[str]:
@@ -184,7 +185,7 @@ def _rare_characters(entries: Sequence[Entry]) -> set[str]:
     return {
         character
         for character, count in uses.items()
-        if character not in " '" and not _is_digit(character)
+        if character not in " '" and unicodedata.category(character)[0] != "N"
         # Most of the characters of Chinese, Japanese and Korean are rare by nature.
         if scripts[_script(character)] <= few
         or (count < _RARE_SHARE * size and unicodedata.east_asian_width(character) != "W")
@@ -200,11 +201,6 @@ def _script(character: str) -> str:
 
 
 @functools.cache
-def _is_digit(character: str) -> bool:
-    return unicodedata.category(character)[0] == "N"
-
-
-@functools.cache
 def _is_sign(character: str) -> bool:
     """Whether it is a digit, or a symbol such as $ or %."""
     return character in SPOKEN_MARKS or unicodedata.category(character)[0] in "NS"
@@ -212,9 +208,9 @@ def _is_sign(character: str) -> bool:
 
 def _overlapping_ids(entries: Sequence[Entry], valid: Sequence[Entry]) -> dict[str, str]:
     """For each id of `entries` that shares a span of a recording with `valid`, the other's id."""
-    if not (others := list(filter(_is_audible, valid))):
+    if not (others := [each for each in valid if each.is_audible]):
         return {}
-    both = others + list(filter(_is_audible, entries))
+    both = others + [each for each in entries if each.is_audible]
     utterances, seconds = [each.utterance for each in both], [each.seconds for each in both]
     shared = SharedAudio(utterances, np.array(seconds), fingerprints=None)
     pairs = zip(utterances[len(others) :], shared.partners_among_first(len(others)), strict=True)
@@ -230,7 +226,3 @@ def _audio_key(entry: Entry) -> Hashable:
     return hash(
         (canonical_path(each.audio), each.track or 0, each.channel, each.offset or 0, seconds)
     )
-
-
-def _is_audible(entry: Entry) -> bool:
-    return bool(entry.seconds) and not (entry.stats and entry.stats.is_silent)
