@@ -20,10 +20,10 @@ from setting import DATA, describe_machine, peak_bytes
 
 import sonant
 from sonant.audio.loudness import measure_levels
-from sonant.decode import Timeline
 from sonant.decode.align import force_align
 from sonant.decode.align.transcript import tokenize_text
 from sonant.decode.align.trellis import Emissions
+from sonant.decode.words import CTC_WORD_EDGES, FrameTiming, Timeline
 
 FRAME_SECONDS, STRIDE, CHANGED = 0.02, 320, 0.1
 
@@ -66,7 +66,8 @@ def aligned(clips, order, text, vocabulary, normalizer):
     for index in order:
         emissions.push(clips[index][0])
     levels = np.concatenate([clips[index][1] for index in order])
-    timeline = Timeline(FRAME_SECONDS, len(levels) * FRAME_SECONDS, levels)
+    timing = FrameTiming(FRAME_SECONDS, CTC_WORD_EDGES)
+    timeline = Timeline(timing, len(levels) * FRAME_SECONDS, levels)
     result = force_align(
         tokenize_text(text, vocabulary, normalizer), emissions, vocabulary, timeline
     )

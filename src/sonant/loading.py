@@ -48,9 +48,10 @@ def load_recognizer(
         lm: An n-gram language model: an ARPA file, plain or gzipped.
         beam: The most hypotheses that the search keeps after each frame.
         hotwords: Words or phrases to favour.
-        lm_weight: How much the language model counts. `evaluate(tune_lm=True)` finds it.
-        word_bonus: What each word adds to a text's score. Likewise.
-        unknown_penalty: How much less likely a word is that the language model lacks. Likewise.
+        lm_weight: How much the language model counts. `evaluate(tune_lm=True)` finds this and the
+            next two.
+        word_bonus: What each word adds to a text's score.
+        unknown_penalty: How much less likely a word is that the language model lacks.
         n_best: Above 1, a transcript lists up to this many `alternatives`.
 
     Raises:
@@ -64,7 +65,7 @@ def load_recognizer(
             f"batch_seconds must be above 0 and up to {_MAX_BATCH_SECONDS:,}, not {batch_seconds}."
         )
     weights = LMWeights(lm_weight, word_bonus, unknown_penalty)
-    if lm is None and weights.any_given:
+    if lm is None and weights != LMWeights():
         raise UsageError("A weight, bonus or penalty needs a language model: give --lm.")
     options = DecodeOptions(beam=beam, hotwords=hotwords or (), n_best=n_best, weights=weights)
     language_model = None if lm is None else LanguageModel(lm)

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from sonant.decode import Timeline
 from sonant.decode.align import force_align
 from sonant.decode.align.transcript import WILDCARD, tokenize_text
 from sonant.decode.align.trellis import Emissions
+from sonant.decode.words import CTC_WORD_EDGES, FrameTiming, Timeline
 from sonant.recognition.clip_export import LONGEST_SECONDS, select_clips
 from sonant.records import Alignment
 from sonant.text import Normalizer, Vocabulary
@@ -35,7 +35,8 @@ def align(spoken, text, vocabulary=LETTERS, errors=0.0, lag=0):
         tokens = np.where(rng.random(len(tokens)) < errors, 2, tokens)
         path = np.r_[[0] * 10, np.c_[tokens, 0 * tokens, 0 * tokens].ravel(), [0] * 20]
         emissions.push(np.where(np.eye(len(vocabulary), dtype=bool)[path], -0.01, -15.0))
-    timeline = Timeline(0.02, len(emissions) * 0.02, np.zeros((len(emissions), 2)), lag_frames=lag)
+    timing = FrameTiming(0.02, CTC_WORD_EDGES, lag)
+    timeline = Timeline(timing, len(emissions) * 0.02, np.zeros((len(emissions), 2)))
     found = force_align(
         tokenize_text(text, vocabulary, Normalizer()), emissions, vocabulary, timeline
     )

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from sonant.decode import GreedySearch
 from sonant.decode.beam import BeamSearch
 from sonant.decode.endpointing import Endpointer
-from sonant.decode.words import FrameTiming
+from sonant.decode.greedy import GreedySearch
+from sonant.decode.words import CTC_WORD_EDGES, FrameTiming
 from sonant.text import Normalizer, Vocabulary
 
 VOCABULARY = Vocabulary.from_texts(["a b"])
@@ -23,11 +23,8 @@ def emissions(path):
 
 
 def phrases_of(log_probs, search="greedy", cuts=(), lag=0):
-    endpointer, found, done = (
-        Endpointer(SEARCHES[search], VOCABULARY, FrameTiming(0.1, lag), 0.5),
-        [],
-        0,
-    )
+    timing = FrameTiming(0.1, CTC_WORD_EDGES, lag)
+    endpointer, found, done = Endpointer(SEARCHES[search], VOCABULARY, timing, 0.5), [], 0
     levels = np.random.default_rng(0).uniform(-70, -10, (len(log_probs), 10)).astype(np.float32)
     for end in [*cuts, len(log_probs)]:
         found += endpointer.push(log_probs[done:end], levels[done:end], end / 10)

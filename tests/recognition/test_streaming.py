@@ -9,6 +9,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+import soundfile
 
 import sonant
 from sonant import models
@@ -96,6 +97,16 @@ def test_a_long_recording_and_a_beam_search_with_a_language_model(conformer, tmp
     assert (
         texts[0] == offline.text and len(set(texts)) == 3 and scores == tuple(sorted(scores)[::-1])
     )
+
+
+def test_a_long_file_that_fails_late_leaves_no_state_to_the_next(model, tmp_path):
+    samples = np.resize(sonant.read_audio(CLIP, 16_000), 70 * 16_000)
+    soundfile.write(bad := tmp_path / "bad.wav", np.r_[samples, np.nan], 16_000, "FLOAT")
+    soundfile.write(good := tmp_path / "good.wav", samples[: 21 * 16_000], 16_000, "FLOAT")
+    stages = []
+    error, result = model.transcribe_all([bad, good], progress=lambda *each: stages.append(each))
+    assert isinstance(error, AudioError) and stages[0][0] == "Seconds of bad.wav"
+    assert result.words and result == model.transcribe(good)
 
 
 def test_streams_in_a_batch_give_what_each_gives_alone(model):

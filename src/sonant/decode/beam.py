@@ -36,13 +36,8 @@ _MAX_HOTWORD_BONUS = 12.0
 class BeamSearch:
     """The settings of a search. It never changes, so utterances and threads can share it.
 
-    Args:
-        vocabulary: The model's tokens.
-        normalizer: The model's. The words of `lm` and `hotwords` are matched through it.
-        lm: A model of words. Those that it lacks remain possible.
-        beam: The most prefixes kept after each frame.
-        hotwords: Words or phrases to favour.
-        lm_weight: With `word_bonus` and `unknown_penalty`, the `LMWeights` of `lm`.
+    The words of `lm` and `hotwords` are matched through the model's `normalizer`, and words that
+    `lm` lacks remain possible. The other arguments are those of `DecodeOptions` and `LMWeights`.
 
     Raises:
         UsageError: A number is out of range, or the model cannot write a hotword.

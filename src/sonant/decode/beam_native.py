@@ -47,14 +47,11 @@ class Search(Handle):
         self.call("push", log_probs, len(log_probs))
 
     def best(self, count: int) -> list[tuple[np.ndarray, float]]:
-        score = ctypes.c_double()
-        return [
-            (
-                np.frombuffer(self.read("result", place, ctypes.byref(score)), TIMED_TOKEN),
-                score.value,
-            )
-            for place in range(min(count, self.call("finish")))
-        ]
+        results, score = [], ctypes.c_double()
+        for place in range(min(count, self.call("finish"))):
+            rows = self.read("result", place, ctypes.byref(score))
+            results.append((np.frombuffer(rows, TIMED_TOKEN), score.value))
+        return results
 
 
 def _trie(lexicon: Lexicon) -> Handle:

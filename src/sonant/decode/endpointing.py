@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from sonant.decode.beam import Search
 from sonant.decode.greedy import GreedySearch, Hypothesis
-from sonant.decode.words import FrameTiming, timed_words
+from sonant.decode.words import FrameTiming, Timeline, spans_of, timed_words
 from sonant.records import Word
 from sonant.text import Vocabulary
 
@@ -31,9 +31,7 @@ class Phrase(NamedTuple):
 class Endpointer:
     """Ends a phrase once the likeliest tokens have had no letter for `pause_seconds`.
 
-    Args:
-        offset: Is added to all times.
-        n_best: The number of hypotheses that a phrase lists.
+    A phrase lists `n_best` hypotheses, and `offset` is added to all times.
     """
 
     def __init__(
@@ -85,10 +83,10 @@ class Endpointer:
         shift, origin = self._start - first, first * frame_seconds
         tokens = tokens._replace(starts=tokens.starts + shift, ends=tokens.ends + shift)
         duration = min(self._end * frame_seconds, self._seconds) - origin
-        timeline = self._timing.timeline(duration, levels, self._offset + origin)
+        timeline = Timeline(self._timing, duration, levels, self._offset + origin)
         words = tuple(
             Word(w.word, max(w.start, self._last_end), max(w.end, self._last_end), w.confidence)
-            for w in timed_words(tokens, self._vocabulary, timeline)
+            for w in timed_words(spans_of(tokens, self._vocabulary), timeline)
         )
         return Phrase(words, found)
 

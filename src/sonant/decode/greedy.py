@@ -35,12 +35,13 @@ class Hypothesis(NamedTuple):
 
 
 def path_tokens(
-    path: Int32[np.ndarray, " frames"], scores: Float32[np.ndarray, " frames"]
+    path: Int32[np.ndarray, " frames"], scores: Float32[np.ndarray, " frames"], blank: int | None
 ) -> TimedTokens:
-    """Each run of one value in `path`, with the highest of its `scores`. Blanks are left in."""
+    """Each run of one value in `path`, other than `blank`, with the highest of its `scores`."""
     starts = np.flatnonzero(np.diff(path, prepend=-1)).astype(np.int32)
     ends = np.append(starts[1:], np.int32(len(path)))[: len(starts)]
-    return TimedTokens(path[starts], starts, ends, np.maximum.reduceat(scores, starts))
+    peaks, kept = np.maximum.reduceat(scores, starts), path[starts] != blank
+    return TimedTokens(path[starts[kept]], starts[kept], ends[kept], peaks[kept])
 
 
 def true_runs(mask: Bool[np.ndarray, " places"]) -> list[list[int]]:
@@ -62,9 +63,7 @@ class GreedySearch:
     def hypotheses(self, count: int = 1) -> list[Hypothesis]:
         """The best path, which is the only one."""
         path, peaks = np.concatenate(self._path), np.concatenate(self._peaks)
-        runs = path_tokens(path, peaks)
-        tokens = TimedTokens(*(each[runs.tokens != self._blank] for each in runs))
-        return [Hypothesis(tokens, float(peaks.sum(dtype=np.float64)))]
+        return [Hypothesis(path_tokens(path, peaks, self._blank), float(peaks.sum(dtype=float)))]
 
 
 def greedy_text(log_probs: Float[np.ndarray, "frames tokens"], vocabulary: Vocabulary) -> str:

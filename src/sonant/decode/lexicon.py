@@ -27,12 +27,7 @@ _MIN_SPELLED_SHARE = 0.5
 
 
 class Alphabet:
-    """The characters that a model writes, once normalised.
-
-    Attributes:
-        symbols: The id of each.
-        tokens: What each token writes.
-    """
+    """The normalised characters of a model: their ids, `symbols`, and what its `tokens` write."""
 
     def __init__(
         self, vocabulary: Vocabulary, normalizer: Normalizer, lm: LanguageModel | None

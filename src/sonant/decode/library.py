@@ -38,7 +38,6 @@ class Handle:
         weakref.finalize(self, library.sonant_free, self._as_parameter_).atexit = False
 
     def call(self, method: str, *arguments: object) -> int:
-        """An int is passed as int64_t, a float as double, and a contiguous array as a pointer."""
         return self._call(method, self, *arguments)
 
     def read(self, method: str, *arguments: object) -> bytes:
@@ -50,12 +49,13 @@ class Handle:
     def _call(self, method: str, *arguments: object) -> int:
         function = getattr(self._library, f"sonant_{self._kind}_{method}")
         function.restype = ctypes.c_int64
-        if (result := function(*map(_to_c, arguments))) == -1:
+        if (result := function(*map(to_c, arguments))) == -1:
             raise MemoryError
         return result
 
 
-def _to_c(value: object) -> object:
+def to_c(value: object) -> object:
+    """An int is passed as int64_t, a float as double, and a contiguous array as a pointer."""
     if isinstance(value, np.ndarray):
         return ctypes.c_void_p(value.ctypes.data)
     if isinstance(value, float):

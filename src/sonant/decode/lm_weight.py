@@ -67,10 +67,7 @@ class DerivedWeightSearch:
     """The search with the weight that all the frames so far call for.
 
     A long recording is searched with every weight side by side, so no frames pile up.
-
-    Args:
-        start: Begins a search with a weight.
-        derive: Gives one of `WEIGHTS` for the greedy tokens.
+    `start` begins a search with a weight, and `derive` chooses one for the greedy tokens.
     """
 
     def __init__(

@@ -39,20 +39,12 @@ class LMWeights:
             if value is not None:
                 check_number(name, value, low, high)
 
-    @property
-    def any_given(self) -> bool:
-        return self != LMWeights()
-
 
 @dataclass(frozen=True)
 class DecodeOptions:
     """All that a call can ask of a transcriber. With the defaults, decoding is greedy.
 
-    Attributes:
-        beam: The most hypotheses that a beam search keeps after each frame.
-        hotwords: Words or phrases to favour.
-        n_best: The number of hypotheses that a transcript lists.
-        weights: Those of the language model, if the model was loaded with one.
+    `sonant.load` describes them. `weights` count only if the model has a language model.
     """
 
     beam: int | None = None

@@ -6,7 +6,7 @@ followed until its sound has died away.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
@@ -48,48 +48,37 @@ class WordEdges(NamedTuple):
 CTC_WORD_EDGES = WordEdges(0.19, -0.01, start=Edge(0.04, 1.0, 0.2), end=Edge(0.07, 0.6, 0.3))
 
 
-class Timeline(NamedTuple):
-    """What turns frames into seconds.
-
-    Attributes:
-        levels: In decibels.
-        offset: Is added to all times.
-        lag_frames: How long after a sound a streaming model emits its token.
-    """
-
-    frame_seconds: float
-    duration: float
-    levels: Float[np.ndarray, "frames parts"]
-    offset: float = 0
-    lag_frames: int = 0
-    edges: WordEdges = CTC_WORD_EDGES
-
-
 class FrameTiming(NamedTuple):
-    """The part of a `Timeline` that belongs to the model."""
+    """How a model's frames lie in time. A streaming model emits a token `lag_frames` late."""
 
     frame_seconds: float
+    edges: WordEdges
     lag_frames: int = 0
-    edges: WordEdges = CTC_WORD_EDGES
 
-    def timeline(self, duration: float, levels: np.ndarray, offset: float = 0) -> Timeline:
-        return Timeline(duration=duration, levels=levels, offset=offset, **self._asdict())
+
+class Timeline(NamedTuple):
+    """What turns one recording's frames into seconds. `offset` is added to all times."""
+
+    timing: FrameTiming
+    duration: float
+    levels: Float[np.ndarray, "frames parts"]  # In decibels.
+    offset: float = 0
 
 
 def word_times(spans: Int[np.ndarray, "words 2"], timeline: Timeline) -> list[list[float]]:
     """A start and an end for each word's first and last frames: in order, and within the audio."""
     if not len(spans):
         return []
-    edges = timeline.edges
-    firsts, stops = (spans.T - timeline.lag_frames).clip(0)
-    starts, ends = np.stack([firsts, np.maximum(stops, firsts + 1)]) * timeline.frame_seconds
+    frame_seconds, edges, lag_frames = timeline.timing
+    firsts, stops = (spans.T - lag_frames).clip(0)
+    starts, ends = np.stack([firsts, np.maximum(stops, firsts + 1)]) * frame_seconds
     # Gap n lies before word n, and the last one after them all.
     lefts, rights = np.r_[0, ends], np.r_[starts, timeline.duration]
     joins = (lefts + rights) / 2 + edges.join_shift_seconds
     times = np.stack([joins, joins], axis=1)
     is_pause = rights - lefts > edges.pause_seconds
     is_pause[[0, -1]] = True
-    levels, step = timeline.levels.ravel(), timeline.frame_seconds / timeline.levels.shape[1]
+    levels, step = timeline.levels.ravel(), frame_seconds / timeline.levels.shape[1]
     for n in np.flatnonzero(is_pause).tolist():
         left, right = round(lefts[n] / step), round(rights[n] / step)
         end = lefts[n] + _reach(levels, left, right, step, edges.end)
@@ -105,10 +94,8 @@ def word_times(spans: Int[np.ndarray, "words 2"], timeline: Timeline) -> list[li
 def _reach(levels: np.ndarray, first: int, stop: int, step: float, side: Edge) -> float:
     """How far a word that is emitted up to level `first` reaches into the gap that follows."""
     first, nearby = max(first, 0), round(_NEARBY_SECONDS / step)
-    word, gap = (
-        levels[max(0, first - nearby // 2) : first],
-        levels[first : min(stop, first + nearby)],
-    )
+    word = levels[max(0, first - nearby // 2) : first]
+    gap = levels[first : min(stop, first + nearby)]
     if len(gap) < 3 or not len(word):
         return side.base
     smooth = np.convolve(gap, np.ones(3) / 3, "valid")
@@ -135,7 +122,7 @@ def spans_of(tokens: TimedTokens, vocabulary: Vocabulary) -> Iterator[Span]:
     """The words that the tokens spell."""
     characters = (
         (character, start, end, peak)
-        for token, start, end, peak in _rows(tokens)
+        for token, start, end, peak in zip(*(each.tolist() for each in tokens), strict=True)
         for character in vocabulary.spell(token)
     )
     for is_space, group in groupby(characters, lambda item: item[0].isspace()):
@@ -144,17 +131,11 @@ def spans_of(tokens: TimedTokens, vocabulary: Vocabulary) -> Iterator[Span]:
             yield Span("".join(letters), starts[0], ends[-1], confidence_of(list(peaks)))
 
 
-def timed_words(
-    tokens: TimedTokens, vocabulary: Vocabulary, timeline: Timeline
-) -> tuple[Word, ...]:
-    """The words that the tokens spell, with their edges corrected."""
-    spans = list(spans_of(tokens, vocabulary))
+def timed_words(spans: Iterable[Span], timeline: Timeline) -> tuple[Word, ...]:
+    """From frames to seconds, with the edges corrected. The spans must be in order."""
+    spans = list(spans)
     times = word_times(np.array([(span.start, span.end) for span in spans]), timeline)
     return tuple(
         Word(span.word, start, end, span.confidence)
         for span, (start, end) in zip(spans, times, strict=True)
     )
-
-
-def _rows(tokens: TimedTokens) -> Iterator[tuple[int, int, int, float]]:
-    return zip(*(each.tolist() for each in tokens), strict=True)

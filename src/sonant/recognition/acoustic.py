@@ -6,7 +6,8 @@ and `causal.py` one that streams.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -21,15 +22,9 @@ from sonant.kernels.matmul import PackedWeights, Precision
 from sonant.models import Network
 from sonant.models.family import family_of
 from sonant.nn.prepared import prepared
-from sonant.recognition.long_audio import (
-    CHUNK_SECONDS,
-    cut_long_audio,
-    find_merge_point,
-    merge_chunks,
-)
-from sonant.recognition.stream import StreamBuffer
+from sonant.recognition import long_audio
 from sonant.recognition.transcriber import Frames
-from sonant.text import Vocabulary
+from sonant.store import StoredModel
 
 # A CPU is busy enough with one clip, and more at once only fall out of its caches.
 _CPU_BATCH_SECONDS = 4.0
@@ -43,6 +38,51 @@ _IMPOSSIBLE = -30.0
 # which is sought before the right context and lies between words if it can.
 _WINDOW_SECONDS, _HOP_SECONDS, _RIGHT_SECONDS = 5.0, 1.0, 0.5
 _SEARCH_SECONDS, _NEARBY_SECONDS = 0.3, 0.08
+
+
+class StreamBuffer:
+    """The live samples that a model still needs. Pushes have any size, and steps `hop` samples.
+
+    Attributes:
+        state: What the model carries from step to step.
+        position: The number of samples that steps have taken.
+        length: The number that were pushed, without the flush.
+        is_done: The last step, which is the first to fall short of a `hop`, has been taken.
+    """
+
+    def __init__(self, hop: int, *, flush: Samples, state: Any) -> None:
+        self._hop, self._flush, self.state = hop, flush, state
+        self._pushes = [np.zeros(0, np.float32)]
+        self.position = self.length = self._first = self._num_waiting = 0
+        self.is_closed = self.is_done = False
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether there is a step to take."""
+        return not self.is_done and (self.is_closed or self._num_waiting >= self._hop)
+
+    def add(self, samples: Samples) -> None:
+        if len(samples):
+            self._pushes.append(samples)
+            self.length += len(samples)
+            self._num_waiting += len(samples)
+
+    def close(self) -> None:
+        """The flush follows the last sample, if there was any."""
+        self.is_closed = True
+        if self.length:
+            self._pushes.append(self._flush)
+            self._num_waiting += len(self._flush)
+
+    def take(self, start: int, count: int) -> Samples:
+        """Take a step: up to `count` samples from number `start`. Earlier ones are forgotten."""
+        whole = self._pushes[0] if len(self._pushes) == 1 else np.concatenate(self._pushes)
+        self._pushes, self._first = [whole[start - self._first :]], start
+        taken = min(self._num_waiting, self._hop)
+        self.position += taken
+        self._num_waiting -= taken
+        self.is_done = taken < self._hop
+        return self._pushes[0][:count]
 
 
 class AcousticModel(ABC):
@@ -64,7 +104,7 @@ class AcousticModel(ABC):
         native = isinstance(self._network.head.weight, PackedWeights)
         small = sum(leaf.size for leaf in jax.tree.leaves(network)) < _SMALL_NETWORK
         # Two of the length buckets are those of a chunk, and of the longest uncut recording.
-        self._shortest = self.sample_rate * CHUNK_SECONDS // (4 if small else 16)
+        self._shortest = self.sample_rate * long_audio.CHUNK_SECONDS // (4 if small else 16)
         self._per_octave = 1 if small or native else 4
         self._compiled = jit(_log_probs if native or precision == "float32" else _in_bfloat16)
 
@@ -106,36 +146,35 @@ class FullContextModel(AcousticModel):
     """
 
     def __init__(
-        self,
-        network: Network,
-        vocabulary: Vocabulary,
-        *,
-        batch_seconds: float | None,
-        precision: Precision,
+        self, model: StoredModel, batch_seconds: float | None, precision: Precision
     ) -> None:
+        network, vocabulary, _ = model
         super().__init__(network, batch_seconds, precision)
-        self._vocabulary, self._mutes = vocabulary, family_of(network.config).mutes_silence
+        self._blank, self._mutes = vocabulary.blank, family_of(network.config).mutes_silence
         frame_seconds = self._stride / self.sample_rate
-        self._window, self._hop, self._right, self._search, self._nearby = (
-            max(1, int(seconds / frame_seconds + 1e-6))
-            for seconds in (
-                _WINDOW_SECONDS, _HOP_SECONDS, _RIGHT_SECONDS, _SEARCH_SECONDS, _NEARBY_SECONDS,
-            )
-        )  # fmt: skip
+
+        def frames(seconds: float) -> int:
+            return max(1, int(seconds / frame_seconds + 1e-6))
+
+        self._window, self._hop = frames(_WINDOW_SECONDS), frames(_HOP_SECONDS)
+        self._right, self._search = frames(_RIGHT_SECONDS), frames(_SEARCH_SECONDS)
+        self._nearby = frames(_NEARBY_SECONDS)
         self.delay_seconds = round((self._hop + self._right + self._search) * frame_seconds, 3)
+        spellings = [vocabulary.spell(id) for id in range(len(vocabulary))]
+        self._is_letter = np.array([bool(each.strip()) for each in spellings])
+        self._is_space = np.array([each.isspace() for each in spellings])
 
     def cut(self, blocks: Iterator[Samples]) -> Iterator[Chunk]:
-        return cut_long_audio(blocks, self.sample_rate, self._stride)
+        return long_audio.cut_long_audio(blocks, self.sample_rate, self._stride)
 
     def forward(self, *, raw: bool) -> Callable[[list[Chunk]], list[Frames]]:
         return partial(self._frames, mute=self._mutes and not raw)
 
     def merge(self, outputs: Iterable[tuple[Chunk, Frames]]) -> Iterator[Frames]:
         def merge_point(overlap: Frames, later: Frames) -> int:
-            before, blank = overlap.log_probs, self._vocabulary.blank
-            return find_merge_point(before, later.log_probs[: len(before)], blank)
+            return long_audio.find_merge_point(overlap.log_probs, later.log_probs, self._blank)
 
-        return merge_chunks(outputs, self._stride, merge_point)
+        return long_audio.merge_chunks(outputs, self._stride, merge_point)
 
     def new_buffer(self) -> StreamBuffer:
         """Its state is the number of frames that have been given."""
@@ -170,7 +209,7 @@ class FullContextModel(AcousticModel):
 
     def _mute(self, log_probs: np.ndarray, frames: np.ndarray | slice) -> None:
         log_probs[frames] = _IMPOSSIBLE
-        log_probs[frames, self._vocabulary.blank] = 0
+        log_probs[frames, self._blank] = 0
 
     def _next_window(self, buffer: StreamBuffer) -> Chunk:
         end = buffer.position + self._hop * self._stride
@@ -183,15 +222,10 @@ class FullContextModel(AcousticModel):
         candidates = np.arange(end - self._right - self._search, end - self._right + 1)
         if candidates[0] <= first:
             return first
-        probs, (is_letter, is_space) = np.exp(log_probs), self._letters_and_spaces
-        cost = probs[:, is_letter].sum(axis=1) - 0.3 * probs[:, is_space].sum(axis=1)
+        probs = np.exp(log_probs)
+        cost = probs[:, self._is_letter].sum(axis=1) - 0.3 * probs[:, self._is_space].sum(axis=1)
         nearby = np.convolve(cost, np.bartlett(2 * self._nearby + 2) ** 2)[self._nearby :]
         return int(candidates[nearby[candidates].argmin()])
-
-    @cached_property
-    def _letters_and_spaces(self) -> np.ndarray:
-        spellings = map(self._vocabulary.spell, range(len(self._vocabulary)))
-        return np.array([(bool(each.strip()), each.isspace()) for each in spellings]).T
 
 
 def _log_probs(network: Network, waveforms: Seq) -> Seq:

@@ -11,6 +11,7 @@ from sonant.corpus.plain_text import MAX_TEXT_CHARACTERS
 from sonant.decode.align import force_align
 from sonant.decode.align.transcript import WILDCARD, TokenizedText, tokenize_text
 from sonant.decode.align.trellis import Emissions
+from sonant.decode.words import Timeline
 from sonant.errors import AlignmentError, SonantWarning, UsageError, warn
 from sonant.recognition.clip_export import ClipFolder
 from sonant.recognition.transcriber import Emitter
@@ -43,7 +44,7 @@ def align_recording(
             emissions.push(frames.log_probs)
             levels.append(frames.levels)
     _check_fits(transcript, frames.seconds, frame_seconds)
-    timeline = model.timing.timeline(frames.seconds, np.concatenate(levels))
+    timeline = Timeline(model.timing, frames.seconds, np.concatenate(levels))
     words, untranscribed = force_align(transcript, emissions, vocabulary, timeline)
     alignment = Alignment(
         recording.path,
@@ -89,10 +90,8 @@ def _check_fits(transcript: TokenizedText, seconds: float, frame_seconds: float)
 
 
 def _warn_of_mismatch(alignment: Alignment, transcript: TokenizedText) -> None:
-    unspoken, count = (
-        sum(word.status == "unspoken" for word in alignment.words),
-        len(transcript.words),
-    )
+    count = len(alignment.words)
+    unspoken = sum(word.status == "unspoken" for word in alignment.words)
     if 2 * unspoken > count:
         warn(
             f"{unspoken:,} of the {count:,} words were not found in the audio. Check that the text "

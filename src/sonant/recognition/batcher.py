@@ -34,14 +34,9 @@ def map_chunks(
 ) -> Iterator[tuple[Recording, Iterator[tuple[Chunk, T]]]]:
     """Each recording with its chunks and their outputs, which must be read in turn.
 
-    A recording's `AudioError` is raised by its chunks, and the other recordings go on.
-
-    Args:
-        forward: Computes consecutive chunks, which may belong to several recordings.
-        recordings: They are decoded in a thread.
-        cut: Cuts one recording's samples into chunks.
-        lookahead: `forward` gets about this many samples at a time.
-        progress: Told the seconds done of each recording that has several chunks.
+    A thread reads the recordings and cuts them. `forward` gets consecutive chunks of about
+    `lookahead` samples in all, which may belong to several recordings. A recording's `AudioError`
+    is raised by its chunks, and the others go on. One with several chunks reports its `progress`.
     """
     groups = prefetch(group_by_size(_read(recordings, cut), _num_samples, lookahead), depth=1)
     computed = chain.from_iterable(_compute(forward, group) for group in groups)

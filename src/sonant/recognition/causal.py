@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -15,10 +15,10 @@ from sonant.core.compiler import jit
 from sonant.kernels.matmul import Precision
 from sonant.models.family import CausalNetwork
 from sonant.nn.prepared import prepared
-from sonant.recognition.acoustic import AcousticModel
+from sonant.recognition.acoustic import AcousticModel, StreamBuffer
 from sonant.recognition.long_audio import CHUNK_SECONDS
-from sonant.recognition.stream import StreamBuffer
 from sonant.recognition.transcriber import Frames
+from sonant.store import StoredModel
 
 # Every step has this many rows, so that a stream is rounded alike alone and among others.
 _ROWS = 8
@@ -28,8 +28,9 @@ class CausalModel(AcousticModel):
     """A clip is computed in one call, as in training. Long audio carries its state along."""
 
     def __init__(
-        self, network: CausalNetwork, *, batch_seconds: float | None, precision: Precision
+        self, model: StoredModel, batch_seconds: float | None, precision: Precision
     ) -> None:
+        network = cast(CausalNetwork, model.network)
         # Only the native kernels lower the precision, since they do so alike in a call and a step.
         super().__init__(prepared(network, precision), batch_seconds, "float32")
         self._hop, self._flush = network.chunk, np.zeros(network.flush, np.float32)
@@ -79,7 +80,7 @@ class CausalModel(AcousticModel):
             log_probs, state = jax.device_get(step)
             for row, (each, samples) in enumerate(zip(group, hops, strict=True)):
                 each.state = jax.tree.map(itemgetter([row]), state)
-                found.append(self._frames(log_probs[row], samples, each.num_read))
+                found.append(self._frames(log_probs[row], samples, min(each.position, each.length)))
         return found
 
     def _flushed(self, chunk: Chunk) -> Samples:

@@ -86,9 +86,8 @@ def _split(
         last = ends.searchsorted(starts[first] + LONGEST_SECONDS, "right").clip(first + 1, stop - 1)
         places = np.arange(first + 1, last + 1)
         shorter = np.minimum(ends[places - 1] - starts[first], ends[stop - 1] - starts[places])
-        cut = int(
-            places[(scores[places] + 0.01 * shorter - (shorter < _SHORTEST_SECONDS)).argmax()]
-        )
+        merits = scores[places] + 0.01 * shorter - (shorter < _SHORTEST_SECONDS)
+        cut = int(places[merits.argmax()])
         yield first, cut
         first = cut
     yield first, stop

@@ -5,21 +5,20 @@ import heapq
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import itemgetter
-from typing import NamedTuple, cast
 
 import numpy as np
 
 from sonant.audio.recording import Recording
-from sonant.decode import GreedySearch, timed_words
 from sonant.decode.beam import BeamSearch, Search
 from sonant.decode.endpointing import Endpointer, Phrase
+from sonant.decode.greedy import GreedySearch
 from sonant.decode.ngram import LanguageModel
 from sonant.decode.options import DecodeOptions
-from sonant.decode.words import FrameTiming
+from sonant.decode.words import FrameTiming, Timeline, spans_of, timed_words
 from sonant.defaults import PAUSE_SECONDS
 from sonant.errors import AudioError
 from sonant.kernels.matmul import Precision
-from sonant.models.family import CausalNetwork, family_of
+from sonant.models.family import family_of
 from sonant.recognition.acoustic import AcousticModel, FullContextModel
 from sonant.recognition.batcher import map_chunks
 from sonant.recognition.causal import CausalModel
@@ -34,12 +33,6 @@ _LOOKAHEAD_BATCHES = 16
 _KEPT_SEARCHES = 8
 
 
-class _Searched(NamedTuple):
-    phrases: list[Phrase]
-    seconds: float
-    levels: np.ndarray
-
-
 class CtcTranscriber(Emitter, Streamer):
     """Greedy decoding or prefix beam search, on the frames of a full-context or causal network."""
 
@@ -52,21 +45,14 @@ class CtcTranscriber(Emitter, Streamer):
         lm: LanguageModel | None,
     ) -> None:
         network, self.vocabulary, self.normalizer = model
-        config, family = network.config, family_of(network.config)
+        family = family_of(network.config)
         self._is_causal, self._lm, self.has_lm = family.is_causal, lm, lm is not None
-        self._model: AcousticModel = (
-            CausalModel(
-                cast(CausalNetwork, network), batch_seconds=batch_seconds, precision=precision
-            )
-            if family.is_causal
-            else FullContextModel(
-                network, self.vocabulary, batch_seconds=batch_seconds, precision=precision
-            )
-        )
+        model_class = CausalModel if family.is_causal else FullContextModel
+        self._model: AcousticModel = model_class(model, batch_seconds, precision)
         self.timing = FrameTiming(
-            frame_seconds=network.window.stride / config.sample_rate,
-            lag_frames=getattr(config, "lag_frames", 0),
+            frame_seconds=network.window.stride / network.config.sample_rate,
             edges=family.word_edges,
+            lag_frames=getattr(network.config, "lag_frames", 0),
         )
 
     def prepare(self, options: DecodeOptions) -> None:
@@ -104,12 +90,13 @@ class CtcTranscriber(Emitter, Streamer):
         """Search the frames for tokens, and turn those into timed words."""
         # A streaming model is decoded phrase by phrase, so that it equals its live stream.
         search = self._search_phrases if self._is_causal else self._search_whole
-        phrases, seconds, levels = search(frames, options, offset)
+        phrases, timeline = search(frames, options, offset)
+        num_frames = int(timeline.duration / self.timing.frame_seconds)  # Without a flush.
         return Decoded(
-            seconds=seconds,
+            seconds=timeline.duration,
             words=tuple(word for phrase in phrases for word in phrase.words),
             alternatives=_n_best(phrases, self.vocabulary, options.n_best),
-            levels=levels[: int(seconds / self.timing.frame_seconds)].ravel(),  # With no flush.
+            levels=timeline.levels[:num_frames].ravel(),
         )
 
     def stream(self, options: DecodeOptions, *, sample_rate: float, pause_seconds: float) -> Stream:
@@ -132,19 +119,19 @@ class CtcTranscriber(Emitter, Streamer):
 
     def _search_whole(
         self, frames: Iterable[Frames], options: DecodeOptions, offset: float
-    ) -> _Searched:
+    ) -> tuple[list[Phrase], Timeline]:
         search, levels = self._starter(options)(), []
         for each in frames:
             search.push(each.log_probs)
             levels.append(each.levels)
-        timeline = self.timing.timeline(each.seconds, np.concatenate(levels), offset)
+        timeline = Timeline(self.timing, each.seconds, np.concatenate(levels), offset)
         found = search.hypotheses(options.n_best)
-        words = timed_words(found[0].spikes, self.vocabulary, timeline)
-        return _Searched([Phrase(words, found)], each.seconds, timeline.levels)
+        words = timed_words(spans_of(found[0].spikes, self.vocabulary), timeline)
+        return [Phrase(words, found)], timeline
 
     def _search_phrases(
         self, frames: Iterable[Frames], options: DecodeOptions, offset: float
-    ) -> _Searched:
+    ) -> tuple[list[Phrase], Timeline]:
         start, phrases, levels = self._starter(options), [], []
         endpointer = Endpointer(
             start, self.vocabulary, self.timing, PAUSE_SECONDS, offset=offset, n_best=options.n_best
@@ -152,7 +139,8 @@ class CtcTranscriber(Emitter, Streamer):
         for each in frames:
             phrases += endpointer.push(each.log_probs, each.levels, each.seconds)
             levels.append(each.levels)
-        return _Searched([*phrases, endpointer.finish()], each.seconds, np.concatenate(levels))
+        timeline = Timeline(self.timing, each.seconds, np.concatenate(levels), offset)
+        return [*phrases, endpointer.finish()], timeline
 
 
 def _n_best(

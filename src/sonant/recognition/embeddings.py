@@ -17,11 +17,7 @@ from sonant.recognition.long_audio import CHUNK_SECONDS, cut_long_audio, merge_c
 
 
 class Embedder:
-    """Frame features and discrete units, for recordings of any length.
-
-    Args:
-        head: The pretraining head, which has the quantiser, or None.
-    """
+    """`head` is the pretraining head, which has the quantiser, or None."""
 
     def __init__(self, network: Network, head: Any) -> None:
         self._network, self._head = network, head
@@ -35,9 +31,8 @@ class Embedder:
                 f"layer must be from 0, the encoder's input, to {count}, or count back from -1. "
                 f"It is {layer!r}."
             )
-        return self._frames(
-            recording, partial(self._embed, int(layer) % (count + 1), self._network)
-        )
+        layer = int(layer) % (count + 1)
+        return self._frames(recording, partial(self._embed, layer, self._network))
 
     def codes(self, recording: Recording) -> Int32[np.ndarray, "frames groups"]:
         if self._head is None:

@@ -1,12 +1,13 @@
 """Cutting a long recording into overlapping chunks, and merging their frames again."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Protocol, Self, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from jaxtyping import Float
 
 from sonant.audio.chunks import Chunk, Samples, cut_chunks
+from sonant.recognition.transcriber import Frames
 
 # A recording up to this long, as any LibriSpeech utterance is, is not cut.
 WHOLE_SECONDS = 40
@@ -16,12 +17,7 @@ OVERLAP_SECONDS = 4
 # A merge point is judged by this many frames on each side.
 _NEARBY_FRAMES = 8
 
-
-class _Sliceable(Protocol):
-    def __getitem__(self, frames: slice, /) -> Self: ...
-
-
-T = TypeVar("T", bound=_Sliceable)
+T = TypeVar("T", Frames, np.ndarray)
 
 
 def cut_long_audio(blocks: Iterable[Samples], sample_rate: int, stride: int) -> Iterator[Chunk]:
@@ -60,11 +56,11 @@ def find_merge_point(
 ) -> int:
     """The frame at which to pass from one chunk's CTC log-probabilities to the next one's.
 
-    Two chunks may put a token a frame or two apart, so a fixed point would lose or double it. This
-    one is in the middle half of the overlap, where both have the same tokens on each side, and the
-    longest silence between them.
+    `before` is the overlap, and `after` starts with it. Two chunks may put a token a frame or two
+    apart, so a fixed point would lose or double it. This one is in the middle half of the overlap,
+    where both have the same tokens on each side, and the longest silence between them.
     """
-    count = len(before)
+    count, after = len(before), after[: len(before)]
     if count < 4:
         return count // 2
     early, late = before.argmax(axis=1), after.argmax(axis=1)

@@ -284,10 +284,6 @@ def choose_precision(network: Network, asked: Precision | None) -> Precision:
     return available_precision(asked or family_of(network.config).precision)
 
 
-def _is_batch(audio: object) -> bool:
-    return is_list_of_recordings(audio) or (isinstance(audio, list | tuple) and not audio)
-
-
 def available_precision(precision: Precision) -> Precision:
     """Only the native kernels have int8. Without them, float32 is the fastest way on a CPU."""
     if precision != "int8":
@@ -296,6 +292,10 @@ def available_precision(precision: Precision) -> Precision:
         reason = why_not_native()
         raise UsageError(f"Use bfloat16 or float32. int8 is not available, because {reason}.")
     return precision if library.load_or_warn() else "float32"
+
+
+def _is_batch(audio: object) -> bool:
+    return is_list_of_recordings(audio) or (isinstance(audio, list | tuple) and not audio)
 
 
 def _as_utterance(recording: object) -> Utterance:

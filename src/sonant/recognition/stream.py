@@ -2,98 +2,21 @@
 
 import numbers
 from collections.abc import Sequence
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Literal, Protocol, runtime_checkable
 
 import numpy as np
 import soxr
 from numpy.typing import ArrayLike
 
 from sonant.audio.arrays import convert_stream_input
-from sonant.audio.chunks import Samples
 from sonant.decode.endpointing import Endpointer
 from sonant.decode.options import DecodeOptions
 from sonant.errors import UsageError
+from sonant.recognition.acoustic import AcousticModel
 from sonant.recognition.transcriber import Frames, Transcriber
 from sonant.records import StreamEvent, Word
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 30
-
-
-class StreamBuffer:
-    """The samples that a model still needs. It takes pushes of any size, and gives equal steps.
-
-    Args:
-        hop: The new samples in a step.
-        flush: Added after the last sample.
-
-    Attributes:
-        state: What the model carries from step to step.
-        position: The number of samples that steps have taken.
-        is_done: The last step, which is the first to fall short of a `hop`, has been taken.
-    """
-
-    def __init__(self, hop: int, *, flush: Samples, state: Any) -> None:
-        self._hop, self._flush, self.state = hop, flush, state
-        self._pushes, self._first, self._end = [np.zeros(0, np.float32)], 0, 0
-        self._length: int | None = None
-        self.position, self.is_done = 0, False
-
-    @property
-    def num_waiting(self) -> int:
-        return self._end - self.position
-
-    @property
-    def num_read(self) -> int:
-        """`position`, without the flush."""
-        return self.position if self._length is None else min(self.position, self._length)
-
-    @property
-    def is_closed(self) -> bool:
-        return self._length is not None
-
-    @property
-    def is_ready(self) -> bool:
-        """Whether there is a step to take."""
-        return not self.is_done and (self.is_closed or self.num_waiting >= self._hop)
-
-    def add(self, samples: Samples) -> None:
-        if len(samples):
-            self._pushes.append(samples)
-            self._end += len(samples)
-
-    def close(self) -> None:
-        self._length = self._end
-        if self._length:
-            self.add(self._flush)
-
-    def take(self, start: int, count: int) -> Samples:
-        """Take a step: up to `count` samples from number `start`. Earlier ones are forgotten."""
-        whole = self._pushes[0] if len(self._pushes) == 1 else np.concatenate(self._pushes)
-        self._pushes, self._first = [whole[start - self._first :]], start
-        self.is_done = self.num_waiting < self._hop
-        self.position += min(self.num_waiting, self._hop)
-        return self._pushes[0][:count]
-
-
-@runtime_checkable
-class Streamer(Transcriber, Protocol):
-    """A head that recognises live audio."""
-
-    def stream(
-        self, options: DecodeOptions, *, sample_rate: float, pause_seconds: float
-    ) -> "Stream":
-        """Begin a stream, of which samples at `sample_rate` will be pushed."""
-
-
-class LiveModel(Protocol):
-    """The part of an `AcousticModel` that a stream needs."""
-
-    sample_rate: int
-    delay_seconds: float
-
-    def new_buffer(self) -> StreamBuffer: ...
-
-    def step(self, buffers: Sequence[StreamBuffer]) -> list[Frames]: ...
 
 
 class Stream:
@@ -105,7 +28,7 @@ class Stream:
         delay_seconds: The most audio that must follow a frame before it is computed.
     """
 
-    def __init__(self, model: LiveModel, endpointer: Endpointer, sample_rate: float) -> None:
+    def __init__(self, model: AcousticModel, endpointer: Endpointer, sample_rate: float) -> None:
         self._model, self._endpointer, self._buffer = model, endpointer, model.new_buffer()
         self._resampler = None
         if sample_rate != model.sample_rate:
@@ -161,6 +84,14 @@ class Stream:
         return events
 
 
+@runtime_checkable
+class Streamer(Transcriber, Protocol):
+    """A head that recognises live audio."""
+
+    def stream(self, options: DecodeOptions, *, sample_rate: float, pause_seconds: float) -> Stream:
+        """Begin a stream, of which samples at `sample_rate` will be pushed."""
+
+
 class QueuedStream:
     """A stream whose samples wait until `advance` computes them, in a batch with others."""
 
@@ -170,17 +101,12 @@ class QueuedStream:
 
     @property
     def is_ready(self) -> bool:
-        """Whether `advance` has a step to take."""
         return self._stream._buffer.is_ready
 
     @property
     def is_done(self) -> bool:
         """Whether it is closed, and has given its last event."""
         return self._stream._buffer.is_done
-
-    @property
-    def waiting_seconds(self) -> float:
-        return self._stream._buffer.num_waiting / self._stream._model.sample_rate
 
     @staticmethod
     def advance(ready: Sequence["QueuedStream"]) -> list[list[StreamEvent]]:

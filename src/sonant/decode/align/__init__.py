@@ -16,7 +16,7 @@ from sonant.decode.align.trellis import Emissions, TokenAlignment, build_trellis
 from sonant.decode.align.viterbi import best_path
 from sonant.decode.align.wildcards import place_wildcards
 from sonant.decode.greedy import true_runs
-from sonant.decode.words import Span, Timeline, confidence_of, spans_of, word_times
+from sonant.decode.words import Span, Timeline, confidence_of, spans_of, timed_words
 from sonant.records import AlignedWord, Stretch, Word
 from sonant.text import Vocabulary
 
@@ -31,7 +31,7 @@ def force_align(
     transcript: TokenizedText, emissions: Emissions, vocabulary: Vocabulary, timeline: Timeline
 ) -> tuple[tuple[AlignedWord, ...], tuple[Stretch, ...]]:
     """A time and a status for each word of the text, and the speech that the text lacks."""
-    greedy = emissions.greedy()
+    greedy, frame_seconds = emissions.greedy(), timeline.timing.frame_seconds
 
     def words_between(start: int, end: int) -> list[Span]:
         return list(spans_of(greedy.between(start, end), vocabulary))
@@ -41,10 +41,14 @@ def force_align(
     path = best_path(trellis.graph, emissions.costs, lows=trellis.lows, highs=trellis.highs)
     tokens = merge_repeats(path, trellis, emissions, num_tokens=len(transcript.tokens))
     tokens = place_wildcards(
-        tokens, transcript, words_between=words_between, frame_seconds=timeline.frame_seconds
+        tokens, transcript, words_between=words_between, frame_seconds=frame_seconds
     )
     untranscribed = [word for run in true_runs(tokens.is_garbage) for word in words_between(*run)]
-    words = _time_words(dict(_merge_tokens(tokens, transcript)), untranscribed, timeline)
+    # A word's edges depend on its neighbours, whether they are in the text or not.
+    spans = [*_merge_tokens(tokens, transcript), *((None, span) for span in untranscribed)]
+    spans.sort(key=lambda item: item[1].start)
+    timed = timed_words((span for _, span in spans), timeline)
+    words = [(index, word) for (index, _), word in zip(spans, timed, strict=True)]
     return tuple(_aligned_words(words, transcript)), tuple(_untranscribed_passages(words))
 
 
@@ -56,17 +60,6 @@ def _merge_tokens(tokens: TokenAlignment, transcript: TokenizedText) -> Iterator
             peaks = tokens.peaks[first:stop][transcript.tokens[first:stop] != WILDCARD].tolist()
             start, end = tokens.starts[first], tokens.ends[stop - 1]
             yield index, Span(word, start, end, confidence_of(peaks))
-
-
-def _time_words(found: dict[int, Span], untranscribed: list[Span], timeline: Timeline) -> _Indexed:
-    """Frames to seconds. A word's edges depend on its neighbours, whether in the text or not."""
-    spans = [*found.items(), *((None, span) for span in untranscribed)]
-    spans.sort(key=lambda item: item[1].start)
-    times = word_times(np.array([(span.start, span.end) for _, span in spans]), timeline)
-    return [
-        (index, Word(span.word, start, end, span.confidence))
-        for (index, span), (start, end) in zip(spans, times, strict=True)
-    ]
 
 
 def _aligned_words(words: _Indexed, transcript: TokenizedText) -> Iterator[AlignedWord]:

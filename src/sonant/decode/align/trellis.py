@@ -36,16 +36,13 @@ _GARBAGE_STATE, _PAUSE_STATE, _IN_WORD_STATE, _WILDCARD_STATE = range(-_NUM_SPEC
 
 
 class Emissions:
-    """The top few tokens of each frame, so that memory does not grow with the vocabulary.
-
-    Attributes:
-        is_separator: For each token, whether it is a blank, a space or a special token.
-    """
+    """The top few tokens of each frame, so that memory does not grow with the vocabulary."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._size, kept = len(vocabulary), min(_TOP_TOKENS, len(vocabulary))
         self._tokens = [np.zeros((0, kept), np.int32)]
         self._scores = [np.zeros((0, kept), np.float32)]
+        # Blanks, spaces and special tokens.
         self.is_separator = np.array([not vocabulary.spell(n).strip() for n in range(self._size)])
         self._blank = vocabulary.blank
 
@@ -59,8 +56,8 @@ class Emissions:
 
     def greedy(self) -> TimedTokens:
         """The hypothesis of greedy decoding, which knows nothing of the text."""
-        runs = path_tokens(*(each[:, 0] for each in self._joined()))
-        return TimedTokens(*(each[runs.tokens != self._blank] for each in runs))
+        tokens, scores = self._joined()
+        return path_tokens(tokens[:, 0], scores[:, 0], self._blank)
 
     def log_probs_of(self, path: Int[np.ndarray, " frames"]) -> Float[np.ndarray, " frames"]:
         """Of one token in each frame. A token outside the top few gets the lowest of them."""
@@ -137,7 +134,7 @@ def merge_repeats(
     path: Int[np.ndarray, " frames"], trellis: Trellis, emissions: Emissions, num_tokens: int
 ) -> TokenAlignment:
     """The frames of each of the text's tokens, given the state of each frame."""
-    runs = path_tokens(path, emissions.log_probs_of(trellis.graph.columns[path]))
+    runs = path_tokens(path, emissions.log_probs_of(trellis.graph.columns[path]), blank=None)
     positions = trellis.positions[runs.tokens]
     starts, ends, peaks = (np.zeros(num_tokens, dtype) for dtype in (int, int, float))
     for by_token, by_run in ((starts, runs.starts), (ends, runs.ends), (peaks, runs.peaks)):
@@ -170,10 +167,8 @@ def _build_graph(
     count, tokens = pause[-1] + 1, transcript.tokens[kept]
 
     positions, columns = np.full(count, -1, np.int32), np.full(count, _IN_WORD_STATE, np.int32)
-    positions[emitting], columns[emitting] = (
-        kept,
-        np.where(tokens == WILDCARD, _WILDCARD_STATE, tokens),
-    )
+    positions[emitting] = kept
+    columns[emitting] = np.where(tokens == WILDCARD, _WILDCARD_STATE, tokens)
     columns[garbage], columns[pause] = _GARBAGE_STATE, _PAUSE_STATE
     columns %= num_columns
 

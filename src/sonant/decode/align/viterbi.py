@@ -1,13 +1,12 @@
 """Viterbi search through a left-to-right graph, within a band, in little memory."""
 
-import ctypes
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float32, Float64, Int32
 
-from sonant.decode.library import native
+from sonant.decode.library import native, to_c
 
 NUM_ARCS = 4
 _BLOCK_FRAMES = 512
@@ -19,8 +18,7 @@ class Graph(NamedTuple):
     Attributes:
         columns: Which of a frame's costs each state pays.
         arcs: `arcs[s, n]` is the cost of coming to state s from state s - n.
-        leave: A path may also skip from any state a to a later one b, for `leave[a] + enter[b]`.
-        enter: See `leave`.
+        leave, enter: A path may skip from any state a to a later b, for `leave[a] + enter[b]`.
         start: The cost of being in each state before the first frame.
         finish: The cost of being in each state in the last.
     """
@@ -56,13 +54,12 @@ def best_path(
     def advance(block: slice) -> np.ndarray:
         """Take `totals` through the block. Returns the state that each state was reached from."""
         bounds = slice(block.start, block.stop + 1)
-        width = (highs[bounds] - lows[bounds]).max()
+        width = int((highs[bounds] - lows[bounds]).max())
         sources = np.empty((block.stop - block.start, width), np.int32)
         costs = np.ascontiguousarray(costs_of(block), np.float32)
         if library := native():
-            sizes = map(ctypes.c_int64, (*costs.shape, width))
             arrays = costs, lows[bounds], highs[bounds], *graph[:4], totals, sources
-            library.sonant_viterbi(*sizes, *(ctypes.c_void_p(each.ctypes.data) for each in arrays))
+            library.sonant_viterbi(*map(to_c, (*costs.shape, width, *arrays)))
         else:
             _advance_in_numpy(graph, costs, lows[bounds], highs[bounds], totals, sources)
         return sources
