@@ -84,7 +84,7 @@ def test_without_the_kernels_bfloat16_runs_in_jax_and_int8_as_float32(
 ):
     [exact] = model.log_probs([NOISE[:8000]], sample_rate=16_000)
     monkeypatch.setattr(library, "load", lambda: library.Unavailable("it was not built"))
-    monkeypatch.setattr(compiled, "_unsaid", threading.Lock())
+    monkeypatch.setattr(compiled, "_first_warning", threading.Lock())
     with pytest.warns(SonantWarning, match="int8 runs as float32, because it was not") as said:
         [whole], [rounded] = (
             sonant.load(small_wav2vec2, precision=precision).log_probs(
