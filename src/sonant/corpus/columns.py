@@ -28,7 +28,7 @@ _TIME_WORD = re.compile(r"(?<![a-z])(start|begin|onset|end|stop)(time|sample|fra
 class Column(NamedTuple):
     """A column that holds `field`. `name` is its `title` without case, punctuation and unit."""
 
-    place: int
+    position: int
     field: str
     name: str
     in_milliseconds: bool
@@ -38,12 +38,12 @@ class Column(NamedTuple):
 def known_columns(titles: Sequence[str]) -> list[Column]:
     """Those of a table's titles, or of a manifest's keys, that name a field."""
     known = []
-    for place, title in enumerate(titles):
+    for index, title in enumerate(titles):
         name, in_milliseconds = plain_name(title), False
         if (unit := _UNIT.fullmatch(name)) and _FIELDS.get(unit[1]) in TIME_FIELDS:
             name, in_milliseconds = unit[1], bool(unit[2])
         if name in _FIELDS:
-            known.append(Column(place, _FIELDS[name], name, in_milliseconds, title.strip()[:40]))
+            known.append(Column(index, _FIELDS[name], name, in_milliseconds, title.strip()[:40]))
     return known
 
 

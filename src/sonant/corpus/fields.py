@@ -50,13 +50,13 @@ class Row(NamedTuple):
 
     def get(self, *names: str) -> object:
         """The value under the first of these plain names that has one, or None."""
-        for place in _places(self.keys, names):
-            if place < len(self.values) and self.values[place] not in BLANKS:
-                return self.values[place]
+        for index in _key_indices(self.keys, names):
+            if index < len(self.values) and self.values[index] not in BLANKS:
+                return self.values[index]
         return None
 
     def has_keys(self, *names: str) -> bool:
-        return len(_places(self.keys, names)) >= len(names)
+        return len(_key_indices(self.keys, names)) >= len(names)
 
 
 def make_utterance(
@@ -139,9 +139,9 @@ def plain_name(title: str) -> str:
 
 
 @functools.lru_cache(maxsize=1 << 8)
-def _places(keys: tuple[str, ...], names: tuple[str, ...]) -> list[int]:
+def _key_indices(keys: tuple[str, ...], names: tuple[str, ...]) -> list[int]:
     plain = list(map(plain_name, keys))
-    return [place for name in names for place, key in enumerate(plain) if key == name]
+    return [index for name in names for index, key in enumerate(plain) if key == name]
 
 
 def _audio_path(written: str, folder: Path) -> str:

@@ -4,7 +4,6 @@ import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
@@ -30,11 +29,6 @@ _CHANNEL = re.compile(r"0|[1-9][0-9]?")
 _TO_THE_END = re.compile(r"-1(\.0*)?")
 
 
-class _Line(NamedTuple):
-    number: int
-    value: str
-
-
 def matches(path: Path) -> bool:
     """Whether `path` is a folder with a wav.scp, or one of that folder's main files."""
     if path.is_dir():
@@ -57,17 +51,14 @@ def read(path: Path, *, format_1: bool = False) -> Iterator[Utterance]:
     transcripts = _file(folder, "text")
     texts, speakers = _read_table(transcripts), _read_table(_file(folder, "utt2spk"))
     for part in parts:
-        text, speaker = texts.pop(part.id, None), speakers.get(part.id)
-        yield msgspec.structs.replace(
-            part,
-            text=text.value if text else None,
-            speaker=(speaker.value or None) if speaker else None,
-        )
+        _, text = texts.pop(part.id, (0, None))
+        _, speaker = speakers.get(part.id, (0, None))
+        yield msgspec.structs.replace(part, text=text, speaker=speaker or None)
     if texts:
-        id, line = next(iter(texts.items()))
+        id, (number, _) = next(iter(texts.items()))
         warn(
             f"{len(texts)} of the ids in {transcripts} are not in {listing} and are left out, "
-            f"first {id[:60]!r} on line {line.number}. List their audio, or remove them."
+            f"first {id[:60]!r} on line {number}. List their audio, or remove them."
         )
 
 
@@ -80,15 +71,15 @@ def _is_there(path: Path) -> bool:
     return path.is_file() or (path.is_symlink() and not path.exists())
 
 
-def _read_table(path: Path) -> dict[str, _Line]:
-    """What follows each id. A file that is not there has no lines."""
-    table: dict[str, _Line] = {}
+def _read_table(path: Path) -> dict[str, tuple[int, str]]:
+    """The line of each id, and what follows the id. A file that is not there has no lines."""
+    table: dict[str, tuple[int, str]] = {}
     for number, line in read_lines(path) if _is_there(path) else ():
         id, *rest = line.split(maxsplit=1)
-        first = table.setdefault(id, _Line(number, "".join(rest)))
-        if first.value != "".join(rest):
+        first_number, value = table.setdefault(id, (number, "".join(rest)))
+        if value != "".join(rest):
             raise EntryError(
-                f"the id {id[:60]!r} is on line {first.number} too, with another value. Keep one."
+                f"the id {id[:60]!r} is on line {first_number} too, with another value. Keep one."
             ).at(path, f"line {number}")
     return table
 
@@ -117,7 +108,7 @@ def _choose_channels(path: Path, recordings: dict[str, Utterance]) -> None:
         if len(fields := value.split()) != 2:
             fault = EntryError("not a channel. Write RECORDING FILE CHANNEL, as in: call-A call A")
             raise fault.at(path, f"line {number}")
-        sides[id] = _Line(number, fields[1].lower())
+        sides[id] = number, fields[1].lower()
     # Kaldi follows NIST in counting from 1, so a 0 shows that this list does not.
     first = int(all(side != "0" for _, side in sides.values()))
     for id, (number, side) in sides.items():

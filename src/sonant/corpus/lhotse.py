@@ -92,7 +92,8 @@ def read(path: Path, *, format_1: bool = False) -> Iterator[Row]:
     if kind == "recordings" and (supervisions := _companion(path, kind, "supervisions")):
         path, parts = supervisions, _supervised(supervisions, path)
     elif kind == "recordings":
-        parts = _whole_recordings(path)
+        whole = _read(path, _Recording)
+        parts = ((place, _Supervision(each.id, 0, each.duration), each) for place, each in whole)
     elif kind == "cuts":
         parts = _cut_parts(path, format_1=format_1)
     elif recordings := _companion(path, "supervisions", "recordings"):
@@ -147,31 +148,23 @@ def _bare_name(path: Path) -> str:
 
 
 def _read(path: Path, entry_type: type[_Entry]) -> Iterator[tuple[str, _Entry]]:
-    for place, entry in read_entries(path, PLAIN_JSON):
+    for place, fields in read_entries(path, PLAIN_JSON):
         try:
-            yield place, msgspec.convert(entry, entry_type, strict=False)
+            entry = msgspec.convert(fields, entry_type, strict=False)
         except (msgspec.ValidationError, UnicodeError) as error:
             raise CorpusError(
                 f"{path}, {place}: not a Lhotse {entry_type.__name__[1:].lower()} ({error}). "
                 "Mend the entry, or write the file again with Lhotse."
             ) from None
-
-
-def _read_recordings(path: Path) -> Iterator[tuple[str, _Recording]]:
-    for place, recording in _read(path, _Recording):
-        if fault := _fault(recording):
+        recording = entry.recording if isinstance(entry, _Cut) else entry
+        if isinstance(recording, _Recording) and (fault := _fault(recording)):
             raise fault.at(path, place)
-        yield place, recording
-
-
-def _whole_recordings(path: Path) -> _Parts:
-    for place, recording in _read_recordings(path):
-        yield place, _Supervision(recording.id, 0, recording.duration), recording
+        yield place, entry
 
 
 def _supervised(path: Path, recordings_path: Path) -> _Parts:
     recordings: dict[str, _Recording] = {}
-    for place, each in _read_recordings(recordings_path):
+    for place, each in _read(recordings_path, _Recording):
         if recordings.setdefault(each.id, each) != each:
             fault = EntryError(f"another recording has the id {each.id[:60]!r} too. Keep one.")
             raise fault.at(recordings_path, place)
@@ -193,22 +186,16 @@ def _cut_parts(path: Path, *, format_1: bool) -> _Parts:
                 f"{path}, {place}: the {cut.type[:40]!r} {cut.id[:60]!r} has no recording of its "
                 "own. Give cuts that are not mixed or padded and have audio, or the supervisions."
             )
-        if fault := _fault(cut.recording):
-            raise fault.at(path, place)
         for part in cut.supervisions or [_Supervision(cut.id, 0, cut.duration)]:
             start = round(cut.start + part.start, 9)
-            channel = _channel_in_cut(part.channel, cut.channel)
+            # A cut loads only its own channels, though its supervision may span more microphones.
+            in_part, in_cut = set(as_numbers(part.channel)), set(as_numbers(cut.channel))
+            channel = as_channel(tuple(sorted(in_part & in_cut or in_part or in_cut)))
             key = (part.id, cut.recording.id, round(start, 3), None if format_1 else channel)
             if key not in seen:
                 seen.add(key)
                 moved = msgspec.structs.replace(part, start=start, channel=channel)
                 yield place, moved, cut.recording
-
-
-def _channel_in_cut(of_part: Channel, of_cut: Channel) -> Channel:
-    """A cut loads only its own channels, though its supervision may span more microphones."""
-    in_part, in_cut = set(as_numbers(of_part)), set(as_numbers(of_cut))
-    return as_channel(tuple(sorted(in_part & in_cut or in_part or in_cut)))
 
 
 def _fault(recording: _Recording) -> EntryError | None:
@@ -231,9 +218,7 @@ def _fault(recording: _Recording) -> EntryError | None:
 
 def _source(recording: _Recording, channel: Channel) -> tuple[str, Channel]:
     """The file that holds the channels, and their places in it unless they are all of it."""
-    wanted = set(as_numbers(channel)) or {
-        n for source in recording.sources for n in source.channels
-    }
+    wanted = set(as_numbers(channel) or (n for each in recording.sources for n in each.channels))
     for source in recording.sources:
         if wanted <= set(source.channels):
             places = tuple(place for place, id in enumerate(source.channels) if id in wanted)

@@ -103,11 +103,8 @@ def plain_suffix(path: Path) -> str:
 @contextmanager
 def _open(path: Path) -> Iterator[BinaryIO]:
     with path.open("rb") as file:
-        if file.seekable() and file.peek(2).startswith(b"\x1f\x8b"):
-            with _BoundedGzip(path, file) as unpacked:
-                yield cast(BinaryIO, unpacked)
-        else:
-            yield file
+        is_packed = file.seekable() and file.peek(2).startswith(b"\x1f\x8b")
+        yield cast(BinaryIO, _BoundedGzip(path, file)) if is_packed else file
 
 
 class _BoundedGzip(gzip.GzipFile):
@@ -141,9 +138,7 @@ def _parse_array(
                 f"{path} is one JSON array of more than {MAX_LINE_CHARACTERS:,} characters. "
                 "Turn it into JSON Lines: jq -c '.[]' IN > OUT.jsonl"
             )
-    array = _parse(path, "\n".join(texts), numbers, decoder)
-    assert isinstance(array, list)
-    return array
+    return cast(list[object], _parse(path, "\n".join(texts), numbers, decoder))
 
 
 def _parse(path: Path, text: str, line_numbers: list[int], decoder: json.JSONDecoder) -> object:

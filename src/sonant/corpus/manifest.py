@@ -49,8 +49,6 @@ def read(path: Path, *, format_1: bool = False) -> Iterator[Row]:
     manifest, has_warned = _Manifest(path.parent.resolve(), format_1=format_1), False
     for place, entry in lines.read_entries(path, lines.LOSSLESS_JSON):
         try:
-            if not isinstance(entry, tuple):
-                raise EntryError(f"not an object. Write each utterance as {EXAMPLE}")
             row = manifest.row(entry, place)
         except EntryError as error:
             raise error.at(path, place) from None
@@ -70,7 +68,9 @@ class _Manifest:
         self._folder, self._cwd = folder, WorkingDirectory(format_1=format_1)
         self._format_1 = format_1
 
-    def row(self, entry: _Entry, place: str) -> Row:
+    def row(self, entry: object, place: str) -> Row:
+        if not isinstance(entry, tuple):
+            raise EntryError(f"not an object. Write each utterance as {EXAMPLE}")
         keys, values = zip(*entry, strict=True) if entry else ((), ())
         fields = _fields(entry)
         if self._format_1:
@@ -78,7 +78,7 @@ class _Manifest:
         elif not {"audio", "text"} <= fields.keys() or "audio_filename" in keys:
             self._add_other_names(fields, entry)
         if not self._format_1 and (times := _other_times(keys)):
-            _add_times(fields, times=times, keys=keys, values=values)
+            _add_times(fields, times, values)
         utterance = make_utterance(fields, self._folder, locate=self._cwd.locate)
         paths = []
         for index, name in _other_paths(keys):
@@ -111,7 +111,12 @@ class _Manifest:
             if not os.path.lexists(by_path) or (os.path.lexists(by_name) and by_name != by_path):
                 fields["audio"] = name
         if "text" not in fields and (file := first("text_filepath")):
-            text = self._read_text(file)
+            if (found := self._text_file(file)) is None:
+                raise EntryError(
+                    f'"text_filepath" is {file[:200]!r}, and there is no such text file. Give its '
+                    "path from this file's folder."
+                )
+            text = read_transcript(found).replace("\n", " ")
         if text is not None:
             fields.setdefault("text", text)
 
@@ -124,14 +129,6 @@ class _Manifest:
         except EntryError:  # It is blank, a URL or a place on another machine.
             return None
         return file if os.path.isfile(file) else None  # noqa: PTH113 (never raises)
-
-    def _read_text(self, written: str) -> str:
-        if (file := self._text_file(written)) is None:
-            raise EntryError(
-                f'"text_filepath" is {written[:200]!r}, and there is no such text file. Give its '
-                "path from this file's folder."
-            )
-        return read_transcript(file).replace("\n", " ")
 
 
 def _fields(entry: _Entry) -> dict[str, str]:
@@ -165,12 +162,10 @@ def _other_paths(keys: tuple[str, ...]) -> list[tuple[int, str]]:
 def _other_times(keys: tuple[str, ...]) -> list[Column]:
     """The keys that name a time as a table's columns do, besides "offset" and "duration"."""
     times = (each for each in columns.known_columns(keys) if each.field in columns.TIME_FIELDS)
-    return [column for column in times if keys[column.place].strip().lower() not in _FIELDS]
+    return [column for column in times if keys[column.position].strip().lower() not in _FIELDS]
 
 
-def _add_times(
-    fields: dict[str, str], *, times: list[Column], keys: tuple[str, ...], values: Sequence[object]
-) -> None:
+def _add_times(fields: dict[str, str], times: list[Column], values: Sequence[object]) -> None:
     """Set `offset` and `duration` in place, from keys such as "start" and "end"."""
     own = {name: fields.get(name, "") for name in ("offset", "duration")}
     # Beside these two, other times say where a clip came from. Beside an onset, though,
@@ -182,10 +177,10 @@ def _add_times(
         fields.pop(name, None)
     cells = [*(as_text(value) or "" for value in values), *own.values()]
     offset, duration = (
-        Column(place, name, name, in_milliseconds=False, title=name)
-        for place, name in enumerate(own, start=len(keys))
+        Column(index, name, name, in_milliseconds=False, title=name)
+        for index, name in enumerate(own, start=len(values))
     )
-    given = [column for column in (*times, offset, duration) if cells[column.place].strip()]
+    given = [column for column in (*times, offset, duration) if cells[column.position].strip()]
     # A manifest may state one time twice, as one that `check` has written does.
     if duration in given:
         given = [each for each in given if each.field != "duration" or each == duration]
@@ -196,20 +191,20 @@ def _add_times(
             for each in given
             if each == offset
             or each.field != "offset"
-            or (each.name != "from" and in_seconds(each, cells[each.place]) != start)
+            or (each.name != "from" and in_seconds(each, cells[each.position]) != start)
         ]
     elif not any(column.field == "offset" for column in given):
         # As in a table, an empty start is the start of the recording.
         starts = (column for column in times if column.field == "offset")
-        given += [column for column in starts if values[column.place] in BLANKS][:1]
+        given += [column for column in starts if values[column.position] in BLANKS][:1]
     chosen = columns.choose_columns(given)
-    fields |= {field: cells[column.place] for field, column in chosen.items()}
+    fields |= {field: cells[column.position] for field, column in chosen.items()}
     select_window(fields, chosen)
 
 
 def _date_key(times: list[Column], values: Sequence[object]) -> str | None:
     """The key of a time that is a date. Such times say when the recording was made."""
-    dated = (each.title for each in times if _DATE.match(as_text(values[each.place]) or ""))
+    dated = (each.title for each in times if _DATE.match(as_text(values[each.position]) or ""))
     return next(dated, None)
 
 
@@ -219,15 +214,15 @@ def _ignored_time(row: Row) -> str | None:
         return None
     if key := _date_key(_other_times(row.keys), row.values):
         return key
-    for place, is_known in _time_like(row.keys):
-        value = row.values[place]
+    for index, is_known in _time_like(row.keys):
+        value = row.values[index]
         if value not in BLANKS and not (is_known and as_text(value)):
-            return row.keys[place]
+            return row.keys[index]
     return None
 
 
 @functools.lru_cache(maxsize=1 << 8)
 def _time_like(keys: tuple[str, ...]) -> list[tuple[int, bool]]:
     """The index of each key that suggests a time, and whether that key is a known one."""
-    known = {column.place for column in _other_times(keys)}
+    known = {column.position for column in _other_times(keys)}
     return [(n, n in known) for n, key in enumerate(keys) if columns.suggests_a_time(key)]

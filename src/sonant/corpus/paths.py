@@ -43,7 +43,7 @@ class AudioFinder:
         known = _SUBFOLDERS if format_1 else (*_SUBFOLDERS, "audios")
         names = (name for name in (usual, *known) if name and (folder / name).is_dir())
         self._subfolders = [folder / name for name in dict.fromkeys(names)] or [folder / usual]
-        self._stems: dict[Path, dict[str, Path]] = {}
+        self._recordings = functools.cache(_recordings_in)
 
     def locate(self, given: Path) -> Path:
         """The file that a path means, or else where that file should be."""
@@ -59,33 +59,27 @@ class AudioFinder:
                 return found
         return given if given.name in self._beside else folders[0] / given.name
 
-    def _recordings(self, folder: Path) -> dict[str, Path]:
-        if folder not in self._stems:
-            self._stems[folder] = {}
-            # A missing recording is named when it is opened, and does not stop the rest.
-            with suppress(OSError):
-                self._stems[folder] = recordings_by_stem(folder.iterdir())
-        return self._stems[folder]
+
+def _recordings_in(folder: Path) -> dict[str, Path]:
+    try:
+        return recordings_by_stem(folder.iterdir())
+    except OSError:  # A missing recording is named when it is opened, and does not stop the rest.
+        return {}
 
 
 class WorkingDirectory:
     """The second place where a relative path may start. Kaldi, Lhotse and NeMo start there."""
 
     def __init__(self, *, format_1: bool = False) -> None:
-        self._is_searched = not format_1
+        self._names: set[str] = set()
+        if not format_1:
+            with suppress(OSError):  # Then there is nothing to find in it.
+                self._names = {".", "..", *(file.name for file in Path.cwd().iterdir())}
 
     def locate(self, path: Path, written: str) -> Path:
         """`path`, unless it is missing and the path as `written` names a file from here."""
-        if not self._is_searched:
-            return path
         written = written.strip().replace("\\", "/")
         # Most corpora have nothing here, and then the disk is not asked about each file.
         if written.partition("/")[0] not in self._names or os.path.lexists(path):
             return path
         return Path.cwd() / written if os.path.isfile(written) else path  # noqa: PTH113 (never raises)
-
-    @functools.cached_property
-    def _names(self) -> set[str]:
-        with suppress(OSError):  # Then there is nothing to find in it.
-            return {".", "..", *(file.name for file in Path.cwd().iterdir())}
-        return set()

@@ -7,7 +7,6 @@ That form's module reads the entries. Then one split is chosen, and the ids are 
 import itertools
 import os
 from array import array
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -291,13 +290,10 @@ def _make_ids_unique(utterances: list[Utterance]) -> list[str]:
 
 def _add_channels_to_ids(utterances: list[Utterance]) -> None:
     """Where one id stands for several channels, add the channel to it, in place."""
-    channels: dict[str, set[Channel]] = defaultdict(set)
+    channels = {each.id: set[Channel]() for each in utterances if each.channel is not None}
     for each in utterances:
-        if each.channel is not None:
+        if each.id in channels:
             channels[each.id].add(each.channel)
-    for each in utterances:
-        if each.channel is None and each.id in channels:
-            channels[each.id].add(None)
     for index, each in enumerate(utterances):
         if each.channel is not None and len(channels[each.id]) > 1:
             id = f"{each.id}:ch{'+'.join(map(str, as_numbers(each.channel)))}"

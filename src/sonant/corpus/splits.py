@@ -11,14 +11,11 @@ from sonant.corpus.fields import Row, as_text
 from sonant.errors import CorpusError, note
 
 ALL, NONE = "all", "none"
-_SYNONYMS = {
-    "train": ("training",),
-    "dev": ("valid", "validation", "val", "development"),
-    "test": ("testing",),
-}
-_CANONICAL = {
-    name: canonical for canonical, names in _SYNONYMS.items() for name in (canonical, *names)
-}
+_CANONICAL = (
+    dict.fromkeys(("train", "training"), "train")
+    | dict.fromkeys(("dev", "valid", "validation", "val", "development"), "dev")
+    | dict.fromkeys(("test", "testing"), "test")
+)
 _MAX_LISTED = 10
 
 

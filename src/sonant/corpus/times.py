@@ -64,8 +64,17 @@ class DecimalMarks:
     def convert(self, cells: list[str], number: int) -> None:
         """Rewrite the cells of the row on line `number`, in place."""
         for column in self._columns:
-            if column.place < len(cells) and _is_time(column, cells[column.place]):
-                cells[column.place] = self._with_a_point(cells[column.place], number)
+            value = cells[column.position] if column.position < len(cells) else ""
+            if not _is_time(column, value):
+                continue
+            if decimal := _DECIMAL.fullmatch(value):
+                cells[column.position] = value.replace(",", ".")
+                if _MAY_BE_THOUSANDS.fullmatch(value):
+                    self._ambiguous.setdefault(decimal[1], (number, value))
+                else:
+                    self._decimal_marks.add(decimal[1])
+            elif _HUNDREDS.fullmatch(value):
+                self._has_hundreds = True
 
     def check(self, path: Path) -> None:
         """Call this after the last row."""
@@ -76,17 +85,6 @@ class DecimalMarks:
                     f"{value} may be a decimal or thousands, given the table's other times. "
                     "Write them all with one decimal mark, and with no thousands separator."
                 ).at(path, f"line {number}")
-
-    def _with_a_point(self, value: str, number: int) -> str:
-        if decimal := _DECIMAL.fullmatch(value):
-            if not _MAY_BE_THOUSANDS.fullmatch(value):
-                self._decimal_marks.add(decimal[1])
-            else:
-                self._ambiguous.setdefault(decimal[1], (number, value))
-            value = value.replace(",", ".")
-        elif _HUNDREDS.fullmatch(value):
-            self._has_hundreds = True
-        return value
 
 
 def may_have_source_times(row: Row) -> bool:

@@ -95,8 +95,7 @@ def _without(recordings: list[Utterance], tests: list[Utterance]) -> list[Uttera
         return recordings
     both = tests + recordings
     seconds = np.array([each.duration or MAX_SECONDS for each in both])
-    shared = SharedAudio(both, seconds, fingerprints=None)
-    partners = shared.partners_among_first(len(tests))
+    partners = SharedAudio(both, seconds, fingerprints=None).partners_among_first(len(tests))
     return list(compress(recordings, partners < 0))
 
 

@@ -56,19 +56,13 @@ class Cue(NamedTuple):
 
 
 class _Fragment(NamedTuple):
-    """Text that stays on one line.
-
-    Attributes:
-        start, end: In milliseconds.
-        space: What separates it from the fragment before on the same line: " " or "".
-        starts_word: False for the later fragments of a word that had to be cut.
-    """
+    """Text that stays on one line, with its times in milliseconds."""
 
     text: str
     start: int
     end: int
-    space: str
-    starts_word: bool
+    space: str  # What separates it from the fragment before on the same line: " " or "".
+    starts_word: bool  # False for the later fragments of a word that had to be cut.
 
 
 def make_cues(

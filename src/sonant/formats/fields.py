@@ -12,8 +12,7 @@ WORD_JOINER = "\u2060"
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
-Interval = tuple[int, int]
-"""A start and an end in whole milliseconds."""
+Interval = tuple[int, int]  # A start and an end in whole milliseconds.
 
 
 def one_line(text: str) -> str:

@@ -5,6 +5,7 @@ would misquote the text, so a line or a sentence that was partly spoken is shown
 """
 
 import bisect
+import dataclasses
 import itertools
 import re
 from collections.abc import Sequence
@@ -43,7 +44,9 @@ def interpolate_times(alignment: Alignment) -> list[AlignedWord]:
             continue
         latest = onsets[bisect.bisect_left(spoken, stop)]
         line = _Line(words[first:stop], earliest, latest, alignment.untranscribed)
-        words[first:stop] = line.timed()
+        for run in list(unspoken_runs(line.words)):
+            line.interpolate(*run)
+        words[first:stop] = line.words
         earliest = max(word.end for word in words[first:stop])
     return words
 
@@ -94,28 +97,21 @@ def _is_spoken_within(word: AlignedWord, start: float, end: float) -> bool:
     return not is_unspoken(word) and word.end > start and word.start < end
 
 
+@dataclasses.dataclass
 class _Line:
     """A line that was partly spoken. Its words must lie between `earliest` and `latest`."""
 
-    def __init__(
-        self,
-        words: list[AlignedWord],
-        earliest: float,
-        latest: float,
-        untranscribed: Sequence[Stretch],
-    ) -> None:
-        self._words, self._untranscribed = words, untranscribed
-        self._earliest, self._latest = earliest, latest
-        self._columns = [0, *itertools.accumulate(cell_len(word.word) + 1 for word in words)]
+    words: list[AlignedWord]
+    earliest: float
+    latest: float
+    untranscribed: Sequence[Stretch]
 
-    def timed(self) -> list[AlignedWord]:
-        for first, stop in list(unspoken_runs(self._words)):
-            self._place(first, stop)
-        return self._words
+    def __post_init__(self) -> None:
+        self._columns = [0, *itertools.accumulate(cell_len(word.word) + 1 for word in self.words)]
 
-    def _place(self, first: int, stop: int) -> None:
+    def interpolate(self, first: int, stop: int) -> None:
         """Time a run of unspoken words. It shares its neighbours' time before it takes silence."""
-        words, low, high = self._words, first, stop
+        words, low, high = self.words, first, stop
         start, end = self._initial_interval(first, stop)
         least, most = max(start - _REACH_SECONDS, 0), end + _REACH_SECONDS
         while (shortfall := _PACE * self._width(low, high) - (end - start)) > 0:
@@ -142,11 +138,11 @@ class _Line:
     def _initial_interval(self, first: int, stop: int) -> tuple[float, float]:
         """The time of untranscribed speech in a run's place, or else an instant beside its line."""
         left, right = self._last_end(first), self._next_start(stop)
-        is_last = stop == len(self._words)
-        trails = first > 0 and (is_last or not ends_clause(self._words[first - 1].word))
-        low = bisect.bisect_right(self._untranscribed, left, key=lambda each: each.end)
-        high = bisect.bisect_left(self._untranscribed, right, key=lambda each: each.start)
-        found = self._untranscribed[low:high]
+        is_last = stop == len(self.words)
+        trails = first > 0 and (is_last or not ends_clause(self.words[first - 1].word))
+        low = bisect.bisect_right(self.untranscribed, left, key=lambda each: each.end)
+        high = bisect.bisect_left(self.untranscribed, right, key=lambda each: each.start)
+        found = self.untranscribed[low:high]
         longest = _SLOWEST * self._width(first, stop)
         if found and first > 0 and found[0].start - left < _PAUSE_SECONDS:
             return left, min(found[0].end, max(found[0].start, left) + longest, right)
@@ -155,12 +151,12 @@ class _Line:
         return (left, left) if trails else (right, right)
 
     def _last_end(self, stop: int) -> float:
-        earlier = (self._words[n] for n in reversed(range(stop)))
-        return next((word.end for word in earlier if not is_unspoken(word)), self._earliest)
+        earlier = (self.words[n] for n in reversed(range(stop)))
+        return next((word.end for word in earlier if not is_unspoken(word)), self.earliest)
 
     def _next_start(self, first: int) -> float:
-        later = (self._words[n] for n in range(first, len(self._words)))
-        return next((word.start for word in later if not is_unspoken(word)), self._latest)
+        later = (self.words[n] for n in range(first, len(self.words)))
+        return next((word.start for word in later if not is_unspoken(word)), self.latest)
 
     def _width(self, first: int, stop: int) -> int:
         return self._columns[stop] - self._columns[first]

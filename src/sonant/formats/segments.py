@@ -32,14 +32,12 @@ def find_phrases(
     Where two speak at once, each finishes its phrase. One that pauses for another's answer is cut
     there, so that the answer comes before what follows it.
     """
-    waiting = [
-        (phrase[0].start, number, Phrase(channel, phrase))
-        for number, (channel, phrase) in enumerate(
-            (channel, phrase)
-            for channel, words in channels.items()
-            for phrase in _split_phrases(words, pause_seconds)
-        )
-    ]
+    phrases = (
+        Phrase(channel, phrase)
+        for channel, words in channels.items()
+        for phrase in _split_phrases(words, pause_seconds)
+    )
+    waiting = [(phrase.words[0].start, number, phrase) for number, phrase in enumerate(phrases)]
     heapq.heapify(waiting)
     while waiting:
         _, number, (channel, words) = heapq.heappop(waiting)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from unicode_rbnf import RbnfEngine
 
-# Past the trillions, a listener is better served by the digits.
+# Past the trillions, single digits are easier to follow.
 MAX_CARDINAL_DIGITS = 15
 _YEARS = range(1001, 2100)
 _CURRENCIES = {

@@ -205,15 +205,11 @@ def _is_silent(character: str) -> bool:
 
 
 class _Encoder:
-    """Turns tokens into the symbols of `known`, or into any if that is None.
-
-    Attributes:
-        unknown: The characters that were dropped, as an ordered set.
-        oov_words: The words that the lexicon lacked, or gave in unknown phonemes, likewise.
-    """
+    """Turns tokens into the symbols of `known`, or into any if that is None."""
 
     def __init__(self, known: Container[str] | None, lexicon: Lexicon | None) -> None:
         self._known, self._lexicon = known, lexicon
+        # As in `EncodedText`. The dictionaries serve as ordered sets.
         self.unknown: dict[str, None] = {}
         self.oov_words: dict[str, None] = {}
 

@@ -1,6 +1,7 @@
 """A model's output tokens: encoding text as their ids, and decoding it again."""
 
 import functools
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -61,9 +62,7 @@ class Vocabulary(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=T
 
         The space stands for itself, so no character of the texts is given a second meaning.
         """
-        characters: set[str] = set()
-        for text in texts:
-            characters.update(text)
+        characters = set(itertools.chain.from_iterable(texts))
         return cls((_BLANK, *sorted(characters)), delimiter=" " if " " in characters else None)
 
     def __len__(self) -> int:

@@ -67,10 +67,10 @@ def read(path: Path, *, format_1: bool = False) -> Iterator[Row]:
     try:
         table = _Table(path.parent.resolve(), header, format_1=format_1)
         lines = (each for each in read_lines(path) if each[0] > header.number)
-        titles = [cell.strip() for cell in header.cells]
-        for number, line, cells in RowSplitter(path, lines, header, table.columns["audio"].place):
+        rows = RowSplitter(path, lines, header, audio_position=table.columns["audio"].position)
+        for number, line, cells in rows:
             # Joining files repeats their header.
-            if cells != titles:
+            if tuple(cells) != table.titles:
                 table.shifts.add(number, line, cells)
                 yield table.row(number, cells)
     except EntryError as error:
@@ -108,7 +108,7 @@ class _Table:
         self.shifts = ShiftDetector(header, self.columns)
         self.marks = DecimalMarks(self.columns.values())
         self._folder, self._header = folder, header
-        self._titles = tuple(cell.strip() for cell in header.cells)
+        self.titles = tuple(cell.strip() for cell in header.cells)
         usual = ""
         if any(column.name == "clientid" for column in header.known):
             # Common Voice's spontaneous speech, or its read speech.
@@ -121,9 +121,9 @@ class _Table:
     def row(self, number: int, cells: list[str]) -> Row:
         self.marks.convert(cells, number)
         fields = {
-            field: cells[column.place]
+            field: cells[column.position]
             for field, column in self.columns.items()
-            if column.place < len(cells)
+            if column.position < len(cells)
         }
         select_window(fields, self.columns)
         utterance = make_utterance(fields, self._folder, locate=self._locate)
@@ -135,13 +135,13 @@ class _Table:
                 f"{fields['audio'][:60]!r} is not the name of a recording. Remove totals and "
                 "notes, and put a text of several lines in double quotes."
             )
-        paths = ((self.columns["audio"].place, audio),)
-        return Row(utterance, f"line {number}", self._titles, cells, paths)
+        paths = ((self.columns["audio"].position, audio),)
+        return Row(utterance, f"line {number}", self.titles, cells, paths)
 
     def ignored_times(self) -> list[str]:
         """The titles of unknown columns that may hold a time which the table lacks."""
-        known = {column.place for column in self._header.known}
-        titles = (title for place, title in enumerate(self._titles) if title and place not in known)
+        known = {column.position for column in self._header.known}
+        titles = (title for index, title in enumerate(self.titles) if title and index not in known)
         unknown = sorted(titles, key=suggests_a_time, reverse=True)
         if "offset" not in self.columns:
             return list(filter(suggests_a_time, unknown))

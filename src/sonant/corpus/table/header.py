@@ -16,17 +16,13 @@ _DECLARED = re.compile(r'"?sep=(.)', re.IGNORECASE)
 
 
 class Header(NamedTuple):
-    """A header: its line's number, its cells as written, and those that name a field.
-
-    Attributes:
-        is_spaced: Whether a space follows each separator.
-    """
+    """A header: its line's number, its cells as written, and those that name a field."""
 
     number: int
     separator: str
     cells: list[str]
     known: list[Column]
-    is_spaced: bool
+    is_spaced: bool  # A space follows most separators.
 
     def is_padded(self) -> bool:
         """Whether it has bars, and a spreadsheet has added its own separator at the end."""

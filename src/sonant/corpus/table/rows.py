@@ -32,9 +32,9 @@ class RowSplitter:
     """The rows under a header, each as its first line's number, that line, and stripped cells."""
 
     def __init__(
-        self, path: Path, lines: Iterator[tuple[int, str]], header: Header, audio_place: int
+        self, path: Path, lines: Iterator[tuple[int, str]], header: Header, audio_position: int
     ) -> None:
-        self._path, self._lines, self._audio_place = path, lines, audio_place
+        self._path, self._lines, self._audio_position = path, lines, audio_position
         self._separator, self._width = header.separator, len(header.cells)
         self._ahead: deque[tuple[int, str]] = deque()
 
@@ -83,7 +83,7 @@ class RowSplitter:
         cells = line.split(self._separator)
         if self._separator in "\t|" and len(cells) == self._width:
             return True
-        return any(has_audio_suffix(cell.strip(' "')) for cell in cells[self._audio_place :])
+        return any(has_audio_suffix(cell.strip(' "')) for cell in cells[self._audio_position :])
 
     def _check_length(self, number: int, length: int) -> None:
         if length > MAX_ROW_CHARACTERS:

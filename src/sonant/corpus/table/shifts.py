@@ -25,11 +25,11 @@ _MAX_VALUES = 10_000
 
 
 class _Suspect(NamedTuple):
-    """A sign that the cell at `place` has shifted. It is certain if nothing else explains it."""
+    """A sign that the cell at `position` has shifted. It is certain if nothing else explains it."""
 
     line: int
     cells: list[str]
-    place: int
+    position: int
     sign: str
     is_certain: bool
 
@@ -39,10 +39,10 @@ class ShiftDetector:
 
     def __init__(self, header: Header, columns: dict[str, Column]) -> None:
         self._header, self._separator = header, header.separator
-        self._audio = columns["audio"].place
-        self._text = columns["text"].place if "text" in columns else None
-        self._known = {column.place for column in columns.values()}
-        self._num_named = max(place for place, cell in enumerate(header.cells, 1) if cell.strip())
+        self._audio = columns["audio"].position
+        self._text = columns["text"].position if "text" in columns else None
+        self._known = {column.position for column in columns.values()}
+        self._num_named = max(index for index, cell in enumerate(header.cells, 1) if cell.strip())
         self._num_surplus: int | None = None
         mark = re.escape(header.separator)
         self._cell = re.compile(rf'(?:^|{mark})( *"(?:[^"]|"")*+" *(?={mark}|$)|[^{mark}]*)')
@@ -80,19 +80,16 @@ class ShiftDetector:
         """Refuse a row that has certainly shifted, or warn of one that may have. Call this last."""
         if self._text is None:
             return
-        if suspect := max(
-            self._suspects(self._text), key=lambda each: each.is_certain, default=None
-        ):
-            title = self._header.cells[suspect.place].strip()[:40]
-            cell = f"{suspect.cells[suspect.place][:40]!r}, under {title!r},"
+        suspects = self._suspects(self._text)
+        if suspect := max(suspects, key=lambda each: each.is_certain, default=None):
+            line, title = f"line {suspect.line}", self._header.cells[suspect.position].strip()[:40]
+            cell = f"{suspect.cells[suspect.position][:40]!r}, under {title!r},"
             fix = f"the text, and each cell that holds {self._separator!r}, in double quotes."
             if suspect.is_certain:
-                raise EntryError(f"{cell} {suspect.sign}. Put {fix}").at(
-                    path, f"line {suspect.line}"
-                )
+                raise EntryError(f"{cell} {suspect.sign}. Put {fix}").at(path, line)
             warn(
-                f"{path}, line {suspect.line}: {cell} is taken for a cell of its own, but "
-                f"{suspect.sign}. If it is not one, put {fix}"
+                f"{path}, {line}: {cell} is taken for a cell of its own, but {suspect.sign}. "
+                f"If it is not one, put {fix}"
             )
         counts = self._counts
         # A spreadsheet drops empty cells at the end, but one missing earlier moves the text.
@@ -121,9 +118,8 @@ class ShiftDetector:
                 yield _Suspect(line, cells, after, "looks like the rest of the text", is_certain)
 
         def suspect(trait: str, sign: str, *, is_certain: bool = False) -> _Suspect:
-            return _Suspect(
-                *self._first[trait], text if trait == "pushed" else after, sign, is_certain
-            )
+            index = text if trait == "pushed" else after
+            return _Suspect(*self._first[trait], index, sign, is_certain)
 
         num_spaced = counts["spaced number"]
         if 0 < num_spaced <= counts["unspaced"] or (is_small and counts["odd number"]):
@@ -163,9 +159,8 @@ class ShiftDetector:
             traits.append("quantity")
         elif text and text - 1 != self._audio and written[text].startswith(" "):
             traits.append("pushed")
-        return traits + ["words"] * (
-            not (is_number or after[0].isdigit()) and any(map(str.isalpha, after))
-        )
+        is_words = not (is_number or after[0].isdigit()) and any(map(str.isalpha, after))
+        return traits + ["words"] * is_words
 
     def _check_width(self, cells: list[str]) -> None:
         num_surplus = max(len(cells) - len(self._header.cells), 0)
