@@ -7,93 +7,65 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from sonant.errors import SonantError, SonantWarning
+from sonant.errors import SonantError as SonantError
+from sonant.errors import SonantWarning as SonantWarning
+
+# Importing JAX takes seconds, so the public names of these modules are imported on first use.
+_EXPORTS = {
+    "audio": ["read_audio"],
+    "corpus": ["read_corpus"],
+    "evaluation.scoring": ["Evaluation", "evaluate"],
+    "formats": ["format_words"],
+    "inspection.check": ["CorpusCheck", "check_corpus"],
+    "loading": ["load"],
+    "recognition.recognizer": ["Recognizer"],
+    "recognition.stream": ["Stream"],
+    "records": [
+        "AlignedWord",
+        "Alignment",
+        "Segment",
+        "StreamEvent",
+        "Transcript",
+        "Utterance",
+        "Word",
+    ],
+    "runs.build_lm": ["build_lm"],
+    "runs.pretrain": ["pretrain"],
+    "runs.run": ["TrainingResult"],
+    "runs.train": ["train"],
+    "runs.train_voice": ["train_voice"],
+    "store.export": ["export"],
+    "synthesis.speech": ["Speech"],
+    "synthesis.voice": ["Voice"],
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
 if TYPE_CHECKING:
-    from sonant.audio import read_audio
-    from sonant.corpus import read_corpus
-    from sonant.evaluation.scoring import Evaluation, evaluate
-    from sonant.formats import format_words
-    from sonant.inspection.check import CorpusCheck, check_corpus
-    from sonant.loading import load
-    from sonant.recognition.recognizer import Recognizer
-    from sonant.recognition.stream import Stream
-    from sonant.records import (
-        AlignedWord,
-        Alignment,
-        Segment,
-        StreamEvent,
-        Transcript,
-        Utterance,
-        Word,
-    )
-    from sonant.runs.build_lm import build_lm
-    from sonant.runs.pretrain import pretrain
-    from sonant.runs.run import TrainingResult
-    from sonant.runs.train import train
-    from sonant.runs.train_voice import train_voice
-    from sonant.store.export import export
-    from sonant.synthesis.speech import Speech
-    from sonant.synthesis.voice import Voice
-
-__all__ = [
-    "AlignedWord",
-    "Alignment",
-    "CorpusCheck",
-    "Evaluation",
-    "Recognizer",
-    "Segment",
-    "SonantError",
-    "SonantWarning",
-    "Speech",
-    "Stream",
-    "StreamEvent",
-    "TrainingResult",
-    "Transcript",
-    "Utterance",
-    "Voice",
-    "Word",
-    "build_lm",
-    "check_corpus",
-    "evaluate",
-    "export",
-    "format_words",
-    "load",
-    "pretrain",
-    "read_audio",
-    "read_corpus",
-    "train",
-    "train_voice",
-]
-
-# Importing JAX takes seconds, so these names are imported when they are first used.
-_HOMES = {
-    "read_audio": "audio",
-    "read_corpus": "corpus",
-    "format_words": "formats",
-    "CorpusCheck": "inspection.check",
-    "check_corpus": "inspection.check",
-    "Evaluation": "evaluation.scoring",
-    "evaluate": "evaluation.scoring",
-    "export": "store.export",
-    "build_lm": "runs.build_lm",
-    "Recognizer": "recognition.recognizer",
-    "load": "loading",
-    "Speech": "synthesis.speech",
-    "Voice": "synthesis.voice",
-    "train_voice": "runs.train_voice",
-    "pretrain": "runs.pretrain",
-    "TrainingResult": "runs.run",
-    "Stream": "recognition.stream",
-    "StreamEvent": "records",
-    "train": "runs.train",
-    "AlignedWord": "records",
-    "Alignment": "records",
-    "Segment": "records",
-    "Transcript": "records",
-    "Utterance": "records",
-    "Word": "records",
-}
+    from sonant.audio import read_audio as read_audio
+    from sonant.corpus import read_corpus as read_corpus
+    from sonant.evaluation.scoring import Evaluation as Evaluation
+    from sonant.evaluation.scoring import evaluate as evaluate
+    from sonant.formats import format_words as format_words
+    from sonant.inspection.check import CorpusCheck as CorpusCheck
+    from sonant.inspection.check import check_corpus as check_corpus
+    from sonant.loading import load as load
+    from sonant.recognition.recognizer import Recognizer as Recognizer
+    from sonant.recognition.stream import Stream as Stream
+    from sonant.records import AlignedWord as AlignedWord
+    from sonant.records import Alignment as Alignment
+    from sonant.records import Segment as Segment
+    from sonant.records import StreamEvent as StreamEvent
+    from sonant.records import Transcript as Transcript
+    from sonant.records import Utterance as Utterance
+    from sonant.records import Word as Word
+    from sonant.runs.build_lm import build_lm as build_lm
+    from sonant.runs.pretrain import pretrain as pretrain
+    from sonant.runs.run import TrainingResult as TrainingResult
+    from sonant.runs.train import train as train
+    from sonant.runs.train_voice import train_voice as train_voice
+    from sonant.store.export import export as export
+    from sonant.synthesis.speech import Speech as Speech
+    from sonant.synthesis.voice import Voice as Voice
 
 
 def __getattr__(name: str) -> Any:
@@ -105,4 +77,8 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted(["SonantError", "SonantWarning", *_HOMES])
+
+
+if not TYPE_CHECKING:  # A type checker cannot evaluate it, and would take it to export nothing.
+    __all__ = __dir__()
