@@ -82,7 +82,7 @@ def test_transformers_finds_the_same_features_and_codes_in_the_export(pretrained
     np.testing.assert_allclose(ours.embed(CLIP, layer=0), found.hidden_states[0][0], atol=2e-3)
     np.testing.assert_array_equal(ours.codes(CLIP), codes.argmax(-1))
     before, after = (load_pretrained(each) for each in (pretrained.model, folder))
-    for part in ("network.encoder", "pretext"):
+    for part in ("network.encoder", "pretraining_head"):
         pair = (jax.tree.leaves(attrgetter(part)(each)) for each in (before, after))
         jax.tree.map(np.testing.assert_array_equal, *pair)
 

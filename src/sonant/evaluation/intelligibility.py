@@ -31,9 +31,8 @@ def measure_intelligibility(
     """Transcribe each text three ways: synthesised, as recorded, and through the vocoder."""
 
     def transcribe(samples: np.ndarray) -> str:
-        return recognizer.normalizer(
-            recognizer.transcribe(samples, sample_rate=voice.sample_rate).text
-        )
+        transcript = recognizer.transcribe(samples, sample_rate=voice.sample_rate)
+        return recognizer.normalizer(transcript.text)
 
     def reference(text: str) -> str:
         if voice.symbols.english_numbers:

@@ -33,9 +33,7 @@ class Evaluation(msgspec.Struct, frozen=True, omit_defaults=True):
         seconds: The time taken to read, transcribe and score them.
         failed: The ids of utterances that were not scored: their audio could not be read, or a
             voice could not say their text.
-        lm_weight: With `tune_lm`, the value that was found, and that the errors are for.
-        word_bonus: Likewise.
-        unknown_penalty: Likewise.
+        lm_weight, word_bonus, unknown_penalty: With `tune_lm`, the values found and scored with.
         unstopped: For a voice, the ids of the texts that it did not end by itself.
         recordings_cer: For a voice, the same recogniser's CER on the corpus's own audio,
         vocoder_cer: and on that audio's true mel frames through the voice's vocoder.
@@ -80,8 +78,7 @@ def evaluate(
         model: What `sonant.load` takes or gives. A voice speaks the corpus's texts, and is scored
             by a recogniser's transcripts.
         recognizer: That recogniser, if not the default. The options below are then its own.
-        precision: Passed to `sonant.load`, if the model is not loaded yet.
-        batch_seconds: Likewise.
+        precision, batch_seconds: Passed to `sonant.load`, if the model is not loaded yet.
         channels: "mix", "split" or the number of one, for the rows that name no channel.
         track: The number or the language of an audio track, for the rows that name none.
         report: An HTML file to write, with each error in its place. An earlier report is replaced.
@@ -113,19 +110,16 @@ def evaluate(
         if not isinstance(recognizer, Recognizer):
             recognizer = load_recognizer(recognizer or DEFAULT_MODEL, **options)
         run = partial(measure_intelligibility, model, recognizer)
+        if_none = f"No text of {corpus} can be said."
     elif recognizer is not None:
         raise UsageError("--recognizer is for scoring a voice, and --model is not one.")
     else:
-        run = partial(_transcribed, model, tune_lm=tune_lm, selection=selection)
+        run = partial(_transcribed, model, tune_lm=tune_lm, channels=selection.channels)
+        if_none = f"No recording of {corpus} could be read."
     started = time.monotonic()
     scored, failed, audio_seconds, own_fields = run(utterances, progress)
     if not scored:
-        fault = (
-            "No text of {} can be said."
-            if isinstance(model, Voice)
-            else "No recording of {} could be read."
-        )
-        raise CorpusError(fault.format(corpus))
+        raise CorpusError(if_none)
     result = score([each.reference for each in scored], [each.hypothesis for each in scored])
     evaluation = Evaluation(
         wer=result.wer,
@@ -150,10 +144,8 @@ def evaluate(
 
 def _selected(utterances: list[Utterance], selection: AudioSelection) -> list[Utterance]:
     chosen = selection.channels if isinstance(selection.channels, int) else None
-    for option, field, value in (
-        ("--channels", "channel", chosen),
-        ("--track", "track", selection.track),
-    ):
+    options = ("--channels", "channel", chosen), ("--track", "track", selection.track)
+    for option, field, value in options:
         others = [each.id for each in utterances if getattr(each, field) not in (None, value)]
         if value is not None and others:
             warn(
@@ -169,16 +161,15 @@ def _transcribed(
     progress: Progress,
     *,
     tune_lm: bool,
-    selection: AudioSelection,
+    channels: int | str,
 ) -> Hypotheses:
     scored: list[ScoredUtterance] = []
     failed: dict[str, str] = {}
     audio_seconds = 0.0
-    weights, results = (
-        transcribe_tuned(model, utterances, progress)
-        if tune_lm
-        else (LMWeights(), model.transcribe_all(utterances, channels=selection.channels))
-    )
+    if tune_lm:
+        weights, results = transcribe_tuned(model, utterances, progress)
+    else:
+        weights, results = LMWeights(), model.transcribe_all(utterances, channels=channels)
     progress("Transcribing", 0, len(utterances))
     for utterance, result in zip(utterances, results, strict=True):
         if isinstance(result, AudioError):

@@ -32,12 +32,7 @@ _ENOUGH_NGRAMS = 5_000
 
 
 class BuiltLanguageModel(msgspec.Struct, frozen=True):
-    """What `build_lm` read and wrote.
-
-    Attributes:
-        words: The number of words in the text.
-        ngrams: The number of n-grams of each order.
-    """
+    """The file, and the number of sentences and words in the text and of n-grams of each order."""
 
     path: Path
     sentences: int
@@ -72,7 +67,12 @@ def build_lm(
     source, output = Path(source), Path(output)
     if type(order) is not int or not 1 <= order <= MAX_ORDER:
         raise UsageError(f"The order must be a whole number from 1 to {MAX_ORDER}, not {order!r}.")
-    file = _check_output(output)
+    file = OutputFile(output)
+    file.check("--output")
+    if output.exists() and not is_arpa(output):  # A mistyped name must not replace the text.
+        raise UsageError(
+            f"{output} exists and is not an ARPA model. Give --output a new file name."
+        )
     ids, words = _encode(_read_texts(source), Normalizer(case, remove_punctuation, turkish_i))
     if not len(ids):
         raise LanguageModelError(
@@ -94,15 +94,6 @@ def build_lm(
     file.write(content.getvalue())
     sentences, counts = int((ids == START).sum()), tuple(len(level.grams) for level in levels)
     return BuiltLanguageModel(output, sentences, len(ids) - 2 * sentences, counts)
-
-
-def _check_output(path: Path) -> OutputFile:
-    """Check the output before the work, so that a mistyped name cannot replace the text."""
-    file = OutputFile(path)
-    file.check("--output")
-    if path.exists() and not is_arpa(path):
-        raise UsageError(f"{path} exists and is not an ARPA model. Give --output a new file name.")
-    return file
 
 
 def _read_texts(source: Path) -> Iterator[str]:

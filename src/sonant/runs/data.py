@@ -85,8 +85,7 @@ def measure(
     for index in np.flatnonzero(lengths == _UNREADABLE).tolist():
         fault = faults.get(index, f"Process {index % jax.process_count()} cannot read it.")
         problems.unreadable(utterances[index], fault)
-    for index in np.flatnonzero(lengths == 0).tolist():
-        problems.no_samples(utterances[index])
+    problems.found |= dict.fromkeys(compress(utterances, lengths == 0), "Has no samples.")
     too_long = lengths > (max_seconds + _SLACK_SECONDS * (not exact)) * sample_rate
     problems.too_long(list(compress(utterances, too_long)), len(lengths), max_seconds)
     return MeasuredCorpus(list(utterances), lengths, exact).select((lengths > 0) & ~too_long)

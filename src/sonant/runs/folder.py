@@ -12,6 +12,7 @@ import tomli_w
 from sonant.errors import UsageError
 from sonant.files import check_local, write_atomically
 from sonant.records import Utterance, to_json
+from sonant.runs.problems import Problems
 from sonant.runs.recipe import Recipe
 from sonant.tasks.feature_cache import FeatureCache
 from sonant.training.cluster import is_first_process, together
@@ -50,10 +51,9 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         check_local(path, "--out")
-        self.path = path
-        self.metrics, self.problems = path / "metrics.jsonl", path / "problems.jsonl"
+        self.path, self.model, self.metrics = path, path / "model", path / "metrics.jsonl"
         self.held_out, self.samples = path / "held_out.jsonl", path / "samples.json"
-        self.model = path / "model"
+        self.problems = Problems(path / "problems.jsonl")
         self.earlier: RunFingerprint | None = None
         self._lock = filelock.FileLock(path / _LOCK, blocking=False)
         self._is_new = False
@@ -112,24 +112,12 @@ class RunFolder:
             write_atomically(self.path / _RUN, msgspec.json.format(msgspec.json.encode(run)))
             tables = tomli_w.dumps(msgspec.to_builtins(recipe))
             write_atomically(self.path / "recipe.toml", tables.encode())
-            self._write_manifest(self.held_out, dict.fromkeys(held_out))
+            _write_manifest(self.held_out, dict.fromkeys(held_out))
 
-    def write_problems(self, problems: Mapping[Utterance, str]) -> None:
+    def write_problems(self) -> None:
         if is_first_process():
             # A copy, since the thread that loads batches may add to them.
-            self._write_manifest(self.problems, dict(problems))
-
-    def _write_manifest(self, path: Path, problems: Mapping[Utterance, str | None]) -> None:
-        """Write utterances as a corpus, each with its problem. With none, there is no file."""
-        rows: list[dict[str, Any]] = []
-        for utterance, problem in problems.items():
-            row = msgspec.structs.asdict(utterance)
-            row |= {"audio": str(utterance.audio), "problem": problem}
-            rows.append({field: value for field, value in row.items() if value is not None})
-        if rows:
-            write_atomically(path, "".join(f"{to_json(row)}\n" for row in rows).encode())
-        else:
-            path.unlink(missing_ok=True)
+            _write_manifest(self.problems.file, self.problems.found.copy())
 
     def _claim(self) -> None:
         path, self._is_new = self.path, not self.path.exists()
@@ -165,6 +153,19 @@ class RunFolder:
             raise UsageError(f"{self.model} is missing. Put it back, or give --out a new folder.")
         made_steps = any(map(Path.exists, (self.metrics, self.path / "checkpoints", self.model)))
         return run if made_steps else None
+
+
+def _write_manifest(path: Path, problems: Mapping[Utterance, str | None]) -> None:
+    """Write utterances as a corpus, each with its problem. With none, there is no file."""
+    rows: list[dict[str, Any]] = []
+    for utterance, problem in problems.items():
+        row = msgspec.structs.asdict(utterance)
+        row |= {"audio": str(utterance.audio), "problem": problem}
+        rows.append({field: value for field, value in row.items() if value is not None})
+    if rows:
+        write_atomically(path, "".join(f"{to_json(row)}\n" for row in rows).encode())
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _is_empty(folder: Path) -> bool:

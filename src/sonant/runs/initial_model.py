@@ -20,7 +20,7 @@ from sonant.models.wav2vec2.fine_tuning import KNOWN_WORD_SHARE, FineTuning
 from sonant.nn.prepared import prepared
 from sonant.recognition.recognizer import Recognizer
 from sonant.records import Transcript, Utterance
-from sonant.runs.recipe import CtcRecipe
+from sonant.runs.recipe import CtcRecipe, refusing_impossible
 from sonant.store import Pretrained, StoredModel
 from sonant.text import Normalizer, Score, Vocabulary, score
 from sonant.text.subwords import learn_subwords
@@ -32,15 +32,8 @@ _SAMPLE_SECONDS, _SAMPLE_UTTERANCES = 120, 100
 _BLANK_BIAS = 3.0
 # Names and loan words bring foreign letters into this share of the transcripts of any language.
 _FOREIGN_SHARE = 0.1
-# These keys change no weight's shape, and would change what the weights compute.
-_FIXED_BY_INIT = (
-    "sample_rate",
-    "filterbank",
-    "num_heads",
-    "pre_norm",
-    "conv_strides",
-    "conv_norm_groups",
-)
+# `--init` fixes these keys. They change no weight's shape, but change what the weights compute.
+_FIXED = ("sample_rate", "filterbank", "num_heads", "pre_norm", "conv_strides", "conv_norm_groups")
 
 
 class TransferPlan(NamedTuple):
@@ -110,7 +103,7 @@ def plan_transfer(
         )
     if config.data.subwords or config.text not in (Normalizer(), model.normalizer):
         return TransferPlan(keeps_head=False, knows_language=knows, evidence=evidence)
-    foreign = sum(any(map(_is_letter, each)) for each in missing_characters(model, corpus))
+    foreign = sum(map(_has_letter, missing_characters(model, corpus)))
     return TransferPlan(knows or foreign <= _FOREIGN_SHARE * len(corpus), knows, evidence)
 
 
@@ -118,22 +111,23 @@ def build_initial_model(
     plan: TransferPlan, *, config: CtcRecipe, init: Pretrained | None, corpus: Sequence[Utterance]
 ) -> InitialModel:
     """Give the network its head, and choose the layers to freeze, to train and to drop."""
+    kept = init.recognizer if init is not None and plan.keeps_head else None
+    normalizer = kept.normalizer if kept else config.text
+    if not any(normalizer(each.text or "") for each in corpus):
+        raise CorpusError("Every transcript of the corpus is empty, so there is nothing to learn.")
     if init is None:
         vocabulary = _new_vocabulary(config, corpus)
         network = new_network(config.model, len(vocabulary), config.seed)
-        return InitialModel(
-            _whole(network, config), vocabulary, config.text, "Trained from scratch"
-        )
+        return InitialModel(_whole(network, config), vocabulary, normalizer, "Trained from scratch")
 
-    if (initial := init.recognizer) is not None and plan.keeps_head:
-        _check_texts(initial.normalizer, corpus)
-        added = sorted(set[str]().union(*missing_characters(initial, corpus)))
-        network, vocabulary, normalizer = initial = _with_tokens(initial, added)
+    if kept:
+        added = sorted(set[str]().union(*missing_characters(kept, corpus)))
+        network, vocabulary, _ = kept = _with_tokens(kept, added)
         summary = "Its vocabulary is kept"
         if added:
             summary += f", and gains {name_some(list(map(repr, added)), 10)}"
     else:
-        vocabulary, normalizer = _new_vocabulary(config, corpus), config.text
+        vocabulary = _new_vocabulary(config, corpus)
         head = _new_head(init.network.config.size, len(vocabulary), jax.random.key(config.seed))
         network = eqx.tree_at(lambda each: each.head, init.network, head)
         summary = f"Its vocabulary of {len(vocabulary):,} tokens is new"
@@ -156,7 +150,7 @@ def build_initial_model(
     dropped = init.network.config.num_layers - num_layers
     layers = f"{num_frozen} layers are frozen, {num_layers - num_frozen} trained, {dropped} dropped"
     summary = f"Fine-tuned. {summary}; {layers}"
-    return InitialModel(model, vocabulary, normalizer, summary, rate_scale, initial)
+    return InitialModel(model, vocabulary, normalizer, summary, rate_scale, kept or init.recognizer)
 
 
 def _whole(network: Network, config: CtcRecipe) -> TrainingModel:
@@ -209,13 +203,8 @@ def sample_score(model: StoredModel, corpus: Sequence[Utterance], seconds: float
     return score(references, hypotheses) if references else None
 
 
-def _is_letter(character: str) -> bool:
-    return unicodedata.category(character)[0] in "LM"
-
-
-def _check_texts(normalizer: Normalizer, corpus: Sequence[Utterance]) -> None:
-    if not any(normalizer(each.text or "") for each in corpus):
-        raise CorpusError("Every transcript of the corpus is empty, so there is nothing to learn.")
+def _has_letter(characters: set[str]) -> bool:
+    return any(unicodedata.category(each)[0] in "LM" for each in characters)
 
 
 def _with_tokens(model: StoredModel, characters: Sequence[str]) -> StoredModel:
@@ -229,24 +218,19 @@ def _with_tokens(model: StoredModel, characters: Sequence[str]) -> StoredModel:
 
     head = jax.tree.map(widened, model.network.head)
     network: Network = eqx.tree_at(lambda each: each.head, model.network, head)
-    return StoredModel(network, _extended(model.vocabulary, characters), model.normalizer)
-
-
-def _extended(vocabulary: Vocabulary, characters: Sequence[str]) -> Vocabulary:
-    """A token that has a character's name and another meaning, as "|" may, is renamed."""
-    names = {each: " " if each == vocabulary.delimiter else f"<{each}>" for each in characters}
-    tokens = (*(names.get(token, token) for token in vocabulary.tokens), *characters)
-    delimiter = " " if " " in tokens else vocabulary.delimiter
-    return msgspec.structs.replace(vocabulary, tokens=tokens, delimiter=delimiter)
+    # A token that has a character's name and another meaning, as "|" may, is renamed.
+    old = model.vocabulary
+    names = {each: " " if each == old.delimiter else f"<{each}>" for each in characters}
+    tokens = (*(names.get(token, token) for token in old.tokens), *characters)
+    delimiter = " " if " " in tokens else old.delimiter
+    vocabulary = msgspec.structs.replace(old, tokens=tokens, delimiter=delimiter)
+    return StoredModel(network, vocabulary, model.normalizer)
 
 
 def _new_vocabulary(config: CtcRecipe, corpus: Sequence[Utterance]) -> Vocabulary:
-    _check_texts(config.text, corpus)
-    characters = Vocabulary.from_texts(config.text(each.text or "") for each in corpus)
-    if not config.data.subwords:
-        return characters
-    texts = [config.text(each.text or "") for each in corpus]
-    return learn_subwords([text for text in texts if text], characters, config.data.subwords)
+    texts = [text for each in corpus if (text := config.text(each.text or ""))]
+    characters, size = Vocabulary.from_texts(texts), config.data.subwords
+    return learn_subwords(texts, characters, size) if size else characters
 
 
 def _new_head(size: int, num_tokens: int, key: jax.Array) -> nn.Linear:
@@ -265,15 +249,13 @@ def initialised(build: Callable[..., Any], seed: int) -> Any:
         lambda key: within_limit(build(key=key)),
         compiler_options=cpu_options(xla_backend_optimization_level=0),  # It runs once.
     )
-    try:
+    with refusing_impossible("model"):
         return compiled(jax.random.key(seed, impl="rbg"))
-    except ValueError as error:
-        raise UsageError(f"The recipe's model is impossible: {error}.") from error
 
 
 def with_config(old: Network, config: NetworkConfig) -> Network:
     """The weights of `old` under `config`, which may have other dropouts and fewer layers."""
-    for field in _FIXED_BY_INIT:
+    for field in _FIXED:
         if getattr(old.config, field, None) != getattr(config, field, None):
             raise UsageError(f"model.{field} must stay that of --init.")
     weights = named_weights(old)
@@ -291,9 +273,6 @@ def with_config(old: Network, config: NetworkConfig) -> Network:
             )
         return found
 
-    try:
-        num_tokens = old.head.weight.shape[1]
-        shapes = weight_shapes(partial(build_network, config, num_tokens))
-    except ValueError as error:
-        raise UsageError(f"The recipe's model is impossible: {error}.") from error
+    with refusing_impossible("model"):
+        shapes = weight_shapes(partial(build_network, config, old.head.weight.shape[1]))
     return jax.tree.map_with_path(lambda *item: jax.device_put(weight(*item)), shapes)

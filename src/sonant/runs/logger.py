@@ -4,10 +4,12 @@ import contextlib
 import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from jax.sharding import Mesh
 
 from sonant.errors import warn
 from sonant.files import free_name, read_records, write_atomically, writing
@@ -26,23 +28,18 @@ Line = dict[str, Any]
 class Logger:
     """Logs steps in a run folder. The first one replaces what a stopped run left from there on.
 
-    Args:
-        before: The scores of the run's baseline, which count as those of step 0.
+    `before` has the scores of the run's baseline, which count as those of step 0.
     """
 
     def __init__(
-        self,
-        folder: RunFolder,
-        run: PreparedRun,
-        *,
-        mesh_shape: tuple[int, ...],
-        before: dict[str, float],
+        self, folder: RunFolder, run: PreparedRun, *, mesh: Mesh, before: dict[str, float]
     ) -> None:
         self._folder, self._run, self._metrics = folder, run, folder.metrics
-        self._facts = run.record.facts | {"Mesh": ",".join(map(str, mesh_shape))}
+        self._facts = run.facts | {"Mesh": ",".join(map(str, mesh.devices.shape))}
+        if before:
+            self._facts["Before training"] = describe_scores(before)
         self._events: EventFile | None = None
         self._before, self._has_saved_baseline = before, False
-        self._validations: list[Line] | None = None
         self._reported = time.monotonic()
 
     def log(self, step: Step) -> None:
@@ -54,7 +51,7 @@ class Logger:
             lines[0]["alarm"] = step.alarm
         if step.validation:
             lines.append(_validation_line(step.number, step.validation))
-            self.validations().append(msgspec.json.decode(msgspec.json.encode(lines[-1])))
+            self.validations.append(msgspec.json.decode(msgspec.json.encode(lines[-1])))
         with writing(self._metrics), self._metrics.open("ab") as file:
             file.write(msgspec.json.Encoder().encode_lines(lines))
         self._events.write(lines)
@@ -66,19 +63,16 @@ class Logger:
         if time.monotonic() - self._reported > _REPORT_SECONDS:
             self.report()
 
+    @cached_property
     def validations(self) -> list[Line]:
         """Their lines in metrics.jsonl, which is read only if no step has been logged."""
-        if self._validations is None:
-            self._validations = list(read_validations(self._metrics))
-        return self._validations
+        return list(read_validations(self._metrics))
 
     def report(self, stopped_by: str | None = None) -> None:
         """Write report.html from what has been recorded, and the error that ended the run."""
-        lines, problems = read_records(self._metrics), self._run.record.problems.by_id
+        lines, problems = read_records(self._metrics), self._folder.problems.by_id
         facts = dict(self._facts)
-        best_step, best = best_validation(self.validations(), self._run.best_by)
-        if self._before:
-            facts["Before training"] = describe_scores(self._before)
+        best_step, best = best_validation(self.validations, self._run.best_by)
         if best:
             facts["Best validation"] = f"{describe_scores(best)}, at step {best_step:,}"
         page = training_page(facts, lines, self._samples(), problems, stopped_by)
@@ -105,21 +99,19 @@ class Logger:
 
     def _keep_best(self, step: Step) -> None:
         run, folder = self._run, self._folder.model
-        best_step, _ = best_validation(self.validations(), run.best_by)
+        best_step, _ = best_validation(self.validations, run.best_by)
         # With nothing to validate on, the latest model is the best.
         if best_step in (None, step.number):
             run.save_model(step, folder)
         elif best_step == 0 and run.baseline and not self._has_saved_baseline:
-            run.baseline.save(self._before, folder)
+            run.baseline.save_model(Step(0, run.baseline.model, {}, self._before, None), folder)
             self._has_saved_baseline = True
 
     def _samples(self) -> Any:
-        if self._run.samples is None:
+        if (samples := self._run.samples) is None:
             return None
         try:
-            return msgspec.json.decode(
-                self._folder.samples.read_bytes(), type=self._run.samples.kind
-            )
+            return msgspec.json.decode(self._folder.samples.read_bytes(), type=samples.kind)
         except (FileNotFoundError, msgspec.MsgspecError):
             return []
 
@@ -140,7 +132,7 @@ class Logger:
         lines = [_validation_line(0, self._before)] if self._before else []
         lines += (line for line in read_records(self._metrics) if 0 < line["step"] < step)
         write_atomically(self._metrics, msgspec.json.Encoder().encode_lines(lines))
-        self._validations = [line for line in lines if "loss" not in line]
+        self.validations = [line for line in lines if "loss" not in line]
         events = EventFile(self._folder.path)
         events.write(lines)
         return events

@@ -1,10 +1,10 @@
-"""What the three training commands share before their first step, and the record that they make."""
+"""What the three training commands share before their first step, and the run that they make."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import msgspec
@@ -18,9 +18,10 @@ from sonant.reports.training import describe_scores
 from sonant.runs import format_1, resume_check
 from sonant.runs.data import MeasuredCorpus, Observer, measure
 from sonant.runs.folder import RunFingerprint, RunFolder
-from sonant.runs.problems import Problems
 from sonant.runs.recipe import CtcRecipe, PretrainingRecipe, VoiceRecipe
 from sonant.runs.splitting import DataSplit, Splitter
+from sonant.store import Pretrained
+from sonant.store.voice import StoredVoice
 from sonant.tasks import Task
 from sonant.tasks.batches import Batches
 from sonant.tasks.dataset import Dataset
@@ -35,21 +36,20 @@ _Recipe = CtcRecipe | PretrainingRecipe | VoiceRecipe
 
 
 class Sources(NamedTuple):
-    """What the user named. `sonant.train` explains each."""
+    """What the user named. `sonant.train` and `sonant.train_voice` explain each."""
 
     corpus: _Path
     valid: _Path | None
     init: _Path | None
     recipe: _Path | None
     settings: Mapping[str, Any]
+    lexicon: _Path | None = None
 
 
-class ValidationSamples(NamedTuple):
-    """What a report shows beside its curves, such as transcripts. It is kept in samples.json.
+class Samples(NamedTuple):
+    """The validation samples that a report shows, such as transcripts. samples.json keeps them.
 
-    Attributes:
-        kind: Their type.
-        update: Gives them after a validated step, from that step and the earlier ones.
+    `update` gives samples of type `kind` from a validated step and the earlier samples.
     """
 
     kind: Any
@@ -57,71 +57,35 @@ class ValidationSamples(NamedTuple):
 
 
 class Baseline(NamedTuple):
-    """The model of `--init`, which a run keeps unless a step beats it.
+    """The model of `--init`, which a run keeps unless a step beats it. It is saved as step 0."""
 
-    Attributes:
-        validate: Gives its scores.
-        save: Writes it to a folder, given those.
-    """
-
-    validate: Callable[[], Mapping[str, float]]
-    save: Callable[[dict[str, float], Path], None]
-
-    @classmethod
-    def of(cls, model: Any, task: Task, save_model: Callable[[Step, Path], None]) -> Self:
-        """For a run whose own model is that of `--init` until its first step."""
-        return cls(
-            lambda: task.validate(model),
-            lambda scores, folder: save_model(Step(0, model, {}, scores, None), folder),
-        )
-
-
-class RunRecord(NamedTuple):
-    """A run as its folder has recorded it.
-
-    Attributes:
-        facts: Describe it in its report and its model card.
-    """
-
-    config: _Recipe
-    steps: int
-    facts: dict[str, str]
-    problems: Problems
-
-    def card_rows(self, network: Any, step: Step) -> dict[str, str]:
-        """What a model card says of the network of a step, apart from its scores."""
-        weights = sum(leaf.size for leaf in jax.tree.leaves(network))
-        return {
-            "Network": f"{type(network).__name__}, {weights:,} weights",
-            "Sample rate": f"{network.config.sample_rate:,} Hz",
-            **self.facts,
-            "Steps": f"{step.number:,} of {self.steps:,}",
-        }
+    model: Any
+    validate: Callable[[Any], Mapping[str, float]]
+    save_model: Callable[[Step, Path], None]
 
 
 class PreparedRun(NamedTuple):
     """All that is needed to make the steps of a run. Fields named as in `fit` are passed to it.
 
     Attributes:
+        facts: Describe the run in its report and its model card.
         save_model: Writes the model of a step to a folder.
         rate_scale: Scales the learning rate of the whole run.
     """
 
-    record: RunRecord
+    config: _Recipe
     model: Any
     task: Task
+    steps: int
+    facts: dict[str, str]
     best_by: str
     save_model: Callable[[Step, Path], None]
     trainable: Trainable = all_weights
     rate_factor: RateFactor = same_rate
     rate_scale: float = 1.0
     validate_at: Sequence[int] = ()
-    samples: ValidationSamples | None = None
+    samples: Samples | None = None
     baseline: Baseline | None = None
-
-    @property
-    def config(self) -> _Recipe:
-        return self.record.config
 
 
 class RunSetup:
@@ -129,9 +93,6 @@ class RunSetup:
 
     The run is checked against its folder and its other processes as each part becomes known. The
     folder is changed only by `record`, once nothing is left that could refuse the run.
-
-    Args:
-        init: The network of `--init`, or None.
 
     Attributes:
         fingerprints: Collects those of the audio, if the split is going to compare them.
@@ -143,18 +104,17 @@ class RunSetup:
         sources: Sources,
         *,
         config: _Recipe,
-        init: object,
+        init: Pretrained | StoredVoice | None,
         progress: Progress,
         lexicon: Lexicon | None = None,
     ) -> None:
         if config.layout.mesh:
             make_mesh(config.layout.mesh)  # So that a bad one is refused before the long work.
         self.folder, self.sources, self.progress, self._config = folder, sources, progress, config
-        self._init = resume_check.model_fingerprint(init, sources.init)
+        self._init = resume_check.model_fingerprint(init and init.network, sources.init)
         self._settings = resume_check.settings_of(config, lexicon)
         resume_check.check_setup(folder, config, init=self._init, settings=self._settings)
-        self.problems = Problems(folder.problems)
-        self._splitter = Splitter(config.model.sample_rate, self.problems)
+        self._splitter = Splitter(config.model.sample_rate, folder.problems)
         compares = (sources.valid is not None or config.data.valid_share) and not folder.is_format_1
         self.fingerprints = self._splitter.fingerprints if compares else None
 
@@ -173,7 +133,7 @@ class RunSetup:
                 utterances,
                 sample_rate=config.model.sample_rate,
                 max_seconds=config.data.max_seconds,
-                problems=self.problems,
+                problems=self.folder.problems,
                 progress=self.progress,
                 exact=exact,
                 read=read,
@@ -195,13 +155,11 @@ class RunSetup:
 
     def check_data(self, split: DataSplit) -> None:
         """Settle the utterances of the run."""
-        corpus, is_held_out = self.sources.corpus, self.sources.valid is None
-        self._data = resume_check.check_data(
-            self.folder, split, corpus=corpus, is_held_out=is_held_out
-        )
+        folder, corpus, is_held_out = self.folder, self.sources.corpus, self.sources.valid is None
+        self._data = resume_check.check_data(folder, split, corpus=corpus, is_held_out=is_held_out)
         self._method = split.method
-        if self.folder.earlier and not split.train.exact:
-            self.problems.restore(chain(split.train.utterances, split.valid.utterances))
+        if folder.earlier and not split.train.exact:
+            folder.problems.restore(chain(split.train.utterances, split.valid.utterances))
 
     def dataset(self, corpus: MeasuredCorpus, name: str, **options: Any) -> Dataset:
         """One of the two sets, with a cache of that name. The options are those of `Dataset`."""
@@ -209,7 +167,7 @@ class RunSetup:
             corpus.utterances,
             corpus.num_samples,
             sample_rate=self._config.model.sample_rate,
-            leave_out=self.problems.unreadable,
+            leave_out=self.folder.problems.unreadable,
             cache=self.folder.cache(name),
             **options,
         )
@@ -225,8 +183,8 @@ class RunSetup:
             pack_for=window if config.layout.pack else None,
         )
 
-    def record(self, batches: Batches, valid: Dataset | None, summary: str) -> RunRecord:
-        """Write the run to its folder. `summary` is one line on what is trained."""
+    def record(self, batches: Batches, valid: Dataset, summary: str) -> tuple[int, dict[str, str]]:
+        """Write the run to its folder, with a one-line `summary`. Returns its steps and facts."""
         folder, config, train, init = self.folder, self._config, batches.dataset, self.sources.init
         steps = max(
             config.length.total_steps(train.minutes, batches.per_epoch),
@@ -236,25 +194,31 @@ class RunSetup:
         folder.start(
             RunFingerprint(folder.format_version, steps, self._init, self._settings, *self._data),
             recipe=msgspec.structs.replace(config, length=length),
-            held_out=valid.utterances if valid and self.sources.valid is None else [],
+            held_out=valid.utterances if self.sources.valid is None else [],
         )
-        folder.write_problems(self.problems.found)
-        validation = f"{_amount(valid)}, {self._method}" if valid and valid.utterances else "None"
+        folder.write_problems()
+        validation = f"{_amount(valid)}, {self._method}" if valid.utterances else "None"
         note(f"{summary}: {steps:,} steps, on {_amount(train)}.")
         note(f"Validation data: {validation}.")
-        facts = {
+        return steps, {
             "Training": summary,
             **({"Started from": _public_name(init)} if init else {}),
             "Training data": _amount(train),
             "Validation data": validation,
             "Steps": f"{steps:,}",
         }
-        return RunRecord(config, steps, facts, self.problems)
 
 
-def validation_row(step: Step) -> dict[str, str]:
-    """The scores of a step, as a model card gives them."""
-    return {"Validation": describe_scores(step.validation)} if step.validation else {}
+def card_rows(network: Any, facts: Mapping[str, str], step: Step) -> dict[str, str]:
+    """What a model card says of the network of a step, given the facts of its run."""
+    weights = sum(leaf.size for leaf in jax.tree.leaves(network))
+    return {
+        "Network": f"{type(network).__name__}, {weights:,} weights",
+        "Sample rate": f"{network.config.sample_rate:,} Hz",
+        **facts,
+        "Steps": f"{step.number:,} of {facts['Steps']}",
+        **({"Validation": describe_scores(step.validation)} if step.validation else {}),
+    }
 
 
 def _amount(dataset: Dataset) -> str:

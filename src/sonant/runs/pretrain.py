@@ -25,9 +25,9 @@ from sonant.runs.cropping import crop_recordings
 from sonant.runs.data import MeasuredCorpus
 from sonant.runs.folder import RunFolder
 from sonant.runs.initial_model import TrainingModel, new_network, thawing, with_config
-from sonant.runs.prepared import Baseline, PreparedRun, RunSetup, Sources, validation_row
-from sonant.runs.recipe import PretrainingRecipe, load_pretraining_recipe
-from sonant.runs.run import TrainingResult, run_training, with_options
+from sonant.runs.prepared import Baseline, PreparedRun, RunSetup, Sources, card_rows
+from sonant.runs.recipe import PretrainingRecipe, load_pretraining_recipe, refusing_impossible
+from sonant.runs.run import TrainingResult, run_training
 from sonant.runs.splitting import DataSplit
 from sonant.store import Pretrained, load_pretrained, save_pretraining
 from sonant.store.card import pretrained_card
@@ -38,7 +38,7 @@ from sonant.tasks.reading import CropReader
 from sonant.training import Step
 
 # One device validates, however many share a training batch.
-_VALIDATED_SECONDS = 32
+_VALID_SECONDS = 32
 # From a uniform draw within 1 / sqrt(fan-in) to the variance of He et al. (2015). Without it the
 # signal fades through the seven convolutions, to below the epsilon of the norm that follows.
 _HE_GAIN = math.sqrt(6)
@@ -73,18 +73,7 @@ def pretrain(
     Raises:
         TrainingError: The codebook has collapsed, or the run has diverged.
     """
-    settings = with_options(
-        settings,
-        steps=steps,
-        seed=seed,
-        batch_seconds=batch_seconds,
-        accumulate=accumulate,
-        pack=pack,
-        mesh=mesh,
-        checkpoint_every=checkpoint_every,
-    )
-    sources = Sources(corpus, valid, init, recipe, settings)
-    return run_training(lambda folder: prepare(sources, folder, progress), Path(out), progress)
+    return run_training(prepare, **locals())
 
 
 def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> PreparedRun:
@@ -93,12 +82,10 @@ def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> Prepared
     if init is not None and family_of(init.network.config).pretraining is None:
         kind = type(init.network).__name__
         raise ModelError(f"{sources.init} is a {kind}, and only wav2vec 2.0 can be pretrained.")
-    configs: Any = init and (
-        init.network.config,
-        init.pretraining_head and init.pretraining_head.config,
-    )
+    head = None if init is None else init.pretraining_head
+    configs: Any = init and (init.network.config, head and head.config)
     config = load_pretraining_recipe(sources.recipe, sources.settings, configs)
-    setup = RunSetup(folder, sources, config=config, init=init and init.network, progress=progress)
+    setup = RunSetup(folder, sources, config=config, init=init, progress=progress)
     model, summary = _initial_model(config, init)
 
     split, data = _read_crops(setup, config), config.data
@@ -120,25 +107,27 @@ def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> Prepared
     batches = setup.batches(train, window)
     task = PretrainingTask(
         batches,
-        Batches(valid, seconds=_VALIDATED_SECONDS) if valid.utterances else None,
+        Batches(valid, seconds=_VALID_SECONDS) if valid.utterances else None,
         objective=Objective(config.objective, cached=train.gives_features),
         codebook=config.quantizer,
     )
-    record = setup.record(batches, valid, summary)
+    steps, facts = setup.record(batches, valid, summary)
 
     def save(step: Step, out: Path) -> None:
-        rows = record.card_rows(step.model.network, step) | validation_row(step)
+        rows = card_rows(step.model.network, facts, step)
         save_pretraining(step.model, out, pretrained_card(rows, family_of(config.model).name))
 
     return PreparedRun(
-        record,
+        config,
         model.module,
         task,
+        steps=steps,
+        facts=facts,
         best_by="strict_loss",
         save_model=save,
         trainable=model.trainable,
         rate_factor=model.rate_factor,
-        baseline=Baseline.of(model.module, task, save) if init else None,
+        baseline=Baseline(model.module, task.validate, save) if init else None,
     )
 
 
@@ -150,7 +139,7 @@ def _read_crops(setup: RunSetup, config: PretrainingRecipe) -> DataSplit:
             format_1.list_recordings(corpus) if is_format_1 else list_recordings(corpus, split),
             config.data,
             sample_rate=config.model.sample_rate,
-            problems=setup.problems,
+            problems=setup.folder.problems,
             progress=setup.progress,
             fingerprints=setup.fingerprints,
         )
@@ -199,16 +188,13 @@ def _initial_model(config: PretrainingRecipe, init: Pretrained | None) -> tuple[
 
 
 def _initial_network(config: PretrainingRecipe, init: Pretrained | None) -> Wav2Vec2:
-    if init is not None:
-        network = with_config(init.network, config.model)
-    else:
-        network = new_network(config.model, 1, config.seed)
+    def kernels(each: Wav2Vec2) -> list[object]:
+        return [conv.weight for conv in each.front_end.convs]
+
+    shape = config.model
+    network = with_config(init.network, shape) if init else new_network(shape, 1, config.seed)
     assert isinstance(network, Wav2Vec2)
-    if init is None and not config.model.filterbank:
-
-        def kernels(each: Wav2Vec2) -> list[object]:
-            return [conv.weight for conv in each.front_end.convs]
-
+    if init is None and not shape.filterbank:
         network = eqx.tree_at(kernels, network, replace_fn=lambda weight: _HE_GAIN * weight)
     return without_head(network)
 
@@ -219,11 +205,9 @@ def _initial_head(config: PretrainingRecipe, init: Pretrained | None) -> Pretrai
             raise UsageError("The recipe's [quantizer] must stay that of --init.")
         return init.pretraining_head
     build = partial(PretrainingHead, config.model, config.quantizer)
-    try:
+    with refusing_impossible("quantizer"):
         weight_shapes(build)
         head = build(key=jax.random.key(config.seed))
-    except ValueError as error:
-        raise UsageError(f"The recipe's quantizer is impossible: {error}.") from error
     scale = config.objective.quantizer_scale
     head = eqx.tree_at(
         lambda each: each.quantizer.layers[0].weight, head, replace_fn=lambda w: scale * w

@@ -48,14 +48,12 @@ class Problems:
                 if problem != _TOO_SHORT:
                     self.failed.append(each.id)
 
-    def no_samples(self, utterance: Utterance) -> None:
-        self.found[utterance] = "Has no samples."
-
     def left_out(self, utterances: Sequence[Utterance], total: int, reason: str) -> None:
-        """Note recordings that a task has no use for."""
+        """Note recordings that a task has no use for, if there are any."""
         self.found |= dict.fromkeys(utterances, f"{reason.capitalize()}.")
-        names = name_some([each.id for each in utterances], 10)
-        warn(f"Leaving out {len(utterances)} of {total} recordings that are {reason}: {names}.")
+        if utterances:
+            names = name_some([each.id for each in utterances], 10)
+            warn(f"Leaving out {len(utterances)} of {total} recordings that are {reason}: {names}.")
 
     def too_long(self, utterances: Sequence[Utterance], total: int, limit: float) -> None:
         self.found |= dict.fromkeys(utterances, f"Longer than {limit:g} s.")

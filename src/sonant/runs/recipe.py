@@ -8,7 +8,8 @@ import difflib
 import os
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -31,13 +32,12 @@ _BUILT_IN = Path(__file__).parent / "recipes"
 _FROM_SCRATCH, _PRETRAINING, _VOICE = "conformer-small", "pretrain-small", "voice-small"
 # A built-in recipe that holds only what it changes in another.
 _BASES = {"finetune-small": ("finetune-cpu",)}
-# A table that only the recipes of one command have.
-_COMMANDS = {"objective": "pretrain", "loss": "train-voice", "finetune": "train"}
 
 _MAX_CHARACTERS = 100_000
 _MAX_LINE_CHARACTERS = 2_000  # tomllib needs memory by the square of a dotted key's length.
 
 _Model = TypeVar("_Model", bound=NetworkConfig)
+_Name = str | os.PathLike[str] | None
 _Tables = dict[str, Any]
 _Steps = Annotated[int, Meta(ge=1, lt=2**31)]
 
@@ -133,9 +133,7 @@ class VoiceRecipe(Recipe, frozen=True):
 
 
 def load_recipe(
-    name: str | os.PathLike[str] | None,
-    settings: Mapping[str, Any],
-    init: NetworkConfig | None = None,
+    name: _Name, settings: Mapping[str, Any], init: NetworkConfig | None = None
 ) -> CtcRecipe:
     """A built-in recipe or a TOML file, with `settings` such as `{"model.size": 144}` on top.
 
@@ -168,11 +166,9 @@ def load_recipe(
 
 
 def load_pretraining_recipe(
-    name: str | os.PathLike[str] | None,
-    settings: Mapping[str, Any],
-    init: tuple[Any, QuantizerConfig | None] | None = None,
+    name: _Name, settings: Mapping[str, Any], init: tuple[Any, QuantizerConfig | None] | None = None
 ) -> PretrainingRecipe:
-    """Likewise. `init` has the configs of the initial model, and of its quantiser if it has one.
+    """As `load_recipe`. `init` has the configs of the initial model and of its quantiser, if any.
 
     What a file leaves out comes from `pretrain-small`. Its learning rates would wreck a large
     model, so one with a learned front end gets those of `pretrain-further`.
@@ -199,9 +195,9 @@ def load_pretraining_recipe(
 
 
 def load_voice_recipe(
-    name: str | os.PathLike[str] | None, settings: Mapping[str, Any], init: StoredVoice | None
+    name: _Name, settings: Mapping[str, Any], init: StoredVoice | None
 ) -> VoiceRecipe:
-    """Likewise. What a file leaves out comes from `init`, and else from `voice-small`."""
+    """As `load_recipe`. What a file leaves out comes from `init`, and else from `voice-small`."""
     own = _read_named(name, command="train-voice", default=_VOICE)
     tables = _read_tables(_find(_VOICE))
     fixed: dict[str, Any] = {}
@@ -218,13 +214,27 @@ def load_voice_recipe(
     return recipe
 
 
-def _read_named(name: str | os.PathLike[str] | None, *, command: str, default: str) -> _Tables:
+def command_of(tables: Container[str]) -> str | None:
+    """The command that a recipe is for, if it has a table that only those of one command have."""
+    commands = {"objective": "pretrain", "loss": "train-voice", "finetune": "train"}
+    return next((command for table, command in commands.items() if table in tables), None)
+
+
+@contextmanager
+def refusing_impossible(table: str) -> Iterator[None]:
+    """Blame a table of the recipe for a `ValueError` from the layers that it describes."""
+    try:
+        yield
+    except ValueError as error:
+        raise UsageError(f"The recipe's {table} is impossible: {error}.") from error
+
+
+def _read_named(name: _Name, *, command: str, default: str) -> _Tables:
     """The tables of the recipe that the user names. Naming the command's default adds none."""
     if not name or (path := _find(name)) == _find(default):
         return {}
     tables = _read_tables(path)
-    found = next((each for table, each in _COMMANDS.items() if table in tables), None)
-    text = tables.get("text")
+    found, text = command_of(tables), tables.get("text")
     if found is None and isinstance(text, dict):
         found = "train-voice" if "english_numbers" in text else "train"
     if found not in (None, command):
@@ -233,12 +243,7 @@ def _read_named(name: str | os.PathLike[str] | None, *, command: str, default: s
 
 
 def _with_settings(
-    tables: _Tables,
-    settings: Mapping[str, Any],
-    *,
-    kind: Any,
-    name: object,
-    defaults: Sequence[str],
+    tables: _Tables, settings: Mapping[str, Any], *, kind: Any, name: _Name, defaults: list[str]
 ) -> Any:
     """A recipe of that kind. Validating it without `settings` first shows where a fault is."""
 
@@ -273,11 +278,8 @@ def _merge(tables: _Tables, changes: Mapping[str, Any]) -> None:
         current = tables.get(key)
         if isinstance(current, dict) and isinstance(value, Mapping):
             # Another type of model has other keys, so it inherits none.
-            if (
-                key == "model"
-                and "type" in current
-                and value.get("type") not in (None, current["type"])
-            ):
+            has_type = key == "model" and "type" in current
+            if has_type and value.get("type") not in (None, current["type"]):
                 current.clear()
             _merge(current, value)
         else:

@@ -17,14 +17,13 @@ from sonant.errors import warn
 from sonant.files import read_records
 from sonant.runs.data import MeasuredCorpus
 from sonant.runs.folder import Fingerprint, RunFingerprint, RunFolder
-from sonant.runs.recipe import Recipe, VoiceRecipe
+from sonant.runs.recipe import Recipe, VoiceRecipe, command_of
 from sonant.runs.splitting import DataSplit
 from sonant.text.lexicon import Lexicon
 from sonant.training.cluster import check_same_in_all, is_first_process
 
 # These change how a run is computed, or for how long, and not what any step computes.
-_FREE_TABLES = ("layout", "length")
-_COMMANDS = {"objective.negatives": "pretrain", "loss.guide_weight": "train-voice"}
+_FREE_TABLES = ("layout.", "length.")
 _OPTIONS = {"seed": "--seed", "data.batch_seconds": "--batch-seconds", "lexicon": "--lexicon"}
 
 
@@ -32,8 +31,7 @@ def check_setup(
     folder: RunFolder, config: Recipe, *, init: Fingerprint, settings: dict[str, Any]
 ) -> None:
     """Refuse another command, model, recipe or number of steps than the folder's run has."""
-    compared = init.digest, settings, config
-    check_same_in_all("--init or the recipe", msgspec.json.encode(compared))
+    check_same_in_all("--init or the recipe", msgspec.json.encode((init.digest, settings, config)))
     if (old := folder.earlier) is None:
         return
     if _command(old.settings) != _command(settings):
@@ -54,9 +52,7 @@ def check_data(
 ) -> tuple[Fingerprint, Fingerprint]:
     """Refuse other utterances than the folder's run has. Returns the fingerprints of both sets.
 
-    Args:
-        corpus: Its name, for messages.
-        is_held_out: Whether the validation set comes from it, and not from `--valid`.
+    `corpus` is its name, for messages. `is_held_out` means that there is no `--valid`.
     """
     old = folder.earlier
     train = corpus_fingerprint(split.train, old.corpus if old else None)
@@ -81,25 +77,21 @@ def settings_of(config: Recipe, lexicon: Lexicon | None = None) -> dict[str, Any
     if isinstance(config, VoiceRecipe):
         digest = hashlib.sha256(msgspec.json.encode(lexicon, order="sorted")).hexdigest()
         tables["lexicon"] = f"{len(lexicon):,} words ({digest[:16]})" if lexicon else "none"
-    return dict(
-        _flattened({key: value for key, value in tables.items() if key not in _FREE_TABLES})
-    )
+    return {key: value for key, value in _flattened(tables) if not key.startswith(_FREE_TABLES)}
 
 
 def corpus_fingerprint(corpus: MeasuredCorpus, earlier: Fingerprint | None = None) -> Fingerprint:
     """Of ids, texts and lengths, in order. The files may move."""
-    found = _corpus_fingerprint(corpus, np.int32)
+
+    def digest(dtype: type) -> str:
+        hashed = hashlib.sha256(corpus.num_samples.astype(dtype).tobytes())
+        for each in corpus.utterances:
+            hashed.update(f"{each.id}\0{each.text}\0{each.offset}\0".encode(errors="surrogatepass"))
+        return hashed.hexdigest()
+
+    found = Fingerprint(digest(np.int32), f"{len(corpus.utterances):,} usable utterances")
     # In format 1, a job of several processes took the lengths as 64-bit numbers.
-    if earlier and earlier != found and _corpus_fingerprint(corpus, np.int64) == earlier:
-        return earlier
-    return found
-
-
-def _corpus_fingerprint(corpus: MeasuredCorpus, dtype: type) -> Fingerprint:
-    digest = hashlib.sha256(corpus.num_samples.astype(dtype).tobytes())
-    for each in corpus.utterances:
-        digest.update(f"{each.id}\0{each.text}\0{each.offset}\0".encode(errors="surrogatepass"))
-    return Fingerprint(digest.hexdigest(), f"{len(corpus.utterances):,} usable utterances")
+    return earlier if earlier and earlier != found and earlier.digest == digest(np.int64) else found
 
 
 def model_fingerprint(network: object, name: object) -> Fingerprint:
@@ -129,7 +121,7 @@ def _lengths_moved(folder: RunFolder, split: DataSplit, is_held_out: bool) -> bo
 
 
 def _command(settings: dict[str, Any]) -> str:
-    return next((command for key, command in _COMMANDS.items() if key in settings), "train")
+    return command_of({key.partition(".")[0] for key in settings}) or "train"
 
 
 def _flattened(tables: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

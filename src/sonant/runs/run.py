@@ -1,5 +1,6 @@
 """Making the steps of a prepared run, whatever its task, and recording them in its folder."""
 
+import os
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
@@ -15,7 +16,7 @@ from sonant.records import Progress
 from sonant.reports.training import describe_scores
 from sonant.runs.folder import RunFolder
 from sonant.runs.logger import Logger, best_validation, read_validations, scores_at
-from sonant.runs.prepared import PreparedRun
+from sonant.runs.prepared import PreparedRun, Sources
 from sonant.signals import StopSignals
 from sonant.training import Checkpoints, fit, make_mesh
 from sonant.training.cluster import explaining_lost_processes, is_first_process, together
@@ -64,42 +65,45 @@ class TrainingResult(msgspec.Struct, frozen=True):
     validation_data: str = ""
 
 
-def with_options(settings: Mapping[str, Any] | None, **options: Any) -> dict[str, Any]:
-    """Changes to a recipe, with those that have an option of their own and are not None."""
-    if options.get("mesh") is not None:
-        options["mesh"] = make_mesh(options["mesh"]).devices.shape
-    given = {_RECIPE_KEYS[name]: value for name, value in options.items() if value is not None}
-    return {**(settings or {}), **given}
-
-
 def run_training(
-    prepare: Callable[[RunFolder], PreparedRun], out: Path, progress: Progress
+    prepare: Callable[[Sources, RunFolder, Progress], PreparedRun],
+    *,
+    out: str | os.PathLike[str],
+    settings: Mapping[str, Any] | None,
+    progress: Progress,
+    **arguments: Any,
 ) -> TrainingResult:
-    """Lock the folder `out`, prepare a run in it, and make the steps that remain."""
+    """Lock the folder `out`, prepare a run in it, and make the steps that remain.
+
+    The keywords are a command's own arguments. Each is a recipe's key or a field of `Sources`.
+    """
+    if arguments["mesh"] is not None:
+        arguments["mesh"] = make_mesh(arguments["mesh"]).devices.shape
+    options = {key: arguments.pop(name) for name, key in _RECIPE_KEYS.items()}
+    given = {key: value for key, value in options.items() if value is not None}
+    sources = Sources(settings={**(settings or {}), **given}, **arguments)
     keep_compiled_programs()
-    with explaining_lost_processes(), RunFolder(out) as folder:
-        run = prepare(folder)
+    with explaining_lost_processes(), RunFolder(Path(out)) as folder:
+        run = prepare(sources, folder, progress)
         before = _validate_baseline(run, folder, progress)
         mesh = default_mesh(run)
-        logger = Logger(folder, run, mesh_shape=mesh.devices.shape, before=before)
+        logger = Logger(folder, run, mesh=mesh, before=before)
         resumed_from = _make_steps(run, folder, mesh=mesh, logger=logger, progress=progress)
         with together():
             if is_first_process():
                 folder.cache().clear()
-        validations = logger.validations()
-    steps, facts = run.record.steps, run.record.facts
-    best_step, scores = best_validation(validations, run.best_by)
+        best_step, scores = best_validation(logger.validations, run.best_by)
     return TrainingResult(
         model=folder.model,
-        steps=steps,
+        steps=run.steps,
         validation=scores,
-        failed=tuple(run.record.problems.failed),
-        best_step=steps if best_step is None else best_step,
+        failed=tuple(folder.problems.failed),
+        best_step=run.steps if best_step is None else best_step,
         resumed_from=resumed_from,
-        summary=facts["Training"],
+        summary=run.facts["Training"],
         initial_validation=before,
-        final_validation=scores_at(validations, steps),
-        validation_data=facts["Validation data"],
+        final_validation=scores_at(logger.validations, run.steps),
+        validation_data=run.facts["Validation data"],
     )
 
 
@@ -120,11 +124,11 @@ def default_mesh(run: PreparedRun) -> Mesh:
 
 def _validate_baseline(run: PreparedRun, folder: RunFolder, progress: Progress) -> dict[str, float]:
     """The scores that a step has to beat. A run of format 1 goes on without any, as it began."""
-    if run.baseline is None or folder.is_format_1:
+    if (baseline := run.baseline) is None or folder.is_format_1:
         return {}
     progress("Validating --init", 0, 1)
-    scores = scores_at(read_validations(folder.metrics), 0) or dict(run.baseline.validate())
-    if scores:
+    recorded = scores_at(read_validations(folder.metrics), 0)
+    if scores := recorded or dict(baseline.validate(baseline.model)):
         note(f"Before training: {describe_scores(scores)}.")
     return scores
 
@@ -133,29 +137,29 @@ def _make_steps(
     run: PreparedRun, folder: RunFolder, *, mesh: Mesh, logger: Logger, progress: Progress
 ) -> int:
     """Make and log the steps that remain. Returns the number that had been made before."""
-    config, total, problems = run.config, run.record.steps, run.record.problems
+    config, total, stop = run.config, run.steps, StopSignals()
     rate = config.optimizer.learning_rate * run.rate_scale
     checkpoints = Checkpoints(folder.path / "checkpoints", keep=config.layout.keep_checkpoints)
+    steps = fit(
+        run.model,
+        run.task,
+        msgspec.structs.replace(config.optimizer, learning_rate=rate),
+        steps=total,
+        seed=config.seed,
+        validate_every=-(-total // config.length.validations),
+        validate_at=run.validate_at,
+        trainable=run.trainable,
+        rate_factor=run.rate_factor,
+        mesh=mesh,
+        accumulate=config.layout.accumulate,
+        checkpoints=checkpoints,
+        checkpoint_every=config.layout.checkpoint_every,
+        best_by=run.best_by,
+        should_stop=stop,
+    )
     first, done, without_audio, status = None, 0, 0, ""
     progress("Compiling", 0, total)
-    with StopSignals() as stop, checkpoints, closing(logger):
-        steps = fit(
-            run.model,
-            run.task,
-            msgspec.structs.replace(config.optimizer, learning_rate=rate),
-            steps=total,
-            seed=config.seed,
-            validate_every=-(-total // config.length.validations),
-            validate_at=run.validate_at,
-            trainable=run.trainable,
-            rate_factor=run.rate_factor,
-            mesh=mesh,
-            accumulate=config.layout.accumulate,
-            checkpoints=checkpoints,
-            checkpoint_every=config.layout.checkpoint_every,
-            best_by=run.best_by,
-            should_stop=stop,
-        )
+    with stop, checkpoints, closing(logger), closing(steps):
         try:
             for step in steps:
                 first, done = first or step.number, step.number
@@ -173,13 +177,11 @@ def _make_steps(
         except TrainingError as error:
             if is_first_process():  # The report helps to find out why, if the disk can take it.
                 with suppress(OSError):
-                    folder.write_problems(problems.found)
+                    folder.write_problems()
                     logger.report(stopped_by=str(error))
             raise
-        finally:
-            steps.close()
         with together():
-            folder.write_problems(problems.found)
+            folder.write_problems()
             if is_first_process():
                 if first is None:
                     logger.restore_set_aside(total)

@@ -50,11 +50,7 @@ class AudioFingerprints:
 
 
 class Splitter:
-    """Splits utterances that have been measured at `sample_rate`.
-
-    Attributes:
-        fingerprints: Must be given each utterance that is decoded.
-    """
+    """Splits measured utterances. `fingerprints` must be given each one that is decoded."""
 
     def __init__(self, sample_rate: int, problems: Problems) -> None:
         self._sample_rate, self._problems = sample_rate, problems
@@ -70,7 +66,8 @@ class Splitter:
         shared = self._shared(corpus)
         held, method = _choose(corpus.utterances, shared, count)
         neighbours = shared.partners(held) >= 0
-        self._leave_out(corpus, neighbours, "partly in the held-out audio")
+        dropped = corpus.select(neighbours).utterances
+        self._problems.left_out(dropped, size, "partly in the held-out audio")
         return DataSplit(corpus.select(~held & ~neighbours), corpus.select(held), method)
 
     def remove_overlap(self, train: MeasuredCorpus, valid: MeasuredCorpus) -> DataSplit:
@@ -78,25 +75,21 @@ class Splitter:
         if not (train.utterances and valid.utterances):
             return DataSplit(train, valid, "from --valid")
         count, lengths = len(valid.utterances), np.r_[valid.num_samples, train.num_samples]
-        both = MeasuredCorpus(
-            valid.utterances + train.utterances, lengths, train.exact and valid.exact
-        )
+        exact = train.exact and valid.exact
+        both = MeasuredCorpus(valid.utterances + train.utterances, lengths, exact)
         in_both = self._shared(both).partners_among_first(count) >= 0
         if in_both.all():
             raise CorpusError(
                 "All the training audio is in --valid too, so it would show nothing about unseen "
                 "speech. Give --valid other recordings, or leave it out to have some held out."
             )
-        self._leave_out(train, in_both, "also in --valid, wholly or in part")
+        dropped = train.select(in_both).utterances
+        self._problems.left_out(dropped, len(in_both), "also in --valid, wholly or in part")
         return DataSplit(train.select(~in_both), valid, "from --valid")
 
     def _shared(self, corpus: MeasuredCorpus) -> SharedAudio:
         fingerprints = self.fingerprints.of(corpus.utterances) if corpus.exact else None
         return SharedAudio(corpus.utterances, corpus.num_samples / self._sample_rate, fingerprints)
-
-    def _leave_out(self, corpus: MeasuredCorpus, those: np.ndarray, reason: str) -> None:
-        if those.any():
-            self._problems.left_out(list(compress(corpus.utterances, those)), len(those), reason)
 
 
 def _choose(

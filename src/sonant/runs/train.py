@@ -16,16 +16,9 @@ from sonant.runs import format_1
 from sonant.runs.data import MeasuredCorpus
 from sonant.runs.folder import RunFolder
 from sonant.runs.initial_model import InitialModel, build_initial_model, plan_transfer
-from sonant.runs.prepared import (
-    Baseline,
-    PreparedRun,
-    RunRecord,
-    RunSetup,
-    Sources,
-    ValidationSamples,
-)
-from sonant.runs.recipe import CtcRecipe, load_recipe
-from sonant.runs.run import TrainingResult, run_training, with_options
+from sonant.runs.prepared import Baseline, PreparedRun, RunSetup, Samples, Sources, card_rows
+from sonant.runs.recipe import load_recipe
+from sonant.runs.run import TrainingResult, run_training
 from sonant.runs.splitting import DataSplit
 from sonant.store import StoredModel, load_pretrained, save_model
 from sonant.store.card import model_card
@@ -73,18 +66,7 @@ def train(
         checkpoint_every: Steps between checkpoints, beside those at each validation.
         progress: Called with the stage, how much of it is done, and its total.
     """
-    settings = with_options(
-        settings,
-        steps=steps,
-        seed=seed,
-        batch_seconds=batch_seconds,
-        accumulate=accumulate,
-        pack=pack,
-        mesh=mesh,
-        checkpoint_every=checkpoint_every,
-    )
-    sources = Sources(corpus, valid, init, recipe, settings)
-    return run_training(lambda folder: prepare(sources, folder, progress), Path(out), progress)
+    return run_training(prepare, **locals())
 
 
 def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> PreparedRun:
@@ -93,17 +75,21 @@ def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> Prepared
     config = load_recipe(sources.recipe, sources.settings, init and init.network.config)
     if folder.is_format_1:
         config, init = format_1.with_literal_text(config, init)
-    setup = RunSetup(folder, sources, config=config, init=init and init.network, progress=progress)
+    setup = RunSetup(folder, sources, config=config, init=init, progress=progress)
 
     checks = PreflightChecks(config.text)
     split = setup.read_transcribed(read_utterance, observers=[checks.measure])
-    _require_data(split, sources, config)
+    if not split.train.utterances:
+        raise CorpusError(f"No utterance of {sources.corpus} can be trained on: see the warnings.")
+    has_words = any(config.text(each.text or "") for each in split.valid.utterances)
+    if sources.valid is not None and not has_words:
+        raise CorpusError(f"{sources.valid} has no utterance with both readable audio and words.")
     setup.check_data(split)
 
     corpus = split.train.utterances
     plan = (format_1.plan_transfer if folder.is_format_1 else plan_transfer)(config, init, corpus)
     initial = build_initial_model(plan, config=config, init=init, corpus=corpus)
-    model, data, problems = initial.model, config.data, setup.problems
+    model, data, problems = initial.model, config.data, folder.problems
 
     flush = getattr(model.module, "flush", 0)  # Only a causal network has one.
     dataset = partial(setup.dataset, front_end=model.front_end, flush=flush)
@@ -125,32 +111,29 @@ def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> Prepared
     _report_checks(checks, split, setup, config.model.sample_rate)
     if plan.evidence:
         note(plan.evidence)
-    record = setup.record(batches, valid, initial.summary)
+    steps, facts = setup.record(batches, valid, initial.summary)
 
     def save(step: Step, out: Path) -> None:
         network = model.to_network(step.model)
-        _save(StoredModel(network, initial.vocabulary, initial.normalizer), record, step, out)
+        _save(StoredModel(network, initial.vocabulary, initial.normalizer), facts, step, out)
+
+    def some_hypotheses(*_: object) -> Sequence[ScoredUtterance]:
+        return task.hypotheses[:: max(1, len(task.hypotheses) // _SAMPLES)][:_SAMPLES]
 
     return PreparedRun(
-        record,
+        config,
         model.module,
         task,
+        steps=steps,
+        facts=facts,
         best_by="cer",
         save_model=save,
         trainable=model.trainable,
         rate_factor=model.rate_factor,
         rate_scale=initial.rate_scale,
-        samples=ValidationSamples(list[ScoredUtterance], lambda *_: _some(task.hypotheses)),
-        baseline=_baseline(initial, split.valid.utterances, record),
+        samples=Samples(list[ScoredUtterance], some_hypotheses),
+        baseline=_baseline(initial, valid.utterances, facts),
     )
-
-
-def _require_data(split: DataSplit, sources: Sources, config: CtcRecipe) -> None:
-    if not split.train.utterances:
-        raise CorpusError(f"No utterance of {sources.corpus} can be trained on: see the warnings.")
-    has_words = any(config.text(each.text or "") for each in split.valid.utterances)
-    if sources.valid is not None and not has_words:
-        raise CorpusError(f"{sources.valid} has no utterance with both readable audio and words.")
 
 
 def _report_checks(checks: PreflightChecks, split: DataSplit, setup: RunSetup, rate: int) -> None:
@@ -158,7 +141,7 @@ def _report_checks(checks: PreflightChecks, split: DataSplit, setup: RunSetup, r
 
     def with_seconds(corpus: MeasuredCorpus) -> Iterator[tuple[Utterance, float]]:
         pairs = zip(corpus.utterances, (corpus.num_samples / rate).tolist(), strict=True)
-        return (pair for pair in pairs if pair[0] not in setup.problems.found)
+        return (pair for pair in pairs if pair[0] not in setup.folder.problems.found)
 
     train, valid = with_seconds(split.train), with_seconds(split.valid)
     if setup.sources.valid is None:
@@ -167,31 +150,23 @@ def _report_checks(checks: PreflightChecks, split: DataSplit, setup: RunSetup, r
         checks.report(train, valid)
 
 
-def _some(hypotheses: Sequence[ScoredUtterance]) -> Sequence[ScoredUtterance]:
-    return hypotheses[:: max(1, len(hypotheses) // _SAMPLES)][:_SAMPLES]
-
-
 def _baseline(
-    initial: InitialModel, valid: Sequence[Utterance], record: RunRecord
+    initial: InitialModel, valid: Sequence[Utterance], facts: dict[str, str]
 ) -> Baseline | None:
     """`--init` as it was given, though the run's own network may lack its top layers and head."""
-    if (model := initial.baseline) is None:
+    if initial.baseline is None:
         return None
 
-    def validate() -> dict[str, float]:
+    def validate(model: StoredModel) -> dict[str, float]:
         results = zip(valid, Recognizer(model).transcribe_all(valid), strict=True)
         texts = [(each.text or "", r.text) for each, r in results if isinstance(r, Transcript)]
         return error_rates([(initial.normalizer(a), initial.normalizer(b)) for a, b in texts])
 
-    def save(scores: dict[str, float], out: Path) -> None:
-        facts = record.facts | {
-            "Training": "None: no step beat the model that the run started from"
-        }
-        _save(model, record._replace(facts=facts), Step(0, None, {}, scores, None), out)
-
-    return Baseline(validate, save)
+    untrained = facts | {"Training": "None: no step beat the model that the run started from"}
+    return Baseline(initial.baseline, validate, partial(_save, initial.baseline, untrained))
 
 
-def _save(model: StoredModel, record: RunRecord, step: Step, out: Path) -> None:
+def _save(model: StoredModel, facts: dict[str, str], step: Step, out: Path) -> None:
+    rows = card_rows(model.network, facts, step._replace(validation=None))
     scores = {f"Validation {k.upper()}": f"{v:.2%}" for k, v in (step.validation or {}).items()}
-    save_model(model, out, model_card(record.card_rows(model.network, step) | scores))
+    save_model(model, out, model_card(rows | scores))

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -15,27 +14,21 @@ from sonant.errors import CorpusError, UsageError, name_some, warn
 from sonant.losses.attention_scores import MAX_ADVANCE
 from sonant.models.dctts.model import DCTTS
 from sonant.models.family import FixedFrontEnd
+from sonant.models.sizes import weight_shapes
 from sonant.records import Progress, Utterance, no_progress
 from sonant.reports.voice_samples import VoiceSamples
 from sonant.runs.data import MeasuredCorpus
 from sonant.runs.folder import RunFolder
 from sonant.runs.initial_model import initialised
-from sonant.runs.prepared import (
-    Baseline,
-    PreparedRun,
-    RunSetup,
-    Sources,
-    ValidationSamples,
-    validation_row,
-)
+from sonant.runs.prepared import Baseline, PreparedRun, RunSetup, Samples, Sources, card_rows
 from sonant.runs.problems import Problems
 from sonant.runs.recipe import VoiceRecipe, load_voice_recipe
-from sonant.runs.run import TrainingResult, run_training, with_options
+from sonant.runs.run import TrainingResult, run_training
 from sonant.runs.splitting import DataSplit
 from sonant.runs.voice_samples import VoiceSampler
 from sonant.store.card import voice_card
 from sonant.store.voice import StoredVoice, load_stored_voice, save_voice
-from sonant.synthesis.synthesizer import MAX_SYMBOLS
+from sonant.synthesis.synthesizer import MAX_SYMBOLS, Synthesizer
 from sonant.synthesis.voice import describe_unknown
 from sonant.tasks.batches import Batches
 from sonant.tasks.reading import read_trimmed
@@ -46,7 +39,7 @@ from sonant.text.symbols import Symbols
 from sonant.training import Step
 
 # One device validates, however many share a training batch.
-_VALIDATED_SECONDS = 64
+_VALID_SECONDS = 64
 # Attention learns to align early in a run, so early steps are validated more often.
 _FIRST_VALIDATED = 32
 
@@ -80,40 +73,19 @@ def train_voice(
         init: A voice to go on from. Its symbols and lexicon are kept.
         recipe: `voice-small`, which is the default, or a TOML file.
     """
-    settings = with_options(
-        settings,
-        steps=steps,
-        seed=seed,
-        batch_seconds=batch_seconds,
-        accumulate=accumulate,
-        pack=pack,
-        mesh=mesh,
-        checkpoint_every=checkpoint_every,
-    )
-    sources = Sources(corpus, valid, init, recipe, settings)
-    prepare_in = partial(prepare, sources, lexicon=lexicon, progress=progress)
-    return run_training(prepare_in, Path(out), progress)
+    return run_training(prepare, **locals())
 
 
-def prepare(
-    sources: Sources,
-    folder: RunFolder,
-    *,
-    lexicon: str | os.PathLike[str] | None,
-    progress: Progress,
-) -> PreparedRun:
+def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> PreparedRun:
     """All that comes before the first step: the recipe, the data, the model and the task."""
-    if sources.init is not None and lexicon is not None:
+    if sources.init is not None and sources.lexicon is not None:
         raise UsageError("A voice keeps the symbols of --init, so it can take no --lexicon.")
     init = None if sources.init is None else load_stored_voice(sources.init)
-    entries = None if lexicon is None else read_lexicon(Path(lexicon))
+    lexicon = None if sources.lexicon is None else read_lexicon(Path(sources.lexicon))
     config = load_voice_recipe(sources.recipe, sources.settings, init)
-    network = init and init.network
-    setup = RunSetup(
-        folder, sources, config=config, init=network, progress=progress, lexicon=entries
-    )
+    setup = RunSetup(folder, sources, config=config, init=init, progress=progress, lexicon=lexicon)
 
-    symbols, split = _read_corpus(setup, config, init=init, lexicon=entries)
+    symbols, split = _read_corpus(setup, config, init=init, lexicon=lexicon)
     setup.check_data(split)
     model, spectra = _initial_network(config, len(symbols), init), config.model.spectra
 
@@ -123,35 +95,36 @@ def prepare(
 
     front_end = FixedFrontEnd(spectra, spectra.window)
     dataset = partial(setup.dataset, front_end=front_end, read=read_trimmed)
-    train_set = dataset(split.train, "train")
-    valid_set = dataset(split.valid, "valid") if split.valid.utterances else None
+    train_set, valid_set = dataset(split.train, "train"), dataset(split.valid, "valid")
     train = with_texts(setup.batches(train_set, model.window))
-    valid = with_texts(Batches(valid_set, seconds=_VALIDATED_SECONDS)) if valid_set else None
+    valid = with_texts(Batches(valid_set, seconds=_VALID_SECONDS)) if valid_set.utterances else None
     task = VoiceTask(train, valid, config.loss)
 
-    weights = sum(np.size(leaf) for leaf in jax.tree.leaves(model))
+    weights = sum(leaf.size for leaf in jax.tree.leaves(model))
     kind = "phonemes" if symbols.lexicon else "letters"
     summary = f"A voice of {weights:,} weights, which reads {kind}"
-    record = setup.record(train.batches, valid_set, summary)
-    padded = with_texts(Batches(train_set, seconds=_VALIDATED_SECONDS))
+    steps, facts = setup.record(train.batches, valid_set, summary)
+    padded = with_texts(Batches(train_set, seconds=_VALID_SECONDS))
     sampler = VoiceSampler(
-        model, task, train=padded, valid=valid, symbols=symbols, steps=record.steps
+        task, Synthesizer(model), symbols, train=padded, shown=valid or padded, steps=steps
     )
-    first_regular = record.steps / config.length.validations
+    first_regular = steps / config.length.validations
 
     def save(step: Step, out: Path) -> None:
-        rows = record.card_rows(step.model, step) | validation_row(step)
+        rows = card_rows(step.model, facts, step)
         save_voice(StoredVoice(step.model, symbols), out, voice_card(rows))
 
     return PreparedRun(
-        record,
+        config,
         model,
         task,
+        steps=steps,
+        facts=facts,
         best_by="mel_loss",
         save_model=save,
         validate_at=[step for n in range(32) if (step := _FIRST_VALIDATED << n) < first_regular],
-        samples=ValidationSamples(VoiceSamples, sampler.update),
-        baseline=Baseline.of(model, task, save) if init else None,
+        samples=Samples(VoiceSamples, sampler.update),
+        baseline=Baseline(model, task.validate, save) if init else None,
     )
 
 
@@ -167,7 +140,7 @@ def _read_corpus(
     texts = [each.text or "" for part in both for each in part.utterances]
     numbers = config.text.english_numbers
     symbols = init.symbols if init else Symbols.from_texts(texts, lexicon, numbers)
-    train, valid = (_usable(part, symbols, config, setup.problems) for part in both)
+    train, valid = (_usable(part, symbols, config, setup.folder.problems) for part in both)
     for part, corpus in ((train, setup.sources.corpus), (valid, setup.sources.valid)):
         if corpus is not None and not part.utterances:
             raise CorpusError(f"No utterance of {corpus} can be used: see the warnings.")
@@ -189,8 +162,7 @@ def _usable(
         "too short for their transcript": lengths > MAX_ADVANCE * steps,
     }
     for reason, is_faulty in faults.items():
-        if is_faulty.any():
-            problems.left_out(list(compress(part.utterances, is_faulty)), len(lengths), reason)
+        problems.left_out(part.select(is_faulty).utterances, len(lengths), reason)
     return part.select(~np.any(list(faults.values()), axis=0))
 
 
@@ -200,9 +172,8 @@ def _warn_of_speakers_and_words(utterances: list[Utterance], symbols: Symbols) -
             f"The corpus has {len(speakers):,} speakers ({name_some(speakers, 5)}), and a voice "
             "is of one: it will blur them. Keep one speaker's recordings."
         )
-    reading = symbols.encode_sentences(
-        "\n\n".join(each.text or "" for each in utterances), MAX_SYMBOLS
-    )
+    text = "\n\n".join(each.text or "" for each in utterances)
+    reading = symbols.encode_sentences(text, MAX_SYMBOLS)
     if reading.unknown:
         warn(describe_unknown(reading.unknown))
     if reading.oov_words:
@@ -216,5 +187,5 @@ def _initial_network(config: VoiceRecipe, num_symbols: int, init: StoredVoice | 
     build = partial(DCTTS, config.model, num_symbols)
     if init is None:
         return initialised(build, config.seed)
-    structure = jax.tree.structure(jax.eval_shape(lambda: build(key=jax.random.key(0))))
+    structure = jax.tree.structure(weight_shapes(build))
     return jax.tree.unflatten(structure, jax.tree.leaves(init.network))

@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -29,60 +30,50 @@ _DEVIATIONS = 5
 _DEVIATIONS_IN_MAD = 1.4826
 
 
+@dataclass
 class VoiceSampler:
     """Makes the samples that the report of a run shows.
 
-    Args:
+    Attributes:
         train: The training utterances, in padded batches.
-        valid: Those to show. Without any, training utterances are shown.
+        shown: The validation utterances or, without any, `train`.
     """
 
-    def __init__(
-        self,
-        network: DCTTS,
-        task: VoiceTask,
-        *,
-        train: VoiceData,
-        valid: VoiceData | None,
-        symbols: Symbols,
-        steps: int,
-    ) -> None:
-        self._task, self._train, self._shown = task, train, valid or train
-        self._synthesizer, self._symbols, self._steps = Synthesizer(network), symbols, steps
+    task: VoiceTask
+    synthesizer: Synthesizer
+    symbols: Symbols
+    train: VoiceData
+    shown: VoiceData
+    steps: int
 
     def update(self, step: Step, earlier: VoiceSamples | None) -> VoiceSamples:
-        """The samples after a validated step."""
-        self._synthesizer.network = step.model
-        forced = list(itertools.islice(self._task.teacher_force(step.model, self._shown), _SAMPLES))
+        self.synthesizer.network = step.model
+        forced = list(itertools.islice(self.task.teacher_force(step.model, self.shown), _SAMPLES))
         maps = [each for each in earlier.maps if each.step < step.number] if earlier else []
-        maps += [
-            AttentionMap(step.number, each.scores["monotonicity"], self._picture(each, self._shown))
-            for each in forced[:1]
-        ]
+        for each in forced[:1]:
+            maps.append(AttentionMap(step.number, each.scores["monotonicity"], self._picture(each)))
         if len(maps) > _MAX_MAPS:
             del maps[_MAX_MAPS // 2]
-        is_small = len(self._train.texts) <= _ALWAYS_CHECKED
+        is_small = len(self.train.texts) <= _ALWAYS_CHECKED
         is_aligned = (step.validation or {}).get("monotonicity", 0) >= MONOTONIC
-        is_due = step.number == self._steps or (is_small and is_aligned)
+        is_due = step.number == self.steps or (is_small and is_aligned)
         return VoiceSamples(
             step.number,
-            self._shown is not self._train,
+            self.shown is not self.train,
             maps,
             [sample for each in forced if (sample := self._sample(each.number))],
             self._suspects(step.model) if is_due else None,
         )
 
     def _sample(self, index: int) -> Sample | None:
-        utterance, synthesizer = self._shown.batches.dataset.utterances[index], self._synthesizer
+        utterance, synthesizer = self.shown.batches.dataset.utterances[index], self.synthesizer
         rate, hop = synthesizer.network.config.sample_rate, synthesizer.network.config.spectra.hop
         try:
             recording = read_trimmed(utterance, rate)
         except AudioError:  # Its features are cached, so the run can do without the file.
             return None
-        sentences = self._symbols.encode_sentences(utterance.text or "", MAX_SYMBOLS).sentences[
-            :BATCH_SIZE
-        ]
-        syntheses = synthesizer.predict_mels([each.ids for each in sentences])
+        sentences = self.symbols.encode_sentences(utterance.text or "", MAX_SYMBOLS).sentences
+        syntheses = synthesizer.predict_mels([each.ids for each in sentences[:BATCH_SIZE]])
         mels = np.concatenate([each.mels for each in syntheses])
         frames = {"Recording": synthesizer.to_mels(recording), "Voice": mels}
         return Sample(
@@ -105,26 +96,18 @@ class VoiceSampler:
             strays.append(_off_diagonal(each))
             return strays[-1]
 
-        worst = heapq.nlargest(
-            _SUSPECTS, self._task.teacher_force(network, self._train), key=recorded
-        )
+        worst = heapq.nlargest(_SUSPECTS, self.task.teacher_force(network, self.train), recorded)
         typical = np.median(strays)
         spread = _DEVIATIONS_IN_MAD * np.median(np.abs(np.subtract(strays, typical)))
-        utterances = self._train.batches.dataset.utterances
-        return [
-            SuspectTranscript(
-                utterances[each.number].id,
-                utterances[each.number].text or "",
-                each.scores,
-                self._picture(each, self._train),
-            )
-            for each in worst
-            if _off_diagonal(each) > typical + _DEVIATIONS * spread
-        ]
+        utterances, suspects = self.train.batches.dataset.utterances, []
+        for each in worst:
+            if _off_diagonal(each) > typical + _DEVIATIONS * spread:
+                row, picture = utterances[each.number], self._picture(each)
+                suspects.append(SuspectTranscript(row.id, row.text or "", each.scores, picture))
+        return suspects
 
-    def _picture(self, forced: TeacherForced, data: VoiceData) -> str:
-        dataset = data.batches.dataset
-        return attention_picture(forced.attention, 1 / dataset.inputs_per_second)
+    def _picture(self, forced: TeacherForced) -> str:
+        return attention_picture(forced.attention, 1 / self.train.batches.dataset.inputs_per_second)
 
 
 def _off_diagonal(forced: TeacherForced) -> float:
