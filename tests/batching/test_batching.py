@@ -4,14 +4,8 @@ import threading
 import numpy as np
 import pytest
 
-from sonant.batching import (
-    bucket_for,
-    choose_buckets,
-    group_by_size,
-    map_padded,
-    plan_epoch,
-    prefetch,
-)
+from sonant.batching import bucket_for, group_by_size, map_padded, prefetch
+from sonant.batching.buckets import choose_buckets, plan_epoch
 
 
 def test_the_length_buckets():

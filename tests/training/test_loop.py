@@ -369,18 +369,17 @@ def test_a_checkpoint_holds_no_frozen_weight_and_resumes_only_with_the_same(tmp_
 def test_a_checkpoint_from_before_trainable_resumes_without_the_weights_that_never_moved(
     tmp_path, kind
 ):
-    config = msgspec.structs.replace(CONSTANT, type=kind)
-    *_, unbroken = fit(MODEL, Regression(), config, steps=3, rate_factor=bias_alone_moves)
+    config, model = msgspec.structs.replace(CONSTANT, type=kind), MODEL | {"empty": jnp.ones(0)}
+    run = partial(fit, model, Regression(), config)
+    *_, unbroken = run(steps=3, rate_factor=bias_alone_moves)
     with Checkpoints(tmp_path / "new") as new, Checkpoints(tmp_path / "old") as old:
-        list(
-            fit(MODEL, Regression(), config, steps=2, rate_factor=bias_alone_moves, checkpoints=new)
-        )
+        list(run(steps=2, rate_factor=bias_alone_moves, checkpoints=new))
         step, state, metadata = new.restore(
-            {"model": MODEL, "optimizer": build_optimizer(config).init(MODEL)}
+            {"model": model, "optimizer": build_optimizer(config).init(model)}
         )
         del metadata["frozen"]
         old.save(step, state, metadata=metadata)
-        run = partial(fit, MODEL, Regression(), config, steps=3, checkpoints=old)
+        run = partial(run, steps=3, checkpoints=old)
         with pytest.raises(UsageError, match="other values for the frozen bias"):
             next(run(trainable=lambda name: name == "weight"))
         [resumed] = run(trainable=only_bias)

@@ -65,7 +65,9 @@ def plan_epoch(
     bucket_of = np.searchsorted(buckets, lengths[order])
     batches, waiting = [], order[:0]
     for bucket, length in enumerate(buckets):
-        rows = _rows_for(min(batch_length / length, len(lengths) + 0.5))
+        wanted = min(batch_length / length, len(lengths) + 0.5)
+        # An even number where possible, since the rows are shared out between devices.
+        rows = 1 if wanted < 1.75 else 2 * round(wanted / 2)
         waiting = np.concatenate([waiting, order[bucket_of == bucket]])
         # What does not fill a batch moves up a bucket, so that an epoch has one partial batch.
         end = len(waiting) if length == buckets[-1] else len(waiting) // rows * rows
@@ -74,8 +76,3 @@ def plan_epoch(
         ]
         waiting = waiting[end:]
     return [batches[index] for index in rng.permutation(len(batches))]
-
-
-def _rows_for(wanted: float) -> int:
-    """An even number where possible, since the rows are shared out between devices."""
-    return 1 if wanted < 1.75 else 2 * round(wanted / 2)

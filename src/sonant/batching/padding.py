@@ -9,14 +9,31 @@ from sonant.batching.buckets import bucket_for
 from sonant.core import Seq
 
 
+def fill_rows(
+    rows: Sequence[Sequence[np.ndarray]],
+    length: int,
+    *,
+    like: np.ndarray,
+    packed: bool = False,
+    gap: int = 0,
+    stride: int = 1,
+) -> Seq:
+    """A batch in host memory, with frames like those of `like`. Unpacked rows hold one array."""
+    values = np.zeros((len(rows), length, *like.shape[1:]), like.dtype)
+    segments = np.zeros((len(rows), length), np.int32)
+    for row, arrays in enumerate(rows):
+        start = 0
+        for number, array in enumerate(arrays, 1):
+            values[row, start : start + len(array)] = array
+            segments[row, start : start + len(array)] = number
+            start += packed_length(len(array), gap=gap, stride=stride)
+    return Seq(values, segments, packed=packed)  # type: ignore[arg-type]
+
+
 def pad_rows(arrays: Sequence[np.ndarray], rows: int, length: int) -> Seq:
     """One array a row, in a batch of the given shape. It stays in host memory."""
-    values = np.zeros((rows, length, *arrays[0].shape[1:]), arrays[0].dtype)
-    segments = np.zeros((rows, length), np.int32)
-    for row, array in enumerate(arrays):
-        values[row, : len(array)] = array
-        segments[row, : len(array)] = 1
-    return Seq(values, segments, packed=False)  # type: ignore[arg-type]
+    unused: list[list[np.ndarray]] = [[]] * (rows - len(arrays))
+    return fill_rows([[array] for array in arrays] + unused, length, like=arrays[0])
 
 
 def map_padded(
@@ -32,10 +49,8 @@ def map_padded(
 
     Args:
         layer: Sees a full batch or a single row for each length bucket, and no other shape.
-        arrays: Time is their first axis.
-        batch_length: The size of a full batch, padding included.
-        shortest: The length of the first bucket.
-        per_octave: The number of buckets for each doubling of length.
+        batch_length: It includes padding.
+        shortest: With `per_octave`, gives the buckets of `bucket_for`.
         fill_batches: Fill a partial batch with empty rows, even where that wastes more than a
             quarter of it. For layers that cost less to run than to compile.
     """
@@ -56,12 +71,9 @@ def map_padded(
 
 
 def plan_rows(sizes: Sequence[int], *, capacity: int, most: int) -> list[list[int]]:
-    """Share items out between few rows, by first fit with the largest first.
+    """Share items out between few rows by first fit, with the largest first.
 
-    Args:
-        sizes: What each item takes up.
-        capacity: What a row holds, which is at least the largest item.
-        most: The number of items that a row may have.
+    A row takes up to `most` items, and its `capacity` must be at least the largest size.
     """
     rows: list[list[int]] = []
     free: list[int] = []
@@ -79,18 +91,3 @@ def plan_rows(sizes: Sequence[int], *, capacity: int, most: int) -> list[list[in
 def packed_length(length: int, *, gap: int, stride: int) -> int:
     """An utterance and the gap after it, rounded up to a multiple of `stride`."""
     return -(-(length + gap) // stride) * stride
-
-
-def pack_rows(
-    rows: Sequence[Sequence[np.ndarray]], length: int, *, gap: int, stride: int, like: np.ndarray
-) -> Seq:
-    """Several arrays a row, with frames shaped like those of `like`. It stays in host memory."""
-    values = np.zeros((len(rows), length, *like.shape[1:]), like.dtype)
-    segments = np.zeros((len(rows), length), np.int32)
-    for row, arrays in enumerate(rows):
-        start = 0
-        for number, array in enumerate(arrays, 1):
-            values[row, start : start + len(array)] = array
-            segments[row, start : start + len(array)] = number
-            start += packed_length(len(array), gap=gap, stride=stride)
-    return Seq(values, segments, packed=True)  # type: ignore[arg-type]

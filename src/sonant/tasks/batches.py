@@ -9,29 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from sonant import batching
+from sonant.batching.buckets import PlannedBatch, bucket_for, choose_buckets, plan_epoch
+from sonant.batching.padding import fill_rows, packed_length, plan_rows
 from sonant.core import Ratio, Seq
 from sonant.nn import Window
 from sonant.tasks.dataset import Dataset
 from sonant.tasks.protocol import Batch
 
+NO_LABELS = np.zeros(0, np.int32)
 _MAX_IN_A_ROW = 64
 
 
 class Layout(NamedTuple):
-    """The rows of a logical batch.
-
-    Attributes:
-        rows: For each, its utterances as (index, speed-perturbed copy). Some are empty.
-        length: That of each row.
-    """
+    """The rows of a logical batch, some empty, as lists of (index, speed-perturbed copy)."""
 
     rows: list[list[tuple[int, int]]]
     length: int
-
-    def part(self, wanted: range) -> list[list[tuple[int, int]]]:
-        """Some of the rows. Those past the last are empty."""
-        return [self.rows[n] if n < len(self.rows) else [] for n in wanted]
 
 
 class Batches:
@@ -59,13 +52,14 @@ class Batches:
         seed: int = 0,
         pack_for: Window | None = None,
     ) -> None:
-        self.dataset, self._seed, self._window = dataset, seed, pack_for
+        self.dataset, self._seed, self._packed = dataset, seed, pack_for is not None
+        self._spacing = {"gap": pack_for.gap, "stride": pack_for.stride} if pack_for else {}
         self.batch_length = round(seconds * dataset.inputs_per_second)
-        self._buckets = self.lengths = batching.choose_buckets(dataset.lengths.ravel(), num_shapes)
+        self._buckets = self.lengths = choose_buckets(dataset.lengths.ravel(), num_shapes)
         self.segments = 1
-        if pack_for is not None:
-            self.lengths = [self._packed_length(self._buckets[-1])]
-            typical = self._packed_length(max(1, int(np.quantile(dataset.lengths, 0.1))))
+        if self._packed:
+            self.lengths = [packed_length(self._buckets[-1], **self._spacing)]
+            typical = packed_length(max(1, int(np.quantile(dataset.lengths, 0.1))), **self._spacing)
             most = min(self.lengths[0] // typical, self.batch_length // self._buckets[0] + 1)
             self.segments = min(1 << (most - 1).bit_length(), _MAX_IN_A_ROW)
 
@@ -79,12 +73,12 @@ class Batches:
             for indices, num_rows, length in plan:
                 items = list(zip(indices.tolist(), copies[indices].tolist(), strict=True))
                 rows = [[item] for item in items]
-                if self._window is not None:
-                    [length] = self.lengths
-                    sizes = [self._packed_length(int(self.dataset.lengths[item])) for item in items]
-                    packed = batching.plan_rows(sizes, capacity=length, most=self.segments)
+                if self._packed:
+                    [length], own = self.lengths, self.dataset.lengths
+                    sizes = [packed_length(int(own[item]), **self._spacing) for item in items]
+                    packed = plan_rows(sizes, capacity=length, most=self.segments)
                     rows = [[items[n] for n in row] for row in packed]
-                    num_rows = batching.bucket_for(len(rows), shortest=2, per_octave=2)
+                    num_rows = bucket_for(len(rows), shortest=2, per_octave=2)
                 yield Layout(rows + [[]] * (num_rows - len(rows)), length)
 
     def one_epoch(self) -> Iterator[Layout]:
@@ -106,21 +100,31 @@ class Batches:
             "padding_share": Ratio((~inputs.mask).sum(dtype=float), jnp.float32(inputs.mask.size)),
         }
 
-    def collate(self, rows: list[list[np.ndarray]], length: int) -> Seq:
-        """The loaded inputs of some rows of a layout, as one batch."""
-        empty, window = self.dataset.empty, self._window
-        if window is None:
-            return batching.pad_rows([row[0] if row else empty for row in rows], len(rows), length)
-        return batching.pack_rows(rows, length, gap=window.gap, stride=window.stride, like=empty)
+    def load(
+        self,
+        layout: Layout,
+        wanted: range,
+        labels_of: Callable[[int, np.ndarray], np.ndarray] = lambda index, inputs: NO_LABELS,
+    ) -> tuple[Seq, list[list[np.ndarray]]]:
+        """The inputs of some rows, and the labels of each row's utterances.
 
-    def _packed_length(self, length: int) -> int:
-        assert self._window is not None
-        return batching.packed_length(length, gap=self._window.gap, stride=self._window.stride)
+        A row past the last is empty, and an unusable utterance has neither frames nor labels.
+        """
+        empty = self.dataset.empty
 
-    def _plan(self, epoch: int) -> tuple[np.ndarray, list[batching.PlannedBatch]]:
+        def example(index: int, copy: int) -> tuple[np.ndarray, np.ndarray]:
+            inputs = self.dataset.load(index, copy)
+            return (empty, NO_LABELS) if inputs is None else (inputs, labels_of(index, inputs))
+
+        rows = (layout.rows[n] if n < len(layout.rows) else [] for n in wanted)
+        loaded = [[example(*item) for item in row] for row in rows]
+        inputs = [[x for x, _ in row] for row in loaded]
+        batch = fill_rows(inputs, layout.length, like=empty, packed=self._packed, **self._spacing)
+        return batch, [[y for _, y in row] for row in loaded]
+
+    def _plan(self, epoch: int) -> tuple[np.ndarray, list[PlannedBatch]]:
         """Which copy of each utterance an epoch uses, and its batches."""
         rng, lengths = np.random.default_rng([self._seed, epoch]), self.dataset.lengths
         copies = rng.integers(lengths.shape[1], size=len(lengths))
         used = lengths[np.arange(len(copies)), copies]
-        plan = batching.plan_epoch(used, self._buckets, batch_length=self.batch_length, rng=rng)
-        return copies, plan
+        return copies, plan_epoch(used, self._buckets, batch_length=self.batch_length, rng=rng)

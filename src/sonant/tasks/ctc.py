@@ -1,6 +1,5 @@
 """Training a recogniser with CTC."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -17,7 +16,7 @@ from sonant.decode import greedy_text
 from sonant.losses import ctc_feasible, ctc_loss
 from sonant.nn import Window
 from sonant.records import ScoredUtterance, Utterance
-from sonant.tasks.batches import Batches, Layout
+from sonant.tasks.batches import NO_LABELS, Batches, Layout
 from sonant.tasks.dataset import Dataset
 from sonant.tasks.protocol import Batch
 from sonant.text import Normalizer, Vocabulary, score
@@ -25,7 +24,6 @@ from sonant.text import Normalizer, Vocabulary, score
 # A healthy run soon does better than guessing, by writing only blanks, and later learns to spell.
 _GUESSING_STEPS, _BLANK_STEPS = 100, 300
 _VALIDATED_AT_ONCE = 128
-_NO_LABELS = np.zeros(0, np.int32)
 
 
 class CtcTask:
@@ -61,9 +59,7 @@ class CtcTask:
         # label more than there are frames is enough to show that a text cannot fit.
         shortest = train.dataset.lengths.min(axis=1)
         self._max_labels = {
-            length: min(
-                int(counts[shortest <= length].max()), self._window.output_length(length) + 1
-            )
+            length: min(int(counts[shortest <= length].max()), window.output_length(length) + 1)
             for length in train.lengths
         }
         self._classify = jit(self._logits)
@@ -83,16 +79,13 @@ class CtcTask:
         inputs, labels = arrays
         logits, blank = self._logits(model, inputs, noise), self._vocabulary.blank
         unpacked = logits.unpacked(self._train.segments) if logits.packed else logits
-        count = len(unpacked.segments)
-        targets = (
-            unpacked.lengths,
-            labels.values.reshape(count, -1),
-            labels.mask.reshape(count, -1).sum(1),
-        )
+        by_utterance = len(unpacked.segments), -1
+        label_lengths = labels.mask.reshape(by_utterance).sum(1)
+        targets = unpacked.lengths, labels.values.reshape(by_utterance), label_lengths
         losses = ctc_loss(unpacked.values, *targets, blank, zero_infeasible=True)
         feasible = ctc_feasible(*targets)
         # An utterance with no words still teaches silence, so it weighs as one token.
-        tokens = jnp.where(feasible & (unpacked.lengths > 0), jnp.maximum(targets[2], 1), 0)
+        tokens = jnp.where(feasible & (unpacked.lengths > 0), jnp.maximum(label_lengths, 1), 0)
         # A diverged model may write only spaces, which leave its transcripts as empty as blanks do.
         writes = [bool(self._vocabulary.spell(id).strip()) for id in range(len(self._vocabulary))]
         blanks = logits.mask & ~jnp.array(writes)[logits.values.argmax(axis=-1)]
@@ -144,24 +137,18 @@ class CtcTask:
     def _load(self, layout: Layout, wanted: range) -> tuple[Seq, Seq]:
         """Inputs, and labels that are padded to the same width for each segment of a row."""
         segments, width = self._train.segments, self._max_labels[layout.length]
-        rows = layout.part(wanted)
-        loaded = [[self._example(*item) for item in row] for row in rows]
-        inputs = self._train.collate([[x for x, _ in row] for row in loaded], layout.length)
-        places = (
-            [y[:width] for _, y in row] + [_NO_LABELS] * (segments - len(row)) for row in loaded
-        )
-        labels = pad_rows(list(itertools.chain(*places)), len(rows) * segments, width)
+        inputs, rows = self._train.load(layout, wanted, self._checked_labels)
+        places = [y[:width] for row in rows for y in row + [NO_LABELS] * (segments - len(row))]
+        labels = pad_rows(places, len(places), width)
         values, valid = (array.reshape(len(rows), -1) for array in (labels.values, labels.segments))
         return inputs, Seq(values, valid, packed=False)
 
-    def _example(self, index: int, copy: int) -> tuple[np.ndarray, np.ndarray]:
-        dataset = self._train.dataset
-        if (inputs := dataset.load(index, copy)) is None:
-            return dataset.empty, _NO_LABELS
-        labels = self._labels(dataset.utterances[index])
+    def _checked_labels(self, index: int, inputs: np.ndarray) -> np.ndarray:
+        utterance = self._train.dataset.utterances[index]
+        labels = self._labels(utterance)
         if self._window.output_length(len(inputs)) < _frames_needed(labels):
-            self._note_too_short(dataset.utterances[index])
-        return inputs, labels
+            self._note_too_short(utterance)
+        return labels
 
     def _text(self, utterance: Utterance) -> str:
         return self._normalizer(utterance.text or "")
@@ -171,7 +158,7 @@ class CtcTask:
 
 
 def error_rates(pairs: Sequence[tuple[str, str]]) -> dict[str, float]:
-    """The validation scores of (reference, hypothesis) pairs. None if no reference has a word."""
+    """The validation scores of (reference, hypothesis) pairs: none if no reference has a word."""
     references = [reference for reference, _ in pairs]
     if not any(references):
         return {}

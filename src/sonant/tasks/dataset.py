@@ -1,5 +1,6 @@
 """The utterances of a run as model inputs: read, augmented and cached when a batch needs them."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -36,7 +37,7 @@ class Dataset:
 
     Attributes:
         lengths: `[utterances, speeds]`, the most that `load` can give. Batches are planned on it.
-        inputs_per_second: The rate of what `load` gives.
+        gives_features: Whether a model is to run only `classify` on the inputs.
         empty: An input with no frames.
     """
 
@@ -56,7 +57,7 @@ class Dataset:
     ) -> None:
         self.utterances, self._num_samples, self._rate = utterances, num_samples, sample_rate
         self._leave_out, self._read = leave_out, read
-        self._front_end, self._cache, self._apply = front_end, cache, jit(_apply)
+        self._front_end, self._cache, self._apply = front_end, cache, jit(operator.call)
         self._speeds, self._flush, self._edge_share = speeds, flush, edge_share
         window = front_end.window if front_end else Window(1)
         at_speeds = np.stack([_length_at(num_samples, speed) for speed in speeds], axis=1)
@@ -64,13 +65,9 @@ class Dataset:
         self.inputs_per_second = sample_rate / window.stride
         self.minutes = float(num_samples.sum()) / sample_rate / 60
         second = pad_rows([np.zeros(0, np.float32)], 1, sample_rate)
-        inputs = jax.eval_shape(_apply, front_end.features, second) if front_end else second
+        inputs = jax.eval_shape(operator.call, front_end.features, second) if front_end else second
+        self.gives_features = front_end is not None
         self.empty = np.zeros((0, *inputs.values.shape[2:]), np.float32)
-
-    @property
-    def gives_features(self) -> bool:
-        """Whether a model is to run only `classify` on the inputs."""
-        return self._front_end is not None
 
     def window_of(self, model: Any) -> Window:
         """From the inputs to the frames of a model."""
@@ -100,9 +97,8 @@ class Dataset:
             return None
         if samples is not None and len(samples) > self._num_samples[index]:
             seconds = len(samples) / self._rate
-            self._leave_out(
-                each, f'It lasts {seconds:.2f} s, longer than stated. Fix its "duration".'
-            )
+            fault = f'It lasts {seconds:.2f} s, longer than stated. Fix its "duration".'
+            self._leave_out(each, fault)
             return None
         return samples
 
@@ -148,10 +144,6 @@ def vary_edges(
 
     before, middle, after = np.split(samples, sound)
     return np.concatenate([varied(before), middle, varied(after)])
-
-
-def _apply(module: Callable[[Seq], Seq], waveforms: Seq) -> Seq:
-    return module(waveforms)
 
 
 def _length_at(num_samples: np.ndarray, speed: float) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Annotated, Literal, NamedTuple
 
 import jax
@@ -22,7 +21,7 @@ from sonant.losses.contrastive import Contrast, contrastive_loss, sample_negativ
 from sonant.models.sizes import Count, Rate
 from sonant.models.wav2vec2.pretraining import Pretraining, QuantizerConfig
 from sonant.nn.quantizer import perplexity
-from sonant.tasks.batches import Batches, Layout
+from sonant.tasks.batches import Batches
 from sonant.tasks.protocol import Batch
 
 _CHANCE_STEPS, _NEAR_CHANCE = 100, 0.99
@@ -74,8 +73,7 @@ class BatchSums(NamedTuple):
     """Sums of which the loss needs those of the whole logical batch.
 
     Attributes:
-        usage: The softmax of each group, without noise.
-        histogram: Likewise, its argmax.
+        usage: The softmax of each group, without noise. `histogram` counts its argmax.
         squares: Of the front end's output.
         num_scored: The number of frames that have a contrastive loss.
     """
@@ -89,10 +87,8 @@ class BatchSums(NamedTuple):
 class Objective:
     """Contrastive loss + `diversity_weight` x diversity loss + `feature_penalty` x mean square.
 
-    It can be computed on any share of a batch.
-
-    Args:
-        cached: Whether the inputs are the front end's output, and not waveforms.
+    It can be computed on any share of a batch. With `cached`, the inputs are the front end's
+    output, and not waveforms.
     """
 
     def __init__(self, config: ObjectiveConfig, *, cached: bool = False) -> None:
@@ -142,18 +138,15 @@ class Objective:
         )
         targets = model.pretext.target_projection(chosen.vectors)
         context = model.context(features, draws.masked, noise)
-        return contrastive_loss(
-            context, targets, chosen.codes, draws.negatives, self.config.temperature
-        )
+        temperature = self.config.temperature
+        return contrastive_loss(context, targets, chosen.codes, draws.negatives, temperature)
 
     def terms(
         self, model: Pretraining, features: Seq, draws: Draws, noise: Noise, whole: BatchSums | None
     ) -> dict[str, Ratio]:
         """Terms whose values and gradients add up, over the shares of a batch, to its own.
 
-        Args:
-            whole: The sums over the logical batch. Without them, it is these rows and those on the
-                other devices.
+        Without the sums of the `whole` batch, it is these rows and those on the other devices.
         """
         own = self.pool(model, features, draws, noise)
         if whole is None:
@@ -194,8 +187,7 @@ class Objective:
 class PretrainingTask:
     """The objective on a corpus, with checks for a codebook that collapses.
 
-    Args:
-        valid: Scored with the same masks each time, and without any other noise.
+    `valid` is scored with the same masks each time, and without any other noise.
     """
 
     def __init__(
@@ -211,7 +203,7 @@ class PretrainingTask:
         self._score = jit(self._scored)
 
     def batches(self) -> Iterator[Batch]:
-        return self._train.loaded_by(partial(_load, self._train))
+        return self._train.loaded_by(lambda layout, wanted: self._train.load(layout, wanted)[0])
 
     def batch_sums(self, model: Pretraining, arrays: Seq, noise: Noise) -> BatchSums:
         features = self._objective.features(model, arrays)
@@ -232,7 +224,8 @@ class PretrainingTask:
         sums = None
         for layout in valid.one_epoch():
             ids = hash_ids(name for [name] in valid.ids(layout))
-            found = self._score(model, _load(valid, layout, range(len(ids))), ids)
+            inputs, _ = valid.load(layout, range(len(ids)))
+            found = self._score(model, inputs, ids)
             sums = optax.tree.add(sums, found) if sums else found
         contrast, pooled = jax.device_get(sums)
         if not pooled.num_scored:
@@ -282,13 +275,6 @@ class PretrainingTask:
         draws = objective.draw(model, features, Noise.create(0, 0, ids))._replace(gumbel=None)
         contrast = objective.contrast(model, features, draws, None, jnp.int32(0))
         return contrast, objective.pool(model, features, draws, None)
-
-
-def _load(batches: Batches, layout: Layout, wanted: range) -> Seq:
-    dataset = batches.dataset
-    loaded = ([dataset.load(*item) for item in row] for row in layout.part(wanted))
-    rows = [[dataset.empty if each is None else each for each in row] for row in loaded]
-    return batches.collate(rows, layout.length)
 
 
 def _with_gradient(whole: Ratio, own: Ratio) -> Ratio:

@@ -9,13 +9,13 @@ import msgspec
 import numpy as np
 from jaxtyping import Array, Float
 
-from sonant.batching import pack_rows, pad_rows
+from sonant.batching.padding import fill_rows
 from sonant.core import Noise, Ratio, Seq
 from sonant.core.compiler import jit
 from sonant.losses import guided_attention_loss, masked_cross_entropy, masked_l1
 from sonant.losses.attention_scores import MONOTONIC, score_attention, utterance_shares
 from sonant.models.dctts.model import DCTTS, STOP_STEPS
-from sonant.tasks.batches import Batches, Layout
+from sonant.tasks.batches import NO_LABELS, Batches, Layout
 from sonant.tasks.protocol import Batch
 
 _STEPS_TO_ALIGN = 1_500
@@ -46,11 +46,7 @@ class TeacherForced(NamedTuple):
 
 
 class VoiceData:
-    """Batches of spectra, with the symbols of each utterance.
-
-    Args:
-        gap: The padding that packed texts need between them.
-    """
+    """Batches of spectra, with the symbols of each utterance. Packed texts lie `gap` apart."""
 
     def __init__(self, batches: Batches, texts: Sequence[Sequence[int]], gap: int) -> None:
         self.batches, self.texts, self._gap = batches, texts, gap
@@ -58,19 +54,13 @@ class VoiceData:
         self._text_sizes = np.array([len(each) + gap for each in texts])
 
     def load(self, layout: Layout, wanted: range) -> VoiceBatch:
-        dataset, rows = self.batches.dataset, []
-        for row in layout.part(wanted):
-            loaded = [(self.texts[index], dataset.load(index, 0)) for index, _ in row]
-            rows.append([((), dataset.empty) if x is None else (ids, x) for ids, x in loaded])
-        steps = self.batches.collate([[steps for _, steps in row] for row in rows], layout.length)
-        texts = [[np.array(ids, np.int32) for ids, _ in row] for row in rows]
-        none, longest = np.zeros(0, np.int32), self._text_sizes[self._steps <= layout.length].max()
-        if not steps.packed:
-            texts_alone = [row[0] if row else none for row in texts]
-            return VoiceBatch(pad_rows(texts_alone, len(rows), longest), steps)
-        densest = np.ceil(layout.length * (self._text_sizes / self._steps).max())
-        length = int(min(densest, longest * self.batches.segments))
-        return VoiceBatch(pack_rows(texts, length, gap=self._gap, stride=1, like=none), steps)
+        steps, texts = self.batches.load(layout, wanted, lambda n, _: np.array(self.texts[n]))
+        length = self._text_sizes[self._steps <= layout.length].max()
+        if steps.packed:
+            densest = np.ceil(layout.length * (self._text_sizes / self._steps).max())
+            length = int(min(densest, length * self.batches.segments))
+        text = fill_rows(texts, length, like=NO_LABELS, packed=steps.packed, gap=self._gap)
+        return VoiceBatch(text, steps)
 
 
 class VoiceTask:
@@ -87,9 +77,8 @@ class VoiceTask:
         return self._train.batches.loaded_by(self._train.load)
 
     def loss(self, model: DCTTS, arrays: VoiceBatch, noise: Noise) -> dict[str, Ratio | Array]:
-        return self._terms(model, arrays, noise)[0] | self._train.batches.padding_terms(
-            arrays.steps
-        )
+        terms, _ = self._terms(model, arrays, noise)
+        return terms | self._train.batches.padding_terms(arrays.steps)
 
     def validate(self, model: DCTTS) -> dict[str, float]:
         if self._valid is None:
@@ -117,9 +106,8 @@ class VoiceTask:
                 if num_steps := int(arrays.steps.lengths[row]):
                     [(index, _)] = items
                     own = {name: float(values[row]) for name, values in scores.items()}
-                    yield TeacherForced(
-                        index, own, attention[row, :num_steps, : len(data.texts[index])]
-                    )
+                    num_symbols = len(data.texts[index])
+                    yield TeacherForced(index, own, attention[row, :num_steps, :num_symbols])
 
     def _by_row(self, model: DCTTS, arrays: VoiceBatch) -> tuple[dict[str, Array], Array]:
         def alone(row: VoiceBatch) -> tuple[dict[str, Array], Array]:

@@ -82,16 +82,12 @@ def _orbax_keys(leaves: Mapping[str, Any]) -> dict[str, str]:
 
 
 def to_orbax(arrays: Arrays) -> Arrays:
-    """The arrays that Orbax is given."""
     return {key: arrays[name] for key, name in _orbax_keys(arrays).items()}
 
 
-def from_orbax(wanted: Arrays, arrays: Arrays) -> Arrays:
-    """The inverse of `to_orbax`."""
-    return {
-        name: arrays[str(n)] if leaf.size else np.zeros(leaf.shape, leaf.dtype)
-        for n, (name, leaf) in enumerate(sorted(wanted.items()))
-    }
+def from_orbax(wanted: Arrays, stored: Arrays) -> Arrays:
+    empty = {name: np.zeros(a.shape, a.dtype) for name, a in wanted.items() if not a.size}
+    return empty | {name: stored[key] for key, name in _orbax_keys(wanted).items()}
 
 
 def describe(arrays: Arrays) -> dict[str, Leaf]:
@@ -149,11 +145,7 @@ def read_contents(path: Path) -> Contents:
 def check_whole(path: Path) -> None:
     """Read every array, one at a time and on the host, and compare it with its checksum.
 
-    Args:
-        path: From `plain_path`.
-
-    Raises:
-        DamageError: Only for damage. Any other error says nothing about the files.
+    `path` is from `plain_path`. No error but `DamageError` says anything about the files.
     """
     contents = read_contents(path)
     if is_verified(path) and _read_json(path / _INDEX_CHECKSUMS) != _index_checksums(path):

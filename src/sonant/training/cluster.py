@@ -154,7 +154,8 @@ def _check_launch(
             "the first one runs. Give each --coordinator HOST:PORT, with the machine of rank 0 and "
             f"a free port. {alone}"
         )
-    if launch.launcher == "srun" and count == launch.count and launchers.in_slurm_terminal():
+    in_terminal = "SLURM_PTY_PORT" in os.environ and os.isatty(0)
+    if launch.launcher == "srun" and count == launch.count and in_terminal:
         raise UsageError(
             f"This is the terminal of `srun --pty`, whose other {count - 1} tasks do not run what "
             "is typed in it. Start the command with srun, or give --num-processes 1."

@@ -7,6 +7,7 @@ nor MPICH nor, in JAX 0.10, Open MPI 5.
 import os
 import re
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -19,6 +20,7 @@ _FIRST_PORT, _NUM_PORTS = 61_440, 4_096
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0
 # Launchers that set one of these, and none of the others, do not give the number of processes.
 _LONE_RANKS = ("PMIX_RANK", "PMI_ID", "PALS_RANKID", "ALPS_APP_PE")
+_MPI_VARIABLES = ("SIZE", "RANK", "LOCAL_SIZE", "LOCAL_RANK")
 _VISIBLE_GPUS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
 
@@ -42,8 +44,8 @@ class Launch(msgspec.Struct, frozen=True):
 
 def find_launch() -> Launch | None:
     """The innermost launcher, since torchrun and mpirun often run under Slurm themselves."""
-    place = _place("WORLD_SIZE", "RANK", "LOCAL_WORLD_SIZE", "LOCAL_RANK")
-    torch = Launch("a launcher in PyTorch's style", *place)
+    variables = "WORLD_SIZE", "RANK", "LOCAL_WORLD_SIZE", "LOCAL_RANK"
+    torch = _launch("a launcher in PyTorch's style", variables)
     if "TORCHELASTIC_RUN_ID" in os.environ:
         return torch
     outer = _mpi_or_slurm()
@@ -90,11 +92,6 @@ def own_gpus(launch: Launch) -> list[int] | None:
     return list(range(rank * share, (rank + 1) * share))
 
 
-def in_slurm_terminal() -> bool:
-    """Whether this was typed under `srun --pty`, whose other tasks have no terminal to run it."""
-    return "SLURM_PTY_PORT" in os.environ and os.isatty(0)
-
-
 def number(variable: str) -> int | None:
     """The whole number in an environment variable, if it is set."""
     if not (value := os.environ.get(variable)):
@@ -109,16 +106,15 @@ def _mpi_or_slurm() -> Launch | None:
     if "OMPI_COMM_WORLD_SIZE" in env:
         return _open_mpi()
     if "MV2_COMM_WORLD_SIZE" in env:
-        return Launch("MVAPICH", *_mpi_place("MV2"))
+        return _launch("MVAPICH", (f"MV2_COMM_WORLD_{end}" for end in _MPI_VARIABLES))
     if "PMI_SIZE" in env and "MPI_LOCALNRANKS" in env:
-        place = _place("PMI_SIZE", "PMI_RANK", "MPI_LOCALNRANKS", "MPI_LOCALRANKID")
-        return Launch("the mpiexec of MPICH or Intel MPI", *place)
+        variables = "PMI_SIZE", "PMI_RANK", "MPI_LOCALNRANKS", "MPI_LOCALRANKID"
+        return _launch("the mpiexec of MPICH or Intel MPI", variables)
     # A batch script has SLURM_NTASKS too, but only the tasks of `srun` have a step.
     if "SLURM_STEP_NODELIST" in env and (number("SLURM_STEP_ID") or 0) < _FIRST_SPECIAL_STEP:
         return _slurm()
     if "PMI_SIZE" in env:
-        place = _place("PMI_SIZE", "PMI_RANK", "PMI_LOCAL_SIZE", "PMI_LOCAL_RANK")
-        return Launch("an MPI launcher", *place)
+        return _launch("an MPI launcher", (f"PMI_{end}" for end in _MPI_VARIABLES))
     for name in _LONE_RANKS:
         if rank := number(name):
             return Launch(f"a launcher that sets {name}", None, rank)
@@ -145,7 +141,7 @@ def _slurm() -> Launch:
 
 
 def _open_mpi() -> Launch:
-    launch = Launch("Open MPI", *_mpi_place("OMPI"))
+    launch = _launch("Open MPI", (f"OMPI_COMM_WORLD_{end}" for end in _MPI_VARIABLES))
     # Version 4 gives the address of mpirun. Version 5 gives only one on the process's own machine.
     uri = os.environ.get("OMPI_MCA_orte_hnp_uri", "")  # noqa: SIM112
     if launch.local_count == launch.count:
@@ -158,16 +154,9 @@ def _open_mpi() -> Launch:
     return msgspec.structs.replace(launch, coordinator=_address(host, _port_of_job(job)))
 
 
-_Place = tuple[int | None, int | None, int | None, int | None]
-
-
-def _place(count: str, rank: str, local_count: str, local_rank: str) -> _Place:
-    return number(count), number(rank), number(local_count), number(local_rank)
-
-
-def _mpi_place(prefix: str) -> _Place:
-    ends = "SIZE", "RANK", "LOCAL_SIZE", "LOCAL_RANK"
-    return _place(*(f"{prefix}_COMM_WORLD_{end}" for end in ends))
+def _launch(launcher: str, variables: Iterable[str]) -> Launch:
+    count, rank, local_count, local_rank = map(number, variables)
+    return Launch(launcher, count, rank, local_count, local_rank)
 
 
 def _port_of_job(job: int) -> int:

@@ -26,7 +26,6 @@ RateFactor = Callable[[str, float], float]
 
 
 def same_rate(name: str, done: float) -> float:
-    """The default `RateFactor`."""
     return 1.0
 
 
@@ -117,8 +116,10 @@ def fit(
         trainable=trainable,
     )
     monitor = Monitor(task, warmup_steps=optimizer.warmup_share * steps, steps=steps)
-    saver = Checkpointer(checkpoints, train_step, seed=seed, optimizer=optimizer, best_by=best_by)
-    state, done, seconds = saver.resume() or (train_step.initial_state(model), 0, 0)
+    saver = checkpoints and Checkpointer(
+        checkpoints, train_step, seed=seed, optimizer=optimizer, best_by=best_by
+    )
+    state, done, seconds = (saver and saver.resume()) or (train_step.initial_state(model), 0, 0)
     del model
     started = time.monotonic() - seconds
     ahead = itertools.islice(task.batches(), done, max(done, steps))
@@ -144,14 +145,16 @@ def fit(
         yield Step(number, trained, metrics, validation, alarm)
 
         stopping = in_any_process(should_stop())
-        if healthy and (validated or stopping or _is_due(number, checkpoint_every)):
+        if saver and healthy and (validated or stopping or _is_due(number, checkpoint_every)):
             saver.save(state, step=number, seconds=seconds, validation=validation)
         if validation and best_by and best_by not in validation:
-            saver.wait()
+            if checkpoints:
+                checkpoints.wait()
             raise unknown_score(best_by, validation, saved_step=number if checkpoints else None)
         if stopping:
             break
-    saver.wait()
+    if checkpoints:
+        checkpoints.wait()
 
 
 def _is_due(number: int, every: int | None) -> bool:

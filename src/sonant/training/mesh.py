@@ -70,27 +70,26 @@ def partition_matrices(name: str, shape: tuple[int, ...]) -> PartitionSpec:
     return PartitionSpec(*[None] * (len(shape) - 2), *axes)
 
 
-def weight_shardings(tree: PyTree, mesh: Mesh, partition: Partition) -> PyTree:
-    """A sharding for each leaf. An axis that the mesh does not divide evenly stays whole."""
+def shard_weights(tree: PyTree, mesh: Mesh, partition: Partition) -> PyTree:
+    """Shard arrays that every process holds, with no traffic between them, or bare shapes.
 
-    def sharding(path: tuple[Any, ...], leaf: Any) -> NamedSharding:
-        spec = partition(weight_name(path), leaf.shape)
-        return NamedSharding(mesh, PartitionSpec(*map(fitting, spec, leaf.shape)))
+    An axis that the mesh does not divide evenly stays whole.
+    """
 
     def fitting(axes: str | tuple[str, ...] | None, length: int) -> str | tuple[str, ...] | None:
         size = math.prod(mesh.shape[axis] for axis in jax.tree.leaves(axes))
         return axes if size > 1 and length % size == 0 else None
 
-    return jax.tree.map_with_path(sharding, tree)
+    def shard(path: tuple[Any, ...], leaf: Any) -> Any:
+        spec = partition(weight_name(path), leaf.shape)
+        sharding = NamedSharding(mesh, PartitionSpec(*map(fitting, spec, leaf.shape)))
+        if isinstance(leaf, jax.ShapeDtypeStruct):
+            return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
+        if isinstance(leaf, jax.Array) and not leaf.is_fully_addressable:
+            return jax.device_put(leaf, sharding)
+        return jax.make_array_from_callback(leaf.shape, sharding, np.asarray(leaf).__getitem__)
 
-
-def place(array: Any, sharding: NamedSharding) -> Any:
-    """Shard an array that every process holds, with no traffic between them, or a bare shape."""
-    if isinstance(array, jax.ShapeDtypeStruct):
-        return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding)
-    if isinstance(array, jax.Array) and not array.is_fully_addressable:
-        return jax.device_put(array, sharding)
-    return jax.make_array_from_callback(array.shape, sharding, np.asarray(array).__getitem__)
+    return jax.tree.map_with_path(shard, tree)
 
 
 def shard_batch(batch: Batch, mesh: Mesh, accumulate: int) -> list[PyTree]:
@@ -101,18 +100,18 @@ def shard_batch(batch: Batch, mesh: Mesh, accumulate: int) -> list[PyTree]:
     """
     shards, rows = mesh.size // mesh.shape["model"], max(1, batch.num_rows)
     size = -(-rows // (accumulate * shards)) * shards
-    return [_micro_batch(batch, mesh, first=first, size=size) for first in range(0, rows, size)]
-
-
-def _micro_batch(batch: Batch, mesh: Mesh, *, first: int, size: int) -> PyTree:
     sharding, names = batch_sharding(mesh), batch.ids_by_row
     indices: Mapping[jax.Device, Any] = sharding.addressable_devices_indices_map((size,))
-    own = [rows.indices(size) for (rows,) in indices.values()]
+    own = [part.indices(size) for (part,) in indices.values()]
     start, stop = min(each[0] for each in own), max(each[1] for each in own)
     # A power of two, so that packed batches have few shapes.
-    ids = np.zeros((stop - start, 1 << (max([1, *map(len, names)]) - 1).bit_length()), np.uint32)
-    for row, each in enumerate(names[first + start : first + stop]):
-        ids[row, : len(each)] = hash_ids(each)
+    ids_in_a_row = 1 << (max([1, *map(len, names)]) - 1).bit_length()
+
+    def load(first: int) -> PyTree:
+        ids = np.zeros((stop - start, ids_in_a_row), np.uint32)
+        for row, each in enumerate(names[first + start : first + stop]):
+            ids[row, : len(each)] = hash_ids(each)
+        return ids, batch.load(range(first + start, first + stop))
 
     def spread(array: np.ndarray) -> jax.Array:
         def shard(index: Any) -> np.ndarray:
@@ -121,4 +120,4 @@ def _micro_batch(batch: Batch, mesh: Mesh, *, first: int, size: int) -> PyTree:
 
         return jax.make_array_from_callback((size, *array.shape[1:]), sharding, shard)
 
-    return jax.tree.map(spread, (ids, batch.load(range(first + start, first + stop))))
+    return [jax.tree.map(spread, load(first)) for first in range(0, rows, size)]

@@ -16,8 +16,7 @@ _MAX_SKIPPED_IN_A_ROW = _MAX_FATAL_IN_A_ROW = 25
 class Monitor:
     """Warns of each step that was skipped, and of the task's first diagnosis after the warm-up.
 
-    Attributes:
-        fatal_in_a_row: The number of steps, up to the last one, that had a fatal symptom.
+    `fatal_in_a_row` is the number of steps, up to the last one, that had a fatal symptom.
     """
 
     def __init__(self, task: Task, *, warmup_steps: float, steps: int) -> None:

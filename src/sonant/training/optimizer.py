@@ -1,5 +1,6 @@
 """The optimiser and its learning-rate schedule."""
 
+from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -62,7 +63,8 @@ def build_optimizer(config: OptimizerConfig) -> optax.GradientTransformationExtr
             consistent_rms=0.2,
         )
     else:
-        optimizer = optax.adamw(1.0, b2=0.98, weight_decay=config.weight_decay, mask=_matrices)
+        matrices = partial(jax.tree.map_with_path, _is_matrix)
+        optimizer = optax.adamw(1.0, b2=0.98, weight_decay=config.weight_decay, mask=matrices)
     return optax.chain(_clip(config.clip_norm), optimizer)
 
 
@@ -79,10 +81,6 @@ def _is_matrix(path: tuple[Any, ...], leaf: Array) -> bool:
     """By name as well as rank, since the biases of stacked layers have two axes too."""
     named_weight = jax.tree_util.keystr(path[-1:], simple=True).endswith("weight")
     return named_weight and leaf.ndim >= 2 and min(leaf.shape[-2:]) > 1
-
-
-def _matrices(model: PyTree) -> PyTree:
-    return jax.tree.map_with_path(_is_matrix, model)
 
 
 def _matrix_axes(model: PyTree) -> PyTree:

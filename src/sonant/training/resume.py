@@ -5,8 +5,9 @@ optimiser state. The metadata beside them shows whether a later call continues t
 """
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
+import equinox as eqx
 import msgspec
 import numpy as np
 from jax.experimental import multihost_utils
@@ -22,20 +23,12 @@ _SUMMARY_VALUES = 4_096
 _SUMMARY_TOLERANCE = 1e-5
 
 
-class Resumed(NamedTuple):
-    """The state of a run after `step` steps, which took `seconds`."""
-
-    state: State
-    step: int
-    seconds: float
-
-
 class Checkpointer:
-    """Restores and saves the state of one call of `fit`. Without `checkpoints` it does neither."""
+    """Restores and saves the state of one call of `fit`."""
 
     def __init__(
         self,
-        checkpoints: Checkpoints | None,
+        checkpoints: Checkpoints,
         train_step: TrainStep,
         *,
         seed: int,
@@ -46,20 +39,19 @@ class Checkpointer:
         self._settings: dict[str, Any] = {"seed": int(seed)}
         for name, value in msgspec.structs.asdict(optimizer).items():
             self._settings[f"optimizer.{name}"] = value if isinstance(value, str) else float(value)
-        self._frozen = _summaries(train_step.frozen) if checkpoints else {}
+        self._frozen = _summaries(train_step.frozen)
         self._metadata: dict[str, Any] = {"settings": self._settings, "frozen": self._frozen}
 
-    def resume(self) -> Resumed | None:
-        """Restore the latest checkpoint, if there is one.
-
-        Raises:
-            UsageError: It is of a run with other settings or other frozen weights.
-        """
-        if not self._checkpoints or not (saved := self._checkpoints.restore_with(self._template)):
+    def resume(self) -> tuple[State, int, float] | None:
+        """The state of the latest checkpoint, if any, and the steps and seconds that it took."""
+        if not (saved := self._checkpoints.restore_with(self._template)):
             return None
         step, state, metadata = saved
-        if self._frozen.keys() & named_weights(state.model):
-            state = self._without_frozen(state, step)
+        # A checkpoint that holds frozen weights is migrated, unless its run had changed them.
+        if held := self._frozen.keys() & named_weights(state.model):
+            before = {name: each for name, each in _summaries(state.model).items() if name in held}
+            _refuse_changes(step, _frozen_changes(before, self._frozen))
+            state = from_arrays(self._train_step.template, to_arrays(state))
         unranked = metadata.pop("unranked_scores", None)
         self._metadata = metadata | self._metadata
         if self._best_by and unranked:
@@ -67,14 +59,12 @@ class Checkpointer:
             self._checkpoints.save(
                 step, state, metadata=self._metadata, score=score, overwrite=True
             )
-        return Resumed(state, step, metadata["seconds"])
+        return state, step, metadata["seconds"]
 
     def save(
         self, state: State, *, step: int, seconds: float, validation: Mapping[str, float] | None
     ) -> None:
         """Start to save a step, ranked by its validation score."""
-        if not self._checkpoints:
-            return
         self._metadata |= {"batches": step, "seconds": seconds}
         score = validation.get(self._best_by) if validation and self._best_by else None
         if score is not None:
@@ -82,11 +72,6 @@ class Checkpointer:
         elif validation and self._best_by:  # So that the corrected call can rank this step.
             self._metadata["unranked_scores"] = {k: float(x) for k, x in validation.items()}
         self._checkpoints.save(step, state, metadata=self._metadata, score=score)
-
-    def wait(self) -> None:
-        """Finish the save in progress."""
-        if self._checkpoints:
-            self._checkpoints.wait()
 
     def _template(self, contents: Contents) -> State:
         """What to read from a checkpoint, once it is known to be of the same run."""
@@ -104,21 +89,12 @@ class Checkpointer:
         ]
         if "frozen" in saved:
             changes += _frozen_changes(saved["frozen"], self._frozen)
-        if changes:
-            raise _another_run(saved["batches"], changes)
+        _refuse_changes(saved["batches"], changes)
         # Before `fit` took `trainable`, a checkpoint held every weight and its optimiser state.
+        train_step = self._train_step
         if any(f"model.{name}" in contents.arrays for name in self._frozen):
-            return self._train_step.template_with_frozen()
-        return self._train_step.template
-
-    def _without_frozen(self, state: State, step: int) -> State:
-        """Migrate a checkpoint that holds frozen weights, unless its run had changed them."""
-        saved = {
-            name: each for name, each in _summaries(state.model).items() if name in self._frozen
-        }
-        if changes := _frozen_changes(saved, self._frozen):
-            raise _another_run(step, changes)
-        return from_arrays(self._train_step.template, to_arrays(state))
+            return train_step.template_of(eqx.combine(train_step.template.model, train_step.frozen))
+        return train_step.template
 
 
 def unknown_score(
@@ -132,11 +108,12 @@ def unknown_score(
     )
 
 
-def _another_run(step: int, changes: list[str]) -> UsageError:
-    return UsageError(
-        f"The checkpoint of step {step} is of another run: {'; '.join(changes)}. Nothing was "
-        "changed. To resume it, repeat its settings; for a new run, give a new folder."
-    )
+def _refuse_changes(step: int, changes: list[str]) -> None:
+    if changes:
+        raise UsageError(
+            f"The checkpoint of step {step} is of another run: {'; '.join(changes)}. Nothing was "
+            "changed. To resume it, repeat its settings; for a new run, give a new folder."
+        )
 
 
 def _summaries(weights: PyTree) -> dict[str, list[float]]:
@@ -147,7 +124,7 @@ def _summaries(weights: PyTree) -> dict[str, list[float]]:
     """
     summaries = {}
     for name, weight in named_weights(weights).items():
-        if not weight.is_fully_addressable:
+        if not getattr(weight, "is_fully_addressable", True):  # An empty one is restored in NumPy.
             weight = multihost_utils.process_allgather(weight, tiled=True)
         sample = np.asarray(weight).ravel()[:: 1 + weight.size // _SUMMARY_VALUES]
         sample = np.nan_to_num(sample.real.astype(np.float64), posinf=0, neginf=0)

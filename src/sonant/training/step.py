@@ -22,7 +22,7 @@ from sonant.nn import BatchNorm, gradient_and_statistics, update_statistics
 from sonant.nn.prepared import beats_xla
 from sonant.tasks import Task
 from sonant.tasks.protocol import PoolingTask
-from sonant.training.mesh import AXES, BATCH_AXES, Partition, place, weight_shardings
+from sonant.training.mesh import AXES, BATCH_AXES, Partition, shard_weights
 from sonant.weights.tensors import weight_name
 
 _ROWS, _WHOLE = PartitionSpec(BATCH_AXES), PartitionSpec()
@@ -32,7 +32,6 @@ Trainable = Callable[[str], bool]
 
 
 def all_weights(name: str) -> bool:
-    """The default `Trainable`."""
     return True
 
 
@@ -69,17 +68,17 @@ class TrainStep:
         trainable: Trainable = all_weights,
     ) -> None:
         self._task, self._optimizer, self._seed = task, optimizer, np.uint32(seed)
-        self._shardings = partial(weight_shardings, mesh=mesh, partition=partition)
+        self._shard = partial(shard_weights, mesh=mesh, partition=partition)
         self._native = mesh.shape["model"] == 1 and beats_xla()
         weights, self._static = eqx.partition(model, _is_weight)
         self._is_trained = _trained_mask(weights, trainable)
         trained, frozen = eqx.partition(weights, self._is_trained)
         self.names = [weight_name(path) for path, _ in jax.tree.leaves_with_path(trained)]
-        self.template = self._template_of(trained)
-        self.frozen = self._placed(State(frozen, None)).model
+        self.template = self.template_of(trained)
+        self.frozen = self._shard(State(frozen, None)).model
 
         self._whole = whole = NamedSharding(mesh, _WHOLE)
-        shardings = self._shardings(self.template)
+        shardings = jax.tree.map(lambda leaf: leaf.sharding, self.template)
         over_rows = partial(
             jax.shard_map,
             mesh=mesh,
@@ -100,14 +99,13 @@ class TrainStep:
         )
 
     def initial_state(self, model: PyTree) -> State:
-        """The state before the first step."""
         trained = eqx.filter(eqx.filter(model, _is_weight), self._is_trained)
-        weights = self._placed(State(trained, None)).model
+        weights = self._shard(State(trained, None)).model
         return State(weights, self._init(weights))
 
-    def template_with_frozen(self) -> State:
-        """What `template` would be if every weight were trained."""
-        return self._template_of(eqx.combine(self.template.model, self.frozen))
+    def template_of(self, weights: PyTree) -> State:
+        """What `template` would be if these weights were trained."""
+        return self._shard(jax.eval_shape(lambda w: State(w, self._optimizer.init(w)), weights))
 
     def model(self, state: State) -> PyTree:
         """The whole model, with the trained weights of a state."""
@@ -142,12 +140,6 @@ class TrainStep:
             statistics += [seen] if seen else []
         return self.update(*state, sums, statistics, np.float32(rate), np.array(factors, "float32"))
 
-    def _template_of(self, weights: PyTree) -> State:
-        return self._placed(jax.eval_shape(lambda w: State(w, self._optimizer.init(w)), weights))
-
-    def _placed(self, state: State) -> State:
-        return jax.tree.map(place, state, self._shardings(state))
-
     def _sums_of_rows(
         self, trained: PyTree, frozen: PyTree, seed: Array, step: Array, batch: PyTree, _: None
     ) -> PyTree:
@@ -159,13 +151,7 @@ class TrainStep:
         return jax.lax.psum(sums, BATCH_AXES)
 
     def _gradient_of_rows(
-        self,
-        trained: PyTree,
-        frozen: PyTree,
-        seed: Array,
-        step: Array,
-        batch: PyTree,
-        whole: PyTree,
+        self, trained: PyTree, frozen: PyTree, seed: Array, step: Array, batch: PyTree, whole: Any
     ) -> tuple[PyTree, PyTree, Mapping[str, Ratio | Array]]:
         ids, arrays = batch
         nodes, structure = _batch_norms_and_arrays(trained)
