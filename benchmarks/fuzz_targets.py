@@ -116,12 +116,13 @@ def recipe(scratch):
     import msgspec
     import tomli_w
 
+    from sonant.models import Wav2Vec2Config
     from sonant.runs import recipe
 
     loaders = {
         "conformer-small": recipe.load_recipe,
         "lstm-streaming": recipe.load_recipe,
-        "finetune": partial(recipe.load_recipe, init=recipe.Wav2Vec2Config()),
+        "finetune": partial(recipe.load_recipe, init=Wav2Vec2Config()),
         "pretrain-small": recipe.load_pretraining_recipe,
         "voice-small": partial(recipe.load_voice_recipe, init=None),
     }

@@ -120,8 +120,8 @@ def check_basics(install):
         ).communicate()
         require((out.strip(), err) == (expected, ""), f"completion of {words}: {out}{err}")
     require("sonant[serve]" in install.sonant("serve", status=2), "the missing extra is not named")
-    refusal = install.sonant("train few.jsonl --out no --set=data.subwords=40", status=2)
-    require("sonant[subwords]" in refusal, refusal)
+    error = install.sonant("train few.jsonl --out no --set=data.subwords=40", status=2)
+    require("sonant[subwords]" in error, error)
 
 
 def check_running(install):

@@ -160,8 +160,8 @@ def test_splitting_and_looking_change_nothing(engine, lm_of, pruning):
     whole = [(tokens_of(each), each.score) for each in decode(search, log_probs, count=3)]
     for cuts in [*([n] for n in range(31)), range(31)]:
         state = search.start()
-        for piece in np.split(log_probs, cuts):
-            state.push(piece)
+        for chunk in np.split(log_probs, cuts):
+            state.push(chunk)
             state.hypotheses(2)
         assert [(tokens_of(each), each.score) for each in state.hypotheses(3)] == whole
 

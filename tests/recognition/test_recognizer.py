@@ -85,14 +85,14 @@ def test_without_the_kernels_bfloat16_runs_in_jax_and_int8_as_float32(
     [exact] = model.log_probs([NOISE[:8000]], sample_rate=16_000)
     monkeypatch.setattr(library, "load", lambda: library.Unavailable("it was not built"))
     monkeypatch.setattr(compiled, "_first_warning", threading.Lock())
-    with pytest.warns(SonantWarning, match="int8 runs as float32, because it was not") as said:
+    with pytest.warns(SonantWarning, match="int8 runs as float32, because it was not") as warned:
         [whole], [rounded] = (
             sonant.load(small_wav2vec2, precision=precision).log_probs(
                 [NOISE[:8000]], sample_rate=16_000
             )
             for precision in ("int8", "bfloat16")
         )
-    assert len(said) == 1
+    assert len(warned) == 1
     np.testing.assert_allclose(whole, exact, atol=1e-4)
     assert rounded.dtype == np.float32
     assert 1e-4 < np.abs(rounded - exact).max() < 0.1

@@ -16,7 +16,7 @@ from sonant.audio.timeline import (
     BROADCAST_FORMATS,
     MAX_TRUSTED_GAP_SECONDS,
     Frame,
-    Timeline,
+    PacketTimeline,
     silence,
 )
 
@@ -47,7 +47,7 @@ class FrameReader:
 
     def __init__(self, source: OpenTrack, silent_seconds: float = 0.0) -> None:
         self._source, self._format = source, source.format
-        self.timeline = Timeline(source, silent_seconds)
+        self.timeline = PacketTimeline(source, silent_seconds)
         self._tick = float(source.stream.time_base or 0)
         self._run = self._num_failures = 0
         self._codec: av.AudioCodecContext = source.stream.codec_context

@@ -79,7 +79,7 @@ class _VideoRun:
     step: float = 0.0
 
 
-class Timeline:
+class PacketTimeline:
     """The clock of one track, which finds its gaps and overlaps.
 
     Attributes:

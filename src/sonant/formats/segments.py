@@ -13,7 +13,7 @@ from sonant.text.sentences import FOR_SEGMENTS
 _LONGEST_SECONDS = 10
 
 
-class Phrase(NamedTuple):
+class SegmentWords(NamedTuple):
     """The words of a segment. `channel` is None unless the channels were split."""
 
     channel: int | None
@@ -26,14 +26,14 @@ class Phrase(NamedTuple):
 
 def find_phrases(
     channels: Mapping[int | None, Sequence[Word]], pause_seconds: float
-) -> Iterator[Phrase]:
+) -> Iterator[SegmentWords]:
     """The phrases of all channels, in the order in which they start.
 
     Where two speak at once, each finishes its phrase. One that pauses for another's answer is cut
     there, so that the answer comes before what follows it.
     """
     phrases = (
-        Phrase(channel, phrase)
+        SegmentWords(channel, phrase)
         for channel, words in channels.items()
         for phrase in _split_phrases(words, pause_seconds)
     )
@@ -42,19 +42,21 @@ def find_phrases(
     while waiting:
         _, number, (channel, words) = heapq.heappop(waiting)
         stop = _first_answer(words, waiting[0][2].words[0]) if waiting else len(words)
-        yield Phrase(channel, words[:stop])
+        yield SegmentWords(channel, words[:stop])
         if stop < len(words):
-            heapq.heappush(waiting, (words[stop].start, number, Phrase(channel, words[stop:])))
+            heapq.heappush(
+                waiting, (words[stop].start, number, SegmentWords(channel, words[stop:]))
+            )
 
 
-def channel_phrases(result: Transcript | Alignment) -> list[Phrase]:
+def channel_phrases(result: Transcript | Alignment) -> list[SegmentWords]:
     """The words of each segment if the channels were split, and otherwise all words as one."""
     if isinstance(result, Alignment) or all(each.channel is None for each in result.segments):
-        return [Phrase(None, result.words)]
+        return [SegmentWords(None, result.words)]
     return segment_phrases(result)
 
 
-def segment_phrases(result: Transcript) -> list[Phrase]:
+def segment_phrases(result: Transcript) -> list[SegmentWords]:
     """The words of each segment."""
     counts = [len(segment.text.split()) for segment in result.segments]
     if sum(counts) != len(result.words):
@@ -64,7 +66,7 @@ def segment_phrases(result: Transcript) -> list[Phrase]:
         )
     edges = itertools.pairwise(itertools.accumulate(counts, initial=0))
     return [
-        Phrase(segment.channel, result.words[first:stop])
+        SegmentWords(segment.channel, result.words[first:stop])
         for segment, (first, stop) in zip(result.segments, edges, strict=True)
     ]
 

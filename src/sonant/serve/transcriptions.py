@@ -23,7 +23,7 @@ from sonant.audio.recording import AudioSelection
 from sonant.defaults import PAUSE_SECONDS
 from sonant.errors import UsageError
 from sonant.formats import format_words
-from sonant.formats.segments import Phrase, find_phrases, segment_phrases
+from sonant.formats.segments import SegmentWords, find_phrases, segment_phrases
 from sonant.records import Segment, Transcript, Word, to_json
 from sonant.serve.errors import HTTPError, check_choice
 from sonant.serve.request_body import cancel_on_disconnect, limit_body
@@ -195,7 +195,7 @@ def transcription_response(
     return Response(content, headers=headers, media_type=_MEDIA_TYPES[format])
 
 
-def _segment(number: int, phrase: Phrase) -> dict[str, Any]:
+def _segment(number: int, phrase: SegmentWords) -> dict[str, Any]:
     """Typed clients require all of Whisper's fields, even those that mean nothing here."""
     segment = phrase.segment()
     text = segment.text.encode()

@@ -248,7 +248,8 @@ class Wav2Vec2Hub:
 
     def _full_name(self, theirs: str) -> str:
         """A tensor's name with the base model's prefix, which a model with no head leaves out."""
-        return re.sub(r"^(?=encoder\.|feature_|masked_spec)", f"{self.prefix}.", theirs)
+        any_prefix = r"^(wav2vec2(_conformer)?\.)?(?=encoder\.|feature_|masked_spec)"
+        return re.sub(any_prefix, f"{self.prefix}.", theirs)
 
     def _their_name(self, ours: str) -> str:
         for pattern, replacement in _RENAMES:
