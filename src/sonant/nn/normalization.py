@@ -37,7 +37,7 @@ class LayerNorm(eqx.Module):
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         check_width(x, self.bias.size)
-        if self._is_native(x):
+        if isinstance(self.scale, NativeScale) or trains_natively(x.values):
             return self._native(x)
         values = widened(x.cleaned())
         centred = values - values.mean(-1, keepdims=True)
@@ -47,7 +47,8 @@ class LayerNorm(eqx.Module):
 
     def of_sum(self, x: Seq, update: Seq) -> Seq:
         """`self(x + update)`, in one pass over the frames where a kernel can do both."""
-        if self._is_native(x) and update.values.shape == x.values.shape:
+        is_native = isinstance(self.scale, NativeScale) or trains_natively(x.values)
+        if is_native and update.values.shape == x.values.shape:
             return self._native(x, update)
         return self(x + update)
 
@@ -56,9 +57,6 @@ class LayerNorm(eqx.Module):
         if isinstance(self.scale, NativeScale):
             return self
         return eqx.tree_at(lambda layer: layer.scale, self, NativeScale(self.scale))
-
-    def _is_native(self, x: Seq) -> bool:
-        return isinstance(self.scale, NativeScale) or trains_natively(x.values)
 
     def _native(self, x: Seq, *others: Seq) -> Seq:
         scale = self.scale if isinstance(self.scale, NativeScale) else NativeScale(self.scale)
