@@ -31,7 +31,7 @@ def native_attention(
 
 
 def _forward(arrays: tuple[Array, ...], allow_bfloat16: bool, instruction_set: str) -> Array:
-    options = {"may_round": allow_bfloat16, "instruction_set": instruction_set}
+    options = {"allow_bfloat16": allow_bfloat16, "instruction_set": instruction_set}
     return call("sonant_attention", [arrays[0].shape], *arrays, **options)[0]
 
 

@@ -116,7 +116,7 @@ class PackedWeights(eqx.Module):
         scales = jax.lax.dynamic_slice_in_dim(self.scales, self.layer * groups, groups)
         scales = jnp.repeat(scales, rows, axis=0)
         result = jax.ShapeDtypeStruct((groups * rows, windows, columns), jnp.float32)
-        outputs = jax.ffi.ffi_call(registered("sonant_product"), result)(
+        outputs = jax.ffi.ffi_call(registered("sonant_matmul"), result)(
             jax.lax.collapse(inputs, 0, 2).astype(jnp.float32),
             self.matrices,
             self.input_scales,
@@ -157,7 +157,7 @@ def _pack_matrix(
         (*matrix.shape, *strides, words),
         tuple(array.ctypes.data for array in into),
     )
-    if loaded.symbols.sonant_lay_out(ctypes.byref(arguments)) == 0:
+    if loaded.symbols.sonant_pack_weights(ctypes.byref(arguments)) == 0:
         raise MemoryError("no memory to pack a model's weights")
 
 

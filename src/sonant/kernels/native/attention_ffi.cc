@@ -77,7 +77,7 @@ auto inputs() {
 
 XLA_FFI_DEFINE_HANDLER(
     kAttentionHandler, attention,
-    inputs().Attr<bool>("may_round").Attr<std::string_view>("instruction_set").Ret<Heads>());
+    inputs().Attr<bool>("allow_bfloat16").Attr<std::string_view>("instruction_set").Ret<Heads>());
 
 XLA_FFI_DEFINE_HANDLER(kGradientHandler, attention_gradient,
                        inputs()

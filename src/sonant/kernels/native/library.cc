@@ -92,7 +92,7 @@ const InstructionSet* find_instruction_set(std::string_view name) {
   return nullptr;
 }
 
-SONANT_EXPORT int sonant_lay_out(const WeightsToPack* weights) {
+SONANT_EXPORT int sonant_pack_weights(const WeightsToPack* weights) {
   return find_instruction_set("")->pack_weights(*weights);
 }
 

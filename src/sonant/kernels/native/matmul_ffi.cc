@@ -147,7 +147,7 @@ XLA_FFI_DEFINE_HANDLER(kMatmulHandler, matmul,
 
 }  // namespace
 
-SONANT_EXPORT XLA_FFI_Error* sonant_product(XLA_FFI_CallFrame* frame) {
+SONANT_EXPORT XLA_FFI_Error* sonant_matmul(XLA_FFI_CallFrame* frame) {
   return kMatmulHandler(frame);
 }
 
