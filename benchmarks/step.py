@@ -23,7 +23,7 @@ import transformers
 from setting import CORES, DATA, describe_machine, write_subset
 
 from sonant.cli import process
-from sonant.core.compiler import keep_compiled_programs
+from sonant.core.compiler import enable_compile_cache
 from sonant.defaults import DEFAULT_MODEL
 from sonant.models.family import with_empty_head
 from sonant.records import no_progress
@@ -204,7 +204,7 @@ def main():
     print(f"{describe_machine()}. Speeds are seconds of audio in a second.\n")
     print(f"| Model | Audio | Sonant | PyTorch | Ratio | Target |\n{'|---' * 6}|")
     with process.training_devices(None, None, None), tempfile.TemporaryDirectory() as scratch:
-        keep_compiled_programs()
+        enable_compile_cache()
         met = [measure(name, options.steps, Path(scratch)) for name in options.models]
     return int(not all(met))
 

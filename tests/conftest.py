@@ -161,7 +161,7 @@ def compiled_programs(tmp_path_factory):
     Even the smallest program loads faster than it compiles, so all are kept. Workers need no lock:
     an entry that another is still writing counts as missing.
     """
-    from sonant.core.compiler import keep_compiled_programs
+    from sonant.core.compiler import enable_compile_cache
 
     base = tmp_path_factory.getbasetemp()
     shared = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled"
@@ -172,4 +172,4 @@ def compiled_programs(tmp_path_factory):
     for name, value in settings.items():
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)
-    keep_compiled_programs()
+    enable_compile_cache()

@@ -5,13 +5,13 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast, get_args
 
-from sonant.core.compiler import keep_compiled_programs
+from sonant.core.compiler import enable_compile_cache
 from sonant.decode.ngram import LanguageModel
 from sonant.decode.options import DecodeOptions, LMWeights
 from sonant.defaults import DEFAULT_MODEL
 from sonant.errors import IsVoiceError, UsageError
 from sonant.kernels.matmul import Precision
-from sonant.nn.prepared import prepared
+from sonant.nn.inference import for_inference
 from sonant.recognition.recognizer import Recognizer, available_precision, choose_precision
 from sonant.store import load_pretrained
 
@@ -69,10 +69,10 @@ def load_recognizer(
         raise UsageError("A weight, bonus or penalty needs a language model: give --lm.")
     options = DecodeOptions(beam=beam, hotwords=hotwords or (), n_best=n_best, weights=weights)
     language_model = None if lm is None else LanguageModel(lm)
-    keep_compiled_programs()
+    enable_compile_cache()
     asked = None if precision is None else available_precision(cast(Precision, precision))
     # Weights are packed for the kernels as they are read, so that no second copy is ever whole.
-    stored = load_pretrained(model, lambda each: prepared(each, choose_precision(each, asked)))
+    stored = load_pretrained(model, lambda each: for_inference(each, choose_precision(each, asked)))
     return Recognizer(
         stored,
         precision=asked,
@@ -88,8 +88,8 @@ def load_voice(name: str | os.PathLike[str]) -> "Voice":
     from sonant.store.voice import load_stored_voice  # A recogniser starts sooner without these.
     from sonant.synthesis.voice import Voice
 
-    keep_compiled_programs()
-    return Voice(load_stored_voice(name, prepared))
+    enable_compile_cache()
+    return Voice(load_stored_voice(name, for_inference))
 
 
 @functools.wraps(load_recognizer, assigned=["__doc__"])

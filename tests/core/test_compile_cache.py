@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
-from sonant.core.compiler import keep_compiled_programs
+from sonant.core.compiler import enable_compile_cache
 from sonant.errors import SonantWarning
 
 
@@ -22,7 +22,7 @@ def cache(tmp_path):
     for name, value in settings.items():
         jax.config.update(name, value)
     compilation_cache.reset_cache()
-    keep_compiled_programs()
+    enable_compile_cache()
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         yield tmp_path / "compiled"

@@ -8,7 +8,7 @@ import torch
 
 from sonant.core import Noise, Seq
 from sonant.kernels.dense import dense
-from sonant.kernels.targets import native_training
+from sonant.kernels.ffi import native_training
 from sonant.models import Conformer, ConformerConfig, Wav2Vec2, Wav2Vec2Config
 
 

@@ -82,7 +82,7 @@ def _print_version(wanted: bool) -> None:
         from sonant.kernels import describe_ctc, describe_matmul
 
         print(f"sonant {sonant.__version__}\nCTC on a CPU: {describe_ctc()}")
-        print(f"Native products: {describe_matmul()}")
+        print(f"Native matmul: {describe_matmul()}")
         raise typer.Exit
 
 

@@ -14,7 +14,7 @@ from sonant import checks
 Lengths = ArrayLike | Sequence[int]
 
 
-def widened(values: ArrayLike) -> Array:
+def upcast(values: ArrayLike) -> Array:
     """`values` in at least float32, as sums and statistics need."""
     values = jnp.asarray(values)
     return values if values.dtype == jnp.float64 else values.astype(jnp.float32)

@@ -39,7 +39,7 @@ def with_full_precision(function: Callable[..., Any]) -> Callable[..., Any]:
     return traced
 
 
-def keep_compiled_programs() -> None:
+def enable_compile_cache() -> None:
     """Turn on JAX's persistent cache, unless the user has, so that a shape compiles once."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = platformdirs.user_cache_path("sonant") / "compiled"

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from sonant.kernels.targets import call
+from sonant.kernels.ffi import call
 
 _Heads = Float[Array, "batch time heads size"]
 

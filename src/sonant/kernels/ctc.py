@@ -4,8 +4,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float32, Int32
 
+from sonant.kernels.ffi import registered
 from sonant.kernels.rowwise import rowwise
-from sonant.kernels.targets import registered
 
 
 def native_ctc(

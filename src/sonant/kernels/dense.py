@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float32, Int32
 
+from sonant.kernels.ffi import call, trains_natively
 from sonant.kernels.matmul import PANEL_WIDTH
-from sonant.kernels.targets import call, trains_natively
 
 
 def suits_dense(values: Array, in_size: int, out_size: int) -> bool:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Float32, Int
 
-from sonant.kernels.targets import call
+from sonant.kernels.ffi import call
 
 
 class NativeScale(eqx.Module):

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Float32, Int, Int32, Shaped
 
 from sonant.kernels import library
-from sonant.kernels.targets import registered
+from sonant.kernels.ffi import registered
 
 Precision = Literal["float32", "bfloat16", "int8"]
 

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from sonant.core import Noise, Ratio, Seq
-from sonant.core.arrays import widened
+from sonant.core.arrays import upcast
 
 _MIN_NORM = 1e-8
 
 
-class Contrast(NamedTuple):
+class ContrastiveTerms(NamedTuple):
     """Means over the frames that have negatives.
 
     Attributes:
@@ -53,7 +53,7 @@ def contrastive_loss(
     codes: Int[Array, "batch time groups"],
     negatives: Int[Array, "batch time count"],
     temperature: float,
-) -> Contrast:
+) -> ContrastiveTerms:
     """-log softmax(cosine / temperature) of each frame's own target, among its negatives.
 
     One matmul gives all the cosines of a row, where gathering the negatives' vectors would copy
@@ -77,7 +77,7 @@ def contrastive_loss(
         return Ratio(jnp.where(is_scored, values, 0).sum(dtype=positive.dtype), is_scored.sum())
 
     has_negative = differs.any(-1)
-    return Contrast(
+    return ContrastiveTerms(
         mean(_log_one_plus_sum(distinct_margins)),
         mean(_log_one_plus_sum(margins)),
         mean(has_negative & (distinct_margins.max(-1) < 0)),
@@ -86,7 +86,7 @@ def contrastive_loss(
 
 
 def _unit_vectors(x: Seq) -> Float[Array, "batch time size"]:
-    values = widened(x.cleaned())
+    values = upcast(x.cleaned())
     return values * jax.lax.rsqrt(jnp.maximum((values**2).sum(-1, keepdims=True), _MIN_NORM**2))
 
 

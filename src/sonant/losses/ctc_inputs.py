@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int32
 
-from sonant.core.arrays import as_array, is_concrete, widened
+from sonant.core.arrays import as_array, is_concrete, upcast
 
 Values: TypeAlias = Array | np.ndarray | Sequence[Any]
 
@@ -54,7 +54,7 @@ def checked_batch(
     if is_concrete((labels, label_lengths)):
         _check_labels(np.asarray(labels), np.asarray(label_lengths), num_classes, blank)
 
-    return CtcBatch(widened(logits), _int32(lengths), _int32(labels), _int32(label_lengths)), blank
+    return CtcBatch(upcast(logits), _int32(lengths), _int32(labels), _int32(label_lengths)), blank
 
 
 def checked_targets(

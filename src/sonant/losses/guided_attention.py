@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from sonant import checks
 from sonant.core import Ratio, Seq
-from sonant.core.arrays import Lengths, is_concrete, length_mask, widened
+from sonant.core.arrays import Lengths, is_concrete, length_mask, upcast
 from sonant.losses.means import MeanLoss
 
 
@@ -52,7 +52,7 @@ def guided_attention_loss(
 
     `attention` is `[batch, decoder, encoder]`. The rest are the arguments of `attention_guide`.
     """
-    attention = widened(attention)
+    attention = upcast(attention)
     checks.equal("the rank of attention", attention.ndim, 3)
     decoder, encoder = _as_seqs(decoder_lengths, encoder_lengths, attention.shape, attention.dtype)
     pairs = _pairs(decoder, encoder)
@@ -71,7 +71,7 @@ def _as_seqs(
 
     def side(name: str, lengths: Lengths | Seq | None, size: int) -> Seq:
         checks.count("each size in shape", size, 0)
-        ones = widened(jnp.ones((shape[0], size), dtype))
+        ones = upcast(jnp.ones((shape[0], size), dtype))
         if isinstance(lengths, Seq):
             checks.equal(f"the shape of {name}", lengths.segments.shape, ones.shape)
             return lengths.with_values(ones)
@@ -93,7 +93,7 @@ def _guide(decoder: Seq, encoder: Seq, width: ArrayLike) -> Float[Array, "batch 
     checks.equal("the shape of width", jnp.shape(width), ())
     if is_concrete(width):
         checks.greater("width", width, 0)
-    width = jnp.where(widened(width) > 0, width, jnp.nan)
+    width = jnp.where(upcast(width) > 0, width, jnp.nan)
     steps, inputs = (side.positions / _length(side) for side in (decoder, encoder))
     distance = (steps[:, :, None] - inputs[:, None, :]) / width
     return jnp.where(_pairs(decoder, encoder), -jnp.expm1(-(distance**2) / 2), 0)

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike
 
 from sonant import checks
 from sonant.core import Ratio, Seq
-from sonant.core.arrays import Lengths, axis_index, common_shape, is_concrete, widened
+from sonant.core.arrays import Lengths, axis_index, common_shape, is_concrete, upcast
 
 _P = ParamSpec("_P")
 
@@ -61,7 +61,7 @@ def masked_l1(
         lengths: For an array `[batch, time, ...]`: frames beyond them have weight 0.
     """
     wanted, target_weights = _weighted("target", target, "mask", None, None)
-    values = widened(prediction.values if isinstance(prediction, Seq) else prediction)
+    values = upcast(prediction.values if isinstance(prediction, Seq) else prediction)
     shape = common_shape(prediction=values.shape, target=wanted.shape)
     values = jnp.broadcast_to(values, shape)
     broadcast = prediction.with_values(values) if isinstance(prediction, Seq) else values
@@ -95,7 +95,7 @@ def masked_cross_entropy(
     axis, rank = axis_index("axis", axis, scores.ndim), scores.ndim
     if isinstance(logits, Seq):
         checks.at_least("the class axis of a Seq", axis, 2)
-    scores = widened(jnp.moveaxis(scores, axis, -1))
+    scores = upcast(jnp.moveaxis(scores, axis, -1))
     checks.count("the number of classes in logits", scores.shape[-1])
 
     def per_item(array: ArrayLike) -> Array:
@@ -134,8 +134,8 @@ def _weighted(
     lengths: Lengths | None,
 ) -> tuple[Array, Array]:
     """The values, and weights of the common shape that are 0 on padding."""
-    values = widened(x.values if isinstance(x, Seq) else x)
-    weights = widened(1 if weights is None else weights)
+    values = upcast(x.values if isinstance(x, Seq) else x)
+    weights = upcast(1 if weights is None else weights)
     shape = common_shape(**{name: values.shape, weights_name: weights.shape})
     if lengths is not None:
         if isinstance(x, Seq):

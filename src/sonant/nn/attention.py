@@ -8,15 +8,15 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from sonant import checks
 from sonant.core import Noise, Seq
-from sonant.core.arrays import widened
+from sonant.core.arrays import upcast
 from sonant.core.noise import is_training
 from sonant.kernels import gpu
 from sonant.kernels.attention import native_attention
+from sonant.kernels.ffi import trains_natively
 from sonant.kernels.matmul import PackedWeights
-from sonant.kernels.targets import trains_natively
 from sonant.nn.dropout import Dropout
 from sonant.nn.linear import Linear, check_width
-from sonant.nn.streaming import Past
+from sonant.nn.streaming import LeftContext
 from sonant.nn.window import Window
 
 
@@ -80,7 +80,7 @@ class SelfAttention(eqx.Module):
             context = self._attend(x, query, key, value, noise).swapaxes(1, 2)
         elif isinstance(weight := self.query.weight, PackedWeights):
             context = native_attention(*by_time, x.segments, allow_bfloat16=weight.is_quantized)
-        elif trains_natively(widened(query)) and noise is None:
+        elif trains_natively(upcast(query)) and noise is None:
             context = native_attention(*by_time, x.segments)
         elif gpu.is_enabled() and noise is None and gpu.accepts(query):
             context = gpu.fused_attention(*by_time, x.segments)
@@ -93,14 +93,16 @@ class SelfAttention(eqx.Module):
         """Whether `init_state` and `step` can be used."""
         return self.chunk is not None
 
-    def init_state(self, batch_size: int) -> Past:
+    def init_state(self, batch_size: int) -> LeftContext:
         """The state at the start of each stream."""
         if self.chunk is None:
             raise ValueError("a SelfAttention streams only with a chunk")
         window = Window.causal(self.left_chunks * self.chunk + 1)
-        return Past.empty(batch_size, window, self.query.weight.shape[-1])
+        return LeftContext.empty(batch_size, window, self.query.weight.shape[-1])
 
-    def step(self, x: Seq, state: Past, noise: Noise | None = None) -> tuple[Seq, Past]:
+    def step(
+        self, x: Seq, state: LeftContext, noise: Noise | None = None
+    ) -> tuple[Seq, LeftContext]:
         """Continue each row's stream with the frames of `x`, which are whole chunks.
 
         Positions count from the oldest frame that is kept, so they never grow with the stream.
@@ -110,7 +112,7 @@ class SelfAttention(eqx.Module):
     def _attend(
         self, x: Seq, query: Array, key: Array, value: Array, noise: Noise | None
     ) -> Float[Array, "batch heads time head_size"]:
-        scores = widened(jnp.einsum("bhqd,bhkd->bhqk", query * query.shape[-1] ** -0.5, key))
+        scores = upcast(jnp.einsum("bhqd,bhkd->bhqk", query * query.shape[-1] ** -0.5, key))
         # Padding attends to padding, whose values are zero, so that no softmax is empty.
         visible = x.segments[:, None, :, None] == x.segments[:, None, None, :]
         if self.chunk:

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from sonant import checks
 from sonant.core import Noise, Seq
-from sonant.core.arrays import varying_like, widened
+from sonant.core.arrays import upcast, varying_like
 from sonant.core.noise import is_training
 from sonant.nn.linear import add_bias, along_channels, check_width
 from sonant.nn.statistics import AxisName, PartialMoments
@@ -101,7 +101,7 @@ class BatchNorm(eqx.Module):
     def _forward(
         self, x: Array, mask: Array, training: bool, axis_name: AxisName | None
     ) -> tuple[Array, BatchStatistics | None]:
-        values, statistics = widened(jnp.where(mask, x, 0)), None
+        values, statistics = upcast(jnp.where(mask, x, 0)), None
         if training:
             batch = PartialMoments.of(values, mask, tuple(range(x.ndim - 1)))
             if axis_name is not None:
@@ -167,7 +167,7 @@ def gradient_and_statistics(
 
         return loss(_map_norms(attach, model, dummies))
 
-    means = [widened(norm.running_mean) for norm in batch_norms(model)]
+    means = [upcast(norm.running_mean) for norm in batch_norms(model)]
     dummies = [jnp.stack([jnp.zeros_like(mean)] * 3, axis=-2) for mean in means]
     (gradient, statistics), rest = jax.grad(with_dummies, (0, 1), has_aux=True)(model, dummies)
     return gradient, statistics, rest

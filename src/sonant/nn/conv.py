@@ -23,7 +23,7 @@ from sonant.nn.linear import (
     gelu,
     precision_for_size,
 )
-from sonant.nn.streaming import Past
+from sonant.nn.streaming import LeftContext
 from sonant.nn.window import Window
 
 Affine = tuple[Float[Array, "batch #time size"], Float[Array, "batch #time size"]]
@@ -67,11 +67,13 @@ class Conv(eqx.Module):
         """Whether `init_state` and `step` can be used."""
         return self.window.is_causal
 
-    def init_state(self, batch_size: int) -> Past:
+    def init_state(self, batch_size: int) -> LeftContext:
         """The state at the start of each stream."""
-        return Past.empty(batch_size, self.window, self.weight.shape[-2] * self.groups)
+        return LeftContext.empty(batch_size, self.window, self.weight.shape[-2] * self.groups)
 
-    def step(self, x: Seq, state: Past, noise: Noise | None = None) -> tuple[Seq, Past]:
+    def step(
+        self, x: Seq, state: LeftContext, noise: Noise | None = None
+    ) -> tuple[Seq, LeftContext]:
         """Continue each row's stream with the frames of `x`, which are whole strides."""
         return state.step(self, x, noise, self.window.stride)
 
@@ -101,7 +103,7 @@ class Conv(eqx.Module):
             return self.weight.matmul(jnp.eye(depth)[None], jnp.ones((1, depth), jnp.int32))[0]
         return jax.lax.collapse(self.weight, 0, 2)
 
-    def prepared(self, precision: Precision = "float32") -> Self:
+    def for_inference(self, precision: Precision = "float32") -> Self:
         """This layer on the native matmul, for inference on a CPU."""
         if self.groups > 1 and self.weight.shape[-2] == 1:  # Too little work for each value.
             return self

@@ -92,7 +92,7 @@ class Linear(eqx.Module):
         y = Seq(values.reshape(shape), x.segments, x.packed)
         return y if fused or activation is None else y.map(activation)
 
-    def prepared(self, precision: Precision = "float32") -> Self:
+    def for_inference(self, precision: Precision = "float32") -> Self:
         """This layer on the native matmul, for inference on a CPU."""
         precision = precision_for_size(precision, self.weight.shape[-2:])
         packed = PackedWeights.pack(self.weight, rank=2, precision=precision)

@@ -8,8 +8,8 @@ from jaxtyping import Float
 
 from sonant import checks
 from sonant.core import Noise, Seq
-from sonant.core.arrays import widened
-from sonant.nn.streaming import Past
+from sonant.core.arrays import upcast
+from sonant.nn.streaming import LeftContext
 from sonant.nn.window import Window
 
 
@@ -39,7 +39,7 @@ class LogMel(eqx.Module):
         checks.instance("x", x, Seq)
         if x.values.ndim != 2 or not jnp.issubdtype(x.values.dtype, jnp.floating):
             raise ValueError(f"x must be [batch, samples] floats, got {jax.typeof(x.values)}")
-        frames = widened(self.window.unfold(x))
+        frames = upcast(self.window.unfold(x))
         fft_size = 1 << (self.window.size - 1).bit_length()
         hann = jnp.asarray(np.hanning(self.window.size + 1)[None, None, :-1], frames.dtype)
         spectrum = jnp.fft.rfft(frames * hann, fft_size)
@@ -52,11 +52,13 @@ class LogMel(eqx.Module):
         """Whether `init_state` and `step` can be used."""
         return self.window.is_causal
 
-    def init_state(self, batch_size: int) -> Past:
+    def init_state(self, batch_size: int) -> LeftContext:
         """The state at the start of each stream."""
-        return Past.empty(batch_size, self.window)
+        return LeftContext.empty(batch_size, self.window)
 
-    def step(self, x: Seq, state: Past, noise: Noise | None = None) -> tuple[Seq, Past]:
+    def step(
+        self, x: Seq, state: LeftContext, noise: Noise | None = None
+    ) -> tuple[Seq, LeftContext]:
         """Continue each row's stream with the samples of `x`, which are whole strides."""
         return state.step(self, x, noise, self.window.stride)
 

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from sonant import checks
 from sonant.core import Noise, Seq
-from sonant.core.arrays import varying_like, widened
+from sonant.core.arrays import upcast, varying_like
 from sonant.nn.linear import add_bias, check_width, fan_in_uniform
 
 
@@ -92,7 +92,7 @@ class LSTMCell(eqx.Module):
     def init_state(self, batch_size: int) -> LSTMState:
         """Zeros, in at least float32."""
         shapes = ((batch_size, self.out_size), (batch_size, self.hidden_size))
-        return LSTMState(*(widened(jnp.zeros(shape, self.bias.dtype)) for shape in shapes))
+        return LSTMState(*(upcast(jnp.zeros(shape, self.bias.dtype)) for shape in shapes))
 
     def __call__(
         self,
@@ -142,7 +142,7 @@ class LSTMCell(eqx.Module):
         shapes = [(len(mask), self.out_size), (len(mask), self.hidden_size)]
         checks.equal("the shapes of state", [part.shape for part in state], shapes)
         # The inputs of all steps are multiplied at once, which leaves only h to the loop.
-        frames = widened(jnp.where(mask[..., None], jnp.concatenate(inputs, axis=-1), 0))
+        frames = upcast(jnp.where(mask[..., None], jnp.concatenate(inputs, axis=-1), 0))
         from_input, from_output = jnp.split(self.weight.astype(frames.dtype), [frames.shape[-1]])
         gates = add_bias(frames @ from_input, self.bias)
 

@@ -14,9 +14,9 @@ from jaxtyping import Array, Float
 
 from sonant import checks
 from sonant.core import Noise, Seq
-from sonant.core.arrays import prefix_scan, widened
+from sonant.core.arrays import prefix_scan, upcast
+from sonant.kernels.ffi import trains_natively
 from sonant.kernels.layer_norm import NativeScale
-from sonant.kernels.targets import trains_natively
 from sonant.nn.linear import add_bias, along_channels, check_width
 from sonant.nn.statistics import AxisName, PartialMoments, select
 
@@ -39,7 +39,7 @@ class LayerNorm(eqx.Module):
         check_width(x, self.bias.size)
         if isinstance(self.scale, NativeScale) or trains_natively(x.values):
             return self._native(x)
-        values = widened(x.cleaned())
+        values = upcast(x.cleaned())
         centred = values - values.mean(-1, keepdims=True)
         normal = centred * jax.lax.rsqrt((centred**2).mean(-1, keepdims=True) + self.eps)
         scaled = add_bias(normal * along_channels(self.scale, normal), self.bias)
@@ -52,7 +52,7 @@ class LayerNorm(eqx.Module):
             return self._native(x, update)
         return self(x + update)
 
-    def prepared(self, precision: str = "float32") -> Self:
+    def for_inference(self, precision: str = "float32") -> Self:
         """This layer on the native kernel, for inference on a CPU. It is always in float32."""
         if isinstance(self.scale, NativeScale):
             return self
@@ -135,7 +135,7 @@ class GroupNorm(eqx.Module):
         """The state at the start of each stream."""
         self._check_streams()
         shape = (batch_size, 1, 1, self.gamma.shape[-1] // self.group_size, 1)
-        return PartialMoments(*[widened(jnp.zeros(shape, self.gamma.dtype))] * 4)
+        return PartialMoments(*[upcast(jnp.zeros(shape, self.gamma.dtype))] * 4)
 
     def step(
         self, x: Seq, state: PartialMoments, noise: Noise | None = None
@@ -164,7 +164,7 @@ class GroupNorm(eqx.Module):
     def _grouped(self, x: Seq) -> Float[Array, "batch time bands groups group_size"]:
         rows, time, *bands, size = x.values.shape
         shape = (rows, time, math.prod(bands), size // self.group_size, self.group_size)
-        return widened(x.cleaned()).reshape(shape)
+        return upcast(x.cleaned()).reshape(shape)
 
     def _frame_moments(self, x: Seq) -> PartialMoments:
         check_width(x, self.gamma.size)
@@ -229,7 +229,7 @@ class RunningMeanNorm(eqx.Module):
         """Continue each row's stream with the valid frames of `x`."""
         check_width(x, self.size, rank=3)
         checks.equal("the shape of state", state.total.shape, (len(x.segments), 1, self.size))
-        values = widened(x.cleaned())
+        values = upcast(x.cleaned())
         counts = x.mask[..., None] & ~(values <= self.silence).all(-1, keepdims=True)
         decay = jnp.where(counts, math.exp(-1 / self.memory), 1).astype(values.dtype)
         decay = jnp.where(x.restarts[..., None], 0, decay)

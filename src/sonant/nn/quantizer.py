@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from sonant import checks
 from sonant.core import Noise, Ratio, Seq
-from sonant.core.arrays import is_concrete, widened
+from sonant.core.arrays import is_concrete, upcast
 from sonant.core.noise import is_training
 from sonant.nn.linear import Linear, check_width, gelu
 from sonant.nn.statistics import AxisName
@@ -38,7 +38,7 @@ class Temperature:
     def at(self, step: ArrayLike) -> Array:
         """The temperature of a step, which may be traced."""
         # The logarithm is taken in float64: float32 would misread the usual 1 - decay by 0.1%.
-        return jnp.maximum(self.floor, self.start * jnp.exp(widened(step) * math.log(self.decay)))
+        return jnp.maximum(self.floor, self.start * jnp.exp(upcast(step) * math.log(self.decay)))
 
 
 class Quantized(NamedTuple):
@@ -153,13 +153,13 @@ class GumbelQuantizer(eqx.Module):
             temperature = self.temperature.at(0 if noise is None else noise.step)
         elif is_concrete(temperature):
             checks.greater("temperature", temperature, 0)
-        temperature = jnp.where(widened(temperature) > 0, temperature, jnp.nan)
+        temperature = jnp.where(upcast(temperature) > 0, temperature, jnp.nan)
         if gumbel is not None:
             checks.equal("the shape of gumbel", jnp.shape(jnp.asarray(gumbel)), logits.shape)
         elif noise is not None:
             gumbel = -jnp.log(-jnp.log(noise.per_frame(frames, *logits.shape[2:])))
 
-        scores = logits if gumbel is None else logits + frames.with_values(widened(gumbel)).values
+        scores = logits if gumbel is None else logits + frames.with_values(upcast(gumbel)).values
         codes = jnp.where(frames.mask[..., None], scores.argmax(-1), -1)
         # An argmax would hide a frame that is not finite, and with it a run that has diverged.
         finite = jnp.isfinite(scores.max(-1)).all(-1, keepdims=True)
@@ -215,7 +215,7 @@ class GumbelQuantizer(eqx.Module):
 
     def _logits(self, x: Seq) -> Float[Array, "batch time groups entries"]:
         check_width(x, self.layers[0].weight.shape[0], rank=3)
-        x = x.map(widened)
+        x = x.map(upcast)
         for layer in self.layers[:-1]:
             x = layer(x).map(self.activation)
         shape = (*x.segments.shape, self.groups, self.codebook.shape[1])

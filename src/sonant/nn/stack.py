@@ -11,8 +11,8 @@ from jaxtyping import Array, PRNGKeyArray
 from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.core.noise import is_training
+from sonant.kernels.ffi import native_training
 from sonant.kernels.matmul import PackedWeights
-from sonant.kernels.targets import native_training
 from sonant.nn.window import Window
 
 _MOST_UNROLLED = 4

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool
 
 from sonant import checks
 from sonant.core import Seq
-from sonant.core.arrays import axis_index, common_shape, prefix_scan, widened
+from sonant.core.arrays import axis_index, common_shape, prefix_scan, upcast
 
 AxisName = str | tuple[str, ...]
 
@@ -31,7 +31,7 @@ class PartialMoments(NamedTuple):
     @classmethod
     def of(cls, values: Array, mask: Bool[Array, "..."], axes: tuple[int, ...]) -> "PartialMoments":
         """The moments of the valid values over `axes`, which stay with size 1."""
-        values, mask = widened(values), jnp.broadcast_to(mask, values.shape)
+        values, mask = upcast(values), jnp.broadcast_to(mask, values.shape)
         zero = jnp.zeros((), values.dtype)
         singles = cls(mask.astype(values.dtype), jnp.where(mask, values, 0), zero, zero)
         return singles.pooled(lambda part: part.sum(axes, keepdims=True))
@@ -138,7 +138,7 @@ def utterance_mean(x: Seq, values: Array) -> Array:
 
 def standardize(x: Seq, *, eps: float) -> Seq:
     """Give each utterance zero mean and unit variance over time."""
-    values = widened(x.cleaned())
+    values = upcast(x.cleaned())
     centred = values - utterance_mean(x, values)
     scaled = centred * jax.lax.rsqrt(utterance_mean(x, centred**2) + eps)
     return x.with_values(scaled.astype(x.values.dtype))

@@ -17,14 +17,14 @@ from sonant.core.noise import is_training
 from sonant.nn.window import Window
 
 
-class Past(NamedTuple):
+class LeftContext(NamedTuple):
     """The latest frames of each stream. Those from before its start are not `valid`."""
 
     values: Float[Array, "batch frames ..."]
     valid: Bool[Array, "batch frames"]
 
     @classmethod
-    def empty(cls, batch_size: int, window: Window, *frame: int) -> "Past":
+    def empty(cls, batch_size: int, window: Window, *frame: int) -> "LeftContext":
         """Room for what a causal window sees before a chunk, in whole strides."""
         if not window.is_causal:
             raise ValueError(f"a layer streams only with a causal window, and not {window}")
@@ -37,7 +37,7 @@ class Past(NamedTuple):
         x: Seq,
         noise: Noise | None,
         stride: int = 1,
-    ) -> tuple[Seq, "Past"]:
+    ) -> tuple[Seq, "LeftContext"]:
         """The outputs for the chunk `x`, whose valid frames come first, and the next state."""
         checks.instance("x", x, Seq)
         if x.packed:
@@ -50,7 +50,9 @@ class Past(NamedTuple):
             noise = noise.after(noise.frames_before - self.valid.sum(axis=1))
         y = layer(Seq.from_mask(values, valid), noise)
         latest = jax.vmap(lambda row, start: jax.lax.dynamic_slice_in_dim(row, start, kept))
-        state = Past(latest(values, x.lengths).astype(self.values.dtype), latest(valid, x.lengths))
+        state = LeftContext(
+            latest(values, x.lengths).astype(self.values.dtype), latest(valid, x.lengths)
+        )
         return jax.tree.map(lambda each: each[:, kept // stride :], y), state
 
 

@@ -8,7 +8,7 @@ from jaxtyping import PRNGKeyArray
 from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.nn.linear import Linear, check_width
-from sonant.nn.streaming import Past
+from sonant.nn.streaming import LeftContext
 from sonant.nn.window import Window
 
 _HALVE = Window.centred(3, stride=2)
@@ -57,11 +57,13 @@ class Subsampling(eqx.Module):
         """Whether `init_state` and `step` can be used."""
         return self.window.is_causal
 
-    def init_state(self, batch_size: int) -> Past:
+    def init_state(self, batch_size: int) -> LeftContext:
         """The state at the start of each stream."""
-        return Past.empty(batch_size, self.window, self.num_mels)
+        return LeftContext.empty(batch_size, self.window, self.num_mels)
 
-    def step(self, x: Seq, state: Past, noise: Noise | None = None) -> tuple[Seq, Past]:
+    def step(
+        self, x: Seq, state: LeftContext, noise: Noise | None = None
+    ) -> tuple[Seq, LeftContext]:
         """Continue each row's stream with the frames of `x`, which are whole strides."""
         return state.step(self, x, noise, self.window.stride)
 

@@ -16,12 +16,12 @@ from sonant.audio.chunks import Chunk, Samples
 from sonant.audio.loudness import find_silence, is_silent, measure_levels
 from sonant.batching import map_padded
 from sonant.core import Seq
-from sonant.core.arrays import widened
+from sonant.core.arrays import upcast
 from sonant.core.compiler import jit
 from sonant.kernels.matmul import PackedWeights, Precision
 from sonant.models import Network
 from sonant.models.family import family_of
-from sonant.nn.prepared import prepared
+from sonant.nn.inference import for_inference
 from sonant.recognition import long_audio
 from sonant.recognition.transcriber import Frames
 from sonant.store import StoredModel
@@ -96,7 +96,7 @@ class AcousticModel(ABC):
     delay_seconds: float
 
     def __init__(self, network: Network, batch_seconds: float | None, precision: Precision) -> None:
-        self._network = prepared(network, precision)  # Unless `load` has, as it read.
+        self._network = for_inference(network, precision)  # Unless `load` has, as it read.
         self.sample_rate, self._stride = network.config.sample_rate, network.window.stride
         on_cpu = jax.default_backend() == "cpu"
         seconds = batch_seconds or (_CPU_BATCH_SECONDS if on_cpu else _ACCELERATOR_BATCH_SECONDS)
@@ -235,4 +235,4 @@ def _log_probs(network: Network, waveforms: Seq) -> Seq:
 def _in_bfloat16(network: Network, waveforms: Seq) -> Seq:
     """Without the native kernels: layers compute in the dtype that they are given."""
     features = network.features(waveforms).map(lambda values: values.astype("bfloat16"))
-    return network.classify(features).map(lambda logits: jax.nn.log_softmax(widened(logits)))
+    return network.classify(features).map(lambda logits: jax.nn.log_softmax(upcast(logits)))

@@ -14,7 +14,7 @@ from sonant.core import Seq
 from sonant.core.compiler import jit
 from sonant.kernels.matmul import Precision
 from sonant.models.family import CausalNetwork
-from sonant.nn.prepared import prepared
+from sonant.nn.inference import for_inference
 from sonant.recognition.acoustic import AcousticModel, StreamBuffer
 from sonant.recognition.long_audio import CHUNK_SECONDS
 from sonant.recognition.transcriber import Frames
@@ -32,7 +32,7 @@ class CausalModel(AcousticModel):
     ) -> None:
         network = cast(CausalNetwork, model.network)
         # Only the native kernels lower the precision, since they do so alike in a call and a step.
-        super().__init__(prepared(network, precision), batch_seconds, "float32")
+        super().__init__(for_inference(network, precision), batch_seconds, "float32")
         self._hop, self._flush = network.chunk, np.zeros(network.flush, np.float32)
         self._chunk_size = -(-CHUNK_SECONDS * self.sample_rate // self._hop) * self._hop
         self._step = jit(_stepped)

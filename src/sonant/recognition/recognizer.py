@@ -22,7 +22,7 @@ from sonant.kernels import library
 from sonant.kernels.matmul import Precision
 from sonant.models import Network
 from sonant.models.family import family_of
-from sonant.nn.prepared import why_not_native
+from sonant.nn.inference import why_not_native
 from sonant.recognition.alignment import align_recording
 from sonant.recognition.ctc import CtcTranscriber
 from sonant.recognition.embeddings import Embedder

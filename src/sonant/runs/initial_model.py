@@ -17,7 +17,7 @@ from sonant.models import Network, NetworkConfig, build_network
 from sonant.models.family import FixedFrontEnd, family_of
 from sonant.models.sizes import weight_shapes, within_limit
 from sonant.models.wav2vec2.fine_tuning import KNOWN_WORD_SHARE, FineTuning
-from sonant.nn.prepared import prepared
+from sonant.nn.inference import for_inference
 from sonant.recognition.recognizer import Recognizer
 from sonant.records import Transcript, Utterance
 from sonant.runs.recipe import CtcRecipe, refusing_impossible
@@ -171,7 +171,7 @@ def _fine_tuned(module: FineTuning, *, cache: bool) -> TrainingModel:
 
     return TrainingModel(
         module,
-        FixedFrontEnd(prepared(module.frozen), module.features_window) if cache else None,
+        FixedFrontEnd(for_inference(module.frozen), module.features_window) if cache else None,
         trainable=lambda name: not name.startswith("frozen."),
         rate_factor=rate_factor,
         to_network=type(module).merged,

@@ -17,7 +17,7 @@ from sonant.models.family import FixedFrontEnd, family_of, without_head
 from sonant.models.sizes import weight_shapes
 from sonant.models.wav2vec2.model import Wav2Vec2
 from sonant.models.wav2vec2.pretraining import Pretraining, PretrainingHead
-from sonant.nn.prepared import prepared
+from sonant.nn.inference import for_inference
 from sonant.nn.stack import restacked
 from sonant.records import Progress, no_progress
 from sonant.runs import format_1
@@ -180,7 +180,7 @@ def _initial_model(config: PretrainingRecipe, init: Pretrained | None) -> tuple[
 
     model = TrainingModel(
         Pretraining(eqx.tree_at(lambda each: each.encoder, network, stack), head),
-        FixedFrontEnd(prepared(front_end), front_end.window) if is_cached else None,
+        FixedFrontEnd(for_inference(front_end), front_end.window) if is_cached else None,
         trainable=lambda name: not (is_fixed and name.startswith("network.front_end.")),
         rate_factor=rate_factor,
     )

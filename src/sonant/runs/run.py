@@ -10,7 +10,7 @@ import jax
 import msgspec
 from jax.sharding import Mesh
 
-from sonant.core.compiler import keep_compiled_programs
+from sonant.core.compiler import enable_compile_cache
 from sonant.errors import TrainingError, note, warn
 from sonant.records import Progress
 from sonant.reports.training import describe_scores
@@ -82,7 +82,7 @@ def run_training(
     options = {key: arguments.pop(name) for name, key in _RECIPE_KEYS.items()}
     given = {key: value for key, value in options.items() if value is not None}
     sources = Sources(settings={**(settings or {}), **given}, **arguments)
-    keep_compiled_programs()
+    enable_compile_cache()
     with explaining_lost_processes(), RunFolder(Path(out)) as folder:
         run = prepare(sources, folder, progress)
         before = _validate_baseline(run, folder, progress)

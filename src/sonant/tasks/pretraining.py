@@ -15,9 +15,9 @@ from msgspec import Meta
 
 from sonant import nn
 from sonant.core import Noise, Ratio, Seq, hash_ids
-from sonant.core.arrays import widened
+from sonant.core.arrays import upcast
 from sonant.core.compiler import jit
-from sonant.losses.contrastive import Contrast, contrastive_loss, sample_negatives
+from sonant.losses.contrastive import ContrastiveTerms, contrastive_loss, sample_negatives
 from sonant.models.sizes import Count, Rate
 from sonant.models.wav2vec2.pretraining import Pretraining, QuantizerConfig
 from sonant.nn.quantizer import perplexity
@@ -125,12 +125,12 @@ class Objective:
         codes, (groups, entries) = plain.codes, plain.usage.total.shape
         counts = jnp.zeros((groups, entries)).at[jnp.arange(groups)[None, None], codes]
         histogram = Ratio(counts.add(1.0 * draws.counted[..., None]), plain.usage.weight)
-        squares = Ratio((widened(features.cleaned()) ** 2).mean(-1).sum(), features.mask.sum())
+        squares = Ratio((upcast(features.cleaned()) ** 2).mean(-1).sum(), features.mask.sum())
         return BatchSums(plain.usage, histogram, squares, (draws.negatives[..., 0] >= 0).sum())
 
     def contrast(
         self, model: Pretraining, features: Seq, draws: Draws, noise: Noise | None, step: Array
-    ) -> Contrast:
+    ) -> ContrastiveTerms:
         chosen = model.pretext.quantizer.quantize(
             self._quantizer_input(model, features, noise),
             gumbel=draws.gumbel,
@@ -269,7 +269,9 @@ class PretrainingTask:
             f"of a possible {self._codebook.groups * self._codebook.entries:,}"
         )
 
-    def _scored(self, model: Pretraining, inputs: Seq, ids: Array) -> tuple[Contrast, BatchSums]:
+    def _scored(
+        self, model: Pretraining, inputs: Seq, ids: Array
+    ) -> tuple[ContrastiveTerms, BatchSums]:
         objective = self._objective
         features = objective.features(model, inputs)
         draws = objective.draw(model, features, Noise.create(0, 0, ids))._replace(gumbel=None)

@@ -17,9 +17,9 @@ from sonant import checks
 from sonant.core import Noise, Ratio
 from sonant.core.compiler import jit, with_full_precision
 from sonant.errors import UsageError, name_some
-from sonant.kernels.targets import native_training
+from sonant.kernels.ffi import native_training
 from sonant.nn import BatchNorm, gradient_and_statistics, update_statistics
-from sonant.nn.prepared import beats_xla
+from sonant.nn.inference import beats_xla
 from sonant.tasks import Task
 from sonant.tasks.protocol import PoolingTask
 from sonant.training.mesh import AXES, BATCH_AXES, Partition, shard_weights

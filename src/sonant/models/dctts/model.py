@@ -22,7 +22,7 @@ from sonant.models.sizes import Count, Rate, Width
 from sonant.nn import Conv, Dropout, LayerNorm, Linear, Stack, Window
 from sonant.nn.linear import gelu
 from sonant.nn.log_mel import mel_filters
-from sonant.nn.streaming import Past, advance
+from sonant.nn.streaming import LeftContext, advance
 
 _FRAMES_A_SECOND = 80
 # Speech is levelled first, so fixed numbers bring its log magnitudes near mean 0 and deviation 1.
@@ -136,10 +136,12 @@ class GatedConv(eqx.Module):
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         return self.step(x, None, noise)[0]
 
-    def init_state(self, batch_size: int) -> Past:
+    def init_state(self, batch_size: int) -> LeftContext:
         return self.conv.init_state(batch_size)
 
-    def step(self, x: Seq, state: Past | None, noise: Noise | None = None) -> tuple[Seq, Any]:
+    def step(
+        self, x: Seq, state: LeftContext | None, noise: Noise | None = None
+    ) -> tuple[Seq, Any]:
         y, state = advance(self.conv, self.norm(x), state)
         return x + self.dropout(y.map(jax.nn.glu), noise), state
 

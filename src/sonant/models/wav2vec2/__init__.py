@@ -8,7 +8,7 @@ from sonant.models.wav2vec2.fine_tuning import for_fine_tuning
 from sonant.models.wav2vec2.hub import Wav2Vec2ConformerHub, Wav2Vec2Hub
 from sonant.models.wav2vec2.model import Wav2Vec2
 from sonant.models.wav2vec2.pretraining import PretrainingHead, QuantizerConfig
-from sonant.nn.prepared import prepared
+from sonant.nn.inference import for_inference
 
 
 def _recipe(config: Wav2Vec2Config) -> str:
@@ -20,7 +20,7 @@ def _recipe(config: Wav2Vec2Config) -> str:
 def _fixed_front_end(network: Wav2Vec2) -> FixedFrontEnd | None:
     if not network.config.filterbank:
         return None
-    return FixedFrontEnd(prepared(network.front_end), network.front_end.window)
+    return FixedFrontEnd(for_inference(network.front_end), network.front_end.window)
 
 
 FAMILY = Family(

@@ -13,12 +13,12 @@ from msgspec import Meta
 from sonant import nn
 from sonant.core import Noise, Seq
 from sonant.core.noise import is_training
-from sonant.kernels.targets import native_training
+from sonant.kernels.ffi import native_training
 from sonant.models.family import with_parts
 from sonant.models.sizes import Count, Rate
 from sonant.models.wav2vec2.model import Wav2Vec2
+from sonant.nn.inference import for_inference
 from sonant.nn.linear import along_channels
-from sonant.nn.prepared import prepared
 from sonant.nn.stack import restacked
 
 _Share = Annotated[float, Meta(ge=0, le=1)]
@@ -56,7 +56,7 @@ class Frozen(eqx.Module):
     def __call__(self, waveform: Seq) -> Seq:
         network = self.network
         # It needs no gradient, so it can run on the kernels for inference.
-        front_end = prepared(network.front_end) if native_training.value else network.front_end
+        front_end = for_inference(network.front_end) if native_training.value else network.front_end
         x = front_end(waveform).map(lambda values: values.astype(waveform.values.dtype))
         if network.encoder is None:
             return x

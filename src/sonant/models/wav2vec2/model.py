@@ -12,13 +12,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from sonant import nn
 from sonant.core import Noise, Seq
-from sonant.core.arrays import widened
+from sonant.core.arrays import upcast
 from sonant.core.noise import is_training
 from sonant.kernels.matmul import Precision
 from sonant.models.wav2vec2.config import Wav2Vec2Config
 from sonant.models.wav2vec2.filterbank import RECTIFIER_GAIN, filterbank_layers
+from sonant.nn.inference import for_inference
 from sonant.nn.linear import Activation, add_bias, gelu
-from sonant.nn.prepared import prepared
 from sonant.nn.statistics import standardize, utterance_mean
 from sonant.nn.window import Window
 
@@ -71,10 +71,10 @@ class FrontEnd(eqx.Module):
     def window(self) -> Window:
         return Window.then(*(conv.window for conv in self.convs))
 
-    def prepared(self, precision: Precision = "float32") -> Self:
+    def for_inference(self, precision: Precision = "float32") -> Self:
         """For inference on a CPU. A filterbank spans more decibels than a lower precision has."""
         precision = "float32" if self.filterbank else precision
-        parts = prepared((self.convs, self.layer_norms), precision)
+        parts = for_inference((self.convs, self.layer_norms), precision)
         return eqx.tree_at(lambda each: (each.convs, each.layer_norms), self, parts)
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
@@ -109,10 +109,10 @@ def _output_moments(conv: nn.Conv, x: Seq) -> tuple[Array, Array]:
     window, that costs much less than computing it.
     """
     if conv.window.size > _MAX_COVARIANCE_WINDOW:
-        y = conv(x).map(widened)
+        y = conv(x).map(upcast)
         mean = utterance_mean(y, y.values)
         return mean, utterance_mean(y, (y.values - mean) ** 2)
-    windows = conv.window.output(x, widened(conv.window.unfold(x)[..., 0]))
+    windows = conv.window.output(x, upcast(conv.window.unfold(x)[..., 0]))
     mean = utterance_mean(windows, windows.values)
     centred = windows.values - mean
     covariance = utterance_mean(windows, centred[..., :, None] * centred[..., None, :])
@@ -168,10 +168,10 @@ class PositionalConv(eqx.Module):
     def activated(self, x: Seq, activation: Activation) -> Seq:
         return self._normalized().activated(x, activation)
 
-    def prepared(self, precision: Precision = "float32") -> nn.Conv:
+    def for_inference(self, precision: Precision = "float32") -> nn.Conv:
         """The plain convolution that this amounts to, for inference on a CPU."""
         read = jax.tree.map(np.asarray, self)
-        return jax.jit(PositionalConv._normalized)(read).prepared(precision)
+        return jax.jit(PositionalConv._normalized)(read).for_inference(precision)
 
     def _normalized(self) -> nn.Conv:
         weight = jnp.asarray(self.direction.weight)

@@ -23,8 +23,8 @@ def beats_xla() -> bool:
     return "AVX2" in _instruction_sets()
 
 
-def prepared(network: _Network, precision: Precision = "float32") -> _Network:
-    """The same network, with each layer that has a `prepared` method replaced by its result.
+def for_inference(network: _Network, precision: Precision = "float32") -> _Network:
+    """The same network, with each layer replaced by its `for_inference` method's result.
 
     Its weights are packed for the kernels, so it can be neither trained nor saved. Where the
     kernels cannot run, or were not measured to beat XLA's own float32, it is left as it is.
@@ -33,10 +33,10 @@ def prepared(network: _Network, precision: Precision = "float32") -> _Network:
         return network
 
     def has_native_form(node: Any) -> bool:
-        return hasattr(node, "prepared")
+        return hasattr(node, "for_inference")
 
     def swap(node: Any) -> Any:
-        return node.prepared(precision) if has_native_form(node) else node
+        return node.for_inference(precision) if has_native_form(node) else node
 
     return jax.tree.map(swap, network, is_leaf=has_native_form)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from sonant import models
-from sonant.nn.prepared import prepared, why_not_native
+from sonant.nn.inference import for_inference, why_not_native
 from sonant.testing import layouts
 
 SMALL = dict(  # noqa: C408
@@ -47,11 +47,11 @@ def logits_of(network, layout):
         pytest.param("conformer", "float32", marks=pytest.mark.slow),
     ],
 )
-def test_a_prepared_network(randomized, monkeypatch, kind, precision):
+def test_a_network_on_the_native_kernels(randomized, monkeypatch, kind, precision):
     monkeypatch.setattr("sonant.nn.linear._MIN_QUANTIZED_WEIGHTS", 100)
-    monkeypatch.setattr("sonant.nn.prepared.beats_xla", lambda: True)
+    monkeypatch.setattr("sonant.nn.inference.beats_xla", lambda: True)
     network = randomized(lambda: models.build_network(CONFIGS[kind], 5, key=jax.random.key(0)))
-    fast, (accuracy, invariance) = prepared(network, precision), TOLERANCES[precision]
+    fast, (accuracy, invariance) = for_inference(network, precision), TOLERANCES[precision]
     assert "sonant_attention" in run.lower(fast, layouts.tight([np.ones(3000, "f")]).x).as_text()
     assert precision in {leaf.dtype.name for leaf in jax.tree.leaves(fast)}
     rng = np.random.default_rng(0)
