@@ -1,17 +1,19 @@
-"""Array helpers that layers and losses share: dtypes, masks, shapes and scans."""
+"""Array helpers that layers and losses share: dtypes, masks, shapes, meshes and scans."""
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import PartitionSpec
 from jaxtyping import Array, ArrayLike, Bool
 
 from sonant import checks
 
 Lengths = ArrayLike | Sequence[int]
+AxisName = str | tuple[str, ...]
 
 
 def upcast(values: ArrayLike) -> Array:
@@ -78,13 +80,34 @@ def axis_index(name: str, axis: int, rank: int) -> int:
     return int(axis) % rank
 
 
-def varying_like(array: Array, other: Array) -> Array:
-    """`array`, typed as differing between the same devices as `other`.
+def varying_like(array: Array, *others: Array) -> Array:
+    """`array`, typed as differing between the same devices as any of `others`.
 
     Under `shard_map`, a scan's carry and a custom gradient must keep their type.
     """
-    mine, theirs = (jax.typeof(each).manual_axis_type.varying for each in (array, other))
-    return jax.lax.pcast(array, tuple(theirs - mine), to="varying") if theirs - mine else array
+    mine, *theirs = (jax.typeof(each).manual_axis_type.varying for each in (array, *others))
+    missing = frozenset().union(*theirs) - mine
+    return jax.lax.pcast(array, tuple(missing), to="varying") if missing else array
+
+
+def on_local_rows(function: Callable[..., Any], *arrays: Array) -> Any:
+    """Call a rowwise `function` with every array split over the mesh as the first one's rows are.
+
+    This is for the mesh axes that appear in types, the explicit and the manual ones. Automatic
+    axes are left to the compiler.
+    """
+
+    def varying_alike(*arrays: Array) -> Any:
+        return function(*(varying_like(array, *arrays) for array in arrays))
+
+    shardings = [jax.typeof(array).sharding for array in arrays]
+    split = [sharding for sharding in shardings if any(sharding.spec.partitions)]
+    if not split:
+        return varying_alike(*arrays)
+    mesh, rows = split[0].mesh, PartitionSpec(shardings[0].spec.partitions[0])
+    with jax.sharding.use_abstract_mesh(mesh):
+        per_shard = jax.shard_map(varying_alike, out_specs=rows, axis_names=set(mesh.explicit_axes))
+        return per_shard(*jax.sharding.reshard(arrays, rows))
 
 
 def prefix_scan(join: Callable[[Any, Any], Any], items: Any, axis: int) -> Any:
@@ -101,5 +124,5 @@ def prefix_scan(join: Callable[[Any, Any], Any], items: Any, axis: int) -> Any:
         joined = join(earlier, later)
         return jax.tree.map(partial(jnp.where, index >= distance), joined, later), None
 
-    start = jax.tree.map(lambda each: reduce(varying_like, leaves, each), items)
+    start = jax.tree.map(lambda each: varying_like(each, *leaves), items)
     return jax.lax.scan(double, start, 2 ** jnp.arange(max(0, length - 1).bit_length()))[0]

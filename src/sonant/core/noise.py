@@ -17,7 +17,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
 from sonant import checks
-from sonant.core.arrays import as_array, is_concrete
+from sonant.core.arrays import AxisName, as_array, is_concrete
 from sonant.core.seq import Seq
 
 
@@ -36,16 +36,11 @@ class Noise(eqx.Module):
     keys: UInt32[Array, "batch segments"]
     step: Int[Array, ""]
     frames_before: Int[Array, " batch"] | None = None
-    axis_name: str | tuple[str, ...] | None = eqx.field(static=True, default=None)
+    axis_name: AxisName | None = eqx.field(static=True, default=None)
 
     @classmethod
     def create(
-        cls,
-        seed: ArrayLike,
-        step: ArrayLike,
-        ids: ArrayLike,
-        *,
-        axis_name: str | tuple[str, ...] | None = None,
+        cls, seed: ArrayLike, step: ArrayLike, ids: ArrayLike, *, axis_name: AxisName | None = None
     ) -> Self:
         """The noise of one step.
 
@@ -152,10 +147,8 @@ def _fold_in(key: Array, number: ArrayLike) -> Array:
 def _split(keys: Array, shape: tuple[int, ...]) -> Array:
     """An array of `shape` independent keys for each key."""
     # Inverted, so that draw number n is not the key of site number n.
-    bits = _fold_in(
-        ~keys[..., None], jnp.arange(math.prod(shape)).reshape((1,) * keys.ndim + (-1,))
-    )
-    return bits.reshape(*keys.shape, *shape)
+    numbers = jnp.arange(math.prod(shape)).reshape((1,) * keys.ndim + (-1,))
+    return _fold_in(~keys[..., None], numbers).reshape(*keys.shape, *shape)
 
 
 def _uniform(bits: Array) -> Array:

@@ -4,7 +4,7 @@ Without that, `vmap` cannot batch the kernel, and under a mesh every device gath
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
 Kernel = Callable[..., tuple[Array, ...]]
-_Result = TypeVar("_Result")
 
 
 def rowwise(kernel: Kernel, signature: str) -> Kernel:
@@ -56,30 +55,3 @@ def rowwise(kernel: Kernel, signature: str) -> Kernel:
         return unfolded, (True,) * len(unfolded)
 
     return batched
-
-
-def on_local_rows(function: Callable[..., _Result], *arrays: Array) -> _Result:
-    """Call a rowwise `function` with every array split over the mesh as the first one's rows are.
-
-    This is for the mesh axes that appear in types, the explicit and the manual ones. Automatic
-    axes are left to the compiler.
-    """
-
-    def varying_alike(*arrays: Array) -> _Result:
-        varying = [jax.typeof(array).manual_axis_type.varying for array in arrays]
-        union = frozenset().union(*varying)
-        return function(
-            *(
-                jax.lax.pcast(array, tuple(union - own), to="varying") if union - own else array
-                for array, own in zip(arrays, varying, strict=True)
-            )
-        )
-
-    shardings = [jax.typeof(array).sharding for array in arrays]
-    split = [sharding for sharding in shardings if any(sharding.spec.partitions)]
-    if not split:
-        return varying_alike(*arrays)
-    mesh, rows = split[0].mesh, PartitionSpec(shardings[0].spec.partitions[0])
-    with jax.sharding.use_abstract_mesh(mesh):
-        per_shard = jax.shard_map(varying_alike, out_specs=rows, axis_names=set(mesh.explicit_axes))
-        return per_shard(*jax.sharding.reshard(arrays, rows))

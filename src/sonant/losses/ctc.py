@@ -10,10 +10,10 @@ from jaxtyping import Array, Bool, Float
 
 from sonant import checks
 from sonant.core import Seq
-from sonant.core.arrays import is_concrete
+from sonant.core.arrays import is_concrete, on_local_rows
 from sonant.kernels import gpu, library
 from sonant.kernels.ctc import native_ctc, signature
-from sonant.kernels.rowwise import on_local_rows, rowwise
+from sonant.kernels.rowwise import rowwise
 from sonant.losses import ctc_jax
 from sonant.losses.ctc_inputs import CtcBatch, Values, checked_batch, checked_targets
 
@@ -86,17 +86,16 @@ def packed_ctc_loss(
 ) -> Float[Array, "batch num_segments"]:
     """`ctc_loss` of each utterance of packed rows. Column s is segment s + 1; an absent one is 0.
 
+    `blank`, `zero_infeasible` and `backend` are those of `ctc_loss`.
+
     Args:
         logits: `[batch, frames, classes]`.
         labels: `[batch, labels]`, whose segments have the numbers of their utterances.
-        blank: As in `ctc_loss`.
         num_segments: The highest segment number. Under `jit` it must be given.
         max_frames: The most frames in an utterance. Memory grows with `num_segments * max_frames`,
             and under `jit` the default is the whole row.
         max_labels: The most labels in an utterance, likewise. Past any of these three bounds, a
             concrete row raises, and a traced one gives NaN.
-        zero_infeasible: As in `ctc_loss`.
-        backend: As in `ctc_loss`.
     """
     checks.instance("logits", logits, Seq)
     checks.instance("labels", labels, Seq)
@@ -158,7 +157,7 @@ def _evaluate(
 ) -> tuple[Float[Array, " B"], Float[Array, "B T K"] | None]:
     def pure(*arrays: Array, pallas: bool = False) -> tuple[Array, ...]:
         row = partial(ctc_jax.loss_and_gradient, blank=options.blank, pallas=pallas)
-        return jax.vmap(row)(*arrays)[: 1 + with_gradient]
+        return jax.vmap(row)(CtcBatch(*arrays))[: 1 + with_gradient]
 
     native = partial(native_ctc, blank=options.blank, with_gradient=with_gradient)
     if options.backend == "native":
@@ -205,5 +204,6 @@ def _compiled_loss(batch: CtcBatch, options: _Options) -> Float[Array, " B"]:
 
 @partial(jax.jit, static_argnums=1)
 def _compiled_lattice(batch: CtcBatch, blank: int) -> CtcLattice:
-    alphas, emissions = on_local_rows(jax.vmap(partial(ctc_jax.lattice, blank=blank)), *batch)
+    lattice = jax.vmap(partial(ctc_jax.lattice, blank=blank))
+    alphas, emissions = on_local_rows(lambda *arrays: lattice(CtcBatch(*arrays)), *batch)
     return CtcLattice(alphas[..., ::2], alphas[..., 1::2], emissions[..., 0], emissions[..., 1::2])

@@ -20,12 +20,12 @@ _INT32_MAX = np.iinfo(np.int32).max
 
 
 class CtcBatch(NamedTuple):
-    """Arguments whose shapes agree, with logits of at least float32."""
+    """Arguments whose shapes agree, with logits of at least float32. Under `vmap`, one row."""
 
-    logits: Float[Array, "B T K"]
-    lengths: Int32[Array, " B"]
-    labels: Int32[Array, "B U"]
-    label_lengths: Int32[Array, " B"]
+    logits: Float[Array, "*B T K"]
+    lengths: Int32[Array, "*B"]
+    labels: Int32[Array, "*B U"]
+    label_lengths: Int32[Array, "*B"]
 
 
 def checked_batch(

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32
 
 from sonant.kernels import gpu
+from sonant.losses.ctc_inputs import CtcBatch
 
 _Tree = TypeVar("_Tree")
 
@@ -35,18 +36,12 @@ class _Row(NamedTuple):
 
 
 def loss_and_gradient(
-    logits: Float[Array, "T K"],
-    length: Int32[Array, ""],
-    labels: Int32[Array, " U"],
-    label_length: Int32[Array, ""],
-    *,
-    blank: int,
-    pallas: bool = False,
+    inputs: CtcBatch, *, blank: int, pallas: bool = False
 ) -> tuple[Float[Array, ""], Float[Array, "T K"]]:
     """Return the loss, and its gradient: the softmax minus each class's posterior occupancy."""
-    row = _row_of_states(logits, length, labels, label_length, blank)
+    row = _row_of_states(inputs, blank)
     states = jnp.arange(len(row.classes))
-    is_last = states == 2 * label_length
+    is_last = states == 2 * inputs.label_lengths
 
     before, end = _sweep(row.emissions, row.classes, row.live_frames, states == 0, pallas)
     # The backward recursion is the forward one, with both time and the states reversed.
@@ -59,25 +54,17 @@ def loss_and_gradient(
     # A product with a one-hot matrix adds in a fixed order, which a scatter on a GPU does not.
     occupancy = jnp.matmul(
         weights / jnp.where(total > 0, total, 1),
-        jax.nn.one_hot(row.classes, logits.shape[1], dtype=logits.dtype),
+        jax.nn.one_hot(row.classes, row.logits.shape[1], dtype=row.logits.dtype),
         precision="highest",
     )
     gradient = jnp.where(jnp.isinf(loss), 0, jax.nn.softmax(row.logits) - occupancy)
-    return jnp.where(row.is_invalid, jnp.nan, loss), _masked(
-        gradient, row.live_frames[:, None], row
-    )
+    loss = jnp.where(row.is_invalid, jnp.nan, loss)
+    return loss, _masked(gradient, row.live_frames[:, None], row)
 
 
-def lattice(
-    logits: Float[Array, "T K"],
-    length: Int32[Array, ""],
-    labels: Int32[Array, " U"],
-    label_length: Int32[Array, ""],
-    *,
-    blank: int,
-) -> tuple[Float[Array, "T S"], Float[Array, "T S"]]:
+def lattice(inputs: CtcBatch, *, blank: int) -> tuple[Float[Array, "T S"], Float[Array, "T S"]]:
     """Return the log forward variable and the log emission probability of every state."""
-    row = _row_of_states(logits, length, labels, label_length, blank)
+    row = _row_of_states(inputs, blank)
     is_first = jnp.arange(len(row.classes)) == 0
     before, _ = _sweep(row.emissions, row.classes, row.live_frames, is_first)
     alphas = _times(before, row.emissions)
@@ -88,13 +75,8 @@ def lattice(
     )
 
 
-def _row_of_states(
-    logits: Float[Array, "T K"],
-    length: Int32[Array, ""],
-    labels: Int32[Array, " U"],
-    label_length: Int32[Array, ""],
-    blank: int,
-) -> _Row:
+def _row_of_states(inputs: CtcBatch, blank: int) -> _Row:
+    logits, length, labels, label_length = inputs
     num_frames, num_classes = logits.shape
     live_frames = jnp.arange(num_frames) < length
     live_labels = jnp.arange(len(labels)) < label_length

@@ -37,7 +37,8 @@ def attention_guide(
             raise ValueError("shape must be (batch, decoder, encoder) if both lengths are None")
         rows = given.segments if isinstance(given, Seq) else jnp.atleast_1d(jnp.asarray(given))
         shape = (len(rows), *shape)
-    decoder, encoder = _as_seqs(decoder_lengths, encoder_lengths, shape, dtype)
+    decoder = _as_seq("decoder_lengths", decoder_lengths, shape[0], shape[1], dtype)
+    encoder = _as_seq("encoder_lengths", encoder_lengths, shape[0], shape[2], dtype)
     return _guide(decoder, encoder, width).astype(dtype)
 
 
@@ -54,31 +55,26 @@ def guided_attention_loss(
     """
     attention = upcast(attention)
     checks.equal("the rank of attention", attention.ndim, 3)
-    decoder, encoder = _as_seqs(decoder_lengths, encoder_lengths, attention.shape, attention.dtype)
+    rows, steps, inputs = attention.shape
+    decoder = _as_seq("decoder_lengths", decoder_lengths, rows, steps, attention.dtype)
+    encoder = _as_seq("encoder_lengths", encoder_lengths, rows, inputs, attention.dtype)
     pairs = _pairs(decoder, encoder)
     area = _length(decoder)[:, :, None] * _length(encoder)[:, None, :]
     total = (_guide(decoder, encoder, width) / area * jnp.where(pairs, attention, 0)).sum()
     return Ratio(total, (decoder.starts & pairs.any(axis=2)).sum())
 
 
-def _as_seqs(
-    decoder: Lengths | Seq | None,
-    encoder: Lengths | Seq | None,
-    shape: Sequence[int],
-    dtype: DTypeLike,
-) -> tuple[Seq, Seq]:
-    """The decoder's and the encoder's frames as a `Seq` of ones, or NaN for a bad length."""
-
-    def side(name: str, lengths: Lengths | Seq | None, size: int) -> Seq:
-        checks.count("each size in shape", size, 0)
-        ones = upcast(jnp.ones((shape[0], size), dtype))
-        if isinstance(lengths, Seq):
-            checks.equal(f"the shape of {name}", lengths.segments.shape, ones.shape)
-            return lengths.with_values(ones)
-        mask, bad = length_mask(name, lengths, ones.shape)
-        return Seq.from_mask(jnp.where(bad[:, None], jnp.nan, ones), mask)
-
-    return side("decoder_lengths", decoder, shape[1]), side("encoder_lengths", encoder, shape[2])
+def _as_seq(
+    name: str, lengths: Lengths | Seq | None, rows: int, size: int, dtype: DTypeLike
+) -> Seq:
+    """The decoder's or the encoder's frames as a `Seq` of ones, or NaN for a bad length."""
+    checks.count("each size in shape", size, 0)
+    ones = upcast(jnp.ones((rows, size), dtype))
+    if isinstance(lengths, Seq):
+        checks.equal(f"the shape of {name}", lengths.segments.shape, ones.shape)
+        return lengths.with_values(ones)
+    mask, bad = length_mask(name, lengths, ones.shape)
+    return Seq.from_mask(jnp.where(bad[:, None], jnp.nan, ones), mask)
 
 
 def _length(side: Seq) -> Float[Array, "batch #time"]:

@@ -40,8 +40,7 @@ def weighted_mean(
         weights: A scalar, or an array of the rank of `x`. The default is 1.
         lengths: For an array `[batch, time, ...]`: frames beyond them have weight 0.
     """
-    values, weights = _weighted("x", x, "weights", weights, lengths)
-    return _ratio(values, weights)
+    return _ratio(*_weighted("x", x, lengths, weights, weights_name="weights"))
 
 
 @MeanLoss
@@ -60,12 +59,12 @@ def masked_l1(
         mask: Weights, likewise. `[batch, time, 1]` averages over frames and channels.
         lengths: For an array `[batch, time, ...]`: frames beyond them have weight 0.
     """
-    wanted, target_weights = _weighted("target", target, "mask", None, None)
+    wanted, target_weights = _weighted("target", target)
     values = upcast(prediction.values if isinstance(prediction, Seq) else prediction)
     shape = common_shape(prediction=values.shape, target=wanted.shape)
     values = jnp.broadcast_to(values, shape)
     broadcast = prediction.with_values(values) if isinstance(prediction, Seq) else values
-    values, weights = _weighted("prediction", broadcast, "mask", mask, lengths)
+    values, weights = _weighted("prediction", broadcast, lengths, mask)
     weights = jnp.where(target_weights == 0, 0, weights)
     difference = jnp.where(weights == 0, 0, values) - jnp.where(weights == 0, 0, wanted)
     # At a difference of 0, `abs` has a gradient of 1, and this has 0.
@@ -110,9 +109,7 @@ def masked_cross_entropy(
     zeros = jnp.zeros(classes.shape)
     items = logits.with_values(zeros) if isinstance(logits, Seq) else zeros
     # Zeros, or NaN in a row whose traced length is bad.
-    faults, weights = _weighted(
-        "labels", items, "mask", None if mask is None else per_item(mask), lengths
-    )
+    faults, weights = _weighted("labels", items, lengths, None if mask is None else per_item(mask))
     checks.equal("the shape of mask and labels", weights.shape, classes.shape)
     if isinstance(labels, Seq):
         weights = labels.with_values(weights).values
@@ -129,9 +126,9 @@ def masked_cross_entropy(
 def _weighted(
     name: str,
     x: Seq | ArrayLike,
-    weights_name: str,
-    weights: ArrayLike | None,
-    lengths: Lengths | None,
+    lengths: Lengths | None = None,
+    weights: ArrayLike | None = None,
+    weights_name: str = "mask",
 ) -> tuple[Array, Array]:
     """The values, and weights of the common shape that are 0 on padding."""
     values = upcast(x.values if isinstance(x, Seq) else x)

@@ -76,13 +76,12 @@ class SelfAttention(eqx.Module):
             query, key = _rotate(query, x.positions), _rotate(key, x.positions)
         by_time = query.swapaxes(1, 2), key.swapaxes(1, 2), value.swapaxes(1, 2)
         # No kernel has dropout, or chunks.
-        if self.chunk:
-            context = self._attend(x, query, key, value, noise).swapaxes(1, 2)
-        elif isinstance(weight := self.query.weight, PackedWeights):
+        weight, suits_kernel = self.query.weight, not self.chunk and noise is None
+        if isinstance(weight, PackedWeights) and not self.chunk:
             context = native_attention(*by_time, x.segments, allow_bfloat16=weight.is_quantized)
-        elif trains_natively(upcast(query)) and noise is None:
+        elif suits_kernel and trains_natively(upcast(query)):
             context = native_attention(*by_time, x.segments)
-        elif gpu.is_enabled() and noise is None and gpu.accepts(query):
+        elif suits_kernel and gpu.is_enabled() and gpu.accepts(query):
             context = gpu.fused_attention(*by_time, x.segments)
         else:
             context = self._attend(x, query, key, value, noise).swapaxes(1, 2)

@@ -11,10 +11,10 @@ from jaxtyping import Array, ArrayLike, Float
 
 from sonant import checks
 from sonant.core import Noise, Seq
-from sonant.core.arrays import upcast, varying_like
+from sonant.core.arrays import AxisName, upcast, varying_like
 from sonant.core.noise import is_training
 from sonant.nn.linear import add_bias, along_channels, check_width
-from sonant.nn.statistics import AxisName, PartialMoments
+from sonant.nn.statistics import PartialMoments
 
 _Model = TypeVar("_Model")
 
@@ -162,10 +162,11 @@ def gradient_and_statistics(
     """
 
     def with_dummies(model: _Model, dummies: list[BatchStatistics]) -> tuple[Array, Any]:
-        def attach(norm: BatchNorm, dummy: Array) -> BatchNorm:
-            return eqx.tree_at(lambda n: n.dummy, norm, dummy, is_leaf=lambda node: node is None)
-
-        return loss(_map_norms(attach, model, dummies))
+        attached = [
+            eqx.tree_at(lambda n: n.dummy, norm, dummy, is_leaf=lambda node: node is None)
+            for norm, dummy in zip(batch_norms(model), dummies, strict=True)
+        ]
+        return loss(eqx.tree_at(batch_norms, model, attached))
 
     means = [upcast(norm.running_mean) for norm in batch_norms(model)]
     dummies = [jnp.stack([jnp.zeros_like(mean)] * 3, axis=-2) for mean in means]
@@ -178,10 +179,10 @@ def update_statistics(model: _Model, *statistics: list[BatchStatistics]) -> _Mod
 
     The statistics of several micro-batches, given together, count as those of one batch.
     """
-    lengths = {len(each) for each in statistics}
-    checks.equal("the lengths of statistics", lengths, {len(batch_norms(model))})
-    by_norm = list(zip(*statistics, strict=True))
-    return _map_norms(lambda norm, parts: norm._updated(*parts), model, by_norm)
+    norms = batch_norms(model)
+    checks.equal("the lengths of statistics", {len(each) for each in statistics}, {len(norms)})
+    updated = [norm._updated(*parts) for norm, *parts in zip(norms, *statistics, strict=True)]
+    return eqx.tree_at(batch_norms, model, updated)
 
 
 def batch_norms(model: Any) -> list[BatchNorm]:
@@ -191,14 +192,3 @@ def batch_norms(model: Any) -> list[BatchNorm]:
 
 def _is_norm(node: Any) -> bool:
     return isinstance(node, BatchNorm)
-
-
-def _map_norms(
-    change: Callable[[BatchNorm, Any], BatchNorm], model: _Model, arrays: list[Any]
-) -> _Model:
-    remaining = iter(arrays)
-    return jax.tree.map(
-        lambda node: change(node, next(remaining)) if _is_norm(node) else node,
-        model,
-        is_leaf=_is_norm,
-    )

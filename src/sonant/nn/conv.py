@@ -23,7 +23,7 @@ from sonant.nn.linear import (
     gelu,
     precision_for_size,
 )
-from sonant.nn.streaming import LeftContext
+from sonant.nn.streaming import LeftContext, WindowedLayer
 from sonant.nn.window import Window
 
 Affine = tuple[Float[Array, "batch #time size"], Float[Array, "batch #time size"]]
@@ -31,7 +31,7 @@ Affine = tuple[Float[Array, "batch #time size"], Float[Array, "batch #time size"
 _TAPS_AT_ONCE = 16
 
 
-class Conv(eqx.Module):
+class Conv(WindowedLayer):
     """A 1-D convolution of `[batch, time, in_size]` frames: dense, grouped or depthwise."""
 
     weight: Float[Array, "window in_size_per_group out_size"] | PackedWeights
@@ -62,27 +62,14 @@ class Conv(eqx.Module):
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         return self.activated(x, None)
 
-    @property
-    def streams(self) -> bool:
-        """Whether `init_state` and `step` can be used."""
-        return self.window.is_causal
-
     def init_state(self, batch_size: int) -> LeftContext:
         """The state at the start of each stream."""
         return LeftContext.empty(batch_size, self.window, self.weight.shape[-2] * self.groups)
 
-    def step(
-        self, x: Seq, state: LeftContext, noise: Noise | None = None
-    ) -> tuple[Seq, LeftContext]:
-        """Continue each row's stream with the frames of `x`, which are whole strides."""
-        return state.step(self, x, noise, self.window.stride)
-
     def activated(self, x: Seq, activation: Activation | None, affine: Affine | None = None) -> Seq:
         """`self(x).map(activation)`, in one pass over the frames where a kernel can do both.
 
-        Args:
-            affine: A gain and then a shift, to apply before the activation. They broadcast against
-                the output.
+        `affine` is a gain and a shift that broadcast against the output, before the activation.
         """
         check_width(x, self.weight.shape[1] * self.groups, rank=3)
         if isinstance(self.weight, PackedWeights):
@@ -126,33 +113,29 @@ class Conv(eqx.Module):
 
     def _trainable_conv(self, x: Seq) -> Seq:
         assert not isinstance(self.weight, PackedWeights)
-        size, group_size, out_size = self.weight.shape
-        weight = self.weight.astype(x.values.dtype)
-        if self.window.stride == 1 and suits_dense(x.values, group_size, out_size // self.groups):
-            values = _native_conv(
-                self.window.padded(x), self.window.segments(x), weight, self.groups
-            )
-        elif self.groups == 1:
-            windows = self.window.unfold(x)
+        window, groups, weight = self.window, self.groups, self.weight.astype(x.values.dtype)
+        size, group_size, out_size = weight.shape
+        if window.stride == 1 and suits_dense(x.values, group_size, out_size // groups):
+            values = _native_conv(window.padded(x), window.segments(x), weight, groups)
+        elif groups == 1:
+            windows = window.unfold(x)
             product = windows.reshape(-1, size * group_size) @ weight.reshape(-1, out_size)
             values = product.reshape(*windows.shape[:2], out_size)
-        elif self.groups == out_size and group_size == 1 and self.window.stride == 1:
-            padded = self.window.padded(x)
+        elif window.stride == 1 and groups == out_size and group_size == 1:
+            padded = window.padded(x)
             values = _depthwise(padded, varying_like(weight[:, 0], padded))
-        elif (
-            self.window.stride == 1 and size % _TAPS_AT_ONCE == 0 and jax.default_backend() == "cpu"
-        ):
-            values = _grouped(self.window.padded(x), weight, self.groups)
+        elif window.stride == 1 and size % _TAPS_AT_ONCE == 0 and jax.default_backend() == "cpu":
+            values = _grouped(window.padded(x), weight, groups)
         else:
             values = jax.lax.conv_general_dilated(
-                self.window.padded(x),
+                window.padded(x),
                 weight,
-                (self.window.stride,),
+                (window.stride,),
                 "VALID",
                 dimension_numbers=("NWC", "WIO", "NWC"),
-                feature_group_count=self.groups,
+                feature_group_count=groups,
             )
-        return self.window.output(x, add_bias(values, self.bias))
+        return window.output(x, add_bias(values, self.bias))
 
 
 def _native_conv(values: Array, valid: Array, weight: Array, groups: int) -> Array:

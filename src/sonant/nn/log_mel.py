@@ -9,11 +9,11 @@ from jaxtyping import Float
 from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.core.arrays import upcast
-from sonant.nn.streaming import LeftContext
+from sonant.nn.streaming import LeftContext, WindowedLayer
 from sonant.nn.window import Window
 
 
-class LogMel(eqx.Module):
+class LogMel(WindowedLayer):
     """`[batch, samples]` to `[batch, frames, num_mels]`: log(mel power + `floor`).
 
     Frames are Hann windows of 25 ms, every 10 ms: centred or, if `causal`, ending with their 10 ms.
@@ -47,20 +47,9 @@ class LogMel(eqx.Module):
         power = (spectrum.real**2 + spectrum.imag**2) @ filters
         return self.window.output(x, jnp.log(power + self.floor).astype(x.values.dtype))
 
-    @property
-    def streams(self) -> bool:
-        """Whether `init_state` and `step` can be used."""
-        return self.window.is_causal
-
     def init_state(self, batch_size: int) -> LeftContext:
         """The state at the start of each stream."""
         return LeftContext.empty(batch_size, self.window)
-
-    def step(
-        self, x: Seq, state: LeftContext, noise: Noise | None = None
-    ) -> tuple[Seq, LeftContext]:
-        """Continue each row's stream with the samples of `x`, which are whole strides."""
-        return state.step(self, x, noise, self.window.stride)
 
 
 def mel_filters(sample_rate: int, fft_size: int, num_mels: int) -> Float[np.ndarray, "bins mels"]:

@@ -123,7 +123,8 @@ class LSTMCell(eqx.Module):
         checks.equal("the number of inputs", len(arrays), len(self.in_sizes))
         for array, size in zip(arrays, self.in_sizes, strict=True):
             checks.equal("the shape of an input", array.shape, (rows, size))
-        return self._unroll([each[:, None] for each in arrays], state, valid, restart, draws)[1]
+        frame = jnp.concatenate(arrays, axis=-1)[:, None]
+        return self._unroll(frame, state, valid, restart, draws)[1]
 
     @property
     def state_size(self) -> int:
@@ -132,7 +133,7 @@ class LSTMCell(eqx.Module):
 
     def _unroll(
         self,
-        inputs: Sequence[Float[Array, "batch time size"]],
+        inputs: Float[Array, "batch time size"],
         state: LSTMState,
         mask: Bool[Array, "batch time"],
         reset: Bool[Array, "batch time"],
@@ -142,7 +143,7 @@ class LSTMCell(eqx.Module):
         shapes = [(len(mask), self.out_size), (len(mask), self.hidden_size)]
         checks.equal("the shapes of state", [part.shape for part in state], shapes)
         # The inputs of all steps are multiplied at once, which leaves only h to the loop.
-        frames = upcast(jnp.where(mask[..., None], jnp.concatenate(inputs, axis=-1), 0))
+        frames = upcast(jnp.where(mask[..., None], inputs, 0))
         from_input, from_output = jnp.split(self.weight.astype(frames.dtype), [frames.shape[-1]])
         gates = add_bias(frames @ from_input, self.bias)
 
@@ -219,9 +220,10 @@ class LSTM(eqx.Module):
 
     def __call__(self, x: Seq | Sequence[Seq], noise: Noise | None = None) -> Seq:
         x = self._joined(x)
-        values, _ = _run(self.forward, x, None, Noise.at(noise, "forward"))
+        values, _ = _run(self.forward, x, Noise.at(noise, "forward"))
         if self.backward is not None:
-            reverse, _ = _run(self.backward, _flipped(x), None, Noise.at(noise, "backward"))
+            flipped = jax.tree.map(lambda each: each[:, ::-1], x)
+            reverse, _ = _run(self.backward, flipped, Noise.at(noise, "backward"))
             values = jnp.concatenate([values, reverse[:, ::-1]], axis=-1)
         return x.with_values(values)
 
@@ -245,7 +247,7 @@ class LSTM(eqx.Module):
         """
         self._check_streams()
         x = self._joined(x)
-        values, state = _run(self.forward, x, state, Noise.at(noise, "forward"), reset)
+        values, state = _run(self.forward, x, Noise.at(noise, "forward"), state, reset)
         return x.with_values(values), state
 
     def _check_streams(self) -> None:
@@ -264,8 +266,8 @@ class LSTM(eqx.Module):
 def _run(
     cell: LSTMCell,
     x: Seq,
-    state: LSTMState | None,
     noise: Noise | None,
+    state: LSTMState | None = None,
     reset: ArrayLike | None = None,
 ) -> tuple[Array, LSTMState]:
     state = cell.init_state(len(x.segments)) if state is None else state
@@ -273,12 +275,8 @@ def _run(
     draws = None
     if noise is not None and cell.zoneout:
         x, draws = noise.flag_missing_ids(x), noise.per_frame(x, cell.state_size)
-    values, state = cell._unroll([x.values], state, x.mask, restarts, draws)
+    values, state = cell._unroll(x.values, state, x.mask, restarts, draws)
     return values.astype(x.values.dtype), state
-
-
-def _flipped(x: Seq) -> Seq:
-    return Seq(x.values[:, ::-1], x.segments[:, ::-1], x.packed)
 
 
 def _flags(name: str, flags: ArrayLike | None, shape: tuple[int, ...], default: bool) -> Array:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import equinox as eqx
 import jax
@@ -16,6 +16,7 @@ from sonant.core import Noise, Seq
 from sonant.core.arrays import Lengths, length_mask, varying_like
 from sonant.core.noise import is_training
 
+_Kind = Literal["static", "uniform", "normal", "poisson"]
 _MAX_SPAN = 1_000_000
 
 
@@ -49,9 +50,7 @@ class SpanMask(eqx.Module):
 
     rate: float = eqx.field(static=True, default=0.65)
     span: int = eqx.field(static=True, default=10)
-    kind: Literal["static", "uniform", "normal", "poisson"] = eqx.field(
-        static=True, default="static"
-    )
+    kind: _Kind = eqx.field(static=True, default="static")
     spread: float = eqx.field(static=True, default=0.0)
     min_spans: int = eqx.field(static=True, default=0)
     no_overlap: bool = eqx.field(static=True, default=False)
@@ -64,7 +63,7 @@ class SpanMask(eqx.Module):
             checks.count(name, getattr(self, name), least)
             checks.at_most(name, getattr(self, name), _MAX_SPAN)
         checks.between("rate", self.rate, 0, self.span)  # That high, every frame starts a span.
-        checks.member("kind", self.kind, ("static", "uniform", "normal", "poisson"))
+        checks.member("kind", self.kind, get_args(_Kind))
         widest = 2 * self.span if self.kind == "uniform" else _MAX_SPAN
         checks.between("spread", self.spread, 0, widest)
         checks.member("axis", self.axis, ("time", "channels"))
@@ -117,9 +116,8 @@ class SpanMask(eqx.Module):
         counts = jnp.maximum(self.min_spans, wanted.astype(jnp.int32))
         widths = self._widths(noise.site("widths").per_segment(most))
         draws = noise.site("places").per_segment(2 * most if self.no_overlap else size + 1)
-        masks, counts = jax.vmap(jax.vmap(partial(self._place, size)))(
-            lengths, counts, widths, draws
-        )
+        place = jax.vmap(jax.vmap(partial(self._place, size)))
+        masks, counts = place(lengths, counts, widths, draws)
         if self.equal_counts:
             fewest = jnp.where(lengths > 0, masks.sum(-1), size).min(initial=size)
             if noise.axis_name is not None:
@@ -222,12 +220,8 @@ class SpecAugment(eqx.Module):
         channels = x.values.shape[2]
         draws = noise.per_utterance(x, 2, self.band_masks + self.time_masks, 1)
         band_draws, time_draws = jnp.split(draws, [self.band_masks], axis=3)
-        bands = _covered(
-            jnp.arange(channels)[None, None, None],
-            band_draws,
-            min(self.band_width, channels),
-            channels,
-        )
+        widest = min(self.band_width, channels)
+        bands = _covered(jnp.arange(channels)[None, None, None], band_draws, widest, channels)
         length = x.utterance_sum(jnp.ones(x.segments.shape))[..., None, None]
         times = _covered(x.positions[..., None, None], time_draws, self.time_share * length, length)
         return x.with_values(jnp.where(bands | times, 0, x.values))

@@ -14,11 +14,11 @@ from jaxtyping import Array, Float
 
 from sonant import checks
 from sonant.core import Noise, Seq
-from sonant.core.arrays import prefix_scan, upcast
+from sonant.core.arrays import AxisName, prefix_scan, upcast
 from sonant.kernels.ffi import trains_natively
 from sonant.kernels.layer_norm import NativeScale
 from sonant.nn.linear import add_bias, along_channels, check_width
-from sonant.nn.statistics import AxisName, PartialMoments, select
+from sonant.nn.statistics import PartialMoments, select
 
 
 class LayerNorm(eqx.Module):

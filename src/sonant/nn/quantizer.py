@@ -14,10 +14,9 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from sonant import checks
 from sonant.core import Noise, Ratio, Seq
-from sonant.core.arrays import is_concrete, upcast
+from sonant.core.arrays import AxisName, is_concrete, upcast
 from sonant.core.noise import is_training
-from sonant.nn.linear import Linear, check_width, gelu
-from sonant.nn.statistics import AxisName
+from sonant.nn.linear import Activation, Linear, check_width, gelu
 
 _MAX_ENUMERATED_VALUES = 2**28
 
@@ -84,7 +83,7 @@ class GumbelQuantizer(eqx.Module):
     layers: tuple[Linear, ...]
     codebook: Float[Array, "#groups entries entry_size"]
     groups: int = eqx.field(static=True)
-    activation: Callable[[Array], Array] = eqx.field(static=True)
+    activation: Activation = eqx.field(static=True)
     temperature: Temperature = eqx.field(static=True)
 
     def __init__(
@@ -97,7 +96,7 @@ class GumbelQuantizer(eqx.Module):
         shared: bool = False,
         depth: int = 1,
         factor: int = 1,
-        activation: Callable[[Array], Array] = gelu,
+        activation: Activation = gelu,
         temperature: Temperature = Temperature(),
         key: PRNGKeyArray,
     ) -> None:

@@ -26,7 +26,6 @@ class Stack(eqx.Module):
 
     Args:
         build: `build(key=...)` makes one layer.
-        count: The number of layers.
         drop: In training, each utterance skips each layer with this probability: LayerDrop (Fan
             et al., 2020), drawn by utterance so that no layout of the batch changes it.
         remat: Keep only each layer's input for the gradient, and compute the rest again.

@@ -11,9 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool
 
 from sonant import checks
 from sonant.core import Seq
-from sonant.core.arrays import axis_index, common_shape, prefix_scan, upcast
-
-AxisName = str | tuple[str, ...]
+from sonant.core.arrays import AxisName, axis_index, common_shape, prefix_scan, upcast
 
 
 class PartialMoments(NamedTuple):

@@ -7,6 +7,7 @@ call, and drops the outputs that an earlier step has given.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
@@ -54,6 +55,21 @@ class LeftContext(NamedTuple):
             latest(values, x.lengths).astype(self.values.dtype), latest(valid, x.lengths)
         )
         return jax.tree.map(lambda each: each[:, kept // stride :], y), state
+
+
+class WindowedLayer(eqx.Module):
+    """A layer that sees only its `window`, and so streams if that is causal."""
+
+    @property
+    def streams(self: Any) -> bool:
+        """Whether `init_state` and `step` can be used."""
+        return self.window.is_causal
+
+    def step(
+        self: Any, x: Seq, state: LeftContext, noise: Noise | None = None
+    ) -> tuple[Seq, LeftContext]:
+        """Continue each row's stream with the frames of `x`, which are whole strides."""
+        return state.step(self, x, noise, self.window.stride)
 
 
 def advance(layer: Any, x: Seq, state: Any, noise: Noise | None = None) -> tuple[Seq, Any]:

@@ -8,13 +8,13 @@ from jaxtyping import PRNGKeyArray
 from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.nn.linear import Linear, check_width
-from sonant.nn.streaming import LeftContext
+from sonant.nn.streaming import LeftContext, WindowedLayer
 from sonant.nn.window import Window
 
 _HALVE = Window.centred(3, stride=2)
 
 
-class Subsampling(eqx.Module):
+class Subsampling(WindowedLayer):
     """`[batch, time, num_mels]` to `[batch, time / 4, size]`.
 
     Two 3 x 3 convolutions of stride 2 over time and frequency, then a projection. Sharing weights
@@ -52,20 +52,9 @@ class Subsampling(eqx.Module):
         rows, time, bands, channels = x.values.shape
         return self.projection(x.with_values(x.values.reshape(rows, time, bands * channels)))
 
-    @property
-    def streams(self) -> bool:
-        """Whether `init_state` and `step` can be used."""
-        return self.window.is_causal
-
     def init_state(self, batch_size: int) -> LeftContext:
         """The state at the start of each stream."""
         return LeftContext.empty(batch_size, self.window, self.num_mels)
-
-    def step(
-        self, x: Seq, state: LeftContext, noise: Noise | None = None
-    ) -> tuple[Seq, LeftContext]:
-        """Continue each row's stream with the frames of `x`, which are whole strides."""
-        return state.step(self, x, noise, self.window.stride)
 
 
 def _patches(x: Seq, in_time: Window) -> Seq:

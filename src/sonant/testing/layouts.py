@@ -47,10 +47,8 @@ class Layout(NamedTuple):
 def alone(utterances: Utterances) -> list[Layout]:
     """Each utterance with no padding: the reference."""
     return [
-        _make_layout(
-            "alone", utterances, {index: _at_row_start(utterance, 0)}, (1, len(utterance)), 0
-        )
-        for index, utterance in enumerate(utterances)
+        _make_layout("alone", utterances, {index: _at_row_start(each, 0)}, (1, len(each)), 0)
+        for index, each in enumerate(utterances)
     ]
 
 
@@ -63,12 +61,11 @@ def tight(utterances: Utterances) -> Layout:
 def padded(utterances: Utterances, window: Window) -> Iterator[Layout]:
     """These share a shape, and so a compilation."""
     rows, shape = range(len(utterances)), (len(utterances), _padded_length(utterances, window))
+    places = _in_rows(utterances, rows)
     for name, fill in (("zeros", 0), ("junk", -1234.5), ("NaN", np.nan), ("inf", np.inf)):
-        yield _make_layout(
-            f"padding with {name}", utterances, _in_rows(utterances, rows), shape, fill
-        )
-    yield _make_layout("order", utterances, _in_rows(utterances, rows[::-1]), shape, np.nan)
-    yield _make_layout("a batch of empty rows", utterances, {}, shape, np.nan)
+        yield _make_layout(f"padding with {name}", utterances, places, shape, fill)
+    yield _make_layout("order", utterances, _in_rows(utterances, rows[::-1]), shape)
+    yield _make_layout("a batch of empty rows", utterances, {}, shape)
 
 
 def with_holes(utterances: Utterances) -> Layout:
@@ -78,7 +75,7 @@ def with_holes(utterances: Utterances) -> Layout:
         for row, utterance in enumerate(utterances)
     }
     shape = (len(utterances), 2 * max(map(len, utterances)))
-    return _make_layout("holes in the mask", utterances, places, shape, np.nan)
+    return _make_layout("holes in the mask", utterances, places, shape)
 
 
 def sharded(utterances: Utterances, window: Window, counts: Sequence[int]) -> Iterator[Layout]:
@@ -86,7 +83,7 @@ def sharded(utterances: Utterances, window: Window, counts: Sequence[int]) -> It
     multiple = math.lcm(*counts)
     shape = (multiple * (len(utterances) // multiple + 1), _padded_length(utterances, window))
     rows = np.linspace(1, shape[0] - 1, len(utterances)).round().astype(int).tolist()
-    layout = _make_layout("empty rows", utterances, _in_rows(utterances, rows), shape, np.nan)
+    layout = _make_layout("empty rows", utterances, _in_rows(utterances, rows), shape)
     yield layout._replace(devices=1 if 1 in counts else None)
     for count in sorted(set(counts) - {1}):
         yield layout._replace(name=f"sharding over {count} devices", devices=count)
@@ -98,7 +95,7 @@ def packed(utterances: Utterances, window: Window) -> Layout:
     for index, utterance in enumerate(utterances):
         places[index] = Place(1, index + 1, start + np.arange(len(utterance)))
         start += -(-(len(utterance) + window.gap) // window.stride) * window.stride
-    return _make_layout("packing", utterances, places, (2, start + 1), np.nan, packed=True)
+    return _make_layout("packing", utterances, places, (2, start + 1), packed=True)
 
 
 def streamed(utterances: Utterances, unit: int) -> Layout:
@@ -114,9 +111,7 @@ def streamed(utterances: Utterances, unit: int) -> Layout:
         places[row] = Place(row, 1, np.fromiter(frames, int, len(utterance)))
     num_chunks = max(place.frames[-1] for place in places.values()) // chunk_size + 1
     shape = (len(utterances), num_chunks * chunk_size)
-    return _make_layout("streaming", utterances, places, shape, np.nan)._replace(
-        chunk_size=chunk_size
-    )
+    return _make_layout("streaming", utterances, places, shape)._replace(chunk_size=chunk_size)
 
 
 def _padded_length(utterances: Utterances, window: Window) -> int:
@@ -136,7 +131,7 @@ def _make_layout(
     utterances: Utterances,
     places: dict[int, Place],
     shape: tuple[int, int],
-    fill: float,
+    fill: float = np.nan,
     *,
     packed: bool = False,
 ) -> Layout:

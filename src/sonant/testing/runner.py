@@ -67,22 +67,30 @@ class Results(NamedTuple):
         return next((name for name, array in arrays.items() if np.isnan(array).any()), None)
 
 
+class _Mode(NamedTuple):
+    """What chooses a program, besides the shapes."""
+
+    noisy: bool
+    chunk_size: int | None
+    devices: int | None
+
+
 class Runner:
     """Runs one layer on layouts, and compiles each distinct program once."""
 
     def __init__(self, layer: Any) -> None:
         self._weights, self._rest = eqx.partition(layer, eqx.is_inexact_array)
         program = with_full_precision(self._on_devices)
-        self._traced = jax.jit(program, static_argnums=(3, 4, 5), keep_unused=True)
+        self._traced = jax.jit(program, static_argnums=0, keep_unused=True)
         self._by_call: dict[tuple[Any, ...], jax.stages.Compiled] = {}
         self._by_text: dict[str, jax.stages.Compiled] = {}
 
     def run(self, layout: Layout, noisy: bool) -> Results:
         arguments = (self._weights, layout.x, layout.ids)
-        options = (noisy, layout.chunk_size, layout.devices)
-        call = (layout.x.values.shape, layout.x.packed, *options)
+        mode = _Mode(noisy, layout.chunk_size, layout.devices)
+        call = (layout.x.values.shape, layout.x.packed, mode)
         if call not in self._by_call:
-            self._by_call[call] = self._compiled(self._traced.lower(*arguments, *options))
+            self._by_call[call] = self._compiled(self._traced.lower(mode, *arguments))
         return Results.of(layout, *jax.device_get(self._by_call[call](*arguments)))
 
     def _compiled(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
@@ -92,16 +100,8 @@ class Runner:
             self._by_text[name] = lowered.compile(cpu_options(**_COMPILER_OPTIONS))
         return self._by_text[name]
 
-    def _on_devices(
-        self,
-        weights: PyTree,
-        x: Seq,
-        ids: Array,
-        noisy: bool,
-        chunk_size: int | None,
-        count: int | None,
-    ) -> _Arrays:
-        run = functools.partial(self._with_gradients, noisy, chunk_size, _AXIS if count else None)
+    def _on_devices(self, mode: _Mode, weights: PyTree, x: Seq, ids: Array) -> _Arrays:
+        run, count = functools.partial(self._with_gradients, mode), mode.devices
         if count is None:
             return run(weights, x, ids)
         if count <= jax.local_device_count():
@@ -114,21 +114,16 @@ class Runner:
         joined = jax.tree.map(lambda each: jax.lax.collapse(each, 0, 2), frames)
         return joined, {name: total[0] for name, total in totals.items()}
 
-    def _with_gradients(
-        self,
-        noisy: bool,
-        chunk_size: int | None,
-        axis: str | None,
-        weights: PyTree,
-        x: Seq,
-        ids: Array,
-    ) -> _Arrays:
+    def _with_gradients(self, mode: _Mode, weights: PyTree, x: Seq, ids: Array) -> _Arrays:
+        axis = _AXIS if mode.devices else None
+        noise = Noise.create(0, 0, ids, axis_name=axis) if mode.noisy else None
+
         def forward(weights: PyTree, values: Array) -> tuple[Array, Seq | Ratio]:
             layer, frames = eqx.combine(weights, self._rest), Seq(values, x.segments, x.packed)
-            noise = Noise.create(0, 0, ids, axis_name=axis) if noisy else None
-            output = (
-                _stream(layer, frames, noise, chunk_size) if chunk_size else layer(frames, noise)
-            )
+            if mode.chunk_size:
+                output = _stream(layer, frames, noise, mode.chunk_size)
+            else:
+                output = layer(frames, noise)
             wrong = f"what the layer returns, of type {type(output).__name__},"
             checks.instance("output", output, (Seq, Ratio), description=wrong)
             return output.total if isinstance(output, Ratio) else output.values, output
