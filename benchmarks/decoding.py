@@ -39,7 +39,7 @@ class Speech(NamedTuple):
     texts: list
 
     @classmethod
-    def heard_by(cls, model, utterances):
+    def emitted_by(cls, model, utterances):
         return cls(model.log_probs([each.audio for each in utterances]), texts(model, utterances))
 
     def wer(self, decode):
@@ -170,7 +170,7 @@ def time_share(name, utterances, **settings):
     met = []
     for precision in ("float32", "int8"):
         model = sonant.load(*name, precision=precision)
-        speech = Speech.heard_by(model, utterances)
+        speech = Speech.emitted_by(model, utterances)
         transcribing = timed(lambda model=model: list(model.transcribe_all(utterances)))
         searching = speech.seconds(decoder(model, beam=BEAM, **settings))
         row(
@@ -190,7 +190,7 @@ def french(options, scratch):
     corpus = sonant.read_corpus(DATA / "french" / "train.jsonl")
     train = [each for each in corpus if each.id not in ids]
     utterances = sonant.read_corpus(DATA / "french" / "test.jsonl")
-    dev, test = Speech.heard_by(model, held_out), Speech.heard_by(model, utterances)
+    dev, test = Speech.emitted_by(model, held_out), Speech.emitted_by(model, utterances)
     lm = build(texts(model, train), scratch / "french.arpa")
     gain, settings = gains(model, dev, test, lm)
     ahead = against_flashlight(model, dev, test, lm, settings)
@@ -204,7 +204,7 @@ def english(options, scratch):
         sonant.read_corpus(DATA / "librispeech" / f"{name}.jsonl")
         for name in ("train", "dev", "test")
     )
-    dev, test = (Speech.heard_by(model, part) for part in parts)
+    dev, test = (Speech.emitted_by(model, part) for part in parts)
     lm = build(texts(model, train), scratch / "english.arpa")
     gain, settings = gains(model, dev, test, lm)
     sources = {
@@ -218,7 +218,7 @@ def english(options, scratch):
         path = DATA / "long" / name
         whole = sonant.Utterance(name, path, path.with_suffix(".txt").read_text(encoding="utf-8"))
         speech, choices = (
-            Speech.heard_by(model, [whole]),
+            Speech.emitted_by(model, [whole]),
             ({"beam": 1}, {"lm": lm}, {"lm": lm, **settings}),
         )
         row(name, *(f"{speech.wer(decoder(model, **choice)):.2%}" for choice in choices))

@@ -16,6 +16,7 @@ from sonant.cli.options import InferenceOptions, RecognitionOptions
 from sonant.cli.provenance import LOG_NAME, ResultSettings
 from sonant.errors import AudioError
 from sonant.formats import SUFFIXES
+from sonant.models.family import FAMILIES
 from sonant.records import AlignedWord, Alignment, Transcript, Word
 
 STORED = Path(__file__).parents[1] / "store" / "format-1"
@@ -184,13 +185,18 @@ def test_an_option_that_changes_the_result_has_it_redone(run, option):
     assert run("transcribe mon --format srt") == MADE
 
 
-def test_settings_keep_the_names_and_values_that_earlier_results_were_hashed_with():
+def test_only_the_options_that_are_set_are_hashed():
     options = RecognitionOptions(batch_seconds=9, lm=Path("a.arpa"), hotwords=["b", "a"])
-    settings = ResultSettings("transcribe", "model", n_best=1, **vars(options))
-    unset = dict.fromkeys(["beam", "lm_weight", "word_bonus", "unknown_penalty"])
-    assert settings.options == {"precision": "float32", "hotwords": ["a", "b"], "n_best": 1} | unset
+    settings = ResultSettings("transcribe", "model", n_best=1, later=None, **vars(options))
+    assert settings.options == {"precision": "float32", "hotwords": ["a", "b"], "n_best": 1}
     settings = ResultSettings("align", "model", text="a", **vars(InferenceOptions()))
     assert settings.options == {"precision": "float32", "text": "a"}
+
+
+def test_an_unset_precision_is_hashed_as_what_every_family_runs_in():
+    """With another default, `--precision float32` would skip results that are not in float32."""
+    settings = ResultSettings("align", "model", **vars(InferenceOptions()))
+    assert {entry.load().precision for entry in FAMILIES} == {settings.options["precision"]}
 
 
 @pytest.mark.parametrize("file", ["model/model.safetensors", "model/config.json", "rec.txt"])

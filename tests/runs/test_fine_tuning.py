@@ -20,7 +20,7 @@ from sonant.runs.logger import best_validation
 from sonant.runs.recipe import load_recipe
 from sonant.store import Pretrained, StoredModel, load_pretrained
 from sonant.store.transformers import save_transformers
-from sonant.training.step import named_weights
+from sonant.weights.tensors import named_weights
 
 CORPUS = Path(__file__).parents[2] / "examples" / "demo-corpus" / "test.jsonl"
 CONFORMER = Path(__file__).parents[1] / "store" / "format-1"

@@ -31,7 +31,7 @@ def check(
         Path | None, option("FILE", "Write a new manifest without the faulty rows.")
     ] = None,
     workers: Annotated[int | None, count("Processes that decode. By default, one a core.")] = None,
-    decoding: options.DecodingOptions,
+    decoding: options.SearchOptions,
 ) -> None:
     """Describe a corpus, and find what would spoil training. The status is 1 if it has faults."""
     from sonant.records import to_json

@@ -75,7 +75,7 @@ class InferenceOptions:
 
 
 @dataclass(kw_only=True)
-class DecodingOptions(InferenceOptions):
+class SearchOptions(InferenceOptions):
     """Adds the options of every command that decodes audio to text."""
 
     lm: Annotated[
@@ -90,7 +90,7 @@ class DecodingOptions(InferenceOptions):
 
 
 @dataclass(kw_only=True)
-class RecognitionOptions(DecodingOptions):
+class RecognitionOptions(SearchOptions):
     """Adds the language model's weights, which all those commands but `check` take."""
 
     lm_weight: Annotated[float | None, option("W", "The language model's weight.")] = None

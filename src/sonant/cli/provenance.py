@@ -56,16 +56,16 @@ class LogEntry(msgspec.Struct, frozen=True, array_like=True, gc=False):
 class ResultSettings:
     """All that decides a result, apart from its recording.
 
-    The options are hashed by name and value, so a change to them here makes every result stale.
+    Options are hashed by name and value. Those that are unset are left out, so that a new option
+    does not make earlier results stale.
     """
 
     def __init__(self, command: str, model: str, **options: Any) -> None:
         del options["batch_seconds"]  # It changes no result.
-        options["precision"] = options["precision"] or "float32"  # Every model's default.
-        if "hotwords" in options:
-            options["hotwords"] = sorted(options["hotwords"] or ())
-        self._model, self._lm = model, options.pop("lm", None)
-        self.command, self.options = command, options
+        options["precision"] = options["precision"] or "float32"  # Every family's default.
+        options["hotwords"] = sorted(options.get("hotwords") or ()) or None
+        self.command, self._model, self._lm = command, model, options.pop("lm", None)
+        self.options = {name: value for name, value in options.items() if value is not None}
 
     def matching_stamp(self, entry: LogEntry) -> str | None:
         """Today's stamp, if `entry` has these settings. Files that are untouched are not read."""

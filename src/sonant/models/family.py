@@ -139,7 +139,7 @@ class Family:
     """What one architecture of recogniser brings.
 
     Attributes:
-        name: For messages and model cards.
+        name: For messages.
         configs: One for each tag in its line of `FAMILIES`.
         build: `build(config, num_tokens, key=)` gives a network with new weights.
         hubs: One for each `model_type` in its line of `FAMILIES`.
@@ -189,8 +189,13 @@ def config_class(document: dict[str, Any], key: str) -> type[NetworkConfig]:
     if not isinstance(table, dict):
         return NetworkConfig  # Reading the document with it says what is wrong.
     tag = table.get("type")
-    configs = _family_with_tag(tag, f"{key}.type").configs
-    return {config.__struct_config__.tag: config for config in configs}[tag]
+    family = _family_with_tag(tag, f"{key}.type")
+    for config in family.configs:
+        if config.__struct_config__.tag == tag:
+            return config
+    raise TypeError(
+        f"FAMILIES gives {family.name} the tag {tag!r}, and none of its configs has it."
+    )
 
 
 def _family_with_tag(tag: object, key: str) -> Family:

@@ -1,4 +1,4 @@
-"""The transcriber of a CTC head. `emissions` and `decode` call every stage from file to words."""
+"""The transcriber of a CTC head. `emissions` and `decode` order the stages from file to words."""
 
 import functools
 import heapq

@@ -25,8 +25,8 @@ from sonant.store import Pretrained, StoredModel
 from sonant.text import Normalizer, Score, Vocabulary, score
 from sonant.text.subwords import learn_subwords
 from sonant.training.loop import RateFactor, same_rate
-from sonant.training.step import Trainable, all_weights, named_weights
-from sonant.weights.tensors import weight_name
+from sonant.training.step import Trainable, all_weights
+from sonant.weights.tensors import named_weights, weight_name
 
 _SAMPLE_SECONDS, _SAMPLE_UTTERANCES = 120, 100
 _BLANK_BIAS = 3.0

@@ -46,7 +46,7 @@ class Sources(NamedTuple):
     lexicon: _Path | None = None
 
 
-class Samples(NamedTuple):
+class ValidationSamples(NamedTuple):
     """The validation samples that a report shows, such as transcripts. samples.json keeps them.
 
     `update` gives samples of type `kind` from a validated step and the earlier samples.
@@ -84,7 +84,7 @@ class PreparedRun(NamedTuple):
     rate_factor: RateFactor = same_rate
     rate_scale: float = 1.0
     validate_at: Sequence[int] = ()
-    samples: Samples | None = None
+    samples: ValidationSamples | None = None
     baseline: Baseline | None = None
 
 

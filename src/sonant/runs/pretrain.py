@@ -79,9 +79,10 @@ def pretrain(
 def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> PreparedRun:
     """All that comes before the first step: the recipe, the model, the data and the task."""
     init = None if sources.init is None else load_pretrained(sources.init)
-    if init is not None and family_of(init.network.config).pretraining is None:
-        kind = type(init.network).__name__
-        raise ModelError(f"{sources.init} is a {kind}, and only wav2vec 2.0 can be pretrained.")
+    if init is not None and (family := family_of(init.network.config)).pretraining is None:
+        raise ModelError(
+            f"{sources.init} is a {family.name}, and only wav2vec 2.0 can be pretrained."
+        )
     head = None if init is None else init.pretraining_head
     configs: Any = init and (init.network.config, head and head.config)
     config = load_pretraining_recipe(sources.recipe, sources.settings, configs)

@@ -20,7 +20,7 @@ from sonant.runs.prepared import PreparedRun, Sources
 from sonant.signals import StopSignals
 from sonant.training import Checkpoints, fit, make_mesh
 from sonant.training.cluster import explaining_lost_processes, is_first_process, together
-from sonant.training.step import named_weights
+from sonant.weights.tensors import named_weights
 
 # Up to this many trained weights, every device holds them all unless a mesh is given.
 _REPLICATED_WEIGHTS = 10_000_000

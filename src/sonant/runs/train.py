@@ -16,7 +16,14 @@ from sonant.runs import format_1
 from sonant.runs.data import MeasuredCorpus
 from sonant.runs.folder import RunFolder
 from sonant.runs.initial_model import InitialModel, build_initial_model, plan_transfer
-from sonant.runs.prepared import Baseline, PreparedRun, RunSetup, Samples, Sources, card_rows
+from sonant.runs.prepared import (
+    Baseline,
+    PreparedRun,
+    RunSetup,
+    Sources,
+    ValidationSamples,
+    card_rows,
+)
 from sonant.runs.recipe import load_recipe
 from sonant.runs.run import TrainingResult, run_training
 from sonant.runs.splitting import DataSplit
@@ -131,7 +138,7 @@ def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> Prepared
         trainable=model.trainable,
         rate_factor=model.rate_factor,
         rate_scale=initial.rate_scale,
-        samples=Samples(list[ScoredUtterance], some_hypotheses),
+        samples=ValidationSamples(list[ScoredUtterance], some_hypotheses),
         baseline=_baseline(initial, valid.utterances, facts),
     )
 

@@ -20,7 +20,14 @@ from sonant.reports.voice_samples import VoiceSamples
 from sonant.runs.data import MeasuredCorpus
 from sonant.runs.folder import RunFolder
 from sonant.runs.initial_model import initialised
-from sonant.runs.prepared import Baseline, PreparedRun, RunSetup, Samples, Sources, card_rows
+from sonant.runs.prepared import (
+    Baseline,
+    PreparedRun,
+    RunSetup,
+    Sources,
+    ValidationSamples,
+    card_rows,
+)
 from sonant.runs.problems import Problems
 from sonant.runs.recipe import VoiceRecipe, load_voice_recipe
 from sonant.runs.run import TrainingResult, run_training
@@ -123,7 +130,7 @@ def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> Prepared
         best_by="mel_loss",
         save_model=save,
         validate_at=[step for n in range(32) if (step := _FIRST_VALIDATED << n) < first_regular],
-        samples=Samples(VoiceSamples, sampler.update),
+        samples=ValidationSamples(VoiceSamples, sampler.update),
         baseline=Baseline(model, task.validate, save) if init else None,
     )
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sonant.errors import ModelError, UsageError
 from sonant.files import check_local, check_writable, clear_leftovers, new_folder
-from sonant.models.family import FAMILIES
+from sonant.models.family import FAMILIES, family_of
 from sonant.store.locate import load_pretrained
 from sonant.store.transformers import hub_to_write, save_transformers
 
@@ -42,7 +42,7 @@ def export(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> Pat
     if hub_to_write(stored.network.config) is None:
         names = " or ".join(entry.load().name for entry in FAMILIES if entry.model_types)
         raise ModelError(
-            f"{model} is a {type(stored.network).__name__}, and only {names} models can be "
+            f"{model} is a {family_of(stored.network.config).name}, and only {names} models can be "
             f"exported. To train one, give `sonant train` a {names} model as --init."
         )
     with new_folder(Path(output)) as unfinished:

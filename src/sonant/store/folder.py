@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Generic, TypeVar
 
+import jax
 import msgspec
 import numpy as np
 import safetensors.numpy
@@ -59,7 +60,8 @@ def save_pretraining(model: Any, folder: Path, card: str) -> None:
 
 def write_folder(folder: Path, *, config: Versioned, weights: object, card: str) -> None:
     """The files that every kind of model has."""
-    write_atomically(folder / "model.safetensors", safetensors.numpy.save(named_weights(weights)))
+    tensors = jax.device_get(named_weights(weights))
+    write_atomically(folder / "model.safetensors", safetensors.numpy.save(tensors))
     write_atomically(folder / "README.md", card.encode())
     write_json(folder / "config.json", config)  # It marks a folder as a model, so it comes last.
 

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import Float32
 
+from sonant.audio.chunks import Samples
 from sonant.audio.griffin_lim import griffin_lim
 from sonant.batching import bucket_for, pad_rows
 from sonant.core.compiler import jit
@@ -27,10 +28,9 @@ MAX_SYMBOLS = 200
 _STEPS_A_CALL, _FRAMES_A_CALL = 8, 128
 
 Mels = Float32[np.ndarray, "frames mels"]
-Samples = Float32[np.ndarray, " samples"]
 
 
-class Prediction(NamedTuple):
+class PredictedMels(NamedTuple):
     """The frames of a sentence, and whether the network ended it before the limit on its length."""
 
     mels: Mels
@@ -65,7 +65,7 @@ class Synthesizer:
         """A recording through the vocoder alone, which is the best that the voice could sound."""
         return self.to_samples(self.to_mels(samples))
 
-    def predict_mels(self, sentences: Sequence[Sequence[int]]) -> list[Prediction]:
+    def predict_mels(self, sentences: Sequence[Sequence[int]]) -> list[PredictedMels]:
         """Predict the mel frames of up to `BATCH_SIZE` sentences."""
         network, rows = self.network, [np.array(ids, np.int32) for ids in sentences]
         encoded = jax.device_get(
@@ -80,7 +80,7 @@ class Synthesizer:
         steps, num_mels = np.concatenate(parts), self._spectra.num_mels
         counts, stopped = jax.device_get((state.num_steps, state.stopped))
         return [
-            Prediction(steps[: counts[row], row].reshape(-1, num_mels), bool(stopped[row]))
+            PredictedMels(steps[: counts[row], row].reshape(-1, num_mels), bool(stopped[row]))
             for row in range(len(rows))
         ]
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float32, Int
 
 from sonant.audio import read_utterance, resample
+from sonant.audio.chunks import Samples
 from sonant.audio.loudness import find_sound
 from sonant.batching import bucket_for, pad_rows
 from sonant.core import Seq
@@ -18,7 +19,7 @@ from sonant.models.family import FixedFrontEnd
 from sonant.nn import Window
 from sonant.records import Utterance
 from sonant.tasks.feature_cache import FeatureCache
-from sonant.tasks.reading import Reader, Samples
+from sonant.tasks.reading import Reader
 
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
 _LONG_SECONDS = 8

@@ -3,11 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-import numpy as np
-from jaxtyping import Float32
-
 from sonant.audio import read_utterance, stream_utterance
-from sonant.audio.chunks import cut_spans
+from sonant.audio.chunks import Samples, cut_spans
 from sonant.audio.loudness import is_silent, trim_and_normalize
 from sonant.errors import AudioError
 from sonant.records import Utterance
@@ -16,7 +13,6 @@ from sonant.tasks.feature_cache import FeatureCache
 _SEEKABLE = (".flac", ".wav")
 _NEAR_THE_START_SECONDS = 60
 
-Samples = Float32[np.ndarray, " samples"]
 Reader = Callable[[Utterance, int], Samples | None]
 """`read_utterance`, or a variant of it, which may give None for an utterance to be skipped."""
 

@@ -17,7 +17,8 @@ from sonant.errors import UsageError, name_some
 from sonant.training.checkpoint_format import Contents, from_arrays, to_arrays
 from sonant.training.checkpoints import Checkpoints
 from sonant.training.optimizer import OptimizerConfig
-from sonant.training.step import State, TrainStep, named_weights
+from sonant.training.step import State, TrainStep
+from sonant.weights.tensors import named_weights
 
 _SUMMARY_VALUES = 4_096
 _SUMMARY_TOLERANCE = 1e-5
@@ -52,6 +53,7 @@ class Checkpointer:
             before = {name: each for name, each in _summaries(state.model).items() if name in held}
             _refuse_changes(step, _frozen_changes(before, self._frozen))
             state = from_arrays(self._train_step.template, to_arrays(state))
+        # The last call had a mistyped `best_by`, so its step is ranked now.
         unranked = metadata.pop("unranked_scores", None)
         self._metadata = metadata | self._metadata
         if self._best_by and unranked:

@@ -23,7 +23,7 @@ from sonant.nn.inference import beats_xla
 from sonant.tasks import Task
 from sonant.tasks.protocol import PoolingTask
 from sonant.training.mesh import AXES, BATCH_AXES, Partition, shard_weights
-from sonant.weights.tensors import weight_name
+from sonant.weights.tensors import named_weights, weight_name
 
 _ROWS, _WHOLE = PartitionSpec(BATCH_AXES), PartitionSpec()
 
@@ -203,11 +203,6 @@ class TrainStep:
             model = structure.unflatten(update_statistics(nodes, *statistics))
         finite = jnp.isfinite(metrics["loss"]) & jnp.isfinite(norm)
         return optax.tree.where(finite, State(model, optimizer), state), metrics
-
-
-def named_weights(weights: PyTree) -> dict[str, Any]:
-    """The leaves of a pytree, by the names that `trainable` and `rate_factor` are given."""
-    return {weight_name(path): leaf for path, leaf in jax.tree.leaves_with_path(weights)}
 
 
 def _is_weight(leaf: Any) -> bool:

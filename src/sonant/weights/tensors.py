@@ -124,9 +124,9 @@ def weight_name(path: tuple[Any, ...]) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
-def named_weights(model: object) -> dict[str, np.ndarray]:
+def named_weights(model: object) -> dict[str, Any]:
     """Every weight of a pytree, by its `weight_name`."""
-    return {weight_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(model)}
+    return {weight_name(path): leaf for path, leaf in jax.tree.leaves_with_path(model)}
 
 
 def _check_header(path: Path) -> None:

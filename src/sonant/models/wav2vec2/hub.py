@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
+import jax
 import msgspec
 import numpy as np
 import safetensors.numpy
@@ -195,7 +196,7 @@ class Wav2Vec2Hub:
             "do_normalize": ours.normalize_waveform,
             "return_attention_mask": ours.conv_norm == "layer",
         }
-        weights = named_weights(without_head(network))
+        weights = named_weights(jax.device_get(without_head(network)))
         if recognizer is not None:
             num_tokens = tokenizer.write_tokenizer(recognizer.vocabulary, folder)
             weights["head.weight"] = _widened(network.head.weight, num_tokens, margin=0)
@@ -209,7 +210,7 @@ class Wav2Vec2Hub:
                 "eos_token_id": None,
             }
         elif pretraining_head is not None:
-            weights |= named_weights(pretraining_head)
+            weights |= named_weights(jax.device_get(pretraining_head))
             config |= _their_fields(pretraining_head.config, _QUANTIZER_KEYS) | {
                 "architectures": [f"{self.architecture}ForPreTraining"],
                 "mask_time_prob": _MASK_RATE,
