@@ -1,5 +1,12 @@
-"""Defaults that the command line shows in its help, before anything heavy is imported."""
+"""Defaults that the command line needs before anything heavy is imported."""
+
+import os
 
 DEFAULT_MODEL = "facebook/wav2vec2-base-960h"
 # The pause that ends a phrase of a stream.
 PAUSE_SECONDS = 0.8
+
+
+def num_cores() -> int:
+    """The cores that this process may use, from which the numbers of workers and devices follow."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sonant.cli import terminal
+from sonant.defaults import num_cores
 from sonant.errors import TrainingError
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
@@ -69,5 +70,4 @@ def _use_cores_as_devices() -> None:
 
     flagged = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not flagged and jax.config.values["jax_num_cpu_devices"] < 0:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        jax.config.update("jax_num_cpu_devices", min(cores or 1, _MAX_CPU_DEVICES))
+        jax.config.update("jax_num_cpu_devices", min(num_cores(), _MAX_CPU_DEVICES))

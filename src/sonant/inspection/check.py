@@ -14,6 +14,7 @@ import numpy as np
 
 from sonant.corpus.reading import read_corpus, read_rows
 from sonant.corpus.splits import ALL
+from sonant.defaults import num_cores
 from sonant.errors import UsageError, name_some, warn
 from sonant.inspection import rules
 from sonant.inspection.clean_manifest import check_clean_path, write_clean_manifest
@@ -105,7 +106,7 @@ def check_corpus(
     recognizer = _recognizer(model, options)
 
     both = utterances + held_out
-    scanned = scan(both, workers=workers or min(_num_cores(), _MAX_WORKERS), progress=progress)
+    scanned = scan(both, workers=workers or min(num_cores(), _MAX_WORKERS), progress=progress)
     entries = list(map(_entry, both, scanned))
     entries, valid_entries = entries[: len(utterances)], entries[len(utterances) :]
     if unread := [each.utterance.id for each in valid_entries if each.stats is None]:
@@ -180,7 +181,3 @@ def _speakers(utterances: Sequence[Utterance]) -> set[str]:
 def _histogram(seconds: Sequence[float]) -> tuple[Bin, ...]:
     counts = np.histogram(seconds, [*_BIN_STARTS, np.inf])[0].tolist()
     return tuple(map(Bin, _BIN_STARTS, [*_BIN_STARTS[1:], None], counts))
-
-
-def _num_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -160,9 +160,8 @@ class FullContextModel(AcousticModel):
         self._right, self._search = frames(_RIGHT_SECONDS), frames(_SEARCH_SECONDS)
         self._nearby = frames(_NEARBY_SECONDS)
         self.delay_seconds = round((self._hop + self._right + self._search) * frame_seconds, 3)
-        spellings = [vocabulary.spell(id) for id in range(len(vocabulary))]
-        self._is_letter = np.array([bool(each.strip()) for each in spellings])
-        self._is_space = np.array([each.isspace() for each in spellings])
+        self._is_letter = np.array(vocabulary.letter_mask())
+        self._is_space = np.array([vocabulary.spell(id).isspace() for id in range(len(vocabulary))])
 
     def cut(self, blocks: Iterator[Samples]) -> Iterator[Chunk]:
         return long_audio.cut_long_audio(blocks, self.sample_rate, self._stride)

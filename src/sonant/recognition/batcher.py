@@ -65,13 +65,13 @@ def _compute(forward: Callable[[list[Chunk]], list[T]], group: list[_Item]) -> I
 
 
 def _outputs(items: Iterable[_Item], progress: Progress) -> Iterator[tuple[Chunk, Any]]:
-    total = 0.0
+    stage, total = "", 0.0
     for _, recording, chunk, output in items:
         if isinstance(chunk, AudioError):
             raise chunk
         if chunk.start or not chunk.is_last:
             seconds = (chunk.start + len(chunk.samples)) / recording.sample_rate
             total = max(total or recording.stated_seconds() or 0, seconds)
-            name = Path(recording.path or "audio").name
-            progress(f"Seconds of {name}", round(seconds), round(total))
+            stage = stage or f"Seconds of {Path(recording.path or 'audio').name}"
+            progress(stage, round(seconds), round(total))
         yield chunk, output

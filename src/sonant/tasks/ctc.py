@@ -87,8 +87,8 @@ class CtcTask:
         # An utterance with no words still teaches silence, so it weighs as one token.
         tokens = jnp.where(feasible & (unpacked.lengths > 0), jnp.maximum(label_lengths, 1), 0)
         # A diverged model may write only spaces, which leave its transcripts as empty as blanks do.
-        writes = [bool(self._vocabulary.spell(id).strip()) for id in range(len(self._vocabulary))]
-        blanks = logits.mask & ~jnp.array(writes)[logits.values.argmax(axis=-1)]
+        is_letter = jnp.array(self._vocabulary.letter_mask())
+        blanks = logits.mask & ~is_letter[logits.values.argmax(axis=-1)]
         return {
             "loss": Ratio(losses.sum(), tokens.sum()),
             "blank_rate": Ratio(blanks.sum(), logits.mask.sum()),

@@ -74,6 +74,10 @@ class Vocabulary(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=T
             raise IndexError(f"id {id} is not among the {len(self)} tokens")
         return self._texts[id]
 
+    def letter_mask(self) -> list[bool]:
+        """For each token, whether it writes more than a space. Blank and silent tokens do not."""
+        return [bool(text.strip()) for text in self._texts]
+
     def encode(self, text: str) -> list[int]:
         """The ids of `text`, taking the longest token at each place.
 

@@ -43,7 +43,7 @@ class Emissions:
         self._tokens = [np.zeros((0, kept), np.int32)]
         self._scores = [np.zeros((0, kept), np.float32)]
         # Blanks, spaces and special tokens.
-        self.is_separator = np.array([not vocabulary.spell(n).strip() for n in range(self._size)])
+        self.is_separator = ~np.array(vocabulary.letter_mask())
         self._blank = vocabulary.blank
 
     def push(self, log_probs: Float[np.ndarray, "frames tokens"]) -> None:
