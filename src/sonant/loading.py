@@ -33,6 +33,8 @@ def load_recognizer(
     word_bonus: float | None = None,
     unknown_penalty: float | None = None,
     n_best: int = 1,
+    language: str | None = None,
+    vad: bool | None = None,
 ) -> Recognizer:
     """Load a model. A recogniser decodes greedily, unless an option asks for a beam search.
 
@@ -53,6 +55,8 @@ def load_recognizer(
         word_bonus: What each word adds to a text's score.
         unknown_penalty: How much less likely a word is that the language model lacks.
         n_best: Above 1, a transcript lists up to this many `alternatives`.
+        language: The ISO 639-1 code of the speech. It must be one that the model has.
+        vad: Whether to skip what is not speech. By default Parakeet does, and no other family.
 
     Raises:
         ModelError: The model cannot be found, or is not one that Sonant can run.
@@ -67,7 +71,14 @@ def load_recognizer(
     weights = LMWeights(lm_weight, word_bonus, unknown_penalty)
     if lm is None and weights != LMWeights():
         raise UsageError("A weight, bonus or penalty needs a language model: give --lm.")
-    options = DecodeOptions(beam=beam, hotwords=hotwords or (), n_best=n_best, weights=weights)
+    options = DecodeOptions(
+        beam=beam,
+        hotwords=hotwords or (),
+        n_best=n_best,
+        weights=weights,
+        language=language,
+        vad=vad,
+    )
     language_model = None if lm is None else LanguageModel(lm)
     enable_compile_cache()
     asked = None if precision is None else available_precision(cast(Precision, precision))

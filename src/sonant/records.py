@@ -20,6 +20,7 @@ class Utterance(msgspec.Struct, frozen=True, gc=False):
         offset: Where the utterance starts in a longer recording.
         channel: The channel to read, counted from 0, or several to mix. By default all are mixed.
         track: The audio track, by its number from 0 or its language. By default, a player's choice.
+        language: The language that is spoken, as the corpus gives it, such as "de" or "pt-BR".
     """
 
     id: str
@@ -30,6 +31,7 @@ class Utterance(msgspec.Struct, frozen=True, gc=False):
     offset: float | None = None
     channel: int | tuple[int, ...] | None = None
     track: int | str | None = None
+    language: str | None = None
 
 
 class Word(msgspec.Struct, frozen=True):
@@ -65,6 +67,8 @@ class Transcript(msgspec.Struct, frozen=True, omit_defaults=True):
         alternatives: The best texts in order, this one first, if more than one was asked for.
         segments: They hold the words in the same order. Those of split channels may overlap.
         channel, track: Those of the file, if they were chosen.
+        language: Its ISO 639-1 code, if that was given or the model tells it.
+        skipped_seconds: With voice activity detection, the audio that was taken not to be speech.
     """
 
     audio: str | None
@@ -76,6 +80,8 @@ class Transcript(msgspec.Struct, frozen=True, omit_defaults=True):
     segments: tuple[Segment, ...] = msgspec.field(default_factory=lambda: ())
     channel: int | tuple[int, ...] | None = None
     track: int | str | None = None
+    language: str | None = None
+    skipped_seconds: float | None = None
 
 
 class StreamEvent(msgspec.Struct, frozen=True):

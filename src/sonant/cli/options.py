@@ -78,6 +78,13 @@ class InferenceOptions:
 class SearchOptions(InferenceOptions):
     """Adds the options of every command that decodes audio to text."""
 
+    language: Annotated[str | None, option("CODE", "The language that is spoken, such as de.")] = (
+        None
+    )
+    vad: Annotated[
+        bool | None,
+        typer.Option("--vad/--no-vad", help="Skip what is not speech. Parakeet does by default."),
+    ] = None
     lm: Annotated[
         Path | None,
         option("FILE.arpa", "An n-gram language model.", readable=False),

@@ -1,6 +1,7 @@
 """The options of decoding. They may change from call to call, with no new load of the model."""
 
 import numbers
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -45,12 +46,15 @@ class DecodeOptions:
     """All that a call can ask of a transcriber. With the defaults, decoding is greedy.
 
     `sonant.load` describes them. `weights` count only if the model has a language model.
+    `language` is kept as a bare code, such as "de". If `vad` is None, the model's family decides.
     """
 
     beam: int | None = None
     hotwords: Sequence[str] = ()
     n_best: int = 1
     weights: LMWeights = LMWeights()
+    language: str | None = None
+    vad: bool | None = None
 
     def __post_init__(self) -> None:
         if not (isinstance(self.n_best, int) and 1 <= self.n_best <= MAX_BEST):
@@ -59,6 +63,25 @@ class DecodeOptions:
             check_number("The beam", self.beam, 1, MAX_BEAM, whole=True)
         _check_hotwords(self.hotwords)
         object.__setattr__(self, "hotwords", tuple(self.hotwords))  # So that options can be hashed.
+        if self.language is not None:
+            object.__setattr__(self, "language", language_code(self.language))
+        if not isinstance(self.vad, bool | None):
+            raise UsageError(f"vad must be True or False, not {self.vad!r}.")
+
+    @property
+    def wants_beam(self) -> bool:
+        """Whether they ask for more than greedy decoding gives. So does any language model."""
+        return self.beam is not None or bool(self.hotwords) or self.n_best > 1
+
+
+def language_code(tag: str) -> str:
+    """The language of a tag or a locale: "de" for "DE", "de-AT" and "de_DE.UTF-8"."""
+    found = (
+        re.fullmatch(r"([^\W\d_]+)(?:[-_.@]\S*)?", tag.strip()) if isinstance(tag, str) else None
+    )
+    if found is None:
+        raise UsageError(f"--language takes one ISO 639-1 code, such as de, and not {tag!r}.")
+    return found[1].lower()
 
 
 def check_number(name: str, value: float, low: int, high: int, *, whole: bool = False) -> None:

@@ -113,7 +113,7 @@ class CtcTranscriber(Emitter, Streamer):
         return functools.lru_cache(_KEPT_SEARCHES)(search.with_options)
 
     def _starter(self, options: DecodeOptions) -> Callable[[], GreedySearch | Search]:
-        if self.has_lm or options != DecodeOptions():
+        if self.has_lm or options.wants_beam:
             return self.beam_search(options).start
         return functools.partial(GreedySearch, self.vocabulary)
 

@@ -97,16 +97,19 @@ class Recognizer:
         sample_rate: int | None = None,
         channels: int | str = "mix",
         track: int | str | None = None,
+        language: str | None = None,
         hotwords: Sequence[str] | None = None,
+        vad: bool | None = None,
     ) -> Transcript:
         """The words of a file of any length, or of an array of samples at `sample_rate`.
 
-        `hotwords` replace those of `sonant.load`, for this call.
+        `language`, `hotwords` and `vad` replace those of `sonant.load`, for this call.
 
         Raises:
             AudioError: The audio cannot be read.
         """
-        options, selection = self._for_call(hotwords), self._to_transcribe(channels, track)
+        options = self._for_call(language=language, hotwords=hotwords, vad=vad)
+        selection = self._to_transcribe(channels, track)
         recordings = selection.open(audio, array_rate=sample_rate, sample_rate=self.sample_rate)
         [result] = make_transcripts(self._head().transcribe(recordings, options, no_progress))
         if isinstance(result, AudioError):
@@ -119,7 +122,9 @@ class Recognizer:
         *,
         channels: int | str = "mix",
         track: int | str | None = None,
+        language: str | None = None,
         hotwords: Sequence[str] | None = None,
+        vad: bool | None = None,
         progress: Progress = no_progress,
     ) -> Iterator[Transcript | AudioError]:
         """Transcribe many files in batches, reading ahead, and yield results in input order.
@@ -130,7 +135,8 @@ class Recognizer:
         """
         if isinstance(recordings, str | os.PathLike):
             raise UsageError("transcribe_all takes a list of files. For one file, use transcribe.")
-        options, selection = self._for_call(hotwords), self._to_transcribe(channels, track)
+        options = self._for_call(language=language, hotwords=hotwords, vad=vad)
+        selection = self._to_transcribe(channels, track)
         opened = (selection.open_utterance(_as_utterance(e), self.sample_rate) for e in recordings)
         decoded = self._head().transcribe(chain.from_iterable(opened), options, progress)
         yield from make_transcripts(decoded)
@@ -140,7 +146,9 @@ class Recognizer:
         *,
         sample_rate: int | None = None,
         pause_seconds: float = PAUSE_SECONDS,
+        language: str | None = None,
         hotwords: Sequence[str] | None = None,
+        vad: bool | None = None,
     ) -> Stream:
         """Begin a live recording, of which samples at `sample_rate` will be pushed.
 
@@ -151,7 +159,8 @@ class Recognizer:
         if not isinstance(head, Streamer):
             raise ModelError(f"{self._name} cannot stream. Use transcribe, or another model.")
         check_pause(pause_seconds)
-        return head.stream(self._for_call(hotwords), sample_rate=rate, pause_seconds=pause_seconds)
+        options = self._for_call(language=language, hotwords=hotwords, vad=vad)
+        return head.stream(options, sample_rate=rate, pause_seconds=pause_seconds)
 
     def align(
         self,
@@ -256,10 +265,9 @@ class Recognizer:
             raise headless_error(self._name)
         return self._transcriber
 
-    def _for_call(self, hotwords: Sequence[str] | None) -> DecodeOptions:
-        options = self.options
-        if hotwords is not None:
-            options = dataclasses.replace(options, hotwords=hotwords)
+    def _for_call(self, **arguments: Any) -> DecodeOptions:
+        given = {name: value for name, value in arguments.items() if value is not None}
+        options = dataclasses.replace(self.options, **given)
         self._head().prepare(options)
         return options
 
