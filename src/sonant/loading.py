@@ -5,10 +5,10 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast, get_args
 
+from sonant.catalog import choose_model
 from sonant.core.compiler import enable_compile_cache
 from sonant.decode.ngram import LanguageModel
 from sonant.decode.options import DecodeOptions, LMWeights
-from sonant.defaults import DEFAULT_MODEL
 from sonant.errors import IsVoiceError, UsageError
 from sonant.kernels.matmul import Precision
 from sonant.nn.inference import for_inference
@@ -22,7 +22,7 @@ _MAX_BATCH_SECONDS = 100_000
 
 
 def load_recognizer(
-    model: str | os.PathLike[str] = DEFAULT_MODEL,
+    model: str | os.PathLike[str] | None = None,
     *,
     precision: str | None = None,
     batch_seconds: float | None = None,
@@ -41,7 +41,8 @@ def load_recognizer(
     `sonant.load` gives a `Recognizer` or, for a voice, a `Voice`, which takes none of the options.
 
     Args:
-        model: A hub id, a Transformers folder, a Sonant model folder or a run folder.
+        model: A short name, a hub id, a Transformers folder, a Sonant model folder or a run
+            folder. The default is `$SONANT_MODEL`, or else "parakeet".
         precision: "float32", "bfloat16" or, on a CPU, "int8": that of the large matrix
             multiplications. The default is that of the model's family, which is float32 for all.
             Without the native kernels, int8 runs as float32, with a warning.
@@ -80,6 +81,7 @@ def load_recognizer(
         vad=vad,
     )
     language_model = None if lm is None else LanguageModel(lm)
+    model = choose_model(model)
     enable_compile_cache()
     asked = None if precision is None else available_precision(cast(Precision, precision))
     # Weights are packed for the kernels as they are read, so that no second copy is ever whole.
@@ -104,10 +106,11 @@ def load_voice(name: str | os.PathLike[str]) -> "Voice":
 
 
 @functools.wraps(load_recognizer, assigned=["__doc__"])
-def load(model: str | os.PathLike[str] = DEFAULT_MODEL, **options: Any) -> Any:
+def load(model: str | os.PathLike[str] | None = None, **options: Any) -> Any:
     try:
         return load_recognizer(model, **options)
     except IsVoiceError:
+        model = choose_model(model)
         defaults = load_recognizer.__kwdefaults__ or {}
         if options.get("precision") == "float32":  # As a voice is.
             del options["precision"]

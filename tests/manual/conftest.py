@@ -104,7 +104,12 @@ def named_files(tmp_path_factory, save_wav2vec2):
 
     # In Sonant and in Transformers, a folder wins over a hub id of the same name.
     hub, _ = save_wav2vec2(letters=string.ascii_uppercase + "'", num_hidden_layers=1)
-    models = {DEFAULT_MODEL: hub, "runs/tuned": hub, "runs/voice": STORED / "format-3"}
+    models = {
+        "wav2vec2": hub,
+        DEFAULT_MODEL: hub,
+        "runs/tuned": hub,
+        "runs/voice": STORED / "format-3",
+    }
     models |= dict.fromkeys(("runs/mine", "runs/live"), STORED / "format-1")
     for name, model in models.items():
         shutil.copytree(model, folder / name)

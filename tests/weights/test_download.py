@@ -15,7 +15,7 @@ from huggingface_hub import constants, file_download, hf_api
 
 from sonant.errors import ModelError, SonantWarning
 from sonant.store.locate import locate
-from sonant.weights import download
+from sonant.weights import hub_client
 
 NAME = "test/small"
 OURS = Path(__file__).parents[1] / "store" / "format-1"
@@ -200,11 +200,11 @@ def test_a_wrong_name(hub):
 
 
 def test_a_timeout_and_no_network(hub, monkeypatch):
-    monkeypatch.setattr(download, "_TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr(hub_client, "_TIMEOUT_SECONDS", 0.05)
     hub.faults[""] = "hang"
     with pytest.raises(ModelError, match="timed out"):
         locate(NAME)
-    monkeypatch.setattr(download, "_TIMEOUT_SECONDS", 10)
+    monkeypatch.setattr(hub_client, "_TIMEOUT_SECONDS", 10)
     hub.shutdown()
     hub.socket.close()
     with pytest.raises(ModelError, match=r"the connection to http://127\.0\.0\.1:\d+ failed"):

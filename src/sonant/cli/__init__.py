@@ -16,6 +16,7 @@ from sonant.cli import (
     check,
     evaluate,
     lm,
+    models,
     options,
     process,
     serve,
@@ -72,6 +73,7 @@ app = typer.Typer(
 _COMMANDS = (
     transcribe.transcribe, stream.stream, serve.serve, align.align, speak.speak, evaluate.evaluate,
     check.check, train.train, train.pretrain, train.train_voice, lm.lm, train.export,
+    models.models,
 )  # fmt: skip
 for command in _COMMANDS:
     app.command(cls=_Command)(options.expand_groups(command))
@@ -109,8 +111,6 @@ def main() -> None:
     warnings.showwarning = lambda message, *_, **__: terminal.report("warning", message)
     terminal.print_notes()
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    if not sys.stderr.isatty():
-        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
         with terminal.checked_output():
             app(prog_name="sonant")

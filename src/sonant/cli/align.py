@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 import sonant
+from sonant.catalog import DEFAULT_ALIGNER, choose_model
 from sonant.cli import options, process, terminal
 from sonant.cli.options import input_path, option
-from sonant.defaults import DEFAULT_MODEL
 from sonant.errors import AlignmentError
 from sonant.files import check_local
 
@@ -20,7 +20,7 @@ def align(
     audio: Annotated[Path, input_path("AUDIO", "A recording.")],
     text_file: Annotated[Path, input_path("TEXT_FILE", "Roughly what it says, in UTF-8.")],
     *,
-    model: options.Model = DEFAULT_MODEL,
+    model: options.Model = None,
     format: options.Format = "json",
     output: options.OutputOptions,
     clips: Annotated[
@@ -42,6 +42,7 @@ def align(
         check_local(clips, "--clips")
     selected = selection.parse()
     text = read_text_to_align(text_file)
+    model = choose_model(model, DEFAULT_ALIGNER)
     settings = ResultSettings("align", model, text=text, **vars(inference), **selected)
     writer = ResultWriter(settings, format, output)
     pending = writer.plan([(audio, Path(audio.name or "audio"))])

@@ -8,13 +8,12 @@ import typer
 import sonant
 from sonant.cli import options, process, terminal
 from sonant.cli.options import option
-from sonant.defaults import DEFAULT_MODEL
 
 
 def evaluate(
     corpus: options.Corpus,
     *,
-    model: options.Model = DEFAULT_MODEL,
+    model: options.Model = None,
     recognizer: Annotated[
         str | None, option("MODEL", "If --model is a voice, this transcribes its speech.")
     ] = None,

@@ -40,8 +40,11 @@ _CORPUS_HELP = (
     "LibriSpeech or Kaldi folder; or a folder of audio with .txt or .lab files."
 )
 Corpus = Annotated[Path, input_path("CORPUS", _CORPUS_HELP)]
-_MODEL_HELP = "A hub id, a Transformers folder, a Sonant model folder or a run folder."
-Model = Annotated[str, option("MODEL", _MODEL_HELP, name="--model")]
+_MODEL_HELP = (
+    "A short name from `sonant models`, a hub id, or the folder of a model or a run. "
+    "By default $SONANT_MODEL, or else parakeet; for align, wav2vec2."
+)
+Model = Annotated[str | None, option("MODEL", _MODEL_HELP, name="--model")]
 BatchSeconds = Annotated[float | None, option("S", "The audio in a batch, padding included.")]
 Format = Annotated[
     Literal["text", "json", "srt", "vtt", "ctm", "textgrid"],
@@ -67,7 +70,7 @@ class InferenceOptions:
         """The options that are on the command line. The Python API has the others' defaults."""
         return {name: value for name, value in vars(self).items() if value not in (None, [])}
 
-    def load(self, model: str, **arguments: Any) -> "sonant.Recognizer":
+    def load(self, model: str | None, **arguments: Any) -> "sonant.Recognizer":
         """Load a recogniser with these options. Unlike `sonant.load`, it refuses a voice."""
         from sonant.loading import load_recognizer
 

@@ -19,7 +19,8 @@ from typing import Any, Literal
 import msgspec
 
 from sonant import files
-from sonant.errors import warn
+from sonant.catalog import local_folder
+from sonant.errors import ModelError, warn
 
 LOG_NAME = ".sonant-results"
 _DIGEST_DIGITS, _BLOCK_BYTES = 24, 1 << 20
@@ -85,16 +86,10 @@ class ResultSettings:
 
     @functools.cached_property
     def _local_stamp(self) -> str | None:
-        """Found without `sonant.store`, which imports JAX. A wrong guess matches no entry."""
-        path = Path(os.path.expanduser(self._model))  # noqa: PTH111 (as `locate` does)
-        if path.is_dir():
-            has_config = (path / "config.json").is_file()
-            return self._stamp(self._files(path if has_config else path / "model"))
-        from huggingface_hub import errors, try_to_load_from_cache
-
-        with contextlib.suppress(errors.HFValidationError):
-            if isinstance(config := try_to_load_from_cache(self._model, "config.json"), str):
-                return self._stamp(self._files(Path(config).parent))
+        """Found without `sonant.store`, which imports JAX."""
+        with contextlib.suppress(ModelError):  # Loading the model says what is wrong with it.
+            if folder := local_folder(self._model):
+                return self._stamp(self._files(folder))
         return None
 
     def _files(self, model: Path) -> list[Path]:

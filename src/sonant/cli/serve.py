@@ -9,9 +9,10 @@ from typing import Annotated
 
 import sonant
 from sonant import serve as server
+from sonant.catalog import choose_model
 from sonant.cli import options, process, terminal
 from sonant.cli.options import option
-from sonant.defaults import DEFAULT_MODEL, PAUSE_SECONDS
+from sonant.defaults import PAUSE_SECONDS
 from sonant.serve import Settings
 
 _NOTES = {
@@ -46,7 +47,7 @@ class Limits:
 
 def serve(
     *,
-    model: options.Model = DEFAULT_MODEL,
+    model: options.Model = None,
     voice: Annotated[
         str | None, option("VOICE", "Also speak, with a voice from train-voice.", name="--voice")
     ] = None,
@@ -66,6 +67,7 @@ def serve(
     recognition: options.RecognitionOptions,
 ) -> None:
     """Serve OpenAI's transcription and speech API, live recognition, and a web page."""
+    model = choose_model(model)
     settings = Settings(
         host=host,
         port=port,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import sonant
 from sonant.cli import options, process
 from sonant.cli.options import input_path, option
-from sonant.defaults import DEFAULT_MODEL, PAUSE_SECONDS
+from sonant.defaults import PAUSE_SECONDS
 from sonant.errors import AudioError, UsageError, warn
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _AUDIO_HELP = "A recording, or - for mono 16-bit little-endian PCM on standard i
 def stream(
     audio: Annotated[Path, input_path("AUDIO", _AUDIO_HELP, allow_dash=True)],
     *,
-    model: options.Model = DEFAULT_MODEL,
+    model: options.Model = None,
     rate: Annotated[int | None, option("HZ", "The sample rate of standard input.")] = None,
     push_ms: Annotated[float, option("N", "The milliseconds of audio in a push.")] = 100,
     pause_seconds: options.PauseSeconds = PAUSE_SECONDS,

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
+from sonant.catalog import choose_model
 from sonant.cli import options, process, terminal
 from sonant.cli.options import input_path, option
-from sonant.defaults import DEFAULT_MODEL
 from sonant.errors import UsageError
 
 _MAX_SUFFIXES = 3
@@ -18,7 +18,7 @@ _MAX_SUFFIXES = 3
 def transcribe(
     audio: Annotated[list[Path], input_path("AUDIO...", "Recordings, or folders of them.")],
     *,
-    model: options.Model = DEFAULT_MODEL,
+    model: options.Model = None,
     format: options.Format = "text",
     output: options.OutputOptions,
     selection: options.AudioOptions,
@@ -33,6 +33,7 @@ def transcribe(
         raise UsageError("--n-best needs --format json.")
     process.keep_freed_memory()
     selected = selection.parse()
+    model = choose_model(model)
     settings = ResultSettings("transcribe", model, n_best=n_best, **vars(recognition), **selected)
     writer = ResultWriter(settings, format, output)
     recordings, has_empty_folder = _find_recordings(audio)

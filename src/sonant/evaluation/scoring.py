@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 
 from sonant.audio.recording import AudioSelection
+from sonant.catalog import choose_model
 from sonant.corpus.reading import read_transcribed
 from sonant.decode.options import LMWeights
-from sonant.defaults import DEFAULT_MODEL
 from sonant.errors import AudioError, CorpusError, IsVoiceError, UsageError, name_some, warn
 from sonant.evaluation.intelligibility import Hypotheses, measure_intelligibility
 from sonant.evaluation.lm_tuning import transcribe_tuned
@@ -59,7 +59,7 @@ class Evaluation(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def evaluate(
     corpus: str | os.PathLike[str],
-    model: Recognizer | Voice | str | os.PathLike[str] = DEFAULT_MODEL,
+    model: Recognizer | Voice | str | os.PathLike[str] | None = None,
     *,
     recognizer: Recognizer | str | os.PathLike[str] | None = None,
     precision: str | None = None,
@@ -96,6 +96,8 @@ def evaluate(
         selection.refuse_split("--tune-lm needs one waveform for each text")
     report_file = None if report is None else check_report(Path(report), "Evaluation report")
     utterances = _selected(read_transcribed(corpus, "test"), selection)
+    if model is None:
+        model = choose_model(None)
     name = None if isinstance(model, Recognizer | Voice) else model
     options = {"precision": precision, "batch_seconds": batch_seconds, **decoding}
     if not isinstance(model, Recognizer | Voice):
@@ -108,7 +110,7 @@ def evaluate(
             raise UsageError("--tune-lm needs recordings to tune on, and not a voice.")
         selection.refuse_split("a voice is compared with one waveform for each text")
         if not isinstance(recognizer, Recognizer):
-            recognizer = load_recognizer(recognizer or DEFAULT_MODEL, **options)
+            recognizer = load_recognizer(recognizer, **options)
         run = partial(measure_intelligibility, model, recognizer)
         if_none = f"No text of {corpus} can be said."
     elif recognizer is not None:

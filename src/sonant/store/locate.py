@@ -1,22 +1,20 @@
-"""Finding a model by a hub id or a path, and loading it by the kind of its folder."""
+"""Finding a model by its name, and loading it by the kind of its folder."""
 
 import os
-import re
 from pathlib import Path
 from typing import Any
 
-from sonant.defaults import DEFAULT_MODEL
+from sonant.catalog import find_model, variable_hint
 from sonant.errors import ModelError
 from sonant.models.stored import Convert, Pretrained, StoredModel
 from sonant.store.folder import load_folder
 from sonant.store.transformers import hub_to_read
+from sonant.weights.download import fetch_model
 from sonant.weights.tensors import read_json
-
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def load_pretrained(name: str | os.PathLike[str], convert: Convert = None) -> Pretrained:
-    """Load a hub id, a Transformers folder, a Sonant model folder or a run folder."""
+    """Load a short name, a hub id, a Transformers folder, a Sonant model folder or a run folder."""
     folder = locate(name)
     if is_sonant_folder(folder):
         return load_folder(folder, convert)
@@ -42,23 +40,15 @@ def is_sonant_folder(folder: Path) -> bool:
 
 
 def locate(name: str | os.PathLike[str]) -> Path:
-    """The folder that holds a model's config.json. A hub id is downloaded, unless it is cached."""
-    path = Path(os.path.expanduser(name))  # noqa: PTH111 (it leaves an unknown ~user as it is)
-    if path.is_dir():
-        for folder in (path, path / "model"):
-            if (folder / "config.json").is_file():
-                return folder
-        raise ModelError(f"{path} holds no model: it has no config.json or model/config.json.")
-    if path.exists():
-        raise ModelError(f"{path} is a file. Give the folder that holds the model's config.json.")
-    if isinstance(name, str) and _HUB_ID.fullmatch(name):
-        from sonant.weights.download import fetch_model  # The hub's client is slow to import.
-
-        return fetch_model(name, _check_config)
-    raise ModelError(
-        f"There is no folder {path}. Give a model folder, a run folder, or a hub id such as "
-        f"{DEFAULT_MODEL}."
-    )
+    """The folder that holds a model's config.json. A hub model is downloaded, unless cached."""
+    try:
+        if isinstance(found := find_model(name), Path):
+            return found
+        return fetch_model(*found, check_config=_check_config)
+    except ModelError as error:
+        if hint := variable_hint(name):
+            raise ModelError(f"{error}{hint}") from error
+        raise
 
 
 def _check_config(config_path: Path, name: str) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-import jax
 import msgspec
 import numpy as np
 import safetensors
@@ -121,16 +120,39 @@ def open_tensors(folder: Path, rename: Callable[[str], str]) -> Tensors:
 
 def weight_name(path: tuple[Any, ...]) -> str:
     """A weight's place in its network, such as `layers.3.attention.query.bias`."""
+    import jax  # Finding and downloading a model need the rest of this module, and no JAX.
+
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
 def named_weights(model: object) -> dict[str, Any]:
     """Every weight of a pytree, by its `weight_name`."""
+    import jax
+
     return {weight_name(path): leaf for path, leaf in jax.tree.leaves_with_path(model)}
+
+
+class _Extent(msgspec.Struct):
+    data_offsets: tuple[int, int] = (0, 0)
+
+
+def is_cut_short(path: Path) -> bool:
+    """Whether a safetensors file is shorter than its header says."""
+    with contextlib.suppress(OSError, msgspec.MsgspecError), path.open("rb") as file:
+        size, header_bytes = path.stat().st_size, int.from_bytes(file.read(8), "little")
+        if header_bytes > MAX_JSON_BYTES:  # It is another kind of file.
+            return False
+        if size < 8 + header_bytes:
+            return True
+        extents = msgspec.json.decode(file.read(header_bytes), type=dict[str, _Extent]).values()
+        return size < file.tell() + max((each.data_offsets[1] for each in extents), default=0)
+    return False  # `_open` reports other faults.
 
 
 def _check_header(path: Path) -> None:
     """Limit its size, since it is parsed again for each tensor. `_open` reports other faults."""
+    if is_cut_short(path):
+        raise ModelError(f"Cannot read the weights in {path}: the file is cut short. {_COPY_AGAIN}")
     with contextlib.suppress(OSError, ValueError), path.open("rb") as file:
         if MAX_JSON_BYTES < int.from_bytes(file.read(8), "little") < path.stat().st_size:
             raise ModelError(

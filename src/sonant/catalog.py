@@ -1,0 +1,111 @@
+"""How models are named: the defaults, the short names, folders and hub ids. It needs no JAX."""
+
+import difflib
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from sonant.errors import ModelError
+
+MODEL_VARIABLE = "SONANT_MODEL"
+DEFAULT_RECOGNIZER, DEFAULT_ALIGNER = "wav2vec2", "wav2vec2"
+
+ModelName = str | os.PathLike[str]
+_Name = TypeVar("_Name", bound=ModelName)
+
+
+class KnownModel(NamedTuple):
+    """A hub model that has a short name. Its languages are ISO 639-1 codes."""
+
+    hub_id: str
+    size_bytes: int
+    languages: tuple[str, ...]
+    licence: str
+
+
+_EUROPEAN = "bg cs da de el en es et fi fr hr hu it lt lv mt nl pl pt ro ru sk sl sv uk"
+SHORT_NAMES = {
+    "parakeet": KnownModel(
+        "nvidia/parakeet-tdt-0.6b-v3", 2_509_473_204, tuple(_EUROPEAN.split()), "CC BY 4.0"
+    ),
+    "parakeet-ctc": KnownModel("nvidia/parakeet-ctc-0.6b", 2_435_920_740, ("en",), "CC BY 4.0"),
+    "wav2vec2": KnownModel("facebook/wav2vec2-base-960h", 377_610_195, ("en",), "Apache 2.0"),
+}
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_REVISION = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*")
+
+
+class HubModel(NamedTuple):
+    """A model on the Hugging Face hub, at a branch, a tag or a commit."""
+
+    hub_id: str
+    revision: str = "main"
+
+
+def choose_model(model: _Name | None, default: str = DEFAULT_RECOGNIZER) -> _Name | str:
+    """The model that was named, or else `$SONANT_MODEL`, or else the short name `default`."""
+    if model is not None:
+        return model
+    if named := os.environ.get(MODEL_VARIABLE):
+        return named
+    # Nobody named it, so a folder of other things that happens to have this name is no mistake.
+    is_hidden = os.path.isdir(default) and not _model_in(Path(default))  # noqa: PTH112
+    return SHORT_NAMES[default].hub_id if is_hidden else default
+
+
+def variable_hint(model: object) -> str:
+    """The end of a message about a model, for a user who may have forgotten `$SONANT_MODEL`."""
+    if model and model == os.environ.get(MODEL_VARIABLE):
+        return f" ${MODEL_VARIABLE} names this model: change it, unset it, or give --model."
+    return ""
+
+
+def find_model(name: ModelName) -> Path | HubModel:
+    """The folder that holds a model's config.json, or where the hub has it. A folder comes first.
+
+    Only a string can be a short name or a hub id.
+    """
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (it leaves an unknown ~user as it is)
+    is_text = isinstance(name, str)
+    model, at, revision = os.fspath(name).partition("@")
+    known = SHORT_NAMES.get(model) if is_text else None
+    if name == "":
+        raise ModelError("The model's name is empty. `sonant models` lists the short names.")
+    if path.is_dir():
+        if folder := _model_in(path):
+            return folder
+        fix = f" A folder wins over a short name, so give {known.hub_id}." if known else ""
+        raise ModelError(f"{path} holds no model: it has no config.json or model/config.json.{fix}")
+    if path.exists() and not known:
+        raise ModelError(f"{path} is a file. Give the folder that holds the model's config.json.")
+    if known or (is_text and _HUB_ID.fullmatch(model)):
+        if at and not _REVISION.fullmatch(revision):
+            raise ModelError(f"In {name}, the @ must be followed by a branch, a tag or a commit.")
+        return HubModel(known.hub_id if known else model, revision or "main")
+    raise ModelError(
+        f"There is no folder {path}.{_suggestion(model)} Give a model folder, a run folder, a "
+        f"short name ({', '.join(SHORT_NAMES)}), or a hub id such as "
+        f"{SHORT_NAMES['parakeet'].hub_id}."
+    )
+
+
+def local_folder(name: ModelName) -> Path | None:
+    """A model's folder, if that is on this machine. It needs no network."""
+    from sonant.weights.download import cached_model
+
+    found = find_model(name)
+    return found if isinstance(found, Path) else cached_model(*found)
+
+
+def _model_in(path: Path) -> Path | None:
+    """A run keeps its model in a folder of its own."""
+    return next((each for each in (path, path / "model") if (each / "config.json").is_file()), None)
+
+
+def _suggestion(typed: str) -> str:
+    names = {name: name for name in SHORT_NAMES}
+    names |= {model.hub_id.partition("/")[2]: name for name, model in SHORT_NAMES.items()}
+    close = difflib.get_close_matches(typed.lower(), names, n=1)
+    return f" Did you mean {names[close[0]]}?" if close else ""
