@@ -1,0 +1,167 @@
+"""Voice activity detection, with pyannote's segmentation model (Plaquet and Bredin, 2023).
+
+It needs no JAX. Whatever the sample rate, the probability of speech comes in steps of 10 ms.
+"""
+
+import functools
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+import msgspec
+import numpy as np
+from jaxtyping import Float, Int
+
+from sonant.audio.arrays import resample
+from sonant.audio.chunks import Samples, cut_chunks
+from sonant.audio.options import Track
+from sonant.audio.recording import Audio, AudioSelection, Recording
+
+if TYPE_CHECKING:
+    import onnxruntime
+
+DETECTOR = "onnx-community/pyannote-segmentation-3.0"
+STEPS_PER_SECOND = 100
+
+Probabilities = Float[np.ndarray, " steps"]
+
+# The model's sample rate, the samples between its frames, and those that each frame sees.
+_RATE, _STRIDE, _FIELD = 16_000, 270, 991
+# It was trained on windows of this length. The last of a recording takes up to half as much again.
+_WINDOW_SECONDS = 10
+_SHORTEST_SECONDS = 1.0
+# Speech is a run of steps above the first probability, of which some are above the second.
+_OFFSET, _ONSET = 0.3, 0.7
+_SHORTEST_PAUSE_SECONDS = 0.3
+
+
+class SpeechRegion(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A stretch of speech. It has a `channel`, counted from 0, if the channels were split."""
+
+    start: float
+    end: float
+    channel: int | None = None
+
+
+class VoiceActivity(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Where one recording holds speech. It is also the sequence of the regions in `speech`.
+
+    `audio`, `channel` and `track` are as in a `Transcript`.
+    """
+
+    audio: str | None
+    duration: float
+    speech: tuple[SpeechRegion, ...]
+    channel: int | tuple[int, ...] | None = None
+    track: Track = None
+
+    def __iter__(self) -> Iterator[SpeechRegion]:
+        return iter(self.speech)
+
+    def __len__(self) -> int:
+        return len(self.speech)
+
+    def __getitem__(self, index: int) -> SpeechRegion:
+        return self.speech[index]
+
+
+def detect_speech(
+    audio: Audio,
+    *,
+    sample_rate: int | None = None,
+    channels: int | str = "mix",
+    track: int | str | None = None,
+) -> VoiceActivity:
+    """The speech in a file of any length, or in an array of samples at `sample_rate`.
+
+    `channels` and `track` are as for `Recognizer.transcribe`.
+
+    Raises:
+        AudioError: The audio cannot be read.
+        ModelError: The detector cannot be downloaded.
+    """
+    selection = AudioSelection.parse(channels, track)
+    recordings = selection.open(audio, array_rate=sample_rate, sample_rate=_RATE)
+    durations, regions = zip(*map(_detect, recordings), strict=True)
+    first = recordings[0]
+    return VoiceActivity(
+        audio=first.path,
+        duration=max(durations),
+        speech=tuple(sorted((r for each in regions for r in each), key=lambda r: r.start)),
+        channel=first.channel if first.split_channel is None else None,
+        track=first.track,
+    )
+
+
+def _detect(recording: Recording) -> tuple[float, list[SpeechRegion]]:
+    length, scores = 0, []
+    for samples, probabilities in score_windows(recording.blocks(), _RATE):
+        length += len(samples)
+        scores.append(probabilities)
+    times = find_speech(np.concatenate(scores)) / STEPS_PER_SECOND
+    times = times.clip(max=length * 1000 // _RATE / 1000)
+    return length / _RATE, [SpeechRegion(*each, recording.split_channel) for each in times.tolist()]
+
+
+def samples_per_step(sample_rate: int) -> int:
+    return round(sample_rate / STEPS_PER_SECOND)
+
+
+def find_speech(probabilities: Probabilities) -> Int[np.ndarray, "regions 2"]:
+    """The step at which each region of speech starts, and that before which it ends."""
+    runs = find_runs(probabilities > _OFFSET)
+    runs = runs[[probabilities[start:stop].max() > _ONSET for start, stop in runs]]
+    return join_runs(runs, round(_SHORTEST_PAUSE_SECONDS * STEPS_PER_SECOND))
+
+
+def find_runs(mask: np.ndarray) -> Int[np.ndarray, "runs 2"]:
+    """The start and the stop of each run of true values."""
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+
+
+def join_runs(runs: Int[np.ndarray, "runs 2"], shortest_gap: int) -> Int[np.ndarray, "joined 2"]:
+    """Close the gaps that are shorter than this."""
+    closed = np.flatnonzero(runs[1:, 0] - runs[:-1, 1] < shortest_gap)
+    return np.delete(runs, np.r_[2 * closed + 1, 2 * closed + 2]).reshape(-1, 2)
+
+
+def score_windows(
+    blocks: Iterable[Samples], sample_rate: int
+) -> Iterator[tuple[Samples, Probabilities]]:
+    """A recording in consecutive windows, at least one, each with its probabilities of speech.
+
+    The windows do not depend on the sizes of the blocks, and memory does not grow with their count.
+    """
+    size = _WINDOW_SECONDS * STEPS_PER_SECOND * samples_per_step(sample_rate)
+    # Each chunk looks half a window ahead, so that no short window is left at the end.
+    for samples, _, is_last in cut_chunks(blocks, size + size // 2, hop=size):
+        window = samples if is_last else samples[:size]
+        yield window, speech_probabilities(window, sample_rate)
+
+
+def speech_probabilities(samples: Samples, sample_rate: int) -> Probabilities:
+    """The probability of speech in each step of one window, of up to about 15 s, at any gain."""
+    step = samples_per_step(sample_rate)
+    centres = (np.arange(-(-len(samples) // step)) + 0.5) * step * _RATE / sample_rate
+    if not len(samples) or not (peak := np.abs(samples).max()):
+        return np.zeros(len(centres), np.float32)
+    window = resample(samples / peak, sample_rate, _RATE)
+    window = np.pad(window, (0, max(0, round(_SHORTEST_SECONDS * _RATE) - len(window))))
+    [[log_probs]] = load_detector().run(None, {"input_values": window[None, None]})
+    # The first class is "nobody speaks". The others are speakers, alone or in pairs.
+    speech = 1 - np.exp(log_probs[:, 0])
+    frames = np.arange(len(speech)) * _STRIDE + _FIELD / 2
+    return np.interp(centres, frames, speech).astype(np.float32)
+
+
+@functools.cache
+def load_detector() -> "onnxruntime.InferenceSession":
+    """The model, which is downloaded on first use. Any thread may run it."""
+    import onnxruntime
+
+    from sonant.weights.download import fetch_file
+
+    options = onnxruntime.SessionOptions()
+    # It runs in its caller's thread: a pool of its own would spin on the recogniser's cores.
+    options.intra_op_num_threads = 1
+    path = fetch_file(DETECTOR, "onnx/model.onnx")
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
