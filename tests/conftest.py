@@ -173,3 +173,19 @@ def compiled_programs(tmp_path_factory):
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)
     enable_compile_cache()
+
+
+class SoundDetector:
+    """Stands in for the speech detector's ONNX session: all within 30 dB of the peak is speech."""
+
+    def run(self, _, inputs):
+        frames = np.lib.stride_tricks.sliding_window_view(inputs["input_values"][0, 0], 991)[::270]
+        peaks = np.abs(frames).max(axis=1)
+        return [np.where(peaks > 0.03 * peaks.max(), -10.0, -1e-4)[None, :, None]]
+
+
+@pytest.fixture(autouse=True)
+def speech_detector(request, monkeypatch):
+    """The fast tier downloads nothing, so only slow tests get the real detector."""
+    if request.node.get_closest_marker("slow") is None:
+        monkeypatch.setattr("sonant.recognition.vad.load_detector", SoundDetector)
