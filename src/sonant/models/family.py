@@ -40,6 +40,11 @@ class Entry(NamedTuple):
 # The only way from a model's files to an import. They can choose a line, and never name a module.
 FAMILIES = [
     Entry("sonant.models.conformer", ("conformer",)),
+    Entry(
+        "sonant.models.parakeet",
+        ("parakeet",),
+        model_types=("parakeet_tdt", "parakeet_rnnt", "parakeet_ctc"),
+    ),
     Entry("sonant.models.streaming", ("streaming-conformer", "streaming-lstm")),
     Entry("sonant.models.wav2vec2", ("wav2vec2",), model_types=("wav2vec2", "wav2vec2-conformer")),
 ]
@@ -102,6 +107,27 @@ class CausalNetwork(Network, Protocol):
     def step(self, x: Seq, state: Any) -> tuple[Seq, Any]: ...
 
 
+class TransducerNetwork(Network, Protocol):
+    """A network whose frames are not logits, but what its transducer's joint takes."""
+
+    @property
+    def transducer(self) -> nn.Transducer: ...
+
+
+class Head(NamedTuple):
+    """How one model's frames become words.
+
+    Attributes:
+        kind: Which transcriber runs it.
+        word_edges: How its words lie around the frames at which it emits their tokens.
+        languages: The ISO 639-1 codes of those that it has, or none if they are not known.
+    """
+
+    kind: Literal["ctc", "transducer"] = "ctc"
+    word_edges: WordEdges = CTC_WORD_EDGES
+    languages: tuple[str, ...] = ()
+
+
 class Hub(Protocol):
     """Reads and writes the Transformers folders of one `model_type`."""
 
@@ -143,11 +169,11 @@ class Family:
         configs: One for each tag in its line of `FAMILIES`.
         build: `build(config, num_tokens, key=)` gives a network with new weights.
         hubs: One for each `model_type` in its line of `FAMILIES`.
-        head: Which kind of transcriber runs it.
+        head: From a config to its `Head`.
         is_causal: Whether its networks are `CausalNetwork`s.
         precision: That of inference, where the caller gives none.
+        uses_vad: Whether what is not speech is skipped, where the caller does not say.
         mutes_silence: Whether frames of silence and of steady sound are forced to be blank.
-        word_edges: How its words lie around the frames at which it emits their tokens.
         recipe: From a config to the default recipe for a run with that model as `--init`.
         fixed_front_end: From a network to its front end, or to None if that is learned.
         fine_tuning: Applies a recipe's `[finetune]` table to a network, if the family takes one.
@@ -159,11 +185,11 @@ class Family:
     build: Callable[..., Network]
     hubs: tuple[Hub, ...] = ()
 
-    head: Literal["ctc"] = "ctc"
+    head: Callable[[Any], Head] = lambda config: Head()
     is_causal: bool = False
     precision: Precision = "float32"
+    uses_vad: bool = False
     mutes_silence: bool = True
-    word_edges: WordEdges = CTC_WORD_EDGES
 
     recipe: Callable[[Any], str]
     fixed_front_end: Callable[[Any], FixedFrontEnd | None]

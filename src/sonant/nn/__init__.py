@@ -18,7 +18,8 @@ from sonant.nn.normalization import GroupNorm, LayerNorm, RunningMeanNorm
 from sonant.nn.quantizer import GumbelQuantizer, Quantized, Temperature
 from sonant.nn.stack import Stack
 from sonant.nn.statistics import moments
-from sonant.nn.subsampling import Subsampling
+from sonant.nn.subsampling import SeparableSubsampling, Subsampling
+from sonant.nn.transducer import Transducer
 from sonant.nn.window import Window
 
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "Quantized",
     "RunningMeanNorm",
     "SelfAttention",
+    "SeparableSubsampling",
     "Seq",
     "SpanMask",
     "Spans",
@@ -45,6 +47,7 @@ __all__ = [
     "Stack",
     "Subsampling",
     "Temperature",
+    "Transducer",
     "Window",
     "gradient_and_statistics",
     "hash_ids",

@@ -20,12 +20,48 @@ from sonant.nn.streaming import LeftContext
 from sonant.nn.window import Window
 
 
+class RelativePositions(eqx.Module):
+    """The terms that Transformer-XL (Dai et al., 2019) adds to attention. Before it is scaled,
+
+    score(i, j) = (q_i + content_bias) . k_j + (q_i + position_bias) . key(sinusoids(i - j))
+    """
+
+    key: Linear
+    content_bias: Float[Array, "heads head_size"]
+    position_bias: Float[Array, "heads head_size"]
+
+    def __init__(self, size: int, num_heads: int, *, key: PRNGKeyArray) -> None:
+        self.key = Linear(size, size, use_bias=False, key=key)
+        self.content_bias = jnp.zeros((num_heads, size // num_heads), jnp.float32)
+        self.position_bias = jnp.zeros((num_heads, size // num_heads), jnp.float32)
+
+    def keys(self, x: Seq) -> Float[Array, "distances heads head_size"]:
+        """The key of each distance i - j, from `time - 1` down to `1 - time`."""
+        _, time, size = x.values.shape
+        distances = np.arange(time - 1, -time, -1)
+        angles = np.outer(distances, 10_000.0 ** (-np.arange(0, size, 2) / size))
+        sinusoids = np.stack([np.sin(angles), np.cos(angles)], axis=-1).reshape(1, -1, size)
+        occurs = np.abs(distances)[None] <= x.positions.max(initial=0)
+        keys = self.key(Seq.from_mask(jnp.asarray(sinusoids, x.values.dtype), occurs))
+        return keys.values.reshape(-1, *self.content_bias.shape)
+
+    def scores(
+        self, x: Seq, query: Float[Array, "batch heads time head_size"]
+    ) -> Float[Array, "batch heads time time"]:
+        """The second term, for every pair of frames."""
+        query = query + self.position_bias[None, :, None].astype(query.dtype)
+        by_distance = jnp.einsum("bhqd,nhd->bhqn", query, self.keys(x))
+        places = query.shape[2] - 1 - (x.positions[:, :, None] - x.positions[:, None, :])
+        return jnp.take_along_axis(by_distance, places[:, None], axis=-1)
+
+
 class SelfAttention(eqx.Module):
     """Scaled dot-product attention (Vaswani et al., 2017) among the frames of one utterance.
 
     With `rotary`, queries and keys are rotated by their position (Su et al., 2021), so that
-    scores depend on how far apart two frames are. With a `chunk` of so many frames, a frame sees
-    only its own chunk and the `left_chunks` before it, so the layer streams.
+    scores depend on how far apart two frames are. With `relative`, that distance has keys of its
+    own. With a `chunk` of so many frames, a frame sees only its own chunk and the `left_chunks`
+    before it, so the layer streams.
     """
 
     query: Linear
@@ -33,6 +69,7 @@ class SelfAttention(eqx.Module):
     value: Linear
     output: Linear
     dropout: Dropout
+    relative: RelativePositions | None
     num_heads: int = eqx.field(static=True)
     rotary: bool = eqx.field(static=True)
     chunk: int | None = eqx.field(static=True)
@@ -44,6 +81,8 @@ class SelfAttention(eqx.Module):
         num_heads: int,
         *,
         rotary: bool = False,
+        relative: bool = False,
+        use_bias: bool = True,
         dropout: float = 0.0,
         chunk: int | None = None,
         left_chunks: int = 0,
@@ -53,14 +92,19 @@ class SelfAttention(eqx.Module):
         checks.divides("num_heads", num_heads, size, other_name="size")
         if rotary:
             checks.divides("with rotary, 2 * num_heads", 2 * num_heads, size, other_name="size")
+        if relative:
+            checks.divides("with relative, 2", 2, size, other_name="size")
         checks.between("dropout", dropout, 0, 1, open_high=True)
         checks.count("left_chunks", left_chunks, 0)
         if chunk is not None or left_chunks:
             checks.count("chunk", chunk)
         self.query, self.key, self.value, self.output = (
-            Linear(size, size, key=part) for part in jax.random.split(key, 4)
+            Linear(size, size, use_bias=use_bias, key=part) for part in jax.random.split(key, 4)
         )
         self.dropout = Dropout(dropout)
+        self.relative = None
+        if relative:
+            self.relative = RelativePositions(size, num_heads, key=jax.random.fold_in(key, 4))
         self.num_heads = num_heads
         self.rotary, self.chunk, self.left_chunks = rotary, chunk, left_chunks
 
@@ -70,14 +114,17 @@ class SelfAttention(eqx.Module):
         x = noise.flag_missing_ids(x) if noise else x
         # Unless it is rotated, the key's bias adds a constant to each query's scores, which the
         # softmax removes. Pretrained models have let it drift, until it costs four digits.
-        to_key = self.key if self.rotary else eqx.tree_at(lambda key: key.bias, self.key, None)
+        to_key = self.key
+        if not self.rotary and to_key.bias is not None:
+            to_key = eqx.tree_at(lambda key: key.bias, to_key, None)
         query, key, value = (self._heads(part(x)) for part in (self.query, to_key, self.value))
         if self.rotary:
             query, key = _rotate(query, x.positions), _rotate(key, x.positions)
         by_time = query.swapaxes(1, 2), key.swapaxes(1, 2), value.swapaxes(1, 2)
         # No kernel has dropout, or chunks.
         weight, suits_kernel = self.query.weight, not self.chunk and noise is None
-        if isinstance(weight, PackedWeights) and not self.chunk:
+        suits_kernel &= self.relative is None
+        if isinstance(weight, PackedWeights) and not self.chunk and self.relative is None:
             context = native_attention(*by_time, x.segments, allow_bfloat16=weight.is_quantized)
         elif suits_kernel and trains_natively(upcast(query)):
             context = native_attention(*by_time, x.segments)
@@ -111,7 +158,12 @@ class SelfAttention(eqx.Module):
     def _attend(
         self, x: Seq, query: Array, key: Array, value: Array, noise: Noise | None
     ) -> Float[Array, "batch heads time head_size"]:
-        scores = upcast(jnp.einsum("bhqd,bhkd->bhqk", query * query.shape[-1] ** -0.5, key))
+        scale, by_position = query.shape[-1] ** -0.5, None
+        if self.relative is not None:
+            by_position = upcast(self.relative.scores(x, query)) * scale
+            query = query + self.relative.content_bias[None, :, None].astype(query.dtype)
+        scores = upcast(jnp.einsum("bhqd,bhkd->bhqk", query * scale, key))
+        scores = scores if by_position is None else scores + by_position
         # Padding attends to padding, whose values are zero, so that no softmax is empty.
         visible = x.segments[:, None, :, None] == x.segments[:, None, None, :]
         if self.chunk:

@@ -114,6 +114,7 @@ class FeedForward(eqx.Module):
         *,
         activation: Activation = gelu,
         dropout: float = 0.0,
+        use_bias: bool = True,
         key: PRNGKeyArray,
     ) -> None:
         checks.count("size", size)
@@ -121,9 +122,9 @@ class FeedForward(eqx.Module):
         checks.between("dropout", dropout, 0, 1, open_high=True)
         checks.instance("activation", activation, Callable)  # type: ignore[arg-type]
         expand_key, contract_key = jax.random.split(key)
-        self.expand = Linear(size, hidden_size, key=expand_key)
+        self.expand = Linear(size, hidden_size, use_bias=use_bias, key=expand_key)
         self.dropout = Dropout(dropout)
-        self.contract = Linear(hidden_size, size, key=contract_key)
+        self.contract = Linear(hidden_size, size, use_bias=use_bias, key=contract_key)
         self.activation = activation
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:

@@ -35,15 +35,23 @@ class LogMel(WindowedLayer):
         placed = Window.causal if self.causal else Window.centred
         return placed(self.sample_rate // 40, self.sample_rate // 100)
 
+    def taper(self) -> Float[np.ndarray, " samples"]:
+        """What each frame is multiplied by: a periodic Hann window."""
+        return np.hanning(self.window.size + 1)[:-1]
+
+    def filters(self, fft_size: int) -> Float[np.ndarray, "bins mels"]:
+        """What each power spectrum is multiplied by."""
+        return mel_filters(self.sample_rate, fft_size, self.num_mels)
+
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         checks.instance("x", x, Seq)
         if x.values.ndim != 2 or not jnp.issubdtype(x.values.dtype, jnp.floating):
             raise ValueError(f"x must be [batch, samples] floats, got {jax.typeof(x.values)}")
         frames = upcast(self.window.unfold(x))
         fft_size = 1 << (self.window.size - 1).bit_length()
-        hann = jnp.asarray(np.hanning(self.window.size + 1)[None, None, :-1], frames.dtype)
-        spectrum = jnp.fft.rfft(frames * hann, fft_size)
-        filters = jnp.asarray(mel_filters(self.sample_rate, fft_size, self.num_mels), frames.dtype)
+        taper = jnp.asarray(self.taper()[None, None], frames.dtype)
+        spectrum = jnp.fft.rfft(frames * taper, fft_size)
+        filters = jnp.asarray(self.filters(fft_size), frames.dtype)
         power = (spectrum.real**2 + spectrum.imag**2) @ filters
         return self.window.output(x, jnp.log(power + self.floor).astype(x.values.dtype))
 
@@ -55,6 +63,20 @@ class LogMel(WindowedLayer):
 def mel_filters(sample_rate: int, fft_size: int, num_mels: int) -> Float[np.ndarray, "bins mels"]:
     """Triangles of height 1, evenly spaced on the HTK mel scale up to half the sample rate."""
     edges = 700 * np.expm1(np.linspace(0, np.log1p(sample_rate / 2 / 700), num_mels + 2))
-    hertz = np.fft.rfftfreq(fft_size, 1 / sample_rate)
-    triangles = [np.interp(hertz, edges[mel : mel + 3], [0, 1, 0]) for mel in range(num_mels)]
-    return np.stack(triangles, axis=1)
+    return _triangles(edges, np.fft.rfftfreq(fft_size, 1 / sample_rate))
+
+
+def slaney_mel_filters(
+    sample_rate: int, fft_size: int, num_mels: int
+) -> Float[np.ndarray, "bins mels"]:
+    """Triangles of area 1 on Slaney's mel scale: linear up to 1 kHz, and logarithmic above."""
+    knee, step = 15, np.log(6.4) / 27
+    mels = np.linspace(0, knee + np.log(sample_rate / 2 / 1000) / step, num_mels + 2)
+    edges = 1000 * np.where(mels < knee, mels / knee, np.exp((mels - knee) * step))
+    triangles = _triangles(edges, np.fft.rfftfreq(fft_size, 1 / sample_rate))
+    return triangles * 2 / (edges[2:] - edges[:-2])
+
+
+def _triangles(edges: np.ndarray, hertz: np.ndarray) -> Float[np.ndarray, "bins mels"]:
+    corners = np.lib.stride_tricks.sliding_window_view(edges, 3)
+    return np.stack([np.interp(hertz, each, [0, 1, 0]) for each in corners], axis=1)

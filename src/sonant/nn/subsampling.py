@@ -1,13 +1,15 @@
 """The convolutions that shorten a spectrogram before an encoder."""
 
+import functools
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from sonant import checks
 from sonant.core import Noise, Seq
-from sonant.nn.linear import Linear, check_width
+from sonant.nn.linear import Linear, add_bias, along_channels, check_width, fan_in_uniform
 from sonant.nn.streaming import LeftContext, WindowedLayer
 from sonant.nn.window import Window
 
@@ -57,9 +59,65 @@ class Subsampling(WindowedLayer):
         return LeftContext.empty(batch_size, self.window, self.num_mels)
 
 
+class DepthwiseConv2D(eqx.Module):
+    """A 3 x 3 convolution of stride 2, on each channel of `[batch, time, bands, channels]` alone.
+
+    An input of one channel is read by all of them.
+    """
+
+    weight: Float[Array, "9 channels"]
+    bias: Float[Array, " channels"]
+
+    def __init__(self, channels: int, *, key: PRNGKeyArray) -> None:
+        self.weight = fan_in_uniform(key, (9, channels), 9)
+        self.bias = jnp.zeros(channels, jnp.float32)
+
+    def __call__(self, x: Seq) -> Seq:
+        cells = _cells(x, _HALVE)
+        terms = (cell * along_channels(self.weight[n], cell) for n, cell in enumerate(cells))
+        return _HALVE.output(x, add_bias(functools.reduce(jnp.add, terms), self.bias))
+
+
+class SeparableSubsampling(eqx.Module):
+    """`[batch, time, num_mels]` to `[batch, time / 8, size]`, as in a FastConformer.
+
+    Three 3 x 3 convolutions of stride 2 over time and frequency, then a projection. The second and
+    the third are depthwise separable.
+    """
+
+    convs: tuple[DepthwiseConv2D, ...]
+    pointwise: tuple[Linear, ...]
+    projection: Linear
+    num_mels: int = eqx.field(static=True)
+
+    def __init__(self, num_mels: int, channels: int, size: int, *, key: PRNGKeyArray) -> None:
+        for name, value in (("num_mels", num_mels), ("channels", channels), ("size", size)):
+            checks.count(name, value)
+        keys = jax.random.split(key, 6)
+        self.convs = tuple(DepthwiseConv2D(channels, key=each) for each in keys[:3])
+        self.pointwise = tuple(Linear(channels, channels, key=each) for each in keys[3:5])
+        self.projection = Linear(self.window.output_length(num_mels) * channels, size, key=keys[5])
+        self.num_mels = num_mels
+
+    @property
+    def window(self) -> Window:
+        return _HALVE.then(_HALVE, _HALVE)
+
+    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+        check_width(x, self.num_mels, rank=3)
+        x = self.convs[0](x.with_values(x.values[..., None])).map(jax.nn.relu)
+        for conv, pointwise in zip(self.convs[1:], self.pointwise, strict=True):
+            x = pointwise.activated(conv(x), jax.nn.relu)
+        return self.projection(Seq(jax.lax.collapse(x.values, 2, 4), x.segments, x.packed))
+
+
 def _patches(x: Seq, in_time: Window) -> Seq:
     """Each 3 x 3 patch as a vector, which makes the convolution a matrix product."""
+    return in_time.output(x, jnp.concatenate(_cells(x, in_time), axis=-1))
+
+
+def _cells(x: Seq, in_time: Window) -> list[Float[Array, "batch time bands channels"]]:
+    """The first cell of every 3 x 3 patch, the second cell of every patch, and so on."""
     bands = _HALVE.output_length(x.values.shape[2])
     rows = [jnp.pad(tap, ((0, 0), (0, 0), _HALVE.padding, (0, 0))) for tap in in_time.taps(x)]
-    cells = [row[:, :, shift::2][:, :, :bands] for row in rows for shift in range(3)]
-    return in_time.output(x, jnp.concatenate(cells, axis=-1))
+    return [row[:, :, shift::2][:, :, :bands] for row in rows for shift in range(3)]

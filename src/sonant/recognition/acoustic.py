@@ -85,6 +85,36 @@ class StreamBuffer:
         return self._pushes[0][:count]
 
 
+class Encoder:
+    """Waveforms to frames: log-probabilities or, for a transducer, what its joint takes.
+
+    Attributes:
+        network: With its weights packed for the kernels.
+        batch_samples: The size of a batch, padding included.
+    """
+
+    def __init__(self, network: Network, batch_seconds: float | None, precision: Precision) -> None:
+        self.network = for_inference(network, precision)  # Unless `load` has, as it read.
+        sample_rate, on_cpu = network.config.sample_rate, jax.default_backend() == "cpu"
+        seconds = batch_seconds or (_CPU_BATCH_SECONDS if on_cpu else _ACCELERATOR_BATCH_SECONDS)
+        self.batch_samples = round(seconds * sample_rate)
+        native = isinstance(self.network.head.weight, PackedWeights)
+        small = sum(leaf.size for leaf in jax.tree.leaves(network)) < _SMALL_NETWORK
+        # Two of the length buckets are those of a chunk, and of the longest uncut recording.
+        self._shortest = sample_rate * long_audio.CHUNK_SECONDS // (4 if small else 16)
+        self._per_octave = 1 if small or native else 4
+        self._compiled = jit(_frames if native or precision == "float32" else _in_bfloat16)
+
+    def __call__(self, waveforms: Sequence[Samples]) -> list[np.ndarray]:
+        return map_padded(
+            partial(self._compiled, self.network),
+            waveforms,
+            batch_length=self.batch_samples,
+            shortest=self._shortest,
+            per_octave=self._per_octave,
+        )
+
+
 class AcousticModel(ABC):
     """Offline, audio passes through `cut`, `forward` and `merge`. A live stream takes `step`s.
 
@@ -96,17 +126,9 @@ class AcousticModel(ABC):
     delay_seconds: float
 
     def __init__(self, network: Network, batch_seconds: float | None, precision: Precision) -> None:
-        self._network = for_inference(network, precision)  # Unless `load` has, as it read.
+        self._encoder = Encoder(network, batch_seconds, precision)
+        self._network, self.batch_samples = self._encoder.network, self._encoder.batch_samples
         self.sample_rate, self._stride = network.config.sample_rate, network.window.stride
-        on_cpu = jax.default_backend() == "cpu"
-        seconds = batch_seconds or (_CPU_BATCH_SECONDS if on_cpu else _ACCELERATOR_BATCH_SECONDS)
-        self.batch_samples = round(seconds * self.sample_rate)
-        native = isinstance(self._network.head.weight, PackedWeights)
-        small = sum(leaf.size for leaf in jax.tree.leaves(network)) < _SMALL_NETWORK
-        # Two of the length buckets are those of a chunk, and of the longest uncut recording.
-        self._shortest = self.sample_rate * long_audio.CHUNK_SECONDS // (4 if small else 16)
-        self._per_octave = 1 if small or native else 4
-        self._compiled = jit(_log_probs if native or precision == "float32" else _in_bfloat16)
 
     @abstractmethod
     def cut(self, blocks: Iterator[Samples]) -> Iterator[Chunk]:
@@ -127,15 +149,6 @@ class AcousticModel(ABC):
     @abstractmethod
     def step(self, buffers: Sequence[StreamBuffer]) -> list[Frames]:
         """Take a step of each of some streams, in one batch, and give its new frames."""
-
-    def _log_probs(self, waveforms: Sequence[Samples]) -> list[np.ndarray]:
-        return map_padded(
-            partial(self._compiled, self._network),
-            waveforms,
-            batch_length=self.batch_samples,
-            shortest=self._shortest,
-            per_octave=self._per_octave,
-        )
 
 
 class FullContextModel(AcousticModel):
@@ -197,7 +210,7 @@ class FullContextModel(AcousticModel):
 
     def _frames(self, chunks: list[Chunk], *, mute: bool) -> list[Frames]:
         found = []
-        computed = self._log_probs([chunk.samples for chunk in chunks])
+        computed = self._encoder([chunk.samples for chunk in chunks])
         for (samples, start, _), log_probs in zip(chunks, computed, strict=True):
             framed = samples, self.sample_rate, self._stride, len(log_probs)
             if mute:
@@ -227,11 +240,16 @@ class FullContextModel(AcousticModel):
         return int(candidates[nearby[candidates].argmin()])
 
 
-def _log_probs(network: Network, waveforms: Seq) -> Seq:
-    return network(waveforms).map(jax.nn.log_softmax)
+def _frames(network: Network, waveforms: Seq) -> Seq:
+    return _normalized(network, network(waveforms))
 
 
 def _in_bfloat16(network: Network, waveforms: Seq) -> Seq:
     """Without the native kernels: layers compute in the dtype that they are given."""
     features = network.features(waveforms).map(lambda values: values.astype("bfloat16"))
-    return network.classify(features).map(lambda logits: jax.nn.log_softmax(upcast(logits)))
+    return _normalized(network, network.classify(features).map(upcast))
+
+
+def _normalized(network: Network, outputs: Seq) -> Seq:
+    is_ctc = family_of(network.config).head(network.config).kind == "ctc"
+    return outputs.map(jax.nn.log_softmax) if is_ctc else outputs

@@ -48,7 +48,7 @@ class CausalModel(AcousticModel):
 
         def compute(chunks: list[Chunk]) -> list[Frames]:
             nonlocal state
-            clips = iter(self._log_probs([self._flushed(c) for c in chunks if _is_whole(c)]))
+            clips = iter(self._encoder([self._flushed(c) for c in chunks if _is_whole(c)]))
             found = []
             for chunk in chunks:
                 samples = self._flushed(chunk)

@@ -51,7 +51,7 @@ class CtcTranscriber(Emitter, Streamer):
         self._model: AcousticModel = model_class(model, batch_seconds, precision)
         self.timing = FrameTiming(
             frame_seconds=network.window.stride / network.config.sample_rate,
-            edges=family.word_edges,
+            edges=family.head(network.config).word_edges,
             lag_frames=getattr(network.config, "lag_frames", 0),
         )
 

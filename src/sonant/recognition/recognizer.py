@@ -72,7 +72,7 @@ class Recognizer:
         self._name, self._embedder = name, Embedder(network, model.pretraining_head)
         self._transcriber = None
         if model.recognizer:
-            self._transcriber = TRANSCRIBERS[family_of(network.config).head](
+            self._transcriber = TRANSCRIBERS[family_of(network.config).head(network.config).kind](
                 model.recognizer,
                 precision=choose_precision(network, precision),
                 batch_seconds=batch_seconds,

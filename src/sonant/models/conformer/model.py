@@ -48,23 +48,20 @@ class ConvolutionBlock(eqx.Module):
     norm: nn.LayerNorm | nn.GroupNorm | nn.BatchNorm
     output: nn.Linear
 
-    def __init__(self, config: ConformerConfig, *, causal: bool, key: PRNGKeyArray) -> None:
-        size, keys = config.size, jax.random.split(key, 3)
-        window = (Window.causal if causal else Window.centred)(config.kernel_size)
-        self.gate = nn.Linear(size, 2 * size, key=keys[0])
-        self.depthwise = nn.Conv(size, size, window, groups=size, key=keys[1])
-        match config.conv_norm:
-            case "group":
-                checks.divides("conv_norm_groups", config.conv_norm_groups, size, other_name="size")
-                self.norm = nn.GroupNorm(
-                    size, num_groups=config.conv_norm_groups, cumulative=causal
-                )
-            case "batch":  # The usual 0.999 would remember the untrained model for a whole run.
-                self.norm = nn.BatchNorm(size, decay=0.95)
-            case _:
-                checks.member("conv_norm", config.conv_norm, ("layer", "group", "batch"))
-                self.norm = nn.LayerNorm(size)
-        self.output = nn.Linear(size, size, key=keys[2])
+    def __init__(
+        self,
+        size: int,
+        window: Window,
+        *,
+        norm: nn.LayerNorm | nn.GroupNorm | nn.BatchNorm,
+        use_bias: bool = True,
+        key: PRNGKeyArray,
+    ) -> None:
+        keys = jax.random.split(key, 3)
+        self.gate = nn.Linear(size, 2 * size, use_bias=use_bias, key=keys[0])
+        self.depthwise = nn.Conv(size, size, window, groups=size, use_bias=use_bias, key=keys[1])
+        self.norm = norm
+        self.output = nn.Linear(size, size, use_bias=use_bias, key=keys[2])
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         return self.step(x, None, noise)[0]
@@ -78,6 +75,22 @@ class ConvolutionBlock(eqx.Module):
         x, past = advance(self.depthwise, self.gate(x).map(jax.nn.glu), past)
         x, moments = advance(self.norm, x, moments, noise)
         return self.output(x.map(jax.nn.silu)), (past, moments)
+
+
+def _convolution(config: ConformerConfig, *, causal: bool, key: PRNGKeyArray) -> ConvolutionBlock:
+    size, groups = config.size, config.conv_norm_groups
+    norm: nn.LayerNorm | nn.GroupNorm | nn.BatchNorm
+    match config.conv_norm:
+        case "group":
+            checks.divides("conv_norm_groups", groups, size, other_name="size")
+            norm = nn.GroupNorm(size, num_groups=groups, cumulative=causal)
+        case "batch":  # The usual 0.999 would remember the untrained model for a whole run.
+            norm = nn.BatchNorm(size, decay=0.95)
+        case _:
+            checks.member("conv_norm", config.conv_norm, ("layer", "group", "batch"))
+            norm = nn.LayerNorm(size)
+    window = (Window.causal if causal else Window.centred)(config.kernel_size)
+    return ConvolutionBlock(size, window, norm=norm, key=key)
 
 
 class ConformerLayer(eqx.Module):
@@ -110,7 +123,7 @@ class ConformerLayer(eqx.Module):
                 left_chunks=left_chunks,
                 key=keys[1],
             ),
-            ConvolutionBlock(config, causal=chunk is not None, key=keys[2]),
+            _convolution(config, causal=chunk is not None, key=keys[2]),
             nn.FeedForward(size, config.hidden_size, activation=jax.nn.silu, key=keys[3]),
         )
         self.branch_norms = tuple(nn.LayerNorm(size) for _ in self.branches)
