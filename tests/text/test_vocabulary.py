@@ -93,3 +93,20 @@ def test_an_inconsistent_vocabulary_is_refused(fields, cause):
         Vocabulary(**fields)
     with pytest.raises(msgspec.ValidationError, match=cause):
         msgspec.json.decode(msgspec.json.encode(fields), type=Vocabulary)
+
+
+@pytest.mark.parametrize(
+    ("language", "letters"),
+    [("de", [" Stra", "ße"]), ("uk", [" Ки", "їв"]), ("el", ["ώρα"]), ("ja", ["東京", "ター"])],
+)
+def test_a_language_keeps_the_tokens_of_its_script_and_those_with_no_letters(language, letters):
+    words = (" Stra", "ße", " Ки", "їв", "ώρα", "東京", "ター", "aя")
+    neutral = ["<blank>", "<|en|>", " ", "7", " ¿", "€", "\N{MODIFIER LETTER PRIME}"]
+    vocabulary = Vocabulary((*neutral, *words), silent=(1,))
+    kept = zip(vocabulary.tokens, vocabulary.script_mask(language), strict=True)
+    assert [token for token, is_kept in kept if is_kept] == [*neutral, *letters]
+
+
+def test_split_adds_no_space():
+    vocabulary = Vocabulary(("_", " a", "a", "b"))
+    assert (vocabulary.split("ab a"), vocabulary.encode("ab a")) == ([2, 3, 1], [1, 3, 1])

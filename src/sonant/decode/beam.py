@@ -13,13 +13,13 @@ import numpy as np
 from jaxtyping import Float32
 
 from sonant.decode import beam_native, beam_python, library
-from sonant.decode.greedy import GreedySearch, Hypothesis, TimedTokens
+from sonant.decode.greedy import GreedySearch, Hypothesis, TimedTokens, check_finite
 from sonant.decode.hotwords import hotword_automaton
 from sonant.decode.lexicon import Alphabet, Lexicon, Symbols
 from sonant.decode.lm_weight import DerivedWeightSearch, State, derive_lm_weight
 from sonant.decode.ngram import LanguageModel
 from sonant.decode.options import MAX_BEAM, DecodeOptions, LMWeights, check_number
-from sonant.errors import ModelError, UsageError
+from sonant.errors import UsageError
 from sonant.text import Normalizer, Vocabulary
 
 DEFAULT_BEAM = 100
@@ -139,8 +139,7 @@ class Search:
             raise UsageError(
                 f"push takes an array of shape (frames, {self._num_tokens}), not {log_probs.shape}."
             )
-        if not np.isfinite(log_probs.max(axis=1)).all():
-            raise ModelError("The model's output is not finite. Check its weights for NaN.")
+        check_finite(log_probs.max(axis=1))
         self._state.push(log_probs)
 
     def hypotheses(self, count: int = 1) -> list[Hypothesis]:

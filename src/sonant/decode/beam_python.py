@@ -1,22 +1,16 @@
 """The beam search in Python: for an install without a compiler, and the native one's oracle.
 
-It follows `native/scorer.cc` and `native/beam.cc` step for step.
+It follows `native/beam.cc` step for step.
 """
 
-import functools
-import math
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple, cast
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 
-from sonant.decode.hotwords import MATCHED_SPACE, Match
-from sonant.decode.lexicon import SPACE, Lexicon, Symbols
-from sonant.decode.ngram_tables import END, START, UNKNOWN, History, PythonTable
+from sonant.decode.scorer import Scorer, Text
 
 TIMED_TOKEN = np.dtype([("token", "i4"), ("start", "i4"), ("end", "i4"), ("peak", "f4")])
-_FLOOR = -99  # Nothing is impossible, so that the beam never empties.
 
 
 class Pruning(NamedTuple):
@@ -38,76 +32,6 @@ class Pruning(NamedTuple):
     reach: float = 6.0
 
 
-class _Text(NamedTuple):
-    finished: int = 0  # A hash of the finished words.
-    word: Symbols = ()
-    history: History = (START,)
-    match: int = MATCHED_SPACE
-    score: float = 0
-    outlook: float = 0  # The score, and an estimate for what is unfinished.
-
-
-class Scorer:
-    """What a language model and hotwords add to the score of a text."""
-
-    def __init__(
-        self,
-        lexicon: Lexicon | None,
-        lm_weight: float,
-        word_bonus: float,
-        matches: Sequence[Match],
-        tokens: Sequence[Symbols],
-    ) -> None:
-        self._lexicon, self._weight, self._bonus = lexicon, lm_weight * math.log(10), word_bonus
-        self._matches, self._tokens = matches, tokens
-        self._edges = {(match.parent, match.symbol): id for id, match in enumerate(matches)}
-        self._masses: dict[Symbols, float] = defaultdict(float)
-        if lexicon:
-            self._step = functools.partial(cast(PythonTable, lexicon.table).step, floor=_FLOOR)
-            self._spelled = functools.lru_cache(1 << 16)(
-                lambda stem: lexicon.unknown_log_share + lexicon.spelling.score(stem).sum()
-            )
-            for word, (_, prob) in lexicon.words.items():
-                for length in range(1, len(word) + 1):
-                    self._masses[word[:length]] += prob
-
-    def extended(self, text: _Text, token: int) -> _Text:
-        text = functools.reduce(self._write, self._tokens[token], text)
-        outlook = text.score + self._matches[text.match].credit
-        if self._lexicon and text.word:
-            ahead = self._spelled(text.word)
-            if mass := self._masses.get(text.word):
-                ahead = math.log10(mass + 10**ahead)
-            outlook += self._weight * ahead + self._bonus
-        return text._replace(outlook=outlook)
-
-    def ended(self, text: _Text) -> _Text:
-        text = self._write(text, SPACE)
-        end = self._step(text.history, END)[0] if self._lexicon else 0
-        return text._replace(outlook=text.score + self._weight * end)
-
-    def _write(self, text: _Text, symbol: int) -> _Text:
-        finished, word, history, match, score, _ = text
-        if symbol == SPACE and not word:
-            return text
-        if symbol == SPACE and self._lexicon:
-            id, _ = self._lexicon.words.get(word, (UNKNOWN, 0))
-            # Speech has no sentence markers, so one ends wherever that makes a word likelier.
-            first, afresh = self._step((START,), id)
-            with_break = (self._step(history, END)[0] + first, afresh)
-            log_prob, history = max(self._step(history, id), with_break, key=lambda pair: pair[0])
-            if id == UNKNOWN:
-                log_prob += self._spelled((*word, SPACE)) - self._step((), UNKNOWN)[0]
-            score += self._weight * log_prob + self._bonus
-        while match and (match, symbol) not in self._edges:
-            match = self._matches[match].fallback
-        match = self._edges.get((match, symbol), 0)
-        finished, word = (
-            (hash((finished, word)), ()) if symbol == SPACE else (finished, (*word, symbol))
-        )
-        return _Text(finished, word, history, match, score + self._matches[match].reward)
-
-
 class _Path(NamedTuple):
     """The likeliest single path to a prefix, which gives its times."""
 
@@ -120,7 +44,7 @@ class _Path(NamedTuple):
 class _Prefix(NamedTuple):
     """All paths that write one text and are now on one token."""
 
-    text: _Text
+    text: Text
     log_prob: float
     path: _Path
 
@@ -132,7 +56,7 @@ class _Prefix(NamedTuple):
 class Search:
     def __init__(self, scorer: Scorer, blank: int, pruning: Pruning) -> None:
         self._scorer, self._blank, self._pruning, self._frame = scorer, blank, pruning, 0
-        self._beam = [_Prefix(_Text(), 0, _Path(0, (blank, 0, 0, 0)))]
+        self._beam = [_Prefix(Text(), 0, _Path(0, (blank, 0, 0, 0)))]
 
     def push(self, log_probs: np.ndarray) -> None:
         for row in log_probs:

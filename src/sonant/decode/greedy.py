@@ -5,14 +5,15 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Float32, Int32
 
+from sonant.errors import ModelError
 from sonant.text import Vocabulary
 
 
 class TimedTokens(NamedTuple):
     """Token `tokens[n]` is emitted from frame `starts[n]` up to, and without, frame `ends[n]`.
 
-    They are in order and do not overlap, and the blank is not among them. `peaks[n]` is the
-    token's highest log-probability on those frames.
+    They are in order, and the blank is not among them. `peaks[n]` is the token's highest
+    log-probability on those frames. Only a transducer's overlap: several may start on one frame.
     """
 
     tokens: Int32[np.ndarray, " tokens"]
@@ -32,6 +33,12 @@ class Hypothesis(NamedTuple):
 
     spikes: TimedTokens
     score: float
+
+
+def check_finite(outputs: np.ndarray) -> None:
+    """Refuse a network's outputs if a search would silently make nonsense of them."""
+    if not np.isfinite(outputs).all():
+        raise ModelError("The model's output is not finite. Check its weights for NaN.")
 
 
 def path_tokens(

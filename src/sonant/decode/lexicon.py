@@ -1,10 +1,12 @@
 """How a model's tokens spell the words of a language model, and words that it lacks."""
 
+import bisect
 import copy
+import functools
 import math
 import statistics
 from collections.abc import Iterable
-from itertools import chain, groupby
+from itertools import accumulate, chain, groupby
 from typing import Self
 
 import numpy as np
@@ -110,6 +112,17 @@ class Lexicon:
         words = (tuple(run) for is_space, run in groupby(text, SPACE.__eq__) if not is_space)
         scores = (self.spelling.score([*w, SPACE]).sum() for w in words if w not in self.words)
         return float(sum(penalty - math.log(10) * score for score in scores))
+
+    def mass(self, stem: Symbols) -> float:
+        """The probability, out of context, of all the known words that start with `stem`."""
+        words, totals = self._in_order
+        after = (*stem[:-1], stem[-1] + 1)
+        return totals[bisect.bisect_left(words, after)] - totals[bisect.bisect_left(words, stem)]
+
+    @functools.cached_property
+    def _in_order(self) -> tuple[list[Symbols], list[float]]:
+        words = sorted(self.words)
+        return words, list(accumulate((self.words[word][1] for word in words), initial=0.0))
 
     def _check_coverage(self, lm: LanguageModel, unspelled: list[str]) -> None:
         total = len(lm.words) - len(MARKERS)

@@ -100,6 +100,7 @@ class NativeTable(Handle):
 
     def __init__(self, order: int) -> None:
         super().__init__("ngrams", order)
+        self._order = order
 
     def add(self, order: int, text: bytes, start: int = 0) -> tuple[int, int]:
         end = ctypes.c_int64(start)
@@ -112,6 +113,12 @@ class NativeTable(Handle):
         log_probs = np.empty(len(ids))
         self.call("score", np.array(ids, np.uint32), len(ids), in_context, log_probs)
         return log_probs
+
+    def step(self, history: History, word: int, floor: float = -math.inf) -> tuple[float, History]:
+        """`history` is empty, starts a sentence, or has as many words as the order can use."""
+        gram = (*history, word)
+        log_prob = self.score(gram[1:] if gram[0] == START else gram, in_context=bool(history))[-1]
+        return max(float(log_prob), floor), gram[max(0, len(gram) + 1 - self._order) :]
 
 
 Table = PythonTable | NativeTable

@@ -1,7 +1,7 @@
 """Long short-term memory (Hochreiter and Schmidhuber, 1997), as a cell and as a layer."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypedDict, Unpack
+from typing import Any, NamedTuple, Self, TypedDict, Unpack
 
 import equinox as eqx
 import jax
@@ -11,7 +11,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.core.arrays import upcast, varying_like
-from sonant.nn.linear import add_bias, check_width, fan_in_uniform
+from sonant.kernels.matmul import PackedWeights, Precision
+from sonant.nn.linear import add_bias, check_width, fan_in_uniform, precision_for_size
 
 
 class LSTMState(NamedTuple):
@@ -41,7 +42,7 @@ class LSTMCell(eqx.Module):
             evaluation, the share of the old value in the new (Krueger et al., 2017).
     """
 
-    weight: Float[Array, "in_size+out_size gates"]
+    weight: Float[Array, "in_size+out_size gates"] | PackedWeights
     bias: Float[Array, " gates"]
     projection_weight: Float[Array, "hidden_size out_size"] | None
     in_sizes: tuple[int, ...] = eqx.field(static=True)
@@ -126,6 +127,12 @@ class LSTMCell(eqx.Module):
         frame = jnp.concatenate(arrays, axis=-1)[:, None]
         return self._unroll(frame, state, valid, restart, draws)[1]
 
+    def for_inference(self, precision: Precision = "float32") -> Self:
+        """This cell on the native matmul, which skips masked rows, for inference on a CPU."""
+        precision = precision_for_size(precision, self.weight.shape)
+        packed = PackedWeights.pack(self.weight, rank=2, precision=precision)
+        return eqx.tree_at(lambda cell: cell.weight, self, packed)
+
     @property
     def state_size(self) -> int:
         """The number of elements in h and c together."""
@@ -142,21 +149,28 @@ class LSTMCell(eqx.Module):
         state = LSTMState(*map(jnp.asarray, state))
         shapes = [(len(mask), self.out_size), (len(mask), self.hidden_size)]
         checks.equal("the shapes of state", [part.shape for part in state], shapes)
-        # The inputs of all steps are multiplied at once, which leaves only h to the loop.
-        frames = upcast(jnp.where(mask[..., None], inputs, 0))
-        from_input, from_output = jnp.split(self.weight.astype(frames.dtype), [frames.shape[-1]])
-        gates = add_bias(frames @ from_input, self.bias)
+        frames, weight = upcast(jnp.where(mask[..., None], inputs, 0)), self.weight
+        if not isinstance(weight, PackedWeights):
+            # The inputs of all steps are multiplied at once, which leaves only h to the loop.
+            from_input, from_output = jnp.split(weight.astype(frames.dtype), [frames.shape[-1]])
+            frames = add_bias(frames @ from_input, self.bias)
+
+        def gates(frame: Array, output: Array, valid: Array) -> Array:
+            if isinstance(weight, PackedWeights):
+                joined = jnp.concatenate([frame, output], axis=-1)
+                return weight.matmul(joined[None], valid[None], bias=self.bias)[0]
+            return frame + output @ from_output
 
         def advance(state: LSTMState, step: tuple[Array, ...]) -> tuple[LSTMState, Array]:
-            gates, valid, restart, draws = step
+            frame, valid, restart, draws = step
             # A padded step starts from zeros too, so that its discarded result is finite.
             old = LSTMState(*(jnp.where((valid & ~restart)[:, None], s, 0) for s in state))
-            new = self._zoneout(old, self._next(gates + old.output @ from_output, old), draws)
+            new = self._zoneout(old, self._next(gates(frame, old.output, valid), old), draws)
             kept = jax.tree.map(lambda n, s: jnp.where(valid[:, None], n, s), new, state)
             return kept, new.output
 
-        start = LSTMState(*(varying_like(part.astype(gates.dtype), gates) for part in state))
-        steps = jax.tree.map(lambda each: each.swapaxes(0, 1), (gates, mask, reset, draws))
+        start = LSTMState(*(varying_like(part.astype(frames.dtype), frames) for part in state))
+        steps = jax.tree.map(lambda each: each.swapaxes(0, 1), (frames, mask, reset, draws))
         last, outputs = jax.lax.scan(advance, start, steps)
         return outputs.swapaxes(0, 1), jax.tree.map(lambda a, b: a.astype(b.dtype), last, state)
 
@@ -249,6 +263,10 @@ class LSTM(eqx.Module):
         x = self._joined(x)
         values, state = _run(self.forward, x, Noise.at(noise, "forward"), state, reset)
         return x.with_values(values), state
+
+    def for_inference(self, precision: Precision = "float32") -> Self:
+        """Itself: unpacked, a cell reads its input weights once for all the frames."""
+        return self
 
     def _check_streams(self) -> None:
         if not self.streams:

@@ -1,12 +1,23 @@
 """The prediction network and the joint network of a transducer (Graves, 2012)."""
 
+from typing import NamedTuple
+
 import equinox as eqx
 import jax
-from jaxtyping import Array, Float, PRNGKeyArray
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from sonant import checks
+from sonant.core import Seq
 from sonant.nn.linear import Linear
-from sonant.nn.lstm import LSTMCell
+from sonant.nn.lstm import LSTMCell, LSTMState
+
+
+class PredictionState(NamedTuple):
+    """What the prediction network keeps of the tokens so far, and its `output` for the joint."""
+
+    cells: tuple[LSTMState, ...]
+    output: Float[Array, "batch size"]
 
 
 class Transducer(eqx.Module):
@@ -44,3 +55,34 @@ class Transducer(eqx.Module):
         self.projection = Linear(size, size, key=projection_key)
         self.joint = Linear(size, num_tokens + len(durations), key=joint_key)
         self.blank, self.durations, self.max_symbols = blank, tuple(durations), max_symbols
+
+    def init_state(self, batch_size: int) -> PredictionState:
+        """The state before the blank that every text starts with."""
+        cells = tuple(cell.init_state(batch_size) for cell in self.cells)
+        return PredictionState(cells, jnp.zeros((batch_size, self.embedding.shape[1]), jnp.float32))
+
+    def predict(
+        self, tokens: Int[Array, " batch"], state: PredictionState, *, mask: Bool[Array, " batch"]
+    ) -> PredictionState:
+        """The state after one more token. A row where `mask` is false keeps its own."""
+        values, cells = jnp.asarray(self.embedding).at[tokens].get(mode="clip"), []
+        for cell, before in zip(self.cells, state.cells, strict=True):
+            cells.append(cell(values, before, mask=mask))
+            values = cells[-1].output
+        output = _on_rows(self.projection, values, mask)
+        return PredictionState(tuple(cells), jnp.where(mask[:, None], output, state.output))
+
+    def join(
+        self,
+        frames: Float[Array, "batch size"],
+        state: PredictionState,
+        *,
+        mask: Bool[Array, " batch"],
+    ) -> tuple[Float[Array, "batch tokens"], Float[Array, "batch durations"]]:
+        """The logits of the next token and of its duration, or zeros where `mask` is false."""
+        logits = _on_rows(self.joint, jax.nn.relu(frames + state.output), mask)
+        return logits[:, : len(self.embedding)], logits[:, len(self.embedding) :]
+
+
+def _on_rows(layer: Linear, values: Array, mask: Array) -> Array:
+    return layer(Seq.from_mask(values[None], mask[None])).values[0]

@@ -12,6 +12,13 @@ import msgspec
 from sonant.errors import SonantError
 
 _BLANK = "<blank>"
+# The codes of ISO 15924 that are not scripts in Unicode, and the scripts that they stand for.
+_MIXED_SCRIPTS = {
+    "Hans": ("Hani",),
+    "Hant": ("Hani",),
+    "Jpan": ("Hani", "Hira", "Kana"),
+    "Kore": ("Hani", "Hang"),
+}
 
 
 class UnknownCharacterError(SonantError, ValueError):
@@ -28,11 +35,11 @@ class UnknownCharacterError(SonantError, ValueError):
 
 
 class Vocabulary(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
-    """The output tokens of a CTC model. A token's id is its index.
+    """The output tokens of a recogniser. A token's id is its index.
 
     Attributes:
         tokens: Distinct strings of one or more code points.
-        blank: The id of the CTC blank.
+        blank: The id of the blank.
         delimiter: The token that stands for a space, such as "|", if there is one.
         silent: The ids of special tokens that add nothing to the text, such as <s> and <unk>.
     """
@@ -78,20 +85,35 @@ class Vocabulary(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=T
         """For each token, whether it writes more than a space. Blank and silent tokens do not."""
         return [bool(text.strip()) for text in self._texts]
 
-    def encode(self, text: str) -> list[int]:
-        """The ids of `text`, taking the longest token at each place.
+    def script_mask(self, language: str) -> list[bool]:
+        """For each token, whether all its letters are in the usual script of a language.
 
-        Where tokens hold the space before a word, the first word may take one of those too.
+        So it is true for digits, punctuation, the blank and silent tokens.
+        """
+        import regex
+        from langcodes import Language
+
+        script = Language.get(language).maximize().script or ""
+        names = ("Zyyy", *_MIXED_SCRIPTS.get(script, (script,)))
+        own = "".join(rf"\p{{Script_Extensions={name}}}" for name in names)
+        foreign = regex.compile(rf"[^\P{{Letter}}{own}]")
+        return [not foreign.search(text) for text in self._texts]
+
+    def split(self, text: str) -> list[int]:
+        """The ids that write exactly `text`, taking the longest token at each place.
 
         Raises:
             UnknownCharacterError: Some characters start no token.
         """
         tokens = self._splitter.findall(text)
-        if self._starts_words and (spaced := self._splitter.findall(f" {text}"))[0] != " ":
-            tokens = spaced
         if unknown := set(tokens).difference(self._ids):
             raise UnknownCharacterError(tuple(sorted(unknown)))
         return [self._ids[token] for token in tokens]
+
+    def encode(self, text: str) -> list[int]:
+        """As `split`, but the first word may take a token that holds the space before it."""
+        spaced = self._starts_words and self._splitter.findall(f" {text}")[0] != " "
+        return self.split(f" {text}" if spaced else text)
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text of `ids`, with single spaces. Repeated tokens are not collapsed."""

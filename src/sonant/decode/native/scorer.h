@@ -1,5 +1,5 @@
 // What a language model and hotwords add to the score of a text, as it is written symbol by symbol.
-// `beam_python.py` has the same in Python.
+// `scorer.py` has the same in Python.
 #pragma once
 
 #include "ngrams.h"
