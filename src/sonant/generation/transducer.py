@@ -74,6 +74,10 @@ class TransducerSearch:
         allowed = self._allowed(options.language)
         return [[each] for each in greedy_search(self._transducer, encoded, allowed)]
 
+    def default_lm_weight(self, encoded: np.ndarray, options: DecodeOptions) -> float:
+        """The weight that a chunk gets where none is given."""
+        return DEFAULT_LM_WEIGHT
+
     @functools.cached_property
     def _alphabet(self) -> Alphabet:
         return Alphabet(self._vocabulary, self._normalizer, self._lm)
@@ -92,11 +96,14 @@ class TransducerSearch:
         weight = DEFAULT_LM_WEIGHT if given.lm_weight is None else given.lm_weight
         weight, penalty = weight if lexicon else 0.0, given.unknown_penalty or 0.0
         word_bonus = BONUS_PER_WEIGHT * weight if given.word_bonus is None else given.word_bonus
-        bonuses = {
-            hotword: min(_HOTWORD_BONUS_PER_CHARACTER * len(hotword), _MAX_HOTWORD_BONUS)
-            # One that the language model lacks also gets back its penalty and spelling cost.
-            + (weight * lexicon.spelling_cost(hotword, penalty) if lexicon else 0)
+        # A hotword that the language model lacks gets back its penalty and spelling cost.
+        refunds = {
+            hotword: weight * lexicon.spelling_cost(hotword, penalty) if lexicon else 0.0
             for hotword in self._spell_hotwords(options)
+        }
+        bonuses = {
+            hotword: refund + min(_HOTWORD_BONUS_PER_CHARACTER * len(hotword), _MAX_HOTWORD_BONUS)
+            for hotword, refund in refunds.items()
         }
         scorer = Scorer(
             lexicon and lexicon.penalized(penalty),
@@ -106,6 +113,8 @@ class TransducerSearch:
             self._alphabet.tokens,
         )
         margin = _MARGIN if options.n_best == 1 else _N_BEST_MARGIN
+        # A refund comes letter by letter, and the penalty at once.
+        margin += min(max(refunds.values(), default=0), _MAX_HOTWORD_BONUS)
         pruning = Pruning(
             beam=int(options.beam or max(DEFAULT_BEAM, options.n_best)),
             n_best=options.n_best,
