@@ -1,11 +1,13 @@
-"""Where words begin and end, given where a CTC model emitted them.
+"""Where words begin and end, given where a model emitted their tokens.
 
 A model emits each token on a frame or two, so a word's tokens start late and end early. Between two
-words in running speech, the edge is put near the middle of the gap. Beside a pause, the word is
-followed until its sound has died away.
+words in running speech, the edge is put in the gap. Beside a pause, the word is followed until its
+sound has died away. Punctuation has no sound, and may be emitted anywhere in the pause, so it
+counts for neither times nor confidence.
 """
 
 import math
+import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
@@ -20,6 +22,9 @@ from sonant.text import Vocabulary
 # A sound has died away once it is this near the level of the pause, or this far below the word.
 _ABOVE_PAUSE_DECIBELS, _BELOW_WORD_DECIBELS = 6.0, 50.0
 _NEARBY_SECONDS = 0.6
+# Unicode calls these punctuation, but they are spoken, or spelled as part of a word.
+_SPOKEN_SIGNS = frozenset("'-%‰&@#§/")
+_OPENING_MARKS = frozenset("¿¡«„([")
 
 
 class Edge(NamedTuple):
@@ -36,12 +41,14 @@ class WordEdges(NamedTuple):
     Attributes:
         pause_seconds: A longer gap between two tokens may hold a pause.
         join_shift_seconds: In a shorter gap, the words meet this far after its middle.
+        shortest_seconds: The least that a word lasts, even if it shares a frame with others.
     """
 
     pause_seconds: float
     join_shift_seconds: float
     start: Edge
     end: Edge
+    shortest_seconds: float = 0
 
 
 # Fitted with wav2vec2-base-960h to Montreal Forced Aligner times for 40 LibriSpeech utterances.
@@ -66,9 +73,29 @@ class Timeline(NamedTuple):
 
 
 def word_times(spans: Int[np.ndarray, "words 2"], timeline: Timeline) -> list[list[float]]:
-    """A start and an end for each word's first and last frames: in order, and within the audio."""
+    """A start and an end for each word's first and last frames: in order, and within the audio.
+
+    A span of no frames is punctuation alone. It is put at the edge of the word that it touches.
+    """
     if not len(spans):
         return []
+    is_spoken = spans[:, 1] > spans[:, 0]
+    times = np.zeros(spans.shape)
+    times[is_spoken] = _spoken_times(spans[is_spoken], timeline)
+    for n in np.flatnonzero(~is_spoken[:-1] & is_spoken[1:] & (spans[:-1, 0] == spans[1:, 0])):
+        times[n] = times[n + 1, 0]
+    # With each word's least length taken out, the times need only be put in order.
+    shortest = min(timeline.timing.edges.shortest_seconds, timeline.duration / len(spans))
+    reserved = shortest * (np.arange(1, times.size + 1) // 2)
+    ordered = np.maximum.accumulate(times.ravel() - reserved)
+    ordered = ordered.clip(0, timeline.duration - reserved[-1]) + reserved
+    last = math.floor(round((timeline.offset + timeline.duration) * 1000, 6)) / 1000
+    return (ordered + timeline.offset).round(3).clip(max=last).reshape(-1, 2).tolist()
+
+
+def _spoken_times(
+    spans: Int[np.ndarray, "words 2"], timeline: Timeline
+) -> Float[np.ndarray, "words 2"]:
     frame_seconds, edges, lag_frames = timeline.timing
     firsts, stops = (spans.T - lag_frames).clip(0)
     starts, ends = np.stack([firsts, np.maximum(stops, firsts + 1)]) * frame_seconds
@@ -86,9 +113,7 @@ def word_times(spans: Int[np.ndarray, "words 2"], timeline: Timeline) -> list[li
             levels[::-1], len(levels) - right, len(levels) - left, step, edges.start
         )
         times[n] = (end + start) / 2 if end > start and 0 < n < len(spans) else (end, start)
-    ordered = np.maximum.accumulate(times.ravel()[1:-1]).clip(0, timeline.duration)
-    last = math.floor(round((timeline.offset + timeline.duration) * 1000, 6)) / 1000
-    return (ordered + timeline.offset).round(3).clip(max=last).reshape(-1, 2).tolist()
+    return times.ravel()[1:-1].reshape(-1, 2)
 
 
 def _reach(levels: np.ndarray, first: int, stop: int, step: float, side: Edge) -> float:
@@ -105,7 +130,7 @@ def _reach(levels: np.ndarray, first: int, stop: int, step: float, side: Edge) -
 
 
 class Span(NamedTuple):
-    """A word, from the first frame of its first token to the end of its last."""
+    """A word, from the first frame of its first spoken token to the end of its last."""
 
     word: str
     start: int
@@ -125,10 +150,24 @@ def spans_of(tokens: TimedTokens, vocabulary: Vocabulary) -> Iterator[Span]:
         for token, start, end, peak in zip(*(each.tolist() for each in tokens), strict=True)
         for character in vocabulary.spell(token)
     )
-    for is_space, group in groupby(characters, lambda item: item[0].isspace()):
-        if not is_space:
-            letters, starts, ends, peaks = zip(*group, strict=True)
-            yield Span("".join(letters), starts[0], ends[-1], confidence_of(list(peaks)))
+    runs = groupby(characters, lambda item: item[0].isspace())
+    words = [list(group) for is_space, group in runs if not is_space]
+    spoken = [[item for item in word if not _is_punctuation(item[0])] for word in words]
+    end = None
+    for n, word in enumerate(words):
+        text = "".join(character for character, *_ in word)
+        _, starts, ends, peaks = zip(*spoken[n] or word, strict=True)
+        if spoken[n]:
+            start, end = starts[0], max(ends[-1], starts[-1] + 1)
+        else:
+            is_opening = end is None or text[0] in _OPENING_MARKS
+            following = spoken[n + 1] if n + 1 < len(words) and is_opening else None
+            start = end = following[0][1] if following else starts[0] if end is None else end
+        yield Span(text, start, end, confidence_of(list(peaks)))
+
+
+def _is_punctuation(character: str) -> bool:
+    return unicodedata.category(character).startswith("P") and character not in _SPOKEN_SIGNS
 
 
 def timed_words(spans: Iterable[Span], timeline: Timeline) -> tuple[Word, ...]:
