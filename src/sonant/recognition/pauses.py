@@ -16,6 +16,11 @@ from sonant.recognition.vad import Probabilities
 from sonant.text import Vocabulary
 
 _LONGEST, _SHORTEST = 3000, 1000
+_LONGEST_CUT, _SHORTEST_REST = 2000, 300
+# A pause is judged by the levels this far to each side, so that it is both deep and long.
+_REACHES = (10, 40)
+# Levels further below the peak are all alike, and detected speech counts as this much louder.
+_RANGE_DECIBELS, _SPEECH_DECIBELS = 60, 20
 _MARGIN, _LONG_PAUSE = 40, 150
 _HORIZON = _LONGEST + 2 * _LONG_PAUSE
 
@@ -79,9 +84,30 @@ def _next_chunk(samples: Samples, scores: Probabilities, step: int) -> tuple[int
         return first - _MARGIN, True
     if (stop := min(stop + _MARGIN, len(scores))) <= _LONGEST:
         return stop, False
-    levels = measure_levels(samples, 100 * step, step, len(scores)).ravel()
-    cost = np.convolve(levels + 30 * scores, np.hanning(40), "same")
-    return _SHORTEST + int(cost[_SHORTEST : min(_LONGEST, len(scores) - 300)].argmin()), False
+    stop = min(_LONGEST_CUT, len(scores) - _SHORTEST_REST)
+    within = samples[_SHORTEST * step : stop * step]
+    return _SHORTEST + _quietest(within, step, scores[_SHORTEST:stop]), False
+
+
+def find_pause(samples: Samples, sample_rate: int, speech: Probabilities | None = None) -> int:
+    """The sample at which a stretch is best cut: the middle of its longest, quietest pause."""
+    step = detector.samples_per_step(sample_rate)
+    return step * _quietest(samples, step, speech)
+
+
+def _quietest(samples: Samples, step: int, speech: Probabilities | None) -> int:
+    if not (count := len(samples) // step):
+        return 0
+    levels = measure_levels(samples, step * detector.STEPS_PER_SECOND, step, count).ravel()
+    cost = levels.clip(levels.max() - _RANGE_DECIBELS)
+    if speech is not None:
+        cost = cost + _SPEECH_DECIBELS * speech[:count]
+    # What lies outside the stretch is unknown, and so counts as its loudest.
+    cost -= cost.max()
+    smoothed = (
+        np.convolve(cost, np.hanning(2 * reach + 1) / reach)[reach:-reach] for reach in _REACHES
+    )
+    return int(np.sum(list(smoothed), axis=0).argmin())
 
 
 Recognize = Callable[[list[Samples]], list[list[Hypothesis]]]

@@ -15,6 +15,7 @@ from sonant.audio.arrays import resample
 from sonant.audio.chunks import Samples, cut_chunks
 from sonant.audio.options import Track
 from sonant.audio.recording import Audio, AudioSelection, Recording
+from sonant.errors import ModelError
 
 if TYPE_CHECKING:
     import onnxruntime
@@ -30,7 +31,7 @@ _RATE, _STRIDE, _FIELD = 16_000, 270, 991
 _WINDOW_SECONDS = 10
 _SHORTEST_SECONDS = 1.0
 # Speech is a run of steps above the first probability, of which some are above the second.
-_OFFSET, _ONSET = 0.3, 0.7
+_OFFSET, _ONSET = 0.5, 0.7
 _SHORTEST_PAUSE_SECONDS = 0.3
 
 
@@ -164,4 +165,10 @@ def load_detector() -> "onnxruntime.InferenceSession":
     # It runs in its caller's thread: a pool of its own would spin on the recogniser's cores.
     options.intra_op_num_threads = 1
     path = fetch_file(DETECTOR, "onnx/model.onnx")
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    try:
+        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # ONNX Runtime's errors have no base class of their own.
+        raise ModelError(
+            f"The speech detector {path.resolve()} is damaged or cut short. Delete that file, and "
+            "run again to download it."
+        ) from error
