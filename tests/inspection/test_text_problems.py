@@ -99,3 +99,23 @@ def test_long_texts_are_quoted_where_they_differ():
     assert 'la end", and the model writes "…la' in message
     assert message.endswith('la and on".')
     assert len(message) < 150
+
+
+@pytest.mark.parametrize(
+    ("digits", "words"),
+    [
+        ("in 1984", "in nineteen eighty four"),
+        ("15217", "one five two one seven"),
+        ("97 des voix", "quatre vingt dix sept pour cent des voix"),
+        ("нажмите 1 или два", "нажмите один или 2"),
+    ],
+)
+def test_a_number_fits_its_words_in_any_language(digits, words):
+    assert misfit(digits, words) == misfit(words, digits) == 0
+
+
+def test_a_number_does_not_excuse_the_rest_of_a_transcript():
+    assert misfit("room 12", "room 34") > 0
+    assert misfit("room 12", "room") > 0
+    assert misfit("press 1 to leave a message", "the quick brown fox is asleep again") > 0.3
+    assert misfit("1", "the quick brown fox jumps over the lazy dog and runs off") > 0.3

@@ -38,7 +38,7 @@ def test_an_evaluation_page_counts_by_speaker_and_shows_the_worst_first():
         ScoredUtterance("lost", HOSTILE, f"a {HOSTILE}", ""),
         ScoredUtterance("noise", None, "", "uh"),
     ]
-    text = evaluation_page({"Corpus": HOSTILE}, scored, {"gone": HOSTILE})
+    text = evaluation_page({"Corpus": HOSTILE}, scored, {"gone": HOSTILE}, {})
     page = Page(text)
     assert "WER 40.00%" in page.text
     assert f"{HOSTILE} 1 2 100.00% 100.00% ann 2 8 12.50% 7.14% Not named 1 0 – –" in page.text

@@ -1,7 +1,7 @@
 """`sonant evaluate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -9,11 +9,25 @@ import sonant
 from sonant.cli import options, process, terminal
 from sonant.cli.options import option
 
+_ROW = "{:<8} {:>8} {:>8} {:>9} {:>11}  {}"
+
 
 def evaluate(
     corpus: options.Corpus,
     *,
     model: options.Model = None,
+    hypotheses: Annotated[
+        Path | None,
+        option("FILE", "Score this output of any tool: JSON lines or Kaldi text.", readable=False),
+    ] = None,
+    normalize: Annotated[
+        Literal["model", "basic", "english", "none"] | None,
+        typer.Option(
+            case_sensitive=False,
+            help="How texts are normalised. By default model or, for punctuated text, english for "
+            "English and else basic.",
+        ),
+    ] = None,
     recognizer: Annotated[
         str | None, option("MODEL", "If --model is a voice, this transcribes its speech.")
     ] = None,
@@ -27,7 +41,7 @@ def evaluate(
         bool, typer.Option("--tune-lm", help="Find the weights for --lm on this development set.")
     ] = False,
 ) -> None:
-    """Score a recogniser, or a voice, on a corpus: word and character error rates."""
+    """Score a recogniser, a voice or a file of hypotheses: word and character error rates."""
     from sonant.records import to_json
 
     process.keep_freed_memory()
@@ -35,6 +49,8 @@ def evaluate(
         result = sonant.evaluate(
             corpus,
             model,
+            hypotheses=hypotheses,
+            normalize=normalize,
             recognizer=recognizer,
             report=report,
             progress=progress,
@@ -43,24 +59,30 @@ def evaluate(
             **recognition.given(),
         )
     print(to_json(result) if json else _summary(result))
-    raise typer.Exit(int(bool(result.failed)))
+    raise typer.Exit(int(bool(result.failed or result.missing)))
 
 
 def _summary(result: "sonant.Evaluation") -> str:
-    from sonant.evaluation.scoring import describe_voice
+    from sonant.evaluation.scoring import describe
 
     unread = f"; {len(result.failed):,} more could not be read" if result.failed else ""
+    audio = f"{result.audio_seconds:,.1f} s of audio, " if result.audio_seconds else ""
     lines = [
         f"WER {result.wer:.2%}  CER {result.cer:.2%}",
         f"{result.words:,} words: {result.substitutions:,} substituted, "
         f"{result.deletions:,} deleted, {result.insertions:,} inserted",
-        f"{result.utterances:,} utterances, {result.audio_seconds:,.1f} s of audio, "
-        f"in {result.seconds:,.1f} s{unread}",
-        *(f"{name}: {value}" for name, value in describe_voice(result).items()),
+        f"{result.utterances:,} utterances, {audio}in {result.seconds:,.1f} s{unread}",
+        *(f"{name}: {value}" for name, value in describe(result).items()),
     ]
+    if result.languages:
+        lines.append(_ROW.format("Language", "WER", "CER", "Words", "Utterances", "Normalisation"))
+    for code, each in result.languages.items():
+        rates = ("-" if rate is None else f"{rate:.2%}" for rate in (each.wer, each.cer))
+        counts = f"{each.words:,}", f"{each.utterances:,}"
+        lines.append(_ROW.format(code, *rates, *counts, each.normalize))
     if result.lm_weight is not None:
         lines.append(
             f"Tuned: --lm-weight {result.lm_weight} --word-bonus {result.word_bonus} "
             f"--unknown-penalty {result.unknown_penalty}"
         )
-    return "\n".join(lines)
+    return "\n".join(map(terminal.plain, lines))

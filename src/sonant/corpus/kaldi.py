@@ -50,10 +50,14 @@ def read(path: Path, *, format_1: bool = False) -> Iterator[Utterance]:
         parts = _with_durations(_file(folder, "utt2dur"), recordings)
     transcripts = _file(folder, "text")
     texts, speakers = _read_table(transcripts), _read_table(_file(folder, "utt2spk"))
+    languages = {} if format_1 else _read_table(_file(folder, "utt2lang"))
     for part in parts:
         _, text = texts.pop(part.id, (0, None))
         _, speaker = speakers.get(part.id, (0, None))
-        yield msgspec.structs.replace(part, text=text, speaker=speaker or None)
+        _, language = languages.get(part.id, (0, None))
+        yield msgspec.structs.replace(
+            part, text=text, speaker=speaker or None, language=language or None
+        )
     if texts:
         id, (number, _) = next(iter(texts.items()))
         warn(

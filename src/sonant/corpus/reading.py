@@ -19,6 +19,7 @@ from sonant.audio.folders import COMMON_SUFFIXES
 from sonant.corpus import kaldi, lhotse, librispeech, ljspeech, manifest, table, text_files
 from sonant.corpus.channels import Channel, ChannelChooser, as_numbers
 from sonant.corpus.fields import Row
+from sonant.corpus.languages import with_language
 from sonant.corpus.lines import JSON_SUFFIXES, plain_suffix, read_lines
 from sonant.corpus.paths import has_audio_suffix
 from sonant.corpus.splits import ALL, NONE, choose_split, parse_corpus_name, split_of
@@ -239,7 +240,7 @@ def _read_entries(source: Path, *, keep_rows: bool) -> _Entries:
                 untranscribed.append(index)
             if entry.utterance.offset and may_have_source_times(entry):
                 with_starts.append(index)
-            utterances.append(channels.add(entry))
+            utterances.append(with_language(channels.add(entry), entry))
             splits.append(split_of(entry))
         else:
             utterances.append(entry)

@@ -1,13 +1,15 @@
 """The intelligibility test: scoring a voice by a recogniser's transcripts of its speech."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from sonant.audio import read_utterance
 from sonant.audio.loudness import trim_and_normalize
 from sonant.errors import AudioError, TextError, name_some, warn
+from sonant.evaluation.normalization import Normalization
+from sonant.evaluation.system import Hypotheses
 from sonant.recognition.recognizer import Recognizer
 from sonant.records import Progress, ScoredUtterance, Utterance
 from sonant.synthesis.voice import Voice
@@ -16,28 +18,25 @@ from sonant.text.abbreviations import expand_abbreviations
 from sonant.text.numbers import spell_numbers
 
 
-class Hypotheses(NamedTuple):
-    """The scored utterances, why each of the rest failed, and more fields of `Evaluation`."""
-
-    scored: list[ScoredUtterance]
-    failed: dict[str, str]
-    audio_seconds: float
-    fields: dict[str, Any]
-
-
 def measure_intelligibility(
-    voice: Voice, recognizer: Recognizer, utterances: Sequence[Utterance], progress: Progress
+    voice: Voice,
+    recognizer: Recognizer,
+    utterances: Sequence[Utterance],
+    normalization: Normalization,
+    progress: Progress,
 ) -> Hypotheses:
     """Transcribe each text three ways: synthesised, as recorded, and through the vocoder."""
 
-    def transcribe(samples: np.ndarray) -> str:
-        transcript = recognizer.transcribe(samples, sample_rate=voice.sample_rate)
-        return recognizer.normalizer(transcript.text)
+    def transcribe(each: Utterance, samples: np.ndarray) -> str:
+        language = each.language if getattr(recognizer, "languages", ()) else None
+        result = recognizer.transcribe(samples, sample_rate=voice.sample_rate, language=language)
+        return normalization(each, result.text)
 
-    def reference(text: str) -> str:
+    def reference(each: Utterance) -> str:
+        text = each.text or ""
         if voice.symbols.english_numbers:
             text = spell_numbers(expand_abbreviations(text))
-        return recognizer.normalizer(text)
+        return normalization(each, text)
 
     failed = _unspeakable(voice, utterances)
     speakable = [each for each in utterances if each.id not in failed]
@@ -46,14 +45,14 @@ def measure_intelligibility(
     recorded, unstopped, unread, seconds = [], [], [], 0.0
     for each, speech in zip(speakable, speeches, strict=True):
         progress("Synthesising and transcribing", len(scored), len(speakable))
-        text = reference(each.text or "")
-        scored.append(ScoredUtterance(each.id, each.speaker, text, transcribe(speech.samples)))
+        text, hypothesis = reference(each), transcribe(each, speech.samples)
+        scored.append(ScoredUtterance(each.id, each.speaker, text, hypothesis))
         seconds += speech.duration
         unstopped += [] if speech.stopped else [each.id]
         try:
             whole = read_utterance(each, voice.sample_rate)
             vocoded = voice.synthesizer.resynthesize(trim_and_normalize(whole, voice.sample_rate))
-            recorded.append((text, transcribe(whole), transcribe(vocoded)))
+            recorded.append((text, transcribe(each, whole), transcribe(each, vocoded)))
         except AudioError:
             unread.append(each.id)
     if unread:

@@ -33,7 +33,7 @@ _Point = tuple[int, int, int]
 
 
 def transcribe_tuned(
-    model: Recognizer, utterances: Sequence[Utterance], progress: Progress
+    model: Recognizer, utterances: Sequence[Utterance], normalization: object, progress: Progress
 ) -> tuple[LMWeights, Iterator[Transcript | AudioError]]:
     """The best weights for a corpus, and its transcripts with them. The network runs once."""
     head = model.emitter("--tune-lm")

@@ -1,27 +1,45 @@
-"""Scoring a recogniser, or a voice, on a corpus."""
+"""Scoring a recogniser, a voice or another tool's output. JAX is imported only with a model."""
 
 import os
 import time
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from sonant.audio.recording import AudioSelection
-from sonant.catalog import choose_model
+from sonant.corpus.languages import require_languages, with_language_codes
 from sonant.corpus.reading import read_transcribed
 from sonant.decode.options import LMWeights
-from sonant.errors import AudioError, CorpusError, IsVoiceError, UsageError, name_some, warn
-from sonant.evaluation.intelligibility import Hypotheses, measure_intelligibility
-from sonant.evaluation.lm_tuning import transcribe_tuned
-from sonant.loading import load_recognizer, load_voice
-from sonant.recognition.recognizer import Recognizer
+from sonant.errors import CorpusError, UsageError, name_some, warn
+from sonant.evaluation.hypotheses import hypotheses_system
+from sonant.evaluation.normalization import Normalization, Normalize, check_normalize
 from sonant.records import Progress, ScoredUtterance, Utterance, no_progress
 from sonant.reports.page import check_report
-from sonant.synthesis.voice import Voice
 from sonant.text import score
+from sonant.text.languages import parse_language
+from sonant.text.scoring import pool, score_utterance
+
+if TYPE_CHECKING:
+    from sonant.recognition.recognizer import Recognizer
+    from sonant.synthesis.voice import Voice
+
+_Path = str | os.PathLike[str]
+# ISO 639's code for a language that is not known.
+_UNDETERMINED = "und"
+
+
+class LanguageScore(msgspec.Struct, frozen=True):
+    """The errors of the utterances in one language. Without reference words, it has no rates."""
+
+    wer: float | None
+    cer: float | None
+    words: int
+    utterances: int
+    normalize: str
 
 
 class Evaluation(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -30,9 +48,14 @@ class Evaluation(msgspec.Struct, frozen=True, omit_defaults=True):
     Attributes:
         words: The number of reference words.
         utterances: The number that were scored.
+        audio_seconds: Their length. With `hypotheses`, as far as the corpus states it.
         seconds: The time taken to read, transcribe and score them.
         failed: The ids of utterances that were not scored: their audio could not be read, or a
             voice could not say their text.
+        normalize: The normaliser that was used, or "basic+english" if both were.
+        languages: If there are several, the errors by language code, with "und" for no language.
+        skipped: The ids that "english" leaves out, because their references have no words.
+        missing: The ids that `hypotheses` lacks. All their words count as deleted.
         lm_weight, word_bonus, unknown_penalty: With `tune_lm`, the values found and scored with.
         unstopped: For a voice, the ids of the texts that it did not end by itself.
         recordings_cer: For a voice, the same recogniser's CER on the corpus's own audio,
@@ -49,6 +72,10 @@ class Evaluation(msgspec.Struct, frozen=True, omit_defaults=True):
     audio_seconds: float
     seconds: float
     failed: tuple[str, ...]
+    normalize: str
+    languages: dict[str, LanguageScore] = {}
+    skipped: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
     lm_weight: float | None = None
     word_bonus: float | None = None
     unknown_penalty: float | None = None
@@ -58,27 +85,39 @@ class Evaluation(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def evaluate(
-    corpus: str | os.PathLike[str],
-    model: Recognizer | Voice | str | os.PathLike[str] | None = None,
+    corpus: _Path,
+    model: "Recognizer | Voice | _Path | None" = None,
     *,
-    recognizer: Recognizer | str | os.PathLike[str] | None = None,
+    hypotheses: _Path | None = None,
+    normalize: Normalize | None = None,
+    language: str | None = None,
+    recognizer: "Recognizer | _Path | None" = None,
     precision: str | None = None,
     batch_seconds: float | None = None,
+    vad: bool | None = None,
     channels: int | str = "mix",
     track: int | str | None = None,
-    report: str | os.PathLike[str] | None = None,
+    report: _Path | None = None,
     progress: Progress = no_progress,
     tune_lm: bool = False,
     **decoding: Any,
 ) -> Evaluation:
-    """Transcribe a corpus and score the result, with both sides normalised as the model's text is.
+    """Transcribe a corpus, or read its hypotheses, and score them with both sides normalised.
 
     Args:
         corpus: Recordings with transcripts.
         model: What `sonant.load` takes or gives. A voice speaks the corpus's texts, and is scored
             by a recogniser's transcripts.
-        recognizer: That recogniser, if not the default. The options below are then its own.
+        hypotheses: Another tool's output, to score with no model and no audio: JSON lines with
+            `id` or `audio`, and `text`; or Kaldi's `text`.
+        normalize: "model" is the form that the model writes, "english" that of the Open ASR
+            leaderboard, "basic" one for any script, and "none" the text as it is. The default is
+            "model" for a model that writes no punctuation. Otherwise it is "english" for the
+            utterances in English, and "basic" for the rest.
+        language: The ISO 639-1 code of the rows that name no language.
+        recognizer: For a voice, if not the default. The options below are then its own.
         precision, batch_seconds: Passed to `sonant.load`, if the model is not loaded yet.
+        vad: Whether to skip what is not speech. By default, as the model was loaded.
         channels: "mix", "split" or the number of one, for the rows that name no channel.
         track: The number or the language of an audio track, for the rows that name none.
         report: An HTML file to write, with each error in its place. An earlier report is replaced.
@@ -87,41 +126,59 @@ def evaluate(
             score with those. Give a development set, never the test set.
         decoding: `lm`, `beam`, `hotwords` and the weights, for `sonant.load`.
     """
-    if decoding and isinstance(recognizer or model, Recognizer):
-        raise UsageError(f"The model is loaded already. Give {', '.join(decoding)} to sonant.load.")
-    if tune_lm and any(decoding.get(name) is not None for name in asdict(LMWeights())):
-        raise UsageError("--tune-lm finds the language model's weights. Give either it or them.")
-    selection = AudioSelection.parse(channels, track)
+    check_normalize(normalize)
+    language, selection = _parse_language(language), AudioSelection.parse(channels, track)
+    loading = {"precision": precision, "batch_seconds": batch_seconds}
+    if hypotheses is not None:
+        _refuse_beside_hypotheses(
+            normalize,
+            model=model,
+            recognizer=recognizer,
+            vad=vad,
+            channels=None if selection.channels == "mix" else channels,
+            track=track,
+            tune_lm=tune_lm or None,
+            **loading,
+            **decoding,
+        )
     if tune_lm:
+        if any(decoding.get(name) is not None for name in asdict(LMWeights())):
+            raise UsageError(
+                "--tune-lm finds the language model's weights. Give either it or them."
+            )
         selection.refuse_split("--tune-lm needs one waveform for each text")
     report_file = None if report is None else check_report(Path(report), "Evaluation report")
     utterances = _selected(read_transcribed(corpus, "test"), selection)
-    if model is None:
-        model = choose_model(None)
-    name = None if isinstance(model, Recognizer | Voice) else model
-    options = {"precision": precision, "batch_seconds": batch_seconds, **decoding}
-    if not isinstance(model, Recognizer | Voice):
-        try:
-            model = load_recognizer(model, **options)
-        except IsVoiceError:
-            model = load_voice(model)  # type: ignore[arg-type]
-    if isinstance(model, Voice):
-        if tune_lm:
-            raise UsageError("--tune-lm needs recordings to tune on, and not a voice.")
-        selection.refuse_split("a voice is compared with one waveform for each text")
-        if not isinstance(recognizer, Recognizer):
-            recognizer = load_recognizer(recognizer, **options)
-        run = partial(measure_intelligibility, model, recognizer)
-        if_none = f"No text of {corpus} can be said."
-    elif recognizer is not None:
-        raise UsageError("--recognizer is for scoring a voice, and --model is not one.")
+
+    if hypotheses is not None:
+        system = hypotheses_system(Path(hypotheses), utterances, corpus=corpus, language=language)
     else:
-        run = partial(_transcribed, model, tune_lm=tune_lm, channels=selection.channels)
-        if_none = f"No recording of {corpus} could be read."
+        from sonant.evaluation.transcribing import model_system
+
+        system = model_system(
+            model,
+            recognizer=recognizer,
+            language=language,
+            vad=vad,
+            selection=selection,
+            tune_lm=tune_lm,
+            loading=loading,
+            decoding=decoding,
+        )
+
     started = time.monotonic()
-    scored, failed, audio_seconds, own_fields = run(utterances, progress)
+    utterances = with_language_codes(utterances, system.language)
+    require_languages(utterances, system.languages)
+    normalization = Normalization(utterances, normalize, system.normalizer)
+    kept, skipped = normalization.drop_empty(utterances)
+    scored, failed, audio_seconds, own_fields = system.run(kept, normalization, progress)
     if not scored:
-        raise CorpusError(if_none)
+        is_voice = "unstopped" in own_fields
+        raise CorpusError(
+            f"No text of {corpus} can be said."
+            if is_voice
+            else f"No recording of {corpus} could be read."
+        )
     result = score([each.reference for each in scored], [each.hypothesis for each in scored])
     evaluation = Evaluation(
         wer=result.wer,
@@ -134,14 +191,51 @@ def evaluate(
         audio_seconds=round(audio_seconds, 3),
         seconds=round(time.monotonic() - started, 3),
         failed=tuple(failed),
+        normalize=normalization.name_for(scored),
+        languages=_by_language(scored, kept, normalization),
+        skipped=tuple(skipped),
         **own_fields,
     )
     if report_file is not None:
         from sonant.reports.evaluation import evaluation_page  # Only a report needs its imports.
 
-        page = evaluation_page(_facts(evaluation, corpus, name), scored, failed)
-        report_file.write(page.encode())
+        facts = {"Corpus": str(corpus), **system.facts, **_facts(evaluation)}
+        languages = msgspec.to_builtins(evaluation.languages)
+        report_file.write(evaluation_page(facts, scored, failed, languages).encode())
     return evaluation
+
+
+def describe(result: Evaluation) -> dict[str, str]:
+    """What there is to say beside the error rates and the counts."""
+    facts = {"Normalisation": result.normalize}
+    if result.skipped:
+        facts["Left out, with no words in the reference"] = _listed(result.skipped)
+    if result.missing:
+        facts["With no hypothesis, so counted as deleted"] = _listed(result.missing)
+    if result.unstopped is not None:
+        stopped = result.utterances - len(result.unstopped)
+        facts["Stopped by itself"] = f"{stopped:,} of {result.utterances:,}"
+    if result.recordings_cer is not None:
+        facts["CER of the recordings"] = f"{result.recordings_cer:.2%}"
+        facts["CER of the recordings through the vocoder"] = f"{result.vocoder_cer:.2%}"
+    return facts
+
+
+def _parse_language(language: str | None) -> str | None:
+    code = parse_language(language) if isinstance(language, str) else None
+    if language is not None and code is None:
+        raise UsageError(f"--language takes one ISO 639-1 code, such as de, and not {language!r}.")
+    return code
+
+
+def _refuse_beside_hypotheses(normalize: str | None, **arguments: object) -> None:
+    spellings = {"hotwords": "hotword", "vad": "vad or --no-vad"}
+    given = [spellings.get(name, name) for name, value in arguments.items() if value is not None]
+    if given := [*given, *["normalize model"] * (normalize == "model")]:
+        options = ", ".join(f"--{name.replace('_', '-')}" for name in given)
+        raise UsageError(
+            f"With --hypotheses no model runs and no audio is read: leave out {options}."
+        )
 
 
 def _selected(utterances: list[Utterance], selection: AudioSelection) -> list[Utterance]:
@@ -157,52 +251,35 @@ def _selected(utterances: list[Utterance], selection: AudioSelection) -> list[Ut
     return list(map(selection.apply, utterances))
 
 
-def _transcribed(
-    model: Recognizer,
-    utterances: list[Utterance],
-    progress: Progress,
-    *,
-    tune_lm: bool,
-    channels: int | str,
-) -> Hypotheses:
-    scored: list[ScoredUtterance] = []
-    failed: dict[str, str] = {}
-    audio_seconds = 0.0
-    if tune_lm:
-        weights, results = transcribe_tuned(model, utterances, progress)
-    else:
-        weights, results = LMWeights(), model.transcribe_all(utterances, channels=channels)
-    progress("Transcribing", 0, len(utterances))
-    for utterance, result in zip(utterances, results, strict=True):
-        if isinstance(result, AudioError):
-            warn(f"Leaving out {utterance.id}: {result}")
-            failed[utterance.id] = str(result)
-        else:
-            texts = map(model.normalizer, (utterance.text or "", result.text))
-            scored.append(ScoredUtterance(utterance.id, utterance.speaker, *texts))
-            audio_seconds += result.duration
-        progress("Transcribing", len(scored) + len(failed), len(utterances))
-    return Hypotheses(scored, failed, audio_seconds, asdict(weights))
+def _by_language(
+    scored: Sequence[ScoredUtterance], utterances: Sequence[Utterance], normalization: Normalization
+) -> dict[str, LanguageScore]:
+    language_of = {each.id: each.language or _UNDETERMINED for each in utterances}
+    groups = defaultdict(list)
+    for each in scored:
+        groups[language_of[each.id]].append(each)
+    results = {}
+    for language, group in sorted(groups.items()) if len(groups) > 1 else ():
+        total = pool(score_utterance(each.reference, each.hypothesis) for each in group)
+        results[language] = LanguageScore(
+            wer=total.wer if total.words else None,
+            cer=total.cer if total.words else None,
+            words=total.words,
+            utterances=len(group),
+            normalize=normalization.name_for(group),
+        )
+    return results
 
 
-def describe_voice(result: Evaluation) -> dict[str, str]:
-    """What there is to say beside the error rates, if a voice was scored."""
-    if result.unstopped is None:
-        return {}
-    stopped = result.utterances - len(result.unstopped)
-    facts = {"Stopped by itself": f"{stopped:,} of {result.utterances:,}"}
-    if result.recordings_cer is not None:
-        facts["CER of the recordings"] = f"{result.recordings_cer:.2%}"
-        facts["CER of the recordings through the vocoder"] = f"{result.vocoder_cer:.2%}"
-    return facts
-
-
-def _facts(result: Evaluation, corpus: object, model: object) -> dict[str, str]:
+def _facts(result: Evaluation) -> dict[str, str]:
+    length = f", lasting {result.audio_seconds / 60:,.1f} minutes" if result.audio_seconds else ""
     return {
-        "Corpus": str(corpus),
-        **({} if model is None else {"Model": str(model)}),
-        "Utterances": f"{result.utterances:,}, lasting {result.audio_seconds / 60:,.1f} minutes",
+        "Utterances": f"{result.utterances:,}{length}",
         "Words": f"{result.words:,}: {result.substitutions:,} substituted, "
         f"{result.deletions:,} deleted, {result.insertions:,} inserted",
-        **describe_voice(result),
+        **describe(result),
     }
+
+
+def _listed(ids: Sequence[str]) -> str:
+    return f"{len(ids):,} ({name_some(ids, 3)})"

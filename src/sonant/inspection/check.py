@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
+from sonant.corpus.languages import require_languages, with_language_codes
 from sonant.corpus.reading import read_corpus, read_rows
 from sonant.corpus.splits import ALL
 from sonant.defaults import num_cores
@@ -103,7 +104,9 @@ def check_corpus(
     rows = [] if write_clean is None else read_rows(corpus, default_split=ALL)
     utterances = [row.utterance for row in rows] or read_corpus(corpus, default_split=ALL)
     held_out = [] if valid is None else read_corpus(valid, default_split="dev")
-    recognizer = _recognizer(model, options)
+    if recognizer := _recognizer(model, options):
+        utterances = with_language_codes(utterances, recognizer.options.language)
+        require_languages(utterances, getattr(recognizer, "languages", ()))
 
     both = utterances + held_out
     scanned = scan(both, workers=workers or min(num_cores(), _MAX_WORKERS), progress=progress)

@@ -1,6 +1,8 @@
 """Ranking transcripts by how far they are from a recogniser's hypotheses."""
 
+import re
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -10,6 +12,8 @@ from rapidfuzz.distance import Levenshtein, Prefix
 from sonant.errors import AudioError, warn
 from sonant.inspection.problems import Problem
 from sonant.records import Progress, Utterance
+from sonant.text.scoring import as_written
+from sonant.text.scoring_normalizers import normalize_basic
 
 if TYPE_CHECKING:
     from sonant.recognition.recognizer import Recognizer
@@ -21,6 +25,9 @@ _DOUBTFUL, _WRONG = (0.15, 3), (0.3, 5)
 # A median past this says more of the model than of the transcripts.
 _USELESS_MEDIAN = 0.4
 _QUOTED_CHARACTERS = 100
+_DIGIT = re.compile(r"\d")
+# The most that a number takes to spell: "quatre-vingt-dix-sept", and then "pour cent" for its %.
+_LETTERS_IN_A_DIGIT, _LETTERS_IN_A_UNIT = 10, 8
 
 
 class RankedTranscript(msgspec.Struct, frozen=True, gc=False):
@@ -38,15 +45,53 @@ class RankedTranscript(msgspec.Struct, frozen=True, gc=False):
 
 
 def misfit(text: str, hypothesis: str) -> float:
-    """The edit distance as a share of the longer text. Spaces do not count."""
-    first, second = text.replace(" ", ""), hypothesis.replace(" ", "")
-    return Levenshtein.distance(first, second) / (max(len(first), len(second)) + _PRIOR_CHARACTERS)
+    """The edit distance as a share of the longer text.
+
+    Spaces do not count. Nor does a number that one text has in digits and the other in words.
+    """
+    words = text.split(), hypothesis.split()
+    first, second = map("".join, words)
+    distance = Levenshtein.distance(first, second)
+    if _DIGIT.search(first + second):
+        distance -= sum(_spelled_out(*each) for each in _differences(*words))
+    return max(distance, 0) / (max(len(first), len(second)) + _PRIOR_CHARACTERS)
+
+
+def _differences(first: list[str], second: list[str]) -> Iterator[tuple[str, str]]:
+    """Each run of words in which two texts differ, without its spaces."""
+    for is_equal, run in groupby(Levenshtein.opcodes(first, second), lambda op: op.tag == "equal"):
+        if not is_equal:
+            ops = list(run)
+            yield (
+                "".join(first[ops[0].src_start : ops[-1].src_end]),
+                "".join(second[ops[0].dest_start : ops[-1].dest_end]),
+            )
+
+
+def _spelled_out(first: str, second: str) -> int:
+    """How much of their distance goes if the digits of one stand for any letters of the other.
+
+    So no language's numbers need be known, nor whether 1984 was read as a year or digit by digit.
+    """
+    if _DIGIT.search(second):
+        first, second = second, first
+    letters, num_digits = _DIGIT.subn("", first)
+    if not num_digits or _DIGIT.search(second) or len(second) <= len(letters):
+        return 0
+    spelled = min(len(second) - len(letters), _LETTERS_IN_A_DIGIT * num_digits + _LETTERS_IN_A_UNIT)
+    return Levenshtein.distance(first, second) - (Levenshtein.distance(letters, second) - spelled)
 
 
 def rank(
     model: "Recognizer", utterances: Sequence[Utterance], *, progress: Progress
 ) -> list[RankedTranscript]:
     """Transcribe the utterances, and sort them with the largest misfit first."""
+
+    def normalize(text: str, language: str | None) -> str:
+        if model.normalizer.remove_punctuation:
+            return model.normalizer(text)
+        return as_written(normalize_basic(text, language))
+
     ranking = []
     progress("Transcribing", 0, len(utterances))
     results = zip(utterances, model.transcribe_all(utterances), strict=True)
@@ -54,7 +99,7 @@ def rank(
         if isinstance(result, AudioError):
             warn(f"Not ranking {each.id}: {result}")
         else:
-            text, hypothesis = model.normalizer(each.text or ""), model.normalizer(result.text)
+            text, hypothesis = (normalize(t, each.language) for t in (each.text or "", result.text))
             ranking.append(
                 RankedTranscript(each.id, round(misfit(text, hypothesis), 4), text, hypothesis)
             )

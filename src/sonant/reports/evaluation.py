@@ -15,9 +15,12 @@ _MAX_WORST, _MAX_CONFUSIONS, _MAX_LISTED = 10, 10, 2_000
 
 
 def evaluation_page(
-    facts: Mapping[str, str], scored: Sequence[ScoredUtterance], failed: Mapping[str, str]
+    facts: Mapping[str, str],
+    scored: Sequence[ScoredUtterance],
+    failed: Mapping[str, str],
+    languages: Mapping[str, Mapping[str, Any]],
 ) -> str:
-    """Error rates with their intervals, a table of speakers, and each error in its place."""
+    """Error rates with their intervals, by language and by speaker, and each error in its place."""
     scores = [astuple(score_utterance(each.reference, each.hypothesis)) for each in scored]
     words, substitutions, deletions, insertions, characters, character_errors = np.array(scores).T
     errors = substitutions + deletions + insertions
@@ -37,6 +40,7 @@ def evaluation_page(
         "evaluation.html",
         facts=facts,
         rates={name: (_rate(*each), *bootstrap_interval(*each)) for name, each in metrics.items()},
+        languages=languages,
         speakers=sorted(speakers, key=lambda row: -(row["WER"] or 0))[:_MAX_LISTED],
         confusions=confusions.most_common(_MAX_CONFUSIONS),
         # Most errors first, and of those the shortest utterance.

@@ -10,6 +10,9 @@ import numpy as np
 
 from sonant.errors import CorpusError, UsageError, warn
 
+# Parts two words where the script writes no space, so it is not a character that CER counts.
+# It is ASCII's unit separator, which `str.split` takes for white space.
+WORD_BREAK = "\x1f"
 _RESAMPLINGS = 2_000
 
 
@@ -73,6 +76,11 @@ def score(references: Iterable[str], hypotheses: Iterable[str]) -> Score:
             f"Empty references: {num_empty} of {len(references)}. "
             "Any words recognised for them count as insertions."
         )
+    return pool(scores)
+
+
+def pool(scores: Iterable[Score]) -> Score:
+    """The sums of one or more utterances' counts."""
     return Score(*map(sum, zip(*map(msgspec.structs.astuple, scores), strict=True)))
 
 
@@ -81,8 +89,8 @@ def score_utterance(reference: str, hypothesis: str) -> Score:
     from rapidfuzz.distance import Levenshtein  # Late, since it is slow to import.
 
     ref, hyp = _words(reference), _words(hypothesis)
-    edits, line = Counter(edit.tag for edit in Levenshtein.editops(ref, hyp)), " ".join(ref)
-    in_characters = Levenshtein.distance(line, " ".join(hyp))
+    edits, line = Counter(edit.tag for edit in Levenshtein.editops(ref, hyp)), as_written(reference)
+    in_characters = Levenshtein.distance(line, as_written(hypothesis))
     return Score(
         len(ref), edits["replace"], edits["delete"], edits["insert"], len(line), in_characters
     )
@@ -110,6 +118,11 @@ def bootstrap_interval(errors: np.ndarray, lengths: np.ndarray) -> tuple[float, 
         rates.append(errors[drawn].sum() / max(1, lengths[drawn].sum()))
     low, high = np.quantile(rates, [0.025, 0.975])
     return float(low), float(high)
+
+
+def as_written(text: str) -> str:
+    """The characters that CER counts: in NFC, with single spaces and no `WORD_BREAK`."""
+    return " ".join(_words(text.replace(WORD_BREAK, "")))
 
 
 def _words(text: str) -> list[str]:

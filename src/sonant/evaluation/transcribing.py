@@ -1,0 +1,98 @@
+"""Loading the model that is to be scored, and running it on a corpus."""
+
+import copy
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
+
+from sonant.audio.recording import AudioSelection
+from sonant.catalog import choose_model
+from sonant.decode.options import LMWeights
+from sonant.errors import AudioError, IsVoiceError, UsageError, warn
+from sonant.evaluation.intelligibility import measure_intelligibility
+from sonant.evaluation.lm_tuning import transcribe_tuned
+from sonant.evaluation.normalization import Normalization
+from sonant.evaluation.system import Hypotheses, System
+from sonant.loading import load_recognizer, load_voice
+from sonant.recognition.recognizer import Recognizer
+from sonant.records import Progress, ScoredUtterance, Utterance
+from sonant.synthesis.voice import Voice
+
+_Name = str | os.PathLike[str]
+
+
+def model_system(
+    model: Recognizer | Voice | _Name | None,
+    *,
+    recognizer: Recognizer | _Name | None,
+    language: str | None,
+    vad: bool | None,
+    selection: AudioSelection,
+    tune_lm: bool,
+    loading: dict[str, Any],
+    decoding: dict[str, Any],
+) -> System:
+    """A recogniser, or a voice with the recogniser that transcribes it. `evaluate` has the rest."""
+    if decoding and isinstance(recognizer or model, Recognizer):
+        raise UsageError(f"The model is loaded already. Give {', '.join(decoding)} to sonant.load.")
+    facts = {}
+    if not isinstance(model, Recognizer | Voice):
+        name = choose_model(model)
+        facts["Model"] = str(name)
+        try:
+            model = load_recognizer(name, **loading, **decoding)
+        except IsVoiceError:
+            model = load_voice(name)
+    if isinstance(model, Voice):
+        if tune_lm:
+            raise UsageError("--tune-lm needs recordings to tune on, and not a voice.")
+        selection.refuse_split("a voice is compared with one waveform for each text")
+        if not isinstance(recognizer, Recognizer):
+            recognizer = load_recognizer(recognizer, **loading, **decoding)
+        run = partial(measure_intelligibility, model)
+    elif recognizer is not None:
+        raise UsageError("--recognizer is for scoring a voice, and --model is not one.")
+    else:
+        recognizer = model
+        run = partial(_transcribe, tune_lm=tune_lm, channels=selection.channels)
+    if vad is not None:
+        recognizer = copy.copy(recognizer)
+        recognizer.options = replace(recognizer.options, vad=vad)
+    languages = getattr(recognizer, "languages", ())
+    if language and languages and language not in languages:
+        raise UsageError(
+            f"The model lacks --language {language}. It has {', '.join(sorted(languages))}."
+        )
+    language = language or recognizer.options.language
+    return System(partial(run, recognizer), facts, language, languages, recognizer.normalizer)
+
+
+def _transcribe(
+    model: Recognizer,
+    utterances: Sequence[Utterance],
+    normalization: Normalization,
+    progress: Progress,
+    *,
+    tune_lm: bool,
+    channels: int | str,
+) -> Hypotheses:
+    """Each utterance in its own language. One that cannot be read is left out, with a warning."""
+    scored: list[ScoredUtterance] = []
+    failed: dict[str, str] = {}
+    audio_seconds = 0.0
+    if tune_lm:
+        weights, results = transcribe_tuned(model, utterances, normalization, progress)
+    else:
+        weights, results = LMWeights(), model.transcribe_all(utterances, channels=channels)
+    progress("Transcribing", 0, len(utterances))
+    for utterance, result in zip(utterances, results, strict=True):
+        if isinstance(result, AudioError):
+            warn(f"Leaving out {utterance.id}: {result}")
+            failed[utterance.id] = str(result)
+        else:
+            scored.append(normalization.compare(utterance, result.text))
+            audio_seconds += result.duration
+        progress("Transcribing", len(scored) + len(failed), len(utterances))
+    return Hypotheses(scored, failed, audio_seconds, asdict(weights))
