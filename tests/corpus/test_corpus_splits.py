@@ -36,7 +36,14 @@ def test_spontaneous_speech(tmp_path, caplog):
     folder = spontaneous(tmp_path, ["train", "test", None, "dev", "", "train"])
     assert find_listings(folder) == [folder / "ss-corpus-en.tsv"]
     assert read_corpus(f"{folder}:test") == [
-        Utterance("1.mp3", folder / "audios" / "1.mp3", "[noise] Answer 1", "c", duration=1.5)
+        Utterance(
+            "1.mp3",
+            folder / "audios" / "1.mp3",
+            "[noise] Answer 1",
+            "c",
+            duration=1.5,
+            language="English",
+        )
     ]
     assert stems(folder, default_split="all") == "012345"
     with caplog.at_level("INFO", "sonant.notes"):

@@ -202,7 +202,9 @@ def test_a_table_as_common_voice_writes_it(data):
     text = "The applicants are invited for coffee and visa is given immediately."
     utterances = read_corpus(folder / "common_voice.tsv")
     assert len(utterances) == 5
-    assert utterances[0] == Utterance(name, folder / "clips" / name, text, "speaker1")
+    assert utterances[0] == Utterance(
+        name, folder / "clips" / name, text, "speaker1", language="en"
+    )
 
 
 def test_metadata_as_ljspeech_has_it(data):
