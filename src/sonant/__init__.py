@@ -1,7 +1,7 @@
 """Sonant: speech recognition and synthesis on JAX.
 
 >>> import sonant
->>> sonant.load("facebook/wav2vec2-base-960h").transcribe("talk.mp3").text  # doctest: +SKIP
+>>> sonant.load().transcribe("talk.mp3").text  # doctest: +SKIP
 """
 
 import importlib
@@ -20,6 +20,7 @@ _EXPORTS = {
     "loading": ["load"],
     "recognition.recognizer": ["Recognizer"],
     "recognition.stream": ["Stream"],
+    "recognition.vad": ["SpeechRegion", "VoiceActivity", "detect_speech"],
     "records": [
         "AlignedWord",
         "Alignment",
@@ -51,6 +52,9 @@ if TYPE_CHECKING:
     from sonant.loading import load as load
     from sonant.recognition.recognizer import Recognizer as Recognizer
     from sonant.recognition.stream import Stream as Stream
+    from sonant.recognition.vad import SpeechRegion as SpeechRegion
+    from sonant.recognition.vad import VoiceActivity as VoiceActivity
+    from sonant.recognition.vad import detect_speech as detect_speech
     from sonant.records import AlignedWord as AlignedWord
     from sonant.records import Alignment as Alignment
     from sonant.records import Segment as Segment

@@ -1,19 +1,30 @@
 """From a model's name or folder to a `Recognizer` or a `Voice`."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast, get_args
 
-from sonant.catalog import choose_model
+from sonant.catalog import (
+    DEFAULT_ALIGNER,
+    MODEL_VARIABLE,
+    SHORT_NAMES,
+    HubModel,
+    choose_model,
+    find_model,
+)
 from sonant.core.compiler import enable_compile_cache
 from sonant.decode.ngram import LanguageModel
-from sonant.decode.options import DecodeOptions, LMWeights
-from sonant.errors import IsVoiceError, UsageError
+from sonant.decode.options import DecodeOptions, LMWeights, check_language
+from sonant.errors import IsVoiceError, ModelError, UsageError
 from sonant.kernels.matmul import Precision
+from sonant.models.family import FAMILIES, family_of
 from sonant.nn.inference import for_inference
 from sonant.recognition.recognizer import Recognizer, available_precision, choose_precision
 from sonant.store import load_pretrained
+from sonant.weights.tensors import read_json
 
 if TYPE_CHECKING:
     from sonant.synthesis.voice import Voice
@@ -44,7 +55,7 @@ def load_recognizer(
         model: A short name, a hub id, a Transformers folder, a Sonant model folder or a run
             folder. The default is `$SONANT_MODEL`, or else "parakeet".
         precision: "float32", "bfloat16" or, on a CPU, "int8": that of the large matrix
-            multiplications. The default is that of the model's family, which is float32 for all.
+            multiplications. The default is int8 for Parakeet on a CPU, and otherwise float32.
             Without the native kernels, int8 runs as float32, with a warning.
         batch_seconds: The audio computed at once, padding included. It changes speed and memory,
             and not the result. The default follows the device.
@@ -81,11 +92,23 @@ def load_recognizer(
         vad=vad,
     )
     language_model = None if lm is None else LanguageModel(lm)
+    load_aligner = None
+    if model is None and not os.environ.get(MODEL_VARIABLE):
+        load_aligner = functools.partial(
+            load_recognizer,
+            choose_model(None, DEFAULT_ALIGNER),
+            precision=precision,
+            batch_seconds=batch_seconds,
+        )
     model = choose_model(model)
+    if languages := _listed_languages(model):
+        check_language(options.language, languages, model)  # Before any download.
     enable_compile_cache()
     asked = None if precision is None else available_precision(cast(Precision, precision))
     # Weights are packed for the kernels as they are read, so that no second copy is ever whole.
-    stored = load_pretrained(model, lambda each: for_inference(each, choose_precision(each, asked)))
+    stored = load_pretrained(
+        model, lambda each: for_inference(each, choose_precision(family_of(each.config), asked))
+    )
     return Recognizer(
         stored,
         precision=asked,
@@ -93,7 +116,30 @@ def load_recognizer(
         lm=language_model,
         options=options,
         name=str(model),
+        languages=languages,
+        load_aligner=load_aligner,
     )
+
+
+def default_options(folder: Path) -> dict[str, Any]:
+    """The `precision` and `vad` that a folder's model gets on this machine, by its config alone."""
+    config = read_json(folder / "config.json", dict[str, Any])
+    network = config.get("network")
+    tag = network.get("type") if isinstance(network, dict) else None
+    for entry in FAMILIES:
+        if tag in entry.tags or config.get("model_type") in entry.model_types:
+            family = entry.load()
+            return {"precision": choose_precision(family, None), "vad": family.uses_vad}
+    return {"precision": None, "vad": None}  # Loading it says why it is no recogniser.
+
+
+def _listed_languages(model: str | os.PathLike[str]) -> tuple[str, ...]:
+    """Those of a hub model that has a short name."""
+    with contextlib.suppress(ModelError):  # Loading the model says what is wrong with its name.
+        if isinstance(found := find_model(model), HubModel):
+            listed = {each.hub_id: each.languages for each in SHORT_NAMES.values()}
+            return listed.get(found.hub_id, ())
+    return ()
 
 
 def load_voice(name: str | os.PathLike[str]) -> "Voice":

@@ -1,9 +1,10 @@
 """The plain records that pass between stages. Times are seconds, as a player shows them."""
 
+import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 
 import msgspec
 
@@ -50,13 +51,27 @@ class Alternative(msgspec.Struct, frozen=True):
     score: float
 
 
-class Segment(msgspec.Struct, frozen=True, omit_defaults=True):
+class Segment(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     """A sentence or a phrase. It has a `channel`, counted from 0, if the channels were split."""
 
     start: float
     end: float
     text: str
     channel: int | None = None
+
+    @classmethod
+    def from_words(cls, words: Sequence[Word], channel: int | None = None) -> Self:
+        segment = cls(words[0].start, words[-1].end, " ".join(w.word for w in words), channel)
+        segment.__dict__["words"] = tuple(words)
+        return segment
+
+    @functools.cached_property
+    def words(self) -> tuple[Word, ...]:
+        """Those that it was made from. They are no field, since a transcript's JSON has them."""
+        return ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), msgspec.structs.astuple(self), self.__dict__
 
 
 class Transcript(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -69,6 +84,7 @@ class Transcript(msgspec.Struct, frozen=True, omit_defaults=True):
         channel, track: Those of the file, if they were chosen.
         language: Its ISO 639-1 code, if that was given or the model tells it.
         skipped_seconds: With voice activity detection, the audio that was taken not to be speech.
+            Of split channels, it is that of the one that lost most.
     """
 
     audio: str | None

@@ -16,7 +16,6 @@ from sonant.cli.options import InferenceOptions, RecognitionOptions
 from sonant.cli.provenance import LOG_NAME, ResultSettings
 from sonant.errors import AudioError
 from sonant.formats import SUFFIXES
-from sonant.models.family import FAMILIES
 from sonant.records import AlignedWord, Alignment, Transcript, Word
 
 STORED = Path(__file__).parents[1] / "store" / "format-1"
@@ -175,7 +174,7 @@ def test_moving_and_touching_change_nothing(run):
     "option",
     [
         *("--precision int8", "--channels 1", "--track fr", "--beam 4", "--hotword a"),
-        *("--lm rec.txt", "--line-width 30", "--cue-seconds 3"),
+        *("--lm rec.txt", "--line-width 30", "--cue-seconds 3", "--vad", "--language en"),
     ],
 )
 def test_an_option_that_changes_the_result_has_it_redone(run, option):
@@ -188,15 +187,43 @@ def test_an_option_that_changes_the_result_has_it_redone(run, option):
 def test_only_the_options_that_are_set_are_hashed():
     options = RecognitionOptions(batch_seconds=9, lm=Path("a.arpa"), hotwords=["b", "a"])
     settings = ResultSettings("transcribe", "model", n_best=1, later=None, **vars(options))
-    assert settings.options == {"precision": "float32", "hotwords": ["a", "b"], "n_best": 1}
+    assert settings.options == {"hotwords": ["a", "b"], "n_best": 1}
     settings = ResultSettings("align", "model", text="a", **vars(InferenceOptions()))
-    assert settings.options == {"precision": "float32", "text": "a"}
+    assert settings.options == {"text": "a"}
 
 
-def test_an_unset_precision_is_hashed_as_what_every_family_runs_in():
-    """With another default, `--precision float32` would skip results that are not in float32."""
-    settings = ResultSettings("align", "model", **vars(InferenceOptions()))
-    assert {entry.load().precision for entry in FAMILIES} == {settings.options["precision"]}
+def test_an_unset_option_counts_as_the_default_of_its_family(run):
+    run("transcribe mon")
+    assert run("transcribe mon --precision float32 --no-vad") == SKIPPED
+    shutil.copytree(STORED.parent / "parakeet-tdt", "tdt")
+    command = "transcribe mon --model tdt"
+    assert run(command) == MADE
+    assert run(f"{command} --precision int8 --vad") == SKIPPED
+    for option in ("--precision float32", "--no-vad"):
+        assert [run(f"{command} {option}"), run(command)] == [MADE, MADE]
+    assert [run(f"{command} --language {each}") for each in ("de", "DE-at")] == [MADE, SKIPPED]
+
+
+def test_a_log_from_before_vad_and_language_still_holds(run):
+    paths = sorted([*Path("model").glob("*.json"), *Path("model").glob("*.safetensors")])
+    options = {"channels": "mix", "n_best": 1, "precision": "float32"}
+    run("transcribe mon")
+    [entry] = provenance.ResultLog(Path("o")).entries("rec.txt").values()
+    assert entry.settings == provenance._digest([options, [*map(provenance._file_digest, paths)]])
+
+
+def test_a_model_counts_by_what_its_name_or_the_default_stands_for(sonant, recognizer):
+    def reads(*options):
+        recognizer.read = []
+        sonant("transcribe", "mon", "--output-dir=o", *options)
+        return bool(recognizer.read)
+
+    shutil.copytree("model", "wav2vec2")
+    shutil.copytree(STORED.parent / "parakeet-tdt", "parakeet")
+    os.environ.pop("SONANT_MODEL", None)
+    assert [reads("--model=model"), reads("--model=wav2vec2"), reads()] == [True, False, True]
+    os.environ["SONANT_MODEL"] = "wav2vec2"
+    assert [reads(), reads("--model=model"), reads("--model=parakeet")] == [True, False, True]
 
 
 @pytest.mark.parametrize("file", ["model/model.safetensors", "model/config.json", "rec.txt"])

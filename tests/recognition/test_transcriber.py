@@ -8,14 +8,14 @@ import pytest
 import sonant
 from sonant.errors import AudioError, ModelError, UsageError
 from sonant.recognition import recognizer
-from sonant.recognition.transcriber import Decoded
+from sonant.recognition.transcriber import Decoded, Transcriber
 
 CORPUS = Path(__file__).parents[2] / "examples" / "demo-corpus" / "test.jsonl"
 CLIP = CORPUS.parent / "audio" / "test-000.opus"
 MODEL = Path(__file__).parents[1] / "store" / "format-1"
 
 
-class Counting:
+class Counting(Transcriber):
     """A head with no frames and no stream. It writes its hotwords, or else "one", each second."""
 
     def __init__(self, model, **_):
@@ -25,16 +25,14 @@ class Counting:
         if options.beam:
             raise UsageError("This head takes no --beam.")
 
-    def transcribe(self, recordings, options, progress):
-        for each in recordings:
-            try:
-                seconds = sum(map(len, each.blocks())) / each.sample_rate
-            except AudioError as error:
-                yield each, error
-                continue
-            text = "".join(options.hotwords) or "one"
-            words = tuple(sonant.Word(text, n, n + 0.5, 1.0) for n in range(int(seconds)))
-            yield each, Decoded(seconds, words, (), np.zeros(0))
+    def passages(self, recordings, options, progress):
+        return ((each, self._count(each, options)) for each in recordings)
+
+    def _count(self, recording, options):
+        seconds = sum(map(len, recording.blocks())) / recording.sample_rate
+        text = "".join(options.hotwords) or "one"
+        for n in range(int(seconds)):
+            yield Decoded(n + 1, (sonant.Word(text, n, n + 0.5, 1.0),))
 
 
 def test_another_head_is_transcribed_subtitled_and_scored_with_no_other_change(monkeypatch):

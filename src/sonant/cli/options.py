@@ -62,7 +62,7 @@ class InferenceOptions:
 
     precision: Annotated[
         Literal["float32", "bfloat16", "int8"] | None,
-        typer.Option(help="By default the model's own, float32. On x86-64, int8 is the fastest."),
+        typer.Option(help="By default int8 for Parakeet on a CPU, and otherwise float32."),
     ] = None
     batch_seconds: BatchSeconds = None
 

@@ -2,6 +2,7 @@
 
 import errno
 import functools
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,13 +15,16 @@ from sonant.errors import UsageError
 from sonant.files import WriteError, check_local, check_writable
 from sonant.formats import SUFFIXES, format_words
 from sonant.formats.ctm import recording_name
-from sonant.records import Alignment, Transcript
+from sonant.formats.fields import one_line
+from sonant.records import Alignment, Segment, Transcript
 
 
 class ResultWriter:
     """Decides which recordings need a result, and writes those results.
 
-    `has_failed` says that it has reported an error, so that some recording has no result.
+    Attributes:
+        has_failed: It has reported an error, so some recording has no result.
+        shows_segments: Text goes to a terminal, where `show_segment` can print it as it comes.
     """
 
     def __init__(self, settings: ResultSettings, format: str, options: OutputOptions) -> None:
@@ -32,7 +36,8 @@ class ResultWriter:
         self._to_text = lambda result: format_words(result, format, **layout)
         if format in ("srt", "vtt"):
             settings.options |= layout
-        self.has_failed = False
+        self.has_failed = self._has_shown = False
+        self.shows_segments = format == "text" and self._folder is None and sys.stdout.isatty()
 
     def plan(self, recordings: Sequence[tuple[Path, Path]]) -> list[tuple[Path, ResultFile | None]]:
         """Check the options, and give the recordings that need work. Report the others.
@@ -55,6 +60,11 @@ class ResultWriter:
             _ = self._settings.fingerprint
         return [(file.recording, file) for file in pending]
 
+    def show_segment(self, segment: Segment) -> None:
+        """Print the next part of the coming result's line. `write` then only ends the line."""
+        terminal.print_part(" " * self._has_shown + terminal.plain(one_line(segment.text)))
+        self._has_shown = True
+
     def write(self, result: Transcript | Alignment, file: ResultFile | None) -> None:
         """A file that cannot be written is reported, and only a full disk stops the run."""
         text = self._to_text(result)
@@ -65,6 +75,8 @@ class ResultWriter:
                 if error.errno in (errno.ENOSPC, errno.EDQUOT):
                     raise
                 self.write_failure(error)
+        elif self._has_shown:
+            self._end_line()
         elif text:
             # With PYTHONUNBUFFERED, a partial write shows only when the next write fails.
             body = text.removesuffix("\n")
@@ -72,10 +84,16 @@ class ResultWriter:
 
     def write_failure(self, error: Exception) -> None:
         """Report a recording that gets no result. In printed text it keeps its line, left empty."""
+        if was_shown := self._has_shown:
+            self._end_line()
         terminal.report("error", error)
         self.has_failed = True
-        if self._folder is None and self._format == "text":
+        if self._folder is None and self._format == "text" and not was_shown:
             print(flush=True)
+
+    def _end_line(self) -> None:
+        terminal.print_part("", ends_line=True)
+        self._has_shown = False
 
     def _find_pending(self, recording_of: dict[Path, Path]) -> list[ResultFile]:
         """The files that are new or stale. All that are not new are reported."""

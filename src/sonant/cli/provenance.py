@@ -20,6 +20,7 @@ import msgspec
 
 from sonant import files
 from sonant.catalog import local_folder
+from sonant.decode.options import language_code
 from sonant.errors import ModelError, warn
 
 LOG_NAME = ".sonant-results"
@@ -58,12 +59,14 @@ class ResultSettings:
     """All that decides a result, apart from its recording.
 
     Options are hashed by name and value. Those that are unset are left out, so that a new option
-    does not make earlier results stale.
+    does not make earlier results stale. The digest has the family's defaults in place of an unset
+    precision and `vad`. The stamp does without them, since it must not import JAX.
     """
 
     def __init__(self, command: str, model: str, **options: Any) -> None:
         del options["batch_seconds"]  # It changes no result.
-        options["precision"] = options["precision"] or "float32"  # Every family's default.
+        if options.get("language") is not None:
+            options["language"] = language_code(options["language"])
         options["hotwords"] = sorted(options.get("hotwords") or ()) or None
         self.command, self._model, self._lm = command, model, options.pop("lm", None)
         self.options = {name: value for name, value in options.items() if value is not None}
@@ -80,9 +83,20 @@ class ResultSettings:
         """The digest and the stamp. This reads the whole model, and downloads it if need be."""
         from sonant.store.locate import locate
 
-        paths = self._files(locate(self._model))
+        folder = locate(self._model)
+        paths = self._files(folder)
         stamp = self._stamp(paths)
-        return _digest([self.options, [_file_digest(path) for path in paths]]), stamp
+        options = self._with_defaults(folder)
+        return _digest([options, [_file_digest(path) for path in paths]]), stamp
+
+    def _with_defaults(self, folder: Path) -> dict[str, Any]:
+        """`vad` is left out unless it is on, as in the logs from before it existed."""
+        from sonant.loading import default_options
+
+        options = default_options(folder) | self.options
+        if not options["vad"] or self.command == "align":
+            del options["vad"]
+        return options
 
     @functools.cached_property
     def _local_stamp(self) -> str | None:

@@ -1,10 +1,12 @@
-"""Messages and progress bars on standard error, and write errors on standard output."""
+"""Messages and progress bars on standard error, and how standard output shares a terminal."""
 
 import logging
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
 from typing import Any, TextIO
 
 from sonant.errors import SonantError
@@ -12,6 +14,19 @@ from sonant.files import explain, writing
 
 # A file name or transcript could otherwise drive the terminal.
 _CONTROL_CHARACTERS = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)]}
+# Without a terminal, long work reports its progress this often.
+_PROGRESS_LINE_SECONDS = 60
+
+
+@dataclass
+class _Screen:
+    """The bar that is up, if any, and whether `print_part` has left the cursor within a line."""
+
+    bar: Any = None
+    is_in_line: bool = False
+
+
+_screen = _Screen()
 
 
 def plain(text: object) -> str:
@@ -23,7 +38,25 @@ def report(kind: str, message: object) -> None:
     """Print one line, such as `error: ...`, to standard error."""
     if isinstance(message, OSError) and message.strerror and not isinstance(message, SonantError):
         message = f"{message.filename}: " * bool(message.filename) + explain(message)
+    _leave_line()
     print(f"{kind}: {plain(message)}", file=sys.stderr)
+
+
+def print_part(text: str, *, ends_line: bool = False) -> None:
+    """Print part of a line at once. A progress bar would overwrite it, so waits for its end."""
+    if _screen.bar:
+        _screen.bar.live.stop()
+    print(text, end="\n" if ends_line else "", flush=True)
+    _screen.is_in_line = not ends_line
+    if _screen.bar and ends_line:
+        _screen.bar.live.start()
+
+
+def _leave_line() -> None:
+    """What comes next on the terminal starts a row, and standard output gets nothing."""
+    if _screen.is_in_line and sys.stderr.isatty():
+        print(file=sys.stderr)
+    _screen.is_in_line = False
 
 
 def print_notes() -> None:
@@ -74,9 +107,9 @@ class _StandardOutput:
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
-    """A bar with the time left, on a terminal only. It starts again at each stage."""
+    """A bar with the time left, which starts again at each stage. Off a terminal, a rare line."""
     if not sys.stderr.isatty():
-        yield lambda stage, done, total: None
+        yield _progress_lines()
         return
 
     from rich import progress
@@ -104,4 +137,21 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
             bar.update(task, description=stage, completed=done, total=total)
             before = name, done
 
-        yield show
+        _screen.bar = bar
+        try:
+            yield show
+        finally:
+            _screen.bar = None
+            _leave_line()
+
+
+def _progress_lines() -> Callable[[str, int, int], None]:
+    shown_at = time.monotonic()
+
+    def show(stage: str, done: int, total: int) -> None:
+        nonlocal shown_at
+        if done < total and time.monotonic() - shown_at >= _PROGRESS_LINE_SECONDS:
+            shown_at = time.monotonic()
+            report("note", f"{stage}: {done:,} of {total:,}")
+
+    return show

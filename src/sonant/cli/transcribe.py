@@ -36,13 +36,16 @@ def transcribe(
     model = choose_model(model)
     settings = ResultSettings("transcribe", model, n_best=n_best, **vars(recognition), **selected)
     writer = ResultWriter(settings, format, output)
-    recordings, has_empty_folder = _find_recordings(audio)
+    recordings, has_empty_folder = find_recordings(audio)
     if pending := writer.plan(recordings):
         recognizer = recognition.load(model, n_best=n_best)
         with terminal.progress_bar() as progress:
             progress("Transcribing", 0, len(pending))
             paths = (path for path, _ in pending)
-            results = recognizer.transcribe_all(paths, progress=progress, **selected)
+            show = writer.show_segment if writer.shows_segments else None
+            results = recognizer.transcribe_all(
+                paths, progress=progress, on_segment=show, **selected
+            )
             for done, ((_, file), result) in enumerate(zip(pending, results, strict=True), 1):
                 if isinstance(result, Exception):
                     writer.write_failure(result)
@@ -52,7 +55,7 @@ def transcribe(
     raise typer.Exit(int(has_empty_folder or writer.has_failed))
 
 
-def _find_recordings(arguments: list[Path]) -> tuple[list[tuple[Path, Path]], bool]:
+def find_recordings(arguments: list[Path]) -> tuple[list[tuple[Path, Path]], bool]:
     """Each recording with its path relative to its argument, and whether a folder had none."""
     from sonant.audio import search_folder
 

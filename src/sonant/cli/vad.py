@@ -7,7 +7,7 @@ import typer
 
 from sonant.cli import options, terminal
 from sonant.cli.options import input_path
-from sonant.cli.transcribe import _find_recordings
+from sonant.cli.transcribe import find_recordings
 from sonant.errors import AudioError
 
 
@@ -21,7 +21,7 @@ def vad(
     from sonant.records import to_json
 
     selected = selection.parse()
-    recordings, has_failed = _find_recordings(audio)
+    recordings, has_failed = find_recordings(audio)
     with terminal.progress_bar() as progress:
         for done, (path, _) in enumerate(recordings):
             progress("Detecting speech", done, len(recordings))

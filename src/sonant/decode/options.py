@@ -84,6 +84,21 @@ def language_code(tag: str) -> str:
     return found[1].lower()
 
 
+def check_language(language: str | None, languages: Sequence[str], model: object) -> None:
+    """Refuse a language that is not among the `languages` of a model, which may list none."""
+    if language is None or language in languages:
+        return
+    if not languages:
+        raise UsageError(
+            f"--language {language} cannot be honoured: {model} does not list its languages, and "
+            "cannot be told one. Leave the option out."
+        )
+    raise UsageError(
+        f"--language {language} is not a language of {model}, which has {', '.join(languages)}. "
+        f"Give {'one of those' if languages[1:] else 'that'}, or use another model."
+    )
+
+
 def check_number(name: str, value: float, low: int, high: int, *, whole: bool = False) -> None:
     kind, noun = (numbers.Integral, "a whole number") if whole else (numbers.Real, "a number")
     if not (issubclass(type(value), kind) and low <= value <= high):

@@ -17,7 +17,7 @@ from rich.cells import cell_len
 
 from sonant.formats.fields import disjoint_intervals, one_line, whole_milliseconds
 from sonant.records import Word
-from sonant.text.sentences import FOR_SEGMENTS, ends_clause, looks_abbreviated
+from sonant.text.sentences import ends_clause, ends_spoken_sentence, looks_abbreviated
 
 LONG_PAUSE_MS = 1_000  # No cue spans a pause of this length.
 _SHORTEST_MS = 1_000
@@ -120,10 +120,10 @@ def _joined(first: _Fragment, second: _Fragment, line_width: int) -> _Fragment |
 
 
 def _break_cost(before: _Fragment, after: _Fragment) -> float:
-    if looks_abbreviated(before.text):
-        cost = _WORD_COST + 0.5
-    elif FOR_SEGMENTS.ends_sentence(before.text, after.text):
+    if ends_spoken_sentence(before.text, after.text, (after.start - before.end) / 1000):
         cost = _SENTENCE_COST
+    elif looks_abbreviated(before.text):
+        cost = _WORD_COST + 0.5
     elif ends_clause(before.text):
         cost = _CLAUSE_COST
     else:

@@ -2,15 +2,15 @@
 
 import heapq
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from sonant.errors import UsageError
 from sonant.formats.fields import spoken_words
 from sonant.records import Alignment, Segment, Transcript, Word
-from sonant.text.sentences import FOR_SEGMENTS
+from sonant.text.sentences import ends_clause, ends_spoken_sentence, is_trailing_mark
 
-_LONGEST_SECONDS = 10
+PHRASE_SECONDS = 10
 
 
 class SegmentWords(NamedTuple):
@@ -20,12 +20,13 @@ class SegmentWords(NamedTuple):
     words: Sequence[Word]
 
     def segment(self) -> Segment:
-        text = " ".join(word.word for word in self.words)
-        return Segment(self.words[0].start, self.words[-1].end, text, self.channel)
+        return Segment.from_words(self.words, self.channel)
 
 
 def find_phrases(
-    channels: Mapping[int | None, Sequence[Word]], pause_seconds: float
+    channels: Mapping[int | None, Sequence[Word]],
+    pause_seconds: float,
+    longest_seconds: float = PHRASE_SECONDS,
 ) -> Iterator[SegmentWords]:
     """The phrases of all channels, in the order in which they start.
 
@@ -35,7 +36,7 @@ def find_phrases(
     phrases = (
         SegmentWords(channel, phrase)
         for channel, words in channels.items()
-        for phrase in _split_phrases(words, pause_seconds)
+        for phrase in split_phrases(words, pause_seconds, longest_seconds)
     )
     waiting = [(phrase.words[0].start, number, phrase) for number, phrase in enumerate(phrases)]
     heapq.heapify(waiting)
@@ -79,28 +80,43 @@ def words_by_channel(result: Transcript | Alignment) -> dict[int | None, list[Wo
     return channels
 
 
-def _split_phrases(words: Sequence[Word], pause_seconds: float) -> Iterator[Sequence[Word]]:
-    """Split at sentence ends and long pauses.
+def split_phrases(
+    words: Iterable[Word], pause_seconds: float, longest_seconds: float = PHRASE_SECONDS
+) -> Iterator[Sequence[Word]]:
+    """Split at sentence ends and long pauses, reading one word past each.
 
-    A phrase that grows too long without either is cut at the longest pause of its second half.
+    A phrase that grows too long without either is cut in its second half: at the longest pause
+    after a clause or, if it has no clause end, at the longest of all.
     """
+    held: list[Word] = []
 
     def pause_before(index: int) -> float:
-        return words[index].start - words[index - 1].end
+        return held[index].start - held[index - 1].end
 
-    first = 0
-    for index in range(1, len(words)):
-        before, after = words[index - 1].word, words[index].word
-        if pause_before(index) >= pause_seconds or FOR_SEGMENTS.ends_sentence(before, after):
+    for word in words:
+        held.append(word)
+        if (index := len(held) - 1) == 0 or is_trailing_mark(word.word):
+            continue
+        pause, before = pause_before(index), _last_word(held[:-1])
+        if pause >= pause_seconds or ends_spoken_sentence(before, word.word, pause):
             stop = index
-        elif words[index].end - words[first].start > _LONGEST_SECONDS:
-            stop = max(range(index, (first + index) // 2, -1), key=pause_before)
+        elif word.end - held[0].start > longest_seconds:
+            stops = (n for n in range(index, index // 2, -1) if not is_trailing_mark(held[n].word))
+            stop = max(stops, key=lambda n: (ends_clause(held[n - 1].word), pause_before(n)))
         else:
             continue
-        yield words[first:stop]
-        first = stop
-    if words:
-        yield words[first:]
+        yield held[:stop]
+        held = held[stop:]
+    if held:
+        yield held
+
+
+def _last_word(words: Sequence[Word]) -> str:
+    """With the marks that follow it after a space, as in French."""
+    first = len(words) - 1
+    while first and is_trailing_mark(words[first].word):
+        first -= 1
+    return " ".join(word.word for word in words[first:])
 
 
 def _first_answer(words: Sequence[Word], answer: Word) -> int:

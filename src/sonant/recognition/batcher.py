@@ -5,14 +5,20 @@ from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from sonant.audio.chunks import Chunk, Samples
+from sonant.audio.chunks import Samples
 from sonant.audio.recording import Recording
-from sonant.batching import group_by_size, prefetch
+from sonant.batching import prefetch
 from sonant.errors import AudioError
 from sonant.records import Progress
 
+# Clips are sorted into batches within this many batches' worth of audio.
+LOOKAHEAD_BATCHES = 16
+# The first group of a long recording is this short, so that its first words come soon. Each later
+# one takes it several times as far, until the groups are whole.
+_FIRST_GROUP_SECONDS, _GROWTH = 15, 4
+
+C = TypeVar("C")  # A chunk, with `samples`, `start` and `is_last`.
 T = TypeVar("T")
-Cut = Callable[[Iterator[Samples]], Iterator[Chunk]]
 
 
 class _Item(NamedTuple):
@@ -20,32 +26,36 @@ class _Item(NamedTuple):
 
     number: int
     recording: Recording
-    chunk: Chunk | AudioError
+    chunk: Any
     output: Any = None
+
+    @property
+    def has_failed(self) -> bool:
+        return isinstance(self.chunk, AudioError)
 
 
 def map_chunks(
-    forward: Callable[[list[Chunk]], list[T]],
+    forward: Callable[[list[C], list[Recording]], list[T]],
     recordings: Iterable[Recording],
     *,
-    cut: Cut,
+    cut: Callable[[Iterator[Samples]], Iterator[C]],
     lookahead: int,
     progress: Progress,
-) -> Iterator[tuple[Recording, Iterator[tuple[Chunk, T]]]]:
+) -> Iterator[tuple[Recording, Iterator[tuple[C, T]]]]:
     """Each recording with its chunks and their outputs, which must be read in turn.
 
-    A thread reads the recordings and cuts them. `forward` gets consecutive chunks of about
-    `lookahead` samples in all, which may belong to several recordings. A recording's `AudioError`
-    is raised by its chunks, and the others go on. One with several chunks reports its `progress`.
+    A thread reads the recordings and cuts them. `forward` gets consecutive chunks, of up to about
+    `lookahead` samples in all, and the recording of each. A recording's `AudioError` is raised by
+    its chunks, and the others go on. A long one reports its `progress`.
     """
-    groups = prefetch(group_by_size(_read(recordings, cut), _num_samples, lookahead), depth=1)
+    groups = prefetch(_group(_read(recordings, cut), lookahead), depth=1)
     computed = chain.from_iterable(_compute(forward, group) for group in groups)
     for _, items in groupby(computed, lambda item: item.number):
         first = next(rest := iter(items))
         yield first.recording, _outputs(chain([first], rest), progress)
 
 
-def _read(recordings: Iterable[Recording], cut: Cut) -> Iterator[_Item]:
+def _read(recordings: Iterable[Recording], cut: Callable[..., Iterator[Any]]) -> Iterator[_Item]:
     for number, recording in enumerate(recordings):
         try:
             for chunk in cut(recording.blocks()):
@@ -54,23 +64,38 @@ def _read(recordings: Iterable[Recording], cut: Cut) -> Iterator[_Item]:
             yield _Item(number, recording, error)
 
 
-def _num_samples(item: _Item) -> int:
-    return len(item.chunk.samples) if isinstance(item.chunk, Chunk) else 0
+def _group(items: Iterable[_Item], lookahead: int) -> Iterator[list[_Item]]:
+    group, size, done = [], 0, 0
+    for item in items:
+        group.append(item)
+        if item.has_failed:
+            continue
+        size, limit = size + len(item.chunk.samples), lookahead
+        if not item.chunk.is_last and not item.number:
+            first = _FIRST_GROUP_SECONDS * item.recording.sample_rate
+            limit = min(limit, max(first, (_GROWTH - 1) * done))
+        if size >= limit:
+            yield group
+            group, size, done = [], 0, done + size
+    if group:
+        yield group
 
 
-def _compute(forward: Callable[[list[Chunk]], list[T]], group: list[_Item]) -> Iterator[_Item]:
-    outputs = iter(forward([item.chunk for item in group if isinstance(item.chunk, Chunk)]))
+def _compute(forward: Callable[..., list[Any]], group: list[_Item]) -> Iterator[_Item]:
+    read = [item for item in group if not item.has_failed]
+    outputs = iter(forward([item.chunk for item in read], [item.recording for item in read]))
     for item in group:
-        yield item._replace(output=next(outputs)) if isinstance(item.chunk, Chunk) else item
+        yield item if item.has_failed else item._replace(output=next(outputs))
 
 
-def _outputs(items: Iterable[_Item], progress: Progress) -> Iterator[tuple[Chunk, Any]]:
+def _outputs(items: Iterable[_Item], progress: Progress) -> Iterator[tuple[Any, Any]]:
     stage, total = "", 0.0
     for _, recording, chunk, output in items:
         if isinstance(chunk, AudioError):
             raise chunk
-        if chunk.start or not chunk.is_last:
-            seconds = (chunk.start + len(chunk.samples)) / recording.sample_rate
+        seconds = (chunk.start + len(chunk.samples)) / recording.sample_rate
+        # A short clip may be cut too, where its speech starts and ends.
+        if stage or (not chunk.is_last and seconds >= _FIRST_GROUP_SECONDS):
             total = max(total or recording.stated_seconds() or 0, seconds)
             stage = stage or f"Seconds of {Path(recording.path or 'audio').name}"
             progress(stage, round(seconds), round(total))

@@ -1,41 +1,47 @@
 """`Recognizer`, the public face of a loaded model. Its transcriber does the work."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, tee
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
+from msgspec.structs import replace
 
 from sonant.audio.arrays import is_list_of_recordings
 from sonant.audio.options import check_rate
 from sonant.audio.recording import Audio, AudioSelection, Recording
+from sonant.catalog import variable_hint
 from sonant.decode.ngram import LanguageModel
-from sonant.decode.options import DecodeOptions
+from sonant.decode.options import DecodeOptions, check_language, language_code
 from sonant.defaults import PAUSE_SECONDS
-from sonant.errors import AudioError, ModelError, UsageError
+from sonant.errors import AudioError, ModelError, UsageError, warn
 from sonant.kernels import library
 from sonant.kernels.matmul import Precision
-from sonant.models import Network
-from sonant.models.family import family_of
+from sonant.models.family import Family, family_of
 from sonant.nn.inference import why_not_native
 from sonant.recognition.alignment import align_recording
 from sonant.recognition.ctc import CtcTranscriber
 from sonant.recognition.embeddings import Embedder
 from sonant.recognition.stream import Stream, Streamer, check_pause
-from sonant.recognition.transcriber import Emitter, Transcriber
-from sonant.recognition.transcripts import make_transcripts
-from sonant.records import Alignment, Progress, Transcript, Utterance, no_progress
+from sonant.recognition.transcriber import Decoded, Emitter, Transcriber, Tunable, join_each
+from sonant.recognition.transcripts import SegmentLimits, find_segments, make_transcripts
+from sonant.recognition.transducer import TransducerTranscriber
+from sonant.records import Alignment, Progress, Segment, Transcript, Utterance, no_progress
 from sonant.store import Pretrained, StoredModel
 from sonant.store.locate import headless_error
 from sonant.text import Normalizer, Vocabulary
 
-# By `Family.head`.
-TRANSCRIBERS: dict[str, Callable[..., Transcriber]] = {"ctc": CtcTranscriber}
+# By `Head.kind`.
+TRANSCRIBERS: dict[str, Callable[..., Transcriber]] = {
+    "ctc": CtcTranscriber,
+    "transducer": TransducerTranscriber,
+}
 
 
 class Recognizer:
@@ -52,6 +58,7 @@ class Recognizer:
         sample_rate: The rate that audio is resampled to.
         frame_seconds: The time between frames of `log_probs`, `embed` and `codes`.
         options: How it decodes, as given to `sonant.load`.
+        languages: The ISO 639-1 codes that `language` takes, or none if the model does not tell.
     """
 
     def __init__(
@@ -63,26 +70,38 @@ class Recognizer:
         lm: LanguageModel | None = None,
         options: DecodeOptions | None = None,
         name: str = "This model",
+        languages: tuple[str, ...] = (),
+        load_aligner: Callable[[], "Recognizer"] | None = None,
     ) -> None:
+        """`languages` stand in for those that the model's files do not list. If the model cannot
+        align, `load_aligner` gives one that does so in its place.
+        """
         model = Pretrained(model.network, model) if isinstance(model, StoredModel) else model
         network = model.network
         self.sample_rate = network.config.sample_rate
         self.frame_seconds = network.window.stride / self.sample_rate
-        self.options = options or DecodeOptions()
+        family, options = family_of(network.config), options or DecodeOptions()
+        head = family.head(network.config)
+        self.languages = head.languages or languages
+        vad = family.uses_vad if options.vad is None else options.vad
+        self.options = dataclasses.replace(options, vad=vad)
+        self._load_aligner = load_aligner and functools.cache(load_aligner)
         self._name, self._embedder = name, Embedder(network, model.pretraining_head)
         self._transcriber = None
         if model.recognizer:
-            self._transcriber = TRANSCRIBERS[family_of(network.config).head(network.config).kind](
+            self._transcriber = TRANSCRIBERS[head.kind](
                 model.recognizer,
-                precision=choose_precision(network, precision),
+                head=head._replace(languages=self.languages),
+                precision=choose_precision(family, precision),
                 batch_seconds=batch_seconds,
                 lm=lm,
             )
-            self._transcriber.prepare(self.options)
+            self._limits = SegmentLimits.of(self.vocabulary)
+            self._for_call()
 
     @property
     def vocabulary(self) -> Vocabulary:
-        """The tokens that `log_probs` scores."""
+        """The tokens that the model writes, and that `log_probs` scores."""
         return self._head().vocabulary
 
     @property
@@ -111,10 +130,38 @@ class Recognizer:
         options = self._for_call(language=language, hotwords=hotwords, vad=vad)
         selection = self._to_transcribe(channels, track)
         recordings = selection.open(audio, array_rate=sample_rate, sample_rate=self.sample_rate)
-        [result] = make_transcripts(self._head().transcribe(recordings, options, no_progress))
-        if isinstance(result, AudioError):
-            raise result
-        return result
+        return self._transcript(recordings, options)
+
+    def transcribe_segments(
+        self,
+        audio: Audio,
+        *,
+        sample_rate: int | None = None,
+        channels: int | str = "mix",
+        track: int | str | None = None,
+        language: str | None = None,
+        hotwords: Sequence[str] | None = None,
+        vad: bool | None = None,
+    ) -> Iterator[Segment]:
+        """The `segments` of `transcribe`, each as soon as it is known. Each has its `words`.
+
+        Those of split channels are known only at the end, since a channel may be a copy of another.
+
+        Raises:
+            AudioError: The audio cannot be read. It comes in place of the next segment.
+        """
+        options = self._for_call(language=language, hotwords=hotwords, vad=vad)
+        selection = self._to_transcribe(channels, track)
+        recordings = selection.open(audio, array_rate=sample_rate, sample_rate=self.sample_rate)
+
+        def segments() -> Iterator[Segment]:
+            if selection.channels == "split":
+                yield from self._transcript(recordings, options).segments
+                return
+            for _, passages in self._head().passages(recordings, options, no_progress):
+                yield from find_segments(passages, self._limits)
+
+        return segments()
 
     def transcribe_all(
         self,
@@ -126,20 +173,30 @@ class Recognizer:
         hotwords: Sequence[str] | None = None,
         vad: bool | None = None,
         progress: Progress = no_progress,
+        on_segment: Callable[[Segment], None] | None = None,
     ) -> Iterator[Transcript | AudioError]:
         """Transcribe many files in batches, reading ahead, and yield results in input order.
 
         A file that cannot be read yields its error, and the rest go on. The word times of an
-        `Utterance` with an offset count from the start of its file, and its own channel and track
-        come before those given here. `progress` is told the seconds done of each long recording.
+        `Utterance` with an offset count from the start of its file, and its own channel, track and
+        language come before those given here. `progress` is told the seconds done of each long
+        recording, and `on_segment` each segment of the next result as soon as it is known.
         """
         if isinstance(recordings, str | os.PathLike):
             raise UsageError("transcribe_all takes a list of files. For one file, use transcribe.")
         options = self._for_call(language=language, hotwords=hotwords, vad=vad)
         selection = self._to_transcribe(channels, track)
-        opened = (selection.open_utterance(_as_utterance(e), self.sample_rate) for e in recordings)
-        decoded = self._head().transcribe(chain.from_iterable(opened), options, progress)
-        yield from make_transcripts(decoded)
+        utterances = self._with_language_codes(map(_as_utterance, recordings))
+        opened = (selection.open_utterance(each, self.sample_rate) for each in utterances)
+        results = self._head().passages(chain.from_iterable(opened), options, progress)
+        is_split = selection.channels == "split"
+        if on_segment and not is_split:
+            results = ((each, self._announce(found, on_segment)) for each, found in results)
+        for result in make_transcripts(join_each(results, options.n_best), self._limits):
+            if on_segment and is_split and isinstance(result, Transcript):
+                for segment in result.segments:
+                    on_segment(segment)
+            yield result
 
     def stream(
         self,
@@ -176,6 +233,8 @@ class Recognizer:
     ) -> Alignment:
         """Time each whitespace-separated word of `text`, which need not be quite what is said.
 
+        It takes a CTC head. If `sonant.load` was given no model, the first call loads wav2vec2.
+
         Args:
             audio: A file of any length, or an array of samples at `sample_rate`.
             text: As typed, with case, punctuation and digits.
@@ -193,8 +252,11 @@ class Recognizer:
         selection = AudioSelection.parse(channels, track).refuse_split(
             "a text is aligned to one waveform"
         )
-        [recording] = selection.open(audio, array_rate=sample_rate, sample_rate=self.sample_rate)
-        model = self.emitter("align")
+        aligner = self
+        if self._load_aligner and not isinstance(self._head(), Emitter):
+            aligner = self._load_aligner()
+        model = aligner.emitter("align")
+        [recording] = selection.open(audio, array_rate=sample_rate, sample_rate=aligner.sample_rate)
         return align_recording(
             model, recording, text, clips=clips, report=report, progress=progress
         )
@@ -207,7 +269,11 @@ class Recognizer:
         channels: int | str = "mix",
         track: int | str | None = None,
     ) -> list[Float[np.ndarray, "frames tokens"]]:
-        """The log-probabilities of each file, or of each array of samples at `sample_rate`."""
+        """The log-probabilities of each file, or of each array of samples at `sample_rate`.
+
+        Raises:
+            ModelError: The model has no CTC head.
+        """
         if not _is_batch(audio):
             raise UsageError("log_probs takes a list of recordings. For one, pass [recording].")
         recordings = self._to_frames(audio, sample_rate, AudioSelection.parse(channels, track))
@@ -252,12 +318,22 @@ class Recognizer:
     def warm_up(self, waveforms: Sequence[np.ndarray]) -> None:
         """Compile the programs that a batch of these arrays needs, ahead of the first request."""
         recordings = (Recording(each.astype(np.float32), self.sample_rate) for each in waveforms)
-        list(self._head().transcribe(recordings, self.options, no_progress))
+        list(self._head().transcribe(recordings, self._for_call(vad=False), no_progress))
 
     def emitter(self, purpose: str) -> Emitter:
         """The transcriber, for a `purpose` that needs the scores of every frame."""
         if not isinstance(head := self._head(), Emitter):
-            raise ModelError(f"{purpose} needs a model with a CTC head, and {self._name} has none.")
+            raise ModelError(
+                f"{purpose} needs a model with a CTC head, and {self._name} has none. Load one, as "
+                'with sonant.load("wav2vec2") or sonant.load("parakeet-ctc").'
+                + variable_hint(self._name)
+            )
+        return head
+
+    def tunable(self) -> Tunable:
+        """The transcriber, for finding the weights of a language model."""
+        if not isinstance(head := self._head(), Tunable):
+            raise ModelError(f"--tune-lm does not work with {self._name}.")
         return head
 
     def _head(self) -> Transcriber:
@@ -268,8 +344,42 @@ class Recognizer:
     def _for_call(self, **arguments: Any) -> DecodeOptions:
         given = {name: value for name, value in arguments.items() if value is not None}
         options = dataclasses.replace(self.options, **given)
-        self._head().prepare(options)
+        head = self._head()
+        check_language(options.language, self.languages, self._name)
+        head.prepare(options)
         return options
+
+    def _with_language_codes(self, utterances: Iterable[Utterance]) -> Iterator[Utterance]:
+        """An utterance's language is a fact and no request, so one that is lacking only warns."""
+        codes: dict[str, str] = {}
+        for utterance in utterances:
+            if (label := utterance.language) and self.languages:
+                if label not in codes:
+                    codes[label] = language_code(label)
+                    if codes[label] not in self.languages:
+                        warn(
+                            f"{self._name} lacks the language {label}, so its text for "
+                            f"{utterance.id} and any others in it will be wrong. It has "
+                            f"{', '.join(self.languages)}."
+                        )
+                utterance = replace(utterance, language=codes[label])
+            yield utterance
+
+    def _transcript(self, recordings: Sequence[Recording], options: DecodeOptions) -> Transcript:
+        decoded = self._head().transcribe(recordings, options, no_progress)
+        [result] = make_transcripts(decoded, self._limits)
+        if isinstance(result, AudioError):
+            raise result
+        return result
+
+    def _announce(
+        self, passages: Iterator[Decoded], on_segment: Callable[[Segment], None]
+    ) -> Iterator[Decoded]:
+        """The same passages, once `on_segment` has had each of their segments."""
+        watched, kept = tee(passages)
+        for segment in find_segments(watched, self._limits):
+            on_segment(segment)
+        yield from kept
 
     def _to_transcribe(self, channels: int | str, track: int | str | None) -> AudioSelection:
         selection = AudioSelection.parse(channels, track)
@@ -287,9 +397,10 @@ class Recognizer:
         ]
 
 
-def choose_precision(network: Network, asked: Precision | None) -> Precision:
-    """By default, that of the network's family."""
-    return available_precision(asked or family_of(network.config).precision)
+def choose_precision(family: Family, asked: Precision | None) -> Precision:
+    """By default the family's own, which is for a CPU. An accelerator has no int8."""
+    default = family.precision if jax.default_backend() == "cpu" else "float32"
+    return available_precision(asked or default)
 
 
 def available_precision(precision: Precision) -> Precision:

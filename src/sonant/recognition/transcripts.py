@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -10,9 +11,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sonant.audio.recording import Recording
 from sonant.defaults import PAUSE_SECONDS
 from sonant.errors import AudioError
-from sonant.formats.segments import find_phrases
+from sonant.formats.segments import PHRASE_SECONDS, find_phrases, split_phrases
 from sonant.recognition.transcriber import Decoded
-from sonant.records import Transcript
+from sonant.records import Segment, Transcript
+from sonant.text import Vocabulary
 
 _Levels = Float[np.ndarray, " parts"]
 
@@ -24,24 +26,49 @@ _STEADY_DECIBELS, _FAINT_DECIBELS, _ZEROS_DECIBELS = 4.5, 20, -100
 _RANGE_DECIBELS, _ALIKE_DECIBELS, _ALIKE_CORRELATION = 35, 3, 0.95
 
 
+class SegmentLimits(NamedTuple):
+    """Without a sentence end, a segment ends at this long a pause, or before it is this long."""
+
+    pause_seconds: float = PAUSE_SECONDS
+    longest_seconds: float = PHRASE_SECONDS
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary) -> Self:
+        """A model that writes capitals and full stops can be left to end its own sentences."""
+        written = "".join(map(vocabulary.spell, range(len(vocabulary))))
+        has_both_cases = written not in (written.lower(), written.upper())
+        return cls(2.0, 30.0) if has_both_cases and "." in written else cls()
+
+
+def find_segments(passages: Iterable[Decoded], limits: SegmentLimits) -> Iterator[Segment]:
+    """Those of one waveform's transcript, each as soon as the words after it show its end."""
+    words = (word for passage in passages for word in passage.words)
+    return map(Segment.from_words, split_phrases(words, *limits))
+
+
 def make_transcripts(
     results: Iterable[tuple[Recording, Decoded | AudioError]],
+    limits: SegmentLimits = SegmentLimits(),  # noqa: B008 (it cannot change)
 ) -> Iterator[Transcript | AudioError]:
     """One for each file or array, whose split channels are consecutive results."""
     results = iter(results)
     for first in results:
         channels = [first, *islice(results, first[0].num_split - 1)]
         errors = [each for _, each in channels if isinstance(each, AudioError)]
-        yield errors[0] if errors else _transcript(*zip(*channels, strict=True))
+        yield errors[0] if errors else _transcript(*zip(*channels, strict=True), limits=limits)
 
 
-def _transcript(recordings: Sequence[Recording], channels: Sequence[Decoded]) -> Transcript:
+def _transcript(
+    recordings: Sequence[Recording], channels: Sequence[Decoded], *, limits: SegmentLimits
+) -> Transcript:
     recording = recordings[0]
     is_split = recording.split_channel is not None
     kept = find_speaking([each.levels for each in channels]) if is_split else [0]
     spoken = {recordings[n].split_channel: channels[n].words for n in kept}
-    phrases = list(find_phrases(spoken, PAUSE_SECONDS))
+    phrases = list(find_phrases(spoken, *limits))
     words = tuple(word for phrase in phrases for word in phrase.words)
+    speaking = [channels[n] for n in kept] or channels
+    skipped = [each.skipped_seconds for each in speaking if each.skipped_seconds is not None]
     return Transcript(
         audio=recording.path,
         duration=max(each.seconds for each in channels),
@@ -51,6 +78,8 @@ def _transcript(recordings: Sequence[Recording], channels: Sequence[Decoded]) ->
         segments=tuple(phrase.segment() for phrase in phrases),
         channel=recording.channel if not is_split else None,
         track=recording.track,
+        language=channels[0].language,
+        skipped_seconds=max(skipped, default=None),
     )
 
 

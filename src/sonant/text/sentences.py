@@ -4,8 +4,8 @@ A sentence ends at a stop and any closing quotes or brackets, unless the context
 on. `SentenceRule` is that definition. Its three uses differ in what else they have to go by:
 
 - `FOR_SYNTHESIS` has only the text, so it knows English abbreviations by name.
-- `FOR_SEGMENTS`, which subtitles use too, also breaks at pauses. So it can afford to go on after
-  anything that looks like an abbreviation, in any language.
+- `FOR_SEGMENTS`, which subtitles use too, does not know the language. It goes on after anything
+  that may be an abbreviation or an ordinal, unless `ends_spoken_sentence` finds a pause there.
 - `FOR_ALIGNMENT` only proposes places for the audio to confirm, so every stop counts.
 """
 
@@ -27,7 +27,28 @@ OTHER_COMMAS = "，、､；：،؛፣፤၊"
 
 _QUOTES_AND_BRACKETS = r"[\p{Pe}\p{Pf}\p{Pi}\"' ]*"
 _CLAUSE_END = regex.compile(r"[\p{Terminal_Punctuation}\p{Pd}\p{Pe}…]" + _QUOTES_AND_BRACKETS + "$")
-_SHORT_FORM = regex.compile(r"\p{P}*(?:\p{Lu}\p{Ll}{0,2}\.|(?:\p{LC}\.){2,})")
+# A pause this long after what may be an abbreviation shows that its stop ends the sentence too.
+_SENTENCE_PAUSE_SECONDS = 0.3
+# European abbreviations that a name, a noun or a number follows, and that have a vowel.
+_LEADING = """
+    prof profa univ ing dott doc mons sra srta dra sig avv mme mlle mevr av avda ul abs art ca cca
+    inkl evtl sog tel dipl mag capt col gen gov rev messrs dna ул им проф акад ген тов стр рис пр
+    καθ αρ αγ οδ σελ
+"""
+_SHORT_FORM = regex.compile(
+    rf"""\p{{P}}*(?:
+        \p{{LC}} | (?:\p{{LC}}{{1,2}}\.)+\p{{LC}}{{1,2}}          # Initials, "e.g." and "z.B.".
+    |   [B-DF-HJ-NP-TV-XZ]?[b-df-hj-np-tv-xz]{{1,4}}        # No vowel: "Mrs.", "bzw.",
+    |   (?i:[бвгджзклмнпрстфхцчшщ]{{2,3}}|[βγδζθκλμνξπρστφχψ]{{2,3}})  # "гг." and "Δρ.".
+    |   (?=\p{{L}}\p{{Ll}})(?i:{"|".join(_LEADING.split())})
+    |   \d{{1,2}}                                          # An ordinal, in much of Europe.
+    )\.""",
+    regex.VERBOSE,
+)
+_NUMBER_SIGN = regex.compile(rf"\p{{P}}*(?i:{'|'.join(NUMBERING)})\.")
+# A Greek question ends in a semicolon.
+_GREEK_QUESTION = regex.compile(r"(?r)\p{Greek}\p{M}*[»)]? ?[;\u037e]" + _QUOTES_AND_BRACKETS + "$")
+_TRAILING_MARK = regex.compile(r"[\p{Terminal_Punctuation}\p{Pe}\p{Pf}…%]+")
 _LAST_WORD = re.compile(r"[\w.'’]*$")
 _LONGEST_ABBREVIATION = 12
 _INITIALS = re.compile(r"(?:[^\W\d]{1,2}\.)+[^\W\d]")
@@ -70,8 +91,22 @@ class SentenceRule:
 
 
 def looks_abbreviated(word: str) -> bool:
-    """Whether `word` has the form of "Mr.", "J." or "e.g.". So has "No.", which needs a pause."""
+    """Whether `word` has the form of "Mr.", "J.", "e.g." or the German ordinal "3."."""
     return bool(_SHORT_FORM.fullmatch(word))
+
+
+def is_trailing_mark(word: str) -> bool:
+    """Whether `word` is only punctuation that belongs to the word before, as French "?" does."""
+    return bool(_TRAILING_MARK.fullmatch(word))
+
+
+def ends_spoken_sentence(word: str, next_word: str, pause_seconds: float) -> bool:
+    """Whether a sentence ends between two timed words, which have this pause between them."""
+    if next_word[:1].islower():
+        return False
+    if looks_abbreviated(word):
+        return pause_seconds >= _SENTENCE_PAUSE_SECONDS or next_word.startswith(("¿", "¡"))
+    return FOR_SEGMENTS.ends_sentence(word, next_word) or bool(_GREEK_QUESTION.search(word))
 
 
 def ends_clause(word: str) -> bool:
@@ -80,7 +115,9 @@ def ends_clause(word: str) -> bool:
 
 
 def _goes_on_by_form(ending: regex.Match, following: str) -> bool:
-    return looks_abbreviated(ending.string) or following[1:2].islower()
+    word, initial = ending.string, following[1:2]
+    is_numbered = initial.isdigit() and bool(_NUMBER_SIGN.fullmatch(word))
+    return is_numbered or looks_abbreviated(word) or initial.islower()
 
 
 def _goes_on_in_english(ending: regex.Match, following: str) -> bool:
