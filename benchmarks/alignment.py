@@ -2,7 +2,7 @@
 
     python benchmarks/alignment.py [--manifest FILE] [--hours H]
 
-The four hours are the default model's emissions for the manifest's clips, shuffled again and again.
+The four hours are wav2vec2's emissions for the manifest's clips, shuffled again and again.
 Each clip is a sentence. 10% of them are removed from the text, and as many are invented: they come
 from the training set. The aligner runs in a process of its own. The exit status is 1 if a target is
 missed.
@@ -137,7 +137,7 @@ def main():
     parser.add_argument("--hours", type=float, default=4)
     options = parser.parse_args()
     print(f"{describe_machine()}\n\n| Figure | Measured | Target |\n|---|---|---|")
-    model, corpus = sonant.load(), sonant.read_corpus(options.manifest)
+    model, corpus = sonant.load("wav2vec2"), sonant.read_corpus(options.manifest)
     met = show(word_edges(model))
     waves = [sonant.read_audio(each.audio, model.sample_rate) for each in corpus]
     clips = [

@@ -2,7 +2,7 @@
 
     python benchmarks/check.py [speed] [segments] [alarms] [ranking] [--manifest FILE.jsonl]
 
-`ranking` spoils 5% of the transcripts of the manifest and runs the command with the default model.
+`ranking` spoils 5% of the transcripts of the manifest and runs the command with wav2vec2.
 For further seeds it scores other spoilt copies against the hypotheses of that one run. The
 exit status is 1 if a target is missed.
 """
@@ -23,7 +23,6 @@ from setting import DATA, SONANT, describe_machine
 
 from sonant import read_audio
 from sonant.audio.encoding import to_opus
-from sonant.defaults import DEFAULT_MODEL
 from sonant.inspection.ranking import RankedTranscript, fit_problems, misfit
 from sonant.text import Normalizer
 
@@ -102,7 +101,7 @@ def ranking(options, scratch):
         row | {"audio": str(folder / row["audio"]), "text": changes.get(row["id"], row["text"])}
         for row in rows
     ]
-    model = f"--model={DEFAULT_MODEL}", f"--precision={options.precision}"
+    model = "--model=wav2vec2", f"--precision={options.precision}"
     result = check(write_rows(scratch / "spoilt.jsonl", spoilt), *model)[0]
     ids = [each["id"] for each in result["ranking"]]
     yield f"Of {len(changes)} spoilt, in the top 10%", caught(ids, changes), "%", ("at least", 90)

@@ -169,7 +169,7 @@ def time_share(name, utterances, **settings):
     table("Precision", "Transcribing", f"Beam {BEAM} with the LM", "Share")
     met = []
     for precision in ("float32", "int8"):
-        model = sonant.load(*name, precision=precision)
+        model = sonant.load(name, precision=precision)
         speech = Speech.emitted_by(model, utterances)
         transcribing = timed(lambda model=model: list(model.transcribe_all(utterances)))
         searching = speech.seconds(decoder(model, beam=BEAM, **settings))
@@ -194,12 +194,12 @@ def french(options, scratch):
     lm = build(texts(model, train), scratch / "french.arpa")
     gain, settings = gains(model, dev, test, lm)
     ahead = against_flashlight(model, dev, test, lm, settings)
-    quick = time_share([options.french_run], utterances, lm=lm, **settings)
+    quick = time_share(options.french_run, utterances, lm=lm, **settings)
     return gain >= MIN_FRENCH_GAIN and ahead and quick
 
 
 def english(options, scratch):
-    model = sonant.load()
+    model = sonant.load("wav2vec2")
     train, *parts = (
         sonant.read_corpus(DATA / "librispeech" / f"{name}.jsonl")
         for name in ("train", "dev", "test")
@@ -222,7 +222,7 @@ def english(options, scratch):
             ({"beam": 1}, {"lm": lm}, {"lm": lm, **settings}),
         )
         row(name, *(f"{speech.wer(decoder(model, **choice)):.2%}" for choice in choices))
-    quick = time_share([], parts[1][::3], lm=lm, **settings)
+    quick = time_share("wav2vec2", parts[1][::3], lm=lm, **settings)
 
     # The peer cannot write most words outside its lexicon, so here both get every word, with no
     # context: as a large model would have it.

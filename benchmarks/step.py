@@ -22,9 +22,9 @@ import torch
 import transformers
 from setting import CORES, DATA, describe_machine, write_subset
 
+from sonant.catalog import SHORT_NAMES
 from sonant.cli import process
 from sonant.core.compiler import enable_compile_cache
-from sonant.defaults import DEFAULT_MODEL
 from sonant.models.family import with_empty_head
 from sonant.records import no_progress
 from sonant.runs.folder import RunFolder
@@ -55,7 +55,7 @@ PRETRAINING = {
 def wav2vec2(job):
     ours, tuning = job.config.model, job.config.finetune
     model = transformers.Wav2Vec2ForCTC.from_pretrained(
-        DEFAULT_MODEL,
+        SHORT_NAMES["wav2vec2"].hub_id,
         layerdrop=tuning.layer_drop,
         mask_time_prob=tuning.time_mask_rate,
         mask_feature_prob=tuning.channel_mask_rate,
@@ -123,7 +123,7 @@ def pretraining(job):
 
 # The peer, the target, the number of steps, `--init`, the recipe and its settings.
 JOBS = {
-    "wav2vec2": (wav2vec2, 1.3, 10, DEFAULT_MODEL, "finetune", FINE_TUNING),
+    "wav2vec2": (wav2vec2, 1.3, 10, "wav2vec2", "finetune", FINE_TUNING),
     "conformer": (conformer, 1.2, 60, None, "conformer-small", {}),
     "conformer-adamw": (conformer, 1.2, 60, None, "conformer-small", {"optimizer.type": "adamw"}),
     "pretrain-small": (pretraining, 1.3, 60, None, "pretrain-small", {"data.cache": False}),

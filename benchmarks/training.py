@@ -3,7 +3,7 @@
     python benchmarks/training.py fsdd an4 demo french russian [--seeds N] [--set KEY=VALUE]
     python benchmarks/training.py an4-conformer an4-lstm
 
-The second line trains the streaming recipes. `french` and `russian` fine-tune the default model,
+The second line trains the streaming recipes. `french` and `russian` fine-tune wav2vec2,
 which is then exported and run in Transformers too.
 Time and memory are those of the whole `sonant train` process, with nothing compiled beforehand.
 The exit status is 1 if a run misses its target.
@@ -21,8 +21,6 @@ from typing import NamedTuple
 
 from runs import steps_of
 from setting import DATA, ROOT, SONANT, describe_machine
-
-from sonant.defaults import DEFAULT_MODEL
 
 TARGET_BYTES = 4e9
 
@@ -42,8 +40,8 @@ JOBS = {
     "an4-conformer": Job(DATA / "an4", "wer", 0.13, 20, recipe="conformer-streaming"),
     "an4-lstm": Job(DATA / "an4", "wer", 0.20, 20, recipe="lstm-streaming"),
     "demo": Job(ROOT / "examples" / "demo-corpus", "wer", 0.10, 3),
-    "french": Job(DATA / "french", "cer", 0.12, 30, DEFAULT_MODEL),
-    "russian": Job(DATA / "russian", "cer", 0.12, 30, DEFAULT_MODEL),
+    "french": Job(DATA / "french", "cer", 0.12, 30, "wav2vec2"),
+    "russian": Job(DATA / "russian", "cer", 0.12, 30, "wav2vec2"),
 }
 
 

@@ -37,7 +37,7 @@ def train(run):
     if train_voice(run).wait():
         return False
     seconds = max(line.get("seconds", 0) for line in read_records(run / "metrics.jsonl"))
-    result = sonant.evaluate(TEST, run)
+    result = sonant.evaluate(TEST, run, recognizer="wav2vec2")
     print(f"Trained in {seconds / 60:.1f} minutes. {result}")
     return result.cer <= 0.25 and not result.unstopped and seconds <= 7_200
 
