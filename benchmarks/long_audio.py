@@ -1,6 +1,6 @@
-"""Compares a long recording with the same audio cut at its joins, and an hour with six minutes.
+"""Compares a long recording with the same audio cut at its joins, and an hour with shorter audio.
 
-    python benchmarks/long_audio.py [--precision P]
+    python benchmarks/long_audio.py [--model wav2vec2] [--precision P]
 
 The hour is the chapter, repeated. Memory is the peak of `sonant transcribe --format srt`, with its
 programs compiled beforehand. The exit status is 1 if a target is missed.
@@ -11,59 +11,76 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import soundfile
 from alignment import rows_of, show
-from setting import DATA, SONANT, describe_machine
+from setting import DATA, PEAK_BYTES, RATE, SONANT, describe_machine
+from transcripts import normalizer_for
 
 import sonant
 from sonant.text import score
 
-CHAPTER, RATE = DATA / "long" / "chapter.opus", 16_000
+CHAPTER = DATA / "long" / "chapter.opus"
+# Each model's own precision, and the points of WER that the whole may differ by.
+MODELS = {"parakeet": ("int8", 1), "wav2vec2": ("float32", 0.5)}
+LENGTHS = {"Ten seconds": 10, "Six minutes": 360, "An hour": 3_600}
 
 
-def error_rates(precision):
-    model, rows = sonant.load(precision=precision), rows_of(CHAPTER.with_suffix(".segments.jsonl"))
+def error_rates(name, precision):
+    model, normalize = sonant.load(name, precision=precision), normalizer_for(name)
+    rows = rows_of(CHAPTER.with_suffix(".segments.jsonl"))
+    references = [normalize(row["text"]) for row in rows]
     parts = [
         sonant.Utterance(
             row["id"], CHAPTER, offset=row["start"], duration=row["end"] - row["start"]
         )
         for row in rows
     ]
-    cut = score([row["text"] for row in rows], [each.text for each in model.transcribe_all(parts)])
-    whole = score([" ".join(row["text"] for row in rows)], [model.transcribe(CHAPTER).text])
+    cut = score(references, [normalize(each.text) for each in model.transcribe_all(parts)])
+    whole = score([" ".join(references)], [normalize(model.transcribe(CHAPTER).text)])
     yield "WER, cut at the joins", 100 * cut.wer, "%", None
     yield "WER, whole", 100 * whole.wer, "%", None
-    yield "The difference", 100 * abs(whole.wer - cut.wer), "points", ("at most", 0.5)
+    yield "The difference", 100 * abs(whole.wer - cut.wer), "points", ("at most", MODELS[name][1])
 
 
-def memory(precision, scratch):
-    samples, peaks = sonant.read_audio(CHAPTER, RATE), {}
-    for minutes in (1, 6, 60):  # The first fills the compilation cache.
-        path = scratch / f"{minutes}.flac"
+def memory(model, precision, scratch):
+    samples, path = sonant.read_audio(CHAPTER, RATE), scratch / "chapter.flac"
+    options = f"--model={model}", f"--precision={precision}", "--format=srt"
+
+    def run(seconds):
+        """The process's peak memory, and its speed as a multiple of real time."""
         with soundfile.SoundFile(path, "w", RATE, 1) as file:
-            for start in range(0, minutes * 60 * RATE, len(samples)):
-                file.write(samples[: minutes * 60 * RATE - start])
-        command = [*SONANT, "transcribe", path, "--format=srt", f"--precision={precision}"]
+            for start in range(0, seconds * RATE, len(samples)):
+                file.write(samples[: seconds * RATE - start])
+        command, began = [*SONANT, "transcribe", path, *options], time.perf_counter()
         _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
         if status:
             sys.exit("sonant transcribe failed.")
-        peaks[minutes] = usage.ru_maxrss * 1_024
-    yield "Six minutes", peaks[6] / 1e6, "MB", None
-    yield "An hour", peaks[60] / 1e6, "MB", None
-    yield "The ratio", peaks[60] / peaks[6], "", ("at most", 1.15)
+        return usage.ru_maxrss * 1_024, seconds / (time.perf_counter() - began)
+
+    run(10), run(360)  # These fill the compilation cache.
+    limit, peaks = PEAK_BYTES[model].get(precision), {}
+    for name, seconds in LENGTHS.items():
+        peaks[name], speed = run(seconds)
+        yield name, peaks[name] / 1e6, "MB", limit and ("at most", round(limit / 1e6))
+    yield "An hour over six minutes", peaks["An hour"] / peaks["Six minutes"], "", ("at most", 1.15)
+    yield "The hour's speed, from a new process", speed, "times real time", None
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--precision", default="float32")
-    precision = parser.parse_args().precision
-    print(f"{describe_machine()}, {precision}\n\n| Figure | Measured | Target |\n|---|---|---|")
+    parser.add_argument("--model", choices=list(MODELS), default="parakeet")
+    parser.add_argument("--precision", help="if not the model's own")
+    options = parser.parse_args()
+    model, precision = options.model, options.precision or MODELS[options.model][0]
+    print(f"{describe_machine()}; {model} in {precision}\n")
+    print("| Figure | Measured | Target |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         # Before a model is loaded, since a child's peak starts from the size of its parent.
-        met = show(memory(precision, Path(scratch)))
-    return int(not (show(error_rates(precision)) and met))
+        met = show(memory(model, precision, Path(scratch)))
+    return int(not (show(error_rates(model, precision)) and met))
 
 
 if __name__ == "__main__":

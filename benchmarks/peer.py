@@ -1,30 +1,42 @@
-"""The default model in Transformers, used as its model card shows."""
+"""A model in Transformers, in float32 unless told otherwise, used as its model card shows."""
 
-import soundfile
+import warnings
+
 import torch
 import transformers
+from setting import CORES, RATE
 
-from sonant.defaults import DEFAULT_MODEL
+from sonant.catalog import SHORT_NAMES
 
 
 class Peer:
-    def __init__(self, dtype=torch.float32):
+    def __init__(self, name, dtype=torch.float32):
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        self.processor = transformers.Wav2Vec2Processor.from_pretrained(DEFAULT_MODEL)
-        self.model = transformers.Wav2Vec2ForCTC.from_pretrained(DEFAULT_MODEL).to(dtype).eval()
+        warnings.filterwarnings("ignore", "Using the model-agnostic default `max_length`")
+        torch.set_num_threads(CORES)
+        loader = (
+            transformers.AutoModelForTDT if name == "parakeet" else transformers.AutoModelForCTC
+        )
+        self.processor = transformers.AutoProcessor.from_pretrained(SHORT_NAMES[name].hub_id)
+        self.model = loader.from_pretrained(SHORT_NAMES[name].hub_id, dtype=dtype).eval()
 
-    def logits(self, paths):
-        """One batch, padded to its longest clip."""
-        waves = [soundfile.read(path, dtype="float32")[0] for path in paths]
-        inputs = self.processor(waves, sampling_rate=16_000, padding=True, return_tensors="pt")
+    def log_probs(self, wave):
         with torch.inference_mode():
-            return self.model(inputs.input_values.to(self.model.dtype)).logits
+            return self.model(**self._inputs([wave])).logits[0].log_softmax(-1).numpy()
 
-    def log_probs(self, path):
-        return self.logits([path])[0].log_softmax(-1).numpy()
+    def transcribe(self, waves, batch_size=1):
+        batches = (waves[at : at + batch_size] for at in range(0, len(waves), batch_size))
+        return [text for batch in batches for text in self._texts(self._inputs(batch))]
 
-    def transcribe(self, paths, batch_size=1):
-        batches = (paths[at : at + batch_size] for at in range(0, len(paths), batch_size))
-        tokens = (self.logits(batch).argmax(-1) for batch in batches)
-        return [text for batch in tokens for text in self.processor.batch_decode(batch)]
+    def _inputs(self, waves):
+        """One batch, padded to its longest clip."""
+        inputs = self.processor(waves, sampling_rate=RATE, padding=True, return_tensors="pt")
+        return inputs.to(self.model.dtype)
+
+    @torch.inference_mode()
+    def _texts(self, inputs):
+        if self.model.config.model_type == "wav2vec2":
+            return self.processor.batch_decode(self.model(**inputs).logits.argmax(-1))
+        tokens = self.model.generate(**inputs, return_dict_in_generate=True).sequences
+        return self.processor.batch_decode(tokens, skip_special_tokens=True)

@@ -1,4 +1,4 @@
-"""Measures the rounding error of the default model, in Sonant and in Transformers.
+"""Measures the rounding error of wav2vec2, in Sonant and in Transformers.
 
     python benchmarks/rounding.py
 
@@ -9,17 +9,18 @@ import numpy as np
 import torch
 from parity import TOLERANCE
 from peer import Peer
-from setting import DATA, describe_machine
+from setting import DATA, RATE, describe_machine
 
 import sonant
 
 
 def main():
     paths = [clip.audio for clip in sonant.read_corpus(DATA / "librispeech" / "test.jsonl")]
-    truth = list(map(Peer(torch.float64).log_probs, paths))
+    waves = [sonant.read_audio(path, RATE) for path in paths]
+    truth = list(map(Peer("wav2vec2", torch.float64).log_probs, waves))
     results = {
-        "Sonant": sonant.load().log_probs(paths),
-        "Transformers": list(map(Peer().log_probs, paths)),
+        "Sonant": sonant.load("wav2vec2").log_probs(paths),
+        "Transformers": list(map(Peer("wav2vec2").log_probs, waves)),
     }
     print(describe_machine(), end="\n\n")
     print(

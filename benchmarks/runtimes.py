@@ -1,107 +1,183 @@
-"""The default model in each runtime, as a function from files to texts. Each uses every core."""
+"""A model in each runtime, from samples to texts. Each uses every core.
 
-import functools
+The peers take one clip at a time: padding changes wav2vec 2.0's words, and adds to Parakeet's work.
+"""
+
 import itertools
 import os
 import sys
-import warnings
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from setting import CORES
+import numpy as np
+import soundfile
+from setting import CACHE, CORES, RATE, has_instructions
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
-def sonant_in(precision, _folder):
+class Runtime(NamedTuple):
+    """Three stages from a list of waveforms to a list of texts. Only `run` is timed."""
+
+    run: Callable
+    before: Callable = list
+    after: Callable = list
+
+    def transcribe(self, waves):
+        """The texts, and the seconds taken."""
+        inputs, began = self.before(waves), time.perf_counter()
+        outputs = self.run(inputs)
+        seconds = time.perf_counter() - began
+        return self.after(outputs), seconds
+
+
+def onnx_folder(model):
+    return CACHE / "onnx" / model
+
+
+def sonant_in(model, precision, **options):
+    """It batches files and not arrays, so its time includes reading the samples from WAV files."""
     import sonant
 
-    model = sonant.load(precision=precision)
-    return lambda paths: [transcript.text for transcript in model.transcribe_all(paths)]
+    recognizer = sonant.load(model, precision=precision, **options)
+    scratch = tempfile.TemporaryDirectory()
+
+    def write(waves):
+        paths = [Path(scratch.name) / f"{index}.wav" for index in range(len(waves))]
+        for path, wave in zip(paths, waves, strict=True):
+            soundfile.write(path, wave, RATE, "FLOAT")
+        return paths
+
+    return Runtime(lambda paths: [each.text for each in recognizer.transcribe_all(paths)], write)
 
 
-def transformers_in(_folder):
-    import torch
+def transformers_in(model, _precision):
     from peer import Peer
 
-    torch.set_num_threads(CORES)
-    return Peer().transcribe
+    return Runtime(Peer(model).transcribe)
 
 
-def onnx_runtime_in(precision, folder):
+def onnx_runtime_in(model, precision):
+    session = _session(model, "model" if model == "wav2vec2" else "encoder-model", precision)
+    return _around(lambda inputs: session.run(None, inputs)[0], model)
+
+
+def openvino_in(model, precision):
+    sys.modules["openvino.tools.ovc"] = None  # Its converter sends usage statistics on import.
+    import openvino
+
+    hint = {"float32": "f32", "bfloat16": "bf16"}[precision]
+    settings = {"INFERENCE_PRECISION_HINT": hint, "INFERENCE_NUM_THREADS": CORES}
+    path = onnx_folder(model) / ("model.onnx" if model == "wav2vec2" else "encoder-model.onnx")
+    network = openvino.Core().compile_model(path, "CPU", settings)
+    return _around(lambda inputs: network(inputs)[0], model)
+
+
+def onnx_asr_in(model, precision):
+    import onnx_asr
+
+    options = _session_options()
+    # Or else the threads of its two sessions spin on each other's cores.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    recognizer = onnx_asr.load_model(
+        "nemo-conformer-tdt",
+        onnx_folder(model),
+        quantization="int8" if precision == "int8" else None,
+        sess_options=options,
+    )
+    return Runtime(lambda waves: list(map(recognizer.recognize, waves)))
+
+
+def available(model):
+    """Each runtime's name and precision, and a function that loads it."""
+    # Where it can, OpenVINO uses bfloat16 unasked.
+    openvino = ("float32", "bfloat16") if has_instructions("bf16") else ("float32",)
+    runtimes = {
+        "Sonant": (sonant_in, ("int8", "bfloat16", "float32")),
+        "Transformers": (transformers_in, ("float32",)),
+    }
+    if model == "parakeet":
+        runtimes["ONNX Runtime, encoder alone"] = onnx_runtime_in, ("int8", "float32")
+        runtimes["OpenVINO, encoder alone"] = openvino_in, openvino[-1:]
+        runtimes["onnx-asr"] = onnx_asr_in, ("int8", "float32")
+    else:
+        runtimes["ONNX Runtime"] = onnx_runtime_in, ("int8", "float32")
+        runtimes["OpenVINO"] = openvino_in, openvino
+    return {
+        (name, precision): partial(load, model, precision)
+        for name, (load, precisions) in runtimes.items()
+        for precision in precisions
+    }
+
+
+def _session_options():
+    """All graph optimisations are on by default."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = CORES
-    session = onnxruntime.InferenceSession(folder / f"{precision}.onnx", options)
-    return _one_at_a_time(lambda wave: session.run(None, {"wave": wave})[0], folder)
+    return options
 
 
-def openvino_in(precision, folder):
-    sys.modules["openvino.tools.ovc"] = None  # Its converter sends usage statistics on import.
-    import openvino
+def _session(model, name, precision):
+    import onnxruntime
 
-    settings = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": CORES}
-    model = openvino.Core().compile_model(folder / "float32.onnx", "CPU", settings)
-    return _one_at_a_time(lambda wave: model(wave)[0], folder)
+    path = onnx_folder(model) / (f"{name}.int8.onnx" if precision == "int8" else f"{name}.onnx")
+    return onnxruntime.InferenceSession(path, _session_options())
 
 
-def export(folder):
-    """Write the ONNX files that ONNX Runtime and OpenVINO read, unless they are there."""
-    import torch
-    from onnxruntime.quantization import QuantType, quantize_dynamic
-    from peer import Peer
+def _around(network, model):
+    """A runtime of a function that runs the exported network on one clip's inputs."""
+    return {"wav2vec2": _wav2vec2, "parakeet": _parakeet_encoder}[model](network)
 
-    if (folder / "int8.onnx").exists():
-        return
-    peer = Peer()
-    tokens = peer.processor.tokenizer.convert_ids_to_tokens(range(peer.model.config.vocab_size))
-    (folder / "tokens.txt").write_text("\n".join(tokens))
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            peer.model,
-            torch.zeros(1, 16_000),
-            folder / "float32.onnx",
-            input_names=["wave"],
-            dynamic_axes={"wave": {1: "samples"}},
-            dynamo=False,
-        )
-    quantize_dynamic(
-        folder / "float32.onnx",
-        folder / "int8.onnx",
-        op_types_to_quantize=["MatMul"],  # Its int8 convolutions are slower than its float32 ones.
-        weight_type=QuantType.QInt8,
-        per_channel=True,
-        reduce_range=not has_instructions("vnni"),  # Or else its sums saturate.
+
+def _wav2vec2(network):
+    tokens = (onnx_folder("wav2vec2") / "tokens.txt").read_text().split("\n")
+
+    def transcribe(wave):
+        logits = network({"wave": ((wave - wave.mean()) / (wave.var() + 1e-7) ** 0.5)[None]})
+        letters = (tokens[token] for token, _ in itertools.groupby(logits[0].argmax(-1)) if token)
+        return "".join(letters).replace("|", " ").strip()
+
+    return Runtime(lambda waves: list(map(transcribe, waves)))
+
+
+def _parakeet_encoder(network):
+    """The features and the token loop are free. The texts show that the encoder is right."""
+    from onnx_asr.preprocessors.numpy_preprocessor import NemoPreprocessorNumpy
+
+    log_mels, step = (
+        NemoPreprocessorNumpy("nemo128"),
+        _session("parakeet", "decoder_joint-model", "int8"),
+    )
+    lines = (onnx_folder("parakeet") / "vocab.txt").read_text(encoding="utf-8").splitlines()
+    tokens = [line.rpartition(" ")[0].replace("▁", " ") for line in lines]
+
+    def inputs(wave):
+        features, length = log_mels(wave[None], np.array([len(wave)]))
+        return {"audio_signal": np.ascontiguousarray(features), "length": length}
+
+    return Runtime(
+        run=lambda clips: list(map(network, clips)),
+        before=lambda waves: list(map(inputs, waves)),
+        after=lambda encoded: [_greedy_tdt(each, step, tokens) for each in encoded],
     )
 
 
-def available():
-    """Each runtime's name, its precision, and a function that loads it from `export`'s folder."""
-    partial = functools.partial
-    runtimes = {("Sonant", p): partial(sonant_in, p) for p in ("float32", "bfloat16", "int8")}
-    runtimes["Transformers", "float32"] = transformers_in
-    runtimes |= {("ONNX Runtime", p): partial(onnx_runtime_in, p) for p in ("float32", "int8")}
-    runtimes["OpenVINO", "float32"] = partial(openvino_in, "f32")
-    if has_instructions("bf16"):  # Where it can, OpenVINO uses bfloat16 unasked.
-        runtimes["OpenVINO", "bfloat16"] = partial(openvino_in, "bf16")
-    return runtimes
-
-
-def has_instructions(name):
-    info = Path("/proc/cpuinfo")
-    return info.exists() and name in info.read_text()
-
-
-def _one_at_a_time(logits_of, folder):
-    """With no attention mask, batching would change this model's words."""
-    import soundfile
-
-    tokens = (folder / "tokens.txt").read_text().split("\n")
-
-    def transcribe(path):
-        wave = soundfile.read(path, dtype="float32")[0]
-        best = logits_of(((wave - wave.mean()) / (wave.var() + 1e-7) ** 0.5)[None])[0].argmax(-1)
-        letters = (tokens[token] for token, _ in itertools.groupby(best) if token)
-        return "".join(letters).replace("|", " ").strip()
-
-    return lambda paths: list(map(transcribe, paths))
+def _greedy_tdt(encoded, step, tokens, max_symbols=10):
+    """The text of one clip's encoder output [1, size, frames]. The last token is the blank."""
+    blank, state = len(tokens) - 1, np.zeros((2, 2, 1, encoded.shape[1]), np.float32)
+    ids, frame = [blank], 0
+    while frame < encoded.shape[2] and len(ids) <= max_symbols * encoded.shape[2]:
+        inputs = {"encoder_outputs": encoded[:, :, frame : frame + 1], "targets": [ids[-1:]]}
+        inputs |= {"target_length": [1], "input_states_1": state[0], "input_states_2": state[1]}
+        logits, _, *next_state = step.run(None, inputs)
+        token, duration = (part.argmax() for part in np.split(logits.ravel(), [blank + 1]))
+        if token != blank:
+            ids, state = [*ids, token], next_state
+        frame += max(duration, token == blank)
+    return "".join(tokens[id] for id in ids[1:]).strip()

@@ -11,6 +11,11 @@ ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("SONANT_TEST_DATA", ROOT.parent / "shared" / "data")).resolve()
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 SONANT = [sys.executable, "-m", "sonant"]
+RATE = 16_000
+# The most memory that recognition may take, by model and precision.
+PEAK_BYTES = {"parakeet": {"int8": 1.4e9}, "wav2vec2": {"float32": 1e9, "int8": 6e8}}
+# Exported models and transcripts that take minutes to make. Any part of it can be deleted.
+CACHE = Path(os.environ.get("SONANT_BENCHMARK_CACHE", ROOT / "build" / "benchmarks"))
 
 
 def describe_machine():
@@ -18,6 +23,11 @@ def describe_machine():
     lines = info.read_text().splitlines() if info.exists() else []
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     return f"{names[0] if names else platform.machine()}, {CORES} cores"
+
+
+def has_instructions(name):
+    info = Path("/proc/cpuinfo")
+    return info.exists() and name in info.read_text()
 
 
 def peak_bytes(pid="self"):

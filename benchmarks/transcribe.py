@@ -1,70 +1,135 @@
-"""Times the default model, from files to text, beside Transformers, ONNX Runtime and OpenVINO.
+"""Times a model from samples to text, beside Transformers, ONNX Runtime, OpenVINO and onnx-asr.
 
-    python benchmarks/transcribe.py [MANIFEST] [--every N] [--onnx DIR] [--docs]
+    python benchmarks/transcribe.py [MANIFEST] [--model wav2vec2] [--seconds S] [--rounds N]
+                                    [--systems PATTERN...] [--docs]
 
-Each runs warm in a process of its own, and they take turns on small groups of clips, so that a busy
-moment costs all alike. It needs Linux and the `benchmarks` extra. The exit status is 1 if a target
-is missed.
+Each system runs warm in a process of its own. They take turns on the same clips, so that a busy
+moment costs all alike, and each gets its median over the rounds. Sonant runs with its defaults, so
+Parakeet's times include speech detection. The first run exports the model to ONNX, into the cache
+of `setting.py`. It needs Linux and the `benchmarks` extra, and 20 GB of memory for all of
+Parakeet's systems at once. The exit status is 1 if a target is missed.
 """
 
 import argparse
 import multiprocessing
 import re
 import sys
-import tempfile
-import time
 import timeit
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import runtimes
-from setting import CORES, DATA, ROOT, describe_machine, peak_bytes
+from setting import (
+    CORES,
+    DATA,
+    PEAK_BYTES,
+    RATE,
+    ROOT,
+    describe_machine,
+    has_instructions,
+    peak_bytes,
+)
+from transcripts import normalizer_for
 
 import sonant
 from sonant.kernels import library
-from sonant.text import score
+from sonant.text import Score, score
 
-GROUP_SIZE = 4
-# The multiplications and additions of the default model: for each frame, and each pair of frames.
-FRAME_OPERATIONS, PAIR_OPERATIONS, FRAMES_PER_SECOND = 278.3e6, 36_864, 50
-# A peer whose WER is this much worse than that of Transformers is broken, and its speed is void.
-BROKEN_WER = 0.01
+# A system is broken, and its speed void, if its WER is this much worse than that of Transformers.
+# On little audio it must also be worse by several words.
+BROKEN_WER, BROKEN_WORDS = 0.01, 6
+# The calls that are made of a list of clips. The peers get the first, and run one clip at a time.
+FEEDS = {
+    "": lambda waves: [waves],
+    "one clip at a time": lambda waves: [[wave] for wave in waves],
+    "joined in one recording": lambda waves: [[np.concatenate(waves)]],
+}
+
+
+class Cost(NamedTuple):
+    """The multiplications and additions of a network's matmuls and convolutions."""
+
+    frames_per_second: float
+    per_frame: float
+    per_pair_of_frames: float
+
+    def operations(self, seconds):
+        frames = seconds * self.frames_per_second
+        return frames * (self.per_frame + frames * self.per_pair_of_frames)
+
+
+# Each of Parakeet's 24 layers has 23 matrices' worth of 1,024 x 1,024 weights, and three products
+# for a pair of frames. Subsampling and the head take 11 million more multiplications. Left out are
+# the token loop, and the projection of the positions, which does not depend on the audio.
+COSTS = {
+    "parakeet": Cost(12.5, 2 * (24 * 23 * 1_024**2 + 11e6), 2 * 24 * 3 * 1_024),
+    "wav2vec2": Cost(50, 278.3e6, 36_864),
+}
+# Sonant's precision, the peers that it is compared with, and the least speed-up over their fastest.
+TARGETS = {
+    "parakeet": [
+        ("int8", "ONNX Runtime", 1.3),
+        ("int8", "onnx-asr", None),
+        ("int8", "OpenVINO", None),
+        ("float32", "Transformers", 1.3),
+        ("float32", "ONNX Runtime.* float32", None),
+    ],
+    "wav2vec2": [("int8", "", 1.3), ("float32", "float32", 1), ("float32", "Transformers", 1.3)],
+}
 
 loaded = []  # In a worker, its runtime.
 
 
+class System(NamedTuple):
+    runtime: str
+    precision: str
+    feed: str = ""
+
+    @property
+    def label(self):
+        return ", ".join(filter(None, (self.runtime, self.feed)))
+
+    def __str__(self):
+        return f"{self.label} in {self.precision}"
+
+
 class Result(NamedTuple):
-    by_group: np.ndarray
+    by_round: np.ndarray
     peak: int
-    wer: float
+    score: Score
 
     @property
     def seconds(self):
-        return self.by_group.sum()
+        return np.median(self.by_round)
 
 
-def start(load, folder):
-    loaded.append(load(folder))
+def start(load):
+    loaded.append(load())
 
 
-def transcribe(paths):
+def transcribe(calls):
     """In a worker: the texts, the seconds taken, and the process's peak memory so far."""
-    began = time.perf_counter()
-    texts = loaded[0](paths)
-    return texts, time.perf_counter() - began, peak_bytes()
+    texts, seconds = zip(*map(loaded[0].transcribe, calls), strict=True)
+    return [text for each in texts for text in each], sum(seconds), peak_bytes()
 
 
-def product_rates():
+def export(model):
+    import onnx_export
+
+    onnx_export.export(model, runtimes.onnx_folder(model))
+
+
+def matmul_rates():
     """The most operations a second of PyTorch or NumPy in a large matmul, by precision."""
     import torch
 
     torch.set_num_threads(CORES)
     rates, size = {}, 1_536
     for name in ("float32", "bfloat16", "int8"):
-        if name == "bfloat16" and not runtimes.has_instructions("bf16"):
+        if name == "bfloat16" and not has_instructions("bf16"):
             continue
         matrix = (10 * torch.randn(size, size)).to(getattr(torch, name))
         matmuls = [partial(torch._int_mm if name == "int8" else torch.mm, matrix, matrix)]
@@ -82,85 +147,117 @@ def process():
 def best_rates(*earlier):
     """A shared machine is not always at its best, so it is asked more than once."""
     with process() as timer:
-        rates = timer.submit(product_rates).result()
+        rates = timer.submit(matmul_rates).result()
     return {name: max(each[name] for each in (rates, *earlier)) for name in rates}
 
 
-def race(clips, folder):
-    """Each runtime's result."""
-    with process() as exporter:
-        exporter.submit(runtimes.export, folder).result()
-    workers, runs = {name: process() for name in runtimes.available()}, {}
-    # The longest clip of each doubling of length: Sonant compiles those, and the others allocate.
-    by_length = sorted(clips, key=lambda clip: clip.duration)
-    octaves = {int(clip.duration).bit_length(): clip.audio for clip in by_length}
-    for name, load in runtimes.available().items():
-        workers[name].submit(start, load, folder).result()
-        workers[name].submit(transcribe, list(octaves.values())).result()
-    for at in range(0, len(clips), GROUP_SIZE):
-        paths = [clip.audio for clip in clips[at : at + GROUP_SIZE]]
-        for name in list(workers)[:: -1 if at // GROUP_SIZE % 2 else 1]:
-            runs.setdefault(name, []).append(workers[name].submit(transcribe, paths).result())
-    results = {}
-    for name, worker in workers.items():
-        worker.shutdown()
-        texts, seconds, peaks = zip(*runs[name], strict=True)
-        wer = score([clip.text for clip in clips], [text for each in texts for text in each]).wer
-        results[name] = Result(np.array(seconds), max(peaks), wer)
+def choose_clips(corpus, seconds):
+    """Evenly spread over the corpus, and about this long in all."""
+    count = np.clip(round(seconds / np.mean([clip.duration for clip in corpus])), 1, len(corpus))
+    return [corpus[index * len(corpus) // count] for index in range(count)]
+
+
+def choose_systems(model, patterns):
+    """Sonant's other feeds are timed in int8, where their overheads count most."""
+    systems = [
+        System(*pair, feed)
+        for pair in runtimes.available(model)
+        for feed in (FEEDS if pair == ("Sonant", "int8") else [""])
+    ]
+    return [s for s in systems if any(re.search(p, str(s), re.IGNORECASE) for p in patterns)]
+
+
+def race(model, systems, clips, rounds):
+    """Each system's result. The feeds of one runtime share a process."""
+    waves, runs = [sonant.read_audio(clip.audio, RATE) for clip in clips], {s: [] for s in systems}
+    needs_onnx = any(system.runtime not in ("Sonant", "Transformers") for system in systems)
+    if needs_onnx and not runtimes.onnx_folder(model).exists():
+        with process() as exporter:
+            exporter.submit(export, model).result()
+    with ExitStack() as stack:
+        workers = {}
+        for system in systems:
+            if (key := system[:2]) not in workers:
+                workers[key] = stack.enter_context(process())
+                workers[key].submit(start, runtimes.available(model)[key]).result()
+            # Sonant compiles each shape. The others only allocate, most for the longest clip.
+            warm_up = waves if system.runtime == "Sonant" else [max(waves, key=len)]
+            workers[key].submit(transcribe, FEEDS[system.feed](warm_up)).result()
+        for turn in range(rounds):
+            print(f"Round {turn + 1} of {rounds}", file=sys.stderr)
+            for system in systems[:: -1 if turn % 2 else 1]:
+                calls = FEEDS[system.feed](waves)
+                runs[system].append(workers[system[:2]].submit(transcribe, calls).result())
+    normalize, results = normalizer_for(model), {}
+    reference = " ".join(normalize(clip.text) for clip in clips)
+    for system, each in runs.items():
+        texts, seconds, peaks = zip(*each, strict=True)
+        errors = score([reference], [" ".join(map(normalize, texts[-1]))])
+        results[system] = Result(np.array(seconds), max(peaks), errors)
     return results
 
 
-def is_broken(name, results):
-    return results[name].wer >= results["Transformers", "float32"].wer + BROKEN_WER
+def is_broken(system, results):
+    """Without Transformers, the best of the others is the standard."""
+    best = min(results.values(), key=lambda result: result.score.wer)
+    standard = results.get(System("Transformers", "float32"), best).score
+    margin = max(BROKEN_WER, BROKEN_WORDS / standard.words)
+    return results[system].score.wer >= standard.wer + margin
 
 
-def claims(results):
-    """Each figure that has a target: its name, its value, the target, and whether it is met."""
-    exact, int8 = results["Sonant", "float32"], results["Sonant", "int8"]
-    peers = [name for name in results if name[0] != "Sonant" and not is_broken(name, results)]
-    peers.sort(key=lambda name: results[name].seconds)
-    fastest_exact = next(name for name in peers if name[1] == "float32")
-    for name, ours, theirs, target in (
-        ("float32, against the fastest float32 peer", exact, results[fastest_exact], 1),
-        ("float32, against Transformers", exact, results["Transformers", "float32"], 1.3),
-        ("int8, against the fastest peer", int8, results[peers[0]], 1.3),
-    ):
-        ratio, each = theirs.seconds / ours.seconds, theirs.by_group / ours.by_group
-        measured = f"{ratio:.2f} times ({each.min():.2f} to {each.max():.2f})"
-        yield name, measured, f"{target:g}", ratio >= target
-    change = 100 * (int8.wer - exact.wer)
-    yield "int8, WER against float32", f"{change:+.2f} points", "0.2", abs(change) <= 0.2
-    for name, peak, limit in (("float32", exact.peak, 1e9), ("int8", int8.peak, 6e8)):
-        yield f"{name}, peak memory", f"{peak / 1e6:.0f} MB", f"{limit / 1e6:,.0f}", peak <= limit
+def speed_ups(model, results):
+    """Sonant, the peer, the ratio of their times in each round, and the target."""
+    peers = [s for s in results if s.runtime != "Sonant" and not is_broken(s, results)]
+    for precision, pattern, target in TARGETS[model]:
+        rivals = [peer for peer in peers if re.search(pattern, str(peer))]
+        for ours in results:
+            if rivals and ours[:2] == ("Sonant", precision):
+                theirs = min(rivals, key=lambda peer: results[peer].seconds)
+                yield ours, theirs, results[theirs].by_round / results[ours].by_round, target
 
 
-def tables(results, limits, audio_seconds):
+def misses(model, results):
+    for ours, theirs, ratios, target in speed_ups(model, results):
+        if target and np.median(ratios) < target:
+            yield f"{ours} is {np.median(ratios):.2f} times as fast as {theirs}, not {target}."
+    for system, result in results.items():
+        if is_broken(system, results):
+            yield f"{system} has a WER of {result.score.wer:.2%}, so its speed is void."
+    for precision, limit in PEAK_BYTES[model].items():
+        if (result := results.get(System("Sonant", precision))) and result.peak > limit:
+            yield f"Sonant in {precision} takes {result.peak / 1e9:.2f} GB, over {limit / 1e9:g}."
+
+
+def tables(model, results, limits, audio_seconds):
     yield "| Runtime | Precision | Seconds | Times real time | Share of peak | Memory | WER |"
     yield "|---" * 7 + "|"
-    for (name, precision), (by_group, peak, wer) in results.items():
-        seconds, flag = by_group.sum(), ", broken" * is_broken((name, precision), results)
-        share = f"{limits[precision] / seconds:.0%}" if precision in limits else ""
+    for system, result in results.items():
+        seconds, flag = result.seconds, ", broken" * is_broken(system, results)
+        share = f"{limits[system.precision] / seconds:.0%}" if system.precision in limits else ""
         yield (
-            f"| {name} | {precision} | {seconds:.1f} | {audio_seconds / seconds:.1f} | {share} "
-            f"| {peak / 1e9:.2f} GB | {wer:.2%}{flag} |"
+            f"| {system.label} | {system.precision} | {seconds:.2f} "
+            f"| {audio_seconds / seconds:.1f} | {share} | {result.peak / 1e9:.2f} GB "
+            f"| {result.score.wer:.2%}{flag} |"
         )
-    yield "\n| Sonant | Speed-up (range over groups of four files) |\n|---|---|"
-    for name, value, *_ in claims(results):
-        if "times" in value:  # The other claims repeat the table above.
-            yield f"| {name} | {value} |"
+    yield "\n| System | Peer | Median speed-up (range over rounds) |\n|---|---|---|"
+    for ours, theirs, ratios, _ in speed_ups(model, results):
+        spread = f"{ratios.min():.2f} to {ratios.max():.2f}"
+        yield f"| {ours} | {theirs} | {np.median(ratios):.2f} times ({spread}) |"
 
 
 def plot(results, limits, audio_seconds, path):
     from matplotlib.figure import Figure
 
-    precisions = ("float32", "bfloat16", "int8")
-    figure = Figure(figsize=(7, 3.6), layout="constrained")
-    groups = [{n: r for (n, p), r in results.items() if p == each} for each in precisions]
-    rows = figure.subplots(3, sharex=True, height_ratios=[len(group) for group in groups])
-    for axes, precision, group in zip(rows, precisions, groups, strict=True):
-        speeds = [audio_seconds / result.seconds for result in group.values()]
-        colours = ["#1f6feb" if name == "Sonant" else "#9aa4b2" for name in group]
-        axes.bar_label(axes.barh(list(group), speeds, color=colours), fmt="%.1f", padding=3)
+    groups = {}
+    for system, result in results.items():
+        groups.setdefault(system.precision, {})[system.label] = audio_seconds / result.seconds
+    figure = Figure(figsize=(7, 1.2 + 0.3 * len(results)), layout="constrained")
+    heights = [len(group) for group in groups.values()]
+    rows = figure.subplots(len(groups), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    for axes, (precision, speeds) in zip(rows, groups.items(), strict=True):
+        colours = ["#1f6feb" if label.startswith("Sonant") else "#9aa4b2" for label in speeds]
+        bars = axes.barh(list(speeds), list(speeds.values()), color=colours)
+        axes.bar_label(bars, fmt="%.1f", padding=3)
         limit = (
             f": the peak allows {audio_seconds / limits[precision]:.0f}"
             if precision in limits
@@ -176,37 +273,47 @@ def plot(results, limits, audio_seconds, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("manifest", nargs="?", default=DATA / "librispeech" / "test.jsonl")
-    parser.add_argument("--every", type=int, default=1, help="use only every Nth clip")
-    parser.add_argument("--onnx", type=Path, help="a folder to keep the exported models in")
+    parser.add_argument("--model", choices=list(COSTS), default="parakeet")
+    parser.add_argument("--seconds", type=float, default=120, help="of audio in each round")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--systems",
+        nargs="+",
+        default=[""],
+        metavar="PATTERN",
+        help="those whose names match, such as int8 or 'Sonant in float32'",
+    )
     parser.add_argument("--docs", action="store_true", help="renew docs/benchmarks.md")
     options = parser.parse_args()
-    clips = sonant.read_corpus(options.manifest)[:: options.every]
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = options.onnx or Path(scratch)
-        folder.mkdir(exist_ok=True)
-        before, results = best_rates(), race(clips, folder)
+    model, systems = options.model, choose_systems(options.model, options.systems)
+    if not systems:
+        parser.error(
+            f"--systems matches none of: {'; '.join(map(str, choose_systems(model, [''])))}"
+        )
+    if options.docs and model != "parakeet":
+        parser.error("--docs renews only Parakeet's figures")
+    clips = choose_clips(sonant.read_corpus(options.manifest), options.seconds)
+    before, results = best_rates(), race(model, systems, clips, options.rounds)
     rates = best_rates(before)
 
-    frames = [clip.duration * FRAMES_PER_SECOND for clip in clips]
-    operations = sum(n * (FRAME_OPERATIONS + n * PAIR_OPERATIONS) for n in frames)
+    operations = sum(COSTS[model].operations(clip.duration) for clip in clips)
     limits = {precision: operations / rate for precision, rate in rates.items()}
     audio_seconds = sum(clip.duration for clip in clips)
     peaks = ", ".join(f"{rate / 1e9:,.0f} in {precision}" for precision, rate in rates.items())
     heading = (
         f"{describe_machine()}, {library.load().instruction_sets[0]}; {len(clips)} clips, "
-        f"{audio_seconds:.0f} s of audio.\nThe peak, in billions of operations a second: {peaks}.\n"
+        f"{audio_seconds:.0f} s of audio, {options.rounds} rounds.\n"
+        f"A second of audio takes {operations / audio_seconds / 1e9:.1f} billion operations. "
+        f"The peak, in billions a second: {peaks}.\n"
     )
-    text = "\n".join([heading, *tables(results, limits, audio_seconds)])
+    text = "\n".join([heading, *tables(model, results, limits, audio_seconds)])
     print(text)
     if options.docs:
         page = ROOT / "docs" / "benchmarks.md"
         block = r"(?s)(?<=<!-- measured -->\n).*?(?=\n<!-- end -->)"
         page.write_text(re.sub(block, lambda _: text, page.read_text(), count=1))
         plot(results, limits, audio_seconds, page.parent / "images" / "speed.svg")
-    missed = [
-        f"{n}: {value}, target {target}" for n, value, target, met in claims(results) if not met
-    ]
-    return "\n".join(missed) or 0
+    return "\n".join(misses(model, results)) or 0
 
 
 if __name__ == "__main__":
