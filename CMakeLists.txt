@@ -82,7 +82,8 @@ check_cxx_source_compiles([[
 find_package(Threads REQUIRED)
 add_library(sonant_kernels MODULE
   "${native}/library.cc" "${native}/ctc_ffi.cc" "${native}/matmul_ffi.cc"
-  "${native}/dense_ffi.cc" "${native}/attention_ffi.cc" "${native}/layer_norm_ffi.cc")
+  "${native}/dense_ffi.cc" "${native}/attention_ffi.cc" "${native}/layer_norm_ffi.cc"
+  "${native}/depthwise_ffi.cc")
 set_target_properties(sonant_kernels PROPERTIES PREFIX lib SUFFIX .so)
 target_include_directories(sonant_kernels SYSTEM PRIVATE "${jaxlib_folder}/include")
 target_compile_definitions(sonant_kernels PRIVATE SONANT_JAXLIB_VERSION="${jaxlib_version}")
@@ -97,7 +98,7 @@ function(add_instruction_set name sources)
   target_link_libraries(sonant_kernels PRIVATE ${name})
 endfunction()
 
-set(everything attention.cc ctc.cc dense.cc layer_norm.cc matmul.cc pack_weights.cc)
+set(everything attention.cc ctc.cc dense.cc depthwise.cc layer_norm.cc matmul.cc pack_weights.cc)
 add_instruction_set(portable "${everything}")
 if(SONANT_NEON_DOT)
   add_instruction_set(neon_dot matmul.cc -march=armv8.2-a+dotprod)

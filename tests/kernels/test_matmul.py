@@ -53,7 +53,7 @@ def test_matmul_with_gain_bias_and_gelu(
     products = np.concatenate([np.tensordot(*part, 2) for part in parts], -1) * gain[:, None]
 
     packed = PackedWeights.pack(stack, rank=3, groups=groups, precision=precision).at(np.int32(2))
-    options = {"stride": stride, "gain": gain, "bias": bias, "gelu": True}
+    options = {"stride": stride, "gain": gain, "bias": bias, "activation": "gelu"}
     result = multiply(packed, values, instruction_set, valid, **options)
     expected = exact_gelu(products + bias[:, None]) * valid[..., None]
     assert rms(result - expected) <= ERRORS[precision] * rms(products)
@@ -64,7 +64,10 @@ def test_gelu_is_exact(instruction_set):
     x = np.concatenate([np.linspace(-9, 9, 20_001), [-1e30, -1e4, -1e-20, 1e-20, 1e4, 1e30]])
     x = x.astype(np.float32)
     result = multiply(
-        PackedWeights.pack(np.ones((1, 1)), rank=2), x[None, :, None], instruction_set, gelu=True
+        PackedWeights.pack(np.ones((1, 1)), rank=2),
+        x[None, :, None],
+        instruction_set,
+        activation="gelu",
     )
     np.testing.assert_allclose(result.ravel(), exact_gelu(x.astype(float)), rtol=2e-7, atol=1e-7)
 

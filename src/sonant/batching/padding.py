@@ -70,6 +70,30 @@ def map_padded(
     return [outputs[index] for index in range(len(arrays))]
 
 
+def map_packed(
+    layer: Callable[[Seq], Seq],
+    arrays: Sequence[np.ndarray],
+    *,
+    row_length: int,
+    gap: int,
+    shortest: int,
+    per_octave: int,
+) -> list[np.ndarray]:
+    """Run a compiled layer of stride 1 on each array, packed `gap` apart in one row at a time.
+
+    A row has up to `row_length` frames, unless it is one longer array, and is padded to a bucket.
+    """
+    sizes = [min(len(array), row_length) + gap for array in arrays]
+    outputs: dict[int, np.ndarray] = {}
+    for row in plan_rows(sizes, capacity=row_length + gap, most=len(arrays)):
+        chosen = [arrays[index] for index in row]
+        length = bucket_for(sum(len(each) + gap for each in chosen) - gap, shortest, per_octave)
+        result = layer(fill_rows([chosen], length, like=chosen[0], packed=True, gap=gap))
+        values, segments = np.asarray(result.values)[0], np.asarray(result.segments)[0]
+        outputs |= {index: values[segments == number] for number, index in enumerate(row, 1)}
+    return [outputs[index] for index in range(len(arrays))]
+
+
 def plan_rows(sizes: Sequence[int], *, capacity: int, most: int) -> list[list[int]]:
     """Share items out between few rows by first fit, with the largest first.
 

@@ -4,7 +4,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from sonant.kernels import library
 from sonant.kernels.ffi import call
+from sonant.kernels.matmul import PackedWeights
+
+# The most frames that a row may have, with relative positions: 41 s of a FastConformer's.
+MAX_RELATIVE_FRAMES = 512
+# The distance of each column of the packed keys. native/kernels.h wants 64 to spare at each end.
+DISTANCES = range(MAX_RELATIVE_FRAMES + 64, -MAX_RELATIVE_FRAMES - 64, -1)
 
 _Heads = Float[Array, "batch time heads size"]
 
@@ -28,6 +35,35 @@ def native_attention(
         segments.astype(jnp.int32),
     )
     return _attention(arrays, allow_bfloat16, instruction_set).astype(value.dtype)
+
+
+def has_bfloat16_attention() -> bool:
+    """Whether attention is faster in bfloat16 on this CPU."""
+    return library.describe_matmul().endswith("AMX")
+
+
+def relative_attention(
+    query: _Heads,
+    key: _Heads,
+    value: _Heads,
+    segments: Int[Array, "batch time"],
+    *,
+    relative_keys: PackedWeights,
+    content_bias: Float[Array, "heads size"],
+    position_bias: Float[Array, "heads size"],
+    instruction_set: str = "",
+) -> _Heads:
+    """The same with relative positions, in the precision of their keys, and with no derivative.
+
+    `relative_keys` has a group for each head, with a column for each of `DISTANCES`.
+    """
+    arrays = (
+        *(part.astype(jnp.float32) for part in (query, key, value)),
+        segments.astype(jnp.int32),
+        *(relative_keys.matrices, relative_keys.layer, content_bias, position_bias),
+    )
+    name = "sonant_relative_attention"
+    return call(name, [query.shape], *arrays, instruction_set=instruction_set)[0]
 
 
 def _forward(arrays: tuple[Array, ...], allow_bfloat16: bool, instruction_set: str) -> Array:

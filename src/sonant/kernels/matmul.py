@@ -16,6 +16,7 @@ from sonant.kernels import library
 from sonant.kernels.ffi import registered
 
 Precision = Literal["float32", "bfloat16", "int8"]
+NativeActivation = Literal["", "gelu", "relu", "silu"]
 
 # native/kernels.h describes the layout.
 PANEL_WIDTH = 16
@@ -96,10 +97,10 @@ class PackedWeights(eqx.Module):
         *,
         gain: Float[Array, "*#batch out_size"] | None = None,
         bias: Float[Array, "*#batch out_size"] | None = None,
-        gelu: bool = False,
+        activation: NativeActivation = "",
         instruction_set: str = "",
     ) -> Float32[Array, "batch windows out_size"]:
-        """`window @ weight * gain + bias` for each window of frames, and then GELU if it is wanted.
+        """`activation(window @ weight * gain + bias)` for each window of frames.
 
         A window whose `valid` is 0 is not read, and gives zeros.
         """
@@ -127,7 +128,7 @@ class PackedWeights(eqx.Module):
             jnp.zeros_like(scales) if bias is None else by_group(bias),
             depth=np.int64(math.prod(self.shape[:-1])),
             stride=np.int64(stride),
-            gelu=gelu,
+            activation=activation,
             instruction_set=instruction_set,
         )
         outputs = outputs.reshape(groups, rows, windows, columns)[..., :width]

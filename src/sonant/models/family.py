@@ -171,6 +171,8 @@ class Family:
         hubs: One for each `model_type` in its line of `FAMILIES`.
         head: From a config to its `Head`.
         is_causal: Whether its networks are `CausalNetwork`s.
+        packs_features: Whether the native kernels get the features of several utterances packed
+            in one row. That pays if reading the weights takes longer than computing a clip.
         precision: That of inference, where the caller gives none.
         uses_vad: Whether what is not speech is skipped, where the caller does not say.
         mutes_silence: Whether frames of silence and of steady sound are forced to be blank.
@@ -187,6 +189,7 @@ class Family:
 
     head: Callable[[Any], Head] = lambda config: Head()
     is_causal: bool = False
+    packs_features: bool = False
     precision: Precision = "float32"
     uses_vad: bool = False
     mutes_silence: bool = True

@@ -16,43 +16,9 @@ from sonant.kernels.ffi import trains_natively
 from sonant.kernels.matmul import PackedWeights
 from sonant.nn.dropout import Dropout
 from sonant.nn.linear import Linear, check_width
+from sonant.nn.relative_positions import RelativePositions
 from sonant.nn.streaming import LeftContext
 from sonant.nn.window import Window
-
-
-class RelativePositions(eqx.Module):
-    """The terms that Transformer-XL (Dai et al., 2019) adds to attention. Before it is scaled,
-
-    score(i, j) = (q_i + content_bias) . k_j + (q_i + position_bias) . key(sinusoids(i - j))
-    """
-
-    key: Linear
-    content_bias: Float[Array, "heads head_size"]
-    position_bias: Float[Array, "heads head_size"]
-
-    def __init__(self, size: int, num_heads: int, *, key: PRNGKeyArray) -> None:
-        self.key = Linear(size, size, use_bias=False, key=key)
-        self.content_bias = jnp.zeros((num_heads, size // num_heads), jnp.float32)
-        self.position_bias = jnp.zeros((num_heads, size // num_heads), jnp.float32)
-
-    def keys(self, x: Seq) -> Float[Array, "distances heads head_size"]:
-        """The key of each distance i - j, from `time - 1` down to `1 - time`."""
-        _, time, size = x.values.shape
-        distances = np.arange(time - 1, -time, -1)
-        angles = np.outer(distances, 10_000.0 ** (-np.arange(0, size, 2) / size))
-        sinusoids = np.stack([np.sin(angles), np.cos(angles)], axis=-1).reshape(1, -1, size)
-        occurs = np.abs(distances)[None] <= x.positions.max(initial=0)
-        keys = self.key(Seq.from_mask(jnp.asarray(sinusoids, x.values.dtype), occurs))
-        return keys.values.reshape(-1, *self.content_bias.shape)
-
-    def scores(
-        self, x: Seq, query: Float[Array, "batch heads time head_size"]
-    ) -> Float[Array, "batch heads time time"]:
-        """The second term, for every pair of frames."""
-        query = query + self.position_bias[None, :, None].astype(query.dtype)
-        by_distance = jnp.einsum("bhqd,nhd->bhqn", query, self.keys(x))
-        places = query.shape[2] - 1 - (x.positions[:, :, None] - x.positions[:, None, :])
-        return jnp.take_along_axis(by_distance, places[:, None], axis=-1)
 
 
 class SelfAttention(eqx.Module):
@@ -122,9 +88,12 @@ class SelfAttention(eqx.Module):
             query, key = _rotate(query, x.positions), _rotate(key, x.positions)
         by_time = query.swapaxes(1, 2), key.swapaxes(1, 2), value.swapaxes(1, 2)
         # No kernel has dropout, or chunks.
-        weight, suits_kernel = self.query.weight, not self.chunk and noise is None
-        suits_kernel &= self.relative is None
-        if isinstance(weight, PackedWeights) and not self.chunk and self.relative is None:
+        weight, relative = self.query.weight, self.relative
+        is_plain = not self.chunk and relative is None
+        suits_kernel = is_plain and noise is None
+        if relative is not None and not self.chunk and relative.suits_kernel(x):
+            context = relative.attend_natively(*by_time, x.segments)
+        elif isinstance(weight, PackedWeights) and is_plain:
             context = native_attention(*by_time, x.segments, allow_bfloat16=weight.is_quantized)
         elif suits_kernel and trains_natively(upcast(query)):
             context = native_attention(*by_time, x.segments)

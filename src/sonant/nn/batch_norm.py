@@ -98,6 +98,12 @@ class BatchNorm(eqx.Module):
         values, statistics = self._forward(x, valid, training, self.axis_name)
         return values, self if statistics is None else self._updated(statistics)
 
+    def affine(self) -> tuple[Float[Array, " size"], Float[Array, " size"]]:
+        """The gain and the shift that this layer amounts to in evaluation."""
+        gain = jax.lax.rsqrt(self.running_variance + self.eps)
+        gain = gain if self.gamma is None else gain * (1 + self.gamma)
+        return gain, add_bias(-self.running_mean * gain, self.bias)
+
     def _forward(
         self, x: Array, mask: Array, training: bool, axis_name: AxisName | None
     ) -> tuple[Array, BatchStatistics | None]:

@@ -15,12 +15,12 @@ from sonant.core.arrays import varying_like
 from sonant.kernels.dense import dense, suits_dense
 from sonant.kernels.matmul import PackedWeights, Precision
 from sonant.nn.linear import (
+    NATIVE_ACTIVATIONS,
     Activation,
     add_bias,
     along_channels,
     check_width,
     fan_in_uniform,
-    gelu,
     precision_for_size,
 )
 from sonant.nn.streaming import LeftContext, WindowedLayer
@@ -101,13 +101,14 @@ class Conv(WindowedLayer):
     def _packed_conv(
         self, weight: PackedWeights, x: Seq, activation: Activation | None, affine: Affine | None
     ) -> Seq:
-        window, gain, bias, fused = self.window, None, self.bias, activation is gelu
+        window, gain, bias = self.window, None, self.bias
+        fused = NATIVE_ACTIVATIONS.get(activation, "")
         if affine is not None:
             gain, shift = (part[:, 0] for part in affine)
             bias = shift if bias is None else shift + gain * bias[None]
         # The kernel reads only windows that lie inside an utterance, or reach into its zeros.
         frames, valid = window.padded(x) if window.gap else x.values, window.segments(x)
-        values = weight.matmul(frames, valid, window.stride, gain=gain, bias=bias, gelu=fused)
+        values = weight.matmul(frames, valid, window.stride, gain=gain, bias=bias, activation=fused)
         y = Seq(values, valid, x.packed)
         return y if fused or activation is None else y.map(activation)
 

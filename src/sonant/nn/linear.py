@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.kernels.dense import dense, suits_dense
-from sonant.kernels.matmul import PackedWeights, Precision
+from sonant.kernels.matmul import NativeActivation, PackedWeights, Precision
 from sonant.nn.dropout import Dropout
 
 Activation = Callable[[Array], Array]
@@ -23,6 +23,14 @@ _MIN_QUANTIZED_WEIGHTS = 50_000
 def gelu(x: Array) -> Array:
     """The exact GELU, which pretrained models were trained with. JAX's default is approximate."""
     return 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))
+
+
+# Those that the native matmul applies, by its names for them.
+NATIVE_ACTIVATIONS: dict[Activation | None, NativeActivation] = {
+    gelu: "gelu",
+    jax.nn.relu: "relu",
+    jax.nn.silu: "silu",
+}
 
 
 def fan_in_uniform(key: PRNGKeyArray, shape: tuple[int, ...], fan_in: int) -> Array:
@@ -79,11 +87,11 @@ class Linear(eqx.Module):
         check_width(x, in_size)
         shape = (*x.values.shape[:-1], out_size)
         # One matrix of frames, so that the matmul and both its gradients are plain 2-D ones.
-        frames, fused = x.values.reshape(-1, in_size), False
+        frames, fused = x.values.reshape(-1, in_size), ""
         valid = jnp.repeat(x.segments, math.prod(x.values.shape[2:-1]))
         if isinstance(self.weight, PackedWeights):
-            fused = activation is gelu
-            values = self.weight.matmul(frames[None], valid[None], bias=self.bias, gelu=fused)
+            fused = NATIVE_ACTIVATIONS.get(activation, "")
+            values = self.weight.matmul(frames[None], valid[None], bias=self.bias, activation=fused)
         elif suits_dense(frames, in_size, out_size):
             values = dense(frames, self.weight, self.bias, valid)
         else:

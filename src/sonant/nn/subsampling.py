@@ -9,6 +9,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from sonant import checks
 from sonant.core import Noise, Seq
+from sonant.kernels.depthwise import strided_conv
+from sonant.kernels.matmul import PANEL_WIDTH, PackedWeights
 from sonant.nn.linear import Linear, add_bias, along_channels, check_width, fan_in_uniform
 from sonant.nn.streaming import LeftContext, WindowedLayer
 from sonant.nn.window import Window
@@ -105,10 +107,21 @@ class SeparableSubsampling(eqx.Module):
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         check_width(x, self.num_mels, rank=3)
-        x = self.convs[0](x.with_values(x.values[..., None])).map(jax.nn.relu)
-        for conv, pointwise in zip(self.convs[1:], self.pointwise, strict=True):
-            x = pointwise.activated(conv(x), jax.nn.relu)
+        x = Seq(x.values[..., None], x.segments, x.packed)
+        for convs, pointwise in zip((self.convs[:2], self.convs[2:]), self.pointwise, strict=True):
+            x = pointwise.activated(self._convolved(x, convs), jax.nn.relu)
         return self.projection(Seq(jax.lax.collapse(x.values, 2, 4), x.segments, x.packed))
+
+    def _convolved(self, x: Seq, convs: tuple[DepthwiseConv2D, ...]) -> Seq:
+        """One convolution, or two around a ReLU. The kernel never stores the first's output."""
+        is_packed = isinstance(self.projection.weight, PackedWeights)
+        if is_packed and convs[0].bias.size % PANEL_WIDTH == 0:
+            filters = (jnp.vstack([conv.weight, conv.bias]) for conv in convs)
+            values = strided_conv(x.values, x.segments, *filters)
+            return Seq(values, x.segments[:, :: 2 ** len(convs)], x.packed)
+        for conv in convs[:-1]:
+            x = conv(x).map(jax.nn.relu)
+        return convs[-1](x)
 
 
 def _patches(x: Seq, in_time: Window) -> Seq:

@@ -9,29 +9,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 
 from sonant.audio.chunks import Chunk, Samples
 from sonant.audio.loudness import find_silence, is_silent, measure_levels
-from sonant.batching import map_padded
-from sonant.core import Seq
-from sonant.core.arrays import upcast
-from sonant.core.compiler import jit
-from sonant.kernels.matmul import PackedWeights, Precision
+from sonant.kernels.matmul import Precision
 from sonant.models import Network
 from sonant.models.family import family_of
-from sonant.nn.inference import for_inference
 from sonant.recognition import long_audio
+from sonant.recognition.encoder import Encoder
 from sonant.recognition.transcriber import Frames
 from sonant.store import StoredModel
 
-# A CPU is busy enough with one clip, and more at once only fall out of its caches.
-_CPU_BATCH_SECONDS = 4.0
-_ACCELERATOR_BATCH_SECONDS = 200.0
-# A network with fewer weights than this computes padding in less time than it compiles a shape.
-# So does any on the native kernels, which skip padding.
-_SMALL_NETWORK = 5_000_000
 _IMPOSSIBLE = -30.0
 
 # A live stream computes its latest window after each hop. The frames are used up to a merge point,
@@ -83,36 +72,6 @@ class StreamBuffer:
         self._num_waiting -= taken
         self.is_done = taken < self._hop
         return self._pushes[0][:count]
-
-
-class Encoder:
-    """Waveforms to frames: log-probabilities or, for a transducer, what its joint takes.
-
-    Attributes:
-        network: With its weights packed for the kernels.
-        batch_samples: The size of a batch, padding included.
-    """
-
-    def __init__(self, network: Network, batch_seconds: float | None, precision: Precision) -> None:
-        self.network = for_inference(network, precision)  # Unless `load` has, as it read.
-        sample_rate, on_cpu = network.config.sample_rate, jax.default_backend() == "cpu"
-        seconds = batch_seconds or (_CPU_BATCH_SECONDS if on_cpu else _ACCELERATOR_BATCH_SECONDS)
-        self.batch_samples = round(seconds * sample_rate)
-        native = isinstance(self.network.head.weight, PackedWeights)
-        small = sum(leaf.size for leaf in jax.tree.leaves(network)) < _SMALL_NETWORK
-        # Two of the length buckets are those of a chunk, and of the longest uncut recording.
-        self._shortest = sample_rate * long_audio.CHUNK_SECONDS // (4 if small else 16)
-        self._per_octave = 1 if small or native else 4
-        self._compiled = jit(_frames if native or precision == "float32" else _in_bfloat16)
-
-    def __call__(self, waveforms: Sequence[Samples]) -> list[np.ndarray]:
-        return map_padded(
-            partial(self._compiled, self.network),
-            waveforms,
-            batch_length=self.batch_samples,
-            shortest=self._shortest,
-            per_octave=self._per_octave,
-        )
 
 
 class AcousticModel(ABC):
@@ -238,18 +197,3 @@ class FullContextModel(AcousticModel):
         cost = probs[:, self._is_letter].sum(axis=1) - 0.3 * probs[:, self._is_space].sum(axis=1)
         nearby = np.convolve(cost, np.bartlett(2 * self._nearby + 2) ** 2)[self._nearby :]
         return int(candidates[nearby[candidates].argmin()])
-
-
-def _frames(network: Network, waveforms: Seq) -> Seq:
-    return _normalized(network, network(waveforms))
-
-
-def _in_bfloat16(network: Network, waveforms: Seq) -> Seq:
-    """Without the native kernels: layers compute in the dtype that they are given."""
-    features = network.features(waveforms).map(lambda values: values.astype("bfloat16"))
-    return _normalized(network, network.classify(features).map(upcast))
-
-
-def _normalized(network: Network, outputs: Seq) -> Seq:
-    is_ctc = family_of(network.config).head(network.config).kind == "ctc"
-    return outputs.map(jax.nn.log_softmax) if is_ctc else outputs

@@ -20,21 +20,12 @@ struct AmxRegisters {
   ~AmxRegisters() { _tile_release(); }
 };
 
-// Memory that will be wanted soon, fetched a few lines at a time.
-struct Prefetcher {
-  const Word *next, *end;
-  int64_t lines;
-
-  void advance() {
-    for (int64_t i = 0; i < lines && next < end; ++i, next += 16) __builtin_prefetch(next, 0, 2);
-  }
-};
-
 // Two groups of 16 rows, of which the second may be null, by two panels `depth` words deep.
-template <bool kInt8>
-inline void amx_multiply(const Word* inputs, const Word* inputs_below, const Word* panel,
-                         const Word* panel_beside, int64_t depth, Word* sums, int64_t stride,
-                         Prefetcher& prefetcher) {
+// `meanwhile` is called at each step of the depth, to keep the vector units busy too.
+template <bool kInt8, typename Meanwhile>
+__attribute__((always_inline)) inline void amx_multiply(
+    const Word* inputs, const Word* inputs_below, const Word* panel, const Word* panel_beside,
+    int64_t depth, Word* sums, int64_t stride, const Meanwhile& meanwhile) {
   asm volatile("" : : : "memory");
 #define SONANT_DOT(sums, inputs, weights)  \
   if constexpr (kInt8) {                   \
@@ -47,17 +38,17 @@ inline void amx_multiply(const Word* inputs, const Word* inputs_below, const Wor
   _tile_zero(2);
   _tile_zero(3);
   for (int64_t at = 0; at < depth * kAmxRows; at += kAmxWords) {
-    _tile_loadd(4, inputs + at, 64);
-    _tile_stream_loadd(6, panel + at, 64);
+    _tile_stream_loadd(4, inputs + at, 64);
+    _tile_loadd(6, panel + at, 64);
     SONANT_DOT(0, 4, 6)
-    _tile_stream_loadd(7, panel_beside + at, 64);
+    _tile_loadd(7, panel_beside + at, 64);
     SONANT_DOT(1, 4, 7)
     if (inputs_below) {
-      _tile_loadd(5, inputs_below + at, 64);
+      _tile_stream_loadd(5, inputs_below + at, 64);
       SONANT_DOT(2, 5, 6)
       SONANT_DOT(3, 5, 7)
     }
-    prefetcher.advance();
+    meanwhile();
   }
 #undef SONANT_DOT
   _tile_stored(0, sums, 4 * stride);
@@ -67,38 +58,71 @@ inline void amx_multiply(const Word* inputs, const Word* inputs_below, const Wor
   asm volatile("" : : "r"(sums) : "memory");
 }
 
-// `inputs` are [num_rows / 16, words / kChunkWords, 16, kChunkWords].
-inline void amx_matmul(const MatmulBlock& block, const Word* inputs, const float* row_scales) {
-  // These many words of weights stay in the second-level cache while the rows pass over them.
-  constexpr int64_t kStripWords = 64 * 1024;
-  const int64_t words = block.words, group = 16 * words;
-  const int64_t width = 32 * (1 + (kStripWords - 1) / (2 * group));
-  const Word* const end = block.packed + block.num_columns * words;
-  const AmxRegisters registers;
-  alignas(64) Word sums[32][32];
-  for (int64_t first = 0; first < block.num_columns; first += width) {
-    const int64_t last = min(first + width, block.num_columns);
-    Prefetcher prefetcher{block.packed + last * words, end, 1 + 1024 / block.num_rows};
-    prefetcher.end = prefetcher.next + min(width * words, end - prefetcher.next);
-    for (int64_t row = 0; row < block.num_rows; row += 32) {
-      const int64_t height = min(32, block.num_rows - row);
-      const Word* const upper = inputs + row * words;
-      for (int64_t column = first; column < last; column += 32) {
-        const int64_t count = min(32, last - column);
-        for (int64_t r = row; r < row + height; ++r) {
-          __builtin_prefetch(output_of(block, r) + column, 1, 2);
-          __builtin_prefetch(output_of(block, r) + column + 16, 1, 2);
-        }
-        const Word* const panel = block.packed + column * words;
-        (row_scales ? amx_multiply<true>
-                    : amx_multiply<false>)(upper, height > 16 ? upper + group : nullptr, panel,
-                                           count > 16 ? panel + group : panel, words, sums[0], 32,
-                                           prefetcher);
-        for (int64_t r = 0; r < height; ++r)
-          epilogue(block, row_scales, row + r, column, count, sums[r]);
-      }
+// Fetches some words into the second-level cache, evenly over a number of steps. It takes lines from
+// eight places in turn, since memory serves several pages at once faster than one.
+struct Prefetcher {
+  const Word* first;
+  int64_t place_words, rate, due = 0, line = 0;  // `rate` and `due` count 256ths of a line.
+
+  Prefetcher(const Word* first, int64_t words, int64_t steps)
+      : first(first), place_words(words / 8), rate(words * 16 / steps) {}
+
+  void advance() {
+    for (due += rate; line < due >> 8; ++line) {
+      __builtin_prefetch(first + (line & 7) * place_words + (line >> 3) * 16, 0, 2);
     }
   }
+};
+
+// Two panels of weights stay in the cache while all rows pass over them, and the next two are
+// fetched. While a tile is multiplied, the one before it gets its epilogue, a few rows at a step.
+// The quantised inputs are [num_rows / 16, words / kChunkWords, 16, kChunkWords].
+template <bool kInt8, typename Activate>
+inline void amx_matmul(const MatmulBlock& whole, Activate activate) {
+  const MatmulBlock block = whole;  // A copy, which no store can alias.
+  const int64_t words = block.words, steps = words / kChunkWords;
+  const int64_t rows_per_step = (32 + steps - 1) / steps, row_tiles = (block.num_rows + 31) / 32;
+  const AmxRegisters registers;
+  alignas(64) Word sums[32][32];
+
+  // The rows of the last tile that still wait for their epilogue, and its two panels' columns.
+  int64_t waiting = 0, stop = 0, left_column = 0, right_column = 0;
+  ColumnTerms<kInt8> left(block, 0), right = left;
+  const auto finish = [&](int64_t count) __attribute__((always_inline)) {
+    for (const int64_t last = min(waiting + count, stop); waiting < last; ++waiting) {
+      float* const output = output_of(block, waiting);
+      const float row_scale = kInt8 ? block.row_scales[waiting] : 1;
+      const Floats first = activate(left(load(sums[waiting & 31]), row_scale));
+      const Floats second = activate(right(load(sums[waiting & 31] + 16), row_scale));
+      if (block.bypass_cache) {
+        _mm512_stream_ps(output + left_column, first);
+        _mm512_stream_ps(output + right_column, second);
+      } else {
+        store(output + left_column, first);
+        store(output + right_column, second);
+      }
+    }
+  };
+  for (int64_t column = 0; column < block.num_columns; column += 32) {
+    const int64_t next = min(column + 32, block.num_columns), beside = next - kPanelWidth;
+    Prefetcher prefetcher(block.packed + next * words, min(32, block.num_columns - next) * words,
+                          row_tiles * steps);
+    const auto meanwhile = [&]() __attribute__((always_inline)) {
+      prefetcher.advance();
+      finish(rows_per_step);
+    };
+    for (int64_t row = 0; row < block.num_rows; row += 32) {
+      const int64_t height = min(32, block.num_rows - row);
+      const Word* const upper = block.quantized + row * words;
+      amx_multiply<kInt8>(upper, height > 16 ? upper + 16 * words : nullptr,
+                          block.packed + column * words, block.packed + beside * words, words,
+                          sums[0], 32, meanwhile);
+      waiting = row, stop = row + height, left_column = column, right_column = beside;
+      left = {block, column}, right = {block, beside};
+    }
+  }
+  finish(32);
+  if (block.bypass_cache) _mm_sfence();
 }
 
 }  // namespace

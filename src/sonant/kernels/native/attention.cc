@@ -17,15 +17,29 @@ bool attend(const AttentionHead& head, const int64_t* offsets, int64_t count) {
   const int64_t size = head.size, padded_size = round_up_to_panels(size),
                 padded_count = round_up_to_panels(count);
   Buffer<float> keys(padded_count * size), values(count * padded_size);
-  Buffer<float> scratch(kTileRows * (padded_count + padded_size));
+  const int64_t most_distances = padded_count + 2 * kPanelWidth;
+  Buffer<float> scratch(kTileRows * (padded_count + 2 * padded_size + most_distances));
   if (!keys || !values || !scratch) return false;
   const Rows weights{scratch, padded_count}, mixed{weights[kTileRows], padded_size};
+  const Rows biased{mixed[kTileRows], padded_size}, by_distance{biased[kTileRows], most_distances};
   const Frames queries{head.query, offsets, count, size};
   Frames{head.key, offsets, count, size}.pack_as_columns(1 / sqrtf(size), keys);
   Frames{head.value, offsets, count, size}.pack_as_rows(values);
 
   for (int64_t t = 0; t < count; t += kTileRows) {
-    multiply_all(queries, t, keys, size, padded_count, weights);
+    if (const RelativeTerms& terms = head.relative; terms.keys) {
+      for (int r = 0; r < kTileRows; ++r) add(queries[t + r], terms.content_bias, size, biased[r]);
+      multiply_all(biased, 0, keys, size, padded_count, weights);
+      for (int r = 0; r < kTileRows; ++r) add(queries[t + r], terms.position_bias, size, biased[r]);
+      const Distances distances(terms, t, kTileRows, padded_count);
+      multiply_all(biased, 0, reinterpret_cast<const float*>(terms.keys) + distances.column * size,
+                   size, distances.num_columns, by_distance);
+      for (int r = 0; r < kTileRows; ++r) {
+        distances.shift_and_add(by_distance[r], t + r, 1 / sqrtf(size), count, weights[r]);
+      }
+    } else {
+      multiply_all(queries, t, keys, size, padded_count, weights);
+    }
     for (int r = 0; r < kTileRows; ++r) softmax(weights[r], count, weights[r]);
     multiply_all(weights, 0, values, count, padded_size, mixed);
     for (int r = 0; r < min(kTileRows, count - t); ++r) {

@@ -69,6 +69,28 @@ struct Frames {
   }
 };
 
+inline void add(const float* frame, const float* bias, int64_t size, float* sum) {
+  for (int64_t d = 0; d < size; ++d) sum[d] = frame[d] + bias[d];
+}
+
+// The whole panels of relative keys that `height` queries from `first` on need for `count` keys.
+struct Distances {
+  int64_t column, num_columns, zero;
+
+  Distances(const RelativeTerms& terms, int64_t first, int64_t height, int64_t count)
+      : column((terms.zero - (first + height - 1)) / kPanelWidth * kPanelWidth),
+        num_columns(round_up_to_panels(terms.zero - first + count - column)),
+        zero(terms.zero - column) {}
+
+  // Adds to a query's scores by key its scores by distance, which are for these columns.
+  void shift_and_add(const float* by_distance, int64_t query, float scale, int64_t count,
+                     float* scores) const {
+    for (int64_t k = 0; k < count; k += kLanes) {
+      store(scores + k, load(scores + k) + load(by_distance + zero - query + k) * scale);
+    }
+  }
+};
+
 // Evenly spaced rows of scratch memory.
 struct Rows {
   float* first;

@@ -42,8 +42,10 @@ bool attend(const AttentionHead& head, const int64_t* offsets, int64_t count) {
   const int64_t score_stride = padded_count + kLanes;  // Not a power of two, for the cache's sake.
   Buffer<Word> keys(padded_count * size_words), values(padded_size * count_words), key(size_words);
   Buffer<Word> queries(kChunk * size_words), weights(kChunk * count_words);
-  Buffer<float> scores(kChunk * score_stride);
-  if (!keys || !values || !key || !queries || !weights || !scores) return false;
+  const int64_t distance_stride = score_stride + 2 * kChunk;
+  Buffer<float> scores(kChunk * (score_stride + distance_stride)), biased(size);
+  if (!keys || !values || !key || !queries || !weights || !scores || !biased) return false;
+  float* const by_distance = scores + kChunk * score_stride;
 
   for (int64_t t = 0; t < padded_count; ++t) {
     to_bfloat16(head.key + offsets[min(t, count - 1)], size, key, kChunkWords);
@@ -68,17 +70,31 @@ bool attend(const AttentionHead& head, const int64_t* offsets, int64_t count) {
   };
   const auto multiply = [](const Word* inputs, const Word* packed, int64_t words, float* sums,
                            int64_t stride) {
-    Prefetcher none{};
     amx_multiply<false>(inputs, inputs + kAmxRows * words, packed, packed + kPanelWidth * words,
-                        words, reinterpret_cast<Word*>(sums), stride, none);
+                        words, reinterpret_cast<Word*>(sums), stride, [] {});
   };
-  for (int64_t first = 0; first < count; first += kChunk) {
+  const auto score = [&](int64_t first, const float* bias, const Word* packed, int64_t columns,
+                         float* sums, int64_t stride) {
     for (int64_t r = 0; r < kChunk; ++r) {
       const float* query = head.query + offsets[min(first + r, count - 1)];
+      if (bias) add(query, bias, size, biased), query = biased;
       to_bfloat16(query, size, row_of(queries, size_words, r), kAmxWords);
     }
-    for (int64_t t = 0; t < padded_count; t += kChunk) {
-      multiply(queries, keys + t * size_words, size_words, scores + t, score_stride);
+    for (int64_t t = 0; t < columns; t += kChunk) {
+      multiply(queries, packed + t * size_words, size_words, sums + t, stride);
+    }
+  };
+  const RelativeTerms& terms = head.relative;
+  for (int64_t first = 0; first < count; first += kChunk) {
+    score(first, terms.content_bias, keys, padded_count, scores, score_stride);
+    if (terms.keys) {
+      const Distances distances(terms, first, kChunk, round_up_to_panels(count));
+      score(first, terms.position_bias, terms.keys + distances.column * size_words,
+            distances.num_columns, by_distance, distance_stride);
+      for (int64_t r = 0; r < kChunk; ++r) {
+        distances.shift_and_add(by_distance + r * distance_stride, first + r, 1, count,
+                                scores + r * score_stride);
+      }
     }
     float totals[kChunk];
     for (int64_t r = 0; r < kChunk; ++r) {

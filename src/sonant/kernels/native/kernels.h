@@ -49,10 +49,16 @@ struct WeightsToPack {
   Word* column_sums;
 };
 
-// A block of `input x weights * scales + bias`. Rows of the input may overlap, as in a convolution.
+enum class Activation { kNone, kGelu, kRelu, kSilu };
+
+// Quantised inputs are stored in groups of this many rows, each padded to a whole group.
+constexpr int64_t kQuantizedRows = 32;
+
+// A block of `activation(input x weights * scales + bias)`. Rows of the input may overlap, as in a
+// convolution. Unless it is float32, `quantize` must have had its rows before `matmul` gets it.
 struct MatmulBlock {
   Precision precision;
-  bool gelu;                  // Whether to apply it to the result.
+  Activation activation;
   const int32_t* rows;        // [num_rows]. No other row is read or written.
   const float* input;         // Row r is the `depth` floats from `r * input_stride`.
   const Word* packed;         // [num_columns / kPanelWidth, words, kPanelWidth]
@@ -67,6 +73,9 @@ struct MatmulBlock {
   int64_t words;
   int64_t input_stride;
   int64_t output_stride;
+  Word* quantized = nullptr;    // `words` for each row, in the order that the kernel reads them.
+  float* row_scales = nullptr;  // [num_rows], for int8.
+  bool bypass_cache = false;    // The output is aligned, and too large to stay in the cache.
 };
 
 // A matrix of floats, or the transpose of one. Its rows may overlap, as in a convolution.
@@ -94,6 +103,17 @@ struct DenseBlock {
   int64_t column = 0;
 };
 
+// The table of relative positions has this many distances to spare at each end.
+constexpr int64_t kSpareDistances = 64;
+
+// What relative positions add to one head: see `RelativePositions` in nn/attention.py.
+struct RelativeTerms {
+  const Word* keys = nullptr;  // Packed weights. Column `zero - (i - j)` is for query i and key j.
+  int64_t zero = 0;
+  const float* content_bias = nullptr;
+  const float* position_bias = nullptr;
+};
+
 // One head of self-attention on one row. Frame t of each array starts at `t * stride`.
 struct AttentionHead {
   const float* query;
@@ -109,6 +129,37 @@ struct AttentionHead {
   int64_t num_frames = 0;
   int64_t size = 0;
   int64_t stride = 0;
+  RelativeTerms relative{};  // Its keys are bfloat16 if attention is. It has no gradient.
+};
+
+// Frames `first` to `stop` of silu(depthwise(glu(input)) * gain + shift), on one row. Padding is
+// read as zeros, and gives zeros.
+struct GatedConv {
+  const float* input;  // [num_frames, 2 * size]
+  const int32_t* segments;
+  const float* weights;  // [taps, size]
+  const float* gain;
+  const float* shift;
+  float* output;  // [num_frames, size]
+  int64_t num_frames;
+  int64_t size;  // Whole panels.
+  int64_t taps;
+  int64_t taps_before;
+  int64_t first;
+  int64_t stop;
+};
+
+// One output frame of a depthwise 3 x 3 convolution of stride 2, over time and bands.
+struct StridedConv {
+  const float* weights;  // [10, size]: the taps, then the bias.
+  // If there are `first_weights`, the input has one channel, and first passes through such a
+  // convolution with those weights and a ReLU. What that gives is never stored.
+  const float* first_weights;
+  const float* frames[7];  // Those that it reads, 7 or else 3. Each is null if it is padding.
+  bool first_is_valid[3];  // Which frames of the first convolution are not padding.
+  float* output;           // [bands after the strides, size]
+  int64_t num_bands;
+  int64_t size;  // Whole panels.
 };
 
 // The layer norm of one frame. Every array has `size` floats.
@@ -132,7 +183,10 @@ struct NormFrame {
   bool ctc_row(const CtcRow& row);                 \
   void layer_norm(const NormFrame& frame);         \
   bool pack_weights(const WeightsToPack& weights); \
+  bool quantize(const MatmulBlock& block);         \
   bool matmul(const MatmulBlock& block);           \
+  bool gated_conv(const GatedConv& conv);          \
+  bool strided_conv(const StridedConv& conv);      \
   bool dense(const DenseBlock& block);             \
   bool attention_head(const AttentionHead& head);  \
   }

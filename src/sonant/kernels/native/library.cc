@@ -14,8 +14,8 @@
 
 // An extension has its own matmul, and takes the other kernels from the set that it extends.
 #define SONANT_KERNELS(set, extension)                                             \
-  set::ctc_row, set::layer_norm, set::pack_weights, extension::matmul, set::dense, \
-      set::attention_head
+  set::ctc_row, set::layer_norm, set::pack_weights, extension::quantize,           \
+      extension::matmul, set::gated_conv, set::strided_conv, set::dense, set::attention_head
 
 namespace sonant {
 namespace {
@@ -62,6 +62,7 @@ std::vector<InstructionSet> detect() {
   if (SONANT_HAS("amx-int8") && SONANT_HAS("amx-bf16") && may_use_amx()) {
     sets.push_back({"AVX-512+AMX", SONANT_KERNELS(avx512, avx512_amx)});
     sets.back().attention_head = avx512_amx::attention_head;
+    sets.back().has_bfloat16_attention = true;
   }
 #endif
 #endif

@@ -21,9 +21,13 @@ struct InstructionSet {
   bool (*ctc_row)(const CtcRow&);
   void (*layer_norm)(const NormFrame&);
   bool (*pack_weights)(const WeightsToPack&);
+  bool (*quantize)(const MatmulBlock&);
   bool (*matmul)(const MatmulBlock&);
+  bool (*gated_conv)(const GatedConv&);
+  bool (*strided_conv)(const StridedConv&);
   bool (*dense)(const DenseBlock&);
   bool (*attention_head)(const AttentionHead&);
+  bool has_bfloat16_attention = false;
 };
 
 // The one with this name, or the fastest for an empty name. Null if this CPU cannot run it.

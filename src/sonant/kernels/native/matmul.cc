@@ -18,20 +18,16 @@ namespace {
 // A strip of weights this many words deep stays in the cache while the rows pass over it.
 constexpr int64_t kStripDepth = 512;
 
-// The inputs as words: quantised copies, one row after another, or else the block's own floats.
-struct Inputs {
-  const Word* quantized;
-  const float* row_scales;
-
-  const Word* row(const MatmulBlock& block, int64_t row) const {
-    if (quantized) return quantized + row * block.words;
-    return reinterpret_cast<const Word*>(block.input + block.rows[row] * block.input_stride);
-  }
-};
+// A row of inputs as words: its quantised copy, or else its own floats.
+template <typename Dot>
+const Word* input_row(const MatmulBlock& block, int64_t row) {
+  if constexpr (Dot::kPrecision != Precision::kFloat32) return block.quantized + row * block.words;
+  return reinterpret_cast<const Word*>(block.input + block.rows[row] * block.input_stride);
+}
 
 // Multiplies every row by the strip from word `k` on, and meanwhile fetches the next from memory.
 template <typename Dot>
-void multiply_strip(const MatmulBlock& block, const Inputs& inputs, int64_t k, int64_t depth,
+void multiply_strip(const MatmulBlock& block, int64_t k, int64_t depth,
                     int64_t column, const Strip& strip, const Strip& next) {
   alignas(64) Word spare[kTileColumns] = {};
   const int64_t width = min(kTileColumns, block.num_columns - column);
@@ -39,27 +35,30 @@ void multiply_strip(const MatmulBlock& block, const Inputs& inputs, int64_t k, i
   for (int64_t row = 0, number = 0; row < block.num_rows; row += kTileRows, ++number) {
     const int64_t count = min(kTileRows, block.num_rows - row);
     for (int r = 0; r < kTileRows; ++r) {
-      tile.inputs[r] = inputs.row(block, r < count ? row + r : row) + k;
+      tile.inputs[r] = input_row<Dot>(block, r < count ? row + r : row) + k;
       tile.outputs[r] =
           r < count ? reinterpret_cast<Word*>(output_of(block, row + r) + column) : spare;
     }
     // Each tile fetches a quarter of a panel.
     tile.prefetch = next.vector(number / 4 % kTileVectors) + number % 4 * 4 * tile.depth;
-    multiply<Dot>(tile, strip, width);
+    // Decoding has a row or two, for which a whole tile would cost more than reading the weights.
+    (count == 1   ? multiply<Dot, false, 1>
+     : count <= 3 ? multiply<Dot, false, 3>
+                  : multiply<Dot>)(tile, strip, width);
     for (int r = 0; r < count && k + tile.depth == depth; ++r) {
-      epilogue(block, inputs.row_scales, row + r, column, width, tile.outputs[r]);
+      epilogue<Dot::kPrecision == Precision::kInt8>(block, row + r, column, width);
     }
   }
 }
 
 template <typename Dot>
-void multiply_block(const MatmulBlock& block, const Inputs& inputs) {
+void multiply_block(const MatmulBlock& block) {
   for (int64_t k = 0; k < block.words; k += kStripDepth) {
     for (int64_t column = 0; column < block.num_columns; column += kTileColumns) {
       const bool wraps = column + kTileColumns >= block.num_columns;
       const int64_t next_k = wraps && k + kStripDepth < block.words ? k + kStripDepth : k;
       multiply_strip<Dot>(
-          block, inputs, k, block.words, column, Strip(block.packed, block.words, k, column),
+          block, k, block.words, column, Strip(block.packed, block.words, k, column),
           Strip(block.packed, block.words, next_k, wraps ? 0 : column + kTileColumns));
     }
   }
@@ -87,7 +86,7 @@ bool multiply_widened(const MatmulBlock& block) {
       }
       for (int64_t column = 0; column < width; column += kTileColumns) {
         const Strip strip(widened, kStripDepth, 0, column);
-        multiply_strip<Float32>(block, {}, k, block.depth, first + column, strip, strip);
+        multiply_strip<Float32>(block, k, block.depth, first + column, strip, strip);
       }
     }
   }
@@ -95,49 +94,52 @@ bool multiply_widened(const MatmulBlock& block) {
 }
 #endif
 
-bool multiply_quantized(const MatmulBlock& block) {
+}  // namespace
+
+bool quantize(const MatmulBlock& block) {
 #if defined(__AMX_INT8__)
   constexpr int64_t kRowsTogether = kAmxRows;
 #else
   constexpr int64_t kRowsTogether = 1;
 #endif
-  const int64_t group_words = kRowsTogether * block.words,
-                chunk_stride = kRowsTogether * kChunkWords;
-  const int64_t groups = (block.num_rows + kRowsTogether - 1) / kRowsTogether;
-  Buffer<Word> quantized(groups * group_words);
-  Buffer<float> row_scales(block.num_rows), scratch(4 * block.words);
-  if (!quantized || !row_scales || !scratch) return false;
-  const bool int8 = block.precision == Precision::kInt8;
-  memset(quantized + (groups - 1) * group_words, 0, group_words * sizeof(Word));
+#if !defined(__AVX512BF16__)
+  if (block.precision == Precision::kBFloat16) return true;
+#endif
+  const int64_t group_words = kRowsTogether * block.words;
+  const int64_t chunk_stride = kRowsTogether * kChunkWords;
+  Buffer<float> scratch(4 * block.words);
+  if (!scratch) return false;
+  if (block.num_rows % kRowsTogether) {
+    memset(block.quantized + block.num_rows / kRowsTogether * group_words, 0,
+           group_words * sizeof(Word));
+  }
   for (int64_t row = 0; row < block.num_rows; ++row) {
     const float* from = block.input + block.rows[row] * block.input_stride;
-    Word* to = quantized + row / kRowsTogether * group_words + row % kRowsTogether * kChunkWords;
-    if (int8) {
-      row_scales[row] = to_int8(from, block.input_scales, block.depth, Int8::kZeroPoint,
-                                Int8::kMaxLevel, scratch, to, chunk_stride);
+    Word* to =
+        block.quantized + row / kRowsTogether * group_words + row % kRowsTogether * kChunkWords;
+    if (block.precision == Precision::kInt8) {
+      block.row_scales[row] = to_int8(from, block.input_scales, block.depth, Int8::kZeroPoint,
+                                      Int8::kMaxLevel, scratch, to, chunk_stride);
     } else {
       to_bfloat16(from, block.depth, to, chunk_stride);
     }
   }
-  const Inputs inputs{quantized, int8 ? &row_scales[0] : nullptr};
-#if defined(__AMX_INT8__)
-  amx_matmul(block, inputs.quantized, inputs.row_scales);
-#elif defined(__AVX512BF16__)
-  (int8 ? multiply_block<Int8> : multiply_block<BFloat16>)(block, inputs);
-#else
-  multiply_block<Int8>(block, inputs);
-#endif
   return true;
 }
 
-}  // namespace
-
 bool matmul(const MatmulBlock& block) {
-#if !defined(__AVX512BF16__)
-  if (block.precision == Precision::kBFloat16) return multiply_widened(block);
+  const bool int8 = block.precision == Precision::kInt8;
+  if (block.precision == Precision::kFloat32) return multiply_block<Float32>(block), true;
+#if defined(__AMX_INT8__)
+  with_activation(block.activation, [&](auto activate) {
+    int8 ? amx_matmul<true>(block, activate) : amx_matmul<false>(block, activate);
+  });
+#elif defined(__AVX512BF16__)
+  int8 ? multiply_block<Int8>(block) : multiply_block<BFloat16>(block);
+#else
+  if (!int8) return multiply_widened(block);
+  multiply_block<Int8>(block);
 #endif
-  if (block.precision != Precision::kFloat32) return multiply_quantized(block);
-  multiply_block<Float32>(block, {});
   return true;
 }
 

@@ -1,6 +1,8 @@
 // The XLA handler for a matmul with packed weights: checks, then blocks for the threads.
 
+#include <cstdlib>
 #include <optional>
+#include <thread>
 
 #include "library.h"
 #include "xla/ffi/api/ffi.h"
@@ -11,9 +13,14 @@ namespace {
 namespace ffi = xla::ffi;
 
 // A block reads its inputs and its weights from memory once, and works on them in the cache.
-constexpr int64_t kFloatRows = 240, kFloatColumns = 128, kQuantizedWords = 200'000;
+constexpr int64_t kFloatRows = 240, kFloatColumns = 128, kQuantizedWords = 280'000;
 // Blocks start on a multiple of this, which is a multiple of every instruction set's tile width.
 constexpr int64_t kColumnStep = 64;
+// Reading a weight from memory takes as long as multiplying this many rows by it.
+constexpr int64_t kRowsPerRead = 8;
+constexpr int64_t kCachedOutputsPerThread = 256 * 1024;
+
+constexpr char kNoMemory[] = "no memory for a matrix multiplication";
 
 std::optional<Precision> precision_of(ffi::DataType type) {
   if (type == ffi::F32) return Precision::kFloat32;
@@ -22,31 +29,44 @@ std::optional<Precision> precision_of(ffi::DataType type) {
   return std::nullopt;
 }
 
+std::optional<Activation> activation_of(std::string_view name) {
+  if (name.empty()) return Activation::kNone;
+  if (name == "gelu") return Activation::kGelu;
+  if (name == "relu") return Activation::kRelu;
+  if (name == "silu") return Activation::kSilu;
+  return std::nullopt;
+}
+
+MatmulBlock rows_of(MatmulBlock block, int64_t first, int64_t stop) {
+  block.num_rows = std::min(stop, block.num_rows) - first;
+  block.rows += first;
+  if (block.quantized) block.quantized += first * block.words, block.row_scales += first;
+  return block;
+}
+
 // Splits a matmul into blocks, of which `share` threads will each get the same number.
 void split_into_blocks(const MatmulBlock& whole, int64_t share, std::vector<MatmulBlock>& blocks) {
   const int64_t rows = whole.num_rows, steps = ceil_div(whole.num_columns, kColumnStep);
-  // Every block quantises its own inputs, so those that do are as wide as they can be.
   const bool in_place = whole.precision == Precision::kFloat32;
+  const int64_t row_step = in_place ? 6 : kQuantizedRows;
   int64_t down =
-      ceil_div(rows, in_place ? kFloatRows : std::max<int64_t>(32, kQuantizedWords / whole.words));
+      ceil_div(rows, in_place ? kFloatRows : std::max(row_step, kQuantizedWords / whole.words));
   int64_t across =
       in_place && whole.depth > kFloatColumns ? ceil_div(whole.num_columns, kFloatColumns) : 1;
   while (down * across % share && down * across < 4 * share) {
-    const bool wide = whole.num_columns * whole.words / across > rows * whole.depth / down;
+    const bool wide = whole.num_columns / across > rows / down;
     ++(wide && across < steps ? across : down);
   }
   for (int64_t i = 0; i < down * across; ++i) {
     const auto row_at = [&](int64_t part) {
-      return std::min(rows, ceil_div(rows, 6) * part / down * 6);
+      return ceil_div(rows, row_step) * part / down * row_step;
     };
     const auto column_at = [&](int64_t part) {
       return std::min(whole.num_columns, steps * part / across * kColumnStep);
     };
-    const int64_t row = row_at(i / across), column = column_at(i % across);
-    MatmulBlock block = whole;
-    block.num_rows = row_at(i / across + 1) - row;
+    const int64_t column = column_at(i % across);
+    MatmulBlock block = rows_of(whole, row_at(i / across), row_at(i / across + 1));
     block.num_columns = column_at(i % across + 1) - column;
-    block.rows += row;
     block.packed += column * whole.words;
     block.column_sums += column;
     block.scales += column;
@@ -62,7 +82,7 @@ ffi::Error matmul(ffi::ThreadPool pool, ffi::BufferR3<ffi::F32> input, ffi::AnyB
                   ffi::BufferR2<ffi::F32> input_scales, ffi::BufferR2<ffi::S32> column_sums,
                   ffi::BufferR1<ffi::S32> matrix_ids, ffi::BufferR2<ffi::S32> valid,
                   ffi::BufferR2<ffi::F32> scales, ffi::BufferR2<ffi::F32> bias, int64_t depth,
-                  int64_t stride, bool gelu, std::string_view instruction_set,
+                  int64_t stride, std::string_view activation_name, std::string_view instruction_set,
                   ffi::ResultBufferR3<ffi::F32> output) {
   const auto in = input.dimensions(), weights = matrices.dimensions(), out = output->dimensions();
   const auto precision = precision_of(matrices.element_type());
@@ -90,42 +110,73 @@ ffi::Error matmul(ffi::ThreadPool pool, ffi::BufferR3<ffi::F32> input, ffi::AnyB
   const InstructionSet* set = find_instruction_set(instruction_set);
   if (!set) return ffi::Error::InvalidArgument(kUnknownInstructionSet);
 
-  const int64_t work = batch * frames * columns * (depth + 32);
+  const auto activation = activation_of(activation_name);
+  if (!activation) return ffi::Error::InvalidArgument("the matmul kernel has no such activation");
+
+  const int32_t* is_valid = valid.typed_data();
+  const int64_t num_valid = batch * frames - std::count(is_valid, is_valid + batch * frames, 0);
+  const int64_t work = (num_valid + kRowsPerRead) * columns * (depth + 32);
   const int64_t num_threads = std::clamp<int64_t>(work / kMultiplicationsPerThread, 1,
                                                   std::max<int64_t>(1, pool.num_threads()));
+  const bool quantizes = precision != Precision::kFloat32;
+  const int64_t most_rows = quantizes ? num_valid + batch * kQuantizedRows : 0;
+  const std::unique_ptr<void, decltype(&free)> memory(
+      aligned_alloc(64, (most_rows * words / kChunkWords + 1) * 64), free);
+  if (!memory) return ffi::Error(ffi::ErrorCode::kResourceExhausted, kNoMemory);
+  std::vector<float> row_scales(most_rows);
   std::vector<int32_t> rows(batch * frames);
-  std::vector<MatmulBlock> blocks;
+  std::vector<MatmulBlock> groups, blocks;
   for (int64_t b = 0; b < batch; ++b) {
     int64_t count = 0;
     for (int32_t t = 0; t < frames; ++t) {
-      if (valid.typed_data()[b * frames + t]) rows[b * frames + count++] = t;
+      if (is_valid[b * frames + t]) rows[b * frames + count++] = t;
     }
     if (count == 0) continue;
-    split_into_blocks(
-        {*precision, gelu, rows.data() + b * frames, input.typed_data() + b * in[1] * in[2],
+    MatmulBlock whole{
+        *precision, *activation, rows.data() + b * frames, input.typed_data() + b * in[1] * in[2],
          static_cast<const Word*>(matrices.untyped_data()) + chosen[b] * columns * words,
          input_scales.typed_data() + chosen[b] * input_scales.dimensions()[1],
          reinterpret_cast<const Word*>(column_sums.typed_data()) + chosen[b] * columns,
          scales.typed_data() + b * columns, bias.typed_data() + b * columns,
          output->typed_data() + b * frames * columns, count, columns, depth, words, stride * in[2],
-         columns},
-        batch < 4 * num_threads ? num_threads : 1, blocks);
+         columns};
+    static const int64_t cached = getenv("NTS") ? atoll(getenv("NTS")) : kCachedOutputsPerThread;
+    whole.bypass_cache = count * columns > num_threads * cached &&
+                         reinterpret_cast<uintptr_t>(whole.output) % 64 == 0;
+    if (quantizes) {
+      const int64_t taken = groups.size() * kQuantizedRows;
+      whole.quantized = static_cast<Word*>(memory.get()) + taken * words;
+      whole.row_scales = row_scales.data() + taken;
+      for (int64_t row = 0; row < count; row += kQuantizedRows) {
+        groups.push_back(rows_of(whole, row, row + kQuantizedRows));
+      }
+    }
+    split_into_blocks(whole, batch < 4 * num_threads ? num_threads : 1, blocks);
   }
 
-  // The last tasks clear the padding, and are short enough to even out the threads' ends.
+  // Tasks are claimed in order. The first quantise the inputs, once for all blocks, which wait for
+  // them. The last clear the padding, and are short enough to even out the threads' ends.
   constexpr int64_t kClearedRows = 32;
-  const int64_t num_blocks = blocks.size();
-  const int64_t num_tasks = num_blocks + ceil_div(batch * frames, kClearedRows);
+  const int64_t num_groups = groups.size(), num_blocks = blocks.size();
+  const int64_t num_tasks = num_groups + num_blocks + ceil_div(batch * frames, kClearedRows);
+  std::atomic<int64_t> num_quantized{0};
   const bool done = parallel_all(pool, num_threads, num_tasks, [&](int64_t task) {
-    if (task < num_blocks) return set->matmul(blocks[task]);
+    if (task < num_groups) {
+      const bool succeeded = set->quantize(groups[task]);
+      return ++num_quantized, succeeded;
+    }
+    if ((task -= num_groups) < num_blocks) {
+      while (num_quantized < num_groups) std::this_thread::yield();
+      return set->matmul(blocks[task]);
+    }
     const int64_t first = (task - num_blocks) * kClearedRows;
     for (int64_t row = first; row < std::min(first + kClearedRows, batch * frames); ++row) {
-      if (!valid.typed_data()[row]) std::fill_n(output->typed_data() + row * columns, columns, 0);
+      if (!is_valid[row]) std::fill_n(output->typed_data() + row * columns, columns, 0);
     }
     return true;
   });
   if (done) return ffi::Error::Success();
-  return ffi::Error(ffi::ErrorCode::kResourceExhausted, "no memory for a matrix multiplication");
+  return ffi::Error(ffi::ErrorCode::kResourceExhausted, kNoMemory);
 }
 
 XLA_FFI_DEFINE_HANDLER(kMatmulHandler, matmul,
@@ -141,7 +192,7 @@ XLA_FFI_DEFINE_HANDLER(kMatmulHandler, matmul,
                            .Arg<ffi::BufferR2<ffi::F32>>()
                            .Attr<int64_t>("depth")
                            .Attr<int64_t>("stride")
-                           .Attr<bool>("gelu")
+                           .Attr<std::string_view>("activation")
                            .Attr<std::string_view>("instruction_set")
                            .Ret<ffi::BufferR3<ffi::F32>>());
 

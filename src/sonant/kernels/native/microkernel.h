@@ -13,6 +13,7 @@ namespace {
 
 // For each precision, `dot` adds the products of two vectors of words to a vector of sums.
 struct Float32 {
+  static constexpr Precision kPrecision = Precision::kFloat32;
   using Sums = Floats;
   static Sums dot(Sums sums, Bits inputs, Bits weights) {
     return sums + (Floats)inputs * (Floats)weights;
@@ -21,6 +22,7 @@ struct Float32 {
 
 #if defined(__AVX512BF16__)
 struct BFloat16 {
+  static constexpr Precision kPrecision = Precision::kBFloat16;
   using Sums = Floats;
   static Sums dot(Sums sums, Bits inputs, Bits weights) {
     return _mm512_dpbf16_ps(sums, (__m512bh)inputs, (__m512bh)weights);
@@ -30,6 +32,7 @@ struct BFloat16 {
 
 // Weights are signed. Inputs lie within kMaxLevel of kZeroPoint, as the instruction wants them.
 struct Int8 {
+  static constexpr Precision kPrecision = Precision::kInt8;
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
   static constexpr int kZeroPoint = 128, kMaxLevel = 127;
 #elif defined(__AVX2__)
@@ -103,27 +106,27 @@ struct Tile {
 };
 
 // Each output is summed in the order of the depth, so it does not depend on the rows beside it.
-template <typename Dot, bool kStrided = false, int kVectors = kTileVectors>
+template <typename Dot, bool kStrided = false, int kRows = kTileRows, int kVectors = kTileVectors>
 inline void multiply(const Tile& tile, const Strip& strip, int64_t num_columns) {
   if constexpr (kVectors > 1) {
     if (num_columns < kVectors * kLanes)
-      return multiply<Dot, kStrided, kVectors - 1>(tile, strip, num_columns);
+      return multiply<Dot, kStrided, kRows, kVectors - 1>(tile, strip, num_columns);
   }
-  typename Dot::Sums sums[kTileRows][kVectors] = {};
+  typename Dot::Sums sums[kRows][kVectors] = {};
   for (int64_t k = 0; k < tile.depth; ++k) {
     __builtin_prefetch(tile.prefetch + 4 * k, 0, 2);
     Bits weights[kVectors];
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) weights[v] = load(strip.vector(v) + k * kPanelWidth);
 #pragma GCC unroll 6
-    for (int r = 0; r < kTileRows; ++r) {
+    for (int r = 0; r < kRows; ++r) {
       const Bits input = tile.inputs[r][kStrided ? k * tile.input_step : k] + Bits{};
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) sums[r][v] = Dot::dot(sums[r][v], input, weights[v]);
     }
   }
 #pragma GCC unroll 6
-  for (int r = 0; r < kTileRows; ++r) {
+  for (int r = 0; r < kRows; ++r) {
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
       Word* output = tile.outputs[r] + v * kLanes;

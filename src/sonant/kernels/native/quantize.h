@@ -80,7 +80,7 @@ inline float hadamard(const float* row, const float* input_scales, int64_t depth
     memcpy(rest, row, depth * sizeof(float));
     transform_block(rest);
   }
-  return max_of(largest) + sum_of(poison);
+  return any(poison != poison) ? __builtin_nanf("") : max_of(largest);
 }
 
 // Quantises to within `max_level` of `zero_point`, and returns the scale. The scale belongs to this

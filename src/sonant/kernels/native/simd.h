@@ -96,7 +96,14 @@ inline float sum_of(Floats values) {
 }
 
 inline float max_of(Floats values) {
+#if defined(__AVX512F__)
+  values = max(values, _mm512_maskz_shuffle_f32x4(0xffff, values, values, 0x4e));
+  values = max(values, _mm512_maskz_shuffle_f32x4(0xffff, values, values, 0xb1));
+  values = max(values, _mm512_maskz_permute_ps(0xffff, values, 0x4e));
+  return max(values, _mm512_maskz_permute_ps(0xffff, values, 0xb1))[0];
+#else
   return reduce(values, [](float a, float b) { return a > b ? a : b; });
+#endif
 }
 
 // Uninitialised scratch memory, aligned for vectors. Its pointer is null if there was none to be

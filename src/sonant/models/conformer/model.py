@@ -14,6 +14,8 @@ from msgspec import Meta
 
 from sonant import checks, nn
 from sonant.core import Noise, Seq
+from sonant.kernels.depthwise import gated_conv
+from sonant.kernels.matmul import PANEL_WIDTH, PackedWeights
 from sonant.models.family import NetworkConfig
 from sonant.models.sizes import Count, Rate, Width
 from sonant.nn.statistics import standardize, utterance_mean
@@ -72,9 +74,30 @@ class ConvolutionBlock(eqx.Module):
 
     def step(self, x: Seq, state: Any, noise: Noise | None = None) -> tuple[Seq, Any]:
         past, moments = state or (None, None)
+        has_kernel = isinstance(self.gate.weight, PackedWeights) and state is None
+        if (
+            has_kernel
+            and isinstance(self.norm, nn.BatchNorm)
+            and x.values.shape[-1] % PANEL_WIDTH == 0
+        ):
+            return self.output(self._in_one_pass(self.gate(x), self.norm)), (past, moments)
         x, past = advance(self.depthwise, self.gate(x).map(jax.nn.glu), past)
         x, moments = advance(self.norm, x, moments, noise)
         return self.output(x.map(jax.nn.silu)), (past, moments)
+
+    def _in_one_pass(self, x: Seq, norm: nn.BatchNorm) -> Seq:
+        """All between the two linear layers, with the batch norm folded into the convolution."""
+        conv, (gain, shift) = self.depthwise, norm.affine()
+        assert not isinstance(conv.weight, PackedWeights)
+        values = gated_conv(
+            x.values,
+            x.segments,
+            conv.weight[:, 0],
+            taps_before=conv.window.padding[0],
+            gain=gain,
+            shift=shift if conv.bias is None else shift + gain * conv.bias,
+        )
+        return Seq(values, x.segments, x.packed)
 
 
 def _convolution(config: ConformerConfig, *, causal: bool, key: PRNGKeyArray) -> ConvolutionBlock:

@@ -17,6 +17,7 @@ FAMILY = Family(
     build=Parakeet,
     hubs=(ParakeetHub("CTC"), ParakeetHub("RNNT"), ParakeetHub("TDT")),
     head=_head,
+    packs_features=True,
     precision="int8",
     uses_vad=True,
     mutes_silence=False,
