@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 
-from sonant.recognition.acoustic import Encoder
+from sonant.recognition.encoder import Encoder
 from sonant.store import load_model
 
 STORED = Path(__file__).parents[1] / "store"

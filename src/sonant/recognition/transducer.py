@@ -8,9 +8,9 @@ from sonant.decode.words import FrameTiming
 from sonant.generation.transducer import DEFAULT_LM_WEIGHT, TransducerSearch
 from sonant.kernels.matmul import Precision
 from sonant.models.family import Head, TransducerNetwork
-from sonant.recognition.acoustic import Encoder
 from sonant.recognition.batcher import LOOKAHEAD_BATCHES
 from sonant.recognition.chunked import ChunkTranscriber, EncodedChunks
+from sonant.recognition.encoder import Encoder
 from sonant.recognition.transcriber import Tunable
 from sonant.store import StoredModel
 
