@@ -9,7 +9,7 @@ from praatio import textgrid
 
 from sonant import format_words
 from sonant.errors import UsageError
-from sonant.formats.segments import find_phrases
+from sonant.formats.segments import find_phrases, split_phrases
 from sonant.records import Transcript
 
 
@@ -36,6 +36,35 @@ def test_segments_end_with_sentences_and_at_pauses(transcript):
     assert [text for _, text in turns(result)] == ["We met Mr. Caxton.", "He left", "and we stayed"]
     first = json.loads(format_words(result, "json"))["segments"][0]
     assert first == {"start": 0, "end": 1.2, "text": "We met Mr. Caxton."}
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "Yes./ I met Tom./ He left./ No./ It is No. 5 now./ Ask Dr. J. Lee, e.g. Monday.",
+        "I was 25. |/ Then I moved to the U.S. |/ It was 1999./ So did I. |/ Fine.",
+        "Am 3. Oktober sprach Prof. Weber, z.B. Deutsch bzw. Polnisch./ Kommen Sie./ Ja./ Gut.",
+        "Vive la Sra. Ruiz en la Av. Sol./ ¿Y el plan B./ ¡No!/ Sí.",
+        "M. Roux dit : « Quoi ? »/ Oui ./ Il part | | | | | | | !/ « Non ! » dit-elle.",
+        "Да./ А. С. Пушкин жил на ул. Арбат, т.е. В Москве./ Нет.",
+        "Πού είναι ο κ. Νίκος;/ Εδώ./ Ναι./ One; Two.",
+        "It is, | | | | I think, so | | | | | | |/ and no more",
+    ],
+)
+def test_a_punctuated_text_is_cut_into_its_sentences(transcript, marked):
+    phrases = split_phrases(transcript(marked.replace("/", "")).words, 2, 30)
+    expected = [" ".join(each.replace("|", "").split()) for each in marked.split("/")]
+    assert [" ".join(word.word for word in phrase) for phrase in phrases] == expected
+
+
+def test_an_endless_sentence_is_cut_after_a_clause(transcript):
+    words = transcript("a, " + "a " * 68 + "b, " + "c " * 10 + "| " + "c " * 40 + "d.").words
+    assert [phrase[-1].word for phrase in split_phrases(words, 2, 30)] == ["b,", "d."]
+
+
+def test_a_segment_is_given_once_the_next_word_is_read(transcript):
+    words = iter(transcript("One two. Three four.").words)
+    assert len(next(split_phrases(words, 2))) == 2 and next(words).word == "four."
 
 
 def test_json_has_segments_even_with_no_words():

@@ -13,10 +13,14 @@ import soundfile
 import sonant
 from sonant import catalog
 from sonant.audio.recording import Recording
+from sonant.decode.greedy import GreedySearch
+from sonant.decode.options import DecodeOptions
+from sonant.decode.words import Timeline, spans_of, timed_words
 from sonant.errors import AudioError, ModelError, SonantWarning, UsageError
 from sonant.recognition.batcher import map_chunks
 from sonant.recognition.pauses import SpeechChunk
-from sonant.recognition.transcriber import Decoded, join_passages
+from sonant.recognition.transcriber import Decoded, Frames, join_passages
+from sonant.recognition.transcripts import SegmentLimits
 from sonant.records import Alternative, no_progress
 
 STORE = Path(__file__).parents[1] / "store"
@@ -108,6 +112,34 @@ def test_segments_as_they_come_are_those_of_the_transcript(models, files, name, 
         assert tuple(word for segment in each for word in segment.words) == result.words
     written = json.loads(sonant.format_words(result, "json"))["segments"][0]
     assert set(written) - {"channel"} == {"start", "end", "text"}
+
+
+def test_only_a_model_that_punctuates_is_left_to_end_its_sentences(models):
+    limits = [
+        SegmentLimits.of(models(name).vocabulary) for name in ("parakeet-tdt", "parakeet-ctc")
+    ]
+    assert limits == [(2, 30), (0.8, 10)]
+
+
+@pytest.mark.parametrize("name", ["parakeet-tdt", "format-1"])
+def test_greedy_words_that_are_given_early_are_those_of_a_whole_search(models, monkeypatch, name):
+    head, rng = models("format-1").tunable(), np.random.default_rng(0)
+    monkeypatch.setattr(head, "vocabulary", models(name).vocabulary)
+    size, timing = len(head.vocabulary), head.timing
+    for _ in range(50):
+        logits = rng.normal(size=(100, size)).repeat(rng.integers(1, 4, 100), axis=0)
+        logits[:, head.vocabulary.blank] += rng.choice([0, 9], 20).repeat(15)[: len(logits)]
+        levels = rng.normal(-40, 15, (len(logits), round(timing.frame_seconds * 100)))
+        whole = Frames(
+            np.float32(logits - 12), np.float32(levels), len(logits) * timing.frame_seconds
+        )
+        search = GreedySearch(head.vocabulary)
+        search.push(whole.log_probs)
+        spans = spans_of(search.hypotheses()[0].spikes, head.vocabulary)
+        expected = timed_words(spans, Timeline(timing, whole.seconds, whole.levels, 3))
+        edges = [0, *np.sort(rng.integers(0, len(logits), 8)), len(logits)]
+        parts = [whole[start:stop] for start, stop in pairwise(edges)]
+        assert join_passages(head._decode(parts, DecodeOptions(), 3), 1).words == expected
 
 
 def test_a_wrong_call_for_segments_is_refused_at_once_and_a_bad_file_in_its_turn(tdt):

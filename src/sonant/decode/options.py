@@ -1,11 +1,11 @@
 """The options of decoding. They may change from call to call, with no new load of the model."""
 
 import numbers
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from sonant.errors import UsageError
+from sonant.text.languages import parse_language
 
 MAX_BEAM = 2_000
 MAX_BEST = 1_000
@@ -74,14 +74,14 @@ class DecodeOptions:
         return self.beam is not None or bool(self.hotwords) or self.n_best > 1
 
 
-def language_code(tag: str) -> str:
-    """The language of a tag or a locale: "de" for "DE", "de-AT" and "de_DE.UTF-8"."""
-    found = (
-        re.fullmatch(r"([^\W\d_]+)(?:[-_.@]\S*)?", tag.strip()) if isinstance(tag, str) else None
-    )
-    if found is None:
-        raise UsageError(f"--language takes one ISO 639-1 code, such as de, and not {tag!r}.")
-    return found[1].lower()
+def language_code(label: str) -> str:
+    """The value of `--language`: "de" for "DE", "de-AT", "de_DE.UTF-8", "deu" and "German"."""
+    if not (isinstance(label, str) and (code := parse_language(label))):
+        raise UsageError(
+            f"--language takes one ISO 639-1 code, such as de, and not {label!r}. If the language "
+            "is not known, leave the option out."
+        )
+    return code
 
 
 def check_language(language: str | None, languages: Sequence[str], model: object) -> None:

@@ -244,11 +244,15 @@ class CtcTranscriber(Emitter, Tunable, Streamer):
             tokens = tokens._replace(starts=tokens.starts + first, ends=tokens.ends + first)
             spans = list(spans_of(tokens, self.vocabulary))
             words = timed_words(spans, timeline.so_far())[num_given:]
-            if len(words) > 1:
-                yield Phrase(words[:-1], [])
-                done, first, words = spans[-2].start - first, spans[-2].start, words[-1:]
+            # Punctuation alone has no frames, and is no neighbour.
+            spoken = [n for n in range(num_given, len(spans)) if spans[n].end > spans[n].start]
+            if len(spoken) > 1:
+                final = spans[: spoken[-2] + 1]
+                yield Phrase(words[: len(final) - num_given], [])
+                words = words[len(final) - num_given :]
+                done, first = final[-1].start - first, final[-1].start
                 path, peaks = path[done:], peaks[done:]
-                num_given = sum(span.end > first for span in spans[:-1])
+                num_given = sum(span.end > first for span in final)
         yield Phrase(words, [])
 
     def _search_whole(

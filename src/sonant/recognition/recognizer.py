@@ -18,7 +18,7 @@ from sonant.audio.options import check_rate
 from sonant.audio.recording import Audio, AudioSelection, Recording
 from sonant.catalog import variable_hint
 from sonant.decode.ngram import LanguageModel
-from sonant.decode.options import DecodeOptions, check_language, language_code
+from sonant.decode.options import DecodeOptions, check_language
 from sonant.defaults import PAUSE_SECONDS
 from sonant.errors import AudioError, ModelError, UsageError, warn
 from sonant.kernels import library
@@ -36,6 +36,7 @@ from sonant.records import Alignment, Progress, Segment, Transcript, Utterance, 
 from sonant.store import Pretrained, StoredModel
 from sonant.store.locate import headless_error
 from sonant.text import Normalizer, Vocabulary
+from sonant.text.languages import parse_language
 
 # By `Head.kind`.
 TRANSCRIBERS: dict[str, Callable[..., Transcriber]] = {
@@ -355,7 +356,7 @@ class Recognizer:
         for utterance in utterances:
             if (label := utterance.language) and self.languages:
                 if label not in codes:
-                    codes[label] = language_code(label)
+                    codes[label] = parse_language(label) or label
                     if codes[label] not in self.languages:
                         warn(
                             f"{self._name} lacks the language {label}, so its text for "

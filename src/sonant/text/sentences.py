@@ -28,7 +28,7 @@ OTHER_COMMAS = "，、､；：،؛፣፤၊"
 _QUOTES_AND_BRACKETS = r"[\p{Pe}\p{Pf}\p{Pi}\"' ]*"
 _CLAUSE_END = regex.compile(r"[\p{Terminal_Punctuation}\p{Pd}\p{Pe}…]" + _QUOTES_AND_BRACKETS + "$")
 # A pause this long after what may be an abbreviation shows that its stop ends the sentence too.
-_SENTENCE_PAUSE_SECONDS = 0.3
+_SENTENCE_PAUSE_SECONDS = 0.25
 # European abbreviations that a name, a noun or a number follows, and that have a vowel.
 _LEADING = """
     prof profa univ ing dott doc mons sra srta dra sig avv mme mlle mevr av avda ul abs art ca cca
