@@ -1,11 +1,13 @@
 """Holds streams to the offline run, to the clock, and to flat memory.
 
     python benchmarks/streaming.py equal edges endurance --model RUN
-    python benchmarks/streaming.py windows [--corpus MANIFEST]
+    python benchmarks/streaming.py phrases [--no-vad] [--corpus MANIFEST]
+    python benchmarks/streaming.py windows --model wav2vec2 [--corpus MANIFEST]
 
 `equal` streams each test clip of `an4` in pushes of four sizes at two rates. `edges` varies how
 those clips begin and end. `endurance` streams them, joined, again and again for three hours.
-`windows` streams the default model on half of `librispeech`.
+`phrases` streams the default model on a third of `librispeech`, joined with pauses of faint noise.
+`windows` streams a model that runs on a sliding window, on half of `librispeech`.
 The exit status is 1 if a target is missed.
 """
 
@@ -21,11 +23,12 @@ from setting import DATA, describe_machine, peak_bytes
 
 import sonant
 from sonant.cli import process
-from sonant.defaults import DEFAULT_MODEL
 from sonant.text import score
+from sonant.text.scoring_normalizers import normalize_english
 
 HOURS, MOST_GROWTH = 3, 1.25
 MOST_LOST, LONGEST_DELAY = 0.03, 2.5
+MOST_LOST_BY_PHRASE, LONGEST_FINAL_DELAY = 0.015, 1.5
 
 
 def final_words(events):
@@ -147,16 +150,49 @@ def windows(model, corpus):
     return live - whole <= MOST_LOST and busy < 1 and delay <= LONGEST_DELAY
 
 
+def phrases(model, corpus):
+    """A final's delay runs from the end of its last word, on a clock that counts the computing."""
+    utterances = sonant.read_corpus(corpus or DATA / "librispeech" / "test.jsonl")[::3]
+    rate, rng = 16_000, np.random.default_rng(0)
+    gaps = (rng.normal(0, 1e-3, rng.integers(3 * rate // 2)) for _ in utterances)
+    clips = (np.r_[sonant.read_audio(each.audio, rate), next(gaps)] for each in utterances)
+    joined = np.concatenate(list(clips), dtype=np.float32)
+    model.warm_up([joined[: seconds * rate] for seconds in (1, 2, 3, 6, 11, 21)])
+    stream, events, delays, clock, busy = model.stream(sample_rate=rate), [], [], 0, 0
+    for number, push in enumerate(pushes(joined, itertools.repeat(rate // 20)), 1):
+        began = time.perf_counter()
+        events += (new := stream.push(push))
+        busy += (spent := time.perf_counter() - began)
+        clock = max(clock, number / 20) + spent
+        delays += [clock - e.words[-1].end for e in new if e.type == "final" and e.words]
+    reference = normalize_english(" ".join(each.text for each in utterances))
+    texts = (
+        " ".join(word.word for word in final_words(events + stream.finish())),
+        model.transcribe(joined, sample_rate=rate).text,
+    )
+    live, whole = (score([reference], [normalize_english(text)]).wer for text in texts)
+    seconds = len(joined) / rate
+    print(f"{seconds / 60:.1f} minutes: WER {live:.2%}, and {whole:.2%} offline.")
+    print(
+        f"{len(delays)} finals, a median of {np.median(delays):.2f} s after their last word, and "
+        f"95% within {np.quantile(delays, 0.95):.2f} s. Busy {busy / seconds:.0%} of the time. "
+        f"Peak memory {peak_bytes() / 1e6:.0f} MB."
+    )
+    is_quick = busy < seconds and np.median(delays) <= LONGEST_FINAL_DELAY
+    return live - whole <= MOST_LOST_BY_PHRASE and is_quick
+
+
 def main():
-    checks = {"equal": equal, "edges": edges, "endurance": endurance, "windows": windows}
+    checks = {each.__name__: each for each in (equal, edges, endurance, phrases, windows)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("checks", nargs="+", choices=list(checks))
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model")
     parser.add_argument("--corpus", metavar="MANIFEST")
+    parser.add_argument("--vad", action=argparse.BooleanOptionalAction)
     options = parser.parse_args()
     process.keep_freed_memory()
     print(describe_machine(), end="\n\n", flush=True)
-    model = sonant.load(options.model)
+    model = sonant.load(options.model, vad=options.vad)
     met = [checks[name](model, options.corpus) for name in options.checks]
     return int(not all(met))
 

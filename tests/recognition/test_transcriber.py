@@ -44,10 +44,11 @@ def test_another_head_is_transcribed_subtitled_and_scored_with_no_other_change(m
     missing, found = model.transcribe_all(["missing.wav", CLIP])
     assert isinstance(missing, AudioError) and set(found.text.split()) == {"one"}
     assert sonant.evaluate(CORPUS, model).utterances == len(sonant.read_corpus(CORPUS))
+    stream = model.stream(sample_rate=16_000)
+    assert (stream.push(sonant.read_audio(CLIP, 16_000)) + stream.finish())[-1].text == found.text
     for call, message in (
         (lambda: model.log_probs([CLIP]), "log_probs needs a model with a CTC head"),
         (lambda: model.align(CLIP, "one"), "align needs a model with a CTC head"),
-        (lambda: model.stream(sample_rate=8_000), "cannot stream"),
     ):
         with pytest.raises(ModelError, match=message):
             call()

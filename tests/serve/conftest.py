@@ -155,9 +155,9 @@ def streamed_alone(served_model):
 @pytest.fixture(scope="session")
 def running(served_model):
     @contextmanager
-    def run(voice=None, **settings):
+    def run(voice=None, model=served_model, **settings):
         with Server(Settings(port=0, **settings)) as server:
-            server.open(served_model, voice)
+            server.open(model, voice)
             client = Client(server.url)
             with client.http:
                 yield client

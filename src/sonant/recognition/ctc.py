@@ -24,7 +24,7 @@ from sonant.recognition.acoustic import AcousticModel, FullContextModel
 from sonant.recognition.batcher import LOOKAHEAD_BATCHES, map_chunks
 from sonant.recognition.causal import CausalModel
 from sonant.recognition.chunked import ChunkTranscriber
-from sonant.recognition.stream import Stream, Streamer
+from sonant.recognition.stream import FrameStream, Stream, Streamer
 from sonant.recognition.transcriber import (
     Decoded,
     Emitter,
@@ -155,11 +155,14 @@ class CtcTranscriber(Emitter, Tunable, Streamer):
         ):
             yield recording, self._model.merge(outputs)
 
+    def streams_frames(self, options: DecodeOptions) -> bool:
+        return not self._cuts_at_pauses(options)
+
     def stream(self, options: DecodeOptions, *, sample_rate: float, pause_seconds: float) -> Stream:
         endpointer = Endpointer(
             self._search.starter(options), self.vocabulary, self.timing, pause_seconds
         )
-        return Stream(self._model, endpointer, sample_rate)
+        return FrameStream(self._model, endpointer, sample_rate)
 
     def encode(
         self, recordings: Iterable[Recording], options: DecodeOptions

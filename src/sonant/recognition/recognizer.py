@@ -28,6 +28,7 @@ from sonant.nn.inference import why_not_native
 from sonant.recognition.alignment import align_recording
 from sonant.recognition.ctc import CtcTranscriber
 from sonant.recognition.embeddings import Embedder
+from sonant.recognition.phrases import PhraseStream
 from sonant.recognition.stream import Stream, Streamer, check_pause
 from sonant.recognition.transcriber import Decoded, Emitter, Transcriber, Tunable, join_each
 from sonant.recognition.transcripts import SegmentLimits, find_segments, make_transcripts
@@ -210,15 +211,22 @@ class Recognizer:
     ) -> Stream:
         """Begin a live recording, of which samples at `sample_rate` will be pushed.
 
-        A streaming model gives the words and times of `transcribe`, and any other runs on a
-        sliding window. A phrase ends once no token has come for `pause_seconds`.
+        A phrase ends after `pause_seconds` without speech. With Parakeet, or with `vad`, its final
+        is what `transcribe` gives for that phrase. Otherwise a streaming model gives the words and
+        times of `transcribe`, and any other runs on a sliding window.
         """
         rate, head = check_rate(sample_rate, "sample_rate"), self._head()
-        if not isinstance(head, Streamer):
-            raise ModelError(f"{self._name} cannot stream. Use transcribe, or another model.")
         check_pause(pause_seconds)
         options = self._for_call(language=language, hotwords=hotwords, vad=vad)
-        return head.stream(options, sample_rate=rate, pause_seconds=pause_seconds)
+        if isinstance(head, Streamer) and head.streams_frames(options):
+            return head.stream(options, sample_rate=rate, pause_seconds=pause_seconds)
+        return PhraseStream(
+            head,
+            options,
+            sample_rate=rate,
+            model_rate=self.sample_rate,
+            pause_seconds=pause_seconds,
+        )
 
     def align(
         self,

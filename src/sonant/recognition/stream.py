@@ -1,8 +1,13 @@
-"""Live recognition: samples in, partial and final results out."""
+"""Live recognition: samples in, partial and final results out.
+
+A `FrameStream` decodes a CTC head's frames as they come. `PhraseStream`, in `phrases.py`, runs any
+head on each phrase.
+"""
 
 import numbers
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Literal, Protocol, runtime_checkable
+from typing import Literal, Protocol, Self, runtime_checkable
 
 import numpy as np
 import soxr
@@ -12,29 +17,29 @@ from sonant.audio.arrays import convert_stream_input
 from sonant.decode.endpointing import Endpointer
 from sonant.decode.options import DecodeOptions
 from sonant.errors import UsageError
-from sonant.recognition.acoustic import AcousticModel
+from sonant.recognition.acoustic import AcousticModel, StreamBuffer
 from sonant.recognition.transcriber import Frames, Transcriber
 from sonant.records import StreamEvent, Word
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 30
 
 
-class Stream:
+class Stream(ABC):
     """One live recording, for one thread at a time. Make one with `Recognizer.stream`.
 
     Its events follow from its samples alone, however they are cut into pushes.
 
     Attributes:
-        delay_seconds: The most audio that must follow a frame before it is computed.
+        delay_seconds: The most audio that must follow a word before a result can have it.
     """
 
-    def __init__(self, model: AcousticModel, endpointer: Endpointer, sample_rate: float) -> None:
-        self._model, self._endpointer, self._buffer = model, endpointer, model.new_buffer()
+    delay_seconds: float
+
+    def __init__(self, buffer: StreamBuffer, *, sample_rate: float, model_rate: int) -> None:
+        self._buffer, self._shown = buffer, ""
         self._resampler = None
-        if sample_rate != model.sample_rate:
-            self._resampler = soxr.ResampleStream(sample_rate, model.sample_rate, 1)
-        self._shown = ""
-        self.delay_seconds = model.delay_seconds
+        if sample_rate != model_rate:
+            self._resampler = soxr.ResampleStream(sample_rate, model_rate, 1)
 
     def push(self, samples: ArrayLike) -> list[StreamEvent]:
         """Add any number of mono samples, as floats or 16-bit integers.
@@ -66,27 +71,54 @@ class Stream:
     def _catch_up(self) -> list[StreamEvent]:
         events = []
         while self._buffer.is_ready:
-            events += self._decode(*self._model.step([self._buffer]))
+            events += self._advance([self])[0]
         return events
+
+    @classmethod
+    @abstractmethod
+    def _advance(cls, streams: Sequence[Self]) -> list[list[StreamEvent]]:
+        """Take one step of each of some streams of one model, in a batch, and give its events."""
+
+    def _final(self, words: tuple[Word, ...], seconds: float) -> list[StreamEvent]:
+        """A phrase without words has an event only if that takes back a partial result."""
+        shown, self._shown = self._shown, ""
+        return [_event("final", words, seconds)] if words or shown else []
+
+    def _partial(self, words: tuple[Word, ...], seconds: float) -> list[StreamEvent]:
+        """There is an event only if the text has changed."""
+        event = _event("partial", words, seconds)
+        shown, self._shown = self._shown, event.text
+        return [event] if event.text != shown else []
+
+
+class FrameStream(Stream):
+    """Each step gives new frames, in which an `Endpointer` finds the words and the phrases."""
+
+    def __init__(self, model: AcousticModel, endpointer: Endpointer, sample_rate: float) -> None:
+        super().__init__(model.new_buffer(), sample_rate=sample_rate, model_rate=model.sample_rate)
+        self._model, self._endpointer, self.delay_seconds = model, endpointer, model.delay_seconds
+
+    @classmethod
+    def _advance(cls, streams: Sequence[Self]) -> list[list[StreamEvent]]:
+        computed = streams[0]._model.step([each._buffer for each in streams])
+        return [stream._decode(frames) for stream, frames in zip(streams, computed, strict=True)]
 
     def _decode(self, frames: Frames) -> list[StreamEvent]:
         phrases = self._endpointer.push(frames.log_probs, frames.levels, frames.seconds)
-        events = []
         if self._buffer.is_done:
             phrases.append(self._endpointer.finish())
-        for phrase in phrases:
-            if phrase.words or self._shown:
-                events.append(_event("final", phrase.words, frames.seconds))
-            self._shown = ""
-        if (text := self._endpointer.text()) != self._shown:
-            events.append(_event("partial", self._endpointer.current().words, frames.seconds))
-            self._shown = text
+        events = [event for each in phrases for event in self._final(each.words, frames.seconds)]
+        if self._endpointer.text() != self._shown:
+            events += self._partial(self._endpointer.current().words, frames.seconds)
         return events
 
 
 @runtime_checkable
 class Streamer(Transcriber, Protocol):
-    """A head that recognises live audio."""
+    """A head that can decode live audio frame by frame. Any other is run on each phrase."""
+
+    def streams_frames(self, options: DecodeOptions) -> bool:
+        """Whether it does so with these options."""
 
     def stream(self, options: DecodeOptions, *, sample_rate: float, pause_seconds: float) -> Stream:
         """Begin a stream, of which samples at `sample_rate` will be pushed."""
@@ -110,10 +142,9 @@ class QueuedStream:
 
     @staticmethod
     def advance(ready: Sequence["QueuedStream"]) -> list[list[StreamEvent]]:
-        """Take one step of each of some streams of one model, and give the events of each."""
+        """Take one step of each of some streams of one model and kind, and give their events."""
         streams = [each._stream for each in ready]
-        computed = streams[0]._model.step([each._buffer for each in streams])
-        return [stream._decode(frames) for stream, frames in zip(streams, computed, strict=True)]
+        return streams[0]._advance(streams)
 
 
 def check_pause(seconds: object) -> None:

@@ -105,10 +105,14 @@ class TranscriptionQueue:
         # Measuring hours of audio can take many seconds, so it is kept out of the shared threads.
         self._measuring = ThreadPoolExecutor(2, "sonant-measuring")
 
-    async def transcribe(self, path: Path, *, name: str, selection: AudioSelection) -> Transcript:
+    async def transcribe(
+        self, path: Path, *, name: str, selection: AudioSelection, language: str | None
+    ) -> Transcript:
         """Transcribe a file that the client calls `name`. Cancelling the call ends the work."""
         # With the extra second, a file that was measured wrongly still turns out too long.
-        utterance = selection.apply(Utterance(name, path, offset=0, duration=self._max_seconds + 1))
+        utterance = selection.apply(
+            Utterance(name, path, offset=0, duration=self._max_seconds + 1, language=language)
+        )
         upload = _Upload(utterance, selection.channels == "split", threading.Event())
         try:
             queue = await self._choose_queue(utterance)

@@ -9,7 +9,7 @@ import statistics
 import tempfile
 import zlib
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
@@ -20,6 +20,7 @@ from starlette.datastructures import FormData, UploadFile
 
 from sonant.audio import parse_channels, parse_track
 from sonant.audio.recording import AudioSelection
+from sonant.decode.options import language_code
 from sonant.defaults import PAUSE_SECONDS
 from sonant.errors import UsageError
 from sonant.formats import format_words
@@ -74,10 +75,11 @@ async def transcribe(request: Request) -> Response:
                 selection = _parse_selection(form, service.settings)
                 path = await asyncio.to_thread(_save, file, folder)
             name = (file.filename or "The file")[:255]
-            work = service.uploads.transcribe(path, name=name, selection=selection)
+            code, warnings = _choose_language(language, service.recognizer.languages)
+            work = service.uploads.transcribe(path, name=name, selection=selection, language=code)
             with service.warnings.about(path) as caught:
                 transcript = await cancel_on_disconnect(request, work)
-        warnings = [each.replace(str(path), name) for each in caught]
+        warnings += [each.replace(str(path), name) for each in caught]
         return await asyncio.to_thread(
             transcription_response, transcript, format, language=language, warnings=warnings
         )
@@ -126,6 +128,16 @@ def _parse_form(form: FormData) -> tuple[UploadFile, str, str]:
     return file, format, str(form.get("language", ""))
 
 
+def _choose_language(asked: str, languages: Sequence[str]) -> tuple[str | None, list[str]]:
+    """Its code if the model has it, and any warning. Clients send the field to every model."""
+    if not (asked and languages):
+        return None, []
+    with suppress(UsageError):
+        if (code := language_code(asked)) in languages:
+            return code, []
+    return None, [f"language {asked[:40]!r} is ignored. The model has {', '.join(languages)}."]
+
+
 def _parse_selection(form: FormData, settings: Settings) -> AudioSelection:
     """Sonant's own fields, which default to the server's options."""
     values = {}
@@ -164,7 +176,7 @@ def _subtitles(body: bytes) -> Response:
 def transcription_response(
     transcript: Transcript, format: str, language: str = "", warnings: Sequence[str] = ()
 ) -> Response:
-    """The HTTP response. No model detects a language, so `language` echoes the client's."""
+    """The HTTP response. `language` is the client's, which is echoed if the transcript has none."""
     usage = {"type": "duration", "seconds": math.ceil(transcript.duration)}
     extra: dict[str, Any] = {"usage": usage}
     headers = {}
@@ -182,7 +194,7 @@ def transcription_response(
         )
         verbose = {
             "task": "transcribe",
-            "language": language or "unknown",
+            "language": transcript.language or language or "unknown",
             "duration": transcript.duration,
             "text": transcript.text,
             "words": transcript.words,
