@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Float32, Int
 
-from sonant.kernels.ffi import call
+from sonant.kernels.ffi import call, registered
 
 
 class NativeScale(eqx.Module):
@@ -35,6 +35,31 @@ class NativeScale(eqx.Module):
         frames = [term.reshape(-1, shape[-1]).astype(jnp.float32) for term in terms]
         weights = [each.astype(jnp.float32) for each in (self.values, bias)]
         return _layer_norm((valid, *weights, *frames), eps, instruction_set).reshape(shape)
+
+    def add_and_normalize(
+        self,
+        values: Float[Array, "batch time size"],
+        update: Float[Array, "batch time size"],
+        *,
+        weight: float,
+        segments: Int[Array, "batch time"],
+        bias: Float32[Array, " size"],
+        eps: float,
+        instruction_set: str = "",
+    ) -> list[Float32[Array, "batch time size"]]:
+        """`values + weight * update`, and that normalised. It has no derivative."""
+        frames = [jax.lax.collapse(each, 0, 2).astype(jnp.float32) for each in (values, update)]
+        results = jax.ffi.ffi_call(
+            registered("sonant_residual_norm"),
+            [jax.ShapeDtypeStruct(frames[0].shape, jnp.float32)] * 2,
+            input_output_aliases={3: 0, 4: 1},  # Each frame is read before it is written.
+        )(
+            *(segments.ravel().astype(jnp.int32), self.values, bias, *frames),
+            added_weight=np.float32(weight),
+            eps=np.float32(eps),
+            instruction_set=instruction_set,
+        )
+        return [each.reshape(values.shape) for each in results]
 
 
 def _forward(arrays: tuple[Array, ...], eps: float, instruction_set: str) -> Array:

@@ -52,6 +52,21 @@ class LayerNorm(eqx.Module):
             return self._native(x, update)
         return self(x + update)
 
+    def after_residual(self, x: Seq, update: Seq, weight: float) -> tuple[Seq, Seq]:
+        """`x + weight * update`, and this layer of it. For inference, one pass gives both."""
+        if not isinstance(self.scale, NativeScale):
+            total = x.with_values(x.values + weight * update.values)
+            return total, self(total)
+        values, normed = self.scale.add_and_normalize(
+            x.values,
+            update.values,
+            weight=weight,
+            segments=x.segments,
+            bias=self.bias,
+            eps=self.eps,
+        )
+        return Seq(values, x.segments, x.packed), Seq(normed, x.segments, x.packed)
+
     def for_inference(self, precision: str = "float32") -> Self:
         """This layer on the native kernel, for inference on a CPU. It is always in float32."""
         if isinstance(self.scale, NativeScale):

@@ -23,9 +23,11 @@ struct AmxRegisters {
 // Two groups of 16 rows, of which the second may be null, by two panels `depth` words deep.
 // `meanwhile` is called at each step of the depth, to keep the vector units busy too.
 template <bool kInt8, typename Meanwhile>
-__attribute__((always_inline)) inline void amx_multiply(
-    const Word* inputs, const Word* inputs_below, const Word* panel, const Word* panel_beside,
-    int64_t depth, Word* sums, int64_t stride, const Meanwhile& meanwhile) {
+__attribute__((always_inline)) inline void amx_multiply(const Word* inputs,
+                                                        const Word* inputs_below, const Word* panel,
+                                                        const Word* panel_beside, int64_t depth,
+                                                        Word* sums, int64_t stride,
+                                                        const Meanwhile& meanwhile) {
   asm volatile("" : : : "memory");
 #define SONANT_DOT(sums, inputs, weights)  \
   if constexpr (kInt8) {                   \
@@ -58,8 +60,8 @@ __attribute__((always_inline)) inline void amx_multiply(
   asm volatile("" : : "r"(sums) : "memory");
 }
 
-// Fetches some words into the second-level cache, evenly over a number of steps. It takes lines from
-// eight places in turn, since memory serves several pages at once faster than one.
+// Fetches some words into the second-level cache, evenly over a number of steps. It takes lines
+// from eight places in turn, since memory serves several pages at once faster than one.
 struct Prefetcher {
   const Word* first;
   int64_t place_words, rate, due = 0, line = 0;  // `rate` and `due` count 256ths of a line.

@@ -47,7 +47,12 @@ bool attend(const AttentionHead& head, const int64_t* offsets, int64_t count) {
   if (!keys || !values || !key || !queries || !weights || !scores || !biased) return false;
   float* const by_distance = scores + kChunk * score_stride;
 
+  // A head's frames lie too far apart for the processor to fetch them ahead by itself.
+  const auto fetch = [&](const float* frames, int64_t t) {
+    if (t < count) prefetch(frames + offsets[t], size);
+  };
   for (int64_t t = 0; t < padded_count; ++t) {
+    fetch(head.key, t + 4), fetch(head.value, t);
     to_bfloat16(head.key + offsets[min(t, count - 1)], size, key, kChunkWords);
     Word* const column = keys + t / kPanelWidth * size_words * kPanelWidth + t % kPanelWidth;
     for (int64_t word = 0; word < size_words; ++word) column[word * kPanelWidth] = key[word];
@@ -56,6 +61,7 @@ bool attend(const AttentionHead& head, const int64_t* offsets, int64_t count) {
     if (t >= count || d >= size) return Floats{};
     return _mm512_maskz_loadu_ps((1 << min(kLanes, size - d)) - 1, head.value + offsets[t] + d);
   };
+  for (int64_t t = 0; t < kChunk; ++t) fetch(head.query, t);
   for (int64_t word = 0; word < count_words; ++word) {
     const int64_t t = word + word / kChunkWords * kChunkWords;
     for (int64_t d = 0; d < padded_size; d += kPanelWidth) {
@@ -98,6 +104,7 @@ bool attend(const AttentionHead& head, const int64_t* offsets, int64_t count) {
     }
     float totals[kChunk];
     for (int64_t r = 0; r < kChunk; ++r) {
+      fetch(head.query, first + kChunk + r), fetch(head.output, first + r);
       float* const row = scores + r * score_stride;
       for (int64_t t = count; t < padded_count; ++t) row[t] = -kInfinity;
       totals[r] = exponentiate(row, padded_count, 1 / sqrtf(size), row_of(weights, count_words, r));
@@ -108,7 +115,10 @@ bool attend(const AttentionHead& head, const int64_t* offsets, int64_t count) {
       for (int64_t r = 0; r < min(kChunk, count - first); ++r) {
         float* const output = head.output + offsets[first + r] + d;
         const float scale = 1 / totals[r];
-        for (int64_t c = 0; c < min(kChunk, size - d); ++c) output[c] = mixed[r][c] * scale;
+        for (int64_t c = 0; c < min(kChunk, size - d); c += kLanes) {
+          _mm512_mask_storeu_ps(output + c, (1 << min(kLanes, size - d - c)) - 1,
+                                load(mixed[r] + c) * scale);
+        }
       }
     }
   }

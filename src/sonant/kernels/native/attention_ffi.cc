@@ -9,7 +9,7 @@ namespace sonant {
 namespace {
 
 namespace ffi = xla::ffi;
-using Heads = ffi::BufferR4<ffi::F32>;  // [batch, time, heads, size]
+using Heads = ffi::BufferR4<ffi::F32>;   // [batch, time, heads, size]
 using Biases = ffi::BufferR2<ffi::F32>;  // [heads, size]
 using Segments = ffi::BufferR2<ffi::S32>;
 
@@ -37,10 +37,10 @@ ffi::Error for_each_head(ffi::ThreadPool& pool, std::initializer_list<Heads> arr
       terms.keys += task % heads * relative_words;
       terms.content_bias += task % heads * size, terms.position_bias += task % heads * size;
     }
-    return set->attention_head({at(first.query), at(first.key), at(first.value),
-                                at(first.cotangent), at(first.output), at(first.key_grad),
-                                at(first.value_grad), first.allow_bfloat16,
-                                segments.typed_data() + b * frames, frames, size, heads * size, terms});
+    return set->attention_head(
+        {at(first.query), at(first.key), at(first.value), at(first.cotangent), at(first.output),
+         at(first.key_grad), at(first.value_grad), first.allow_bfloat16,
+         segments.typed_data() + b * frames, frames, size, heads * size, terms});
   });
   if (done) return ffi::Error::Success();
   return ffi::Error(ffi::ErrorCode::kResourceExhausted, "no memory for attention");
@@ -81,8 +81,14 @@ ffi::Error relative_attention(ffi::ThreadPool pool, Heads query, Heads key, Head
     return ffi::Error::InvalidArgument("this instruction set has no attention in bfloat16");
   }
   const int64_t columns = packed[1] * kPanelWidth;
-  AttentionHead first{query.typed_data(), key.typed_data(), value.typed_data(), nullptr,
-                      output->typed_data(), nullptr, nullptr, bfloat16};
+  AttentionHead first{query.typed_data(),
+                      key.typed_data(),
+                      value.typed_data(),
+                      nullptr,
+                      output->typed_data(),
+                      nullptr,
+                      nullptr,
+                      bfloat16};
   first.relative = {static_cast<const Word*>(keys.untyped_data()) + first_group * columns * words,
                     columns / 2, content_bias.typed_data(), position_bias.typed_data()};
   return for_each_head(pool, {query, key, value, *output}, segments, first, instruction_set,

@@ -71,8 +71,13 @@ ffi::Error strided_conv(ffi::ThreadPool pool, ffi::BufferR4<ffi::F32> input, Seg
 
   return outcome(parallel_all(pool, pool.num_threads(), batch * frames, [&](int64_t task) {
     const int64_t row = task / frames * in[1], middle = task % frames * stride;
-    StridedConv conv{weights.typed_data(), first_weights ? first_weights->typed_data() : nullptr,
-                     {}, {}, output->typed_data() + task * bands * size, in[2], size};
+    StridedConv conv{weights.typed_data(),
+                     first_weights ? first_weights->typed_data() : nullptr,
+                     {},
+                     {},
+                     output->typed_data() + task * bands * size,
+                     in[2],
+                     size};
     for (int64_t n = 0, t = middle - stride + 1; t < middle + stride; ++n, ++t) {
       if (t < 0 || t >= in[1] || !segments.typed_data()[row + t]) continue;
       conv.frames[n] = input.typed_data() + (row + t) * in[2] * in[3];

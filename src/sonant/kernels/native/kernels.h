@@ -175,6 +175,9 @@ struct NormFrame {
   const float* cotangent = nullptr;
   float* scale_grad = nullptr;
   float* bias_grad = nullptr;
+  // What `added` is multiplied by, and where the sum is kept, unless that is null.
+  float added_weight = 1;
+  float* sum = nullptr;
 };
 
 // Those that return a bool give false if there is no memory for the work.

@@ -37,13 +37,17 @@ float mean_over(int64_t size, const Body& body) {
 void layer_norm(const NormFrame& frame) {
   const int64_t size = frame.size;
   float* const output = frame.output;
-  const float mean = mean_over(size, [&](auto at) {
-    return at(output, frame.added ? at(frame.input) + at(frame.added) : at(frame.input));
+  float* const sum = frame.sum ? frame.sum : output;
+  const float *const input = frame.input, *const added = frame.added, weight = frame.added_weight;
+  const float mean = mean_over(
+      size, [&](auto at) { return at(sum, added ? at(input) + at(added) * weight : at(input)); });
+  const float variance = mean_over(size, [&](auto at) {
+    __builtin_prefetch(input + size + at.at, 0, 2);  // Mostly the next frame follows.
+    if (added) __builtin_prefetch(added + size + at.at, 0, 2);
+    return (at(sum) - mean) * (at(sum) - mean);
   });
-  const float variance =
-      mean_over(size, [&](auto at) { return (at(output) - mean) * (at(output) - mean); });
   const float gain = 1 / sqrtf(variance + frame.eps);
-  const auto normal = [&](auto at) { return (at(output) - mean) * gain; };
+  const auto normal = [&](auto at) { return (at(sum) - mean) * gain; };
   if (!frame.cotangent) {
     mean_over(size,
               [&](auto at) { return at(output, normal(at) * at(frame.scale) + at(frame.bias)); });

@@ -16,11 +16,11 @@ constexpr int64_t kValuesPerTask = 65'536;
 
 // Normalises each valid frame of `input`, or of its sum with `added`. The others give zeros. With a
 // `cotangent`, the output is the input's gradient, and `weight_grads` gets the scale's and the
-// bias's.
+// bias's. With `sum`, that gets `input + added_weight * added`, which is what is normalised.
 ffi::Error run(ffi::ThreadPool pool, ffi::BufferR1<ffi::S32> valid, Vector scale, Vector bias,
                Frames input, std::optional<Frames> added, float eps,
                std::string_view instruction_set, ffi::Result<Frames> output, const float* cotangent,
-               float* weight_grads) {
+               float* weight_grads, float added_weight = 1, float* sum = nullptr) {
   const auto shape = input.dimensions();
   const int64_t frames = shape[0], size = shape[1];
   if (size < 1 || valid.dimensions()[0] != frames || scale.dimensions()[0] != size ||
@@ -31,7 +31,8 @@ ffi::Error run(ffi::ThreadPool pool, ffi::BufferR1<ffi::S32> valid, Vector scale
   const InstructionSet* set = find_instruction_set(instruction_set);
   if (!set) return ffi::Error::InvalidArgument(kUnknownInstructionSet);
 
-  const int64_t per_task = 1 + kValuesPerTask / size, tasks = ceil_div(frames, per_task);
+  const int64_t per_task = 1 + kValuesPerTask / (sum ? 4 : 1) / size,
+                tasks = ceil_div(frames, per_task);
   // Each task has sums of its own, so that their order does not depend on the threads.
   std::vector<float> sums(weight_grads ? tasks * 2 * size : 0);
   parallel_for(pool, pool.num_threads(), tasks, [&](int64_t task) {
@@ -48,7 +49,13 @@ ffi::Error run(ffi::ThreadPool pool, ffi::BufferR1<ffi::S32> valid, Vector scale
         frame.scale_grad = &sums[task * 2 * size];
         frame.bias_grad = frame.scale_grad + size;
       }
-      valid.typed_data()[t] ? set->layer_norm(frame) : void(std::fill_n(frame.output, size, 0));
+      if (sum) frame.added_weight = added_weight, frame.sum = sum + t * size;
+      if (valid.typed_data()[t]) {
+        set->layer_norm(frame);
+        continue;
+      }
+      std::fill_n(frame.output, size, 0);
+      if (sum) std::fill_n(frame.sum, size, 0);
     }
   });
   if (weight_grads) std::fill_n(weight_grads, 2 * size, 0);
@@ -63,6 +70,17 @@ ffi::Error layer_norm(ffi::ThreadPool pool, ffi::BufferR1<ffi::S32> valid, Vecto
                       std::string_view instruction_set, ffi::Result<Frames> output) {
   return run(pool, valid, scale, bias, input, added, eps, instruction_set, output, nullptr,
              nullptr);
+}
+
+ffi::Error residual_norm(ffi::ThreadPool pool, ffi::BufferR1<ffi::S32> valid, Vector scale,
+                         Vector bias, Frames input, Frames added, float added_weight, float eps,
+                         std::string_view instruction_set, ffi::Result<Frames> sum,
+                         ffi::Result<Frames> output) {
+  if (!(sum->dimensions() == input.dimensions())) {
+    return ffi::Error::InvalidArgument("the shapes of the layer norm kernel's arrays disagree");
+  }
+  return run(pool, valid, scale, bias, input, added, eps, instruction_set, output, nullptr, nullptr,
+             added_weight, sum->typed_data());
 }
 
 ffi::Error layer_norm_gradient(ffi::ThreadPool pool, ffi::BufferR1<ffi::S32> valid, Vector scale,
@@ -89,6 +107,20 @@ XLA_FFI_DEFINE_HANDLER(kLayerNormHandler, layer_norm,
                            .Attr<std::string_view>("instruction_set")
                            .Ret<Frames>());
 
+XLA_FFI_DEFINE_HANDLER(kResidualNormHandler, residual_norm,
+                       ffi::Ffi::Bind()
+                           .Ctx<ffi::ThreadPool>()
+                           .Arg<ffi::BufferR1<ffi::S32>>()
+                           .Arg<Vector>()
+                           .Arg<Vector>()
+                           .Arg<Frames>()
+                           .Arg<Frames>()
+                           .Attr<float>("added_weight")
+                           .Attr<float>("eps")
+                           .Attr<std::string_view>("instruction_set")
+                           .Ret<Frames>()
+                           .Ret<Frames>());
+
 XLA_FFI_DEFINE_HANDLER(kLayerNormGradientHandler, layer_norm_gradient,
                        ffi::Ffi::Bind()
                            .Ctx<ffi::ThreadPool>()
@@ -106,6 +138,10 @@ XLA_FFI_DEFINE_HANDLER(kLayerNormGradientHandler, layer_norm_gradient,
 
 SONANT_EXPORT XLA_FFI_Error* sonant_layer_norm(XLA_FFI_CallFrame* frame) {
   return kLayerNormHandler(frame);
+}
+
+SONANT_EXPORT XLA_FFI_Error* sonant_residual_norm(XLA_FFI_CallFrame* frame) {
+  return kResidualNormHandler(frame);
 }
 
 SONANT_EXPORT XLA_FFI_Error* sonant_layer_norm_gradient(XLA_FFI_CallFrame* frame) {

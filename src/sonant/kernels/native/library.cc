@@ -13,9 +13,9 @@
 #endif
 
 // An extension has its own matmul, and takes the other kernels from the set that it extends.
-#define SONANT_KERNELS(set, extension)                                             \
-  set::ctc_row, set::layer_norm, set::pack_weights, extension::quantize,           \
-      extension::matmul, set::gated_conv, set::strided_conv, set::dense, set::attention_head
+#define SONANT_KERNELS(set, extension)                                                      \
+  set::ctc_row, set::layer_norm, set::pack_weights, extension::quantize, extension::matmul, \
+      set::gated_conv, set::strided_conv, set::dense, set::attention_head
 
 namespace sonant {
 namespace {

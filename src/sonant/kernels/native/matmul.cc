@@ -27,8 +27,8 @@ const Word* input_row(const MatmulBlock& block, int64_t row) {
 
 // Multiplies every row by the strip from word `k` on, and meanwhile fetches the next from memory.
 template <typename Dot>
-void multiply_strip(const MatmulBlock& block, int64_t k, int64_t depth,
-                    int64_t column, const Strip& strip, const Strip& next) {
+void multiply_strip(const MatmulBlock& block, int64_t k, int64_t depth, int64_t column,
+                    const Strip& strip, const Strip& next) {
   alignas(64) Word spare[kTileColumns] = {};
   const int64_t width = min(kTileColumns, block.num_columns - column);
   Tile tile{{}, {}, min(kStripDepth, depth - k), k > 0, nullptr};

@@ -18,7 +18,7 @@ constexpr int64_t kFloatRows = 240, kFloatColumns = 128, kQuantizedWords = 280'0
 constexpr int64_t kColumnStep = 64;
 // Reading a weight from memory takes as long as multiplying this many rows by it.
 constexpr int64_t kRowsPerRead = 8;
-constexpr int64_t kCachedOutputsPerThread = 256 * 1024;
+constexpr int64_t kCachedOutputsPerThread = 100'000;
 
 constexpr char kNoMemory[] = "no memory for a matrix multiplication";
 
@@ -82,8 +82,8 @@ ffi::Error matmul(ffi::ThreadPool pool, ffi::BufferR3<ffi::F32> input, ffi::AnyB
                   ffi::BufferR2<ffi::F32> input_scales, ffi::BufferR2<ffi::S32> column_sums,
                   ffi::BufferR1<ffi::S32> matrix_ids, ffi::BufferR2<ffi::S32> valid,
                   ffi::BufferR2<ffi::F32> scales, ffi::BufferR2<ffi::F32> bias, int64_t depth,
-                  int64_t stride, std::string_view activation_name, std::string_view instruction_set,
-                  ffi::ResultBufferR3<ffi::F32> output) {
+                  int64_t stride, std::string_view activation_name,
+                  std::string_view instruction_set, ffi::ResultBufferR3<ffi::F32> output) {
   const auto in = input.dimensions(), weights = matrices.dimensions(), out = output->dimensions();
   const auto precision = precision_of(matrices.element_type());
   if (!precision || weights.size() != 5) {
@@ -133,15 +133,23 @@ ffi::Error matmul(ffi::ThreadPool pool, ffi::BufferR3<ffi::F32> input, ffi::AnyB
     }
     if (count == 0) continue;
     MatmulBlock whole{
-        *precision, *activation, rows.data() + b * frames, input.typed_data() + b * in[1] * in[2],
-         static_cast<const Word*>(matrices.untyped_data()) + chosen[b] * columns * words,
-         input_scales.typed_data() + chosen[b] * input_scales.dimensions()[1],
-         reinterpret_cast<const Word*>(column_sums.typed_data()) + chosen[b] * columns,
-         scales.typed_data() + b * columns, bias.typed_data() + b * columns,
-         output->typed_data() + b * frames * columns, count, columns, depth, words, stride * in[2],
-         columns};
-    static const int64_t cached = getenv("NTS") ? atoll(getenv("NTS")) : kCachedOutputsPerThread;
-    whole.bypass_cache = count * columns > num_threads * cached &&
+        *precision,
+        *activation,
+        rows.data() + b * frames,
+        input.typed_data() + b * in[1] * in[2],
+        static_cast<const Word*>(matrices.untyped_data()) + chosen[b] * columns * words,
+        input_scales.typed_data() + chosen[b] * input_scales.dimensions()[1],
+        reinterpret_cast<const Word*>(column_sums.typed_data()) + chosen[b] * columns,
+        scales.typed_data() + b * columns,
+        bias.typed_data() + b * columns,
+        output->typed_data() + b * frames * columns,
+        count,
+        columns,
+        depth,
+        words,
+        stride * in[2],
+        columns};
+    whole.bypass_cache = count * columns > num_threads * kCachedOutputsPerThread &&
                          reinterpret_cast<uintptr_t>(whole.output) % 64 == 0;
     if (quantizes) {
       const int64_t taken = groups.size() * kQuantizedRows;

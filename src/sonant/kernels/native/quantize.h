@@ -31,8 +31,12 @@ inline void pack(const float* row, int64_t depth, Word* words, int64_t chunk_str
 
 // In the low half of each lane.
 inline Bits rounded_bfloat16(Floats x) {
+#if defined(__AVX512BF16__)
+  return (Bits)_mm512_maskz_cvtepu16_epi32(0xffff, (__m256i)_mm512_cvtneps_pbh(x));
+#else
   const Bits bits = (Bits)x, to_even = 0x7fff + (bits >> 16 & 1);
   return (x == x ? bits + to_even : bits | 0x400000) >> 16;
+#endif
 }
 
 inline void to_bfloat16(const float* row, int64_t depth, Word* words, int64_t chunk_stride) {
@@ -46,6 +50,7 @@ inline void to_bfloat16(const float* row, int64_t depth, Word* words, int64_t ch
 inline float hadamard(const float* row, const float* input_scales, int64_t depth, float* mixed) {
   Floats largest{}, poison{};
   const auto transform_block = [&](const float* values) {
+    prefetch(values + 4 * kHadamardBlock, kHadamardBlock);  // Mostly the next row follows.
     for (int j = 0; j < 16; j += kLanes) {
       Floats v[16];
 #pragma GCC unroll 16

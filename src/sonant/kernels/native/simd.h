@@ -48,6 +48,11 @@ inline Bits load(const uint32_t* from) {
 
 inline void store(uint32_t* to, Bits values) { memcpy(to, &values, sizeof values); }
 
+// Starts to fetch some floats into the second-level cache.
+inline void prefetch(const float* from, int64_t count) {
+  for (int64_t at = 0; at < count; at += 16) __builtin_prefetch(from + at, 0, 2);
+}
+
 inline Floats gather(const float* from, Ints indices) {
   Floats values{};
   for (int lane = 0; lane < kLanes; ++lane) values[lane] = from[indices[lane]];

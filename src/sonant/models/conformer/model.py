@@ -165,13 +165,12 @@ class ConformerLayer(eqx.Module):
 
     def step(self, x: Seq, state: Any, noise: Noise | None = None) -> tuple[Seq, list[Any]]:
         state = list(state or [None] * len(self.branches))
+        normed, next_norms = self.branch_norms[0](x), (*self.branch_norms[1:], self.norm)
         for site, weight in enumerate((0.5, 1.0, 1.0, 0.5)):
-            normed = self.branch_norms[site](x)
             update, state[site] = advance(self.branches[site], normed, state[site], noise)
-            x = x.with_values(
-                x.values + weight * self.dropout(update, Noise.at(noise, site)).values
-            )
-        return self.norm(x), state
+            update = update if noise is None else self.dropout(update, Noise.at(noise, site))
+            x, normed = next_norms[site].after_residual(x, update, weight)
+        return normed, state
 
 
 class Conformer(eqx.Module):
