@@ -86,8 +86,13 @@ def decoder(model, **settings):
 
 
 def tuned(model, dev, lm):
-    search = BeamSearch(model.vocabulary, model.normalizer, lm=lm, beam=BEAM)
-    return dataclasses.asdict(tune_lm(search, *dev))
+    def score_with(weights):
+        decode = decoder(model, lm=lm, beam=BEAM, **dataclasses.asdict(weights))
+        return score(dev.texts, map(decode, dev.log_probs))
+
+    search = BeamSearch(model.vocabulary, model.normalizer, lm=lm)
+    default_weight = np.mean([search.lm_weight_for(each) for each in dev.log_probs])
+    return dataclasses.asdict(tune_lm(score_with, default_weight))
 
 
 def estimator(options, scratch):

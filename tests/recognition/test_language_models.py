@@ -1,6 +1,5 @@
 """Building a language model, and tuning its weights."""
 
-import dataclasses
 import gzip
 import json
 import subprocess
@@ -13,6 +12,7 @@ from scipy.special import log_softmax
 import sonant
 from sonant.decode.beam import BeamSearch
 from sonant.decode.ngram import LanguageModel
+from sonant.decode.options import LMWeights
 from sonant.errors import CorpusError, LanguageModelError, SonantWarning, UsageError
 from sonant.evaluation.lm_tuning import tune_lm
 from sonant.text import Normalizer, Vocabulary, score
@@ -117,13 +117,13 @@ def test_the_unknown_penalty_is_charged_for_each_word_that_the_model_lacks(build
 
 
 def test_tuning_beats_the_defaults_on_an_overconfident_model(build):
-    def wer(**weights):
-        search, texts = BeamSearch(vocabulary, Normalizer(), beam=8, lm=lm, **weights), []
+    def scored(weights):
+        search, texts = BeamSearch(vocabulary, Normalizer(), beam=8, lm=lm, **vars(weights)), []
         for frames in log_probs:
             state = search.start()
             state.push(frames)
             texts.append(vocabulary.decode(state.hypotheses()[0].spikes.tokens.tolist()))
-        return score(references, texts).wer
+        return score(references, texts)
 
     rng, references = np.random.default_rng(0), SENTENCES * 4
     vocabulary, lm = Vocabulary.from_texts(references), LanguageModel(build("\n".join(SENTENCES)))
@@ -131,5 +131,5 @@ def test_tuning_beats_the_defaults_on_an_overconfident_model(build):
     logits = (16 * np.eye(len(vocabulary))[path] for path in paths)
     log_probs = [log_softmax(1.5 * (x + rng.normal(0, 5, x.shape)), axis=1) for x in logits]
     search = BeamSearch(vocabulary, Normalizer(), beam=8, lm=lm)
-    tuned = tune_lm(search, log_probs, [text.upper() for text in references])
-    assert wer(**dataclasses.asdict(tuned)) < 0.75 * wer()
+    tuned = tune_lm(scored, np.mean([search.lm_weight_for(each) for each in log_probs]))
+    assert scored(tuned).wer < 0.75 * scored(LMWeights()).wer

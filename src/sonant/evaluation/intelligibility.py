@@ -28,7 +28,7 @@ def measure_intelligibility(
     """Transcribe each text three ways: synthesised, as recorded, and through the vocoder."""
 
     def transcribe(each: Utterance, samples: np.ndarray) -> str:
-        language = each.language if getattr(recognizer, "languages", ()) else None
+        language = each.language if recognizer.languages else None
         result = recognizer.transcribe(samples, sample_rate=voice.sample_rate, language=language)
         return normalization(each, result.text)
 

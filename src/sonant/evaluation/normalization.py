@@ -23,6 +23,10 @@ def check_normalize(name: str | None) -> None:
         raise UsageError(f"--normalize takes model, basic, english or none, not {name!r}.")
 
 
+def depends_on_language(name: str | None, model: Normalizer | None) -> bool:
+    return (name or _default_for(model)) in (None, "basic")
+
+
 class Normalization:
     """The normaliser of each utterance of a corpus.
 
@@ -37,8 +41,7 @@ class Normalization:
         self, utterances: Sequence[Utterance], name: str | None, model: Normalizer | None
     ) -> None:
         self._model = model
-        if name is None and model is not None and model.remove_punctuation:
-            name = "model"
+        name = name or _default_for(model)
         ids = (each.id for each in utterances)
         self._names = dict.fromkeys(ids, name) if name else _by_language(utterances)
 
@@ -82,6 +85,11 @@ class Normalization:
             )
         dropped = set(ids)
         return [each for each in utterances if each.id not in dropped], ids
+
+
+def _default_for(model: Normalizer | None) -> str | None:
+    """None leaves it to each utterance's language."""
+    return "model" if model is not None and model.remove_punctuation else None
 
 
 def _by_language(utterances: Sequence[Utterance]) -> dict[str, str]:

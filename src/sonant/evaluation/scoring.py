@@ -13,14 +13,13 @@ import msgspec
 from sonant.audio.recording import AudioSelection
 from sonant.corpus.languages import require_languages, with_language_codes
 from sonant.corpus.reading import read_transcribed
-from sonant.decode.options import LMWeights
+from sonant.decode.options import LMWeights, language_code
 from sonant.errors import CorpusError, UsageError, name_some, warn
 from sonant.evaluation.hypotheses import hypotheses_system
 from sonant.evaluation.normalization import Normalization, Normalize, check_normalize
 from sonant.records import Progress, ScoredUtterance, Utterance, no_progress
 from sonant.reports.page import check_report
 from sonant.text import score
-from sonant.text.languages import parse_language
 from sonant.text.scoring import pool, score_utterance
 
 if TYPE_CHECKING:
@@ -127,7 +126,8 @@ def evaluate(
         decoding: `lm`, `beam`, `hotwords` and the weights, for `sonant.load`.
     """
     check_normalize(normalize)
-    language, selection = _parse_language(language), AudioSelection.parse(channels, track)
+    language = None if language is None else language_code(language)
+    selection = AudioSelection.parse(channels, track)
     loading = {"precision": precision, "batch_seconds": batch_seconds}
     if hypotheses is not None:
         _refuse_beside_hypotheses(
@@ -158,6 +158,7 @@ def evaluate(
         system = model_system(
             model,
             recognizer=recognizer,
+            normalize=normalize,
             language=language,
             vad=vad,
             selection=selection,
@@ -219,13 +220,6 @@ def describe(result: Evaluation) -> dict[str, str]:
         facts["CER of the recordings"] = f"{result.recordings_cer:.2%}"
         facts["CER of the recordings through the vocoder"] = f"{result.vocoder_cer:.2%}"
     return facts
-
-
-def _parse_language(language: str | None) -> str | None:
-    code = parse_language(language) if isinstance(language, str) else None
-    if language is not None and code is None:
-        raise UsageError(f"--language takes one ISO 639-1 code, such as de, and not {language!r}.")
-    return code
 
 
 def _refuse_beside_hypotheses(normalize: str | None, **arguments: object) -> None:

@@ -2,22 +2,22 @@
 
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
 from sonant.audio.recording import AudioSelection
 from sonant.catalog import choose_model
-from sonant.decode.options import LMWeights
+from sonant.decode.options import LMWeights, check_language
 from sonant.errors import AudioError, IsVoiceError, UsageError, warn
 from sonant.evaluation.intelligibility import measure_intelligibility
 from sonant.evaluation.lm_tuning import transcribe_tuned
-from sonant.evaluation.normalization import Normalization
+from sonant.evaluation.normalization import Normalization, depends_on_language
 from sonant.evaluation.system import Hypotheses, System
 from sonant.loading import load_recognizer, load_voice
 from sonant.recognition.recognizer import Recognizer
-from sonant.records import Progress, ScoredUtterance, Utterance
+from sonant.records import Progress, ScoredUtterance, Transcript, Utterance
 from sonant.synthesis.voice import Voice
 
 _Name = str | os.PathLike[str]
@@ -27,6 +27,7 @@ def model_system(
     model: Recognizer | Voice | _Name | None,
     *,
     recognizer: Recognizer | _Name | None,
+    normalize: str | None,
     language: str | None,
     vad: bool | None,
     selection: AudioSelection,
@@ -60,13 +61,12 @@ def model_system(
     if vad is not None:
         recognizer = copy.copy(recognizer)
         recognizer.options = replace(recognizer.options, vad=vad)
-    languages = getattr(recognizer, "languages", ())
-    if language and languages and language not in languages:
-        raise UsageError(
-            f"The model lacks --language {language}. It has {', '.join(sorted(languages))}."
-        )
+    languages, normalizer = recognizer.languages, recognizer.normalizer
+    # A model that cannot be told a language may still be scored by one.
+    if languages or not depends_on_language(normalize, normalizer):
+        check_language(language, languages, "the recogniser")
     language = language or recognizer.options.language
-    return System(partial(run, recognizer), facts, language, languages, recognizer.normalizer)
+    return System(partial(run, recognizer), facts, language, languages, normalizer)
 
 
 def _transcribe(
@@ -82,6 +82,7 @@ def _transcribe(
     scored: list[ScoredUtterance] = []
     failed: dict[str, str] = {}
     audio_seconds = 0.0
+    results: Iterable[Transcript | AudioError]
     if tune_lm:
         weights, results = transcribe_tuned(model, utterances, normalization, progress)
     else:

@@ -106,7 +106,7 @@ def check_corpus(
     held_out = [] if valid is None else read_corpus(valid, default_split="dev")
     if recognizer := _recognizer(model, options):
         utterances = with_language_codes(utterances, recognizer.options.language)
-        require_languages(utterances, getattr(recognizer, "languages", ()))
+        require_languages(utterances, recognizer.languages)
 
     both = utterances + held_out
     scanned = scan(both, workers=workers or min(num_cores(), _MAX_WORKERS), progress=progress)
