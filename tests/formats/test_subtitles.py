@@ -96,6 +96,33 @@ def test_the_first_word_of_a_sentence_is_not_left_with_the_one_before(transcript
     assert lines(transcript(text))[0] == ["It is the art of making books."]
 
 
+def test_a_cue_has_one_sentence_or_a_part_of_one_or_several_whole_ones(transcript):
+    rng, straddling, total = np.random.default_rng(0), 0, 0
+    for _ in range(10):
+        counts = rng.integers(3, 25, 8)
+        words = (rng.choice(["word", "longer", "printing"], count) for count in counts)
+        text = " ".join(f"Then {' '.join(each)}." for each in words)
+        for cue in map(" ".join, lines(transcript(text, seconds=0.2))):
+            straddling += ". " in cue and not (cue.startswith("Then") and cue.endswith("."))
+            total += 1
+    assert total > 100 and not straddling
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "This may justly be considered as the invention of the art of printing.",
+        "Die Ausstellung wurde schließlich am 3. Oktober durch Prof. Weber eröffnet.",
+        "Nadie sabía entonces dónde estaba la Sra. Ruiz ni cuándo volvería.",
+        "Первые книги были напечатаны тогда в Москве и быстро разошлись повсюду.",
+    ],
+)
+def test_no_line_ends_in_an_article_an_abbreviation_or_an_ordinal(transcript, text):
+    *others, _ = (line for cue in lines(transcript(text), line_width=46) for line in cue)
+    assert others
+    assert all(len(line.split()[-1]) > 3 and not line.endswith(".") for line in others)
+
+
 def test_a_pause_ends_a_cue_where_there_is_no_punctuation(transcript):
     first, second = "IT WAS LATE IN THE DAY", "WE WENT HOME BY THE RIVER"
     assert lines(transcript(f"{first} | | | {second}")) == [[first], [second]]

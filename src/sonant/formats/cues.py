@@ -27,7 +27,9 @@ _MAX_FRAGMENTS = 200  # Keeps the search linear when the limits are set very wid
 
 _SENTENCE_COST, _CLAUSE_COST, _WORD_COST, _INSIDE_WORD_COST = -2.25, 0.5, 2.5, 4.0
 _PAUSE_GAIN_PER_MS = 0.005
-_ORPHAN_COST = _FLASH_COST = 4.0
+_ORPHAN_COST = _FLASH_COST = _STRADDLE_COST = 4.0
+# In most languages the shortest words are articles and prepositions, which lead into the next.
+_AFTER_SHORT_WORD_COST, _IS_SHORT_WORD = 4.5, regex.compile(r"\p{Ll}{1,3}").fullmatch
 
 # Chinese and Japanese with their punctuation, but not Korean, which is written with spaces. The
 # wide braces are left out because they stand for ordinary ones in SRT.
@@ -119,11 +121,15 @@ def _joined(first: _Fragment, second: _Fragment, line_width: int) -> _Fragment |
     return first._replace(text=text, start=timed[0].start, end=timed[-1].end)
 
 
+def _ends_sentence(before: _Fragment, after: _Fragment) -> bool:
+    return ends_spoken_sentence(before.text, after.text, (after.start - before.end) / 1000)
+
+
 def _break_cost(before: _Fragment, after: _Fragment) -> float:
-    if ends_spoken_sentence(before.text, after.text, (after.start - before.end) / 1000):
+    if _ends_sentence(before, after):
         cost = _SENTENCE_COST
-    elif looks_abbreviated(before.text):
-        cost = _WORD_COST + 0.5
+    elif after.starts_word and (looks_abbreviated(before.text) or _IS_SHORT_WORD(before.text)):
+        cost = _AFTER_SHORT_WORD_COST
     elif ends_clause(before.text):
         cost = _CLAUSE_COST
     else:
@@ -141,6 +147,12 @@ class _Layout:
         widths = (len(fragment.space) + cell_len(fragment.text) for fragment in fragments)
         self.columns = [0, *itertools.accumulate(widths)]
         self.costs = [0.0, *itertools.starmap(_break_cost, itertools.pairwise(fragments)), 0.0]
+        ends = (
+            _ends_sentence(before, after) or after.start - before.end >= LONG_PAUSE_MS
+            for before, after in itertools.pairwise(fragments)
+        )
+        self.is_sentence_edge = [True, *ends, True]
+        self.num_edges = list(itertools.accumulate(self.is_sentence_edge))
         self.starts = [fragment.start for fragment in fragments]
         self.starts.append(max(whole_milliseconds(duration), fragments[-1].end))
 
@@ -184,8 +196,12 @@ class _Layout:
         spoken_ms = self.fragments[stop - 1].end - self.starts[first]
         fullness = max(lines / 2, spoken_ms / self.cue_ms)
         room_ms = self.starts[stop] - self.starts[first]
+        # A cue with more than one sentence should have each of them whole.
+        has_several = self.num_edges[stop - 1] > self.num_edges[first]
+        is_whole = self.is_sentence_edge[first] and self.is_sentence_edge[stop]
         return (
             1
+            + _STRADDLE_COST * (has_several and not is_whole)
             + fullness**2  # Convex, so that neighbours come out alike.
             + _ORPHAN_COST * max(0, 1 - 4 * fullness) ** 2
             + _FLASH_COST * max(0, 1 - room_ms / _SHORTEST_MS)
