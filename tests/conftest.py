@@ -175,6 +175,15 @@ def compiled_programs(tmp_path_factory):
     enable_compile_cache()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_settings(tmp_path_factory):
+    """The user's default model is not used, nor their cache of packed weights."""
+    base = tmp_path_factory.getbasetemp()
+    shared = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "packed"
+    os.environ.setdefault("SONANT_WEIGHT_CACHE", str(shared))
+    os.environ.pop("SONANT_MODEL", None)
+
+
 class SoundDetector:
     """Stands in for the speech detector's ONNX session: all within 30 dB of the peak is speech."""
 

@@ -20,11 +20,9 @@ from sonant.decode.ngram import LanguageModel
 from sonant.decode.options import DecodeOptions, LMWeights, check_language
 from sonant.errors import IsVoiceError, ModelError, UsageError
 from sonant.kernels.matmul import Precision
-from sonant.models.family import FAMILIES, family_of
 from sonant.nn.inference import for_inference
 from sonant.recognition.recognizer import Recognizer, available_precision, choose_precision
-from sonant.store import load_pretrained
-from sonant.weights.tensors import read_json
+from sonant.store.locate import load_packed, model_kind
 
 if TYPE_CHECKING:
     from sonant.synthesis.voice import Voice
@@ -105,10 +103,7 @@ def load_recognizer(
         check_language(options.language, languages, model)  # Before any download.
     enable_compile_cache()
     asked = None if precision is None else available_precision(cast(Precision, precision))
-    # Weights are packed for the kernels as they are read, so that no second copy is ever whole.
-    stored = load_pretrained(
-        model, lambda each: for_inference(each, choose_precision(family_of(each.config), asked))
-    )
+    stored = load_packed(model, lambda family: choose_precision(family, asked))
     return Recognizer(
         stored,
         precision=asked,
@@ -123,14 +118,8 @@ def load_recognizer(
 
 def default_options(folder: Path) -> dict[str, Any]:
     """The `precision` and `vad` that a folder's model gets on this machine, by its config alone."""
-    config = read_json(folder / "config.json", dict[str, Any])
-    network = config.get("network")
-    tag = network.get("type") if isinstance(network, dict) else None
-    for entry in FAMILIES:
-        if tag in entry.tags or config.get("model_type") in entry.model_types:
-            family = entry.load()
-            return {"precision": choose_precision(family, None), "vad": family.uses_vad}
-    return {"precision": None, "vad": None}  # Loading it says why it is no recogniser.
+    family = model_kind(folder).family
+    return {"precision": choose_precision(family, None), "vad": family.uses_vad}
 
 
 def _listed_languages(model: str | os.PathLike[str]) -> tuple[str, ...]:

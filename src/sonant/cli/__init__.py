@@ -25,6 +25,7 @@ from sonant.cli import (
     terminal,
     train,
     transcribe,
+    vad,
 )
 from sonant.errors import SonantError, SonantWarning, UsageError
 
@@ -73,7 +74,7 @@ app = typer.Typer(
 _COMMANDS = (
     transcribe.transcribe, stream.stream, serve.serve, align.align, speak.speak, evaluate.evaluate,
     check.check, train.train, train.pretrain, train.train_voice, lm.lm, train.export,
-    models.models,
+    vad.vad, models.models,
 )  # fmt: skip
 for command in _COMMANDS:
     app.command(cls=_Command)(options.expand_groups(command))

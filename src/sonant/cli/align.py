@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 import sonant
-from sonant.catalog import DEFAULT_ALIGNER, choose_model
+from sonant.catalog import DEFAULT_ALIGNER, choose_model, variable_hint
 from sonant.cli import options, process, terminal
 from sonant.cli.options import input_path, option
-from sonant.errors import AlignmentError
+from sonant.errors import AlignmentError, ModelError
 from sonant.files import check_local
 
 _MAX_LISTED, _MAX_CHARACTERS = 10, 60
@@ -48,6 +48,7 @@ def align(
     pending = writer.plan([(audio, Path(audio.name or "audio"))])
     if writer.has_failed or not (pending or clips or report):
         raise typer.Exit(int(writer.has_failed))
+    _check_can_align(model)
     recognizer = inference.load(model)
     with terminal.progress_bar() as progress:
         try:
@@ -61,6 +62,17 @@ def align(
     # CTM and TextGrid leave out unspoken words, and have warned of them already.
     _report_differences(result, with_unspoken=format not in ("ctm", "textgrid"))
     raise typer.Exit(int(writer.has_failed))
+
+
+def _check_can_align(model: str) -> None:
+    """Before gigabytes are downloaded."""
+    from sonant.store.locate import model_kind
+
+    if (head := model_kind(model).head) != "ctc":
+        raise ModelError(
+            f"align needs a model with a CTC head, and {model} is a {head}. Use wav2vec2 or "
+            f"parakeet-ctc.{variable_hint(model)}"
+        )
 
 
 def _report_differences(result: "sonant.Alignment", *, with_unspoken: bool) -> None:

@@ -132,6 +132,7 @@ class Hub(Protocol):
     """Reads and writes the Transformers folders of one `model_type`."""
 
     model_type: str
+    head: Literal["ctc", "transducer"]  # The kind that such a model has, if it has any.
 
     def check_config(self, theirs: Mapping[str, Any], name: str) -> None:
         """Raise `ModelError` if their config.json asks for layers that the family lacks."""
@@ -177,6 +178,7 @@ class Family:
         uses_vad: Whether what is not speech is skipped, where the caller does not say.
         mutes_silence: Whether frames of silence and of steady sound are forced to be blank.
         recipe: From a config to the default recipe for a run with that model as `--init`.
+            None if the family cannot be trained.
         fixed_front_end: From a network to its front end, or to None if that is learned.
         fine_tuning: Applies a recipe's `[finetune]` table to a network, if the family takes one.
         pretraining: Its pretraining head, if it has one: `build(network_config, config, key=)`.
@@ -194,7 +196,7 @@ class Family:
     uses_vad: bool = False
     mutes_silence: bool = True
 
-    recipe: Callable[[Any], str]
+    recipe: Callable[[Any], str] | None
     fixed_front_end: Callable[[Any], FixedFrontEnd | None]
     fine_tuning: Callable[..., Any] | None = None
     pretraining: Architecture | None = None

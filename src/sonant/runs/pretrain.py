@@ -31,6 +31,7 @@ from sonant.runs.run import TrainingResult, run_training
 from sonant.runs.splitting import DataSplit
 from sonant.store import Pretrained, load_pretrained, save_pretraining
 from sonant.store.card import pretrained_card
+from sonant.store.locate import model_kind
 from sonant.tasks.batches import Batches
 from sonant.tasks.dataset import Dataset
 from sonant.tasks.pretraining import Objective, PretrainingTask
@@ -78,11 +79,11 @@ def pretrain(
 
 def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> PreparedRun:
     """All that comes before the first step: the recipe, the model, the data and the task."""
-    init = None if sources.init is None else load_pretrained(sources.init)
-    if init is not None and (family := family_of(init.network.config)).pretraining is None:
+    if sources.init is not None and (family := model_kind(sources.init).family).pretraining is None:
         raise ModelError(
             f"{sources.init} is a {family.name}, and only wav2vec 2.0 can be pretrained."
         )
+    init = None if sources.init is None else load_pretrained(sources.init)
     head = None if init is None else init.pretraining_head
     configs: Any = init and (init.network.config, head and head.config)
     config = load_pretraining_recipe(sources.recipe, sources.settings, configs)

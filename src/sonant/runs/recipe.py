@@ -8,7 +8,7 @@ import difflib
 import os
 import re
 import tomllib
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Generic, TypeVar
@@ -144,7 +144,7 @@ def load_recipe(
     tables, defaults = _read_tables(_find(_FROM_SCRATCH)), [_FROM_SCRATCH]
     if init is not None:
         tables["model"] = msgspec.to_builtins(init)
-        default = family_of(init).recipe(init)
+        default = _recipe_of(init)(init)
         for each in (*_BASES.get(default, ()), default):
             changes = _read_tables(_find(each))
             if "type" in changes.get("model", {}):  # A whole new model, which `init` replaces.
@@ -162,7 +162,14 @@ def load_recipe(
     recipe = _with_settings(tables, settings, kind=CtcRecipe, name=name, defaults=defaults)
     if init is not None and type(recipe.model) is not type(init):
         raise UsageError("model.type must stay that of --init.")
+    _recipe_of(recipe.model)
     return recipe
+
+
+def _recipe_of(config: NetworkConfig) -> Callable[[Any], str]:
+    if (family := family_of(config)).recipe is None:
+        raise UsageError(f"A {family.name} cannot be trained. Change the recipe's model.type.")
+    return family.recipe
 
 
 def load_pretraining_recipe(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sonant.audio import read_utterance
-from sonant.errors import CorpusError, note
+from sonant.errors import CorpusError, ModelError, note
 from sonant.inspection.preflight import PreflightChecks
 from sonant.recognition.recognizer import Recognizer
 from sonant.records import Progress, ScoredUtterance, Transcript, Utterance, no_progress
@@ -29,6 +29,7 @@ from sonant.runs.run import TrainingResult, run_training
 from sonant.runs.splitting import DataSplit
 from sonant.store import StoredModel, load_pretrained, save_model
 from sonant.store.card import model_card
+from sonant.store.locate import model_kind
 from sonant.tasks.ctc import CtcTask, error_rates
 from sonant.training import Step
 
@@ -73,7 +74,17 @@ def train(
         checkpoint_every: Steps between checkpoints, beside those at each validation.
         progress: Called with the stage, how much of it is done, and its total.
     """
+    if init is not None:
+        _check_trainable(init)
     return run_training(prepare, **locals())
+
+
+def _check_trainable(init: str | os.PathLike[str]) -> None:
+    if (family := model_kind(init).family).recipe is None:
+        raise ModelError(
+            f"--init {init} is a {family.name}, which Sonant runs and cannot fine-tune. Give "
+            "--init wav2vec2 or, to teach it a few words with no training, use --hotword or --lm."
+        )
 
 
 def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> PreparedRun:

@@ -16,14 +16,21 @@ from jaxtyping import PRNGKeyArray
 
 from sonant.errors import IsVoiceError, ModelError
 from sonant.files import write_atomically
-from sonant.models.family import config_class, family_of, with_empty_head, without_head
+from sonant.models.family import (
+    NetworkConfig,
+    config_class,
+    family_of,
+    with_empty_head,
+    without_head,
+)
 from sonant.models.stored import Convert, Pretrained, StoredModel, load_weights
 from sonant.text import Normalizer, Vocabulary
 from sonant.weights.tensors import Tensors, named_weights, read_json, write_json
 
 # Each version added a kind of model, which is still written as that version.
 _RECOGNIZER_VERSION, _PRETRAINED_VERSION, VOICE_VERSION = 1, 2, 3
-_LATEST_VERSION = VOICE_VERSION
+_FAMILY_VERSION = _LATEST_VERSION = 4  # A recogniser of any family but these, with any head.
+_VERSION_1_TAGS = ("conformer", "streaming-conformer", "streaming-lstm", "wav2vec2")
 
 _Network = TypeVar("_Network")
 _Head = TypeVar("_Head")
@@ -38,6 +45,12 @@ class _RecognizerConfig(Versioned, Generic[_Network], forbid_unknown_fields=True
     text: Normalizer
 
 
+class _FamilyConfig(Versioned, Generic[_Network], forbid_unknown_fields=True):
+    family: str
+    network: _Network
+    text: Normalizer
+
+
 class _PretrainedConfig(Versioned, Generic[_Network, _Head], forbid_unknown_fields=True):
     network: _Network
     quantizer: _Head
@@ -47,7 +60,10 @@ def save_model(model: StoredModel, folder: Path, card: str) -> None:
     """Write a model folder, or renew the weights and card of one that holds the same model."""
     folder.mkdir(parents=True, exist_ok=True)
     write_json(folder / "vocabulary.json", model.vocabulary)
-    config = _RecognizerConfig(_RECOGNIZER_VERSION, model.network.config, model.normalizer)
+    network, text = model.network.config, model.normalizer
+    config: Versioned = _FamilyConfig(_FAMILY_VERSION, family_of(network).name, network, text)
+    if network.__struct_config__.tag in _VERSION_1_TAGS:
+        config = _RecognizerConfig(_RECOGNIZER_VERSION, network, text)
     write_folder(folder, config=config, weights=model.network, card=card)
 
 
@@ -80,19 +96,44 @@ def format_version(folder: Path) -> int:
 
 def load_folder(folder: Path, convert: Convert = None) -> Pretrained:
     """A recogniser, or the result of pretraining."""
+    config = read_config(folder)
+    if isinstance(config, _PretrainedConfig):
+        return _load_pretrained(folder, config, convert)
+    vocabulary = read_json(folder / "vocabulary.json", Vocabulary)
+    build = partial(family_of(config.network).build, config.network, len(vocabulary))
+    network = read_weights(folder, build, convert)
+    return Pretrained(network, StoredModel(network, vocabulary, config.text))
+
+
+def read_config(folder: Path) -> _RecognizerConfig | _FamilyConfig | _PretrainedConfig:
+    """The config.json of either. Its `network` has the class that its tag names."""
     version = format_version(folder)
     if version == VOICE_VERSION:
         raise IsVoiceError(
             f"{folder} is a voice: it speaks, and cannot transcribe. Use it with `sonant speak`, "
             "`sonant serve --voice` or `sonant train-voice --init`."
         )
-    config_path = folder / "config.json"
+    path = folder / "config.json"
+    document = read_json(path, dict[str, Any])
     try:
-        kind = config_class(read_json(config_path, dict[str, Any]), "network")
+        kind: Any = config_class(document, "network")
     except msgspec.ValidationError as error:
-        raise ModelError(f"{config_path} is not valid: {error}.") from error
-    load = _load_recognizer if version == _RECOGNIZER_VERSION else _load_pretrained
-    return load(folder, kind, convert)
+        upgrade = " A later Sonant may have its family." * (version == _FAMILY_VERSION)
+        raise ModelError(f"{path} is not valid: {error}.{upgrade}") from error
+    if version == _RECOGNIZER_VERSION:
+        return read_json(path, _RecognizerConfig[kind])
+    if kind is NetworkConfig:
+        raise ModelError(f"{path} is not valid: it has no table `network`.")
+    family = family_of(kind)
+    if version == _FAMILY_VERSION:
+        config = read_json(path, _FamilyConfig[kind])
+        if config.family != family.name:
+            raise ModelError(f"{path} is not valid: its network is not a {config.family}.")
+        return config
+    if family.pretraining is None:
+        raise ModelError(f"{path} is not valid: a {family.name} has no quantiser.")
+    head_kind: Any = family.pretraining.config
+    return read_json(path, _PretrainedConfig[kind, head_kind])
 
 
 def read_weights(folder: Path, build: Callable[..., Any], convert: Convert) -> Any:
@@ -103,21 +144,10 @@ def read_weights(folder: Path, build: Callable[..., Any], convert: Convert) -> A
     return model
 
 
-def _load_recognizer(folder: Path, kind: Any, convert: Convert) -> Pretrained:
-    config = read_json(folder / "config.json", _RecognizerConfig[kind])
-    vocabulary = read_json(folder / "vocabulary.json", Vocabulary)
-    build = partial(family_of(kind).build, config.network, len(vocabulary))
-    network = read_weights(folder, build, convert)
-    return Pretrained(network, StoredModel(network, vocabulary, config.text))
-
-
-def _load_pretrained(folder: Path, kind: Any, convert: Convert) -> Pretrained:
-    config_path = folder / "config.json"
-    family = family_of(kind)
-    if (pretraining := family.pretraining) is None:
-        raise ModelError(f"{config_path} is not valid: a {family.name} has no quantiser.")
-    head_kind: Any = pretraining.config
-    config = read_json(config_path, _PretrainedConfig[kind, head_kind])
+def _load_pretrained(folder: Path, config: _PretrainedConfig, convert: Convert) -> Pretrained:
+    family = family_of(config.network)
+    pretraining = family.pretraining
+    assert pretraining is not None
 
     def build(key: PRNGKeyArray) -> dict[str, Any]:  # The tensors are named after its keys.
         network = without_head(family.build(config.network, 1, key=key))

@@ -1,28 +1,59 @@
 """Finding a model by its name, and loading it by the kind of its folder."""
 
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sonant.catalog import find_model, variable_hint
 from sonant.errors import ModelError
+from sonant.kernels.matmul import Precision
+from sonant.models.family import Family, family_of
 from sonant.models.stored import Convert, Pretrained, StoredModel
-from sonant.store.folder import load_folder
+from sonant.nn.inference import for_inference, why_not_native
+from sonant.store.folder import load_folder, read_config
+from sonant.store.memory import check_memory
+from sonant.store.packed_cache import load_cached
 from sonant.store.transformers import hub_to_read
-from sonant.weights.download import fetch_model
+from sonant.weights.download import fetch_config, fetch_model
 from sonant.weights.tensors import read_json
+
+
+class ModelKind(NamedTuple):
+    """What a model's config tells: its family, and the kind of head that it has, if it has any."""
+
+    family: Family
+    head: str
 
 
 def load_pretrained(name: str | os.PathLike[str], convert: Convert = None) -> Pretrained:
     """Load a short name, a hub id, a Transformers folder, a Sonant model folder or a run folder."""
     folder = locate(name)
+    if convert is None:
+        check_memory(name, folder, "float32")
     if is_sonant_folder(folder):
         return load_folder(folder, convert)
-    return hub_to_read(folder / "config.json", str(folder)).load(folder, convert)
+    _, hub = hub_to_read(folder / "config.json", str(folder))
+    return hub.load(folder, convert)
+
+
+def load_packed(
+    name: str | os.PathLike[str], choose_precision: Callable[[Family], Precision]
+) -> Pretrained:
+    """The same, for inference. Weights are packed as they are read, so no second copy is whole."""
+    folder = locate(name)
+    precision = choose_precision(_kind_in(folder, str(folder)).family)
+    is_quantized = precision != "float32" and not why_not_native()
+    check_memory(name, folder, precision if is_quantized else "float32")
+    load = partial(load_pretrained, folder, partial(for_inference, precision=precision))
+    # In float32 an entry would be a second copy of the model on disk.
+    return load_cached(folder, precision, load) if is_quantized else load()
 
 
 def load_model(name: str | os.PathLike[str]) -> StoredModel:
-    """The same, for a model that must have a CTC head."""
+    """The same as `load_pretrained`, for a model that must have a head that writes text."""
     if (model := load_pretrained(name).recognizer) is None:
         raise headless_error(name)
     return model
@@ -41,16 +72,35 @@ def is_sonant_folder(folder: Path) -> bool:
 
 def locate(name: str | os.PathLike[str]) -> Path:
     """The folder that holds a model's config.json. A hub model is downloaded, unless cached."""
-    try:
-        if isinstance(found := find_model(name), Path):
-            return found
-        return fetch_model(*found, check_config=_check_config)
-    except ModelError as error:
-        if hint := variable_hint(name):
-            raise ModelError(f"{error}{hint}") from error
-        raise
+    with _naming_the_variable(name):
+        found = find_model(name)
+        return found if isinstance(found, Path) else fetch_model(*found, _check_config)
+
+
+def model_kind(name: str | os.PathLike[str]) -> ModelKind:
+    """Only the config is downloaded, so a model that will not do can be refused at once."""
+    with _naming_the_variable(name):
+        found = find_model(name)
+        return _kind_in(found if isinstance(found, Path) else fetch_config(*found), str(name))
+
+
+def _kind_in(folder: Path, name: str) -> ModelKind:
+    if is_sonant_folder(folder):
+        config = read_config(folder).network
+        return ModelKind(family_of(config), family_of(config).head(config).kind)
+    family, hub = hub_to_read(folder / "config.json", name)
+    return ModelKind(family, hub.head)
 
 
 def _check_config(config_path: Path, name: str) -> None:
     if not is_sonant_folder(config_path.parent):
         hub_to_read(config_path, name)
+
+
+@contextmanager
+def _naming_the_variable(name: object) -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        error.args = (f"{error}{variable_hint(name)}",)
+        raise

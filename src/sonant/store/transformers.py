@@ -4,24 +4,25 @@ from pathlib import Path
 from typing import Any
 
 from sonant.errors import ModelError
-from sonant.models.family import FAMILIES, Hub, NetworkConfig, family_of
+from sonant.models.family import FAMILIES, Family, Hub, NetworkConfig, family_of
 from sonant.models.stored import Pretrained
 from sonant.weights.tensors import read_json
 
 
-def hub_to_read(config_path: Path, name: str) -> Hub:
+def hub_to_read(config_path: Path, name: str) -> tuple[Family, Hub]:
     """Going by the config alone, which raises `ModelError` if Sonant cannot run the model."""
     config = read_json(config_path, dict[str, Any])
     model_type = config.get("model_type", "unknown")
     for entry in FAMILIES:
         if model_type in entry.model_types:
-            hub = next(hub for hub in entry.load().hubs if hub.model_type == model_type)
+            family = entry.load()
+            hub = next(hub for hub in family.hubs if hub.model_type == model_type)
             hub.check_config(config, name)
-            return hub
-    known = ", ".join(entry.model_types[0] for entry in FAMILIES if entry.model_types)
+            return family, hub
+    known = ", ".join(each for entry in FAMILIES for each in entry.model_types)
     raise ModelError(
-        f"{name} is a model of type {model_type!r}. Sonant runs {known} CTC models from "
-        "Transformers, and the models that it trains itself."
+        f"{name} is a model of type {model_type!r}. Sonant runs the models that it trains itself, "
+        f"and these types from Transformers: {known}."
     )
 
 

@@ -53,6 +53,14 @@ def fetch_file(hub_id: str, name: str, revision: str = "main") -> Path:
         raise ModelError(hub_client.explain(error, hub_id)) from error
 
 
+def fetch_config(hub_id: str, revision: str) -> Path:
+    """The folder of a model in the hub's cache, which may have no more than its config.json."""
+    path = fetch_file(hub_id, "config.json", revision)
+    if _is_partial_json(path):
+        return fetch_model(hub_id, revision, lambda *_: None)
+    return path.parent
+
+
 def cached_model(hub_id: str, revision: str = "main") -> Path | None:
     """The folder of a model in the hub's cache, if that has all that it is known to need."""
     snapshot = _snapshot(hub_id, revision)
@@ -177,12 +185,11 @@ def _maybe_missing(snapshot: Path) -> set[str]:
     if _listing(snapshot).exists() or "format_version" in config:
         return set()
     absent = snapshot.parents[1] / ".no_exist" / snapshot.name  # Where the client marks a 404.
-    names: tuple[str, ...] = _EXTRACTOR_FILES
-    if (snapshot / "vocab.json").exists():  # A tokenizer.json holds all that these add.
-        names += _TOKENIZER_FILES if _has_head(config) else ()
-    elif any((snapshot / name).exists() for name in _EXTRACTOR_FILES):
-        return set()
-    return {name for name in names if not ((snapshot / name).exists() or (absent / name).exists())}
+    has = {path.name for path in snapshot.iterdir() if path.exists()}
+    if "tokenizer.json" in has and "vocab.json" not in has and has & {*_EXTRACTOR_FILES}:
+        return set()  # It holds all that the tokenizer's other files would add.
+    names = _EXTRACTOR_FILES + (_TOKENIZER_FILES if _has_head(config) else ())
+    return {name for name in names if name not in has and not (absent / name).exists()}
 
 
 def _has_head(config: dict[str, Any]) -> bool:

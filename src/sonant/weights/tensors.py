@@ -1,6 +1,8 @@
 """A model's JSON files and safetensors, read with errors that name what is wrong."""
 
 import contextlib
+import errno
+import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -134,19 +136,30 @@ def named_weights(model: object) -> dict[str, Any]:
 
 class _Extent(msgspec.Struct):
     data_offsets: tuple[int, int] = (0, 0)
+    shape: tuple[int, ...] = (0,)  # The header's `__metadata__` has neither.
 
 
 def is_cut_short(path: Path) -> bool:
     """Whether a safetensors file is shorter than its header says."""
-    with contextlib.suppress(OSError, msgspec.MsgspecError), path.open("rb") as file:
-        size, header_bytes = path.stat().st_size, int.from_bytes(file.read(8), "little")
-        if header_bytes > MAX_JSON_BYTES:  # It is another kind of file.
-            return False
-        if size < 8 + header_bytes:
-            return True
-        extents = msgspec.json.decode(file.read(header_bytes), type=dict[str, _Extent]).values()
-        return size < file.tell() + max((each.data_offsets[1] for each in extents), default=0)
-    return False  # `_open` reports other faults.
+    start, extents = _read_header(path)
+    end = start + max((each.data_offsets[1] for each in extents), default=0)
+    return path.is_file() and path.stat().st_size < end
+
+
+def count_weights(folder: Path) -> int:
+    """Going by the headers alone."""
+    extents = (each for path in weight_files(folder) for each in _read_header(path)[1])
+    return sum(math.prod(each.shape) for each in extents)
+
+
+def _read_header(path: Path) -> tuple[int, list[_Extent]]:
+    """Where the tensors start, and each one's place. `_open` reports what cannot be read here."""
+    start = 0
+    with contextlib.suppress(OSError, ValueError, RecursionError), path.open("rb") as file:
+        if (size := int.from_bytes(file.read(8), "little")) <= MAX_JSON_BYTES:
+            start = 8 + size
+            return start, [*msgspec.json.decode(file.read(size), type=dict[str, _Extent]).values()]
+    return start, []
 
 
 def _check_header(path: Path) -> None:
@@ -164,4 +177,6 @@ def _open(path: Path) -> Any:
     try:
         return safetensors.safe_open(path, framework="numpy")
     except (OSError, safetensors.SafetensorError) as error:
+        if os.strerror(errno.ENOMEM) in str(error):  # By text, since it gives no error number.
+            raise MemoryError(f"no memory to map {path}") from error
         raise ModelError(f"Cannot read the weights in {path}: {error}.") from error

@@ -21,6 +21,6 @@ FAMILY = Family(
     precision="int8",
     uses_vad=True,
     mutes_silence=False,
-    recipe=lambda config: "finetune",
+    recipe=None,
     fixed_front_end=lambda network: None,
 )

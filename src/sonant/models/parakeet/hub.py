@@ -109,6 +109,7 @@ class ParakeetHub:
 
     def __init__(self, head: Literal["CTC", "RNNT", "TDT"]) -> None:
         self._head, self.model_type = head, f"parakeet_{head.lower()}"
+        self.head: Literal["ctc", "transducer"] = "ctc" if head == "CTC" else "transducer"
 
     def check_config(self, theirs: Mapping[str, Any], name: str) -> None:
         encoder = theirs.get("encoder_config") or {}

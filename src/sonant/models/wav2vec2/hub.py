@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import jax
 import msgspec
@@ -133,6 +133,7 @@ class Wav2Vec2Hub:
     """
 
     model_type = "wav2vec2"
+    head: Literal["ctc", "transducer"] = "ctc"
     config = Wav2Vec2Config
     architecture = "Wav2Vec2"  # How the names of Transformers' classes start.
     prefix = "wav2vec2"  # How the names of the base model's tensors start.

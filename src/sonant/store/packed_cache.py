@@ -1,0 +1,164 @@
+"""A cache on disk of large models whose weights are quantised and packed for the kernels.
+
+Quantising reads every weight, and takes seconds. An entry is mapped into memory with no copy. Its
+name is a hash of all that decides its content: the model's files, the precision, the instruction
+set, the kernels and the source that lays out a network. So an entry is never stale, only unused.
+"""
+
+import contextlib
+import errno
+import mmap
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import platformdirs
+import xxhash
+
+import sonant
+from sonant import compiled, files
+from sonant.errors import warn
+from sonant.kernels import describe_matmul
+from sonant.models.stored import Pretrained
+from sonant.store import pytrees
+
+VARIABLE = "SONANT_WEIGHT_CACHE"
+# A smaller model is quantised about as fast as an entry is checked.
+MIN_MODEL_BYTES = 500_000_000
+MAX_CACHE_BYTES = 4_000_000_000
+_MAX_STAMPS = 100
+_SOURCE_PACKAGES = ("core", "kernels", "models", "nn", "store", "weights")
+_ENTRY, _STAMP = re.compile(r"packed-[0-9a-f]{32}"), re.compile(r"stamp-[0-9a-f]{32}")
+_BLOCK_BYTES = 1 << 20
+
+
+def load_cached(folder: Path, precision: str, load: Callable[[], Pretrained]) -> Pretrained:
+    """What `load` gives, which must be the model in `folder`, packed in this precision."""
+    paths = sorted(each for kind in ("json", "safetensors") for each in folder.glob(f"*.{kind}"))
+    stamps = [files.stamp(path) for path in paths]
+    size = sum(stamp[1] for stamp in stamps if stamp)
+    cache = cache_folder()
+    if cache is None or size < MIN_MODEL_BYTES or not all(map(_is_readable, paths)):
+        return load()
+    content = _content_digest(paths, stamps, cache)
+    entry = cache / f"packed-{_digest([content, precision, describe_matmul(), _code_digest()])}"
+    if model := _read(entry):
+        return model
+    model = load()
+    if stamps == [files.stamp(path) for path in paths]:  # A run may have saved meanwhile.
+        _write(entry, model)
+    return model
+
+
+def cache_folder() -> Path | None:
+    """Where entries are kept, or None if the cache is turned off."""
+    chosen = os.environ.get(VARIABLE, "")
+    if chosen.lower() in ("off", "0"):
+        return None
+    default = platformdirs.user_cache_path("sonant") / "packed"
+    return Path(os.path.expanduser(chosen)) if chosen else default  # noqa: PTH111 (never raises)
+
+
+def _is_readable(path: Path) -> bool:
+    return path.is_file() and os.access(path, os.R_OK)
+
+
+def _content_digest(paths: list[Path], stamps: list[files.Stamp | None], cache: Path) -> str:
+    """The hash of a model's files. It is remembered, so files that are untouched are not read."""
+    names = [path.name for path in paths]
+    remembered = cache / f"stamp-{_digest([os.fsencode(paths[0].resolve()), names, stamps])}"
+    with contextlib.suppress(OSError):
+        return remembered.read_text("ascii", "replace")  # A damaged one names no entry.
+    digest = _digest([names, _files_digest(paths)])
+    with contextlib.suppress(OSError):  # `_write` warns of a cache that cannot be written.
+        cache.mkdir(parents=True, exist_ok=True)
+        files.write_atomically(remembered, digest.encode())
+        for old in _newest_first(cache, _STAMP)[_MAX_STAMPS:]:
+            old.unlink()
+    return digest
+
+
+def _code_digest() -> str:
+    root = Path(sonant.__file__).parent
+    sources = sorted(path for name in _SOURCE_PACKAGES for path in (root / name).rglob("*.py"))
+    kernels = compiled.find_library("sonant.kernels", "libsonant_kernels.so")
+    return _files_digest([*sources, *filter(None, [kernels])])
+
+
+def _files_digest(paths: Iterable[Path]) -> str:
+    digest = xxhash.xxh3_128()
+    for path in paths:
+        with path.open("rb", buffering=0) as file:
+            while block := file.read(_BLOCK_BYTES):
+                digest.update(block)
+            digest.update(file.tell().to_bytes(8))
+    return digest.hexdigest()
+
+
+def _digest(value: object) -> str:
+    return xxhash.xxh3_128_hexdigest(msgspec.json.encode(value))
+
+
+def _checksum(name: str, structure: bytes, arrays: Iterable[Any]) -> bytes:
+    digest = xxhash.xxh3_128(name.encode() + structure)
+    for buffer in arrays:
+        digest.update(buffer)
+    return digest.digest()
+
+
+def _read(entry: Path) -> Pretrained | None:
+    """None if it is missing or damaged. Checking it maps the pages that the network needs."""
+    try:
+        structure, checksum = ((entry / name).read_bytes() for name in ("tree.json", "checksum"))
+        with (entry / "arrays").open("rb") as file:
+            arrays = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except (OSError, ValueError):  # An empty file cannot be mapped.
+        return None
+    if _checksum(entry.name, structure, [arrays]) != checksum:
+        return None
+    with contextlib.suppress(OSError):  # A read-only cache still serves.
+        os.utime(entry)
+    return pytrees.decode(structure, arrays)
+
+
+def _write(entry: Path, model: Pretrained) -> None:
+    try:
+        structure, arrays = pytrees.encode(model)
+    except TypeError as error:
+        warn(f"This model's packed weights cannot be kept, so each start is as slow: {error}.")
+        return
+    try:
+        shutil.rmtree(entry, ignore_errors=True)  # A damaged one.
+        files.clear_leftovers(entry.parent)
+        with files.new_folder(entry) as folder:
+            with (folder / "arrays").open("wb") as file:
+                file.writelines(arrays)
+            (folder / "tree.json").write_bytes(structure)
+            (folder / "checksum").write_bytes(_checksum(entry.name, structure, arrays))
+        _evict(entry.parent)
+    except OSError as error:
+        if not entry.is_dir() or error.errno != errno.EEXIST:  # Or another process was first.
+            warn(
+                f"Packed weights cannot be kept in {entry.parent}, so the next start is as slow: "
+                f"{files.explain(error)} Set {VARIABLE} to another folder, or to off."
+            )
+
+
+def _evict(cache: Path) -> None:
+    """Delete those used longest ago, and never the newest. A process that has one keeps it."""
+    total = 0
+    for rank, entry in enumerate(_newest_first(cache, _ENTRY)):
+        total += (files.stamp(entry / "arrays") or (0, 0))[1]
+        if rank and total > MAX_CACHE_BYTES:
+            shutil.rmtree(entry, ignore_errors=True)
+
+
+def _newest_first(cache: Path, pattern: re.Pattern[str]) -> list[Path]:
+    """The folder may hold other files too, and another process may be deleting these."""
+    stamps = {path: files.stamp(path) for path in cache.iterdir() if pattern.fullmatch(path.name)}
+    times = {path: stamp[2] for path, stamp in stamps.items() if stamp}
+    return sorted(times, key=times.__getitem__, reverse=True)
