@@ -193,8 +193,17 @@ class SoundDetector:
         return [np.where(peaks > 0.03 * peaks.max(), -10.0, -1e-4)[None, :, None]]
 
 
+@pytest.fixture
+def offline(monkeypatch, tmp_path_factory):
+    """A hub model cannot be loaded, even if this machine has it, and the detector is a stand-in."""
+    empty = tmp_path_factory.getbasetemp() / "hub"
+    for name, value in {"HF_HUB_CACHE": str(empty), "HF_HUB_OFFLINE": True}.items():
+        monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.setattr("sonant.recognition.vad.load_detector", SoundDetector)
+
+
 @pytest.fixture(autouse=True)
-def speech_detector(request, monkeypatch):
-    """The fast tier downloads nothing, so only slow tests get the real detector."""
+def fast_tests_download_nothing(request):
     if request.node.get_closest_marker("slow") is None:
-        monkeypatch.setattr("sonant.recognition.vad.load_detector", SoundDetector)
+        request.getfixturevalue("offline")

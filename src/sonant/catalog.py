@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from sonant.errors import ModelError
 
 MODEL_VARIABLE = "SONANT_MODEL"
-DEFAULT_RECOGNIZER, DEFAULT_ALIGNER = "wav2vec2", "wav2vec2"
+DEFAULT_RECOGNIZER, DEFAULT_ALIGNER = "parakeet", "wav2vec2"
 
 ModelName = str | os.PathLike[str]
 _Name = TypeVar("_Name", bound=ModelName)

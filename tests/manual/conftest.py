@@ -13,7 +13,7 @@ import soundfile
 from markdown_it import MarkdownIt
 
 import sonant
-from sonant.defaults import DEFAULT_MODEL
+from sonant.catalog import SHORT_NAMES
 
 ROOT = Path(__file__).parents[2]
 DEMO, STORED = ROOT / "examples" / "demo-corpus", ROOT / "tests" / "store"
@@ -104,12 +104,10 @@ def named_files(tmp_path_factory, save_wav2vec2):
 
     # In Sonant and in Transformers, a folder wins over a hub id of the same name.
     hub, _ = save_wav2vec2(letters=string.ascii_uppercase + "'", num_hidden_layers=1)
-    models = {
-        "wav2vec2": hub,
-        DEFAULT_MODEL: hub,
-        "runs/tuned": hub,
-        "runs/voice": STORED / "format-3",
-    }
+    known = {"wav2vec2": hub, "parakeet": STORED / "parakeet-tdt"}
+    known["parakeet-ctc"] = STORED / "parakeet-ctc"
+    models = known | {SHORT_NAMES[name].hub_id: model for name, model in known.items()}
+    models |= {"runs/tuned": hub, "runs/voice": STORED / "format-3"}
     models |= dict.fromkeys(("runs/mine", "runs/live"), STORED / "format-1")
     for name, model in models.items():
         shutil.copytree(model, folder / name)
@@ -117,9 +115,8 @@ def named_files(tmp_path_factory, save_wav2vec2):
 
 
 @pytest.fixture
-def scratch(named_files, tmp_path, monkeypatch):
+def scratch(named_files, tmp_path, monkeypatch, offline):
     """Work in a copy of those files."""
     shutil.copytree(named_files, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     return tmp_path

@@ -104,7 +104,7 @@ def test_a_relative_is_fine_tuned(registered, hubert, tmp_path):
 
 
 def test_without_its_line_a_relative_is_refused(hubert):
-    with pytest.raises(ModelError, match=r"of type 'hubert'\. Sonant runs wav2vec2 CTC models"):
+    with pytest.raises(ModelError, match=r"of type 'hubert'\. Sonant runs .* wav2vec2"):
         load_model(hubert)
 
 

@@ -12,18 +12,20 @@ import transformers
 
 import sonant
 from sonant.audio import read_audio
+from sonant.catalog import SHORT_NAMES
 from sonant.corpus import read_corpus
-from sonant.defaults import DEFAULT_MODEL
 from sonant.nn import Seq
 from sonant.store import load_model
 from sonant.text import score
+
+WAV2VEC2 = SHORT_NAMES["wav2vec2"].hub_id
 
 pytestmark = [pytest.mark.xdist_group("default model"), pytest.mark.optimized, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")
 def model(data):
-    return sonant.load()
+    return sonant.load(WAV2VEC2)
 
 
 @pytest.fixture(scope="module")
@@ -37,11 +39,11 @@ def test_a_short_clip_beside_a_long_one_equals_transformers_on_each_alone(model,
     padded = np.full((2, len(long)), np.nan, np.float32)
     padded[0, : len(waves[0])], padded[1] = waves
     together = jax.jit(lambda network, x: network(x).map(jax.nn.log_softmax))(
-        load_model(DEFAULT_MODEL).network, Seq.from_lengths(padded, [len(wave) for wave in waves])
+        load_model(WAV2VEC2).network, Seq.from_lengths(padded, [len(wave) for wave in waves])
     )
     # In float32, Transformers is further than this from itself on another number of threads.
-    theirs = transformers.Wav2Vec2ForCTC.from_pretrained(DEFAULT_MODEL).double().eval()
-    extractor = transformers.Wav2Vec2FeatureExtractor.from_pretrained(DEFAULT_MODEL)
+    theirs = transformers.Wav2Vec2ForCTC.from_pretrained(WAV2VEC2).double().eval()
+    extractor = transformers.Wav2Vec2FeatureExtractor.from_pretrained(WAV2VEC2)
     for row, (wave, ours) in enumerate(
         zip(waves, model.log_probs(waves, sample_rate=16_000), strict=True)
     ):
@@ -108,7 +110,7 @@ def test_word_edges_are_near_those_of_another_aligner(model, data):
 def test_a_lower_precision_keeps_the_words_in_any_batch(model, data, precision, divergence):
     corpus = read_corpus(data / "librispeech" / "dev.jsonl")
     clips = [each.audio for each in corpus if 2.1 < each.duration < 4][:5]
-    alone, together = (sonant.load(precision=precision, batch_seconds=s) for s in (4, 32))
+    alone, together = (sonant.load(WAV2VEC2, precision=precision, batch_seconds=s) for s in (4, 32))
     exact, rounded = (np.concatenate(each.log_probs(clips)) for each in (model, alone))
     assert 0 < (np.exp(exact) * (exact - rounded)).sum(axis=1).mean() < divergence
     np.testing.assert_array_equal(np.concatenate(together.log_probs(clips)), rounded)

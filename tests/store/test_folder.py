@@ -53,7 +53,23 @@ def test_format_3_opens_and_gives_what_it_gave_when_it_was_saved():
     assert speaker.to_samples(mels).std() == pytest.approx(expected["loudness"], rel=0.02)
 
 
-@pytest.mark.parametrize("name", ["format-1-streaming", "format-2", "format-3"])
+def test_format_4_opens_and_gives_what_it_gave_when_it_was_saved():
+    expected = json.loads((STORED.parent / "format-4.json").read_text())
+    model = sonant.load(STORED.parent / "format-4", precision="float32", vad=False)
+    assert model.transcribe(CLIP).text == expected["text"]
+
+
+def test_format_4_must_name_its_family(tmp_path):
+    folder = shutil.copytree(STORED.parent / "format-4", tmp_path / "model")
+    edit_config('"Parakeet"', '"Conformer"')(folder)
+    with pytest.raises(ModelError, match="its network is not a Conformer"):
+        sonant.load(folder)
+    edit_config('"parakeet"', '"later"')(folder)
+    with pytest.raises(ModelError, match=r"is 'later', .* A later Sonant may have its family"):
+        sonant.load(folder)
+
+
+@pytest.mark.parametrize("name", ["format-1-streaming", "format-2", "format-3", "format-4"])
 def test_each_format_is_written_as_it_was(tmp_path, name):
     stored = STORED.parent / name
     if name == "format-3":

@@ -18,7 +18,8 @@ _EXPORTED = re.compile(r"\.?((\w+_)?config\.json|vocab\.json|model\.safetensors)
 def export(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> Path:
     """Write a model as a folder for Transformers' `AutoModelForCTC` and `AutoProcessor`.
 
-    The result of `sonant.pretrain` becomes one for `AutoModelForPreTraining`.
+    A transducer becomes one for `ParakeetForTDT` or `ParakeetForRNNT`, and the result of
+    `sonant.pretrain` one for `AutoModelForPreTraining`.
 
     Args:
         model: What `sonant.load` takes.
@@ -43,7 +44,7 @@ def export(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> Pat
         names = " or ".join(entry.load().name for entry in FAMILIES if entry.model_types)
         raise ModelError(
             f"{model} is a {family_of(stored.network.config).name}, and only {names} models can be "
-            f"exported. To train one, give `sonant train` a {names} model as --init."
+            "exported. To train one, give `sonant train` a wav2vec 2.0 model as --init."
         )
     with new_folder(Path(output)) as unfinished:
         save_transformers(stored, unfinished)

@@ -4,13 +4,13 @@ import contextlib
 import errno
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
-import safetensors
+import safetensors.numpy
 
 from sonant.errors import ModelError
 from sonant.files import write_atomically
@@ -21,17 +21,24 @@ _COPY_AGAIN = "Copy or download the model again."
 T = TypeVar("T")
 
 
-def read_json(path: Path, schema: type[T]) -> T:
+def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_JSON_BYTES + 1)
         if len(content) > MAX_JSON_BYTES:
             raise ModelError(f"{path} has more than {MAX_JSON_BYTES:,} bytes. {_COPY_AGAIN}")
-        return msgspec.json.decode(content.decode("utf-8-sig"), type=schema)
+        return content.decode("utf-8-sig")
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise ModelError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except ValueError as error:  # A null byte in the name.
+        raise ModelError(f"{path} is not valid: {error}.") from error
+
+
+def read_json(path: Path, schema: type[T]) -> T:
+    try:
+        return msgspec.json.decode(read_text(path), type=schema)
     except (ValueError, RecursionError, msgspec.MsgspecError) as error:
         raise ModelError(f"{path} is not valid: {error}.") from error
 
@@ -118,6 +125,15 @@ def open_tensors(folder: Path, rename: Callable[[str], str]) -> Tensors:
         "connection. Sonant never reads pickled weights such as pytorch_model.bin: to convert "
         "those, load the model in Transformers and call save_pretrained."
     )
+
+
+def write_tensors(path: Path, tensors: Mapping[str, np.ndarray]) -> None:
+    """Write a file that Transformers reads. It is not atomic, so write into a `new_folder`."""
+    try:
+        arrays = {name: np.require(tensor, requirements="C") for name, tensor in tensors.items()}
+        safetensors.numpy.save_file(arrays, path, {"format": "pt"})
+    except safetensors.SafetensorError as error:  # It has the system's error only as text.
+        raise OSError(str(error)) from error
 
 
 def weight_name(path: tuple[Any, ...]) -> str:

@@ -7,18 +7,25 @@ import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
 
 from sonant.errors import ModelError
 from sonant.models.parakeet import tokenizer
-from sonant.models.parakeet.config import ParakeetConfig
+from sonant.models.parakeet.config import ParakeetConfig, TransducerConfig
 from sonant.models.parakeet.model import Parakeet
 from sonant.models.stored import Convert, Pretrained, StoredModel, load_weights
-from sonant.text import Normalizer
-from sonant.weights.tensors import Tensors, open_tensors, read_json, read_optional_json
+from sonant.weights.tensors import (
+    Tensors,
+    named_weights,
+    open_tensors,
+    read_json,
+    read_optional_json,
+    write_json,
+    write_tensors,
+)
 
 # Our name for each key of their config. Keys that a file leaves out have the same defaults.
 _ENCODER_KEYS = {
@@ -38,8 +45,12 @@ _TRANSDUCER_KEYS = {
     "blank_token_id": "blank",
     "decoder_hidden_size": "size",
     "num_decoder_layers": "num_layers",
-    "durations": "durations",
     "max_symbols_per_step": "max_symbols",
+}
+_HEAD_DEFAULTS = {
+    "CTC": {"vocab_size": 1025, "pad_token_id": 1024},
+    "RNNT": {"vocab_size": 8193, "blank_token_id": 8192},
+    "TDT": {"vocab_size": 8193, "blank_token_id": 8192, "durations": (0, 1, 2, 3, 4)},
 }
 # Any other value asks for layers that Sonant lacks, so words would be wrong.
 _REQUIRED_OF_ENCODER = {
@@ -48,6 +59,13 @@ _REQUIRED_OF_ENCODER = {
     "subsampling_factor": 8,
     "subsampling_conv_kernel_size": 3,
     "subsampling_conv_stride": 2,
+}
+_REQUIRED_OF_EXTRACTOR = {
+    "feature_extractor_type": "ParakeetFeatureExtractor",
+    "sampling_rate": 16_000,
+    "hop_length": 160,
+    "win_length": 400,
+    "n_fft": 512,
 }
 
 # The parts of an encoder layer: ours, as a pattern, and theirs.
@@ -92,16 +110,17 @@ _CELL = re.compile(r"transducer\.cells\.(\d+)\.(weight|bias)")
 _GATES = [2, 0, 1, 3]
 
 
-class _Extractor(msgspec.Struct):
-    sampling_rate: Literal[16_000] = 16_000
-    hop_length: Literal[160] = 160
-    win_length: Literal[400] = 400
-    n_fft: Literal[512] = 512
-    preemphasis: float | None = 0.97
+T = TypeVar("T")
+
+
+class _Tokens(msgspec.Struct):
+    vocab_size: Annotated[int, msgspec.Meta(ge=2, le=1_000_000)]
+    pad_token_id: Annotated[int, msgspec.Meta(ge=0)] | None = None
 
 
 class _Processor(msgspec.Struct):
-    feature_extractor: _Extractor | None = None
+    feature_extractor: dict[str, Any] | None = None
+    audio_processor: dict[str, Any] | None = None
 
 
 class ParakeetHub:
@@ -112,19 +131,21 @@ class ParakeetHub:
         self.head: Literal["ctc", "transducer"] = "ctc" if head == "CTC" else "transducer"
 
     def check_config(self, theirs: Mapping[str, Any], name: str) -> None:
-        encoder = theirs.get("encoder_config") or {}
-        for table, required in ((encoder, _REQUIRED_OF_ENCODER), (theirs, {"hidden_act": "relu"})):
-            for key, value in required.items():
-                if (found := table.get(key, value)) != value:
-                    raise ModelError(f"{name} sets {key} to {found!r}; Sonant runs only {value!r}.")
+        self._config(theirs, name)
 
     def load(self, folder: Path, convert: Convert) -> Pretrained:
         path = folder / "config.json"
-        theirs = read_json(path, dict[str, Any])
-        config = self._config(theirs, folder)
-        blank = config.transducer.blank if config.transducer else theirs.get("pad_token_id", 1024)
-        vocabulary = tokenizer.read_vocabulary(folder, size=theirs["vocab_size"], blank=blank)
-        config = msgspec.structs.replace(config, languages=tokenizer.languages_of(vocabulary))
+        theirs = _HEAD_DEFAULTS[self._head] | read_json(path, dict[str, Any])
+        config, tokens = self._config(theirs, path), _validated(theirs, _Tokens, path)
+        blank = config.transducer.blank if config.transducer else tokens.pad_token_id
+        vocabulary = tokenizer.read_vocabulary(
+            folder, size=tokens.vocab_size, blank=tokens.vocab_size - 1 if blank is None else blank
+        )
+        config = msgspec.structs.replace(
+            config,
+            preemphasis=_read_preemphasis(folder, config),
+            languages=tokenizer.languages_of(vocabulary),
+        )
         tensors = open_tensors(folder, str)
         network = load_weights(
             partial(Parakeet, config, len(vocabulary)),
@@ -134,33 +155,105 @@ class ParakeetHub:
         )
         tensors.ignore(lambda name: name.endswith("num_batches_tracked"))
         tensors.check_all_read()
-        return Pretrained(network, StoredModel(network, vocabulary, Normalizer()))
+        normalizer = tokenizer.normalizer_of(vocabulary)
+        return Pretrained(network, StoredModel(network, vocabulary, normalizer))
 
     def can_save(self, config: ParakeetConfig) -> bool:
-        return False
+        head = "CTC" if not config.transducer else "TDT" if config.transducer.durations else "RNNT"
+        return head == self._head and config.sample_rate == _REQUIRED_OF_EXTRACTOR["sampling_rate"]
 
     def save(self, model: Pretrained, folder: Path) -> None:
-        raise NotImplementedError
+        ours = model.network.config
+        assert isinstance(ours, ParakeetConfig) and model.recognizer is not None
+        vocabulary = model.recognizer.vocabulary
+        size, blank = len(vocabulary), vocabulary.blank
+        padding = tokenizer.padding_id(vocabulary) if ours.transducer else blank
+        config = {
+            "architectures": [f"ParakeetFor{self._head}"],
+            "model_type": self.model_type,
+            "encoder_config": _their_fields(ours, _ENCODER_KEYS) | _REQUIRED_OF_ENCODER,
+            "vocab_size": size,
+            "pad_token_id": padding,
+        }
+        if transducer := ours.transducer:
+            config |= _their_fields(transducer, self._transducer_keys)
+            generation = {
+                "decoder_start_token_id": blank,
+                "pad_token_id": padding,
+                # The logits of the durations follow those of the tokens.
+                "suppress_tokens": [*range(size, size + len(transducer.durations))] or None,
+            }
+            write_json(folder / "generation_config.json", generation)
+        extractor = {"feature_size": ours.num_mels, "preemphasis": ours.preemphasis}
+        processor = {
+            "processor_class": tokenizer.PROCESSOR_CLASS,
+            "feature_extractor": _REQUIRED_OF_EXTRACTOR | extractor,
+            "blank_token": vocabulary.tokens[blank],
+            "decoder_type": self._head.lower(),
+        }
+        write_json(folder / "processor_config.json", processor)
+        tokenizer.write_tokenizer(vocabulary, folder, padding=padding)
+        tensors: dict[str, np.ndarray] = {}
+        for name, weight in named_weights(model.network).items():
+            tensors |= _their_tensors(name, np.asarray(weight), ours)
+        write_tensors(folder / "model.safetensors", tensors)
+        write_json(folder / "config.json", config)
 
-    def _config(self, theirs: Mapping[str, Any], folder: Path) -> ParakeetConfig:
-        processor = read_optional_json(folder / "processor_config.json", _Processor)
-        extractor = processor.feature_extractor or read_optional_json(
-            folder / "preprocessor_config.json", _Extractor
-        )
-        fields = _our_fields(theirs.get("encoder_config") or {}, _ENCODER_KEYS)
-        fields["preemphasis"] = extractor.preemphasis or 0.0
-        if self._head != "CTC":
-            defaults = {"blank": 8192, "durations": range(5) if self._head == "TDT" else ()}
-            fields["transducer"] = defaults | _our_fields(theirs, _TRANSDUCER_KEYS)
-            fields["transducer"]["durations"] = list(fields["transducer"]["durations"])
-        try:
-            return msgspec.convert(fields, ParakeetConfig)
-        except msgspec.ValidationError as error:
-            raise ModelError(f"{folder / 'config.json'} is not valid: {error}.") from error
+    @property
+    def _transducer_keys(self) -> dict[str, str]:
+        return _TRANSDUCER_KEYS | ({"durations": "durations"} if self._head == "TDT" else {})
+
+    def _config(self, theirs: Mapping[str, Any], name: object) -> ParakeetConfig:
+        theirs = {**_HEAD_DEFAULTS[self._head], **theirs}
+        if not isinstance(encoder := theirs.get("encoder_config") or {}, dict):
+            raise ModelError(f"{name} is not valid: encoder_config must be a table.")
+        _require(encoder, _REQUIRED_OF_ENCODER, name)
+        config = _validated(encoder, ParakeetConfig, name, _ENCODER_KEYS)
+        if config.kernel_size % 2 == 0:
+            raise ModelError(f"{name} is not valid: conv_kernel_size must be odd.")
+        if self._head == "CTC":
+            return config
+        _require(theirs, {"hidden_act": "relu"}, name)
+        transducer = _validated(theirs, TransducerConfig, name, self._transducer_keys)
+        if self._head == "TDT" and not any(transducer.durations):
+            raise ModelError(f"{name} is not valid: durations must have one above 0.")
+        return msgspec.structs.replace(config, transducer=transducer)
 
 
-def _our_fields(theirs: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:
-    return {ours: theirs[key] for key, ours in keys.items() if key in theirs}
+def _read_preemphasis(folder: Path, config: ParakeetConfig) -> float:
+    """All else about the features must be as Sonant computes them."""
+    path = folder / "processor_config.json"
+    processor = read_optional_json(path, _Processor)
+    if not (extractor := processor.feature_extractor or processor.audio_processor):
+        path = folder / "preprocessor_config.json"
+        extractor = read_optional_json(path, dict[str, Any])
+    _require(extractor, _REQUIRED_OF_EXTRACTOR | {"feature_size": config.num_mels}, path)
+    if extractor.get("preemphasis", 1) is None:
+        return 0.0
+    return _validated(extractor, ParakeetConfig, path, {"preemphasis": "preemphasis"}).preemphasis
+
+
+def _require(theirs: Mapping[str, Any], required: Mapping[str, object], name: object) -> None:
+    for key, value in required.items():
+        if (found := theirs.get(key, value)) != value:
+            raise ModelError(f"{name} sets {key} to {found!r}; Sonant runs only {value!r}.")
+
+
+def _validated(
+    theirs: Mapping[str, Any], kind: type[T], name: object, keys: Mapping[str, str] | None = None
+) -> T:
+    """A record of their fields, under our names in `keys`. An error gives their name."""
+    fields = {ours: theirs[key] for key, ours in keys.items() if key in theirs} if keys else theirs
+    try:
+        return msgspec.convert(fields, kind)
+    except msgspec.ValidationError as error:
+        their_names = {ours: key for key, ours in (keys or {}).items()}
+        message = re.sub(r"\$\.(\w+)", lambda at: their_names.get(at[1], at[1]), str(error))
+        raise ModelError(f"{name} is not valid: {message}.") from error
+
+
+def _their_fields(config: object, keys: Mapping[str, str]) -> dict[str, Any]:
+    return {key: getattr(config, ours) for key, ours in keys.items()}
 
 
 def _read_weight(
@@ -178,6 +271,8 @@ def _read_weight(
     if name.endswith(("embedding", "_bias")):
         return tensors.read(theirs, shape)
     tensor = tensors.read(theirs, _their_shape(theirs, shape))
+    if name.endswith("running_variance") and tensor.min() < 0:
+        raise ModelError(f"The model's tensor {theirs} is a variance, and is below 0.")
     if name == "subsampling.projection.weight":  # Theirs has channels first, and ours bands.
         tensor = tensor.reshape(config.size, config.subsampling_channels, -1).swapaxes(1, 2)
     weight = tensor.reshape(shape[-1], -1).T.reshape(shape)
@@ -190,6 +285,30 @@ def _read_cell(tensors: Tensors, *, layer: int, part: str, size: int) -> np.ndar
     halves = [tensors.read(f"decoder.lstm.{part}_{of}_l{layer}", shape) for of in ("ih", "hh")]
     whole = np.concatenate(halves, axis=1) if part == "weight" else halves[0] + halves[1]
     return whole.reshape(4, size, -1)[_GATES].reshape(whole.shape).T
+
+
+def _their_tensors(name: str, weight: np.ndarray, config: ParakeetConfig) -> dict[str, np.ndarray]:
+    """The inverse of `_read_weight`: the tensors that hold one of our weights."""
+    if name.startswith(_STACK):
+        part = name.removeprefix(_STACK)
+        layers = (_their_tensors(f"layers.{n}.{part}", w, config) for n, w in enumerate(weight))
+        return {theirs: tensor for layer in layers for theirs, tensor in layer.items()}
+    if cell := _CELL.fullmatch(name):
+        by_gate = weight.T.reshape(4, weight.shape[-1] // 4, -1)
+        whole = by_gate[np.argsort(_GATES)].reshape(weight.T.shape)
+        ih, hh = np.hsplit(whole, 2) if cell[2] == "weight" else (whole, np.zeros_like(whole))
+        pattern = f"decoder.lstm.{cell[2]}_{{}}_l{cell[1]}"
+        return {pattern.format("ih"): ih, pattern.format("hh"): hh}
+    theirs = _their_name(name, config)
+    if name.endswith(("embedding", "_bias")):
+        return {theirs: weight}
+    tensor = (weight + 1 if name.endswith(".gamma") else weight).reshape(-1, weight.shape[-1]).T
+    if name == "subsampling.projection.weight":
+        tensor = tensor.reshape(config.size, -1, config.subsampling_channels).swapaxes(1, 2)
+    tensors = {theirs: tensor.reshape(_their_shape(theirs, weight.shape))}
+    if theirs.endswith("running_var"):
+        tensors[theirs.replace("running_var", "num_batches_tracked")] = np.array(0)
+    return tensors
 
 
 def _their_name(ours: str, config: ParakeetConfig) -> str:
