@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <string_view>
+#include <thread>
 #include <vector>
 
 #include "kernels.h"
@@ -38,6 +39,8 @@ inline int64_t ceil_div(int64_t count, int64_t size) { return (count + size - 1)
 // Below this many multiplications, waking a thread costs more than it saves.
 constexpr int64_t kMultiplicationsPerThread = 2'000'000;
 
+constexpr int kYieldsBeforeSleep = 300;
+
 constexpr char kUnknownInstructionSet[] = "instruction_set is not one that this CPU can run";
 
 // Calls `body(i)` for each i below `count`, on up to `num_threads` threads.
@@ -48,21 +51,23 @@ constexpr char kUnknownInstructionSet[] = "instruction_set is not one that this 
 template <typename Pool, typename Body>
 void parallel_for(Pool& pool, int64_t num_threads, int64_t count, const Body& body) {
   struct State {
-    std::atomic<int64_t> next{0};
+    std::atomic<int64_t> next{0}, done{0};
     std::mutex mutex;
     std::condition_variable all_done;
-    int64_t done = 0;
   };
   const auto state = std::make_shared<State>();
   const auto work = [state, count, body = &body] {
     int64_t done = 0;
     for (int64_t i; (i = state->next++) < count; ++done) (*body)(i);
+    if ((state->done += done) < count) return;
     const std::lock_guard lock(state->mutex);
-    if ((state->done += done) == count) state->all_done.notify_one();
+    state->all_done.notify_one();
   };
 
   for (int64_t i = 1; i < std::min(num_threads, count); ++i) pool.Schedule([work] { work(); });
   work();
+  // The others mostly end sooner than this thread could fall asleep and be woken.
+  for (int i = 0; i < kYieldsBeforeSleep && state->done < count; ++i) std::this_thread::yield();
   std::unique_lock lock(state->mutex);
   state->all_done.wait(lock, [&] { return state->done == count; });
 }
