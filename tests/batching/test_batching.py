@@ -1,11 +1,11 @@
 import itertools
-import threading
 
 import numpy as np
 import pytest
 
-from sonant.batching import bucket_for, group_by_size, map_padded, prefetch
+from sonant.batching import bucket_for, map_padded
 from sonant.batching.buckets import choose_buckets, plan_epoch
+from sonant.batching.padding import map_packed
 
 
 def test_the_length_buckets():
@@ -64,33 +64,25 @@ def test_map_padded_keeps_order_and_bounds_shapes(fill_batches, shapes_per_bucke
     assert max(map(lengths.count, lengths)) == shapes_per_bucket
 
 
-def test_prefetch_keeps_order_and_raises_in_turn():
-    def items():
-        yield from (None, 0, threading.current_thread())
-        raise KeyError("late")
-
-    ahead = prefetch(items())
-    assert [next(ahead), next(ahead)] == [None, 0]
-    assert next(ahead) is not threading.current_thread()
-    with pytest.raises(KeyError, match="late"):
-        next(ahead)
-
-
-def test_prefetch_reads_no_further_than_its_depth():
-    source = itertools.count()
-    ahead = prefetch(source, depth=2)
-    assert next(ahead) == 0
-    ahead.close()
-    assert next(source) == 3
-
-
-def test_group_by_size():
-    assert list(group_by_size([1, 2, 3, 9, 1], float, 3)) == [[1, 2], [3], [9], [1]]
-
-
 @pytest.mark.parametrize(("batch_length", "rows"), [(50, 1), (104, 1), (190, 2), (10**6, 30)])
 def test_rows_follow_the_batch_length_up_to_the_size_of_the_corpus(batch_length, rows):
     plan = plan_epoch(
         np.full(30, 100), [100], batch_length=batch_length, rng=np.random.default_rng(0)
     )
     assert {batch.rows for batch in plan} == {rows}
+
+
+def test_packed_rows_hold_each_array_once_and_apart():
+    arrays = [np.full((length, 2), length, np.float32) for length in (9, 0, 30, 4, 5, 1, 9)]
+    rows = []
+
+    def layer(x):
+        rows.append(x.segments[0])
+        return x.with_values(-x.values)
+
+    outputs = map_packed(layer, arrays, row_length=16, gap=2, shortest=8, per_octave=1)
+    for array, output in zip(arrays, outputs, strict=True):
+        np.testing.assert_array_equal(output, -array)
+    assert sorted(map(len, rows)) == [8, 16, 16, 32]
+    for row, step in itertools.product(rows, (1, 2)):
+        assert ((row[step:] == row[:-step]) | (row[step:] * row[:-step] == 0)).all()

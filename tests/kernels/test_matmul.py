@@ -60,16 +60,24 @@ def test_matmul_with_gain_bias_and_gelu(
     assert not result[valid == 0].any()
 
 
-def test_gelu_is_exact(instruction_set):
+@pytest.mark.parametrize(
+    ("activation", "exact", "error"),
+    [
+        ("gelu", exact_gelu, 2e-7),
+        ("silu", lambda x: x * scipy.special.expit(x), 3e-7),
+        ("relu", lambda x: x.clip(0), 0),
+    ],
+)
+def test_an_activation_is_exact(instruction_set, activation, exact, error):
     x = np.concatenate([np.linspace(-9, 9, 20_001), [-1e30, -1e4, -1e-20, 1e-20, 1e4, 1e30]])
-    x = x.astype(np.float32)
+    x = np.append(x, np.nan).astype(np.float32)
     result = multiply(
         PackedWeights.pack(np.ones((1, 1)), rank=2),
         x[None, :, None],
         instruction_set,
-        activation="gelu",
+        activation=activation,
     )
-    np.testing.assert_allclose(result.ravel(), exact_gelu(x.astype(float)), rtol=2e-7, atol=1e-7)
+    np.testing.assert_allclose(result.ravel(), exact(x.astype(float)), rtol=error, atol=1e-7)
 
 
 def test_a_frame_gets_the_same_bits_beside_any_others(instruction_set, precision):

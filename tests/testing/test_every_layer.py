@@ -53,6 +53,14 @@ def streaming(kind, **options):
     return models.StreamingNetwork(config, 5, key=KEY)
 
 
+def parakeet():
+    config = models.ParakeetConfig(
+        sample_rate=4_000, num_mels=8, subsampling_channels=2, size=8, num_layers=1, num_heads=2,
+        hidden_size=8, kernel_size=3,
+    )  # fmt: skip
+    return models.Parakeet(config, 5, key=KEY)
+
+
 def filterbank():
     sizes = {"conv_sizes": (24, 24, 8), "conv_kernels": (40, 1, 4), "conv_strides": (20, 1, 2)}
     return wav2vec2(filterbank=True, conv_bias=True, **sizes).front_end
@@ -169,6 +177,10 @@ LAYERS = {
         lambda: nn.SelfAttention(8, 2, rotary=True, dropout=0.3, chunk=2, left_chunks=1, key=KEY),
         TWO,
     ),
+    "SelfAttention-relative": (
+        lambda: nn.SelfAttention(8, 2, relative=True, use_bias=False, dropout=0.3, key=KEY),
+        FRAMES,
+    ),
     "RunningMeanNorm": (lambda: nn.RunningMeanNorm(8, 3, silence=2.3, emphasis=0.3), TWO),
     "LSTMCell": (lambda: ScannedCell(nn.LSTMCell([3, 5], 4, zoneout=0.3, key=KEY)), TWO),
     "LSTM": (lambda: nn.LSTM(8, 5, projection_size=3, zoneout=0.3, cell_cap=0.5, key=KEY), FRAMES),
@@ -191,8 +203,10 @@ LAYERS = {
     ),
     "Stack-streaming": (lambda: nn.Stack(partial(nn.LSTM, 8, 8, zoneout=0.3), 2, key=KEY), TWO),
     "Subsampling": (lambda: nn.Subsampling(8, 3, 4, key=KEY), TWO),
+    "SeparableSubsampling": (lambda: nn.SeparableSubsampling(8, 3, 4, key=KEY), [(25, 8), (9, 8)]),
     "Conformer": (partial(conformer, conv_norm="group"), WAVEFORMS),
     "Conformer-batch": (partial(conformer, conv_norm="batch"), WAVEFORMS),
+    "Parakeet": (parakeet, WAVEFORMS),
     "StreamingNetwork-lstm": (partial(streaming, models.StreamingLSTMConfig), WAVEFORMS),
     "StreamingNetwork-conformer": (
         partial(

@@ -6,12 +6,15 @@ A family is imported when one of its names is first used.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from sonant.models.family import FAMILIES
 from sonant.models.family import Network as Network
 from sonant.models.family import NetworkConfig as NetworkConfig
 from sonant.models.family import build_network as build_network
 
 if TYPE_CHECKING:
     from sonant.models.conformer.model import Conformer, ConformerConfig
+    from sonant.models.parakeet.config import ParakeetConfig
+    from sonant.models.parakeet.model import Parakeet
     from sonant.models.streaming.model import (
         StreamingConformerConfig,
         StreamingLSTMConfig,
@@ -23,6 +26,8 @@ if TYPE_CHECKING:
 __all__ = [
     "Conformer",
     "ConformerConfig",
+    "Parakeet",
+    "ParakeetConfig",
     "StreamingConformerConfig",
     "StreamingLSTMConfig",
     "StreamingNetwork",
@@ -35,8 +40,8 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'sonant.models' has no attribute {name!r}")
     # Each name starts with that of its family's folder.
-    home = next(f for f in ("conformer", "streaming", "wav2vec2") if name.lower().startswith(f))
-    return getattr(importlib.import_module(f"sonant.models.{home}"), name)
+    home = next(e for e in FAMILIES if f"{__name__}.{name.lower()}".startswith(e.package))
+    return getattr(importlib.import_module(home.package), name)
 
 
 def __dir__() -> list[str]:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from sonant.audio.chunks import Samples
 from sonant.audio.recording import Recording
-from sonant.batching import prefetch
 from sonant.errors import AudioError
 from sonant.records import Progress
+from sonant.threads import prefetch
 
 # Clips are sorted into batches within this many batches' worth of audio.
 LOOKAHEAD_BATCHES = 16

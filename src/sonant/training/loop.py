@@ -9,10 +9,10 @@ import jax
 from jax.sharding import Mesh
 
 from sonant import checks
-from sonant.batching import prefetch
 from sonant.errors import UsageError, warn
 from sonant.nn.batch_norm import batch_norms
 from sonant.tasks import Task
+from sonant.threads import prefetch
 from sonant.training.checkpoints import Checkpoints
 from sonant.training.cluster import in_any_process
 from sonant.training.mesh import AXES, Partition, make_mesh, partition_matrices, shard_batch

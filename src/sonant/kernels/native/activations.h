@@ -43,7 +43,7 @@ inline Floats gated(Floats values, Floats gates) {
   return values / (polynomial(kPowerOfTwo, fraction) * (Floats)((Bits)shifted << 23) + 1);
 }
 
-inline Floats silu(Floats x) { return gated(x, x); }
+inline Floats silu(Floats x) { return gated(max(splat(-44), x), x); }
 
 inline Floats relu(Floats x) { return max(Floats{}, x); }
 
