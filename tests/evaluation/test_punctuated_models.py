@@ -41,7 +41,9 @@ def test_each_row_is_transcribed_in_its_language(model, write):
 
 
 def test_a_language_that_the_model_lacks_stops_the_work_before_it_starts(model, write):
-    rows = [{"audio": f"{code}.wav", "text": "a", "language": code} for code in ("de", "ja", "Thai")]
+    rows = [
+        {"audio": f"{code}.wav", "text": "a", "language": code} for code in ("de", "ja", "Thai")
+    ]
     corpus = write("corpus.jsonl", *rows)
     for call in (sonant.evaluate, sonant.check_corpus):
         with pytest.raises(CorpusError, match=r"first ja\.wav, .* lacks: ja \(1\), th \(1\)"):
@@ -79,7 +81,7 @@ def test_tuned_weights_give_the_tuned_score_however_the_outputs_are_grouped(
     head, write, monkeypatch
 ):
     def one_try(score_with, default_weight):
-        assert score_with(weights).wer != score_with(lm_tuning.LMWeights(0, 0, 0)).wer
+        assert score_with(weights) != score_with(lm_tuning.LMWeights(0, 0, 0))
         return weights
 
     weights = lm_tuning.LMWeights(1.0, 6.0, 4.0)

@@ -45,7 +45,7 @@ def test_english_makes_digits_and_titles_equal_to_words():
         ("안녕 하세요!", "안녕 하세요"),
         ("今天 天气，很 好。", "今天天气很好"),
         ("ｺｰﾋｰ を ＡＢＣ　１２ 杯", "コーヒーをabc 12杯"),
-        ("50 % of Acme™ ❤️ ﬁne (he said)", "50 of acme fine he said"),
+        ("50 % of Acme™ ❤️ 👨\u200d🔬 ﬁne (he said)", "50 of acme fine he said"),
     ],
 )
 def test_basic_keeps_what_is_spelling_in_every_script(text, expected):

@@ -174,12 +174,7 @@ def evaluate(
     kept, skipped = normalization.drop_empty(utterances)
     scored, failed, audio_seconds, own_fields = system.run(kept, normalization, progress)
     if not scored:
-        is_voice = "unstopped" in own_fields
-        raise CorpusError(
-            f"No text of {corpus} can be said."
-            if is_voice
-            else f"No recording of {corpus} could be read."
-        )
+        raise CorpusError(system.if_all_fail.format(corpus=corpus))
     result = score([each.reference for each in scored], [each.hypothesis for each in scored])
     evaluation = Evaluation(
         wer=result.wer,

@@ -25,6 +25,7 @@ class System(NamedTuple):
         language: That of the utterances that name none.
         languages: Those that it has, if it lists them.
         normalizer: Its own, if it is a model.
+        if_all_fail: The error, with a place for the corpus's name.
     """
 
     run: Callable[[Sequence[Utterance], Normalization, Progress], Hypotheses]
@@ -32,3 +33,4 @@ class System(NamedTuple):
     language: str | None
     languages: Sequence[str] = ()
     normalizer: Normalizer | None = None
+    if_all_fail: str = "No utterance of {corpus} could be scored."

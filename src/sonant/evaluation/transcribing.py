@@ -53,11 +53,13 @@ def model_system(
         if not isinstance(recognizer, Recognizer):
             recognizer = load_recognizer(recognizer, **loading, **decoding)
         run = partial(measure_intelligibility, model)
+        if_all_fail = "No text of {corpus} can be said."
     elif recognizer is not None:
         raise UsageError("--recognizer is for scoring a voice, and --model is not one.")
     else:
         recognizer = model
         run = partial(_transcribe, tune_lm=tune_lm, channels=selection.channels)
+        if_all_fail = "No recording of {corpus} could be read."
     if vad is not None:
         recognizer = copy.copy(recognizer)
         recognizer.options = replace(recognizer.options, vad=vad)
@@ -66,7 +68,7 @@ def model_system(
     if languages or not depends_on_language(normalize, normalizer):
         check_language(language, languages, "the recogniser")
     language = language or recognizer.options.language
-    return System(partial(run, recognizer), facts, language, languages, normalizer)
+    return System(partial(run, recognizer), facts, language, languages, normalizer, if_all_fail)
 
 
 def _transcribe(

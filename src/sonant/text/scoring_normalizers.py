@@ -9,7 +9,8 @@ import regex
 from sonant.text.normalizer import Normalizer
 from sonant.text.scoring import WORD_BREAK
 
-_SYMBOLS = regex.compile(r"\p{S}+")
+# An emoji may be several symbols with joiners, which elsewhere are part of the spelling.
+_SYMBOLS = regex.compile(r"\p{S}[\p{S}\p{M}\N{ZERO WIDTH JOINER}]*")
 _SELECTORS = regex.compile(r"\p{Variation_Selector}+")
 # A character, with its marks, of a script that puts no spaces between words.
 _UNSPACED = regex.compile(
