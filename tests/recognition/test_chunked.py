@@ -3,7 +3,8 @@
 import json
 import pickle
 import shutil
-from itertools import pairwise, product
+import tracemalloc
+from itertools import pairwise, product, repeat
 from pathlib import Path
 
 import numpy as np
@@ -163,6 +164,20 @@ def test_the_first_segment_comes_before_most_of_an_hour_is_read(models, monkeypa
     assert next(segments).end < 30
     segments.close()
     assert sum(read) <= 400
+
+
+def test_memory_does_not_grow_with_a_recording(tdt, monkeypatch):
+    def peak_bytes(minutes):
+        monkeypatch.setattr(Recording, "blocks", lambda _: repeat(TALK, 4 * minutes))
+        tracemalloc.start()
+        assert tdt.transcribe(A, vad=False, **RATE).duration == 60 * minutes
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    monkeypatch.setattr(tdt.tunable(), "_lookahead", 30 * 16_000)
+    monkeypatch.setattr(tdt.tunable(), "_encode", lambda each: [np.zeros((0, 16))] * len(each))
+    assert peak_bytes(10) < 1.3 * peak_bytes(3)
 
 
 def test_groups_grow_within_the_first_recording_up_to_the_lookahead():
