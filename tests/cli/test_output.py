@@ -1,6 +1,7 @@
 """What `--output-dir` skips, makes again and refuses, and what the other outputs never replace."""
 
 import errno
+import hashlib
 import os
 import shutil
 import subprocess
@@ -210,6 +211,18 @@ def test_a_log_from_before_vad_and_language_still_holds(run):
     run("transcribe mon")
     [entry] = provenance.ResultLog(Path("o")).entries("rec.txt").values()
     assert entry.settings == provenance._digest([options, [*map(provenance._file_digest, paths)]])
+
+
+def test_weights_in_the_hub_cache_equal_their_copy_without_being_read(run):
+    run("transcribe mon")
+    weights = Path("model/model.safetensors")
+    Path("blobs").mkdir()
+    blob = weights.rename(Path("blobs", hashlib.sha256(weights.read_bytes()).hexdigest()))
+    weights.symlink_to(blob.resolve())
+    with mock.patch.object(provenance, "_file_digest", wraps=provenance._file_digest) as digest:
+        assert run("transcribe mon") == SKIPPED
+    read = {call.args[0].name for call in digest.call_args_list}
+    assert "config.json" in read and weights.name not in read
 
 
 def test_a_model_counts_by_what_its_name_or_the_default_stands_for(sonant, recognizer):

@@ -13,6 +13,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any, Literal
 
@@ -80,14 +81,14 @@ class ResultSettings:
 
     @functools.cached_property
     def fingerprint(self) -> tuple[str, str]:
-        """The digest and the stamp. This reads the whole model, and downloads it if need be."""
+        """The digest and the stamp. This reads the model, and downloads it if need be."""
         from sonant.store.locate import locate
 
         folder = locate(self._model)
         paths = self._files(folder)
         stamp = self._stamp(paths)
         options = self._with_defaults(folder)
-        return _digest([options, [_file_digest(path) for path in paths]]), stamp
+        return _digest([options, [_model_file_digest(path) for path in paths]]), stamp
 
     def _with_defaults(self, folder: Path) -> dict[str, Any]:
         """`vad` is left out unless it is on, as in the logs from before it existed."""
@@ -273,6 +274,14 @@ def _file_digest(path: Path) -> str:
             with path.open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGEST_DIGITS]
     return ""
+
+
+def _model_file_digest(path: Path) -> str:
+    """The hub's cache names a large file by its SHA-256, which saves reading gigabytes."""
+    blob = path.resolve()
+    if blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name):
+        return blob.name[:_DIGEST_DIGITS]
+    return _file_digest(path)
 
 
 def _middle_digest(path: Path, size: int) -> str:
