@@ -16,7 +16,7 @@ _Name = TypeVar("_Name", bound=ModelName)
 
 
 class KnownModel(NamedTuple):
-    """A hub model that has a short name. Its languages are ISO 639-1 codes."""
+    """A hub model with a short name: its download to the nearest MB, and its ISO 639-1 codes."""
 
     hub_id: str
     size_bytes: int
@@ -27,10 +27,10 @@ class KnownModel(NamedTuple):
 _EUROPEAN = "bg cs da de el en es et fi fr hr hu it lt lv mt nl pl pt ro ru sk sl sv uk"
 SHORT_NAMES = {
     "parakeet": KnownModel(
-        "nvidia/parakeet-tdt-0.6b-v3", 2_509_473_204, tuple(_EUROPEAN.split()), "CC BY 4.0"
+        "nvidia/parakeet-tdt-0.6b-v3", 2_509_000_000, tuple(_EUROPEAN.split()), "CC BY 4.0"
     ),
-    "parakeet-ctc": KnownModel("nvidia/parakeet-ctc-0.6b", 2_435_920_740, ("en",), "CC BY 4.0"),
-    "wav2vec2": KnownModel("facebook/wav2vec2-base-960h", 377_610_195, ("en",), "Apache 2.0"),
+    "parakeet-ctc": KnownModel("nvidia/parakeet-ctc-0.6b", 2_436_000_000, ("en",), "CC BY 4.0"),
+    "wav2vec2": KnownModel("facebook/wav2vec2-base-960h", 378_000_000, ("en",), "Apache 2.0"),
 }
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -73,19 +73,20 @@ def find_model(name: ModelName) -> Path | HubModel:
     known = SHORT_NAMES.get(model) if is_text else None
     if name == "":
         raise ModelError("The model's name is empty. `sonant models` lists the short names.")
-    if path.is_dir():
+    if os.path.isdir(path):  # noqa: PTH112 (never raises)
         if folder := _model_in(path):
             return folder
         fix = f" A folder wins over a short name, so give {known.hub_id}." if known else ""
         raise ModelError(f"{path} holds no model: it has no config.json or model/config.json.{fix}")
-    if path.exists() and not known:
+    if os.path.exists(path) and not known:  # noqa: PTH110
         raise ModelError(f"{path} is a file. Give the folder that holds the model's config.json.")
     if known or (is_text and _HUB_ID.fullmatch(model)):
         if at and not _REVISION.fullmatch(revision):
             raise ModelError(f"In {name}, the @ must be followed by a branch, a tag or a commit.")
         return HubModel(known.hub_id if known else model, revision or "main")
+    suggestion = _suggestion(model) if is_text else ""
     raise ModelError(
-        f"There is no folder {path}.{_suggestion(model)} Give a model folder, a run folder, a "
+        f"There is no folder {path}.{suggestion} Give a model folder, a run folder, a "
         f"short name ({', '.join(SHORT_NAMES)}), or a hub id such as "
         f"{SHORT_NAMES['parakeet'].hub_id}."
     )

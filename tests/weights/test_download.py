@@ -4,6 +4,9 @@ import errno
 import hashlib
 import json
 import os
+import re
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -13,12 +16,15 @@ import pytest
 import transformers
 from huggingface_hub import constants, file_download, hf_api
 
+import sonant
 from sonant.errors import ModelError, SonantWarning
 from sonant.store.locate import locate
 from sonant.weights import hub_client
+from sonant.weights.download import cached_model, fetch_file
 
 NAME = "test/small"
 OURS = Path(__file__).parents[1] / "store" / "format-1"
+PARAKEET = OURS.with_name("parakeet-tdt")
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -30,24 +36,31 @@ class Handler(BaseHTTPRequestHandler):
         if fault := next((each for end, each in hub.faults.items() if path.endswith(end)), None):
             if fault == "hang":
                 return hub.is_closing.wait()
-            status, code = fault
+            if fault == "cut":
+                body = hub.files[parts[-1]]
+            else:
+                status, code = fault
         elif "/".join(parts[:2]) != NAME:
             status, code = 401, "RepoNotFound"
-        elif parts[2:3] == ["resolve"] and parts[-1] in hub.files:
-            body = hub.files[parts[-1]]
-        elif parts[2:] == ["tree", "main"] or parts[2:] == ["tree", hub.earlier]:
+        elif parts[3:4] and parts[3] not in ("main", "v1", hub.commit, hub.earlier):
+            status, code = 404, "RevisionNotFound"
+        elif parts[2:3] == ["resolve"] and (name := "/".join(parts[4:])) in hub.files:
+            body = hub.files[name]
+        elif parts[2] == "tree" and parts[3] != hub.commit:
             # Like some mirrors, it does not list the commit of its main branch.
             listing = [{"type": "file", "path": name, "size": 1, "oid": "0"} for name in hub.files]
             body = json.dumps(listing).encode()
         else:
             status, code = 404, "EntryNotFound"
         self.send_response(status)
-        self.send_header("X-Repo-Commit", hub.earlier if hub.earlier in parts else hub.commit)
+        is_earlier = hub.earlier in parts or "v1" in parts
+        self.send_header("X-Repo-Commit", hub.earlier if is_earlier else hub.commit)
         self.send_header("ETag", hashlib.sha1(body).hexdigest())
         self.send_header("Content-Length", str(len(body)))
         if code:
             self.send_header("X-Error-Code", code)
         self.end_headers()
+        body = body[: len(body) // 2] if fault == "cut" else body
         return self.wfile.write(body if self.command == "GET" else b"")
 
     do_HEAD = do_GET
@@ -57,8 +70,11 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def hub(small_wav2vec2, tmp_path, monkeypatch):
-    """`faults` has the status and error code, or "hang", for paths by how they end."""
+def hub(small_wav2vec2, tmp_path, monkeypatch, offline):
+    """`faults` has the status and error code, "hang" or "cut", for paths by how they end.
+
+    The tag `v1` names the commit `earlier`.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files = {path.name: path.read_bytes() for path in small_wav2vec2.iterdir()}
         server.requests, server.faults, server.is_closing = [], {}, threading.Event()
@@ -221,3 +237,88 @@ def test_a_cache_that_cannot_take_the_model(hub, monkeypatch, number, message):
     monkeypatch.setattr(file_download, "http_get", fail)
     with pytest.raises(ModelError, match=f"{message}.*HF_HOME"):
         locate(NAME)
+
+
+@pytest.fixture
+def parakeet_hub(hub):
+    hub.files = {path.name: path.read_bytes() for path in PARAKEET.iterdir()}
+    return hub
+
+
+def test_a_parakeet_comes_with_its_tokenizer(parakeet_hub):
+    assert names(locate(NAME)) == names(PARAKEET)
+
+
+def test_a_parakeet_that_transformers_fetched_needs_no_request(parakeet_hub):
+    transformers.ParakeetFeatureExtractor.from_pretrained(NAME)
+    folder = fetch_as_another_tool("config.json", "model.safetensors")
+    assert cached_model(NAME) is None
+    fetch_as_another_tool("tokenizer.json")
+    parakeet_hub.requests.clear()
+    assert locate(NAME) == folder
+    assert not parakeet_hub.requests
+
+
+def test_a_model_that_cannot_be_trained_is_refused_before_its_weights(parakeet_hub, tmp_path):
+    with pytest.raises(ModelError, match="cannot fine-tune"):
+        sonant.train("missing.jsonl", tmp_path / "run", init=NAME)
+    assert {path.rpartition("/")[2] for path in parakeet_hub.requests} == {"config.json"}
+
+
+def test_a_revision_is_fetched_once_and_leaves_the_main_branch_alone(hub):
+    hub.earlier = "b" * 40
+    assert [locate(name).name[0] for name in (f"{NAME}@v1", NAME)] == ["b", "a"]
+    with pytest.raises(ModelError, match="no such branch, tag or commit"):
+        locate(f"{NAME}@v2")
+    go_offline()
+    revisions = "v1", hub.earlier, "main"
+    assert [locate(f"{NAME}@{each}").name[0] for each in revisions] == ["b", "b", "a"]
+
+
+def test_a_transfer_that_is_cut_off_says_so_and_leaves_no_part(hub):
+    hub.faults["model.safetensors"] = "cut"
+    with pytest.raises(ModelError, match=r"was cut off\. Check the connection, and run this again"):
+        locate(NAME)
+    assert cached_model(NAME) is None
+    hub.faults.clear()
+    assert (locate(NAME) / "model.safetensors").read_bytes() == hub.files["model.safetensors"]
+
+
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "model.safetensors"])
+@pytest.mark.parametrize("share", [0, 0.01, 0.99])
+def test_a_cached_file_that_is_cut_short_is_fetched_again(parakeet_hub, name, share):
+    path, whole = locate(NAME) / name, parakeet_hub.files[name]
+    path.write_bytes(whole[: int(share * len(whole))])
+    assert cached_model(NAME) is None
+    go_offline()
+    with pytest.raises(ModelError, match=f"cached {name} is cut short.*Unset HF_HUB_OFFLINE"):
+        locate(NAME)
+    constants.HF_HUB_OFFLINE = False
+    assert (locate(NAME) / name).read_bytes() == whole
+
+
+def test_a_large_file_shows_its_size_and_progress_in_lines(hub, capsys, monkeypatch):
+    hub.files["onnx/model.onnx"] = bytes(3_000_000)
+    monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 1_000_000)
+    monkeypatch.setattr(hub_client, "_SECONDS_BETWEEN_LINES", 0)
+    locate(NAME)
+    fetch_file(NAME, "onnx/model.onnx")
+    out, err = capsys.readouterr()
+    line = r"Downloading test/small \(onnx/model.onnx\): ([\d.]+) ?M?B of 3.00 ?MB(, \S+ left)?"
+    shown = [re.fullmatch(line, each)[1] for each in err.removesuffix("\n").split("\n")]
+    assert (out, shown) == ("", ["0.00", "1.00", "2.00", "3.00"])
+
+
+def test_a_cached_file_needs_no_network_and_no_slow_import(hub, tmp_path):
+    hub.files["onnx/model.onnx"] = b"a graph"
+    assert fetch_file(NAME, "onnx/model.onnx").read_bytes() == b"a graph"
+    with pytest.raises(ModelError, match=r"its repository has no other\.onnx"):
+        fetch_file(NAME, "other.onnx")
+    script = f"""
+import sys
+from sonant.weights.download import fetch_file
+assert fetch_file("{NAME}", "onnx/model.onnx").read_bytes() == b"a graph"
+assert not {{"jax", "huggingface_hub.file_download"}} & set(sys.modules)
+"""
+    environment = os.environ | {"HF_HUB_CACHE": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)

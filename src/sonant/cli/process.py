@@ -1,5 +1,6 @@
 """Settings of the whole process, which a command may change and a library may not."""
 
+import atexit
 import ctypes
 import gc
 import logging
@@ -28,6 +29,7 @@ def keep_freed_memory() -> None:
 def collect_garbage_rarely() -> None:
     """Imports, tracing and large corpora make millions of objects, and almost no cycles."""
     gc.set_threshold(200_000)
+    atexit.register(gc.freeze)  # Or Python would walk them all, several times, as it exits.
 
 
 def quiet_checkpoint_logs() -> None:

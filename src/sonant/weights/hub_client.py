@@ -56,6 +56,7 @@ class _Progress(tqdm):
     title: str
 
     def __init__(self, *, total: int | None = None, initial: int = 0, **_: Any) -> None:
+        self._last_shown: int | None = None
         self._is_bar = sys.stderr is sys.__stderr__ and sys.stderr.isatty()
         bar = "{bar}" if self._is_bar else ""
         super().__init__(
@@ -73,7 +74,9 @@ class _Progress(tqdm):
     def display(self, msg: str | None = None, pos: int | None = None) -> Any:
         if self._is_bar:
             return super().display(msg, pos)
-        print(str(self).removesuffix(", ? left ").rstrip(), file=sys.stderr, flush=True)
+        if self.n != self._last_shown:
+            self._last_shown = self.n
+            print(str(self).removesuffix(", ? left ").rstrip(), file=sys.stderr, flush=True)
         return None
 
     def close(self) -> None:
