@@ -20,7 +20,7 @@ from sonant.text import Normalizer, Vocabulary
 
 # "A b" and "a,b" are the same words, and " a" can also be written as two tokens.
 SMALL = Vocabulary(("_", " a", "a", " ", "A", ",b"))
-LETTERS = Vocabulary(("_", " ", *"aceikmnostyCKNSTд.-", " the", "at"))
+LETTERS = Vocabulary(("_", " ", *"aceikmnostyCKNSTд.-'", " the", "at"))
 TDT = {"durations": (0, 1, 3), "max_symbols": 2}
 RNNT = {"max_symbols": 2}
 
@@ -94,7 +94,8 @@ def every_text(transducer, frames):
     def walk(frame, symbols, timed, total):
         tokens = tuple(token for token, _ in timed)
         if frame >= len(frames):
-            return paths[SMALL.decode(tokens)].append((total, timed))
+            paths[SMALL.decode(tokens)].append((total, timed))
+            return
         _, by_token, by_duration = after((0, *tokens))
         for token, log_prob in enumerate(by_token[frame]):
             for duration, more in zip(transducer.durations or [0], by_duration[frame], strict=True):
@@ -142,11 +143,11 @@ def test_a_language_model_adds_its_score_whatever_the_case_and_punctuation(
 def test_a_chunk_gets_the_same_texts_in_any_batch(transducer_of, chunks_of, lm_of, kind):
     transducer, chunks = transducer_of(len(SMALL), **kind), chunks_of([7, 0, 12, 1])
     search = TransducerSearch(transducer, SMALL, Normalizer(), lm_of(["a b", "aa"]))
-    options = DecodeOptions(beam=4, n_best=3, hotwords=["aa b"])
+    options = DecodeOptions(beam=16, n_best=3, hotwords=["aa b"])
     alone = [search([chunk], options)[0] for chunk in chunks]
     assert [len(scores_of(each)) for each in alone] == [3, 1, 3, 3]
-    together = search(chunks[::-1] * 9, options)  # More than are searched at once.
-    assert list(map(listed, together)) == list(map(listed, alone[::-1] * 9))
+    together = search(chunks[::-1] * 5, options)  # More than are searched at once.
+    assert list(map(listed, together)) == list(map(listed, alone[::-1] * 5))
 
 
 def test_a_beam_of_one_is_greedy(transducer_of, chunks_of):
@@ -168,10 +169,25 @@ def test_a_hotword_wins_only_whole_and_only_where_it_is_plausible(spoken):
 
 
 def test_a_hotword_wins_even_if_the_language_model_lacks_it(spoken, lm_of):
-    lm, said = lm_of(["a cat sat", "a cat came"]), ("a cat sat", "a kyt sat")
+    lm, said = lm_of(["a seacat sat", "a seacat came"]), ("a seacat sat", "a seacyt sat")
     options = {"lm": lm, "weights": LMWeights(1, 0, 8)}
-    assert spoken(*said[::-1], **options) == ["a cat sat"]
-    assert spoken(*said, lead=0.1, hotwords=["kyt"], **options) == ["a kyt sat"]
+    assert spoken(*said[::-1], **options) == ["a seacat sat"]
+    assert spoken(*said, lead=0.1, hotwords=["seacyt"], **options) == ["a seacyt sat"]
+
+
+def test_the_start_of_a_hotword_does_not_crowd_out_what_was_said(spoken):
+    assert spoken("a caneaton sat", "a coneaton sat", hotwords=["coneatoy"]) == ["a caneaton sat"]
+
+
+def test_a_hotword_keeps_its_possessive(spoken):
+    assert spoken("Katie's cat", "Katie   cat", hotwords=["Katie"]) == ["Katie's cat"]
+
+
+def test_by_default_a_language_model_neither_drops_words_nor_overrules_a_sure_one(spoken, lm_of):
+    lm = lm_of(["a cat sat", "a cat came"] * 20)
+    assert spoken("a cot", "a cat", lead=0.1, lm=lm) == ["a cat"]
+    assert spoken("a cot", "a cat", lead=4, lm=lm) == ["a cot"]
+    assert spoken("a a cat", "  a cat", lead=0.1, lm=lm) == ["a a cat"]
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ class HotwordCase:
     def __call__(self, timed: TimedTokens) -> TimedTokens:
         """A token that changes may become several, which share its frames."""
         spelled = [self._vocabulary.spell(token) for token in timed.tokens.tolist()]
-        letters, tokens, counts = iter(self._recased("".join(spelled))), [], []
+        letters, tokens, counts = iter(self._recased("".join(spelled))), list[int](), []
         for token, before in zip(timed.tokens.tolist(), spelled, strict=True):
             after = "".join(islice(letters, len(before)))
             tokens += (split := [token] if after == before else self._vocabulary.split(after))

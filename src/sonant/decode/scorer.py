@@ -52,7 +52,7 @@ class Scorer:
     def extended(self, text: Text, token: int) -> Text:
         """`text`, and what a token writes."""
         text = functools.reduce(self._write, self._tokens[token], text)
-        outlook = text.score + self._matches[text.match].credit
+        outlook = text.score + self.credit(text)
         if self._lexicon and text.word:
             ahead = self._spelled(text.word)
             if mass := self._mass(text.word):
@@ -65,6 +65,10 @@ class Scorer:
         text = self._write(text, SPACE)
         end = self._step(text.history, END)[0] if self._lexicon else 0
         return text._replace(outlook=text.score + self._weight * end)
+
+    def credit(self, text: Text) -> float:
+        """The part of the outlook that is lost unless a hotword that has begun is finished."""
+        return self._matches[text.match].credit
 
     def _write(self, text: Text, symbol: int) -> Text:
         finished, word, history, match, score, _ = text

@@ -18,7 +18,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int32
 
-from sonant.core.compiler import jit
+from sonant.core.compiler import with_full_precision
 from sonant.decode.greedy import Hypothesis, TimedTokens, check_finite
 from sonant.decode.hotwords import HotwordCase
 from sonant.decode.scorer import Scorer, Text
@@ -27,7 +27,8 @@ from sonant.text import Vocabulary
 
 # The network has one shape, so that no score depends on what else is searched.
 _ROWS = 16
-_CHUNKS_AT_ONCE = 32
+# A prefix holds the state of the prediction network, so fewer wide beams are searched at once.
+_PREFIXES_AT_ONCE = 256
 _MAX_TOKENS = 16
 # The prediction network is taken to have forgotten what came before this many tokens.
 _CONTEXT_TOKENS = 3
@@ -48,7 +49,7 @@ class Pruning(NamedTuple):
     n_best: int
     margin: float
     reach: float
-    duration_margin: float = 2.0
+    duration_margin: float = 1.5
 
 
 @dataclass(eq=False, slots=True)
@@ -98,10 +99,11 @@ class BeamSearch:
     ) -> list[list[Hypothesis]]:
         """Up to `n_best` distinct texts for each chunk, best first."""
         waiting = enumerate(map(self._search, chunks))
+        at_once = max(1, _PREFIXES_AT_ONCE // self.pruning.beam)
         running: dict[int, tuple[_Search, list[_Request]]] = {}
         found: dict[int, list[Hypothesis]] = {}
         while len(found) < len(chunks):
-            for index, search in itertools.islice(waiting, _CHUNKS_AT_ONCE - len(running)):
+            for index, search in itertools.islice(waiting, at_once - len(running)):
                 running[index] = search, next(search)
             scores = self._score([each for _, requests in running.values() for each in requests])
             for index, (search, requests) in list(running.items()):
@@ -120,7 +122,7 @@ class BeamSearch:
         places[0, 0][_Prefix((transducer.blank,), Text(), np.zeros(size))] = _Paths(0, 0, ())
         yield []  # So that a chunk with no frames starts as the others do.
         while (place := min(places))[0] < len(frames):
-            best = max(_rank(each) for waiting in places.values() for each in waiting.items())
+            best = max(self._earned(each) for at in places.values() for each in at.items())
             if not (beam := self._prune(places.pop(place), best - self.pruning.margin)):
                 continue
             scores = yield [(prefix, frames[place[0]]) for prefix, _ in beam]
@@ -147,7 +149,7 @@ class BeamSearch:
         """Each way on from a place: where it leads, with which prefix, and by which paths."""
         (frame, symbols), transducer, pruning = place, self.transducer, self.pruning
         is_capped = symbols + 1 >= transducer.max_symbols
-        floor = max(_rank(each) + s.log_probs[0] for each, s in zip(beam, scores, strict=True))
+        floor = max(self._earned(b) + s.log_probs[0] for b, s in zip(beam, scores, strict=True))
         floor -= pruning.margin + pruning.reach
         for (prefix, paths), (tokens, log_probs, by_duration) in zip(beam, scores, strict=True):
             durations = _likely(transducer.durations, by_duration, pruning.duration_margin)
@@ -166,6 +168,10 @@ class BeamSearch:
                         child,
                         _Paths(paths.log_prob + step, paths.best_log_prob + step, link),
                     )
+
+    def _earned(self, waiting: tuple[_Prefix, _Paths]) -> float:
+        """Margins count from this, or a hotword that then fails would have pruned all else."""
+        return _rank(waiting) - self.scorer.credit(waiting[0].text)
 
     def _child(self, prefix: _Prefix, token: int) -> _Prefix:
         if token not in prefix.children:
@@ -262,10 +268,18 @@ def _step(
     _, unravel = ravel_pytree(jax.tree.map(lambda each: each[0], transducer.init_state(1)))
     state = transducer.predict(tokens, jax.vmap(unravel)(states), mask=is_new)
     logits, duration_logits = transducer.join(frames, state, mask=is_valid)
-    log_probs = jax.nn.log_softmax(jnp.where(allowed[None], logits, -jnp.inf))
-    log_probs, tokens = jax.lax.top_k(log_probs, min(_MAX_TOKENS, len(allowed)))
+    count = min(_MAX_TOKENS, len(allowed))
+
+    def choose(row: int, chosen: tuple[Array, Array]) -> tuple[Array, Array]:
+        log_probs = jax.nn.log_softmax(jnp.where(allowed, logits[row], -jnp.inf))
+        best, ids = jax.lax.top_k(log_probs, count)
+        return chosen[0].at[row].set(ids), chosen[1].at[row].set(best)
+
+    # Row by row, since for the rows that are not valid this would take longer than the network.
+    empty = jnp.zeros((_ROWS, count), jnp.int32), jnp.zeros((_ROWS, count), jnp.float32)
+    tokens, log_probs = jax.lax.fori_loop(0, is_valid.sum(), choose, empty)
     states = jnp.concatenate(jax.tree.leaves(state), axis=1)
     return states, tokens, log_probs, jax.nn.log_softmax(duration_logits)
 
 
-_compiled_step = jit(_step)
+_compiled_step = jax.jit(with_full_precision(_step))

@@ -17,7 +17,7 @@ from sonant.decode.greedy import Hypothesis, check_finite
 from sonant.decode.hotwords import HotwordCase, hotword_automaton
 from sonant.decode.lexicon import Alphabet, Lexicon, Symbols
 from sonant.decode.ngram import LanguageModel
-from sonant.decode.options import DecodeOptions
+from sonant.decode.options import DecodeOptions, LMWeights
 from sonant.decode.scorer import Scorer
 from sonant.errors import UsageError
 from sonant.generation.beam import BeamSearch, Pruning
@@ -25,13 +25,15 @@ from sonant.generation.greedy import greedy_search
 from sonant.nn.transducer import Transducer
 from sonant.text import Normalizer, Vocabulary
 
+# These were chosen with parakeet-tdt-0.6b-v3 on development sets.
 DEFAULT_BEAM = 8
 DEFAULT_LM_WEIGHT = 0.1
-BONUS_PER_WEIGHT = 5.0
-
-_MARGIN, _MARGIN_PER_WEIGHT, _N_BEST_MARGIN = 4.0, 2.0, 14.0
-_REACH_PER_WEIGHT = 8.0
+# A transducer skips words cheaply, so the default bonus pays back what a word costs on average.
+WORD_BONUS_PER_WEIGHT = 6.0
 _HOTWORD_BONUS_PER_CHARACTER, _MAX_HOTWORD_BONUS = 1.0, 8.0
+_MARGIN, _N_BEST_MARGIN = 3.0, 14.0
+_MARGIN_PER_WEIGHT, _REACH_PER_WEIGHT = 2.0, 8.0
+
 _KEPT_SEARCHES = 8
 
 
@@ -74,17 +76,13 @@ class TransducerSearch:
         allowed = self._allowed(options.language)
         return [[each] for each in greedy_search(self._transducer, encoded, allowed)]
 
-    def default_lm_weight(self, encoded: np.ndarray, options: DecodeOptions) -> float:
-        """The weight that a chunk gets where none is given."""
-        return DEFAULT_LM_WEIGHT
-
     @functools.cached_property
     def _alphabet(self) -> Alphabet:
         return Alphabet(self._vocabulary, self._normalizer, self._lm)
 
     @functools.cached_property
     def _lexicon(self) -> Lexicon | None:
-        return self._lm and Lexicon(self._lm, self._alphabet)
+        return None if self._lm is None else Lexicon(self._lm, self._alphabet)
 
     def _find_allowed(self, language: str | None) -> Bool[np.ndarray, " tokens"]:
         if language is None:
@@ -92,43 +90,44 @@ class TransducerSearch:
         return np.array(self._vocabulary.script_mask(language))
 
     def _make_beam_search(self, options: DecodeOptions) -> BeamSearch:
-        given, lexicon = options.weights, self._lexicon
-        weight = DEFAULT_LM_WEIGHT if given.lm_weight is None else given.lm_weight
-        weight, penalty = weight if lexicon else 0.0, given.unknown_penalty or 0.0
-        word_bonus = BONUS_PER_WEIGHT * weight if given.word_bonus is None else given.word_bonus
-        # A hotword that the language model lacks gets back its penalty and spelling cost.
-        refunds = {
-            hotword: weight * lexicon.spelling_cost(hotword, penalty) if lexicon else 0.0
-            for hotword in self._spell_hotwords(options)
-        }
-        bonuses = {
-            hotword: refund + min(_HOTWORD_BONUS_PER_CHARACTER * len(hotword), _MAX_HOTWORD_BONUS)
-            for hotword, refund in refunds.items()
-        }
-        scorer = Scorer(
-            lexicon and lexicon.penalized(penalty),
-            weight,
-            word_bonus,
-            hotword_automaton(bonuses),
-            self._alphabet.tokens,
-        )
+        weight, word_bonus, penalty = self._weights(options.weights)
+        lexicon = self._lexicon and self._lexicon.penalized(penalty)
+        bonuses, largest_refund = dict[Symbols, float](), 0.0
+        for hotword in self._spell_hotwords(options):
+            bonus = min(_HOTWORD_BONUS_PER_CHARACTER * len(hotword), _MAX_HOTWORD_BONUS)
+            for form in self._forms(hotword):
+                # One that the language model lacks gets back its penalty and spelling cost.
+                refund = weight * lexicon.spelling_cost(form, penalty) if lexicon else 0
+                bonuses[form], largest_refund = bonus + refund, max(refund, largest_refund)
         margin = _MARGIN if options.n_best == 1 else _N_BEST_MARGIN
-        # A refund comes letter by letter, and the penalty at once.
-        margin += min(max(refunds.values(), default=0), _MAX_HOTWORD_BONUS)
-        pruning = Pruning(
-            beam=int(options.beam or max(DEFAULT_BEAM, options.n_best)),
-            n_best=options.n_best,
-            margin=margin + _MARGIN_PER_WEIGHT * weight,
-            reach=max(bonuses.values(), default=0) + _REACH_PER_WEIGHT * weight,
-        )
+        # A refund comes letter by letter, after the penalty.
+        margin += _MARGIN_PER_WEIGHT * weight + min(largest_refund, _MAX_HOTWORD_BONUS)
+        matches = hotword_automaton(bonuses)
         return BeamSearch(
             transducer=self._transducer,
             vocabulary=self._vocabulary,
-            scorer=scorer,
+            scorer=Scorer(lexicon, weight, word_bonus, matches, self._alphabet.tokens),
             recase=HotwordCase(options.hotwords, self._vocabulary),
             allowed=self._allowed(options.language),
-            pruning=pruning,
+            pruning=Pruning(
+                beam=int(options.beam or max(DEFAULT_BEAM, options.n_best)),
+                n_best=options.n_best,
+                margin=margin,
+                reach=max(bonuses.values(), default=0) + _REACH_PER_WEIGHT * weight,
+            ),
         )
+
+    def _weights(self, given: LMWeights) -> tuple[float, float, float]:
+        if self._lm is None:
+            return 0, 0, 0
+        weight = DEFAULT_LM_WEIGHT if given.lm_weight is None else given.lm_weight
+        bonus = WORD_BONUS_PER_WEIGHT * weight if given.word_bonus is None else given.word_bonus
+        return weight, bonus, given.unknown_penalty or 0
+
+    def _forms(self, hotword: Symbols) -> list[Symbols]:
+        """A hotword and its English possessive, which the bonus would otherwise cut short."""
+        can_write = self._alphabet.symbols.keys() >= {"'", "s"}
+        return [hotword, hotword + self._alphabet.spell("'s")] if can_write else [hotword]
 
     def _spell_hotwords(self, options: DecodeOptions) -> list[Symbols]:
         allowed = self._allowed(options.language)
