@@ -164,20 +164,22 @@ def phrases(model, corpus):
         events += (new := stream.push(push))
         busy += (spent := time.perf_counter() - began)
         clock = max(clock, number / 20) + spent
-        delays += [clock - e.words[-1].end for e in new if e.type == "final" and e.words]
+        ends = [each.words[-1].end for each in new if each.type == "final" and each.words]
+        delays += [(clock - end, number / 20 - end) for end in ends]
     reference = normalize_english(" ".join(each.text for each in utterances))
     texts = (
         " ".join(word.word for word in final_words(events + stream.finish())),
         model.transcribe(joined, sample_rate=rate).text,
     )
     live, whole = (score([reference], [normalize_english(text)]).wer for text in texts)
-    seconds = len(joined) / rate
+    seconds, (delays, waits) = len(joined) / rate, np.transpose(delays)
     print(f"{seconds / 60:.1f} minutes: WER {live:.2%}, and {whole:.2%} offline.")
     print(
-        f"{len(delays)} finals, a median of {np.median(delays):.2f} s after their last word, and "
-        f"95% within {np.quantile(delays, 0.95):.2f} s. Busy {busy / seconds:.0%} of the time. "
-        f"Peak memory {peak_bytes() / 1e6:.0f} MB."
+        f"{len(delays)} finals, a median of {np.median(delays):.2f} s after their last word "
+        f"({np.median(waits):.2f} s without computing), and 95% within "
+        f"{np.quantile(delays, 0.95):.2f} s."
     )
+    print(f"Busy {busy / seconds:.0%} of the time. Peak memory {peak_bytes() / 1e6:.0f} MB.")
     is_quick = busy < seconds and np.median(delays) <= LONGEST_FINAL_DELAY
     return live - whole <= MOST_LOST_BY_PHRASE and is_quick
 
