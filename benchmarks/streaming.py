@@ -157,7 +157,8 @@ def phrases(model, corpus):
     gaps = (rng.normal(0, 1e-3, rng.integers(3 * rate // 2)) for _ in utterances)
     clips = (np.r_[sonant.read_audio(each.audio, rate), next(gaps)] for each in utterances)
     joined = np.concatenate(list(clips), dtype=np.float32)
-    model.warm_up([joined[: seconds * rate] for seconds in (1, 2, 3, 6, 11, 21)])
+    for seconds in (1, 2, 3, 6, 8, 11, 16, 21):
+        model.warm_up([joined[: seconds * rate]])
     stream, events, delays, clock, busy = model.stream(sample_rate=rate), [], [], 0, 0
     for number, push in enumerate(pushes(joined, itertools.repeat(rate // 20)), 1):
         began = time.perf_counter()

@@ -12,10 +12,12 @@ from sonant.records import to_json
 
 pytestmark = pytest.mark.xdist_group("serve")
 
+STORED = Path(__file__).parents[1] / "store" / "parakeet-tdt"
+
 
 @pytest.fixture(scope="module")
 def model():
-    return sonant.load(Path(__file__).parents[1] / "store" / "parakeet-tdt")
+    return sonant.load(STORED)
 
 
 def test_a_stream_gets_the_events_of_the_python_api(start, model, pcm):
@@ -42,3 +44,9 @@ def test_a_language_takes_effect_if_the_model_has_it_and_is_accepted_if_not(star
     for language in ("ja", "?"):
         body = client.upload(wav, language=language).json()
         assert body["text"] == plain and f"'{language}' is ignored" in body["warnings"][0]
+
+
+def test_a_language_that_rules_out_the_servers_hotwords_is_ignored_with_a_warning(start, wav):
+    model = sonant.load(STORED, hotwords=["ab"])
+    body = start(model=model).upload(wav, language="ru").json()
+    assert body["text"] == model.transcribe(wav).text and "hotwords" in body["warnings"][0]

@@ -19,8 +19,9 @@ from sonant.serve.service import Service
 from sonant.serve.settings import Settings
 from sonant.serve.streaming import MAX_BUFFER_BYTES
 
-# One length for each bucket that uploads are padded to on a CPU. The first three make a batch.
-_WARM_UP_SECONDS = (1, 1, 1, 2, 3, 6, 11, 21)
+# Batches with the shapes that audio is padded to on a CPU. Most are one clip, since a family that
+# packs clips into rows would compile only its longest row. The others reuse the first one's memory.
+_WARM_UP_SECONDS = ((21,), (16,), (11,), (8,), (6,), (3,), (2,), (1,), (1, 1, 1))
 # After the drain: the time for the last responses to be read, and for WebSockets to close.
 _FLUSH_SECONDS, _CLOSING_SECONDS = 10, 2
 
@@ -82,11 +83,11 @@ class Server:
     def warm_up(self, recognizer: "sonant.Recognizer", voice: "sonant.Voice | None" = None) -> None:
         """Compile what the first clients would otherwise wait for."""
         rate, rng = recognizer.sample_rate, np.random.default_rng(0)
-        waveforms = [rng.normal(0, 0.1, seconds * rate) for seconds in _WARM_UP_SECONDS]
         stream = recognizer.stream(sample_rate=rate, pause_seconds=self._settings.pause_seconds)
-        stream.push(np.concatenate(waveforms[:3]))
+        stream.push(rng.normal(0, 0.1, 3 * rate))
         stream.finish()
-        recognizer.warm_up(waveforms)
+        for batch in _WARM_UP_SECONDS:
+            recognizer.warm_up([rng.normal(0, 0.1, seconds * rate) for seconds in batch])
         if voice is not None:
             # One word compiles all of it. The voice's own letters make one, in whatever script.
             letters = [symbol for symbol in voice.symbols.symbols if symbol.isalnum()]

@@ -18,6 +18,7 @@ import msgspec
 from fastapi import APIRouter, Request, Response
 from starlette.datastructures import FormData, UploadFile
 
+import sonant
 from sonant.audio import parse_channels, parse_track
 from sonant.audio.recording import AudioSelection
 from sonant.decode.options import language_code
@@ -75,7 +76,7 @@ async def transcribe(request: Request) -> Response:
                 selection = _parse_selection(form, service.settings)
                 path = await asyncio.to_thread(_save, file, folder)
             name = (file.filename or "The file")[:255]
-            code, warnings = _choose_language(language, service.recognizer.languages)
+            code, warnings = await asyncio.to_thread(_choose_language, language, service.recognizer)
             work = service.uploads.transcribe(path, name=name, selection=selection, language=code)
             with service.warnings.about(path) as caught:
                 transcript = await cancel_on_disconnect(request, work)
@@ -128,14 +129,17 @@ def _parse_form(form: FormData) -> tuple[UploadFile, str, str]:
     return file, format, str(form.get("language", ""))
 
 
-def _choose_language(asked: str, languages: Sequence[str]) -> tuple[str | None, list[str]]:
-    """Its code if the model has it, and any warning. Clients send the field to every model."""
-    if not (asked and languages):
+def _choose_language(asked: str, recognizer: "sonant.Recognizer") -> tuple[str | None, list[str]]:
+    """Its code if the model can honour it, and any warning. Clients send it to every model."""
+    if not (asked and recognizer.languages):
         return None, []
+    cause = f"The model has {', '.join(recognizer.languages)}."
     with suppress(UsageError):
-        if (code := language_code(asked)) in languages:
+        if (code := language_code(asked)) in recognizer.languages:
+            cause = "The server's hotwords are in another script."
+            list(recognizer.transcribe_all([], language=code))  # It checks the options.
             return code, []
-    return None, [f"language {asked[:40]!r} is ignored. The model has {', '.join(languages)}."]
+    return None, [f"language {asked[:40]!r} is ignored. {cause}"]
 
 
 def _parse_selection(form: FormData, settings: Settings) -> AudioSelection:
