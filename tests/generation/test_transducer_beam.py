@@ -16,7 +16,7 @@ from sonant.errors import UsageError
 from sonant.generation import transducer as search_module
 from sonant.generation.beam import Pruning
 from sonant.generation.transducer import TransducerSearch
-from sonant.text import Normalizer, Vocabulary
+from sonant.text import Normalizer, Vocabulary, score
 
 # "A b" and "a,b" are the same words, and " a" can also be written as two tokens.
 SMALL = Vocabulary(("_", " a", "a", " ", "A", ",b"))
@@ -118,9 +118,9 @@ def test_scores_and_times_are_those_of_brute_force(
     (found,) = TransducerSearch(transducer, SMALL, Normalizer())([frames], DecodeOptions(beam=2))
     assert len(found) == len(scores_of(found)) == len(expected)
     assert logsumexp([each.score for each in found]) == pytest.approx(0, abs=1e-4)
-    for (tokens, starts, _, _), score in found:
+    for (tokens, starts, _, _), found_score in found:
         total, best = expected[SMALL.decode(tokens.tolist())]
-        assert score == pytest.approx(total, abs=1e-4)
+        assert found_score == pytest.approx(total, abs=1e-4)
         assert list(zip(tokens.tolist(), starts.tolist(), strict=True)) == best
 
 
@@ -232,3 +232,20 @@ def test_a_hotword_that_cannot_be_written_is_refused(transducer_of, options, mes
     search = TransducerSearch(transducer_of(len(LETTERS)), LETTERS, Normalizer())
     with pytest.raises(UsageError, match=message):
         search.prepare(DecodeOptions(**options))
+
+
+@pytest.mark.slow
+def test_parakeet_takes_hotwords_and_leaves_the_other_words(data):
+    names = {"Olbinett", "Mulrady", "Woongas", "Lombroso"}
+    corpus = sonant.read_corpus(data / "librispeech" / "dev.jsonl")
+    utterances = [each for each in corpus if names & set(each.text.title().split())]
+    model = sonant.load("parakeet")
+    plain, boosted = (
+        [each.text for each in model.transcribe_all(utterances, hotwords=hotwords)]
+        for hotwords in ([], sorted(names))
+    )
+    assert sum(name in " ".join(plain) for name in names) <= 2
+    assert all(name in " ".join(boosted) for name in names)
+    references, normalize = [each.text.lower() for each in utterances], Normalizer()
+    before, after = (score(references, map(normalize, texts)).wer for texts in (plain, boosted))
+    assert after < before

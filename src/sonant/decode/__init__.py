@@ -1,4 +1,4 @@
-"""CTC log-probabilities to words: greedily, by beam search, or forced to a text."""
+"""CTC searches and alignment, and what all heads share: language models, hotwords, timed words."""
 
 from sonant.decode.greedy import greedy_text
 
