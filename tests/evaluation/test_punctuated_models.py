@@ -7,6 +7,7 @@ import pytest
 import sonant
 from sonant.errors import CorpusError, SonantWarning, UsageError
 from sonant.evaluation import lm_tuning
+from sonant.text.scoring_normalizers import normalize_basic
 
 STORED = Path(__file__).parents[1] / "store"
 DEMO = Path(__file__).parents[2] / "examples" / "demo-corpus" / "test.jsonl"
@@ -76,11 +77,20 @@ def test_check_takes_no_digit_capital_or_punctuation_for_a_fault(writing, write)
     assert [each.misfit for each in result.ranking] == [0, 0]
 
 
+@pytest.mark.filterwarnings("ignore:Most transcripts are far")
+def test_check_transcribes_english_texts_as_english(model, write):
+    corpus = write("corpus.jsonl", {"audio": CLIPS[0], "text": "That is the one."})
+    [ranked] = sonant.check_corpus(corpus, model=model).ranking
+    assert ranked.heard == normalize_basic(model.transcribe(CLIPS[0], language="en").text)
+    assert ranked.heard != normalize_basic(model.transcribe(CLIPS[0]).text)
+
+
 @pytest.mark.parametrize("head", ["tdt", "ctc"])
 def test_tuned_weights_give_the_tuned_score_however_the_outputs_are_grouped(
     head, write, monkeypatch
 ):
-    def one_try(score_with, default_weight):
+    def one_try(score_with, default_weight, grid):
+        assert (grid is lm_tuning.TRANSDUCER_GRID) == (head == "tdt")
         assert score_with(weights) != score_with(lm_tuning.LMWeights(0, 0, 0))
         return weights
 

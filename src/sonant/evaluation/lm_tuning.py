@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
+import itertools
 import os
 import pickle
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -16,26 +17,67 @@ from sonant.decode.beam import DEFAULT_WORD_BONUS
 from sonant.decode.options import LMWeights
 from sonant.errors import AudioError, CorpusError, UsageError
 from sonant.evaluation.normalization import Normalization
+from sonant.generation.transducer import WORD_BONUS_PER_WEIGHT
 from sonant.recognition.recognizer import Recognizer
+from sonant.recognition.transcriber import Emitter
 from sonant.recognition.transcripts import make_transcripts
 from sonant.records import Progress, Transcript, Utterance
 from sonant.text import Score
 from sonant.text.scoring import pool, score_utterance
 
-_WEIGHTS = (0.0, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1.0, 1.25, 1.6, 2.0, 2.5, 3.2, 4.0)
-_BONUSES = tuple(float(bonus) for bonus in range(-6, 11))
-_PENALTIES = (0.0, 4.0, 8.0, 16.0)
-_AXES = (_WEIGHTS, _BONUSES, _PENALTIES)
 # The word errors that a point is charged for its squared steps from the defaults, along each axis.
 _PRIOR = np.array([0.1, 0.05, 0.1])
-
-# Higher weights are not tried once the best at one weight has this many times the fewest errors.
-_HOPELESS = 1.5
-_USUAL_SEARCHES = 100
 # So much of the network's output is in memory, and searched, at once.
 _GROUP_BYTES = 64 << 20
 
 _Point = tuple[int, int, int]
+
+
+class Grid(NamedTuple):
+    """The values that are tried. A point's bonus is its own plus `bonus_per_weight` of its weight.
+
+    Attributes:
+        coarse: Points to try at first, besides the default one.
+        usual_searches: About how many points a tuning tries, for the progress bar.
+    """
+
+    weights: tuple[float, ...]
+    bonuses: tuple[float, ...]
+    default_bonus: float
+    usual_searches: int
+    bonus_per_weight: float = 0.0
+    penalties: tuple[float, ...] = (0.0, 4.0, 8.0, 16.0)
+    coarse: tuple[_Point, ...] = ()
+
+    def at(self, point: _Point) -> LMWeights:
+        weight = self.weights[point[0]]
+        bonus = round(self.bonuses[point[1]] + self.bonus_per_weight * weight, 2)
+        return LMWeights(weight, bonus, self.penalties[point[2]])
+
+    def around(self, point: _Point) -> list[_Point]:
+        """The neighbours. A higher weight wants a higher bonus, so that diagonal counts too."""
+        steps = np.array([(1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 1, 0)])
+        near = np.r_[point - steps, point + steps]
+        sizes = len(self.weights), len(self.bonuses), len(self.penalties)
+        return [tuple(each) for each in near[((near >= 0) & (near < sizes)).all(axis=1)].tolist()]
+
+
+CTC_GRID = Grid(
+    weights=(0.0, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1.0, 1.25, 1.6, 2.0, 2.5, 3.2, 4.0),
+    bonuses=tuple(map(float, range(-6, 11))),
+    default_bonus=DEFAULT_WORD_BONUS,
+    usual_searches=100,
+    coarse=tuple(itertools.product(range(3, 16, 3), range(3, 17, 3), [0])),
+)
+# A transducer has a language model of its own, so it wants little weight on another. It drops whole
+# phrases unless the bonus keeps up with that weight.
+TRANSDUCER_GRID = Grid(
+    weights=(0.0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1.0),
+    bonuses=(-3.0, -2.0, -1.5, -1.0, -0.6, -0.3, 0.0, 0.3, 0.6, 1.0, 1.5, 2.0),
+    default_bonus=0.0,
+    usual_searches=40,
+    bonus_per_weight=WORD_BONUS_PER_WEIGHT,
+)
 
 
 def transcribe_tuned(
@@ -51,6 +93,7 @@ def transcribe_tuned(
     head = model.tunable()
     if not head.has_lm:
         raise UsageError("--tune-lm needs a language model: give --lm.")
+    grid = CTC_GRID if isinstance(head, Emitter) else TRANSDUCER_GRID
     recordings = [Recording(each, model.sample_rate) for each in utterances]
     errors: dict[int, AudioError] = {}
     default_weights, num_searches = [], 0
@@ -72,7 +115,7 @@ def transcribe_tuned(
 
         def score_with(weights: LMWeights) -> Score:
             nonlocal num_searches
-            progress("Tuning", num_searches, max(_USUAL_SEARCHES, num_searches + 1))
+            progress("Tuning", num_searches, max(grid.usual_searches, num_searches + 1))
             num_searches += 1
             compared = (
                 normalization.compare(each, result.text)
@@ -81,7 +124,9 @@ def transcribe_tuned(
             )
             return pool(score_utterance(each.reference, each.hypothesis) for each in compared)
 
-        weights = tune_lm(score_with, fmean(default_weights)) if default_weights else LMWeights()
+        weights = LMWeights()
+        if default_weights:
+            weights = tune_lm(score_with, fmean(default_weights), grid)
         return weights, list(transcribe(weights))
 
 
@@ -96,8 +141,10 @@ def _groups(file: IO[bytes]) -> Iterator[list[Any]]:
         yield group
 
 
-def tune_lm(score_with: Callable[[LMWeights], Score], default_weight: float) -> LMWeights:
-    """Search a grid: coarsely, and then downhill from the best point. It decodes some 100 times.
+def tune_lm(
+    score_with: Callable[[LMWeights], Score], default_weight: float, grid: Grid = CTC_GRID
+) -> LMWeights:
+    """Search a grid: coarsely, and then downhill from the best point.
 
     On a small set, the fewest word errors are largely luck. So a point is judged by the errors in
     both words and characters, and together with its neighbours, and it takes a few saved errors to
@@ -106,37 +153,23 @@ def tune_lm(score_with: Callable[[LMWeights], Score], default_weight: float) -> 
     Raises:
         CorpusError: The references have no words.
     """
-    nearest = int(np.abs(np.subtract(_WEIGHTS, default_weight)).argmin())
-    default = nearest, _BONUSES.index(DEFAULT_WORD_BONUS), 0
+    nearest = int(np.abs(np.subtract(grid.weights, default_weight)).argmin())
+    default = nearest, grid.bonuses.index(grid.default_bonus), 0
 
     @functools.cache
-    def cost(point: _Point) -> float:
-        found, doubt = score_with(_weights(point)), float(_PRIOR @ np.subtract(point, default) ** 2)
-        if not found.words:
+    def error_rates(point: _Point) -> tuple[float, int]:
+        if not (found := score_with(grid.at(point))).words:
             raise CorpusError("The references have no words, so there is nothing to tune on.")
-        return found.wer + found.cer + doubt / found.words
+        return found.wer + found.cer, found.words
+
+    def cost(point: _Point) -> float:
+        rates, words = error_rates(point)
+        return rates + float(_PRIOR @ np.subtract(point, default) ** 2) / words
 
     def smoothed(point: _Point) -> float:
-        return cost(point) + float(np.mean([cost(near) for near in _around(point)]))
+        return cost(point) + float(np.mean([cost(near) for near in grid.around(point)]))
 
-    point = default
-    for weight in range(3, len(_WEIGHTS), 3):
-        best = min(((weight, bonus, 0) for bonus in range(3, len(_BONUSES), 3)), key=cost)
-        if weight > point[0] and cost(best) > _HOPELESS * cost(point):
-            break
-        point = min(point, best, key=cost)
-    while (best := min([point, *_around(point)], key=smoothed)) != point:
+    point = min([default, *grid.coarse], key=cost)
+    while (best := min([point, *grid.around(point)], key=smoothed)) != point:
         point = best
-    return _weights(point)
-
-
-def _weights(point: _Point) -> LMWeights:
-    return LMWeights(*(axis[index] for axis, index in zip(_AXES, point, strict=True)))
-
-
-def _around(point: _Point) -> list[_Point]:
-    """The neighbours. A higher weight wants a higher bonus, so that diagonal counts too."""
-    steps = np.array([(1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 1, 0)])
-    near = np.r_[point - steps, point + steps]
-    inside = ((near >= 0) & (near < [len(axis) for axis in _AXES])).all(axis=1)
-    return [tuple(each) for each in near[inside].tolist()]
+    return grid.at(min(point, default, key=error_rates))

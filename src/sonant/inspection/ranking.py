@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import compress, groupby
 from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from rapidfuzz.distance import Levenshtein, Prefix
 
 from sonant.errors import AudioError, warn
 from sonant.inspection.problems import Problem
 from sonant.records import Progress, Utterance
+from sonant.text.languages import find_english
 from sonant.text.scoring import as_written
 from sonant.text.scoring_normalizers import normalize_basic
 
@@ -94,6 +96,8 @@ def rank(
 
     ranking = []
     progress("Transcribing", 0, len(utterances))
+    if "en" in model.languages:
+        utterances = _mark_english(utterances)
     results = zip(utterances, model.transcribe_all(utterances), strict=True)
     for done, (each, result) in enumerate(results, 1):
         if isinstance(result, AudioError):
@@ -105,6 +109,13 @@ def rank(
             )
         progress("Transcribing", done, len(utterances))
     return sorted(ranking, key=lambda fit: -fit.misfit)
+
+
+def _mark_english(utterances: Sequence[Utterance]) -> list[Utterance]:
+    """Without a language, a multilingual model may write spelled letters in another script."""
+    unnamed = [each for each in utterances if each.language is None]
+    english = set(compress(unnamed, find_english([each.text or "" for each in unnamed])))
+    return [replace(each, language="en") if each in english else each for each in utterances]
 
 
 def fit_problems(ranking: Sequence[RankedTranscript]) -> Iterator[Problem]:
