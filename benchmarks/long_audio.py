@@ -60,7 +60,7 @@ def memory(model, precision, scratch):
             sys.exit("sonant transcribe failed.")
         return usage.ru_maxrss * 1_024, seconds / (time.perf_counter() - began)
 
-    run(10), run(360)  # These fill the compilation cache.
+    run(10), run(360)  # These fill the caches.
     limit, peaks = PEAK_BYTES[model].get(precision), {}
     for name, seconds in LENGTHS.items():
         peaks[name], speed = run(seconds)

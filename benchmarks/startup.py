@@ -2,8 +2,8 @@
 
     python benchmarks/startup.py [--model wav2vec2]
 
-A first run has an empty compilation cache; the model has been downloaded. It needs Linux. The exit
-status is 1 if a target is missed.
+A first run has empty caches of compiled programs and packed weights; the model has been downloaded.
+It needs Linux. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -49,6 +49,7 @@ def run(command, cache):
     env = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
     env |= {"HF_HUB_OFFLINE": "1", "JAX_COMPILATION_CACHE_DIR": cache}
     env |= {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    env |= {"SONANT_WEIGHT_CACHE": f"{cache}/packed"}
     start = time.perf_counter()
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as p:
         output, (_, status, usage) = p.stdout.read(), os.wait4(p.pid, 0)
@@ -89,7 +90,7 @@ def one_clip(model, clip):
 
 
 def memory(model, clips):
-    """Of a first run, which compiles every shape."""
+    """Of a first run, which packs the weights and compiles every shape."""
     by_octave = {int(c.duration).bit_length(): c for c in sorted(clips, key=lambda c: c.duration)}
     paths, met = [clip.audio for clip in by_octave.values()], True
     for precision, limit in PEAK_BYTES[model].items():

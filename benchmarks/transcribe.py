@@ -11,6 +11,7 @@ Parakeet's systems at once. The exit status is 1 if a target is missed.
 """
 
 import argparse
+import itertools
 import multiprocessing
 import re
 import sys
@@ -122,21 +123,33 @@ def export(model):
     onnx_export.export(model, runtimes.onnx_folder(model))
 
 
+def packed_int8_matmul(matrix):
+    """oneDNN's, with the weights packed beforehand. Only then is AMX kept busy."""
+    import torch
+
+    weights = torch.ops.onednn.qlinear_prepack(matrix, matrix.shape)
+    inputs = matrix.view(torch.uint8), 1.0, 0, weights, torch.ones(1), torch.zeros(1, dtype=int)
+    no_epilogue = None, 1.0, 0, torch.float32, "none", [], ""
+    return partial(torch.ops.onednn.qlinear_pointwise, *inputs, *no_epilogue)
+
+
 def matmul_rates():
     """The most operations a second of PyTorch or NumPy in a large matmul, by precision."""
     import torch
 
     torch.set_num_threads(CORES)
-    rates, size = {}, 1_536
-    for name in ("float32", "bfloat16", "int8"):
+    rates = {}
+    for name, size in itertools.product(("float32", "bfloat16", "int8"), (1_024, 1_536)):
         if name == "bfloat16" and not has_instructions("bf16"):
             continue
         matrix = (10 * torch.randn(size, size)).to(getattr(torch, name))
         matmuls = [partial(torch._int_mm if name == "int8" else torch.mm, matrix, matrix)]
         if name == "float32":  # PyTorch's library is not at its best on AMD's processors.
             matmuls.append(partial(np.matmul, matrix.numpy(), matrix.numpy()))
+        if name == "int8" and has_instructions("vnni"):
+            matmuls.append(packed_int8_matmul(matrix))
         best = min(min(timeit.repeat(each, number=1, repeat=40)) for each in matmuls)
-        rates[name] = 2 * size**3 / best
+        rates[name] = max(rates.get(name, 0), 2 * size**3 / best)
     return rates
 
 
@@ -302,7 +315,7 @@ def main():
     peaks = ", ".join(f"{rate / 1e9:,.0f} in {precision}" for precision, rate in rates.items())
     heading = (
         f"{describe_machine()}, {library.load().instruction_sets[0]}; {len(clips)} clips, "
-        f"{audio_seconds:.0f} s of audio, {options.rounds} rounds.\n"
+        f"{audio_seconds:.0f} s of audio, medians of {options.rounds}.\n"
         f"A second of audio takes {operations / audio_seconds / 1e9:.1f} billion operations. "
         f"The peak, in billions a second: {peaks}.\n"
     )
