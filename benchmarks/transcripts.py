@@ -16,9 +16,9 @@ from typing import NamedTuple
 import numpy as np
 import runtimes
 from setting import CACHE, DATA, RATE
-from sonant.text.scoring_normalizers import normalize_basic, normalize_english
 
 import sonant
+from sonant.text.scoring_normalizers import normalize_basic, normalize_english
 
 # The last of these, and the others, are Common Voice in the languages that Parakeet has.
 ENGLISH = ["librispeech", "accented", "en"]
