@@ -5,10 +5,11 @@ compete, and those with the same tokens are summed. The search of a chunk is a g
 for the network's scores, so that one call of the network serves the beams of many chunks.
 """
 
+import heapq
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Generator, Hashable, Iterator, Sequence
+from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -40,9 +41,10 @@ class Pruning(NamedTuple):
     Attributes:
         beam: The most prefixes that are kept on a frame.
         n_best: The most of those that may differ only in their past, and so are only runners-up.
-        margin: How far below the best a prefix may be.
+        margin: How far below the `n_best` best ones a prefix may be.
         reach: How much further a token may fall by sound alone, since the scorer may favour it.
         duration_margin: How far below the likeliest duration another is still followed.
+        runner_up_margin: How far below the best the last of the `n_best` counts as being, at most.
     """
 
     beam: int
@@ -50,6 +52,7 @@ class Pruning(NamedTuple):
     margin: float
     reach: float
     duration_margin: float = 1.5
+    runner_up_margin: float = 10.0
 
 
 @dataclass(eq=False, slots=True)
@@ -122,13 +125,27 @@ class BeamSearch:
         places[0, 0][_Prefix((transducer.blank,), Text(), np.zeros(size))] = _Paths(0, 0, ())
         yield []  # So that a chunk with no frames starts as the others do.
         while (place := min(places))[0] < len(frames):
-            best = max(self._earned(each) for at in places.values() for each in at.items())
-            if not (beam := self._prune(places.pop(place), best - self.pruning.margin)):
+            floor = self._floor(places.values())
+            if not (beam := self._prune(places.pop(place), floor)):
                 continue
             scores = yield [(prefix, frames[place[0]]) for prefix, _ in beam]
-            for after, prefix, paths in self._extend(beam, scores, place, len(frames)):
+            for after, prefix, paths in self._extend(beam, scores, place, floor, len(frames)):
                 _merge(places[after], prefix, paths)
         return self._hypotheses(places[place])
+
+    def _floor(self, places: Iterable[dict[_Prefix, _Paths]]) -> float:
+        """The lowest rank that is kept.
+
+        It leaves out the credit of hotwords that have only begun. Otherwise one that then fails
+        would have pruned what was said.
+        """
+        pruning, earned = self.pruning, dict[_Prefix, float]()
+        for prefix, paths in itertools.chain.from_iterable(each.items() for each in places):
+            rank = _rank((prefix, paths)) - self.scorer.credit(prefix.text)
+            earned[prefix] = max(rank, earned.get(prefix, rank))
+        best = heapq.nlargest(pruning.n_best, earned.values())
+        last = best[-1] if len(best) == pruning.n_best else -math.inf
+        return max(last, best[0] - pruning.runner_up_margin) - pruning.margin
 
     def _prune(self, waiting: dict[_Prefix, _Paths], floor: float) -> list[tuple[_Prefix, _Paths]]:
         beam, futures = [], Counter[Hashable]()
@@ -144,13 +161,13 @@ class BeamSearch:
         beam: list[tuple[_Prefix, _Paths]],
         scores: list[_Scores],
         place: tuple[int, int],
+        floor: float,
         num_frames: int,
     ) -> Iterator[tuple[tuple[int, int], _Prefix, _Paths]]:
         """Each way on from a place: where it leads, with which prefix, and by which paths."""
         (frame, symbols), transducer, pruning = place, self.transducer, self.pruning
         is_capped = symbols + 1 >= transducer.max_symbols
-        floor = max(self._earned(b) + s.log_probs[0] for b, s in zip(beam, scores, strict=True))
-        floor -= pruning.margin + pruning.reach
+        floor += min(each.log_probs[0] for each in scores) - pruning.reach
         for (prefix, paths), (tokens, log_probs, by_duration) in zip(beam, scores, strict=True):
             durations = _likely(transducer.durations, by_duration, pruning.duration_margin)
             for token, log_prob in zip(tokens, log_probs, strict=True):
@@ -168,10 +185,6 @@ class BeamSearch:
                         child,
                         _Paths(paths.log_prob + step, paths.best_log_prob + step, link),
                     )
-
-    def _earned(self, waiting: tuple[_Prefix, _Paths]) -> float:
-        """Margins count from this, or a hotword that then fails would have pruned all else."""
-        return _rank(waiting) - self.scorer.credit(waiting[0].text)
 
     def _child(self, prefix: _Prefix, token: int) -> _Prefix:
         if token not in prefix.children:

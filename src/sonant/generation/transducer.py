@@ -31,8 +31,7 @@ DEFAULT_LM_WEIGHT = 0.1
 # A transducer skips words cheaply, so the default bonus pays back what a word costs on average.
 WORD_BONUS_PER_WEIGHT = 6.0
 _HOTWORD_BONUS_PER_CHARACTER, _MAX_HOTWORD_BONUS = 1.0, 8.0
-_MARGIN, _N_BEST_MARGIN = 3.0, 14.0
-_MARGIN_PER_WEIGHT, _REACH_PER_WEIGHT = 2.0, 8.0
+_MARGIN, _MARGIN_PER_WEIGHT, _REACH_PER_WEIGHT = 3.0, 2.0, 8.0
 
 _KEPT_SEARCHES = 8
 
@@ -99,9 +98,8 @@ class TransducerSearch:
                 # One that the language model lacks gets back its penalty and spelling cost.
                 refund = weight * lexicon.spelling_cost(form, penalty) if lexicon else 0
                 bonuses[form], largest_refund = bonus + refund, max(refund, largest_refund)
-        margin = _MARGIN if options.n_best == 1 else _N_BEST_MARGIN
         # A refund comes letter by letter, after the penalty.
-        margin += _MARGIN_PER_WEIGHT * weight + min(largest_refund, _MAX_HOTWORD_BONUS)
+        margin = _MARGIN + _MARGIN_PER_WEIGHT * weight + min(largest_refund, _MAX_HOTWORD_BONUS)
         matches = hotword_automaton(bonuses)
         return BeamSearch(
             transducer=self._transducer,
