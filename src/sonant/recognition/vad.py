@@ -100,7 +100,8 @@ def _detect(recording: Recording) -> tuple[float, list[SpeechRegion]]:
         scores.append(probabilities)
     times = find_speech(np.concatenate(scores)) / STEPS_PER_SECOND
     times = times.clip(max=length * 1000 // _RATE / 1000)
-    return length / _RATE, [SpeechRegion(*each, recording.split_channel) for each in times.tolist()]
+    channel = recording.split_channel
+    return length / _RATE, [SpeechRegion(a, b, channel) for a, b in times.tolist() if a < b]
 
 
 def samples_per_step(sample_rate: int) -> int:
