@@ -32,7 +32,10 @@ def tokens_of(*pushes):
 
 def test_frames_confidence_and_double_letters():
     tokens = tokens_of([5, 0], [0, 1, 5, 1, 2, 2, 5, 3, 4, 3])
-    assert list(spans_of(tokens, VOCABULARY)) == [Span("all", 1, 6, 0.5), Span("tʃtʃ", 9, 12, 0.5)]
+    assert list(spans_of(tokens, VOCABULARY)) == [
+        Span("all", 1, 6, 0.5),
+        Span("tʃtʃ", 9, 12, 0.5, last_letters=2),
+    ]
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -53,7 +56,7 @@ def test_words_in_running_speech_meet_and_one_before_a_pause_lasts_as_its_sound_
     def times(sound_ends):
         levels = np.full((100, 2), -70.0)
         levels[8:sound_ends] = -30
-        return word_times(np.array([[10, 20], [24, 30]]), Timeline(TIMING, 2, levels))
+        return word_times([Span("a", 10, 20, 1), Span("l", 24, 30, 1)], Timeline(TIMING, 2, levels))
 
     (first_start, first_end), (second_start, early) = times(31)
     assert first_start < 0.2

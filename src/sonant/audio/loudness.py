@@ -24,12 +24,12 @@ _TARGET_RMS = 0.07  # -23 dB of full scale leaves room for peaks.
 
 
 def measure_levels(
-    samples: Samples, sample_rate: int, stride: int, num_frames: int
+    samples: Samples, sample_rate: int, stride: int, num_frames: int, *, emphasize: bool = True
 ) -> Float32[np.ndarray, "frames parts"]:
     """Decibels in each 10 ms or so of each frame, with pre-emphasis so that consonants count."""
     parts = max(1, round(stride / sample_rate / _PART_SECONDS))
-    slopes = np.diff(samples, prepend=samples[:1]).astype(np.float64)
-    energy = np.r_[0, np.cumsum(slopes**2)]
+    signal = np.diff(samples, prepend=samples[:1]) if emphasize else samples
+    energy = np.r_[0, np.cumsum(signal.astype(np.float64) ** 2)]
     edges = (np.arange(num_frames * parts + 1) * stride // parts).clip(max=len(samples))
     power = np.diff(energy[edges]) / np.diff(edges).clip(1)
     return _decibels(power).reshape(num_frames, parts).astype(np.float32)

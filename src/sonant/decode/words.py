@@ -8,22 +8,24 @@ counts for neither times nor confidence.
 
 import math
 import unicodedata
-from collections.abc import Iterable, Iterator
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
+from sonant.decode.edges import EdgeWeights, RoughWord, refine_edges
 from sonant.decode.greedy import TimedTokens
 from sonant.records import Word
 from sonant.text import Vocabulary
+from sonant.text.normalizer import SPOKEN_MARKS
 
 # A sound has died away once it is this near the level of the pause, or this far below the word.
 _ABOVE_PAUSE_DECIBELS, _BELOW_WORD_DECIBELS = 6.0, 50.0
 _NEARBY_SECONDS = 0.6
 # Unicode calls these punctuation, but they are spoken, or spelled as part of a word.
-_SPOKEN_SIGNS = frozenset("'-%‰&@#§/")
+_SPOKEN_SIGNS = frozenset(f"'-/{SPOKEN_MARKS}")
 _OPENING_MARKS = frozenset("¿¡«„([")
 
 
@@ -42,6 +44,7 @@ class WordEdges(NamedTuple):
         pause_seconds: A longer gap between two tokens may hold a pause.
         join_shift_seconds: In a shorter gap, the words meet this far after its middle.
         shortest_seconds: The least that a word lasts, even if it shares a frame with others.
+        weights: If given, the edges then move to where the levels fit the words' letters.
     """
 
     pause_seconds: float
@@ -49,6 +52,7 @@ class WordEdges(NamedTuple):
     start: Edge
     end: Edge
     shortest_seconds: float = 0
+    weights: EdgeWeights | None = None
 
 
 # Fitted with wav2vec2-base-960h to Montreal Forced Aligner times for 40 LibriSpeech utterances.
@@ -64,26 +68,49 @@ class FrameTiming(NamedTuple):
 
 
 class Timeline(NamedTuple):
-    """What turns one recording's frames into seconds. `offset` is added to all times."""
+    """What turns one recording's frames into seconds. `offset` is added to all times.
+
+    `levels` are pre-emphasised, so that consonants count. `plain_levels` are not, and only edges
+    whose weights have two measures of level need them.
+    """
 
     timing: FrameTiming
     duration: float
     levels: Float[np.ndarray, "frames parts"]  # In decibels.
     offset: float = 0
+    plain_levels: Float[np.ndarray, "frames parts"] | None = None
 
 
-def word_times(spans: Int[np.ndarray, "words 2"], timeline: Timeline) -> list[list[float]]:
-    """A start and an end for each word's first and last frames: in order, and within the audio.
+class Span(NamedTuple):
+    """A word, from the first frame of its first spoken token to the end of its last.
 
-    A span of no frames is punctuation alone. It is put at the edge of the word that it touches.
+    Punctuation alone has no frames, and touches the word that it belongs to. `last_frames` and
+    `last_letters` are the size of the last spoken token, if that is known.
     """
-    if not len(spans):
+
+    word: str
+    start: int
+    end: int
+    confidence: float
+    last_frames: int = 1
+    last_letters: int = 1
+
+    @property
+    def is_spoken(self) -> bool:
+        return self.end > self.start
+
+
+def word_times(spans: Sequence[Span], timeline: Timeline) -> list[list[float]]:
+    """A start and an end for each word: in order, and within the audio."""
+    if not spans:
         return []
-    is_spoken = spans[:, 1] > spans[:, 0]
-    times = np.zeros(spans.shape)
-    times[is_spoken] = _spoken_times(spans[is_spoken], timeline)
-    for n in np.flatnonzero(~is_spoken[:-1] & is_spoken[1:] & (spans[:-1, 0] == spans[1:, 0])):
-        times[n] = times[n + 1, 0]
+    times = np.zeros((len(spans), 2))
+    if spoken := [n for n, span in enumerate(spans) if span.is_spoken]:
+        times[spoken] = _spoken_times([spans[n] for n in spoken], timeline)
+    # An opening mark goes to the start of its word. Ordering puts a closing one at the end of its.
+    for n in spoken:
+        if n and not spans[n - 1].is_spoken and spans[n - 1].start == spans[n].start:
+            times[n - 1] = times[n, 0]
     # With each word's least length taken out, the times need only be put in order.
     shortest = min(timeline.timing.edges.shortest_seconds, timeline.duration / len(spans))
     reserved = shortest * (np.arange(1, times.size + 1) // 2)
@@ -93,11 +120,9 @@ def word_times(spans: Int[np.ndarray, "words 2"], timeline: Timeline) -> list[li
     return (ordered + timeline.offset).round(3).clip(max=last).reshape(-1, 2).tolist()
 
 
-def _spoken_times(
-    spans: Int[np.ndarray, "words 2"], timeline: Timeline
-) -> Float[np.ndarray, "words 2"]:
+def _spoken_times(spans: list[Span], timeline: Timeline) -> Float[np.ndarray, "words 2"]:
     frame_seconds, edges, lag_frames = timeline.timing
-    firsts, stops = (spans.T - lag_frames).clip(0)
+    firsts, stops = (np.array([(span.start, span.end) for span in spans]).T - lag_frames).clip(0)
     starts, ends = np.stack([firsts, np.maximum(stops, firsts + 1)]) * frame_seconds
     # Gap n lies before word n, and the last one after them all.
     lefts, rights = np.r_[0, ends], np.r_[starts, timeline.duration]
@@ -113,7 +138,15 @@ def _spoken_times(
             levels[::-1], len(levels) - right, len(levels) - left, step, edges.start
         )
         times[n] = (end + start) / 2 if end > start and 0 < n < len(spans) else (end, start)
-    return times.ravel()[1:-1].reshape(-1, 2)
+    times = times.ravel()[1:-1].reshape(-1, 2)
+    if edges.weights is None or not len(levels):
+        return times
+    words = [
+        RoughWord(span.word, start, end, span.last_frames * frame_seconds, span.last_letters, gap)
+        for span, (start, end), gap in zip(spans, times.tolist(), (rights - lefts)[1:], strict=True)
+    ]
+    measures = [each.ravel() for each in (levels, timeline.plain_levels) if each is not None]
+    return refine_edges(words, measures, step, edges.weights)
 
 
 def _reach(levels: np.ndarray, first: int, stop: int, step: float, side: Edge) -> float:
@@ -129,41 +162,43 @@ def _reach(levels: np.ndarray, first: int, stop: int, step: float, side: Edge) -
     return side.base + side.share * min(float(is_quiet.argmax()) * step, side.most)
 
 
-class Span(NamedTuple):
-    """A word, from the first frame of its first spoken token to the end of its last."""
-
-    word: str
-    start: int
-    end: int
-    confidence: float
-
-
 def confidence_of(peaks: list[float]) -> float:
     """The geometric mean of the tokens' peak probabilities, or 0 if there are none."""
     return round(math.exp(min(sum(peaks) / len(peaks), 0)), 4) if peaks else 0.0
 
 
+class _Character(NamedTuple):
+    text: str
+    start: int
+    end: int
+    peak: float
+
+
 def spans_of(tokens: TimedTokens, vocabulary: Vocabulary) -> Iterator[Span]:
     """The words that the tokens spell."""
     characters = (
-        (character, start, end, peak)
+        _Character(character, start, max(end, start + 1), peak)
         for token, start, end, peak in zip(*(each.tolist() for each in tokens), strict=True)
         for character in vocabulary.spell(token)
     )
-    runs = groupby(characters, lambda item: item[0].isspace())
-    words = [list(group) for is_space, group in runs if not is_space]
-    spoken = [[item for item in word if not _is_punctuation(item[0])] for word in words]
-    end = None
-    for n, word in enumerate(words):
-        text = "".join(character for character, *_ in word)
-        _, starts, ends, peaks = zip(*spoken[n] or word, strict=True)
-        if spoken[n]:
-            start, end = starts[0], max(ends[-1], starts[-1] + 1)
-        else:
-            is_opening = end is None or text[0] in _OPENING_MARKS
-            following = spoken[n + 1] if n + 1 < len(words) and is_opening else None
-            start = end = following[0][1] if following else starts[0] if end is None else end
-        yield Span(text, start, end, confidence_of(list(peaks)))
+    runs = groupby(characters, lambda each: each.text.isspace())
+    words = (list(run) for is_space, run in runs if not is_space)
+    frame = None  # Where the word before ends.
+    for word, following in pairwise(chain(words, [[]])):
+        text, spoken = "".join(each.text for each in word), _spoken(word)
+        confidence = confidence_of([each.peak for each in spoken or word])
+        if spoken:
+            last = spoken[-1]
+            frame, letters = last.end, sum(each.start == last.start for each in spoken)
+            yield Span(text, spoken[0].start, frame, confidence, frame - last.start, letters)
+            continue
+        if frame is None or text[0] in _OPENING_MARKS:
+            frame = (_spoken(following) or word)[0].start
+        yield Span(text, frame, frame, confidence)
+
+
+def _spoken(word: list[_Character]) -> list[_Character]:
+    return [each for each in word if not _is_punctuation(each.text)]
 
 
 def _is_punctuation(character: str) -> bool:
@@ -173,8 +208,7 @@ def _is_punctuation(character: str) -> bool:
 def timed_words(spans: Iterable[Span], timeline: Timeline) -> tuple[Word, ...]:
     """From frames to seconds, with the edges corrected. The spans must be in order."""
     spans = list(spans)
-    times = word_times(np.array([(span.start, span.end) for span in spans]), timeline)
     return tuple(
         Word(span.word, start, end, span.confidence)
-        for span, (start, end) in zip(spans, times, strict=True)
+        for span, (start, end) in zip(spans, word_times(spans, timeline), strict=True)
     )

@@ -20,7 +20,8 @@ from sonant.decode.options import DecodeOptions
 from sonant.decode.words import FrameTiming, Timeline, spans_of, timed_words
 from sonant.errors import AudioError
 from sonant.recognition.batcher import map_chunks
-from sonant.recognition.pauses import SpeechChunk, cut_at_pauses, recognize_chunks
+from sonant.recognition.evidence import recognize_chunks
+from sonant.recognition.pauses import SpeechChunk, cut_at_pauses
 from sonant.recognition.transcriber import Decoded, Transcriber, alternatives_of, join_passages
 from sonant.records import Progress
 from sonant.store import StoredModel
@@ -172,8 +173,9 @@ class ChunkTranscriber(Transcriber):
 
     def _timeline(self, part: SpeechChunk, offset: float) -> Timeline:
         rate, stride, size = self._rate, self._stride, len(part.samples)
-        levels = measure_levels(part.samples, rate, stride, -(-size // stride))
-        return Timeline(self.timing, size / rate, levels, offset + part.start / rate)
+        measure = partial(measure_levels, part.samples, rate, stride, -(-size // stride))
+        start = offset + part.start / rate
+        return Timeline(self.timing, size / rate, measure(), start, measure(emphasize=False))
 
     def _search_encoded(
         self,

@@ -3,26 +3,37 @@
 Lengths and places are in the detector's steps of 10 ms, unless they are called samples.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from sonant.audio.chunks import Samples, cut_chunks
 from sonant.audio.loudness import measure_levels
-from sonant.decode.greedy import Hypothesis
-from sonant.recognition import vad as detector
-from sonant.recognition.vad import Probabilities
-from sonant.text import Vocabulary
+from sonant.recognition.vad import (
+    STEPS_PER_SECOND,
+    Probabilities,
+    find_speech,
+    samples_per_step,
+    score_windows,
+)
 
-_LONGEST, _SHORTEST = 3000, 1000
-_LONGEST_CUT, _SHORTEST_REST = 2000, 300
+_LONGEST = 3_000
+# A long pause always ends a chunk. In a long recording a shorter one does too, since the speaker or
+# the room may change there, but only once the chunk is long enough to tell its language by.
+_LONG_PAUSE, _PAUSE, _ENOUGH = 200, 70, 400
+# Speech with no such pause is cut at its best one, which is at least this far from either end.
+_SHORTEST, _SHORTEST_REST = 1_000, 300
+# Faint first and last sounds lie outside the detector's regions.
+_MARGIN = 30
+# The recogniser also gets what the detector is in doubt about, since it can still reject that.
+_OFFSET, _ONSET = 0.35, 0.5
 # A pause is judged by the levels this far to each side, so that it is both deep and long.
 _REACHES = (10, 40)
 # Levels further below the peak are all alike, and detected speech counts as this much louder.
 _RANGE_DECIBELS, _SPEECH_DECIBELS = 60, 20
-_MARGIN, _LONG_PAUSE = 40, 150
-_HORIZON = _LONGEST + 2 * _LONG_PAUSE
+# How far ahead a cut is chosen from.
+_HORIZON = _LONGEST + _SHORTEST_REST
 
 
 class SpeechChunk(NamedTuple):
@@ -49,56 +60,58 @@ def cut_at_pauses(
     one chunk, and a longer one is cut at its quietest places. Each chunk starts on a multiple of
     `stride`. Memory does not grow with the recording, and the blocks' sizes make no difference.
     """
-    step = detector.samples_per_step(sample_rate)
-    windows = (
-        detector.score_windows(blocks, sample_rate)
-        if vad
-        else (
-            (each.samples, np.ones(-(-len(each.samples) // step), np.float32))
-            for each in cut_chunks(blocks, _SHORTEST * step)
-        )
-    )
+    step = samples_per_step(sample_rate)
+    windows = score_windows(blocks, sample_rate) if vad else _all_speech(blocks, step)
     held, scores, start = np.zeros(0, np.float32), np.zeros(0, np.float32), 0
     while True:
         while len(scores) <= _HORIZON and (window := next(windows, None)):
             held, scores = np.concatenate([held, window[0]]), np.concatenate([scores, window[1]])
-        count, is_skipped = _next_chunk(held[: _HORIZON * step], scores[:_HORIZON], step)
-        is_last = count >= len(scores)
-        size = len(held) if is_last else max(1, round(count * step / stride)) * stride
+        pause = _LONG_PAUSE if start // step + len(scores) <= _LONGEST else _PAUSE
+        count, is_skipped = _next_chunk(held, scores[:_HORIZON], step=step, pause=pause)
+        size = len(held) if count == len(scores) else max(1, count * step // stride) * stride
         is_last = size >= len(held)
         count = len(scores) if is_last else (start + size) // step - start // step
-        yield SpeechChunk(held[:size], start, is_last, is_skipped, scores[:count] if vad else None)
+        speech = scores[:count] if vad else None
+        # A view would keep all of `held` alive while the chunk waits for its batch.
+        yield SpeechChunk(held[:size].copy(), start, is_last, is_skipped, speech)
         if is_last:
             return
         held, scores, start = held[size:], scores[count:], start + size
 
 
-def _next_chunk(samples: Samples, scores: Probabilities, step: int) -> tuple[int, bool]:
+def _all_speech(blocks: Iterable[Samples], step: int) -> Iterator[tuple[Samples, Probabilities]]:
+    for samples, _, _ in cut_chunks(blocks, _SHORTEST * step):
+        yield samples, np.ones(-(-len(samples) // step), np.float32)
+
+
+def _next_chunk(
+    samples: Samples, scores: Probabilities, *, step: int, pause: int
+) -> tuple[int, bool]:
     """The length of the chunk that these samples start with, and whether it is skipped."""
-    regions = detector.join_runs(detector.find_speech(scores), _LONG_PAUSE)
-    is_end = len(scores) < _HORIZON
-    if not len(regions):
-        return len(scores) if is_end else _LONGEST, True
-    first, stop = regions[0].tolist()
-    if first > 2 * _MARGIN:
-        return first - _MARGIN, True
-    if (stop := min(stop + _MARGIN, len(scores))) <= _LONGEST:
+    starts, stops = find_speech(scores, onset=_ONSET, offset=_OFFSET).T
+    if not len(starts) or starts[0] > 2 * _MARGIN:
+        return min(int(starts[0]) - _MARGIN if len(starts) else len(scores), _LONGEST), True
+    gaps = np.r_[starts[1:], len(scores) + _LONG_PAUSE] - stops
+    last = np.argmax(gaps >= np.where(stops < _ENOUGH, _LONG_PAUSE, pause))
+    stop = int(stops[last]) + _MARGIN
+    stop = len(scores) if len(scores) - stop <= _MARGIN else stop
+    if stop <= _LONGEST:
         return stop, False
-    stop = min(_LONGEST_CUT, len(scores) - _SHORTEST_REST)
+    stop = min(stop, len(scores)) - _SHORTEST_REST
     within = samples[_SHORTEST * step : stop * step]
     return _SHORTEST + _quietest(within, step, scores[_SHORTEST:stop]), False
 
 
 def find_pause(samples: Samples, sample_rate: int, speech: Probabilities | None = None) -> int:
     """The sample at which a stretch is best cut: the middle of its longest, quietest pause."""
-    step = detector.samples_per_step(sample_rate)
+    step = samples_per_step(sample_rate)
     return step * _quietest(samples, step, speech)
 
 
 def _quietest(samples: Samples, step: int, speech: Probabilities | None) -> int:
     if not (count := len(samples) // step):
         return 0
-    levels = measure_levels(samples, step * detector.STEPS_PER_SECOND, step, count).ravel()
+    levels = measure_levels(samples, step * STEPS_PER_SECOND, step, count).ravel()
     cost = levels.clip(levels.max() - _RANGE_DECIBELS)
     if speech is not None:
         cost = cost + _SPEECH_DECIBELS * speech[:count]
@@ -108,23 +121,3 @@ def _quietest(samples: Samples, step: int, speech: Probabilities | None) -> int:
         np.convolve(cost, np.hanning(2 * reach + 1) / reach)[reach:-reach] for reach in _REACHES
     )
     return int(np.sum(list(smoothed), axis=0).argmin())
-
-
-Recognize = Callable[[list[Samples]], list[list[Hypothesis]]]
-"""The network and the search: the hypotheses of each waveform, best first."""
-
-
-def recognize_chunks(
-    chunks: Sequence[SpeechChunk],
-    recognize: Recognize,
-    *,
-    vocabulary: Vocabulary,
-    sample_rate: int,
-    stride: int,
-) -> list[list[tuple[SpeechChunk, list[Hypothesis]]]]:
-    """For each chunk, the parts of it that were recognised, in order, with their hypotheses.
-
-    A hypothesis counts its frames, of `stride` samples, from the start of its part.
-    """
-    found = iter(recognize([chunk.samples for chunk in chunks if not chunk.is_skipped]))
-    return [[] if chunk.is_skipped else [(chunk, next(found))] for chunk in chunks]

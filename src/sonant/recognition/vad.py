@@ -30,8 +30,6 @@ _RATE, _STRIDE, _FIELD = 16_000, 270, 991
 # It was trained on windows of this length. The last of a recording takes up to half as much again.
 _WINDOW_SECONDS = 10
 _SHORTEST_SECONDS = 1.0
-# Speech is a run of steps above the first probability, of which some are above the second.
-_OFFSET, _ONSET = 0.5, 0.7
 _SHORTEST_PAUSE_SECONDS = 0.3
 
 
@@ -108,10 +106,15 @@ def samples_per_step(sample_rate: int) -> int:
     return round(sample_rate / STEPS_PER_SECOND)
 
 
-def find_speech(probabilities: Probabilities) -> Int[np.ndarray, "regions 2"]:
-    """The step at which each region of speech starts, and that before which it ends."""
-    runs = find_runs(probabilities > _OFFSET)
-    runs = runs[[probabilities[start:stop].max() > _ONSET for start, stop in runs]]
+def find_speech(
+    probabilities: Probabilities, *, onset: float = 0.7, offset: float = 0.5
+) -> Int[np.ndarray, "regions 2"]:
+    """The step at which each region of speech starts, and that before which it ends.
+
+    A region is a run of steps above `offset`, of which at least one is above `onset`.
+    """
+    runs = find_runs(probabilities > offset)
+    runs = runs[[probabilities[start:stop].max() > onset for start, stop in runs]]
     return join_runs(runs, round(_SHORTEST_PAUSE_SECONDS * STEPS_PER_SECOND))
 
 

@@ -1,14 +1,15 @@
 """NVIDIA's Parakeet models, as Transformers stores them."""
 
-from sonant.decode.words import CTC_WORD_EDGES
 from sonant.models.family import Family, Head
 from sonant.models.parakeet.config import ParakeetConfig
 from sonant.models.parakeet.hub import ParakeetHub
 from sonant.models.parakeet.model import Parakeet
+from sonant.models.parakeet.word_edges import CTC_EDGES, TDT_EDGES
 
 
 def _head(config: ParakeetConfig) -> Head:
-    return Head("transducer" if config.transducer else "ctc", CTC_WORD_EDGES, config.languages)
+    edges = TDT_EDGES if config.transducer and config.transducer.durations else CTC_EDGES
+    return Head("transducer" if config.transducer else "ctc", edges, config.languages)
 
 
 FAMILY = Family(

@@ -1,0 +1,167 @@
+"""Recognising chunks, and setting what the recogniser wrote against what the detector found.
+
+The two err in different places. The detector takes barks and cries for speech, where the recogniser
+writes nothing, or a few words that it is unsure of. The recogniser now and then passes over a whole
+sentence, which it does write when it is given that sentence alone.
+
+Lengths and places are in the detector's steps of 10 ms, unless they are called samples.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from sonant.audio.chunks import Samples
+from sonant.audio.loudness import measure_levels
+from sonant.decode.greedy import Hypothesis
+from sonant.decode.words import Span, spans_of
+from sonant.recognition.pauses import SpeechChunk, find_pause
+from sonant.recognition.vad import STEPS_PER_SECOND, find_runs, samples_per_step
+from sonant.text import Vocabulary
+
+Recognize = Callable[[list[Samples]], list[list[Hypothesis]]]
+"""The network and the search: the hypotheses of each waveform, best first."""
+
+# Probabilities of speech.
+_LIKELY, _SURE, _CERTAIN = 0.5, 0.8, 0.97
+# With no detector, speech is this far above a chunk's quietest tenth, and this near its loudest.
+_ABOVE_NOISE_DECIBELS, _BELOW_SPEECH_DECIBELS = 10, 25
+# This much sure speech between two words is an omission. Its edges are sought this far into it.
+_OMISSION, _REACH = 70, 30
+# A second attempt must find this many more words, or any if there were none.
+_GAIN, _RETRIES = 3, 2
+# A chunk up to this long that got no words is trimmed to this margin, and a longer one is halved.
+_SHORT, _MARGIN = 400, 10
+# Noise gets up to this many distinct words, with a `_doubt` above this.
+_NOISE_WORDS, _NOISE_DOUBT = 3, 0.015
+
+
+class _Attempt(NamedTuple):
+    """A chunk, its hypotheses, and the spoken words of the best with their first and last steps."""
+
+    chunk: SpeechChunk
+    hypotheses: list[Hypothesis]
+    words: list[Span]
+    bounds: Int[np.ndarray, "words 2"]
+
+
+def recognize_chunks(
+    chunks: Sequence[SpeechChunk],
+    recognize: Recognize,
+    *,
+    vocabulary: Vocabulary,
+    sample_rate: int,
+    stride: int,
+) -> list[list[tuple[SpeechChunk, list[Hypothesis]]]]:
+    """For each chunk, the parts of it that were recognised, in order, with their hypotheses.
+
+    A chunk has no part if it is skipped or proves to be noise, and several if speech was omitted
+    from the whole. A hypothesis counts its frames, of `stride` samples, from the start of its part.
+    """
+    step = samples_per_step(sample_rate)
+
+    def attempt(chunk: SpeechChunk, hypotheses: list[Hypothesis]) -> _Attempt:
+        words = [span for span in spans_of(hypotheses[0].spikes, vocabulary) if span.is_spoken]
+        frames = np.array([(word.start, word.end) for word in words], int).reshape(-1, 2)
+        return _Attempt(chunk, hypotheses, words, frames * stride // step)
+
+    def best_attempts(batch: list[SpeechChunk], retries: int) -> list[list[_Attempt]]:
+        if not batch:
+            return []
+        firsts = list(map(attempt, batch, recognize([chunk.samples for chunk in batch])))
+        splits = [_parts_to_retry(first, sample_rate) if retries else [] for first in firsts]
+        retried = iter(best_attempts([part for parts in splits for part in parts], retries - 1))
+        return [
+            _choose(first, [each for _ in parts for each in next(retried)])
+            for first, parts in zip(firsts, splits, strict=True)
+        ]
+
+    best = iter(best_attempts([chunk for chunk in chunks if not chunk.is_skipped], _RETRIES))
+    return [[] if chunk.is_skipped else [each[:2] for each in next(best)] for chunk in chunks]
+
+
+def _choose(whole: _Attempt, parts: list[_Attempt]) -> list[_Attempt]:
+    gain = sum(len(part.words) for part in parts) - len(whole.words)
+    if gain >= (_GAIN if whole.words or whole.chunk.speech is None else 1):
+        return parts
+    is_few = 0 < len({word.word.casefold() for word in whole.words}) <= _NOISE_WORDS
+    return [] if is_few and _doubt(whole) > _NOISE_DOUBT else [whole]
+
+
+def _doubt(attempt: _Attempt) -> float:
+    """High if both models are unsure of the words, and they are few for the length of the sound.
+
+    Each alone would drop real speech: the detector doubts "six", and the recogniser an accent.
+    """
+    if (speech := attempt.chunk.speech) is None:
+        return 0
+    near = (attempt.bounds + np.array([-_MARGIN, _MARGIN])).clip(0)
+    detected = np.mean([speech[first:stop].max(initial=0) for first, stop in near])
+    recognized = np.mean([word.confidence for word in attempt.words])
+    seconds_each = (speech > _LIKELY).sum() / STEPS_PER_SECOND / len(attempt.words)
+    # The shortest word takes this long, even if the detector notices less of it.
+    seconds_each = max(seconds_each, 0.3)
+    return float((detected < _CERTAIN) * (1 - detected) * (1 - recognized) * seconds_each**2)
+
+
+def _parts_to_retry(attempt: _Attempt, sample_rate: int) -> list[SpeechChunk]:
+    """If speech got no words: the chunk in parts, of which that speech is one."""
+    chunk, step = attempt.chunk, samples_per_step(sample_rate)
+    if chunk.speech is None and chunk.is_last and not chunk.start:
+        return []  # With no detector, a whole clip gets the model's own text.
+    is_speech = _is_loud(chunk, sample_rate) if chunk.speech is None else chunk.speech > _SURE
+    length = len(is_speech)
+    if attempt.words:
+        searches = _omission_edges(attempt.bounds, is_speech)
+    elif not is_speech.any():
+        return []
+    elif length > _SHORT:
+        searches = [(length // 4, 3 * length // 4)]
+    elif chunk.speech is None:
+        return []
+    else:  # Much silence skews the normalisation of a short clip's features.
+        runs = find_runs(chunk.speech > _LIKELY)
+        first, stop = max(runs[0, 0] - _MARGIN, 0), min(runs[-1, 1] + _MARGIN, length)
+        return [_part(chunk, first, stop, step)] if stop - first < length else []
+    cuts = set()
+    for first, stop in searches:
+        within = _part(chunk, first, stop, step)
+        cuts.add(first + find_pause(within.samples, sample_rate, within.speech) // step)
+    edges = sorted({0, *cuts, length})
+    return [_part(chunk, *each, step) for each in pairwise(edges)] if len(edges) > 2 else []
+
+
+def _omission_edges(
+    bounds: Int[np.ndarray, "words 2"], is_speech: Bool[np.ndarray, " steps"]
+) -> list[tuple[int, int]]:
+    """The stretches in which speech that got no words begins or ends beside a word."""
+    edges = []
+    gaps = np.r_[0, bounds.ravel(), len(is_speech)].reshape(-1, 2).tolist()
+    for n, (first, stop) in enumerate(gaps):
+        if len(omitted := first + np.flatnonzero(is_speech[first:stop])) < _OMISSION:
+            continue
+        if n > 0:
+            edges.append((max(first - _MARGIN, 0), int(omitted[_REACH])))
+        if n < len(bounds):
+            edges.append((int(omitted[-_REACH]), stop + _MARGIN))
+    return edges
+
+
+def _is_loud(chunk: SpeechChunk, sample_rate: int) -> Bool[np.ndarray, " steps"]:
+    step = samples_per_step(sample_rate)
+    count = -(-len(chunk.samples) // step)
+    levels = measure_levels(chunk.samples, sample_rate, step, count).ravel()
+    noise, speech = np.quantile(levels, [0.1, 0.9])
+    return levels > max(noise + _ABOVE_NOISE_DECIBELS, speech - _BELOW_SPEECH_DECIBELS)
+
+
+def _part(chunk: SpeechChunk, first: int, stop: int, step: int) -> SpeechChunk:
+    return SpeechChunk(
+        chunk.samples[first * step : stop * step],
+        chunk.start + int(first) * step,
+        is_last=chunk.is_last and stop * step >= len(chunk.samples),
+        speech=None if chunk.speech is None else chunk.speech[first:stop],
+    )
