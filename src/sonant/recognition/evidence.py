@@ -31,6 +31,7 @@ _LIKELY, _SURE, _CERTAIN = 0.5, 0.8, 0.97
 _ABOVE_NOISE_DECIBELS, _BELOW_SPEECH_DECIBELS = 10, 25
 # This much sure speech between two words is an omission. Its edges are sought this far into it.
 _OMISSION, _REACH = 70, 30
+_SHORTEST_PART = 45
 # A second attempt must find this many more words, or any if there were none.
 _GAIN, _RETRIES = 3, 2
 # A chunk up to this long that got no words is trimmed to this margin, and a longer one is halved.
@@ -126,12 +127,13 @@ def _parts_to_retry(attempt: _Attempt, sample_rate: int) -> list[SpeechChunk]:
         runs = find_runs(chunk.speech > _LIKELY)
         first, stop = max(runs[0, 0] - _MARGIN, 0), min(runs[-1, 1] + _MARGIN, length)
         return [_part(chunk, first, stop, step)] if stop - first < length else []
-    cuts = set()
+    cuts = [0]
     for first, stop in searches:
         within = _part(chunk, first, stop, step)
-        cuts.add(first + find_pause(within.samples, sample_rate, within.speech) // step)
-    edges = sorted({0, *cuts, length})
-    return [_part(chunk, *each, step) for each in pairwise(edges)] if len(edges) > 2 else []
+        cut = first + find_pause(within.samples, sample_rate, within.speech) // step
+        if cuts[-1] + _SHORTEST_PART <= cut <= length - _SHORTEST_PART:
+            cuts.append(cut)
+    return [_part(chunk, *each, step) for each in pairwise([*cuts, length])] if cuts[1:] else []
 
 
 def _omission_edges(

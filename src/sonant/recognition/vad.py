@@ -4,6 +4,7 @@ It needs no JAX. Whatever the sample rate, the probability of speech comes in st
 """
 
 import functools
+import threading
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from sonant.audio.chunks import Samples, cut_chunks
 from sonant.audio.options import Track
 from sonant.audio.recording import Audio, AudioSelection, Recording
 from sonant.errors import ModelError
+from sonant.threads import map_ahead
 
 if TYPE_CHECKING:
     import onnxruntime
@@ -31,6 +33,7 @@ _RATE, _STRIDE, _FIELD = 16_000, 270, 991
 _WINDOW_SECONDS = 10
 _SHORTEST_SECONDS = 1.0
 _SHORTEST_PAUSE_SECONDS = 0.3
+_LOADING = threading.Lock()
 
 
 class SpeechRegion(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -138,9 +141,9 @@ def score_windows(
     """
     size = _WINDOW_SECONDS * STEPS_PER_SECOND * samples_per_step(sample_rate)
     # Each chunk looks half a window ahead, so that no short window is left at the end.
-    for samples, _, is_last in cut_chunks(blocks, size + size // 2, hop=size):
-        window = samples if is_last else samples[:size]
-        yield window, speech_probabilities(window, sample_rate)
+    chunks = cut_chunks(blocks, size + size // 2, hop=size)
+    windows = (samples if is_last else samples[:size] for samples, _, is_last in chunks)
+    return map_ahead(lambda window: (window, speech_probabilities(window, sample_rate)), windows)
 
 
 def speech_probabilities(samples: Samples, sample_rate: int) -> Probabilities:
@@ -151,7 +154,9 @@ def speech_probabilities(samples: Samples, sample_rate: int) -> Probabilities:
         return np.zeros(len(centres), np.float32)
     window = resample(samples / peak, sample_rate, _RATE)
     window = np.pad(window, (0, max(0, round(_SHORTEST_SECONDS * _RATE) - len(window))))
-    [[log_probs]] = load_detector().run(None, {"input_values": window[None, None]})
+    with _LOADING:
+        detector = load_detector()
+    [[log_probs]] = detector.run(None, {"input_values": window[None, None]})
     # The first class is "nobody speaks". The others are speakers, alone or in pairs.
     speech = 1 - np.exp(log_probs[:, 0])
     frames = np.arange(len(speech)) * _STRIDE + _FIELD / 2
@@ -168,6 +173,7 @@ def load_detector() -> "onnxruntime.InferenceSession":
     options = onnxruntime.SessionOptions()
     # It runs in its caller's thread: a pool of its own would spin on the recogniser's cores.
     options.intra_op_num_threads = 1
+    options.enable_mem_pattern = False  # It would keep a plan for every length of clip.
     path = fetch_file(DETECTOR, "onnx/model.onnx")
     try:
         return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
