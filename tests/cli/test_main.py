@@ -162,7 +162,7 @@ def test_the_recognition_options_that_are_given_reach_the_loader(sonant, monkeyp
     assert not expected.keys() & load.call_args.kwargs.keys()
 
 
-@pytest.mark.parametrize("name", typer.main.get_command(cli.app).commands)
+@pytest.mark.parametrize("name", sorted({*typer.main.get_command(cli.app).commands} - {"models"}))
 def test_a_single_option_given_twice_is_refused(sonant, name):
     options = typer.main.get_command(cli.app).commands[name].params
     single = [

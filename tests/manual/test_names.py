@@ -18,7 +18,8 @@ OPTION = re.compile(r"(?<![\w-])--[a-z][\w-]*")
 
 
 def options_of(command):
-    return {name for each in command.params for name in each.opts if OPTION.match(name)}
+    names = (name for each in command.params for name in each.opts + each.secondary_opts)
+    return set(filter(OPTION.match, names))
 
 
 def links(page):

@@ -115,7 +115,7 @@ def test_each_line_of_the_table_agrees_with_its_family(registered):
         assert entry.model_types == tuple(hub.model_type for hub in family.hubs)
         for config in family.configs:
             assert family_of(config()) is family
-            assert type(load_recipe(None, {}, config()).model) is config
+            assert not family.recipe or type(load_recipe(None, {}, config()).model) is config
 
 
 @pytest.mark.parametrize("name", ["planted", "sonant.models.conformer", "dctts", ["conformer"]])
@@ -130,7 +130,7 @@ def test_a_config_cannot_name_a_module(tmp_path, monkeypatch, name):
 
 @pytest.mark.parametrize("package", ["store", "weights"])
 def test_the_store_names_no_family(package):
-    names = re.compile(r"wav2vec|conformer|streaming|dc-?tts", re.IGNORECASE)
+    names = re.compile(r"wav2vec|conformer|streaming|dc-?tts|parakeet", re.IGNORECASE)
     paths = list((Path(sonant.__file__).parent / package).glob("*.py"))
     assert paths
     assert [path.name for path in paths if names.search(path.read_text())] == []

@@ -14,6 +14,9 @@ from sonant.models.sizes import weight_shapes
 from sonant.text import Normalizer, Vocabulary
 from sonant.weights.tensors import weight_name
 
+# The networks that are saved as format version 1, so that every release of Sonant opens them.
+FORMAT_1_TAGS = ("conformer", "streaming-conformer", "streaming-lstm", "wav2vec2")
+
 Convert = Callable[[Any], Any] | None
 """Changes a network before its weights are read, so that they are never in memory in two forms."""
 

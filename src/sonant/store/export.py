@@ -18,7 +18,7 @@ _EXPORTED = re.compile(r"\.?((\w+_)?config\.json|vocab\.json|model\.safetensors)
 def export(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> Path:
     """Write a model as a folder for Transformers' `AutoModelForCTC` and `AutoProcessor`.
 
-    A transducer becomes one for `ParakeetForTDT` or `ParakeetForRNNT`, and the result of
+    A transducer becomes one for the class that its config.json names, and the result of
     `sonant.pretrain` one for `AutoModelForPreTraining`.
 
     Args:
@@ -41,10 +41,12 @@ def export(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> Pat
     check_writable(folder.parent, f"--output {output}")
     stored = load_pretrained(model)
     if hub_to_write(stored.network.config) is None:
-        names = " or ".join(entry.load().name for entry in FAMILIES if entry.model_types)
+        families = [entry.load() for entry in FAMILIES if entry.model_types]
+        names = " or ".join(family.name for family in families)
+        trainable = " or ".join(family.name for family in families if family.recipe)
         raise ModelError(
             f"{model} is a {family_of(stored.network.config).name}, and only {names} models can be "
-            "exported. To train one, give `sonant train` a wav2vec 2.0 model as --init."
+            f"exported. To train one, give `sonant train` a {trainable} model as --init."
         )
     with new_folder(Path(output)) as unfinished:
         save_transformers(stored, unfinished)

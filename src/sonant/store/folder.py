@@ -23,14 +23,13 @@ from sonant.models.family import (
     with_empty_head,
     without_head,
 )
-from sonant.models.stored import Convert, Pretrained, StoredModel, load_weights
+from sonant.models.stored import FORMAT_1_TAGS, Convert, Pretrained, StoredModel, load_weights
 from sonant.text import Normalizer, Vocabulary
 from sonant.weights.tensors import Tensors, named_weights, read_json, write_json
 
 # Each version added a kind of model, which is still written as that version.
 _RECOGNIZER_VERSION, _PRETRAINED_VERSION, VOICE_VERSION = 1, 2, 3
-_FAMILY_VERSION = _LATEST_VERSION = 4  # A recogniser of any family but these, with any head.
-_VERSION_1_TAGS = ("conformer", "streaming-conformer", "streaming-lstm", "wav2vec2")
+_FAMILY_VERSION = _LATEST_VERSION = 4  # A recogniser of a later family, with any head.
 
 _Network = TypeVar("_Network")
 _Head = TypeVar("_Head")
@@ -62,7 +61,7 @@ def save_model(model: StoredModel, folder: Path, card: str) -> None:
     write_json(folder / "vocabulary.json", model.vocabulary)
     network, text = model.network.config, model.normalizer
     config: Versioned = _FamilyConfig(_FAMILY_VERSION, family_of(network).name, network, text)
-    if network.__struct_config__.tag in _VERSION_1_TAGS:
+    if network.__struct_config__.tag in FORMAT_1_TAGS:
         config = _RecognizerConfig(_RECOGNIZER_VERSION, network, text)
     write_folder(folder, config=config, weights=model.network, card=card)
 
