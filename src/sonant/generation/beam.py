@@ -73,6 +73,9 @@ class _Paths(NamedTuple):
     best_log_prob: float
     link: tuple  # Its last timed token, paired with the link before.
 
+    def continued(self, log_prob: float, link: tuple) -> "_Paths":
+        return _Paths(self.log_prob + log_prob, self.best_log_prob + log_prob, link)
+
 
 class _Scores(NamedTuple):
     """The likeliest next tokens, best first, and the log-probability of each duration."""
@@ -88,7 +91,7 @@ _Search = Generator[list[_Request], list[_Scores], list[Hypothesis]]
 
 @dataclass(frozen=True)
 class BeamSearch:
-    """The settings of a search, which chunks and threads can share."""
+    """The settings of a search, which chunks and threads can share. Only `allowed` tokens count."""
 
     transducer: Transducer
     vocabulary: Vocabulary
@@ -179,12 +182,7 @@ class BeamSearch:
                     end = min(frame + max(duration, 1), num_frames)
                     after = (end, 0) if duration or is_blank or is_capped else (frame, symbols + 1)
                     link = paths.link if is_blank else ((token, frame, end, log_prob), paths.link)
-                    step = log_prob + duration_log_prob
-                    yield (
-                        after,
-                        child,
-                        _Paths(paths.log_prob + step, paths.best_log_prob + step, link),
-                    )
+                    yield after, child, paths.continued(log_prob + duration_log_prob, link)
 
     def _child(self, prefix: _Prefix, token: int) -> _Prefix:
         if token not in prefix.children:
