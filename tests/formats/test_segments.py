@@ -48,6 +48,7 @@ def test_segments_end_with_sentences_and_at_pauses(transcript):
         "M. Roux dit : « Quoi ? »/ Oui ./ Il part | | | | | | | !/ « Non ! » dit-elle.",
         "Да./ А. С. Пушкин жил на ул. Арбат, т.е. В Москве./ Нет.",
         "Πού είναι ο κ. Νίκος;/ Εδώ./ Ναι./ One; Two.",
+        "It went on. | | |/ then it stopped | | |/ Then, | | | Tom came | Monday",
         "It is, | | | | I think, so | | | | | | |/ and no more",
     ],
 )

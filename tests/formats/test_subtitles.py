@@ -123,6 +123,11 @@ def test_no_line_ends_in_an_article_an_abbreviation_or_an_ordinal(transcript, te
     assert all(len(line.split()[-1]) > 3 and not line.endswith(".") for line in others)
 
 
+def test_a_name_stays_on_one_line(transcript):
+    text = "They all wanted William Caxton back there again."
+    assert any("William Caxton" in line for line in lines(transcript(text))[0])
+
+
 def test_a_pause_ends_a_cue_where_there_is_no_punctuation(transcript):
     first, second = "IT WAS LATE IN THE DAY", "WE WENT HOME BY THE RIVER"
     assert lines(transcript(f"{first} | | | {second}")) == [[first], [second]]

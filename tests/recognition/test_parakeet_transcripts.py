@@ -10,7 +10,7 @@ pytestmark = [pytest.mark.optimized, pytest.mark.slow]
 
 def test_a_long_reading_gives_sentences_as_they_come_and_cues_that_follow_them(data):
     model = sonant.load("parakeet")
-    samples = sonant.read_audio(data / "long" / "printing.mp3", 16_000, duration=82)
+    samples = sonant.read_audio(data / "long" / "printing.mp3", 16_000, offset=0, duration=82)
     result = model.transcribe(samples, sample_rate=16_000)
     assert tuple(model.transcribe_segments(samples, sample_rate=16_000)) == result.segments
     assert result.text == " ".join(word.word for word in result.words)

@@ -20,6 +20,8 @@ MAX_HOTWORD_CHARACTERS = 200
 class LMWeights:
     """How much a language model counts in a beam search. None stands for the default.
 
+    The defaults below are a CTC head's. A transducer's are in `generation/transducer.py`.
+
     Attributes:
         lm_weight: Multiplies its log-probabilities. By default each utterance derives its own.
         word_bonus: Added for each word, to offset what the language model charges. By default it

@@ -17,7 +17,12 @@ from rich.cells import cell_len
 
 from sonant.formats.fields import disjoint_intervals, one_line, whole_milliseconds
 from sonant.records import Word
-from sonant.text.sentences import ends_clause, ends_spoken_sentence, looks_abbreviated
+from sonant.text.sentences import (
+    ends_clause,
+    ends_spoken_sentence,
+    is_capitalized,
+    looks_abbreviated,
+)
 
 LONG_PAUSE_MS = 1_000  # No cue spans a pause of this length.
 _SHORTEST_MS = 1_000
@@ -28,8 +33,7 @@ _MAX_FRAGMENTS = 200  # Keeps the search linear when the limits are set very wid
 _SENTENCE_COST, _CLAUSE_COST, _WORD_COST, _INSIDE_WORD_COST = -2.25, 0.5, 2.5, 4.0
 _PAUSE_GAIN_PER_MS = 0.005
 _ORPHAN_COST = _FLASH_COST = _STRADDLE_COST = 4.0
-# In most languages the shortest words are articles and prepositions, which lead into the next.
-_AFTER_SHORT_WORD_COST, _IS_SHORT_WORD = 4.5, regex.compile(r"\p{Ll}{1,3}").fullmatch
+_LEADING_WORD_COST = 4.5
 
 # Chinese and Japanese with their punctuation, but not Korean, which is written with spaces. The
 # wide braces are left out because they stand for ordinary ones in SRT.
@@ -41,6 +45,7 @@ _STARTS_UNSPACED = regex.compile(_UNSPACED).match
 _ENDS_UNSPACED = regex.compile(rf"{_UNSPACED}\p{{M}}*$").search
 _RUNS = regex.compile(rf"(?={_UNSPACED})\X|(?:(?!{_UNSPACED})\X)+").findall
 _CHARACTERS = regex.compile(r"\X").findall
+_IS_SHORT_WORD = regex.compile(r"\p{Ll}{1,3}").fullmatch
 _HAS_LETTER_OR_DIGIT = regex.compile(r"[\p{L}\p{N}]").search
 # Classes of Unicode's line-breaking algorithm: what may not end a line, and may not start one.
 _OPENS = regex.compile(r"[\p{lb=OP}\p{Pi}]+").fullmatch
@@ -125,11 +130,17 @@ def _ends_sentence(before: _Fragment, after: _Fragment) -> bool:
     return ends_spoken_sentence(before.text, after.text, (after.start - before.end) / 1000)
 
 
+def _leads_into(word: str, next_word: str) -> bool:
+    """As a title or part of a name does. In most languages the shortest words do too."""
+    is_name = word.isalpha() and is_capitalized(word) and is_capitalized(next_word)
+    return is_name or looks_abbreviated(word) or bool(_IS_SHORT_WORD(word))
+
+
 def _break_cost(before: _Fragment, after: _Fragment) -> float:
     if _ends_sentence(before, after):
         cost = _SENTENCE_COST
-    elif after.starts_word and (looks_abbreviated(before.text) or _IS_SHORT_WORD(before.text)):
-        cost = _AFTER_SHORT_WORD_COST
+    elif after.starts_word and _leads_into(before.text, after.text):
+        cost = _LEADING_WORD_COST
     elif ends_clause(before.text):
         cost = _CLAUSE_COST
     else:

@@ -1,7 +1,7 @@
 """Running a model on the chunks of many recordings, which are read ahead and share batches."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, groupby
+from itertools import chain, groupby, starmap
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -9,7 +9,7 @@ from sonant.audio.chunks import Samples
 from sonant.audio.recording import Recording
 from sonant.errors import AudioError
 from sonant.records import Progress
-from sonant.threads import prefetch
+from sonant.threads import map_ahead, prefetch
 
 # Clips are sorted into batches within this many batches' worth of audio.
 LOOKAHEAD_BATCHES = 16
@@ -33,6 +33,11 @@ class _Item(NamedTuple):
     def has_failed(self) -> bool:
         return isinstance(self.chunk, AudioError)
 
+    @property
+    def seconds(self) -> float:
+        """Where the chunk ends."""
+        return (self.chunk.start + len(self.chunk.samples)) / self.recording.sample_rate
+
 
 def map_chunks(
     forward: Callable[[list[C], list[Recording]], list[T]],
@@ -44,7 +49,7 @@ def map_chunks(
 ) -> Iterator[tuple[Recording, Iterator[tuple[C, T]]]]:
     """Each recording with its chunks and their outputs, which must be read in turn.
 
-    A thread reads the recordings and cuts them. `forward` gets consecutive chunks, of up to about
+    Threads read the recordings and cut them. `forward` gets consecutive chunks, of up to about
     `lookahead` samples in all, and the recording of each. A recording's `AudioError` is raised by
     its chunks, and the others go on. A long one reports its `progress`.
     """
@@ -56,12 +61,24 @@ def map_chunks(
 
 
 def _read(recordings: Iterable[Recording], cut: Callable[..., Iterator[Any]]) -> Iterator[_Item]:
-    for number, recording in enumerate(recordings):
+    """Several recordings are begun at once, so that short clips are read and cut on all cores."""
+
+    def read(number: int, recording: Recording) -> Iterator[_Item]:
         try:
             for chunk in cut(recording.blocks()):
                 yield _Item(number, recording, chunk)
         except AudioError as error:
             yield _Item(number, recording, error)
+
+    def begin(items: Iterator[_Item]) -> Iterator[_Item]:
+        first = []
+        for item in items:
+            first.append(item)
+            if item.has_failed or item.seconds >= _FIRST_GROUP_SECONDS:
+                break
+        return chain(first, items)
+
+    return chain.from_iterable(map_ahead(begin, starmap(read, enumerate(recordings))))
 
 
 def _group(items: Iterable[_Item], lookahead: int) -> Iterator[list[_Item]]:
@@ -90,10 +107,11 @@ def _compute(forward: Callable[..., list[Any]], group: list[_Item]) -> Iterator[
 
 def _outputs(items: Iterable[_Item], progress: Progress) -> Iterator[tuple[Any, Any]]:
     stage, total = "", 0.0
-    for _, recording, chunk, output in items:
-        if isinstance(chunk, AudioError):
+    for item in items:
+        _, recording, chunk, output = item
+        if item.has_failed:
             raise chunk
-        seconds = (chunk.start + len(chunk.samples)) / recording.sample_rate
+        seconds = item.seconds
         # A short clip may be cut too, where its speech starts and ends.
         if stage or (not chunk.is_last and seconds >= _FIRST_GROUP_SECONDS):
             total = max(total or recording.stated_seconds() or 0, seconds)

@@ -19,6 +19,7 @@ from sonant.decode.greedy import Hypothesis
 from sonant.decode.options import DecodeOptions
 from sonant.decode.words import FrameTiming, Timeline, spans_of, timed_words
 from sonant.errors import AudioError
+from sonant.recognition import vad
 from sonant.recognition.batcher import map_chunks
 from sonant.recognition.evidence import recognize_chunks
 from sonant.recognition.pauses import SpeechChunk, cut_at_pauses
@@ -87,6 +88,8 @@ class ChunkTranscriber(Transcriber):
             languages = [self.options_for(each, options).language for each in owners]
             return self._recognize(chunks, languages, options, self._encode)
 
+        if options.vad:
+            vad.load_detector()  # Once, and not in each of the threads that read.
         for recording, recognized in map_chunks(
             recognize,
             recordings,

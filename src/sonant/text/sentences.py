@@ -29,6 +29,8 @@ _QUOTES_AND_BRACKETS = r"[\p{Pe}\p{Pf}\p{Pi}\"' ]*"
 _CLAUSE_END = regex.compile(r"[\p{Terminal_Punctuation}\p{Pd}\p{Pe}…]" + _QUOTES_AND_BRACKETS + "$")
 # A pause this long after what may be an abbreviation shows that its stop ends the sentence too.
 _SENTENCE_PAUSE_SECONDS = 0.25
+# After one this long, either a stop or a capital is enough: a model may leave out the other.
+_CLEAR_PAUSE_SECONDS = 0.8
 # European abbreviations that a name, a noun or a number follows, and that have a vowel.
 _LEADING = """
     prof profa univ ing dott doc mons sra srta dra sig avv mme mlle mevr av avda ul abs art ca cca
@@ -95,6 +97,11 @@ def looks_abbreviated(word: str) -> bool:
     return bool(_SHORT_FORM.fullmatch(word))
 
 
+def is_capitalized(word: str) -> bool:
+    """Whether `word` starts with a capital, and is not written in capitals."""
+    return word[:1].isupper() and word[1:2].islower()
+
+
 def is_trailing_mark(word: str) -> bool:
     """Whether `word` is only punctuation that belongs to the word before, as French "?" does."""
     return bool(_TRAILING_MARK.fullmatch(word))
@@ -102,6 +109,10 @@ def is_trailing_mark(word: str) -> bool:
 
 def ends_spoken_sentence(word: str, next_word: str, pause_seconds: float) -> bool:
     """Whether a sentence ends between two timed words, which have this pause between them."""
+    if pause_seconds >= _CLEAR_PAUSE_SECONDS and (
+        FOR_SEGMENTS.has_stop(word) or (is_capitalized(next_word) and not ends_clause(word))
+    ):
+        return True
     if next_word[:1].islower():
         return False
     if looks_abbreviated(word):
