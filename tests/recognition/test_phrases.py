@@ -99,10 +99,15 @@ def test_the_pause_can_be_chosen_and_the_audio_have_any_rate():
 
 @pytest.mark.parametrize("detects", [True, False])
 def test_a_long_phrase_is_cut_at_its_best_pause_and_partials_cost_the_same_throughout(detects):
-    samples, expected = tones([0.5 if n == 35 else 0.1 for n in range(100)])
+    samples, expected = tones([0.5 if n == 28 else 0.1 for n in range(100)])
     events = streamed(start(head := ToneReader(), vad=detects), samples)
     check_words(events, expected)
-    assert len(finals(events)[0].words) == 35
+    assert len(finals(events)[0].words) == 28
+    written = []
+    for event in events:  # No partial loses the words between a cut and its own window.
+        words = written + event.text.split()
+        assert words == [text for text, _ in expected[: len(words)]]
+        written = words if event.type == "final" else written
     lengths = [seconds for batch in head.batches for seconds in batch]
     assert max(lengths) <= 20.25 and sum(lengths) < 6 * len(samples) / RATE
     assert sum(seconds > 5 for seconds in lengths) <= len(finals(events))

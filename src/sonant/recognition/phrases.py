@@ -65,7 +65,7 @@ class PhraseStream(Stream):
         self._pause = round(pause_seconds * vad.STEPS_PER_SECOND)
         # The audio from step `_start` on, which no final has had, and its scores of speech.
         self._start, self._samples, self._scores = 0, np.zeros(0, np.float32), np.zeros(0)
-        # The latest partial result of the open phrase, and the step at which its audio ended.
+        # The latest partial result, and where its audio ended, or 0 if a final has come since.
         self._words: tuple[Word, ...] = ()
         self._partial_end = 0
 
@@ -96,9 +96,8 @@ class PhraseStream(Stream):
         scores = detect(samples[(window_start - first) * self._step :], self._rate)
         revised = max(self._start, end - _REVISED)
         self._samples = samples[(self._start - first) * self._step :]
-        self._scores = np.r_[
-            self._scores[: revised - self._start], scores[revised - window_start :]
-        ]
+        settled = self._scores[: revised - self._start]
+        self._scores = np.r_[settled, scores[revised - window_start :]]
 
     def _chunks(self) -> Iterator[Chunk]:
         """What to transcribe now: each phrase that has ended, as `is_last`, then the open one."""
@@ -156,9 +155,11 @@ class PhraseStream(Stream):
             for word in found
         )
         if chunk.is_last:
-            self._words = ()
             return self._final(words, seconds)
-        self._words = _merge_partial(self._words, words, seconds)
+        # The rest of a phrase that was cut may be longer than a window, so its words stay.
+        start = self._start * self._step / self._rate
+        before = tuple(word for word in self._words if _middle(word) > start)
+        self._words = _merge_partial(before, words, seconds)
         return self._partial(self._words, seconds)
 
 
@@ -172,8 +173,13 @@ def _merge_partial(
     return kept + tuple(
         replace(word, start=max(word.start, edge))
         for word in window
-        if (word.start + word.end) / 2 > edge and word.end <= finished
+        if _middle(word) > edge and word.end <= finished
     )
+
+
+def _middle(word: Word) -> float:
+    """Two results may put a word's edges a little apart, but not its middle on another word."""
+    return (word.start + word.end) / 2
 
 
 def _detect_sound(samples: Samples, sample_rate: int) -> vad.Probabilities:
@@ -185,9 +191,8 @@ def _detect_sound(samples: Samples, sample_rate: int) -> vad.Probabilities:
     levels = measure_levels(samples, sample_rate, step, -(-len(samples) // step)).ravel()
     if not len(levels) or is_silent(samples, sample_rate):
         return np.zeros_like(levels)
-    levels = sliding_window_view(np.pad(levels, _SMOOTHING, "edge"), 2 * _SMOOTHING + 1).mean(
-        axis=1
-    )
+    nearby = sliding_window_view(np.pad(levels, _SMOOTHING, "edge"), 2 * _SMOOTHING + 1)
+    levels = nearby.mean(axis=1)
     noise, peak = np.quantile(levels, [0.1, 1])
     least = max(noise + _ABOVE_NOISE_DECIBELS, peak - _BELOW_PEAK_DECIBELS)
     return (levels > min(least, (noise + peak) / 2)).astype(np.float32)
