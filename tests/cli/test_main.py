@@ -199,6 +199,27 @@ def test_an_allocation_that_fails_gets_one_message(sonant, monkeypatch, library)
     assert "not enough memory" in message
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux limits the address space.")
+def test_a_failed_allocation_is_known_by_its_cause_and_by_the_limit(sonant, monkeypatch):
+    def message_for(error, cause=None):
+        def fail(**_):
+            raise error from cause
+
+        monkeypatch.setattr("sonant.cli.app", fail)
+        status, _, [message] = sonant("transcribe")
+        assert status == 1
+        return message
+
+    assert "not enough memory" in message_for(ModelError("Damaged."), Exception("std::bad_alloc"))
+    assert message_for(ModelError("No folder bad_alloc.")) == "error: No folder bad_alloc."
+    no_thread = RuntimeError("can't start new thread")
+    monkeypatch.setattr("resource.getrlimit", lambda _: (2**30, 2**30))
+    assert "not enough memory" in message_for(no_thread)
+    monkeypatch.setattr("resource.getrlimit", lambda _: (-1, -1))
+    with pytest.raises(RuntimeError):
+        message_for(no_thread)
+
+
 def test_another_runtime_error_is_a_bug_and_shows_as_one(sonant, monkeypatch):
     def fail(**_):
         raise RuntimeError("a bug")

@@ -83,7 +83,9 @@ def test_a_second_load_gives_the_same_model_and_reads_no_weight(
 
 def test_arrays_are_not_copied(packed):
     structure, buffers = pytrees.encode(packed)
-    whole = np.asarray(jax.numpy.asarray(np.concatenate(buffers)))  # JAX aligns it.
+    whole = np.asarray(
+        jax.numpy.asarray(np.frombuffer(b"".join(buffers), np.uint8))
+    )  # JAX aligns it.
     leaves = jax.tree.leaves(pytrees.decode(structure, whole).network)
     assert all(np.shares_memory(np.asarray(leaf), whole) for leaf in leaves if leaf.size > 1)
 

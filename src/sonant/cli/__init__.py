@@ -59,8 +59,9 @@ def _takes_one_value(option: object) -> bool:
 
 
 _OUT_OF_MEMORY = (
-    "There is not enough memory. Use a smaller model or language model, or lower --batch-seconds. "
-    "In training, --accumulate N computes the same batch in N parts."
+    "There is not enough memory. Close other programs or raise this one's limit, use a smaller "
+    "model or language model, or lower --precision or --batch-seconds. In training, --accumulate N "
+    "computes the same batch in N parts."
 )
 
 app = typer.Typer(
@@ -115,13 +116,11 @@ def main() -> None:
     try:
         with terminal.checked_output():
             app(prog_name="sonant")
-    except (SonantError, OSError) as error:
-        if getattr(error, "errno", None) != errno.EPIPE:  # As when the output is piped to `head`.
+    except Exception as error:
+        if process.is_out_of_memory(error):
+            terminal.report("error", _OUT_OF_MEMORY)
+        elif not isinstance(error, SonantError | OSError):
+            raise
+        elif getattr(error, "errno", None) != errno.EPIPE:  # As when the output is piped to `head`.
             terminal.report("error", error)
         sys.exit(2 if isinstance(error, UsageError) else 1)
-    except (MemoryError, RuntimeError) as error:
-        # XLA has no exception of its own for this.
-        if not (isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)):
-            raise
-        terminal.report("error", _OUT_OF_MEMORY)
-        sys.exit(1)

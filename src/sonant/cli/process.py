@@ -2,19 +2,28 @@
 
 import atexit
 import ctypes
+import errno
 import gc
 import logging
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sonant.cli import terminal
 from sonant.defaults import num_cores
-from sonant.errors import TrainingError
+from sonant.errors import SonantError, TrainingError
+
+if sys.platform == "linux":
+    import resource
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _MAX_CPU_DEVICES = 4
+# XLA and ONNX Runtime have no exception for a failed allocation, only a text.
+_NO_MEMORY = "RESOURCE_EXHAUSTED", "bad_alloc", "Failed to allocate", os.strerror(errno.ENOMEM)
+# These have other causes too, unless the address space is limited.
+_NO_ADDRESS_SPACE = "failed to map segment", "can't start new thread"
 
 
 def keep_freed_memory() -> None:
@@ -30,6 +39,21 @@ def collect_garbage_rarely() -> None:
     """Imports, tracing and large corpora make millions of objects, and almost no cycles."""
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)  # Or Python would walk them all, several times, as it exits.
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether an error, or what caused it, is a failed allocation."""
+    signs = _NO_MEMORY + (_NO_ADDRESS_SPACE if _limits_address_space() else ())
+    while error:
+        is_ours = isinstance(error, SonantError)  # Its text may quote a user's.
+        if isinstance(error, MemoryError) or (not is_ours and any(s in str(error) for s in signs)):
+            return True
+        error = error.__cause__
+    return False
+
+
+def _limits_address_space() -> bool:
+    return sys.platform == "linux" and resource.getrlimit(resource.RLIMIT_AS)[0] >= 0
 
 
 def quiet_checkpoint_logs() -> None:

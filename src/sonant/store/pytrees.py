@@ -16,13 +16,13 @@ import numpy as np
 _ALIGNMENT = 64  # JAX uses such an array in place.
 
 
-def encode(tree: object) -> tuple[bytes, list[np.ndarray]]:
+def encode(tree: object) -> tuple[bytes, list[memoryview]]:
     """The structure, and the buffers that `decode` takes as one. No array is copied.
 
     Raises:
         TypeError: Some node is not data, as a lambda is not.
     """
-    buffers: list[np.ndarray] = []
+    buffers: list[memoryview] = []
     records: dict[int, int] = {}  # The place of each in the order of completion, by its `id`.
 
     def describe(node: Any) -> Any:
@@ -30,7 +30,7 @@ def encode(tree: object) -> tuple[bytes, list[np.ndarray]]:
             return node
         if isinstance(node, jax.Array | np.ndarray):
             offset, values = sum(map(len, buffers)), np.asarray(node).reshape(-1).view(np.uint8)
-            buffers.extend([values, np.zeros(-len(values) % _ALIGNMENT, np.uint8)])
+            buffers.extend([values.data, memoryview(bytes(-len(values) % _ALIGNMENT))])
             kind = "jax" if isinstance(node, jax.Array) else "numpy"
             return [kind, offset, node.dtype.name, node.shape]
         if type(node) in (tuple, list):

@@ -54,10 +54,11 @@ class _Progress(tqdm):
     """A bar on a terminal. Elsewhere, or under another bar, a line now and then."""
 
     title: str
+    disable: bool
 
     def __init__(self, *, total: int | None = None, initial: int = 0, **_: Any) -> None:
         self._last_shown: int | None = None
-        self._is_bar = sys.stderr is sys.__stderr__ and sys.stderr.isatty()
+        self._is_bar = sys.stderr.isatty() and sys.stderr is sys.__stderr__
         bar = "{bar}" if self._is_bar else ""
         super().__init__(
             desc=self.title,

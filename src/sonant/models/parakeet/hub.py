@@ -47,7 +47,7 @@ _TRANSDUCER_KEYS = {
     "num_decoder_layers": "num_layers",
     "max_symbols_per_step": "max_symbols",
 }
-_HEAD_DEFAULTS = {
+_HEAD_DEFAULTS: dict[str, dict[str, Any]] = {
     "CTC": {"vocab_size": 1025, "pad_token_id": 1024},
     "RNNT": {"vocab_size": 8193, "blank_token_id": 8192},
     "TDT": {"vocab_size": 8193, "blank_token_id": 8192, "durations": (0, 1, 2, 3, 4)},
