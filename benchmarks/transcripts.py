@@ -18,6 +18,7 @@ import runtimes
 from setting import CACHE, DATA, RATE
 
 import sonant
+from sonant.catalog import SHORT_NAMES
 from sonant.text.scoring_normalizers import normalize_basic, normalize_english
 
 # The last of these, and the others, are Common Voice in the languages that Parakeet has.
@@ -110,7 +111,7 @@ def _cached(folder, model, sets, load, order):
     folder.mkdir(parents=True, exist_ok=True)
     runtime, texts = None, {}
     for test_set in sets:
-        path = folder / f"{model}.{test_set.name}.jsonl"
+        path = folder / f"{Path(SHORT_NAMES[model].hub_id).name}.{test_set.name}.jsonl"
         lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
         known = {row["id"]: row["text"] for row in map(json.loads, lines)}
         if missing := ordered([clip for clip in test_set.clips if clip.id not in known], order):
