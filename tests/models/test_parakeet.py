@@ -188,6 +188,7 @@ def test_what_transformers_ignores_or_fills_in_is_accepted(tmp_path):
     for head, edit in {
         "rnnt": change("config", "durations", [0, 1, 2]),
         "ctc": change("config", "pad_token_id", None),
+        "tdt": respell('{\n  "version"', '\N{BYTE ORDER MARK}{\r\n  "version"'),
     }.items():
         folder = shutil.copytree(STORED / f"parakeet-{head}", tmp_path / head)
         expected = load_model(folder)

@@ -10,6 +10,7 @@ import jax
 import msgspec
 import numpy as np
 
+from sonant.catalog import SHORT_NAMES
 from sonant.corpus.reading import read_transcribed
 from sonant.errors import note
 from sonant.nn import Window
@@ -228,5 +229,7 @@ def _amount(dataset: Dataset) -> str:
 def _public_name(model: _Path) -> str:
     """A hub id, or a folder's own name: a model card is shared, and a path is private."""
     path = Path(os.path.expanduser(model))  # noqa: PTH111 (it leaves an unknown ~user as it is)
-    name = path.resolve().name if path.exists() else str(model)
+    hub_id, *revision = str(model).split("@")
+    hub_id = SHORT_NAMES[hub_id].hub_id if hub_id in SHORT_NAMES else hub_id
+    name = path.resolve().name if path.exists() else "@".join([hub_id, *revision])
     return name.encode(errors="replace").decode()

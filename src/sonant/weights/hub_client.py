@@ -59,17 +59,20 @@ class _Progress(tqdm):
     def __init__(self, *, total: int | None = None, initial: int = 0, **_: Any) -> None:
         self._last_shown: int | None = None
         self._is_bar = sys.stderr.isatty() and sys.stderr is sys.__stderr__
-        bar = "{bar}" if self._is_bar else ""
+        is_shown = (total or 0) >= _SMALLEST_SHOWN_BYTES and not are_progress_bars_disabled()
+        if is_shown and self._is_bar:  # One line has no room for both.
+            print(self.title, file=sys.stderr)
+        start = "{bar} " if self._is_bar else "{desc}: "
         super().__init__(
             desc=self.title,
             total=total,
             initial=initial,
             unit_scale=True,
-            bar_format="{desc}: {n_fmt}B of {total_fmt}B, {remaining} left " + bar,
+            bar_format=start + "{n_fmt}B of {total_fmt}B, {remaining} left",
             mininterval=0.2 if self._is_bar else _SECONDS_BETWEEN_LINES,
             maxinterval=_SECONDS_BETWEEN_LINES,
             miniters=1,
-            disable=are_progress_bars_disabled() or (total or 0) < _SMALLEST_SHOWN_BYTES,
+            disable=not is_shown,
         )
 
     def display(self, msg: str | None = None, pos: int | None = None) -> Any:
@@ -77,7 +80,7 @@ class _Progress(tqdm):
             return super().display(msg, pos)
         if self.n != self._last_shown:
             self._last_shown = self.n
-            print(str(self).removesuffix(", ? left ").rstrip(), file=sys.stderr, flush=True)
+            print(str(self).removesuffix(", ? left"), file=sys.stderr, flush=True)
         return None
 
     def close(self) -> None:
