@@ -12,7 +12,7 @@ import pytest
 import sonant
 from sonant.decode.options import DecodeOptions
 from sonant.recognition import vad
-from sonant.recognition.phrases import PhraseStream
+from sonant.recognition.phrases import PhraseStream, _merge_partial
 from sonant.recognition.stream import QueuedStream
 from sonant.recognition.transcriber import Decoded
 from sonant.text.scoring_normalizers import normalize_english
@@ -156,6 +156,21 @@ def test_a_partial_is_taken_back_if_its_sound_turns_out_not_to_be_speech(monkeyp
     monkeypatch.setattr(vad, "speech_probabilities", detect)
     events = streamed(start(), tones([0.1] * 9)[0])
     assert [(event.type, event.text) for event in events] == [("partial", "10"), ("final", "")]
+
+
+def test_doubtful_speech_gets_a_final_and_no_partial(monkeypatch):
+    monkeypatch.setattr(vad, "speech_probabilities", lambda x, _: np.full(-(-len(x) // 160), 0.9))
+    samples, expected = tones([0.1] * 9)
+    check_words(events := streamed(start(), samples), expected)
+    assert [event.type for event in events] == ["final"]
+
+
+def test_a_partial_is_joined_where_its_punctuation_and_capitals_agree():
+    def timed(text, first):
+        return tuple(sonant.Word(w, n, n + 0.9, 1.0) for n, w in enumerate(text.split(), first))
+
+    merged = _merge_partial(timed("We are home it is", 0), timed("are home. It is late", 1), 6.2)
+    assert " ".join(word.word for word in merged) == "We are home. It is late"
 
 
 def test_without_the_detector_speech_in_loud_noise_is_not_skipped():

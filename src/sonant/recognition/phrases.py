@@ -33,6 +33,9 @@ _SHORTEST, _LONGEST = 1_000, 2_000
 # A partial result transcribes only the latest window, so its cost does not grow with the phrase.
 # Words that end in the window's first half are kept from the result before.
 _PARTIAL_EVERY = 100
+# A scrap of noise gets words more often than the whole of it does. So partial results begin only
+# once the detector has been this sure, as it is within about a second of most speech.
+_CERTAIN = 0.99
 # A word that ends this near the end of the audio may be cut off, and waits for the next result.
 _UNFINISHED = 25
 # Without the detector, sound is this far above the window's quietest tenth, and this near its peak.
@@ -132,7 +135,8 @@ class PhraseStream(Stream):
         """Its latest window, if a partial result is due and would have new speech."""
         end = self._start + len(self._scores)
         is_due = end - max(speech_start, self._partial_end) >= _PARTIAL_EVERY
-        if is_due and speech_stop + _UNFINISHED > self._partial_end:
+        is_speech = self._partial_end or self._scores.max() > _CERTAIN
+        if is_due and is_speech and speech_stop + _UNFINISHED > self._partial_end:
             self._partial_end, first = end, max(self._start, end - _WINDOW)
             samples = self._samples[(first - self._start) * self._step :]
             yield Chunk(samples, first * self._step, is_last=False)
@@ -169,6 +173,13 @@ def _merge_partial(
     """The settled words of the last partial result, and then the whole words of a new window."""
     settled, finished = (seconds - n / vad.STEPS_PER_SECOND for n in (_WINDOW / 2, _UNFINISHED))
     kept = tuple(word for word in before if word.end <= settled)
+    # Joined at a word that both have alike, its punctuation and the next word's capital agree.
+    alike = [
+        count
+        for count, old in enumerate(kept, 1)
+        if any(new.word == old.word and old.start < _middle(new) < old.end for new in window)
+    ]
+    kept = kept[: max(alike, default=None)]
     edge = kept[-1].end if kept else 0.0
     return kept + tuple(
         replace(word, start=max(word.start, edge))
