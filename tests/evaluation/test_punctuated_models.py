@@ -7,7 +7,6 @@ import pytest
 import sonant
 from sonant.errors import CorpusError, SonantWarning, UsageError
 from sonant.evaluation import lm_tuning
-from sonant.text.scoring_normalizers import normalize_basic
 
 STORED = Path(__file__).parents[1] / "store"
 DEMO = Path(__file__).parents[2] / "examples" / "demo-corpus" / "test.jsonl"
@@ -77,12 +76,16 @@ def test_check_takes_no_digit_capital_or_punctuation_for_a_fault(writing, write)
     assert [each.misfit for each in result.ranking] == [0, 0]
 
 
-@pytest.mark.filterwarnings("ignore:Most transcripts are far")
-def test_check_transcribes_english_texts_as_english(model, write):
-    corpus = write("corpus.jsonl", {"audio": CLIPS[0], "text": "That is the one."})
-    [ranked] = sonant.check_corpus(corpus, model=model).ranking
-    assert ranked.heard == normalize_basic(model.transcribe(CLIPS[0], language="en").text)
-    assert ranked.heard != normalize_basic(model.transcribe(CLIPS[0]).text)
+def test_check_transcribes_english_texts_as_english(model, write, monkeypatch):
+    def transcribe_all(_, utterances):
+        languages.extend(each.language for each in utterances)
+        return (sonant.Transcript(None, 1.0, each.text, ()) for each in utterances)
+
+    languages, texts = [], ("That is the one.", "Это он.")
+    monkeypatch.setattr(type(model), "transcribe_all", transcribe_all)
+    rows = [{"audio": audio, "text": text} for audio, text in zip(CLIPS, texts, strict=True)]
+    sonant.check_corpus(write("corpus.jsonl", *rows), model=model)
+    assert languages == ["en", None]
 
 
 @pytest.mark.parametrize("head", ["tdt", "ctc"])

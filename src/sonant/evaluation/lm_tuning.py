@@ -75,7 +75,7 @@ TRANSDUCER_GRID = Grid(
     weights=(0.0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1.0),
     bonuses=(-3.0, -2.0, -1.5, -1.0, -0.6, -0.3, 0.0, 0.3, 0.6, 1.0, 1.5, 2.0),
     default_bonus=0.0,
-    usual_searches=40,
+    usual_searches=60,
     bonus_per_weight=WORD_BONUS_PER_WEIGHT,
 )
 
