@@ -1,6 +1,6 @@
 """Measures speech detection, cutting at pauses, and Parakeet's word times.
 
-    python benchmarks/voice_activity.py [PART...] [--model parakeet-ctc] [--every N]
+    python benchmarks/voice_activity.py [PART...] [--model parakeet-ctc] [--every N] [--fit]
 
 detection: speech missed in meetings, noise kept, spoken clips dropped, and the detector's cost.
 noise:     the clips without speech that get any text.
@@ -19,20 +19,23 @@ import sys
 import time
 from difflib import SequenceMatcher
 from itertools import groupby
+from unittest import mock
 
 import numpy as np
 import regex
 from alignment import rows_of, show
+from scipy.special import softmax
 from setting import DATA, RATE, describe_machine
 from transcripts import OTHER_LANGUAGES, read_set
 
 import sonant
 from sonant.audio import resample
+from sonant.decode.edges import SHIFTS, EdgeWeights, edge_features, refine_edges
 from sonant.recognition.vad import load_detector
 from sonant.text.scoring import align_words, score
 from sonant.text.scoring_normalizers import normalize_basic, normalize_english
 
-SHIFTS = [*np.arange(9) * 0.08, 1.3, 2.1, 2.9, 3.7, 4.5, 5.3, 6.1, 7.7, 8.5, 9.3]
+SILENCES = [*np.arange(9) * 0.08, 1.3, 2.1, 2.9, 3.7, 4.5, 5.3, 6.1, 7.7, 8.5, 9.3]
 SCRIPTS = {"el": "Greek", "ru": "Cyrillic"}
 
 
@@ -127,7 +130,7 @@ def joined(model, every):
 def shifts(model, every):
     samples = sonant.read_audio(DATA / "long" / "chapter.opus", RATE)
     reference = (DATA / "long" / "chapter.txt").read_text()
-    texts = [text_of(model, np.pad(samples, (round(s * RATE), 0))) for s in SHIFTS[::every]]
+    texts = [text_of(model, np.pad(samples, (round(s * RATE), 0))) for s in SILENCES[::every]]
     rates, lost = [wer([reference], [t]) for t in texts], [most_lost(reference, t) for t in texts]
     yield f"WER of the chapter, best of {len(texts)} shifts", min(rates), "%", None
     yield "The worst", max(rates), "%", None
@@ -160,12 +163,17 @@ def scripts(model, every):
             yield name + ", with `--language`" * bool(told), count, "", target
 
 
-def edge_errors(words, references):
-    """Of the words that match. The reference splits hyphenated words, so those never do."""
+def matches(words, references):
+    """Pairs of indices. The reference splits hyphenated words, so those never match."""
     ours, theirs = [normalize_basic(w.word) for w in words], [r["word"] for r in references]
-    for a, b, size in SequenceMatcher(None, ours, theirs, autojunk=False).get_matching_blocks():
-        for word, reference in zip(words[a : a + size], references[b : b + size], strict=True):
-            yield from (abs(word.start - reference["start"]), abs(word.end - reference["end"]))
+    blocks = SequenceMatcher(None, ours, theirs, autojunk=False).get_matching_blocks()
+    return [(a + n, b + n) for a, b, size in blocks for n in range(size)]
+
+
+def edge_errors(words, references):
+    for a, b in matches(words, references):
+        yield abs(words[a].start - references[b]["start"])
+        yield abs(words[a].end - references[b]["end"])
 
 
 def edges(model, every):
@@ -180,13 +188,44 @@ def edges(model, every):
     yield name, 1e3 * np.mean(errors), "ms", ("at most", 50)
 
 
+def fit(model):
+    """The `EdgeWeights` under which the shifts to `aligned`'s edges are likeliest."""
+    features, shifts = [], []
+    for row in rows_of(DATA / "librispeech" / "aligned.jsonl"):
+        with mock.patch("sonant.decode.words.refine_edges", wraps=refine_edges) as refine:
+            model.transcribe(DATA / "librispeech" / row["audio"], vad=False)
+        words, levels, step, weights = refine.call_args.args
+        for a, b in matches(words, row["words"]):
+            features += [*edge_features(words, [a], levels[: len(weights.levels)], step)]
+            shifts += (
+                row["words"][b]["start"] - words[a].start,
+                row["words"][b]["end"] - words[a].end,
+            )
+    features, shifts = np.array(features), np.clip(shifts, SHIFTS[0], SHIFTS[-1])
+    targets = softmax(-0.5 * ((SHIFTS - shifts[:, None]) / 0.012) ** 2, axis=1)
+    weights, ridge = np.zeros(features.shape[2]), 3
+    for _ in range(8):  # Newton's method.
+        given = softmax(features @ weights, axis=1)
+        means = np.einsum("es,esf->ef", given, features)
+        scaled = (features * np.sqrt(given)[..., None]).reshape(-1, len(weights))
+        hessian = scaled.T @ scaled - means.T @ means + ridge * np.eye(len(weights))
+        gradient = np.einsum("es,esf->f", targets - given, features) - ridge * weights
+        weights += np.linalg.solve(hessian, gradient)
+    # The links between edges then do part of the prior's work, so it is widened.
+    prior = weights[:9] * np.repeat([0.5, 0.5**0.5], [2, 7])
+    return EdgeWeights(prior.round(2).tolist(), weights[9:].round(1).reshape(-1, 30).tolist())
+
+
 def main():
     parts = {p.__name__: p for p in (detection, noise, joined, shifts, clipping, scripts, edges)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--model", default="parakeet")
     parser.add_argument("--every", type=int, default=1, help="use only every Nth clip or shift")
+    parser.add_argument("--fit", action="store_true", help="only print the word edges' weights")
     options = parser.parse_args()
+    if options.fit:
+        return print(fit(sonant.load(options.model)))
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part {unknown.pop()}")
     print(f"{describe_machine()}; {options.model}\n\n| Figure | Measured | Target |\n|---|---|---|")

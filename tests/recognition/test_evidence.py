@@ -78,7 +78,8 @@ def test_a_second_attempt_that_finds_no_more_is_dropped_and_attempts_are_few():
 
 
 def test_with_no_words_a_short_chunk_is_trimmed_and_a_long_one_halved():
-    assert run([chunk_of("   aaa     ")], lambda ids: len(ids) < 6)[0] == [[(0.2, "aaa")]]
+    assert run([chunk_of("   aaa     ")], lambda ids: len(ids) < 9)[0] == [[(0.2, "aaa")]]
+    assert run([chunk_of("aaa")], lambda ids: ids[-1] == 0)[0] == [[(0, "aaa")]]
     long = chunk_of("a" * 20 + "    " + "b" * 30)
     assert run([long], lambda ids: len(ids) < 40)[0] == [[(0, "a" * 20), (2.2, "b" * 30)]]
 
@@ -86,9 +87,12 @@ def test_with_no_words_a_short_chunk_is_trimmed_and_a_long_one_halved():
 @pytest.mark.parametrize(
     ("text", "words", "detected", "confidence", "is_kept"),
     [
-        ("a" * 20, 1, 0.85, 0.5, False),  # A cry.
-        ("a" * 20, 1, 0.99, 0.2, True),  # A slow word with an accent.
-        ("a" * 4, 1, 0.73, 0.84, True),  # A short word that is mostly hiss.
+        ("b" * 20, 1, 0.85, 0.5, False),  # A bark.
+        ("a" * 14, 1, 0.96, 0.8, False),  # A cry, written as an interjection.
+        ("a" * 4, 1, 0.96, 0.8, True),  # An interjection.
+        ("b" * 12, 1, 0.9, 0.7, True),  # A word in noise.
+        ("b" * 30, 1, 0.98, 0.2, True),  # A slow word with an accent.
+        ("b" * 4, 1, 0.73, 0.84, True),  # A short word that is mostly hiss.
         ("abcd" * 5, 4, 0.55, 0.3, True),  # Distant speech.
     ],
 )

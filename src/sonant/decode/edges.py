@@ -2,19 +2,24 @@
 
 A model with a frame each 80 ms and tokens of several letters tells an edge only roughly. But vowels
 and sibilants are loud, and stops are quiet, so the levels tell more. A log-linear model scores each
-place near the rough edge, and the edge moves to the median of that distribution.
+place near the rough edge. Neighbouring edges are linked by the lengths that words can have, and
+each moves to its median under the forward-backward algorithm.
 """
 
 import functools
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-SHIFTS = np.arange(-25, 26) / 100
+SHIFTS = np.arange(-35, 36) / 100
 """The seconds by which an edge may move."""
+_CHANGES = np.arange(1 - len(SHIFTS), len(SHIFTS)) / 100
+# Tokens run early or late for several words in a row, so an edge's shift is near its neighbour's.
+_DRIFT_SECONDS = 0.25
+_LETTER_SECONDS = 0.06
 
 # Vowels, sibilants and sonorants, in the Latin, Cyrillic and Greek scripts. Other letters are a
 # fourth class, and a pause is the fifth.
@@ -27,7 +32,7 @@ _MOST_LETTERS, _AT_ONCE = 8, 512
 
 
 class EdgeWeights(NamedTuple):
-    """The weights of `edge_features`, as `benchmarks/voice_activity.py fit` prints them.
+    """The weights of `edge_features`, as `benchmarks/voice_activity.py --fit` prints them.
 
     Attributes:
         prior: Of the squared shift at a join and at a pause. Then of the shift: at a join, an end
@@ -56,18 +61,52 @@ def refine_edges(
     words: Sequence[RoughWord], levels: Sequence[np.ndarray], step: float, weights: EdgeWeights
 ) -> Float[np.ndarray, "words 2"]:
     """Each word's start and end, given the decibels every `step`. Words that met still do."""
-    times = np.array([(word.start, word.end) for word in words]).reshape(-1, 2)
-    levels, vector = levels[: len(weights.levels)], np.concatenate([weights.prior, *weights.levels])
-    for first in range(0, len(words), _AT_ONCE):
-        which = range(first, min(first + _AT_ONCE, len(words)))
-        scores = edge_features(words, which, levels, step) @ vector
-        mass = np.exp(scores - scores.max(axis=1, keepdims=True)).cumsum(axis=1)
-        times[which] += SHIFTS[(mass > mass[:, -1:] / 2).argmax(axis=1)].reshape(-1, 2)
-    return times
+    times = np.array([(word.start, word.end) for word in words]).ravel()
+    levels, vector = (
+        levels[: len(weights.levels)],
+        np.concatenate([weights.prior, *weights.levels], dtype=np.float32),
+    )
+    batches = (range(len(words))[n : n + _AT_ONCE] for n in range(0, len(words), _AT_ONCE))
+    scores = np.concatenate([edge_features(words, n, levels, step) @ vector for n in batches])
+    likelihoods = np.exp(scores - scores.max(axis=1, keepdims=True), dtype=np.float64)
+    lengths = np.diff(times)
+    joins = 1 + 2 * np.flatnonzero(lengths[1::2] == 0)
+    likelihoods[joins + 1] = 1  # A join is two edges, and its evidence counts once.
+    links = _links(words, lengths)
+    links[joins] = _CHANGES == 0
+    before = _forward(likelihoods, links)
+    after = _forward(likelihoods[::-1], links[::-1, ::-1])[::-1]
+    mass = (before * likelihoods * after).cumsum(axis=1)
+    times += SHIFTS[(mass > mass[:, -1:] / 2).argmax(axis=1)]
+    times[joins + 1] = times[joins]
+    return times.reshape(-1, 2)
+
+
+def _links(
+    words: Sequence[RoughWord], lengths: Float[np.ndarray, " edges-1"]
+) -> Float[np.ndarray, "edges-1 changes"]:
+    """How likely each of the `_CHANGES` is in the length of each word, and of each pause."""
+    lengths = lengths[:, None] + _CHANGES
+    costs = np.tile(np.abs(_CHANGES) / _DRIFT_SECONDS, (len(lengths), 1))
+    costs[1::2] /= 2
+    for n, word in enumerate(words):
+        if (letters := _letters(word.word)).isalpha():  # A number's digits do not tell its length.
+            ratios = lengths[2 * n].clip(0.01) / (_LETTER_SECONDS * (len(letters) + 0.5))
+            costs[2 * n] += np.log(ratios) ** 2
+    return np.exp(-costs) * (lengths > -1e-6) + 1e-12
+
+
+def _forward(likelihoods: np.ndarray, links: np.ndarray) -> Float[np.ndarray, "edges shifts"]:
+    """For each edge, the distribution of its shift given those before it."""
+    beliefs = np.ones_like(likelihoods)
+    for n, link in enumerate(links):
+        belief = np.convolve(beliefs[n] * likelihoods[n], link, "valid")
+        beliefs[n + 1] = belief / belief.sum()
+    return beliefs
 
 
 def edge_features(
-    words: Sequence[RoughWord], which: range, levels: Sequence[np.ndarray], step: float
+    words: Sequence[RoughWord], which: Iterable[int], levels: Sequence[np.ndarray], step: float
 ) -> Float[np.ndarray, "edges shifts features"]:
     """For the start and the end of some of the words, what speaks for each of the `SHIFTS`."""
     edges = []
@@ -81,7 +120,7 @@ def edge_features(
     tenths = 10 * SHIFTS[:, None]
     prior = priors[:, None] * np.where(np.arange(priors.shape[1]) < 2, -(tenths**2), tenths)
     contours = [_contour(each, times, (left, right), step) for each in levels]
-    return np.concatenate([prior, *contours], axis=2)
+    return np.concatenate([prior, *contours], axis=2, dtype=np.float32)
 
 
 def _contour(
@@ -95,8 +134,8 @@ def _contour(
     totals, sides = np.pad(nearby.cumsum(axis=1), ((0, 0), (1, 0))), []
     for side, direction in zip(classes, (-1, 1), strict=True):
         bounds = reach + np.round((SHIFTS[:, None] + direction * _SPANS) / step).astype(int)
-        means = np.diff(totals[:, bounds]) / np.diff(bounds)
-        by_class = np.eye(_PAUSE + 1)[side][:, None, :, None] * means[:, :, None]
+        means = (np.diff(totals[:, bounds]) / np.diff(bounds)).astype(np.float32)
+        by_class = np.eye(_PAUSE + 1, dtype=np.float32)[side][:, None, :, None] * means[:, :, None]
         sides.append(by_class.reshape(*means.shape[:2], -1))
     return np.concatenate(sides, axis=2)
 

@@ -7,6 +7,7 @@ sentence, which it does write when it is given that sentence alone.
 Lengths and places are in the detector's steps of 10 ms, unless they are called samples.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -26,18 +27,22 @@ Recognize = Callable[[list[Samples]], list[list[Hypothesis]]]
 """The network and the search: the hypotheses of each waveform, best first."""
 
 # Probabilities of speech.
-_LIKELY, _SURE, _CERTAIN = 0.5, 0.8, 0.97
+_LIKELY, _SURE, _CERTAIN = 0.5, 0.8, 0.95
 # With no detector, speech is this far above a chunk's quietest tenth, and this near its loudest.
 _ABOVE_NOISE_DECIBELS, _BELOW_SPEECH_DECIBELS = 10, 25
 # This much sure speech between two words is an omission. Its edges are sought this far into it.
 _OMISSION, _REACH = 70, 30
-_SHORTEST_PART = 45
+_SYLLABLE, _SHORTEST_PART = 10, 45
 # A second attempt must find this many more words, or any if there were none.
 _GAIN, _RETRIES = 3, 2
+# A word that ends with the audio may get no tokens, so a second attempt ends in this silence.
+_SILENCE = 25
 # A chunk up to this long that got no words is trimmed to this margin, and a longer one is halved.
 _SHORT, _MARGIN = 400, 10
-# Noise gets up to this many distinct words, with a `_doubt` above this.
-_NOISE_WORDS, _NOISE_DOUBT = 3, 0.015
+# Noise gets up to this many distinct words. Most often they are "oh", "uh-huh", "ha" and the like,
+# for which less doubt is enough.
+_NOISE_WORDS, _DOUBT, _INTERJECTION_DOUBT = 3, 0.08, 0.01
+_INTERJECTION = re.compile(r"[ahmou\W]+")
 
 
 class _Attempt(NamedTuple):
@@ -72,7 +77,9 @@ def recognize_chunks(
     def best_attempts(batch: list[SpeechChunk], retries: int) -> list[list[_Attempt]]:
         if not batch:
             return []
-        firsts = list(map(attempt, batch, recognize([chunk.samples for chunk in batch])))
+        silence = 0 if retries == _RETRIES else _SILENCE * step
+        waveforms = [np.pad(chunk.samples, (0, silence)) for chunk in batch]
+        firsts = list(map(attempt, batch, recognize(waveforms)))
         splits = [_parts_to_retry(first, sample_rate) if retries else [] for first in firsts]
         retried = iter(best_attempts([part for parts in splits for part in parts], retries - 1))
         return [
@@ -88,24 +95,25 @@ def _choose(whole: _Attempt, parts: list[_Attempt]) -> list[_Attempt]:
     gain = sum(len(part.words) for part in parts) - len(whole.words)
     if gain >= (_GAIN if whole.words or whole.chunk.speech is None else 1):
         return parts
-    is_few = 0 < len({word.word.casefold() for word in whole.words}) <= _NOISE_WORDS
-    return [] if is_few and _doubt(whole) > _NOISE_DOUBT else [whole]
+    return [] if _is_noise(whole) else [whole]
 
 
-def _doubt(attempt: _Attempt) -> float:
-    """High if both models are unsure of the words, and they are few for the length of the sound.
+def _is_noise(attempt: _Attempt) -> bool:
+    """Whether both models doubt the words, and they are few for the length of the sound.
 
-    Each alone would drop real speech: the detector doubts "six", and the recogniser an accent.
+    Either doubt alone would drop speech: the detector's for "six", the recogniser's for an accent.
     """
-    if (speech := attempt.chunk.speech) is None:
-        return 0
+    speech, texts = attempt.chunk.speech, {word.word.casefold() for word in attempt.words}
+    if speech is None or not 0 < len(texts) <= _NOISE_WORDS:
+        return False
     near = (attempt.bounds + np.array([-_MARGIN, _MARGIN])).clip(0)
     detected = np.mean([speech[first:stop].max(initial=0) for first, stop in near])
     recognized = np.mean([word.confidence for word in attempt.words])
-    seconds_each = (speech > _LIKELY).sum() / STEPS_PER_SECOND / len(attempt.words)
-    # The shortest word takes this long, even if the detector notices less of it.
-    seconds_each = max(seconds_each, 0.3)
-    return float((detected < _CERTAIN) * (1 - detected) * (1 - recognized) * seconds_each**2)
+    steps_each = max((speech > _LIKELY).sum() / len(attempt.words), _SHORTEST_PART)
+    doubt = (1 - detected) * (1 - recognized) * (steps_each / STEPS_PER_SECOND) ** 2
+    if all(map(_INTERJECTION.fullmatch, texts)):
+        return bool(doubt > _INTERJECTION_DOUBT)
+    return bool(doubt > _DOUBT and detected < _CERTAIN)
 
 
 def _parts_to_retry(attempt: _Attempt, sample_rate: int) -> list[SpeechChunk]:
@@ -117,8 +125,10 @@ def _parts_to_retry(attempt: _Attempt, sample_rate: int) -> list[SpeechChunk]:
     length = len(is_speech)
     if attempt.words:
         searches = _omission_edges(attempt.bounds, is_speech)
-    elif not is_speech.any():
-        return []
+    elif is_speech.sum() < _SYLLABLE or (
+        chunk.speech is not None and chunk.speech.max() < _CERTAIN
+    ):
+        return []  # Pressed for words, a recogniser would find them in noise.
     elif length > _SHORT:
         searches = [(length // 4, 3 * length // 4)]
     elif chunk.speech is None:
@@ -126,7 +136,7 @@ def _parts_to_retry(attempt: _Attempt, sample_rate: int) -> list[SpeechChunk]:
     else:  # Much silence skews the normalisation of a short clip's features.
         runs = find_runs(chunk.speech > _LIKELY)
         first, stop = max(runs[0, 0] - _MARGIN, 0), min(runs[-1, 1] + _MARGIN, length)
-        return [_part(chunk, first, stop, step)] if stop - first < length else []
+        return [_part(chunk, first, stop, step)]
     cuts = [0]
     for first, stop in searches:
         within = _part(chunk, first, stop, step)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from sonant.audio.chunks import Samples, cut_chunks
 from sonant.audio.loudness import measure_levels
@@ -26,8 +27,6 @@ _LONG_PAUSE, _PAUSE, _ENOUGH = 200, 70, 400
 _SHORTEST, _SHORTEST_REST = 1_000, 300
 # Faint first and last sounds lie outside the detector's regions.
 _MARGIN = 30
-# The recogniser also gets what the detector is in doubt about, since it can still reject that.
-_OFFSET, _ONSET = 0.35, 0.5
 # A pause is judged by the levels this far to each side, so that it is both deep and long.
 _REACHES = (10, 40)
 # Levels further below the peak are all alike, and detected speech counts as this much louder.
@@ -88,7 +87,7 @@ def _next_chunk(
     samples: Samples, scores: Probabilities, *, step: int, pause: int
 ) -> tuple[int, bool]:
     """The length of the chunk that these samples start with, and whether it is skipped."""
-    starts, stops = find_speech(scores, onset=_ONSET, offset=_OFFSET).T
+    starts, stops = find_possible_speech(scores).T
     if not len(starts) or starts[0] > 2 * _MARGIN:
         return min(int(starts[0]) - _MARGIN if len(starts) else len(scores), _LONGEST), True
     gaps = np.r_[starts[1:], len(scores) + _LONG_PAUSE] - stops
@@ -100,6 +99,11 @@ def _next_chunk(
     stop = min(stop, len(scores)) - _SHORTEST_REST
     within = samples[_SHORTEST * step : stop * step]
     return _SHORTEST + _quietest(within, step, scores[_SHORTEST:stop]), False
+
+
+def find_possible_speech(probabilities: Probabilities) -> Int[np.ndarray, "regions 2"]:
+    """The regions that a recogniser gets. They include doubtful ones, which it can still reject."""
+    return find_speech(probabilities, onset=0.5, offset=0.35)
 
 
 def find_pause(samples: Samples, sample_rate: int, speech: Probabilities | None = None) -> int:

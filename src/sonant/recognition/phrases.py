@@ -18,7 +18,7 @@ from sonant.decode.options import DecodeOptions
 from sonant.errors import AudioError
 from sonant.recognition import vad
 from sonant.recognition.acoustic import StreamBuffer
-from sonant.recognition.pauses import find_pause
+from sonant.recognition.pauses import find_pause, find_possible_speech
 from sonant.recognition.stream import Stream
 from sonant.recognition.transcriber import Transcriber
 from sonant.records import StreamEvent, Word, no_progress
@@ -104,7 +104,7 @@ class PhraseStream(Stream):
 
     def _chunks(self) -> Iterator[Chunk]:
         """What to transcribe now: each phrase that has ended, as `is_last`, then the open one."""
-        while len(speech := vad.join_runs(vad.find_speech(self._scores), self._pause)):
+        while len(speech := vad.join_runs(find_possible_speech(self._scores), self._pause)):
             if speech[0, 0] > _MARGIN:
                 self._cut(speech[0, 0] - _MARGIN)
             elif length := self._phrase_length(speech):
