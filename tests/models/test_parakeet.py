@@ -71,6 +71,7 @@ def test_an_export_is_the_same_model_in_transformers_and_in_sonant(head, tmp_pat
         safetensors.numpy.load_file(each / "model.safetensors") for each in (folder, exported)
     )
     assert before.keys() == after.keys()
+    assert len({path.stat().st_mode for path in exported.iterdir()}) == 1
     for name in before:
         if "lstm.bias" in name:  # Only the sum of each pair counts.
             pair = name.replace("_hh", "_ih"), name.replace("_ih", "_hh")

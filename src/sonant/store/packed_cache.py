@@ -11,6 +11,7 @@ import mmap
 import os
 import re
 import shutil
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -118,6 +119,9 @@ def _read(entry: Path) -> Pretrained | None:
             arrays = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     except (OSError, ValueError):  # An empty file cannot be mapped.
         return None
+    if sys.platform == "linux":  # The kernels read weights faster from huge pages.
+        with contextlib.suppress(OSError):  # This system has none.
+            arrays.madvise(mmap.MADV_HUGEPAGE)
     if _checksum(entry.name, structure, [arrays]) != checksum:
         return None
     with contextlib.suppress(OSError):  # A read-only cache still serves.
