@@ -7,7 +7,7 @@ noise:     the clips without speech that get any text.
 joined:    clips joined with synthetic silence and everyday sounds, beside the same clips apart.
 shifts:    the chapter after 19 lengths of silence, which move the windows and the cuts.
 clipping:  WER with and without detection, at 30 dB less gain, and at 8 kHz.
-scripts:   words in another script, in each language's clips when they are joined.
+scripts:   words in another script, and words lost, in each language's clips when they are joined.
 edges:     the error of word times.
 
 The detector was tuned on the 1st, 3rd... clips of `meetings` and `nonspeech`, and the others are
@@ -60,9 +60,9 @@ def wer(references, hypotheses):
     return 100 * score(map(normalize_english, references), map(normalize_english, hypotheses)).wer
 
 
-def most_lost(reference, hypothesis):
+def most_lost(reference, hypothesis, normalize=normalize_english):
     """The longest run of the reference's words that have no word in the hypothesis."""
-    pairs = align_words(normalize_english(reference), normalize_english(hypothesis))
+    pairs = align_words(normalize(reference), normalize(hypothesis))
     runs = groupby(pairs, lambda pair: not pair[1])
     return max((len(list(run)) for is_lost, run in runs if is_lost), default=0)
 
@@ -154,13 +154,16 @@ def clipping(model, every):
 
 def scripts(model, every):
     for language in [each for each in OTHER_LANGUAGES if each in model.languages]:
-        samples = np.concatenate([clip.samples() for clip in read_set(language, every).clips])
+        clips = read_set(language, every).clips
+        samples = np.concatenate([clip.samples() for clip in clips])
         foreign = regex.compile(rf"[^\P{{Letter}}\p{{{SCRIPTS.get(language, 'Latin')}}}]")
         for told, target in ((None, None), (language, ("at most", 0))):
             words = text_of(model, samples, language=told).split()
             name = f"Words in another script, of {len(words)} in {language}"
             count = sum(bool(foreign.search(word)) for word in words)
             yield name + ", with `--language`" * bool(told), count, "", target
+        lost = most_lost(" ".join(clip.text for clip in clips), " ".join(words), normalize_basic)
+        yield f"Most words lost in a row in {language}", lost, "", ("at most", 4)
 
 
 def matches(words, references):

@@ -9,12 +9,12 @@ from sonant.recognition.pauses import SpeechChunk
 from sonant.text import Vocabulary
 
 RATE, STRIDE = 16_000, 1_600
-VOCABULARY = Vocabulary(("_", " a", " b", " c", " d"))
+VOCABULARY = Vocabulary(("_", " a", " b", " c", " d", "."))
 
 
 def chunk_of(text, *, detected=1.0, start=160):
     """Each character lasts 0.1 s. A letter is a tone whose amplitude is its id, and a word."""
-    ids = np.array([" abcd".index(each) for each in text])
+    ids = np.array([" abcd.".index(each) for each in text])
     samples = (np.repeat(ids, STRIDE) * np.resize([1, -1], len(ids) * STRIDE)).astype(np.float32)
     speech = None if detected is None else np.repeat(detected * (ids > 0), 10)
     return SpeechChunk(samples, start, is_last=True, speech=speech)
@@ -77,8 +77,34 @@ def test_a_second_attempt_that_finds_no_more_is_dropped_and_attempts_are_few():
     assert (found, tried) == ([[(0, "aaa")]], 5)
 
 
+@pytest.mark.parametrize(
+    ("text", "is_last", "confidence", "expected"),
+    [
+        ("a.bcd", False, 0.5, "a.b"),
+        ("a.bcd", False, 0.9, "a.bcd"),
+        ("a.bcd", True, 0.5, "a.bcd"),
+        ("a.bcd   ", False, 0.5, "a.bcd"),
+        ("abcd.", False, 0.5, "abcd."),
+        ("abcd", False, 0.5, "abcd"),
+    ],
+)
+def test_only_unsure_words_at_a_cut_inside_a_sentence_are_guesses(
+    text, is_last, confidence, expected
+):
+    chunk = chunk_of(text)._replace(is_last=is_last)
+    assert run([chunk], confidence=confidence)[0] == [[(0, expected)]]
+
+
+def test_a_chunk_that_is_cut_in_speech_is_given_with_silence_after_it():
+    chunks = [chunk_of("aa")._replace(is_last=False), chunk_of("aa")]
+    assert run(chunks, lambda ids: (ids[-1] == 0) | (np.arange(len(ids)) == 0))[0] == [
+        [(0, "aa")],
+        [(0, "a")],
+    ]
+
+
 def test_with_no_words_a_short_chunk_is_trimmed_and_a_long_one_halved():
-    assert run([chunk_of("   aaa     ")], lambda ids: len(ids) < 9)[0] == [[(0.2, "aaa")]]
+    assert run([chunk_of("   aaa     ")], lambda ids: len(ids) < 10)[0] == [[(0.2, "aaa")]]
     assert run([chunk_of("aaa")], lambda ids: ids[-1] == 0)[0] == [[(0, "aaa")]]
     long = chunk_of("a" * 20 + "    " + "b" * 30)
     assert run([long], lambda ids: len(ids) < 40)[0] == [[(0, "a" * 20), (2.2, "b" * 30)]]

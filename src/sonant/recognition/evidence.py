@@ -17,7 +17,7 @@ from jaxtyping import Bool, Int
 
 from sonant.audio.chunks import Samples
 from sonant.audio.loudness import measure_levels
-from sonant.decode.greedy import Hypothesis
+from sonant.decode.greedy import Hypothesis, TimedTokens
 from sonant.decode.words import Span, spans_of
 from sonant.recognition.pauses import SpeechChunk, find_pause
 from sonant.recognition.vad import STEPS_PER_SECOND, find_runs, samples_per_step
@@ -35,8 +35,9 @@ _OMISSION, _REACH = 70, 30
 _SYLLABLE, _SHORTEST_PART = 10, 45
 # A second attempt must find this many more words, or any if there were none.
 _GAIN, _RETRIES = 3, 2
-# A word that ends with the audio may get no tokens, so a second attempt ends in this silence.
-_SILENCE = 25
+# Audio that ends in speech gets its last words early, or none, or up to two more than were said. So
+# silence is added to a second attempt, and more to a chunk that was cut in a short pause.
+_SILENCE, _CUT_SILENCE, _GUESSES = 25, 40, 2
 # A chunk up to this long that got no words is trimmed to this margin, and a longer one is halved.
 _SHORT, _MARGIN = 400, 10
 # Noise gets up to this many distinct words. Most often they are "oh", "uh-huh", "ha" and the like,
@@ -70,6 +71,8 @@ def recognize_chunks(
     step = samples_per_step(sample_rate)
 
     def attempt(chunk: SpeechChunk, hypotheses: list[Hypothesis]) -> _Attempt:
+        if _ends_abruptly(chunk):
+            hypotheses = [_without_guesses(each, vocabulary) for each in hypotheses]
         words = [span for span in spans_of(hypotheses[0].spikes, vocabulary) if span.is_spoken]
         frames = np.array([(word.start, word.end) for word in words], int).reshape(-1, 2)
         return _Attempt(chunk, hypotheses, words, frames * stride // step)
@@ -77,8 +80,11 @@ def recognize_chunks(
     def best_attempts(batch: list[SpeechChunk], retries: int) -> list[list[_Attempt]]:
         if not batch:
             return []
-        silence = 0 if retries == _RETRIES else _SILENCE * step
-        waveforms = [np.pad(chunk.samples, (0, silence)) for chunk in batch]
+        silence = 0 if retries == _RETRIES else _SILENCE
+        waveforms = [
+            np.pad(chunk.samples, (0, step * (_CUT_SILENCE if _ends_abruptly(chunk) else silence)))
+            for chunk in batch
+        ]
         firsts = list(map(attempt, batch, recognize(waveforms)))
         splits = [_parts_to_retry(first, sample_rate) if retries else [] for first in firsts]
         retried = iter(best_attempts([part for parts in splits for part in parts], retries - 1))
@@ -89,6 +95,29 @@ def recognize_chunks(
 
     best = iter(best_attempts([chunk for chunk in chunks if not chunk.is_skipped], _RETRIES))
     return [[] if chunk.is_skipped else [each[:2] for each in next(best)] for chunk in chunks]
+
+
+def _ends_abruptly(chunk: SpeechChunk) -> bool:
+    is_faded = chunk.speech is not None and chunk.speech[-_SILENCE:].max(initial=0) < _LIKELY
+    return not (chunk.is_last or is_faded)
+
+
+def _without_guesses(hypothesis: Hypothesis, vocabulary: Vocabulary) -> Hypothesis:
+    """Where audio is cut inside a sentence, a transducer may go on with a likely word or two.
+
+    Those are single tokens that it is unsure of, with no punctuation after them. That tells nothing
+    about a model that writes none.
+    """
+    tokens = hypothesis.spikes
+    texts = [vocabulary.spell(token) for token in tokens.tokens.tolist()]
+    if not any(text.endswith((".", ",", "?")) for text in texts):
+        return hypothesis
+    stop = len(texts)
+    for text, peak in zip(texts[::-1][:_GUESSES], tokens.peaks[::-1], strict=False):
+        if not (text.startswith(" ") and text[1:].isalpha() and np.exp(peak) < _SURE):
+            break
+        stop -= 1
+    return hypothesis._replace(spikes=TimedTokens(*(each[:stop] for each in tokens)))
 
 
 def _choose(whole: _Attempt, parts: list[_Attempt]) -> list[_Attempt]:
