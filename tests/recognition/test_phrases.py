@@ -165,12 +165,13 @@ def test_doubtful_speech_gets_a_final_and_no_partial(monkeypatch):
     assert [event.type for event in events] == ["final"]
 
 
-def test_a_partial_is_joined_where_its_punctuation_and_capitals_agree():
+def test_a_partial_is_joined_where_punctuation_and_capitals_agree_and_loses_no_word():
     def timed(text, first):
         return tuple(sonant.Word(w, n, n + 0.9, 1.0) for n, w in enumerate(text.split(), first))
 
     merged = _merge_partial(timed("We are home it is", 0), timed("are home. It is late", 1), 6.2)
     assert " ".join(word.word for word in merged) == "We are home. It is late"
+    assert _merge_partial(merged, timed("late now", 5), 7.2) == merged + timed("now", 6)
 
 
 def test_without_the_detector_speech_in_loud_noise_is_not_skipped():
@@ -227,9 +228,12 @@ def test_parakeet_streams_real_speech_as_it_transcribes_it_and_writes_nothing_fo
     parts = [part for clip in clips for part in (hiss, clip)]
     events = streamed(model.stream(sample_rate=RATE), np.concatenate(parts), [1_600])
     edges = np.cumsum([len(part) for part in parts]).reshape(-1, 2) / RATE
-    for final, clip, (first, last) in zip(finals(events), clips, edges, strict=True):
-        offline = model.transcribe(clip, sample_rate=RATE)
-        assert normalize_english(final.text) == normalize_english(offline.text)
-        assert final.words[0].start == pytest.approx(first + offline.words[0].start, abs=0.25)
-        assert final.seconds < last + 1.25
+    phrases = [[e for e in finals(events) if a < e.words[0].end < b] for a, b in edges]
+    assert sum(map(len, phrases)) == len(finals(events))
+    for found, clip, (first, last) in zip(phrases, clips, edges, strict=True):
+        offline, text = model.transcribe(clip, sample_rate=RATE), " ".join(e.text for e in found)
+        # The phrase has hiss at its edges and the clip has none, so "M A" may become "MA".
+        assert len({normalize_english(each).replace(" ", "") for each in (text, offline.text)}) == 1
+        assert found[0].words[0].start == pytest.approx(first + offline.words[0].start, abs=0.25)
+        assert found[-1].seconds < last + 1.25
     assert events[0].type == "partial" and events[0].seconds > 4

@@ -181,11 +181,18 @@ def _merge_partial(
     ]
     kept = kept[: max(alike, default=None)]
     edge = kept[-1].end if kept else 0.0
-    return kept + tuple(
-        replace(word, start=max(word.start, edge))
-        for word in window
-        if _middle(word) > edge and word.end <= finished
-    )
+    later = [word for word in window if _middle(word) > edge and word.end <= finished]
+    # In a window that starts within a word, a model now and then passes over several.
+    omitted = [
+        old
+        for old in before[len(kept) :]
+        if not any(new.start <= _middle(old) <= new.end for new in window)
+    ]
+    words = list(kept)
+    for word in sorted(later + omitted, key=_middle):
+        words.append(replace(word, start=max(word.start, edge), end=max(word.end, edge)))
+        edge = words[-1].end
+    return tuple(words)
 
 
 def _middle(word: Word) -> float:
