@@ -6,15 +6,12 @@ The peers take one clip at a time: padding changes wav2vec 2.0's words, and adds
 import itertools
 import os
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import soundfile
 from setting import CACHE, CORES, RATE, has_instructions
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -40,19 +37,12 @@ def onnx_folder(model):
 
 
 def sonant_in(model, precision, **options):
-    """It batches files and not arrays, so its time includes reading the samples from WAV files."""
     import sonant
 
     recognizer = sonant.load(model, precision=precision, **options)
-    scratch = tempfile.TemporaryDirectory()
-
-    def write(waves):
-        paths = [Path(scratch.name) / f"{index}.wav" for index in range(len(waves))]
-        for path, wave in zip(paths, waves, strict=True):
-            soundfile.write(path, wave, RATE, "FLOAT")
-        return paths
-
-    return Runtime(lambda paths: [each.text for each in recognizer.transcribe_all(paths)], write)
+    return Runtime(
+        lambda waves: [each.text for each in recognizer.transcribe_all(waves, sample_rate=RATE)]
+    )
 
 
 def transformers_in(model, _precision):

@@ -62,6 +62,13 @@ def test_the_words_of_a_part_are_timed_from_the_start_of_its_file(model, tmp_pat
     assert [w.start for w in part.words] == pytest.approx([w.start + 3 for w in alone.words])
 
 
+def test_arrays_in_a_batch_get_what_each_gets_alone(model):
+    arrays = [NOISE[:8000], NOISE[:0], NOISE[100:4000]]
+    alone = [model.transcribe(each, sample_rate=8000) for each in arrays]
+    assert alone[0].words
+    assert list(model.transcribe_all(iter(arrays), sample_rate=8000)) == alone
+
+
 def test_wrong_calls(model, small_wav2vec2):
     with pytest.raises(UsageError, match="sample_rate"):
         model.transcribe(NOISE[:800])
@@ -69,7 +76,9 @@ def test_wrong_calls(model, small_wav2vec2):
         model.log_probs(NOISE[:800], sample_rate=16_000)
     with pytest.raises(UsageError, match="list"):
         next(model.transcribe_all("talk.wav"))
-    with pytest.raises(UsageError, match="For an array"):
+    with pytest.raises(UsageError, match="list"):
+        next(model.transcribe_all(NOISE[:800], sample_rate=16_000))
+    with pytest.raises(UsageError, match="sample_rate"):
         next(model.transcribe_all([NOISE[:800]]))
     with pytest.raises(UsageError, match="use transcribe_all"):
         model.transcribe(["a.wav", "b.wav"])

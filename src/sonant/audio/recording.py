@@ -103,9 +103,8 @@ class AudioSelection(NamedTuple):
             )
         if is_list_of_recordings(audio):
             raise UsageError(
-                "Give one path or one array, and not a list of them. For several files, use "
-                "transcribe_all; for several arrays, make a call for each. If they "
-                "are the channels of one recording, pass numpy.stack(channels)."
+                "Give one path or one array, and not a list of them. For several recordings, use "
+                "transcribe_all. If they are the channels of one, pass numpy.stack(channels)."
             )
         if self.track is not None:
             raise UsageError(f"An array has no tracks. Leave out track={self.track!r}.")

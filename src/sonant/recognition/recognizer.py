@@ -5,7 +5,6 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, tee
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -167,8 +166,9 @@ class Recognizer:
 
     def transcribe_all(
         self,
-        recordings: Iterable[str | os.PathLike[str] | Utterance],
+        recordings: Iterable[Audio | Utterance],
         *,
+        sample_rate: int | None = None,
         channels: int | str = "mix",
         track: int | str | None = None,
         language: str | None = None,
@@ -177,19 +177,23 @@ class Recognizer:
         progress: Progress = no_progress,
         on_segment: Callable[[Segment], None] | None = None,
     ) -> Iterator[Transcript | AudioError]:
-        """Transcribe many files in batches, reading ahead, and yield results in input order.
+        """Transcribe many files, or arrays at `sample_rate`, in batches. Results come in order.
 
         A file that cannot be read yields its error, and the rest go on. The word times of an
         `Utterance` with an offset count from the start of its file, and its own channel, track and
         language come before those given here. `progress` is told the seconds done of each long
         recording, and `on_segment` each segment of the next result as soon as it is known.
         """
-        if isinstance(recordings, str | os.PathLike):
-            raise UsageError("transcribe_all takes a list of files. For one file, use transcribe.")
+        if isinstance(recordings, str | os.PathLike) or _holds_samples(recordings):
+            raise UsageError("transcribe_all takes a list of recordings. For one, use transcribe.")
         options = self._for_call(language=language, hotwords=hotwords, vad=vad)
         selection = self._to_transcribe(channels, track)
-        utterances = self._with_language_codes(map(_as_utterance, recordings))
-        opened = (selection.open_utterance(each, self.sample_rate) for each in utterances)
+        opened = (
+            selection.open_utterance(each, self.sample_rate)
+            if isinstance(each, Utterance)
+            else selection.open(each, array_rate=sample_rate, sample_rate=self.sample_rate)
+            for each in self._with_language_codes(recordings)
+        )
         results = self._head().passages(chain.from_iterable(opened), options, progress)
         is_split = selection.channels == "split"
         if on_segment and not is_split:
@@ -358,11 +362,17 @@ class Recognizer:
         head.prepare(options)
         return options
 
-    def _with_language_codes(self, utterances: Iterable[Utterance]) -> Iterator[Utterance]:
+    def _with_language_codes(
+        self, recordings: Iterable[Audio | Utterance]
+    ) -> Iterator[Audio | Utterance]:
         """An utterance's language is a fact and no request, so one that is lacking only warns."""
         codes: dict[str, str] = {}
-        for utterance in utterances:
-            if (label := utterance.language) and self.languages:
+        for utterance in recordings:
+            if (
+                isinstance(utterance, Utterance)
+                and (label := utterance.language)
+                and self.languages
+            ):
                 if label not in codes:
                     codes[label] = parse_language(label) or label
                     if codes[label] not in self.languages:
@@ -426,9 +436,6 @@ def _is_batch(audio: object) -> bool:
     return is_list_of_recordings(audio) or (isinstance(audio, list | tuple) and not audio)
 
 
-def _as_utterance(recording: object) -> Utterance:
-    if isinstance(recording, str | os.PathLike):
-        return Utterance(os.fspath(recording), Path(recording))
-    if not isinstance(recording, Utterance):
-        raise UsageError("transcribe_all takes paths or Utterances. For an array, use transcribe.")
-    return recording
+def _holds_samples(audio: object) -> bool:
+    """Whether it is an array of numbers, which a column of paths is not."""
+    return hasattr(audio, "__array__") and np.issubdtype(np.asarray(audio).dtype, np.number)
