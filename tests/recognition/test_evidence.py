@@ -104,10 +104,15 @@ def test_a_chunk_that_is_cut_in_speech_is_given_with_silence_after_it():
 
 
 def test_with_no_words_a_short_chunk_is_trimmed_and_a_long_one_halved():
-    assert run([chunk_of("   aaa     ")], lambda ids: len(ids) < 10)[0] == [[(0.2, "aaa")]]
-    assert run([chunk_of("aaa")], lambda ids: ids[-1] == 0)[0] == [[(0, "aaa")]]
+    assert run([chunk_of("   bbb     ")], lambda ids: len(ids) < 10)[0] == [[(0.2, "bbb")]]
+    assert run([chunk_of("bbb")], lambda ids: ids[-1] == 0)[0] == [[(0, "bbb")]]
     long = chunk_of("a" * 20 + "    " + "b" * 30)
     assert run([long], lambda ids: len(ids) < 40)[0] == [[(0, "a" * 20), (2.2, "b" * 30)]]
+
+
+def test_a_doubtful_sound_with_no_words_is_not_pressed_for_any():
+    assert run([chunk_of("bbb", detected=0.9)], lambda ids: ids[-1] == 0) == ([[(0, "")]], 1)
+    assert run([chunk_of("aaa")], lambda ids: ids[-1] == 0) == ([[(0, "")]], 2)
 
 
 @pytest.mark.parametrize(
@@ -115,6 +120,7 @@ def test_with_no_words_a_short_chunk_is_trimmed_and_a_long_one_halved():
     [
         ("b" * 20, 1, 0.85, 0.5, False),  # A bark.
         ("a" * 14, 1, 0.96, 0.8, False),  # A cry, written as an interjection.
+        ("b" * 5, 1, 0.7, 0.63, False),  # A sneeze.
         ("a" * 4, 1, 0.96, 0.8, True),  # An interjection.
         ("b" * 12, 1, 0.9, 0.7, True),  # A word in noise.
         ("b" * 30, 1, 0.98, 0.2, True),  # A slow word with an accent.

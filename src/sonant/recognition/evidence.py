@@ -20,14 +20,14 @@ from sonant.audio.loudness import measure_levels
 from sonant.decode.greedy import Hypothesis, TimedTokens
 from sonant.decode.words import Span, spans_of
 from sonant.recognition.pauses import SpeechChunk, find_pause
-from sonant.recognition.vad import STEPS_PER_SECOND, find_runs, samples_per_step
+from sonant.recognition.vad import STEPS_PER_SECOND, Probabilities, find_runs, samples_per_step
 from sonant.text import Vocabulary
 
 Recognize = Callable[[list[Samples]], list[list[Hypothesis]]]
 """The network and the search: the hypotheses of each waveform, best first."""
 
 # Probabilities of speech.
-_LIKELY, _SURE, _CERTAIN = 0.5, 0.8, 0.95
+_LIKELY, _SURE, _USUAL, _CERTAIN = 0.5, 0.8, 0.87, 0.95
 # With no detector, speech is this far above a chunk's quietest tenth, and this near its loudest.
 _ABOVE_NOISE_DECIBELS, _BELOW_SPEECH_DECIBELS = 10, 25
 # This much sure speech between two words is an omission. Its edges are sought this far into it.
@@ -40,10 +40,10 @@ _GAIN, _RETRIES = 3, 2
 _SILENCE, _CUT_SILENCE, _GUESSES = 25, 40, 2
 # A chunk up to this long that got no words is trimmed to this margin, and a longer one is halved.
 _SHORT, _MARGIN = 400, 10
-# Noise gets up to this many distinct words. Most often they are "oh", "uh-huh", "ha" and the like,
-# for which less doubt is enough.
-_NOISE_WORDS, _DOUBT, _INTERJECTION_DOUBT = 3, 0.08, 0.01
-_INTERJECTION = re.compile(r"[ahmou\W]+")
+# Noise gets up to this many distinct words. Less doubt is enough if they are "oh", "uh-huh", "ha"
+# and the like, or if the detector's probability is below what is usual in speech.
+_NOISE_WORDS, _DOUBT, _LESS_DOUBT = 3, 0.08, 0.012
+_INTERJECTION = re.compile(r"[ahmou\W]+", re.IGNORECASE)
 
 
 class _Attempt(NamedTuple):
@@ -121,8 +121,9 @@ def _without_guesses(hypothesis: Hypothesis, vocabulary: Vocabulary) -> Hypothes
 
 
 def _choose(whole: _Attempt, parts: list[_Attempt]) -> list[_Attempt]:
-    gain = sum(len(part.words) for part in parts) - len(whole.words)
-    if gain >= (_GAIN if whole.words or whole.chunk.speech is None else 1):
+    words = [word.word for part in parts for word in part.words]
+    least = len(whole.words) + (_GAIN if whole.words or whole.chunk.speech is None else 1)
+    if len(words) >= least and not all(map(_INTERJECTION.fullmatch, words)):
         return parts
     return [] if _is_noise(whole) else [whole]
 
@@ -140,8 +141,8 @@ def _is_noise(attempt: _Attempt) -> bool:
     recognized = np.mean([word.confidence for word in attempt.words])
     steps_each = max((speech > _LIKELY).sum() / len(attempt.words), _SHORTEST_PART)
     doubt = (1 - detected) * (1 - recognized) * (steps_each / STEPS_PER_SECOND) ** 2
-    if all(map(_INTERJECTION.fullmatch, texts)):
-        return bool(doubt > _INTERJECTION_DOUBT)
+    if detected < _USUAL or all(map(_INTERJECTION.fullmatch, texts)):
+        return bool(doubt > _LESS_DOUBT)
     return bool(doubt > _DOUBT and detected < _CERTAIN)
 
 
@@ -154,9 +155,7 @@ def _parts_to_retry(attempt: _Attempt, sample_rate: int) -> list[SpeechChunk]:
     length = len(is_speech)
     if attempt.words:
         searches = _omission_edges(attempt.bounds, is_speech)
-    elif is_speech.sum() < _SYLLABLE or (
-        chunk.speech is not None and chunk.speech.max() < _CERTAIN
-    ):
+    elif is_speech.sum() < _SYLLABLE or not _is_clearly_speech(chunk.speech):
         return []  # Pressed for words, a recogniser would find them in noise.
     elif length > _SHORT:
         searches = [(length // 4, 3 * length // 4)]
@@ -173,6 +172,13 @@ def _parts_to_retry(attempt: _Attempt, sample_rate: int) -> list[SpeechChunk]:
         if cuts[-1] + _SHORTEST_PART <= cut <= length - _SHORTEST_PART:
             cuts.append(cut)
     return [_part(chunk, *each, step) for each in pairwise([*cuts, length])] if cuts[1:] else []
+
+
+def _is_clearly_speech(speech: Probabilities | None) -> bool:
+    """Whether the detector is certain of half of what it found, or of a sentence's worth."""
+    return speech is None or (speech > _CERTAIN).sum() >= min(
+        (speech > _LIKELY).sum() / 2, _SHORT / 2
+    )
 
 
 def _omission_edges(
