@@ -11,12 +11,12 @@ from jaxtyping import Array, Bool, Float, Int32
 from sonant.batching.buckets import bucket_for
 from sonant.batching.padding import pad_rows
 from sonant.core import Seq
-from sonant.core.compiler import with_full_precision
+from sonant.core.compiler import jit
 from sonant.decode.greedy import Hypothesis, TimedTokens, check_finite
 from sonant.nn.transducer import PredictionState, Transducer
 
-# A step reads all the weights for however few rows, so chunks are decoded side by side. Spare rows
-# cost little, so a bucket has one shape.
+# A step reads all the weights for however few rows, so chunks are decoded side by side. A lone one
+# has a program of its own, since the spare rows would double its time.
 _ROWS = 16
 # The loop stops at the last valid frame, so padding costs only memory, and one bucket holds 40 s.
 _SHORTEST_BUCKET = 512
@@ -90,8 +90,7 @@ def _likeliest(logits: Float[Array, "batch tokens"]) -> tuple[Array, Array]:
     return token.astype(jnp.int32), -jnp.log(jnp.exp(shifted).sum(axis=1))
 
 
-# Not Sonant's own `jit`, whose settings make reductions over the vocabulary four times slower.
-_compiled_loop = jax.jit(with_full_precision(token_loop))
+_compiled_loop = jit(token_loop)
 
 
 def greedy_search(
@@ -104,7 +103,7 @@ def greedy_search(
     waiting = sorted(range(len(chunks)), key=lambda index: -len(chunks[index]))
     while waiting:
         length = bucket_for(len(chunks[waiting[0]]), _SHORTEST_BUCKET, per_octave=1)
-        rows = max(1, _ROWS * _SHORTEST_BUCKET // length)
+        rows = 1 if len(waiting) == 1 else max(1, _ROWS * _SHORTEST_BUCKET // length)
         batch, waiting = waiting[:rows], waiting[rows:]
         encoded = pad_rows([chunks[index] for index in batch], rows, length)
         steps = jax.device_get(_compiled_loop(transducer, encoded, allowed))

@@ -36,7 +36,8 @@ class Encoder:
     """
 
     def __init__(self, network: Network, batch_seconds: float | None, precision: Precision) -> None:
-        self.network = for_inference(network, precision)  # Unless `load` has, as it read.
+        # `load` has mostly packed it already, as it read.
+        self.network = jax.device_put(for_inference(network, precision))
         native = isinstance(self.network.head.weight, PackedWeights)
         self._packs = native and family_of(network.config).packs_features
         default = _PACKED_BATCH_SECONDS if self._packs else _CPU_BATCH_SECONDS
