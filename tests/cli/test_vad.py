@@ -20,7 +20,7 @@ def test_a_folder_gets_a_line_for_each_recording_and_a_bad_one_does_not_stop_it(
     status, out, [error] = sonant("vad", folder)
     tone, silent = map(json.loads, out)
     assert (status, "b.wav" in error) == (1, True)
-    assert tone["speech"] == [pytest.approx({"start": 1, "end": 2}, abs=0.05)]
+    assert tone["speech"] == [pytest.approx({"start": 0.9, "end": 2.1}, abs=0.05)]
     assert silent == {"audio": str(folder / "c.wav"), "duration": 3, "speech": []}
 
 

@@ -35,7 +35,7 @@ def rows_of(path):
 @pytest.mark.parametrize(("rate", "gain"), [(16_000, 1), (8_000, 1e-6), (22_050, 1)])
 def test_regions_have_their_true_times_at_any_rate_and_gain(rate, gain):
     found = detect_speech(gain * bursts(BURSTS, 23, rate), sample_rate=rate)
-    np.testing.assert_allclose(times_of(found), BURSTS, atol=0.05)
+    np.testing.assert_allclose(times_of(found), [(0.9, 2.6), (8.9, 11.1), (21.4, 23)], atol=0.05)
     assert (found.audio, found.duration, found[-1].end, len(found)) == (None, 23, 23, 3)
 
 
@@ -55,7 +55,19 @@ def test_a_sound_shorter_than_the_models_first_frame_stays_within_its_clip(lengt
 def test_speech_needs_one_sure_step_and_short_pauses_are_closed():
     runs = [(0.1, 5), (0.6, 20), (0.1, 50), (0.6, 10), (0.9, 1), (0.1, 9), (0.9, 5), (0.1, 50)]
     scores = np.concatenate([np.full(count, value) for value, count in [*runs, (0.9, 3)]])
-    assert vad.find_speech(scores).tolist() == [[75, 100], [150, 153]]
+    assert vad.find_regions(scores, 0.7, 0.5).tolist() == [[75, 100], [150, 153]]
+
+
+def test_a_doubtful_sound_counts_only_near_certain_speech():
+    scores = np.zeros(4_000)
+    scores[100:300], scores[600:650], scores[3_000:3_050] = 0.99, 0.6, 0.6
+    assert vad.find_speech(scores).tolist() == [[90, 310], [590, 660]]
+
+
+def test_a_long_sound_must_be_surer_than_a_short_one():
+    scores = np.zeros(1_000)
+    scores[100:140], scores[300:500], scores[700:900] = 0.8, 0.8, 0.92
+    assert vad.find_speech(scores).tolist() == [[90, 150], [690, 910]]
 
 
 def test_split_channels_are_merged_by_time_and_one_can_be_chosen(tmp_path):
@@ -64,7 +76,7 @@ def test_split_channels_are_merged_by_time_and_one_can_be_chosen(tmp_path):
     assert [region.channel for region in detect_speech(path, channels="split")] == [1, 0]
     chosen = detect_speech(path, channels=0)
     assert (chosen.channel, chosen[0].channel) == (0, None)
-    np.testing.assert_allclose(times_of(chosen), [(3, 4)], atol=0.05)
+    np.testing.assert_allclose(times_of(chosen), [(2.9, 4.1)], atol=0.05)
 
 
 def test_samples_that_are_not_numbers_are_refused():

@@ -12,9 +12,10 @@ from jaxtyping import Int
 from sonant.audio.chunks import Samples, cut_chunks
 from sonant.audio.loudness import measure_levels
 from sonant.recognition.vad import (
+    DOUBTFUL,
     STEPS_PER_SECOND,
     Probabilities,
-    find_speech,
+    find_regions,
     samples_per_step,
     score_windows,
 )
@@ -103,7 +104,7 @@ def _next_chunk(
 
 def find_possible_speech(probabilities: Probabilities) -> Int[np.ndarray, "regions 2"]:
     """The regions that a recogniser gets. They include doubtful ones, which it can still reject."""
-    return find_speech(probabilities, onset=0.5, offset=0.35)
+    return find_regions(probabilities, *DOUBTFUL)
 
 
 def find_pause(samples: Samples, sample_rate: int, speech: Probabilities | None = None) -> int:

@@ -32,7 +32,13 @@ _RATE, _STRIDE, _FIELD = 16_000, 270, 991
 # It was trained on windows of this length. The last of a recording takes up to half as much again.
 _WINDOW_SECONDS = 10
 _SHORTEST_SECONDS = 1.0
-_SHORTEST_PAUSE_SECONDS = 0.3
+_SHORTEST_PAUSE = 30  # In steps.
+_MARGIN_SECONDS = 0.1
+# The onset and the offset of a region, as probabilities.
+_CLEAR, DOUBTFUL = (0.7, 0.5), (0.5, 0.35)
+# The model may doubt a single word, but is sure of some part of longer speech, unlike a bark.
+_WORD_SECONDS, _LONG_ONSET = 0.7, 0.9
+_CERTAIN, _NEAR_SECONDS = 0.95, 15
 _LOADING = threading.Lock()
 
 
@@ -109,16 +115,30 @@ def samples_per_step(sample_rate: int) -> int:
     return round(sample_rate / STEPS_PER_SECOND)
 
 
-def find_speech(
-    probabilities: Probabilities, *, onset: float = 0.7, offset: float = 0.5
-) -> Int[np.ndarray, "regions 2"]:
+def find_speech(probabilities: Probabilities) -> Int[np.ndarray, "regions 2"]:
     """The step at which each region of speech starts, and that before which it ends.
 
-    A region is a run of steps above `offset`, of which at least one is above `onset`.
+    A doubtful sound is likely a faint remark if a second of certain speech is near, else noise.
     """
-    runs = find_runs(probabilities > offset)
-    runs = runs[[probabilities[start:stop].max() > onset for start, stop in runs]]
-    return join_runs(runs, round(_SHORTEST_PAUSE_SECONDS * STEPS_PER_SECOND))
+    reach, counts = _NEAR_SECONDS * STEPS_PER_SECOND, np.cumsum(probabilities > _CERTAIN)
+    counts = np.pad(np.r_[0, counts], reach, "edge")
+    is_near = (counts[2 * reach :] - counts[: -2 * reach])[1:] >= STEPS_PER_SECOND
+    onset, offset = np.where(is_near[:, None], DOUBTFUL, _CLEAR).T
+    for start, stop in find_runs(probabilities > offset):
+        if stop - start > _WORD_SECONDS * STEPS_PER_SECOND and not is_near[start:stop].any():
+            onset[start:stop] = _LONG_ONSET
+    margin = round(_MARGIN_SECONDS * STEPS_PER_SECOND)
+    regions = find_regions(probabilities, onset, offset) + np.array([-margin, margin])
+    return join_runs(regions.clip(0, len(probabilities)), _SHORTEST_PAUSE)
+
+
+def find_regions(
+    probabilities: Probabilities, onset: float | np.ndarray, offset: float | np.ndarray
+) -> Int[np.ndarray, "regions 2"]:
+    """The runs of steps above `offset` that have one above `onset`, with short pauses closed."""
+    runs, is_above = find_runs(probabilities > offset), probabilities > onset
+    runs = runs[[is_above[start:stop].any() for start, stop in runs]]
+    return join_runs(runs, _SHORTEST_PAUSE)
 
 
 def find_runs(mask: np.ndarray) -> Int[np.ndarray, "runs 2"]:
