@@ -2,7 +2,7 @@
 
     python benchmarks/hotwords.py [--model parakeet-ctc] [--corpus librispeech/dev.jsonl]
 
-The hotwords are the rare names that greedy decoding gets wrong most often. The references have no
+The hotwords are 20 rare names, first those that greedy decoding gets wrong. The references have no
 case, so a name is a word that LibriSpeech's training text lacks, and in whose place Parakeet writes
 a capital inside a sentence. The exit status is 1 if a target is missed.
 """
@@ -27,32 +27,32 @@ NUM_NAMES, MIN_NAME_GAIN, MAX_OTHER_LOSS = 20, 1 / 3, 0.001
 TRAIN = DATA / "librispeech" / "train.jsonl"
 
 
-def edits(references, texts):
-    """The words on each side of every stretch that differs, and the text that it is in."""
+def stretches(references, texts):
+    """The words on each side of every aligned stretch, and the text that it is in."""
     found = jiwer.process_words(references, [normalize_english(text) for text in texts])
     rows = zip(found.references, found.hypotheses, found.alignments, texts, strict=True)
     for said, written, alignment, text in rows:
         for each in alignment:
-            if each.type != "equal":
-                wanted = said[each.ref_start_idx : each.ref_end_idx]
-                yield wanted, written[each.hyp_start_idx : each.hyp_end_idx], text
+            wanted = said[each.ref_start_idx : each.ref_end_idx]
+            yield wanted, written[each.hyp_start_idx : each.hyp_end_idx], text
 
 
-def missed_names(references, texts):
+def rare_names(references, texts):
     known = {w for each in sonant.read_corpus(TRAIN) for w in normalize_english(each.text).split()}
     missed = Counter()
-    for said, written, text in edits(references, texts):
+    for said, written, text in stretches(references, texts):
         capitalised = {word.lower() for word in re.findall(r"(?<=[\w,] )[A-Z]\w+", text)}
-        pairs = zip(said, written, strict=False)
-        missed.update(word for word, other in pairs if word not in known and other in capitalised)
+        for word, other in zip(said, written, strict=False):
+            if word not in known and other in capitalised:
+                missed[word] += word != other
     return sorted(missed, key=lambda name: (-missed[name], name))[:NUM_NAMES]
 
 
 def count_errors(references, texts, names):
     """Those on the names, and all the others. An inserted name is one of the others."""
-    found = list(edits(references, texts))
-    on_names = sum(word in names for said, _, _ in found for word in said)
-    return on_names, sum(max(len(said), len(written)) for said, written, _ in found) - on_names
+    wrong = [(said, other) for said, other, _ in stretches(references, texts) if said != other]
+    on_names = sum(word in names for said, _ in wrong for word in said)
+    return on_names, sum(max(len(said), len(other)) for said, other in wrong) - on_names
 
 
 def searcher(model, encoded):
@@ -88,7 +88,7 @@ def main():
     cased = results["Greedy"][0]
     if options.model != "parakeet":
         cased = [each.text for each in sonant.load("parakeet").transcribe_all(utterances)]
-    names = missed_names(references, cased)
+    names = rare_names(references, cased)
     results["Hotwords"] = search(hotwords=[name.capitalize() for name in names])
     results["Beam 8"], results["5 best"] = search(beam=8), search(n_best=5)
     with tempfile.TemporaryDirectory() as scratch:
