@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from typing import TypeVar
 
 from sonant.defaults import num_cores
@@ -30,7 +29,7 @@ def map_ahead(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
     """`map` on a thread for each core, reading only that far ahead. Errors arrive in their turn."""
     width, ahead = num_cores(), deque[Future[U]]()
     with ThreadPoolExecutor(width, "sonant-map") as threads:
-        for future in _submitted(partial(threads.submit, function), items):
+        for future in _submitted(lambda item: threads.submit(function, item), items):
             ahead.append(future)
             if len(ahead) > width:
                 yield ahead.popleft().result()

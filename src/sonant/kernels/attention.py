@@ -60,7 +60,7 @@ def relative_attention(
     arrays = (
         *(part.astype(jnp.float32) for part in (query, key, value)),
         segments.astype(jnp.int32),
-        *(relative_keys.matrices, relative_keys.layer, content_bias, position_bias),
+        *(relative_keys.matrices, jnp.asarray(relative_keys.layer), content_bias, position_bias),
     )
     name = "sonant_relative_attention"
     return call(name, [query.shape], *arrays, instruction_set=instruction_set)[0]

@@ -55,9 +55,14 @@ class RelativePositions(eqx.Module):
         self, query: _Heads, key: _Heads, value: _Heads, segments: Int[Array, "batch time"]
     ) -> _Heads:
         assert self.packed_keys is not None
-        biases = {"content_bias": self.content_bias, "position_bias": self.position_bias}
         return attention.relative_attention(
-            query, key, value, segments, relative_keys=self.packed_keys, **biases
+            query,
+            key,
+            value,
+            segments,
+            relative_keys=self.packed_keys,
+            content_bias=self.content_bias,
+            position_bias=self.position_bias,
         )
 
     def for_inference(self, precision: Precision = "float32") -> Self:

@@ -46,10 +46,11 @@ class Encoder:
         self.batch_samples = round((batch_seconds or default) * sample_rate)
         self._is_small = sum(leaf.size for leaf in jax.tree.leaves(network)) < _SMALL_NETWORK
         # Two of the length buckets are those of a chunk, and of the longest uncut recording.
-        self._buckets = {
-            "shortest": sample_rate * CHUNK_SECONDS // (4 if self._is_small else 16),
-            "per_octave": 1 if self._is_small or native else 4,
-        }
+        self._map_padded = partial(
+            map_padded,
+            shortest=sample_rate * CHUNK_SECONDS // (4 if self._is_small else 16),
+            per_octave=1 if self._is_small or native else 4,
+        )
         whole = _frames if native or precision == "float32" else _in_bfloat16
         self._whole, self._features, self._classify = (
             partial(jit(each), self.network) for each in (whole, _features, _classify)
@@ -57,11 +58,9 @@ class Encoder:
 
     def __call__(self, waveforms: Sequence[Samples]) -> list[np.ndarray]:
         if not self._packs:
-            return map_padded(
-                self._whole, waveforms, batch_length=self.batch_samples, **self._buckets
-            )
+            return self._map_padded(self._whole, waveforms, batch_length=self.batch_samples)
         # Features sum over their utterance. Alone in its row, it gets the same bits in any batch.
-        features = map_padded(self._features, waveforms, batch_length=1, **self._buckets)
+        features = self._map_padded(self._features, waveforms, batch_length=1)
         return map_packed(
             self._classify,
             features,
