@@ -61,13 +61,16 @@ def test_speech_needs_one_sure_step_and_short_pauses_are_closed():
 def test_a_doubtful_sound_counts_only_near_certain_speech():
     scores = np.zeros(4_000)
     scores[100:300], scores[600:650], scores[3_000:3_050] = 0.99, 0.6, 0.6
-    assert vad.find_speech(scores).tolist() == [[90, 310], [590, 660]]
+    assert vad.find_speech(scores, 0 * scores).tolist() == [[90, 310], [590, 660]]
 
 
-def test_a_long_sound_must_be_surer_than_a_short_one():
+def test_a_long_sound_must_be_surer_than_a_short_one_unless_it_has_syllables():
     scores = np.zeros(1_000)
     scores[100:140], scores[300:500], scores[700:900] = 0.8, 0.8, 0.92
-    assert vad.find_speech(scores).tolist() == [[90, 150], [690, 910]]
+    assert vad.find_speech(scores, 0 * scores).tolist() == [[90, 150], [690, 910]]
+    syllables = 4.5 * np.sin(2 * np.pi * 4 * np.arange(1_000) / 100)
+    assert vad.find_speech(scores, syllables).tolist() == [[90, 150], [290, 510], [690, 910]]
+    assert vad.find_speech(scores, 3 * syllables).tolist() == [[90, 150], [690, 910]]
 
 
 def test_split_channels_are_merged_by_time_and_one_can_be_chosen(tmp_path):

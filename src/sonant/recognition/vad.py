@@ -14,6 +14,7 @@ from jaxtyping import Float, Int
 
 from sonant.audio.arrays import resample
 from sonant.audio.chunks import Samples, cut_chunks
+from sonant.audio.loudness import measure_levels
 from sonant.audio.options import Track
 from sonant.audio.recording import Audio, AudioSelection, Recording
 from sonant.errors import ModelError
@@ -26,6 +27,7 @@ DETECTOR = "onnx-community/pyannote-segmentation-3.0"
 STEPS_PER_SECOND = 100
 
 Probabilities = Float[np.ndarray, " steps"]
+_Levels = Float[np.ndarray, " steps"]  # In decibels.
 
 # The model's sample rate, the samples between its frames, and those that each frame sees.
 _RATE, _STRIDE, _FIELD = 16_000, 270, 991
@@ -36,8 +38,11 @@ _SHORTEST_PAUSE = 30  # In steps.
 _MARGIN_SECONDS = 0.1
 # The onset and the offset of a region, as probabilities.
 _CLEAR, DOUBTFUL = (0.7, 0.5), (0.5, 0.35)
-# The model may doubt a single word, but is sure of some part of longer speech, unlike a bark.
+# The model doubts some speech as much as a cry or an engine. So a sound that is longer than a word
+# needs a higher onset, unless it has faint syllables: swings of level between two time scales.
 _WORD_SECONDS, _LONG_ONSET = 0.7, 0.9
+_SYLLABLE_STEPS, _SYLLABLES_PER_SECOND = (5, 25), 2
+_RISE_DECIBELS, _SWING_DECIBELS, _RANGE_DECIBELS = 1.5, (2.3, 3.6), 35
 _CERTAIN, _NEAR_SECONDS = 0.95, 15
 _LOADING = threading.Lock()
 
@@ -101,11 +106,13 @@ def detect_speech(
 
 
 def _detect(recording: Recording) -> tuple[float, list[SpeechRegion]]:
-    length, scores = 0, []
+    length, scores, levels = 0, [], []
     for samples, probabilities in score_windows(recording.blocks(), _RATE):
         length += len(samples)
         scores.append(probabilities)
-    times = find_speech(np.concatenate(scores)) / STEPS_PER_SECOND
+        framed = samples, _RATE, samples_per_step(_RATE), len(probabilities)
+        levels.append(measure_levels(*framed, emphasize=False).ravel())
+    times = find_speech(np.concatenate(scores), np.concatenate(levels)) / STEPS_PER_SECOND
     times = times.clip(max=length * 1000 // _RATE / 1000)
     channel = recording.split_channel
     return length / _RATE, [SpeechRegion(a, b, channel) for a, b in times.tolist() if a < b]
@@ -115,7 +122,7 @@ def samples_per_step(sample_rate: int) -> int:
     return round(sample_rate / STEPS_PER_SECOND)
 
 
-def find_speech(probabilities: Probabilities) -> Int[np.ndarray, "regions 2"]:
+def find_speech(probabilities: Probabilities, levels: _Levels) -> Int[np.ndarray, "regions 2"]:
     """The step at which each region of speech starts, and that before which it ends.
 
     A doubtful sound is likely a faint remark if a second of certain speech is near, else noise.
@@ -125,11 +132,29 @@ def find_speech(probabilities: Probabilities) -> Int[np.ndarray, "regions 2"]:
     is_near = (counts[2 * reach :] - counts[: -2 * reach])[1:] >= STEPS_PER_SECOND
     onset, offset = np.where(is_near[:, None], DOUBTFUL, _CLEAR).T
     for start, stop in find_runs(probabilities > offset):
-        if stop - start > _WORD_SECONDS * STEPS_PER_SECOND and not is_near[start:stop].any():
+        is_long = stop - start > _WORD_SECONDS * STEPS_PER_SECOND
+        if is_long and not (is_near[start:stop].any() or _has_faint_syllables(levels[start:stop])):
             onset[start:stop] = _LONG_ONSET
     margin = round(_MARGIN_SECONDS * STEPS_PER_SECOND)
     regions = find_regions(probabilities, onset, offset) + np.array([-margin, margin])
     return join_runs(regions.clip(0, len(probabilities)), _SHORTEST_PAUSE)
+
+
+def _has_faint_syllables(levels: _Levels) -> bool:
+    """Whether the level rises and falls as it does in speech under noise.
+
+    Of clear speech, whose swings are deeper, the model is sure. So those are barks or knocks.
+    """
+    levels = levels.clip(levels.max() - _RANGE_DECIBELS)
+    fast, slow = (
+        np.convolve(np.pad(levels, steps // 2, "edge"), np.ones(steps) / steps, "valid")
+        for steps in _SYLLABLE_STEPS
+    )
+    swings = fast - slow
+    rises = (np.diff(np.sign(swings[np.abs(swings) > _RISE_DECIBELS])) > 0).sum()
+    rate = rises * STEPS_PER_SECOND / len(levels)
+    least, most = _SWING_DECIBELS
+    return bool(rate >= _SYLLABLES_PER_SECOND and least <= swings.std() <= most)
 
 
 def find_regions(
