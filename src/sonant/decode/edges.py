@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 SHIFTS = np.arange(-35, 36) / 100
 """The seconds by which an edge may move."""
@@ -20,6 +20,8 @@ _CHANGES = np.arange(1 - len(SHIFTS), len(SHIFTS)) / 100
 # Tokens run early or late for several words in a row, so an edge's shift is near its neighbour's.
 _DRIFT_SECONDS = 0.25
 _LETTER_SECONDS = 0.06
+# A word's sound begins this soon, and is this near the loudest around. Other starts are this likely.
+_ONSET_SECONDS, _SILENCE_DECIBELS, _IN_SILENCE = 0.12, 25, 0.02
 
 # Vowels, sibilants and sonorants, in the Latin, Cyrillic and Greek scripts. Other letters are a
 # fourth class, and a pause is the fifth.
@@ -72,6 +74,8 @@ def refine_edges(
     lengths = np.diff(times)
     joins = 1 + 2 * np.flatnonzero(lengths[1::2] == 0)
     likelihoods[joins + 1] = 1  # A join is two edges, and its evidence counts once.
+    for n in np.setdiff1d(np.arange(0, len(times), 2), joins + 1):
+        likelihoods[n, _is_silent_after(times[n], levels[0], step)] *= _IN_SILENCE
     links = _links(words, lengths)
     links[joins] = _CHANGES == 0
     before = _forward(likelihoods, links)
@@ -80,6 +84,13 @@ def refine_edges(
     times += SHIFTS[(mass > mass[:, -1:] / 2).argmax(axis=1)]
     times[joins + 1] = times[joins]
     return times.reshape(-1, 2)
+
+
+def _is_silent_after(time: float, levels: np.ndarray, step: float) -> Bool[np.ndarray, " shifts"]:
+    """Where a word cannot start. After a long pause, a first token may come well before its sound."""
+    places = np.round((time + SHIFTS[:, None]) / step).astype(int)
+    following = levels[(places + np.arange(round(_ONSET_SECONDS / step))).clip(0, len(levels) - 1)]
+    return following.max(axis=1) < following.max() - _SILENCE_DECIBELS
 
 
 def _links(
