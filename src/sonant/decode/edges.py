@@ -20,8 +20,8 @@ _CHANGES = np.arange(1 - len(SHIFTS), len(SHIFTS)) / 100
 # Tokens run early or late for several words in a row, so an edge's shift is near its neighbour's.
 _DRIFT_SECONDS = 0.25
 _LETTER_SECONDS = 0.06
-# A word's sound begins this soon, and is this near the loudest around. Other starts are this likely.
-_ONSET_SECONDS, _SILENCE_DECIBELS, _IN_SILENCE = 0.12, 25, 0.02
+# Within this time of its edge, a word comes this near its peak. Other edges are this likely.
+_FADE_SECONDS, _SILENCE_DECIBELS, _IN_SILENCE = 0.12, 25, 0.02
 
 # Vowels, sibilants and sonorants, in the Latin, Cyrillic and Greek scripts. Other letters are a
 # fourth class, and a pause is the fifth.
@@ -74,8 +74,8 @@ def refine_edges(
     lengths = np.diff(times)
     joins = 1 + 2 * np.flatnonzero(lengths[1::2] == 0)
     likelihoods[joins + 1] = 1  # A join is two edges, and its evidence counts once.
-    for n in np.setdiff1d(np.arange(0, len(times), 2), joins + 1):
-        likelihoods[n, _is_silent_after(times[n], levels[0], step)] *= _IN_SILENCE
+    for n in np.setdiff1d(range(len(times)), [joins, joins + 1]):
+        likelihoods[n, _is_in_silence(times[n], levels[0], step, is_end=bool(n % 2))] *= _IN_SILENCE
     links = _links(words, lengths)
     links[joins] = _CHANGES == 0
     before = _forward(likelihoods, links)
@@ -86,11 +86,14 @@ def refine_edges(
     return times.reshape(-1, 2)
 
 
-def _is_silent_after(time: float, levels: np.ndarray, step: float) -> Bool[np.ndarray, " shifts"]:
-    """Where a word cannot start. After a long pause, a first token may come well before its sound."""
-    places = np.round((time + SHIFTS[:, None]) / step).astype(int)
-    following = levels[(places + np.arange(round(_ONSET_SECONDS / step))).clip(0, len(levels) - 1)]
-    return following.max(axis=1) < following.max() - _SILENCE_DECIBELS
+def _is_in_silence(
+    time: float, levels: np.ndarray, step: float, *, is_end: bool
+) -> Bool[np.ndarray, " shifts"]:
+    """The shifts of an edge beside a pause that leave silence just inside its word."""
+    inwards = np.arange(round(_FADE_SECONDS / step)) * (-1 if is_end else 1)
+    places = np.round((time + SHIFTS[:, None]) / step).astype(int) + inwards
+    peaks = levels[places.clip(0, len(levels) - 1)].max(axis=1)
+    return peaks < peaks.max() - _SILENCE_DECIBELS
 
 
 def _links(
