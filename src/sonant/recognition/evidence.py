@@ -40,10 +40,10 @@ _GAIN, _RETRIES = 3, 2
 _SILENCE, _CUT_SILENCE, _GUESSES = 25, 40, 2
 # A chunk up to this long that got no words is trimmed to this margin, and a longer one is halved.
 _SHORT, _MARGIN = 400, 10
-# Noise gets up to this many distinct words. Less doubt is enough if they are "oh", "uh-huh", "ha"
+# Noise gets up to this many distinct words. Less doubt is enough if they are "oh", "uh-huh", "hey"
 # and the like, or if the detector's probability is below what is usual in speech.
 _NOISE_WORDS, _DOUBT, _LESS_DOUBT = 3, 0.08, 0.012
-_INTERJECTION = re.compile(r"[ahmou\W]+", re.IGNORECASE)
+_INTERJECTION = re.compile(r"[aehmouwy\W]+", re.IGNORECASE)
 
 
 class _Attempt(NamedTuple):
@@ -142,7 +142,7 @@ def _is_noise(attempt: _Attempt) -> bool:
     steps_each = max((speech > _LIKELY).sum() / len(attempt.words), _SHORTEST_PART)
     doubt = (1 - detected) * (1 - recognized) * (steps_each / STEPS_PER_SECOND) ** 2
     if detected < _USUAL or all(map(_INTERJECTION.fullmatch, texts)):
-        return bool(doubt > _LESS_DOUBT)
+        return bool(doubt > _LESS_DOUBT or (recognized < _LIKELY and detected < _CERTAIN))
     return bool(doubt > _DOUBT and detected < _CERTAIN)
 
 
