@@ -32,8 +32,8 @@ def test_map_ahead_keeps_the_order_and_runs_items_at_once(monkeypatch):
     assert list(map_ahead(lambda n: (together.wait(), -n)[1], range(6))) == [0, -1, -2, -3, -4, -5]
 
 
-def test_map_ahead_reads_no_further_than_its_threads(monkeypatch):
-    monkeypatch.setattr("sonant.threads.num_cores", lambda: 3)
+def test_map_ahead_reads_no_further_ahead_on_many_cores(monkeypatch):
+    monkeypatch.setattr("sonant.threads.num_cores", lambda: 64)
     source = itertools.count()
     ahead = map_ahead(str, source)
     assert next(ahead) == "0"

@@ -99,7 +99,7 @@ def load_recognizer(
             batch_seconds=batch_seconds,
         )
     model = choose_model(model)
-    if languages := _listed_languages(model):
+    if languages := listed_languages(model):
         check_language(options.language, languages, model)  # Before any download.
     enable_compile_cache()
     asked = None if precision is None else available_precision(cast(Precision, precision))
@@ -122,7 +122,7 @@ def default_options(folder: Path) -> dict[str, Any]:
     return {"precision": choose_precision(family, None), "vad": family.uses_vad}
 
 
-def _listed_languages(model: str | os.PathLike[str]) -> tuple[str, ...]:
+def listed_languages(model: str | os.PathLike[str]) -> tuple[str, ...]:
     """Those of a hub model that has a short name."""
     with contextlib.suppress(ModelError):  # Loading the model says what is wrong with its name.
         if isinstance(found := find_model(model), HubModel):

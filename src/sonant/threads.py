@@ -10,6 +10,9 @@ from sonant.defaults import num_cores
 T = TypeVar("T")
 U = TypeVar("U")
 
+# Such maps nest, as over recordings and their windows, so memory grows with the square of this.
+_MOST_THREADS = 3
+
 
 def prefetch(items: Iterable[T], depth: int = 2) -> Iterator[T]:
     """The same items, made up to `depth` ahead in a thread. An error arrives in its turn."""
@@ -26,8 +29,8 @@ def prefetch(items: Iterable[T], depth: int = 2) -> Iterator[T]:
 
 
 def map_ahead(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
-    """`map` on a thread for each core, reading only that far ahead. Errors arrive in their turn."""
-    width, ahead = num_cores(), deque[Future[U]]()
+    """`map` on a few threads, reading only that far ahead. An error arrives in its turn."""
+    width, ahead = min(num_cores(), _MOST_THREADS), deque[Future[U]]()
     with ThreadPoolExecutor(width, "sonant-map") as threads:
         for future in _submitted(lambda item: threads.submit(function, item), items):
             ahead.append(future)

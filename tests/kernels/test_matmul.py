@@ -92,6 +92,15 @@ def test_a_frame_gets_the_same_bits_beside_any_others(instruction_set, precision
     assert not whole[0, 280].any()
 
 
+def test_inputs_too_many_to_quantise_at_once_get_the_same_bits(instruction_set, precision):
+    rng = np.random.default_rng(0)
+    packed = PackedWeights.pack(rng.normal(size=(128, 48, 48)), rank=3, precision=precision)
+    values = rng.normal(size=(1, 1127, 48)).astype(np.float32)
+    whole = multiply(packed, values, instruction_set, np.ones((1, 1000), np.int32))
+    part = multiply(packed, values[:, 960:], instruction_set, np.ones((1, 40), np.int32))
+    np.testing.assert_array_equal(whole[:, 960:], part)
+
+
 def test_int8_does_not_saturate(instruction_set):
     """One value in each Hadamard transform of 16 puts all of them on the highest level."""
     pattern = np.zeros((12, 256), np.float32)

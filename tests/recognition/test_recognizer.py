@@ -69,6 +69,15 @@ def test_arrays_in_a_batch_get_what_each_gets_alone(model):
     assert list(model.transcribe_all(iter(arrays), sample_rate=8000)) == alone
 
 
+@pytest.mark.parametrize("place", [0, 4])
+def test_a_bad_array_gives_its_error_in_its_place(small_wav2vec2, place):
+    model = sonant.load(small_wav2vec2, batch_seconds=0.05)  # So that there are several groups.
+    arrays = [NOISE[:8000]] * 6
+    arrays[place] = np.full(8000, np.nan)
+    results = list(model.transcribe_all(arrays, sample_rate=16_000))
+    assert [isinstance(each, AudioError) for each in results] == [n == place for n in range(6)]
+
+
 def test_wrong_calls(model, small_wav2vec2):
     with pytest.raises(UsageError, match="sample_rate"):
         model.transcribe(NOISE[:800])

@@ -22,11 +22,12 @@ class Recording(NamedTuple):
     """A source of mono samples at `sample_rate`, which can be read more than once.
 
     Attributes:
+        source: An array that is no waveform has its error here, which reading it raises.
         split_channel: Which channel this is, if the channels are transcribed apart.
         num_split: How many channels are transcribed apart. Their recordings are consecutive.
     """
 
-    source: Utterance | np.ndarray
+    source: Utterance | np.ndarray | AudioError
     sample_rate: int
     split_channel: int | None = None
     num_split: int = 1
@@ -56,9 +57,11 @@ class Recording(NamedTuple):
         """The length without decoding, if it is known. A file's header may be wrong."""
         if isinstance(self.source, Utterance):
             return self.source.duration or stated_seconds(Path(self.source.audio), self.track)
-        return len(self.source) / self.sample_rate
+        return None if isinstance(self.source, AudioError) else len(self.source) / self.sample_rate
 
     def blocks(self) -> Iterator[np.ndarray]:
+        if isinstance(self.source, AudioError):
+            raise self.source
         if isinstance(self.source, Utterance):
             return stream_utterance(self.source, self.sample_rate)
         return iter([self.source])

@@ -15,7 +15,7 @@ from sonant.evaluation.intelligibility import measure_intelligibility
 from sonant.evaluation.lm_tuning import transcribe_tuned
 from sonant.evaluation.normalization import Normalization, depends_on_language
 from sonant.evaluation.system import Hypotheses, System
-from sonant.loading import load_recognizer, load_voice
+from sonant.loading import listed_languages, load_recognizer, load_voice
 from sonant.recognition.recognizer import Recognizer
 from sonant.records import Progress, ScoredUtterance, Transcript, Utterance
 from sonant.synthesis.voice import Voice
@@ -42,6 +42,8 @@ def model_system(
     if not isinstance(model, Recognizer | Voice):
         name = choose_model(model)
         facts["Model"] = str(name)
+        if listed := listed_languages(name):
+            check_language(language, listed, name)  # Before any download.
         try:
             model = load_recognizer(name, **loading, **decoding)
         except IsVoiceError:

@@ -13,8 +13,8 @@ from sonant.threads import map_ahead, prefetch
 
 # Clips are sorted into batches within this many batches' worth of audio.
 LOOKAHEAD_BATCHES = 16
-# The first group of a long recording is this short, so that its first words come soon. Each later
-# one takes it several times as far, until the groups are whole.
+# If a job starts with a long recording, its first group is this short, so that words come soon.
+# Each later one takes it several times as far, until the groups are whole.
 _FIRST_GROUP_SECONDS, _GROWTH = 15, 4
 
 C = TypeVar("C")  # A chunk, with `samples`, `start` and `is_last`.

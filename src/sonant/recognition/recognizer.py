@@ -179,7 +179,7 @@ class Recognizer:
     ) -> Iterator[Transcript | AudioError]:
         """Transcribe many files, or arrays at `sample_rate`, in batches. Results come in order.
 
-        A file that cannot be read yields its error, and the rest go on. The word times of an
+        One that cannot be read yields its error, and the rest go on. The word times of an
         `Utterance` with an offset count from the start of its file, and its own channel, track and
         language come before those given here. `progress` is told the seconds done of each long
         recording, and `on_segment` each segment of the next result as soon as it is known.
@@ -188,12 +188,16 @@ class Recognizer:
             raise UsageError("transcribe_all takes a list of recordings. For one, use transcribe.")
         options = self._for_call(language=language, hotwords=hotwords, vad=vad)
         selection = self._to_transcribe(channels, track)
-        opened = (
-            selection.open_utterance(each, self.sample_rate)
-            if isinstance(each, Utterance)
-            else selection.open(each, array_rate=sample_rate, sample_rate=self.sample_rate)
-            for each in self._with_language_codes(recordings)
-        )
+
+        def open_one(audio: Audio | Utterance) -> list[Recording]:
+            if isinstance(audio, Utterance):
+                return selection.open_utterance(audio, self.sample_rate)
+            try:
+                return selection.open(audio, array_rate=sample_rate, sample_rate=self.sample_rate)
+            except AudioError as error:
+                return [Recording(error, self.sample_rate)]
+
+        opened = map(open_one, self._with_language_codes(recordings))
         results = self._head().passages(chain.from_iterable(opened), options, progress)
         is_split = selection.channels == "split"
         if on_segment and not is_split:
@@ -327,6 +331,10 @@ class Recognizer:
         recordings = self._to_frames(audio, sample_rate, AudioSelection.parse(channels, track))
         results = [self._embedder.codes(each) for each in recordings]
         return results if _is_batch(audio) else results[0]
+
+    def check_options(self, **options: Any) -> None:
+        """Raise the `UsageError` that a call with this `language`, `hotwords` or `vad` would."""
+        self._for_call(**options)
 
     def warm_up(self, waveforms: Sequence[np.ndarray]) -> None:
         """Compile the programs that a batch of these arrays needs, ahead of the first request."""

@@ -137,7 +137,7 @@ def _choose_language(asked: str, recognizer: "sonant.Recognizer") -> tuple[str |
     with suppress(UsageError):
         if (code := language_code(asked)) in recognizer.languages:
             cause = "The server's hotwords are in another script."
-            list(recognizer.transcribe_all([], language=code))  # It checks the options.
+            recognizer.check_options(language=code)
             return code, []
     return None, [f"language {asked[:40]!r} is ignored. {cause}"]
 

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import jax
 import msgspec
 import platformdirs
 import xxhash
@@ -32,7 +33,7 @@ VARIABLE = "SONANT_WEIGHT_CACHE"
 MIN_MODEL_BYTES = 500_000_000
 MAX_CACHE_BYTES = 4_000_000_000
 _MAX_STAMPS = 100
-_SOURCE_PACKAGES = ("core", "kernels", "models", "nn", "store", "weights")
+_SOURCE_PACKAGES = ("core", "kernels", "models", "nn", "store", "text", "weights")
 _ENTRY, _STAMP = re.compile(r"packed-[0-9a-f]{32}"), re.compile(r"stamp-[0-9a-f]{32}")
 _BLOCK_BYTES = 1 << 20
 
@@ -46,7 +47,8 @@ def load_cached(folder: Path, precision: str, load: Callable[[], Pretrained]) ->
     if cache is None or size < MIN_MODEL_BYTES or not all(map(_is_readable, paths)):
         return load()
     content = _content_digest(paths, stamps, cache)
-    entry = cache / f"packed-{_digest([content, precision, describe_matmul(), _code_digest()])}"
+    key = [content, precision, describe_matmul(), _code_digest(), jax.__version__]
+    entry = cache / f"packed-{_digest(key)}"
     if model := _read(entry):
         return model
     model = load()
@@ -87,7 +89,7 @@ def _code_digest() -> str:
     root = Path(sonant.__file__).parent
     sources = sorted(path for name in _SOURCE_PACKAGES for path in (root / name).rglob("*.py"))
     kernels = compiled.find_library("sonant.kernels", "libsonant_kernels.so")
-    return _files_digest([*sources, *filter(None, [kernels])])
+    return _files_digest([*sources, *root.glob("catalog.py"), *filter(None, [kernels])])
 
 
 def _files_digest(paths: Iterable[Path]) -> str:

@@ -88,7 +88,7 @@ def _record(kind: Any, fields: dict[str, Any]) -> Any:
 
 
 def _name(value: Any) -> str:
-    name = f"{getattr(value, '__module__', '')}:{getattr(value, '__qualname__', '<unnamed>')}"
+    name = _own_name(value)
     if "<" in name or _find(name) is not value:
         raise TypeError(f"{value!r} is neither data nor defined at the top of a module")
     return name
@@ -97,4 +97,10 @@ def _name(value: Any) -> str:
 def _find(name: str) -> Any:
     if not name.startswith(("sonant.", "jax.")):
         raise TypeError(f"{name} is neither Sonant's nor JAX's")
-    return pkgutil.resolve_name(name)
+    if _own_name(found := pkgutil.resolve_name(name)) != name:
+        raise TypeError(f"{name} is defined elsewhere")
+    return found
+
+
+def _own_name(value: Any) -> str:
+    return f"{getattr(value, '__module__', '')}:{getattr(value, '__qualname__', '<unnamed>')}"

@@ -106,7 +106,7 @@ struct DenseBlock {
 // The table of relative positions has this many distances to spare at each end.
 constexpr int64_t kSpareDistances = 64;
 
-// What relative positions add to one head: see `RelativePositions` in nn/attention.py.
+// What relative positions add to one head: see `RelativePositions` in nn/relative_positions.py.
 struct RelativeTerms {
   const Word* keys = nullptr;  // Packed weights. Column `zero - (i - j)` is for query i and key j.
   int64_t zero = 0;

@@ -14,6 +14,9 @@ namespace ffi = xla::ffi;
 
 // A block reads its inputs and its weights from memory once, and works on them in the cache.
 constexpr int64_t kFloatRows = 240, kFloatColumns = 128, kQuantizedWords = 280'000;
+// Inputs are quantised once for all blocks if they take no more than this. Those of a long
+// convolution would leave the cache, so there each block quantises its own.
+constexpr int64_t kSharedWords = 1'200'000;
 // Blocks start on a multiple of this, which is a multiple of every instruction set's tile width.
 constexpr int64_t kColumnStep = 64;
 // Reading a weight from memory takes as long as multiplying this many rows by it.
@@ -37,6 +40,20 @@ std::optional<Activation> activation_of(std::string_view name) {
   return std::nullopt;
 }
 
+// Room for quantised rows and their scales. `memory` is null if there was none to be had.
+struct QuantizedRows {
+  std::unique_ptr<void, decltype(&free)> memory;
+  std::vector<float> scales;
+
+  QuantizedRows(int64_t count, int64_t words)
+      : memory(aligned_alloc(64, (count * words / kChunkWords + 1) * 64), free), scales(count) {}
+
+  void lend(int64_t first_row, MatmulBlock& block) {
+    block.quantized = static_cast<Word*>(memory.get()) + first_row * block.words;
+    block.row_scales = scales.data() + first_row;
+  }
+};
+
 MatmulBlock rows_of(MatmulBlock block, int64_t first, int64_t stop) {
   block.num_rows = std::min(stop, block.num_rows) - first;
   block.rows += first;
@@ -54,7 +71,8 @@ void split_into_blocks(const MatmulBlock& whole, int64_t share, std::vector<Matm
   int64_t across =
       in_place && whole.depth > kFloatColumns ? ceil_div(whole.num_columns, kFloatColumns) : 1;
   while (down * across % share && down * across < 4 * share) {
-    const bool wide = whole.num_columns / across > rows / down;
+    const int64_t row_cost = in_place || whole.quantized ? 1 : 4;  // If each block quantises it.
+    const bool wide = whole.num_columns / across > row_cost * rows / down;
     ++(wide && across < steps ? across : down);
   }
   for (int64_t i = 0; i < down * across; ++i) {
@@ -119,11 +137,10 @@ ffi::Error matmul(ffi::ThreadPool pool, ffi::BufferR3<ffi::F32> input, ffi::AnyB
   const int64_t num_threads = std::clamp<int64_t>(work / kMultiplicationsPerThread, 1,
                                                   std::max<int64_t>(1, pool.num_threads()));
   const bool quantizes = precision != Precision::kFloat32;
-  const int64_t most_rows = quantizes ? num_valid + batch * kQuantizedRows : 0;
-  const std::unique_ptr<void, decltype(&free)> memory(
-      aligned_alloc(64, (most_rows * words / kChunkWords + 1) * 64), free);
-  if (!memory) return ffi::Error(ffi::ErrorCode::kResourceExhausted, kNoMemory);
-  std::vector<float> row_scales(most_rows);
+  const int64_t most_rows = num_valid + batch * kQuantizedRows;
+  const bool shares_inputs = quantizes && most_rows * words <= kSharedWords;
+  QuantizedRows shared(shares_inputs ? most_rows : 0, words);
+  if (!shared.memory) return ffi::Error(ffi::ErrorCode::kResourceExhausted, kNoMemory);
   std::vector<int32_t> rows(batch * frames);
   std::vector<MatmulBlock> groups, blocks;
   for (int64_t b = 0; b < batch; ++b) {
@@ -151,10 +168,8 @@ ffi::Error matmul(ffi::ThreadPool pool, ffi::BufferR3<ffi::F32> input, ffi::AnyB
         columns};
     whole.bypass_cache = count * columns > num_threads * kCachedOutputsPerThread &&
                          reinterpret_cast<uintptr_t>(whole.output) % 64 == 0;
-    if (quantizes) {
-      const int64_t taken = groups.size() * kQuantizedRows;
-      whole.quantized = static_cast<Word*>(memory.get()) + taken * words;
-      whole.row_scales = row_scales.data() + taken;
+    if (shares_inputs) {
+      shared.lend(groups.size() * kQuantizedRows, whole);
       for (int64_t row = 0; row < count; row += kQuantizedRows) {
         groups.push_back(rows_of(whole, row, row + kQuantizedRows));
       }
@@ -162,7 +177,7 @@ ffi::Error matmul(ffi::ThreadPool pool, ffi::BufferR3<ffi::F32> input, ffi::AnyB
     split_into_blocks(whole, batch < 4 * num_threads ? num_threads : 1, blocks);
   }
 
-  // Tasks are claimed in order. The first quantise the inputs, once for all blocks, which wait for
+  // Tasks are claimed in order. The first quantise any shared inputs, and the blocks wait for
   // them. The last clear the padding, and are short enough to even out the threads' ends.
   constexpr int64_t kClearedRows = 32;
   const int64_t num_groups = groups.size(), num_blocks = blocks.size();
@@ -175,7 +190,10 @@ ffi::Error matmul(ffi::ThreadPool pool, ffi::BufferR3<ffi::F32> input, ffi::AnyB
     }
     if ((task -= num_groups) < num_blocks) {
       while (num_quantized < num_groups) std::this_thread::yield();
-      return set->matmul(blocks[task]);
+      MatmulBlock& block = blocks[task];
+      if (shares_inputs || !quantizes) return set->matmul(block);
+      QuantizedRows own(block.num_rows + kQuantizedRows, words);
+      return own.memory && (own.lend(0, block), set->quantize(block)) && set->matmul(block);
     }
     const int64_t first = (task - num_blocks) * kClearedRows;
     for (int64_t row = first; row < std::min(first + kClearedRows, batch * frames); ++row) {

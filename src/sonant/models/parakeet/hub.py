@@ -7,12 +7,13 @@ import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
 
 from sonant.errors import ModelError
+from sonant.models.hub_config import our_fields, read_extractor, require, their_fields, validated
 from sonant.models.parakeet import tokenizer
 from sonant.models.parakeet.config import ParakeetConfig, TransducerConfig
 from sonant.models.parakeet.model import Parakeet
@@ -22,7 +23,6 @@ from sonant.weights.tensors import (
     named_weights,
     open_tensors,
     read_json,
-    read_optional_json,
     write_json,
     write_tensors,
 )
@@ -110,17 +110,9 @@ _CELL = re.compile(r"transducer\.cells\.(\d+)\.(weight|bias)")
 _GATES = [2, 0, 1, 3]
 
 
-T = TypeVar("T")
-
-
 class _Tokens(msgspec.Struct):
     vocab_size: Annotated[int, msgspec.Meta(ge=2, le=1_000_000)]
     pad_token_id: Annotated[int, msgspec.Meta(ge=0)] | None = None
-
-
-class _Processor(msgspec.Struct):
-    feature_extractor: dict[str, Any] | None = None
-    audio_processor: dict[str, Any] | None = None
 
 
 class ParakeetHub:
@@ -136,7 +128,7 @@ class ParakeetHub:
     def load(self, folder: Path, convert: Convert) -> Pretrained:
         path = folder / "config.json"
         theirs = _HEAD_DEFAULTS[self._head] | read_json(path, dict[str, Any])
-        config, tokens = self._config(theirs, path), _validated(theirs, _Tokens, path)
+        config, tokens = self._config(theirs, path), validated(theirs, _Tokens, path)
         blank = config.transducer.blank if config.transducer else tokens.pad_token_id
         vocabulary = tokenizer.read_vocabulary(
             folder, size=tokens.vocab_size, blank=tokens.vocab_size - 1 if blank is None else blank
@@ -171,12 +163,12 @@ class ParakeetHub:
         config = {
             "architectures": [f"ParakeetFor{self._head}"],
             "model_type": self.model_type,
-            "encoder_config": _their_fields(ours, _ENCODER_KEYS) | _REQUIRED_OF_ENCODER,
+            "encoder_config": their_fields(ours, _ENCODER_KEYS) | _REQUIRED_OF_ENCODER,
             "vocab_size": size,
             "pad_token_id": padding,
         }
         if transducer := ours.transducer:
-            config |= _their_fields(transducer, self._transducer_keys)
+            config |= their_fields(transducer, self._transducer_keys)
             generation = {
                 "decoder_start_token_id": blank,
                 "pad_token_id": padding,
@@ -207,14 +199,15 @@ class ParakeetHub:
         theirs = {**_HEAD_DEFAULTS[self._head], **theirs}
         if not isinstance(encoder := theirs.get("encoder_config") or {}, dict):
             raise ModelError(f"{name} is not valid: encoder_config must be a table.")
-        _require(encoder, _REQUIRED_OF_ENCODER, name)
-        config = _validated(encoder, ParakeetConfig, name, _ENCODER_KEYS)
+        require(encoder, _REQUIRED_OF_ENCODER, name)
+        config = validated(our_fields(encoder, _ENCODER_KEYS), ParakeetConfig, name, _ENCODER_KEYS)
         if config.kernel_size % 2 == 0:
             raise ModelError(f"{name} is not valid: conv_kernel_size must be odd.")
         if self._head == "CTC":
             return config
-        _require(theirs, {"hidden_act": "relu"}, name)
-        transducer = _validated(theirs, TransducerConfig, name, self._transducer_keys)
+        require(theirs, {"hidden_act": "relu"}, name)
+        keys = self._transducer_keys
+        transducer = validated(our_fields(theirs, keys), TransducerConfig, name, keys)
         if self._head == "TDT" and not any(transducer.durations):
             raise ModelError(f"{name} is not valid: durations must have one above 0.")
         return msgspec.structs.replace(config, transducer=transducer)
@@ -222,38 +215,12 @@ class ParakeetHub:
 
 def _read_preemphasis(folder: Path, config: ParakeetConfig) -> float:
     """All else about the features must be as Sonant computes them."""
-    path = folder / "processor_config.json"
-    processor = read_optional_json(path, _Processor)
-    if not (extractor := processor.feature_extractor or processor.audio_processor):
-        path = folder / "preprocessor_config.json"
-        extractor = read_optional_json(path, dict[str, Any])
-    _require(extractor, _REQUIRED_OF_EXTRACTOR | {"feature_size": config.num_mels}, path)
+    extractor, path = read_extractor(folder)
+    require(extractor, _REQUIRED_OF_EXTRACTOR | {"feature_size": config.num_mels}, path)
     if extractor.get("preemphasis", 1) is None:
         return 0.0
-    return _validated(extractor, ParakeetConfig, path, {"preemphasis": "preemphasis"}).preemphasis
-
-
-def _require(theirs: Mapping[str, Any], required: Mapping[str, object], name: object) -> None:
-    for key, value in required.items():
-        if (found := theirs.get(key, value)) != value:
-            raise ModelError(f"{name} sets {key} to {found!r}; Sonant runs only {value!r}.")
-
-
-def _validated(
-    theirs: Mapping[str, Any], kind: type[T], name: object, keys: Mapping[str, str] | None = None
-) -> T:
-    """A record of their fields, under our names in `keys`. An error gives their name."""
-    fields = {ours: theirs[key] for key, ours in keys.items() if key in theirs} if keys else theirs
-    try:
-        return msgspec.convert(fields, kind)
-    except msgspec.ValidationError as error:
-        their_names = {ours: key for key, ours in (keys or {}).items()}
-        message = re.sub(r"\$\.(\w+)", lambda at: their_names.get(at[1], at[1]), str(error))
-        raise ModelError(f"{name} is not valid: {message}.") from error
-
-
-def _their_fields(config: object, keys: Mapping[str, str]) -> dict[str, Any]:
-    return {key: getattr(config, ours) for key, ours in keys.items()}
+    fields = our_fields(extractor, {"preemphasis": "preemphasis"})
+    return validated(fields, ParakeetConfig, path).preemphasis
 
 
 def _read_weight(

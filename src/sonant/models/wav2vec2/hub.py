@@ -17,6 +17,7 @@ import safetensors.numpy
 from sonant.errors import ModelError
 from sonant.files import write_atomically
 from sonant.models.family import family_of, with_empty_head, without_head
+from sonant.models.hub_config import our_fields, read_extractor, require, their_fields, validated
 from sonant.models.stored import Convert, Pretrained, StoredModel, load_weights
 from sonant.models.wav2vec2 import tokenizer
 from sonant.models.wav2vec2.config import Wav2Vec2Config
@@ -26,7 +27,6 @@ from sonant.weights.tensors import (
     named_weights,
     open_tensors,
     read_json,
-    read_optional_json,
     write_json,
 )
 
@@ -121,11 +121,6 @@ class _Extractor(msgspec.Struct):
     do_normalize: bool = True
 
 
-class _Processor(msgspec.Struct):
-    feature_extractor: _Extractor | None = None
-    audio_processor: _Extractor | None = None
-
-
 class Wav2Vec2Hub:
     """The `Hub` of a `Wav2Vec2ForCTC`, a `Wav2Vec2ForPreTraining` or a bare `Wav2Vec2Model`.
 
@@ -146,15 +141,13 @@ class Wav2Vec2Hub:
     }
 
     def check_config(self, theirs: Mapping[str, Any], name: str) -> None:
-        for key, value in self.required.items():
-            if (found := theirs.get(key, value)) != value:
-                raise ModelError(f"{name} sets {key} to {found!r}; Sonant runs only {value!r}.")
+        require(theirs, self.required, name)
 
     def load(self, folder: Path, convert: Convert) -> Pretrained:
         path = folder / "config.json"
         theirs = read_json(path, dict[str, Any])
         fields = self._config_fields(theirs) | _extractor_fields(folder)
-        config = _validated(fields, self.config, keys=_CONFIG_KEYS, path=path)
+        config = validated(fields, self.config, path, _CONFIG_KEYS)
         family, tensors = family_of(config), open_tensors(folder, self._full_name)
         load = partial(load_weights, read=partial(self._read_weight, tensors), config_path=path)
 
@@ -173,8 +166,8 @@ class Wav2Vec2Hub:
             mask_embedding = self._read_weight(tensors, "mask_embedding", (config.size,))
             has_head = all(self._their_name(name) in tensors for name in _PRETRAINING_HEAD)
             if has_head and (head := family.pretraining):
-                fields = _our_fields(theirs, _QUANTIZER_KEYS)
-                quantizer = _validated(fields, head.config, keys=_QUANTIZER_KEYS, path=path)
+                fields = our_fields(theirs, _QUANTIZER_KEYS)
+                quantizer = validated(fields, head.config, path, _QUANTIZER_KEYS)
                 pretraining_head = load(partial(head.build, config, quantizer))
         return Pretrained(network, recognizer, mask_embedding, pretraining_head)
 
@@ -212,7 +205,7 @@ class Wav2Vec2Hub:
             }
         elif pretraining_head is not None:
             weights |= named_weights(jax.device_get(pretraining_head))
-            config |= _their_fields(pretraining_head.config, _QUANTIZER_KEYS) | {
+            config |= their_fields(pretraining_head.config, _QUANTIZER_KEYS) | {
                 "architectures": [f"{self.architecture}ForPreTraining"],
                 "mask_time_prob": _MASK_RATE,
             }
@@ -263,12 +256,12 @@ class Wav2Vec2Hub:
         tensors.check_all_read((self._full_name("encoder."), self._full_name("feature_")))
 
     def _config_fields(self, theirs: Mapping[str, Any]) -> dict[str, Any]:
-        return {"projection_dropout": 0.0} | _our_fields(theirs, _CONFIG_KEYS)
+        return {"projection_dropout": 0.0} | our_fields(theirs, _CONFIG_KEYS)
 
     def _write(
         self, folder: Path, ours: Wav2Vec2Config, config: dict[str, Any], tensors: dict[str, Any]
     ) -> None:
-        write_json(folder / "config.json", _their_fields(ours, _CONFIG_KEYS) | config)
+        write_json(folder / "config.json", their_fields(ours, _CONFIG_KEYS) | config)
         content = safetensors.numpy.save(tensors, {"format": "pt"})
         write_atomically(folder / "model.safetensors", content)
 
@@ -338,33 +331,9 @@ class Wav2Vec2ConformerHub(Wav2Vec2Hub):
 
 
 def _extractor_fields(folder: Path) -> dict[str, Any]:
-    # Transformers 5 saves the first file, and leaves the second as an earlier version wrote it.
-    processor = read_optional_json(folder / "processor_config.json", _Processor)
-    extractor = (
-        processor.feature_extractor
-        or processor.audio_processor
-        or read_optional_json(folder / "preprocessor_config.json", _Extractor)
-    )
+    settings, path = read_extractor(folder)
+    extractor = validated(settings, _Extractor, path)
     return {"sample_rate": extractor.sampling_rate, "normalize_waveform": extractor.do_normalize}
-
-
-def _our_fields(theirs: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:
-    return {ours: theirs[key] for key, ours in keys.items() if key in theirs}
-
-
-def _their_fields(config: object, keys: Mapping[str, str]) -> dict[str, Any]:
-    return {key: getattr(config, ours) for key, ours in keys.items()}
-
-
-def _validated(fields: dict[str, Any], kind: type, *, keys: Mapping[str, str], path: Path) -> Any:
-    """A config of ours. An error names the key as their file spells it."""
-    try:
-        return msgspec.convert(fields, kind)
-    except msgspec.ValidationError as error:
-        message = str(error)
-        for key, ours in keys.items():
-            message = message.replace(f"`$.{ours}`", key).replace(f"`$.{ours}[", f"`{key}[")
-        raise ModelError(f"{path} is not valid: {message}.") from error
 
 
 def _widened(weight: Any, num_tokens: int, margin: float) -> np.ndarray:
