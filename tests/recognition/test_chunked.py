@@ -56,7 +56,7 @@ def files(tmp_path_factory):
 @pytest.mark.parametrize("name", ["parakeet-tdt", "parakeet-ctc", "format-1"])
 def test_words_keep_their_true_times_and_the_skipped_seconds_are_told(models, name, monkeypatch):
     # Random words leave gaps, whose parts would be tried again, and some rejected as noise.
-    monkeypatch.setattr("sonant.recognition.evidence._RETRIES", 0)
+    monkeypatch.setattr("sonant.recognition.retries._RETRIES", 0)
     result = models(name).transcribe(TALK, vad=True, **RATE)
     first = [word for word in result.words if 4 <= word.start <= word.end <= 8.5]
     second = [word for word in result.words if 11.5 <= word.start <= word.end <= 15]

@@ -27,18 +27,16 @@ def kept(samples, *, vad=True):
 @pytest.mark.parametrize("seed", range(12))
 def test_chunks_hold_every_sample_once_whatever_the_blocks(seed):
     rng, vad = np.random.default_rng(seed), seed % 4 > 0
-    rate, stride = [(16_000, 1), (8_000, 320), (22_050, 441)][seed % 3]
+    rate = [16_000, 8_000, 22_050][seed % 3]
     lengths = rng.choice([0.05, 0.4, 1, 2.5, 6, 37], 1 + seed) * rng.uniform(0.8, 1, 1 + seed)
     samples = sounds(*lengths, rate=rate)
     blocks = np.split(samples, np.sort(rng.integers(len(samples), size=20)))
-    chunks, whole = (
-        list(cut_at_pauses(each, rate, vad=vad, stride=stride)) for each in (blocks, [samples])
-    )
+    chunks, whole = (list(cut_at_pauses(each, rate, vad=vad)) for each in (blocks, [samples]))
     assert [each[1:4] for each in chunks] == [each[1:4] for each in whole]
     np.testing.assert_array_equal(np.concatenate([each.samples for each in chunks]), samples)
     assert all(a.start + len(a.samples) == b.start for a, b in pairwise(chunks))
     assert [each.is_last for each in chunks] == [False] * (len(chunks) - 1) + [True]
-    assert all(0 < len(each.samples) <= 30 * rate and not each.start % stride for each in chunks)
+    assert all(0 < len(each.samples) <= 30 * rate for each in chunks)
     assert not any(each.is_skipped and (each.samples.any() or not vad) for each in chunks)
 
 

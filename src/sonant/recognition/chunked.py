@@ -21,8 +21,8 @@ from sonant.decode.words import FrameTiming, Timeline, spans_of, timed_words
 from sonant.errors import AudioError
 from sonant.recognition import vad
 from sonant.recognition.batcher import map_chunks
-from sonant.recognition.evidence import recognize_chunks
 from sonant.recognition.pauses import SpeechChunk, cut_at_pauses
+from sonant.recognition.retries import recognize_chunks
 from sonant.recognition.transcriber import Decoded, Transcriber, alternatives_of, join_passages
 from sonant.records import Progress
 from sonant.store import StoredModel
@@ -89,7 +89,7 @@ class ChunkTranscriber(Transcriber):
             return self._recognize(chunks, languages, options, self._encode)
 
         if options.vad:
-            vad.load_detector()  # Once, and not in each of the threads that read.
+            vad.load_detector()  # If it cannot be had, no reading thread need try.
         for recording, recognized in map_chunks(
             recognize,
             recordings,

@@ -248,7 +248,7 @@ class CtcTranscriber(Emitter, Tunable, Streamer):
             spans = list(spans_of(tokens, self.vocabulary))
             words = timed_words(spans, timeline.so_far())[num_given:]
             # Punctuation alone has no frames, and is no neighbour.
-            spoken = [n for n in range(num_given, len(spans)) if spans[n].end > spans[n].start]
+            spoken = [n for n in range(num_given, len(spans)) if spans[n].is_spoken]
             if len(spoken) > 1:
                 final = spans[: spoken[-2] + 1]
                 yield Phrase(words[: len(final) - num_given], [])

@@ -52,13 +52,13 @@ class SpeechChunk(NamedTuple):
 
 
 def cut_at_pauses(
-    blocks: Iterable[Samples], sample_rate: int, *, vad: bool, stride: int = 1
+    blocks: Iterable[Samples], sample_rate: int, *, vad: bool
 ) -> Iterator[SpeechChunk]:
     """Chunks that hold every sample once, in order. There is always one, which may be empty.
 
     With `vad`, those without speech are marked as skipped. Without it, a recording of up to 30 s is
-    one chunk, and a longer one is cut at its quietest places. Each chunk starts on a multiple of
-    `stride`. Memory does not grow with the recording, and the blocks' sizes make no difference.
+    one chunk, and a longer one is cut at its quietest places. Memory does not grow with the
+    recording, and the blocks' sizes make no difference.
     """
     step = samples_per_step(sample_rate)
     windows = score_windows(blocks, sample_rate) if vad else _all_speech(blocks, step)
@@ -68,9 +68,8 @@ def cut_at_pauses(
             held, scores = np.concatenate([held, window[0]]), np.concatenate([scores, window[1]])
         pause = _LONG_PAUSE if start // step + len(scores) <= _LONGEST else _PAUSE
         count, is_skipped = _next_chunk(held, scores[:_HORIZON], step=step, pause=pause)
-        size = len(held) if count == len(scores) else max(1, count * step // stride) * stride
+        size = len(held) if count == len(scores) else count * step
         is_last = size >= len(held)
-        count = len(scores) if is_last else (start + size) // step - start // step
         speech = scores[:count] if vad else None
         # A view would keep all of `held` alive while the chunk waits for its batch.
         yield SpeechChunk(held[:size].copy(), start, is_last, is_skipped, speech)

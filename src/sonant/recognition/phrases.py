@@ -35,7 +35,7 @@ _SHORTEST, _LONGEST = 1_000, 2_000
 _PARTIAL_EVERY = 100
 # A scrap of noise gets words more often than the whole of it does. So partial results begin only
 # once the detector has been this sure, as it is within about a second of most speech.
-_CERTAIN = 0.99
+_SURE_FOR_PARTIALS = 0.99
 # A word that ends this near the end of the audio may be cut off, and waits for the next result.
 _UNFINISHED = 25
 # Without the detector, sound is this far above the window's quietest tenth, and this near its peak.
@@ -135,7 +135,7 @@ class PhraseStream(Stream):
         """Its latest window, if a partial result is due and would have new speech."""
         end = self._start + len(self._scores)
         is_due = end - max(speech_start, self._partial_end) >= _PARTIAL_EVERY
-        is_speech = self._partial_end or self._scores.max() > _CERTAIN
+        is_speech = self._partial_end or self._scores.max() > _SURE_FOR_PARTIALS
         if is_due and is_speech and speech_stop + _UNFINISHED > self._partial_end:
             self._partial_end, first = end, max(self._start, end - _WINDOW)
             samples = self._samples[(first - self._start) * self._step :]

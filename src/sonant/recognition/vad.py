@@ -219,7 +219,12 @@ def load_detector() -> "onnxruntime.InferenceSession":
     # It runs in its caller's thread: a pool of its own would spin on the recogniser's cores.
     options.intra_op_num_threads = 1
     options.enable_mem_pattern = False  # It would keep a plan for every length of clip.
-    path = fetch_file(DETECTOR, "onnx/model.onnx")
+    try:
+        path = fetch_file(DETECTOR, "onnx/model.onnx")
+    except ModelError as error:
+        raise ModelError(
+            f"The speech detector (6 MB) is missing, though --no-vad transcribes without it. {error}"
+        ) from error
     try:
         return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors have no base class of their own.

@@ -1,14 +1,14 @@
-"""Recognising chunks, and setting what the recogniser wrote against what the detector found.
+"""Recognising chunks, with retries for omitted speech, and rejection of words that noise got.
 
-The two err in different places. The detector takes barks and cries for speech, where the recogniser
-writes nothing, or a few words that it is unsure of. The recogniser now and then passes over a whole
-sentence, which it does write when it is given that sentence alone.
+The detector and the recogniser err in different places. The detector takes barks and cries for
+speech, where the recogniser writes nothing, or a few words that it is unsure of. The recogniser now
+and then passes over a whole sentence, which it does write when it is given that sentence alone.
 
 Lengths and places are in the detector's steps of 10 ms, unless they are called samples.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -40,10 +40,10 @@ _GAIN, _RETRIES = 3, 2
 _SILENCE, _CUT_SILENCE, _GUESSES = 25, 40, 2
 # A chunk up to this long that got no words is trimmed to this margin, and a longer one is halved.
 _SHORT, _MARGIN = 400, 10
-# Noise gets up to this many distinct words. Less doubt is enough if they are "oh", "uh-huh", "hey"
+# Noise gets up to this many distinct words. Less doubt is enough if they are "oh", "uh-huh", "ha"
 # and the like, or if the detector's probability is below what is usual in speech.
 _NOISE_WORDS, _DOUBT, _LESS_DOUBT = 3, 0.08, 0.012
-_INTERJECTION = re.compile(r"[aehmouwy\W]+", re.IGNORECASE)
+_INTERJECTION = re.compile(r"aa+|oo+|[aou]+h+|u+m+|h+m+|m+h?m+|(h[au]+)+h?")
 
 
 class _Attempt(NamedTuple):
@@ -123,7 +123,7 @@ def _without_guesses(hypothesis: Hypothesis, vocabulary: Vocabulary) -> Hypothes
 def _choose(whole: _Attempt, parts: list[_Attempt]) -> list[_Attempt]:
     words = [word.word for part in parts for word in part.words]
     least = len(whole.words) + (_GAIN if whole.words or whole.chunk.speech is None else 1)
-    if len(words) >= least and not all(map(_INTERJECTION.fullmatch, words)):
+    if len(words) >= least and not _are_interjections(words):
         return parts
     return [] if _is_noise(whole) else [whole]
 
@@ -141,9 +141,13 @@ def _is_noise(attempt: _Attempt) -> bool:
     recognized = np.mean([word.confidence for word in attempt.words])
     steps_each = max((speech > _LIKELY).sum() / len(attempt.words), _SHORTEST_PART)
     doubt = (1 - detected) * (1 - recognized) * (steps_each / STEPS_PER_SECOND) ** 2
-    if detected < _USUAL or all(map(_INTERJECTION.fullmatch, texts)):
-        return bool(doubt > _LESS_DOUBT or (recognized < _LIKELY and detected < _CERTAIN))
+    if detected < _USUAL or _are_interjections(texts):
+        return bool(doubt > _LESS_DOUBT)
     return bool(doubt > _DOUBT and detected < _CERTAIN)
+
+
+def _are_interjections(words: Iterable[str]) -> bool:
+    return all(map(_INTERJECTION.fullmatch, re.findall(r"\w+", " ".join(words).casefold())))
 
 
 def _parts_to_retry(attempt: _Attempt, sample_rate: int) -> list[SpeechChunk]:

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from sonant.decode.greedy import Hypothesis, TimedTokens
-from sonant.recognition.evidence import recognize_chunks
 from sonant.recognition.pauses import SpeechChunk
+from sonant.recognition.retries import _are_interjections, recognize_chunks
 from sonant.text import Vocabulary
 
 RATE, STRIDE = 16_000, 1_600
@@ -134,3 +134,9 @@ def test_only_a_few_words_that_both_models_doubt_are_noise(
     chunk = chunk_of(text, detected=detected)
     [parts], _ = run([chunk], lambda ids: np.arange(len(ids)) < words, confidence)
     assert bool(parts) == is_kept
+
+
+def test_words_of_the_same_letters_as_interjections_are_words():
+    assert _are_interjections(["Oh,", "uh-huh.", "Mm-hmm", "Hahaha!", "aaah", "Um"])
+    for word in ["Mom", "Mama.", "Oma", "am", "ham", "uma", "how", "you", "A.", "O"]:
+        assert not _are_interjections(["oh", word])
