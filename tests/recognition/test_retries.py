@@ -138,5 +138,5 @@ def test_only_a_few_words_that_both_models_doubt_are_noise(
 
 def test_words_of_the_same_letters_as_interjections_are_words():
     assert _are_interjections(["Oh,", "uh-huh.", "Mm-hmm", "Hahaha!", "aaah", "Um"])
-    for word in ["Mom", "Mama.", "Oma", "am", "ham", "uma", "how", "you", "A.", "O"]:
+    for word in ["Mom", "Mama.", "Oma", "am", "ham", "uma", "how", "you"]:
         assert not _are_interjections(["oh", word])

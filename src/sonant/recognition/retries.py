@@ -43,7 +43,7 @@ _SHORT, _MARGIN = 400, 10
 # Noise gets up to this many distinct words. Less doubt is enough if they are "oh", "uh-huh", "ha"
 # and the like, or if the detector's probability is below what is usual in speech.
 _NOISE_WORDS, _DOUBT, _LESS_DOUBT = 3, 0.08, 0.012
-_INTERJECTION = re.compile(r"aa+|oo+|[aou]+h+|u+m+|h+m+|m+h?m+|(h[au]+)+h?")
+_INTERJECTION = re.compile(r"a+|o+|[aou]+h+|u+m+|h+m+|m+h?m+|(h[au]+)+h?")
 
 
 class _Attempt(NamedTuple):

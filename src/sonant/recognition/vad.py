@@ -223,7 +223,7 @@ def load_detector() -> "onnxruntime.InferenceSession":
         path = fetch_file(DETECTOR, "onnx/model.onnx")
     except ModelError as error:
         raise ModelError(
-            f"The speech detector (6 MB) is missing, though --no-vad transcribes without it. {error}"
+            f"The speech detector is missing, though --no-vad transcribes without it. {error}"
         ) from error
     try:
         return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
