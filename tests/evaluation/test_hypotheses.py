@@ -1,5 +1,6 @@
 """Scoring another tool's output. None of the recordings that are named here exists."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -145,3 +146,13 @@ def test_the_command_needs_no_jax_and_fails_if_a_line_is_missing(write):
     assert (done.returncode, lines[0]) == (1, "WER 60.00% CER 61.90%"), done.stderr
     assert {"Normalisation: basic+english", "fr 100.00% 100.00% 3 1 basic"} <= set(lines)
     assert "<h2>Languages</h2>" in Path("r.html").read_text()
+
+
+def test_references_beside_a_systems_output_are_not_scored_against_themselves(tmp_path):
+    row = {"id": "a", "audio": "a.wav", "text": "one two"}
+    (corpus := tmp_path / "c.jsonl").write_text(json.dumps(row))
+    (given := tmp_path / "h.jsonl").write_text(json.dumps(row | {"transcription": "one"}))
+    with pytest.raises(CorpusError, match="also have 'transcription'"):
+        sonant.evaluate(corpus, hypotheses=given)
+    given.write_text(json.dumps(row | {"predicted_text": "one"}))
+    assert sonant.evaluate(corpus, hypotheses=given, normalize="basic").wer == 0.5

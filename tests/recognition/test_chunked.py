@@ -229,7 +229,7 @@ def test_alternatives_span_all_chunks(name):
 def test_a_search_of_what_was_encoded_is_a_transcription(models, files, name, vad):
     model = models(name)
     head, options = model.tunable(), model._for_call(vad=vad)
-    rows = [sonant.Utterance("a", path, offset=1, language="ru") for path in (*files, Path("no"))]
+    rows = [sonant.Utterance("a", path, offset=1, language="en") for path in (*files, Path("no"))]
     recordings = [Recording(row, model.sample_rate) for row in rows]
     *encoded, failed = (each for _, each in head.encode(recordings, options))
     assert isinstance(failed, AudioError)

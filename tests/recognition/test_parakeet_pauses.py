@@ -137,3 +137,19 @@ def test_word_edges_are_within_50_ms_on_a_speaker_that_they_were_not_fitted_to(t
     ]
     assert len(errors) > 0.95 * len(given)
     assert np.abs(errors).mean() <= 0.05
+
+
+@pytest.mark.parametrize("decibels", [30, 40])
+def test_a_faint_speaker_beside_a_loud_one_keeps_their_words(transcribe, clips, decibels):
+    waves, texts = (each[:6] for each in clips)
+    gains = [1, 10 ** (-decibels / 20)] * 3
+    parts = [
+        np.r_[gain * w / w.std() / 12, hiss(0.5, 0)] for w, gain in zip(waves, gains, strict=True)
+    ]
+    assert most_lost(texts, transcribe(np.concatenate(parts)).text) < 5
+
+
+def test_speech_in_another_script_than_the_languages_gets_a_warning(transcribe, data):
+    clip = sonant.read_audio(data / "reports" / "two-turns.flac", RATE, offset=0, duration=3)
+    with pytest.warns(sonant.SonantWarning, match="s of speech in the audio got no words"):
+        assert not transcribe(clip, language="ru").text

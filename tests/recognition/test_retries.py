@@ -96,11 +96,27 @@ def test_only_unsure_words_at_a_cut_inside_a_sentence_are_guesses(
 
 
 def test_a_chunk_that_is_cut_in_speech_is_given_with_silence_after_it():
-    chunks = [chunk_of("aa")._replace(is_last=False), chunk_of("aa")]
+    whole_clip = chunk_of("aa", detected=None, start=0)
+    chunks = [chunk_of("aa")._replace(is_last=False), chunk_of("aa"), whole_clip]
     assert run(chunks, lambda ids: (ids[-1] == 0) | (np.arange(len(ids)) == 0))[0] == [
+        [(0, "aa")],
         [(0, "aa")],
         [(0, "a")],
     ]
+
+
+@pytest.mark.parametrize(("confidence", "expected"), [(0.5, "a b"), (0.9, "a b c d")])
+def test_unsure_words_in_the_added_silence_are_dropped(confidence, expected):
+    frames = np.arange(4)
+    tokens = TimedTokens(frames + 1, frames, frames + 1, np.full(4, np.log(confidence)))
+    [[(_, [found])]] = recognize_chunks(
+        [chunk_of("ab")],
+        lambda _: [[Hypothesis(tokens, 0)]],
+        vocabulary=VOCABULARY,
+        sample_rate=RATE,
+        stride=STRIDE,
+    )
+    assert VOCABULARY.decode(found.spikes.tokens) == expected
 
 
 def test_with_no_words_a_short_chunk_is_trimmed_and_a_long_one_halved():
@@ -111,8 +127,8 @@ def test_with_no_words_a_short_chunk_is_trimmed_and_a_long_one_halved():
 
 
 def test_a_doubtful_sound_with_no_words_is_not_pressed_for_any():
-    assert run([chunk_of("bbb", detected=0.9)], lambda ids: ids[-1] == 0) == ([[(0, "")]], 1)
-    assert run([chunk_of("aaa")], lambda ids: ids[-1] == 0) == ([[(0, "")]], 2)
+    assert run([chunk_of("bbb ", detected=0.9)], lambda ids: len(ids) > 4) == ([[(0, "")]], 1)
+    assert run([chunk_of("aaa ")], lambda ids: len(ids) > 4) == ([[(0, "")]], 2)
 
 
 @pytest.mark.parametrize(

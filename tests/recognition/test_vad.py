@@ -87,11 +87,30 @@ def test_samples_that_are_not_numbers_are_refused():
         detect_speech(np.full(16_000, np.nan), sample_rate=16_000)
 
 
-def test_a_damaged_detector_gets_one_message(tmp_path, monkeypatch):
-    (path := tmp_path / "model.onnx").write_bytes(b"\x08\x07\x12")
-    monkeypatch.setattr("sonant.weights.download.fetch_file", lambda *_: path)
-    with pytest.raises(ModelError, match=f"{path} is damaged or cut short"):
+@pytest.mark.parametrize("content", [b"\x08\x07\x12", b"\x08\x07", b""])
+def test_a_damaged_detector_is_downloaded_again_once(tmp_path, monkeypatch, content):
+    (path := tmp_path / "model.onnx").write_bytes(content)
+    calls = []
+    monkeypatch.setattr(
+        "sonant.weights.download.fetch_file", lambda *_, replace: (calls.append(replace), path)[1]
+    )
+    with pytest.raises(ModelError, match=f"{path} is damaged"):
         load_detector.__wrapped__()
+    assert calls == [False, True]
+
+
+def test_a_missing_detector_is_named_with_the_way_around_it():
+    with pytest.raises(ModelError, match=r"speech detector is missing.*--no-vad.*offline"):
+        load_detector.__wrapped__()
+
+
+def test_a_faint_sound_beside_a_loud_one_is_scored_alone_and_hiss_is_not():
+    samples = np.random.default_rng(0).normal(0, 1e-4, 8 * 16_000).astype(np.float32)
+    samples[16_000:32_000] *= 3_000
+    samples[64_000:80_000] *= 20
+    regions = detect_speech(samples, sample_rate=16_000)
+    assert any(each.start < 4.1 and each.end > 4.9 for each in regions)
+    assert regions[0].start > 0.8
 
 
 @pytest.mark.slow

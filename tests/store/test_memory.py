@@ -36,7 +36,7 @@ def set_free(monkeypatch, available, swap=0):
 
 def test_a_model_is_refused_before_it_is_read_by_what_its_precision_needs(large, monkeypatch):
     set_free(monkeypatch, 2 * GB)
-    message = r"not enough memory for .*large: in float32 .* 2\.6 GB .* 2\.0 GB is free.*int8"
+    message = r"not enough memory for .*large: in float32 .* 2\.60 GB .* 2\.00 GB is free.*int8"
     with pytest.raises(ModelError, match=message):
         sonant.load(large, precision="float32")
     with pytest.raises(ModelError, match=message):
@@ -63,7 +63,7 @@ def test_the_limit_of_a_control_group(large, tmp_path, line, root, limit, used, 
         (folder / limit).write_text(f"{2 * GB}\n" if group == limited else "max\n")
         (folder / "memory.stat").write_text(f"file {GB}\n{used} {GB // 2}\n")
     memory.check_memory("it", large, "int8")
-    with pytest.raises(ModelError, match=r"1\.5 GB is left of this container's or job's limit"):
+    with pytest.raises(ModelError, match=r"1\.50 GB is left of this container's or job's limit"):
         memory.check_memory("it", large, "float32")
 
 
@@ -71,5 +71,5 @@ def test_the_limit_of_a_control_group(large, tmp_path, line, root, limit, used, 
 def test_the_limit_of_the_address_space(large, monkeypatch):
     monkeypatch.setattr(psutil.Process, "rlimit", lambda *_: (5 * GB, 5 * GB))
     monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(vms=4 * GB))
-    with pytest.raises(ModelError, match=r"1\.0 GB is left .* Raise ulimit -v"):
+    with pytest.raises(ModelError, match=r"1\.00 GB is left .* Raise ulimit -v"):
         memory.check_memory("it", large, "float32")

@@ -71,7 +71,8 @@ def _summary(result: "sonant.Evaluation") -> str:
         f"WER {result.wer:.2%}  CER {result.cer:.2%}",
         f"{result.words:,} words: {result.substitutions:,} substituted, "
         f"{result.deletions:,} deleted, {result.insertions:,} inserted",
-        f"{result.utterances:,} utterances, {audio}in {result.seconds:,.1f} s{unread}",
+        f"{result.utterances:,} utterance{'s' * (result.utterances != 1)}, "
+        f"{audio}in {result.seconds:,.1f} s{unread}",
         *(f"{name}: {value}" for name, value in describe(result).items()),
     ]
     if result.languages:

@@ -108,10 +108,12 @@ class ResultWriter:
                     self.write_failure(error)
                 progress("Looking for results", count, len(recording_of))
         if done := [file.recording for file, state in states.items() if state == "done"]:
-            skipping = f"Skipping {len(done):,} with a result in {self._folder} already"
+            skipping = f"Skipping {len(done):,} of the recordings, with results in {self._folder}"
             terminal.report("note", f"{skipping}, such as {done[0]}.")
         if stale := [file.path for file, state in states.items() if state == "stale"]:
-            redoing = f"Redoing {len(stale):,} whose recording, model or options have changed"
+            redoing = (
+                f"Redoing {len(stale):,} of the results, whose audio, model or options changed"
+            )
             terminal.report("note", f"{redoing}, such as {stale[0]}.")
         return [file for file, state in states.items() if state != "done"]
 

@@ -58,7 +58,7 @@ class Alphabet:
         except KeyError as error:
             raise UsageError(
                 f"The model cannot write the hotword {hotword!r}: it has no token for {error}. "
-                "Spell it as it sounds, with the model's letters."
+                "Leave that out, or spell the word as it sounds with the model's letters."
             ) from None
 
 

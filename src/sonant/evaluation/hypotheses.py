@@ -19,7 +19,8 @@ from sonant.records import Progress, Utterance
 
 _EXAMPLE = '{"id": "a", "text": "hello"}'
 # NeMo and others keep the reference under "text", beside one of the keys before it here.
-_TEXT_KEYS = ("pred_text", "hypothesis", "hyp", "prediction", "text")
+_TEXT_KEYS = ("pred_text", "predicted_text", "hypothesis", "hyp", "prediction", "text")
+_OUTPUT_KEY = re.compile("asr|decoded|hyp|output|pred|result|transcri", re.IGNORECASE)
 _SLACK_SECONDS = 1e-3
 # Python keeps the bytes of a file's name that are not UTF-8 as U+DC80 to U+DCFF.
 _NOT_IN_A_PATH = re.compile(r"[\x00-\x1f\ud800-\udc7f\udd00-\udfff]")
@@ -34,6 +35,7 @@ class _Line(NamedTuple):
     audio: str | None = None
     offset: float | None = None
     channels: tuple[str, ...] = ()
+    other_key: str | None = None  # One that may hold a system's output, beside a reference.
 
     @property
     def name(self) -> str:
@@ -97,6 +99,14 @@ def read_hypotheses(path: Path, utterances: Sequence[Utterance], *, corpus: Path
             f"No line of {path} is for an utterance of {corpus}. The first is for {extra[0]!r}, "
             f"and the first utterance is {utterances[0].id!r}. Give JSON lines with the corpus's "
             f'"id" or "audio", as in {_EXAMPLE}, or Kaldi\'s lines of ID TEXT.'
+        )
+    other_key = next((line.other_key for line in found.values() if line.other_key), None)
+    if other_key and all(
+        found[each.id].text == each.text for each in utterances if each.id in found
+    ):
+        raise CorpusError(
+            f"The texts of {path} are the references, letter for letter, and its lines also have "
+            f'{other_key[:40]!r}. Rename the key that has the system\'s output to "hypothesis".'
         )
     if index.num_by_name:
         note(f"{index.num_by_name:,} lines of {path} are matched by the names of their recordings.")
@@ -168,7 +178,14 @@ def _json_line(place: str, entry: object) -> _Line:
     channel = dict(entry).get("channel")
     channels = map(as_text, channel if isinstance(channel, list) else [channel])
     offset = parse_seconds("offset", field("offset") or "")
-    return _Line(place, text, id, audio, offset, tuple(filter(None, channels)))
+    others = (
+        key
+        for key, value in entry
+        if _OUTPUT_KEY.search(key) and isinstance(value, str) and value != text
+    )
+    is_named = field(*_TEXT_KEYS[:-1]) is not None
+    other_key = None if is_named else next(others, None)
+    return _Line(place, text, id, audio, offset, tuple(filter(None, channels)), other_key)
 
 
 class _Index:

@@ -18,13 +18,13 @@ from sonant.audio.recording import Recording
 from sonant.decode.greedy import Hypothesis
 from sonant.decode.options import DecodeOptions
 from sonant.decode.words import FrameTiming, Timeline, spans_of, timed_words
-from sonant.errors import AudioError
+from sonant.errors import AudioError, warn
 from sonant.recognition import vad
 from sonant.recognition.batcher import map_chunks
 from sonant.recognition.pauses import SpeechChunk, cut_at_pauses
 from sonant.recognition.retries import recognize_chunks
 from sonant.recognition.transcriber import Decoded, Transcriber, alternatives_of, join_passages
-from sonant.records import Progress
+from sonant.records import Progress, Word
 from sonant.store import StoredModel
 
 Encode = Callable[[Sequence[Samples]], list[np.ndarray]]
@@ -98,7 +98,12 @@ class ChunkTranscriber(Transcriber):
             progress=progress,
         ):
             own_options = self.options_for(recording, options)
-            yield recording, self._time_words(recognized, own_options, recording.offset)
+            yield (
+                recording,
+                self._time_words(
+                    recognized, own_options, recording.offset, recording.path or "the audio"
+                ),
+            )
 
     def encode(
         self, recordings: Iterable[Recording], options: DecodeOptions
@@ -155,16 +160,29 @@ class ChunkTranscriber(Transcriber):
         recognized: Iterable[tuple[SpeechChunk, _Parts]],
         options: DecodeOptions,
         offset: float,
+        name: str | None = None,
     ) -> Iterator[Decoded]:
-        """A passage for each part, and one with no words that accounts for its chunk's audio."""
-        rate, step = self._rate, self._rate // 100
+        """A passage for each part, and one with no words that accounts for its chunk's audio.
+
+        Given the recording's `name`, it warns of speech that the language may have ruled out.
+        """
+        rate, step, wordless = self._rate, self._rate // 100, 0.0
         for chunk, parts in recognized:
             size = len(chunk.samples)
             seconds = (chunk.start + size) / rate
+            spoken: list[Word] = []
             for part, hypotheses in parts:
                 spans = spans_of(hypotheses[0].spikes, self.vocabulary)
                 words = timed_words(spans, self._timeline(part, offset))
+                spoken += words
                 yield Decoded(seconds, words, alternatives_of(hypotheses, self.vocabulary))
+            wordless += _wordless_seconds(chunk, spoken, offset + chunk.start / rate)
+            is_masked = options.language and len(self.languages) > 1
+            if name and chunk.is_last and is_masked and wordless >= 1:
+                warn(
+                    f"{wordless:.0f} s of speech in {name} got no words. If it is "
+                    f"not in the script of the language {options.language}, give no language."
+                )
             skipped = size - sum(len(part.samples) for part, _ in parts)
             yield Decoded(
                 seconds,
@@ -203,3 +221,14 @@ class ChunkTranscriber(Transcriber):
             passages = self._time_words(recognized, own_options, each.offset)
             results.append(join_passages(passages, options.n_best))
         return results
+
+
+def _wordless_seconds(chunk: SpeechChunk, words: Sequence[Word], offset: float) -> float:
+    """How much of what the detector is sure of lies over a second from any word."""
+    if chunk.speech is None:
+        return 0.0
+    is_left = chunk.speech > 0.9
+    for word in words:
+        times = np.array([word.start - 1, word.end + 1]) - offset
+        is_left[slice(*(times * vad.STEPS_PER_SECOND).astype(int).clip(0))] = False
+    return float(is_left.sum()) / vad.STEPS_PER_SECOND

@@ -36,7 +36,7 @@ _SYLLABLE, _SHORTEST_PART = 10, 45
 # A second attempt must find this many more words, or any if there were none.
 _GAIN, _RETRIES = 3, 2
 # Audio that ends in speech gets its last words early, or none, or up to two more than were said. So
-# silence is added to a second attempt, and more to a chunk that was cut in a short pause.
+# silence is added to a second attempt, and more to a chunk that is cut in or near speech.
 _SILENCE, _CUT_SILENCE, _GUESSES = 25, 40, 2
 # A chunk up to this long that got no words is trimmed to this margin, and a longer one is halved.
 _SHORT, _MARGIN = 400, 10
@@ -72,6 +72,9 @@ def recognize_chunks(
 
     def attempt(chunk: SpeechChunk, hypotheses: list[Hypothesis]) -> _Attempt:
         if _ends_abruptly(chunk):
+            end = len(chunk.samples) / stride
+            hypotheses = [_before_silence(each, end, vocabulary) for each in hypotheses]
+        if _ends_abruptly(chunk) and not chunk.is_last:
             hypotheses = [_without_guesses(each, vocabulary) for each in hypotheses]
         words = [span for span in spans_of(hypotheses[0].spikes, vocabulary) if span.is_spoken]
         frames = np.array([(word.start, word.end) for word in words], int).reshape(-1, 2)
@@ -98,8 +101,20 @@ def recognize_chunks(
 
 
 def _ends_abruptly(chunk: SpeechChunk) -> bool:
-    is_faded = chunk.speech is not None and chunk.speech[-_SILENCE:].max(initial=0) < _LIKELY
-    return not (chunk.is_last or is_faded)
+    if chunk.speech is None or len(chunk.speech) < _SYLLABLE:
+        return not chunk.is_last
+    return bool(
+        chunk.speech[-(_SYLLABLE if chunk.is_last else _SILENCE) :].max(initial=0) >= _LIKELY
+    )
+
+
+def _before_silence(hypothesis: Hypothesis, end: float, vocabulary: Vocabulary) -> Hypothesis:
+    """Without the words from the first unsure one that starts in the silence after frame `end`."""
+    tokens = hypothesis.spikes
+    for index in np.flatnonzero((tokens.starts >= end) & (np.exp(tokens.peaks) < _SURE)):
+        if index and vocabulary.spell(tokens.tokens[index]).startswith(" "):
+            return hypothesis._replace(spikes=TimedTokens(*(each[:index] for each in tokens)))
+    return hypothesis
 
 
 def _without_guesses(hypothesis: Hypothesis, vocabulary: Vocabulary) -> Hypothesis:

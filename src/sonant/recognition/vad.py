@@ -44,6 +44,8 @@ _WORD_SECONDS, _LONG_ONSET = 0.7, 0.9
 _SYLLABLE_STEPS, _SYLLABLES_PER_SECOND = (5, 25), 2
 _RISE_DECIBELS, _SWING_DECIBELS, _RANGE_DECIBELS = 1.5, (2.3, 3.6), 35
 _CERTAIN, _NEAR_SECONDS = 0.95, 15
+# A faint stretch leaves out the ends of its loud neighbours, and has a range that hiss lacks.
+_FAINT_DECIBELS, _ACTIVE_DECIBELS, _DECAY_STEPS, _SHORTEST_FAINT_STEPS = 20, 15, 15, 80
 _LOADING = threading.Lock()
 
 
@@ -192,7 +194,35 @@ def score_windows(
 
 
 def speech_probabilities(samples: Samples, sample_rate: int) -> Probabilities:
-    """The probability of speech in each step of one window, of up to about 15 s, at any gain."""
+    """The probability of speech in each step of one window, of up to about 15 s, at any gain.
+
+    The model judges a sound beside the loudest in its window. So a faint stretch, as of a distant
+    speaker, is scored again alone, and counts if the model is then certain.
+    """
+    step, probabilities = samples_per_step(sample_rate), _score(samples, sample_rate)
+    levels = measure_levels(samples, sample_rate, step, len(probabilities), emphasize=False).ravel()
+    for start, stop in _find_faint_sounds(levels):
+        doubted = probabilities[start:stop]
+        if (doubted < _CLEAR[1]).sum() >= _SHORTEST_PAUSE:
+            again = _score(samples[start * step : stop * step], sample_rate)
+            if (again > _CERTAIN).sum() >= _SHORTEST_PAUSE:
+                probabilities[start:stop] = np.maximum(doubted, again)
+    return probabilities
+
+
+def _find_faint_sounds(levels: _Levels) -> list[list[int]]:
+    """The long stretches that stay far below the loudest level, and yet rise and fall."""
+    runs = find_runs(levels < levels.max(initial=-np.inf) - _FAINT_DECIBELS)
+    runs = runs + np.array([_DECAY_STEPS, -_DECAY_STEPS])
+    return [
+        [start, stop]
+        for start, stop in runs.tolist()
+        if stop - start >= _SHORTEST_FAINT_STEPS
+        and np.ptp(np.sort(levels[start:stop])[[_DECAY_STEPS, -_DECAY_STEPS]]) > _ACTIVE_DECIBELS
+    ]
+
+
+def _score(samples: Samples, sample_rate: int) -> Probabilities:
     step = samples_per_step(sample_rate)
     centres = (np.arange(-(-len(samples) // step)) + 0.5) * step * _RATE / sample_rate
     if not len(samples) or not (peak := np.abs(samples).max()):
@@ -212,6 +242,7 @@ def speech_probabilities(samples: Samples, sample_rate: int) -> Probabilities:
 def load_detector() -> "onnxruntime.InferenceSession":
     """The model, which is downloaded on first use. Any thread may run it."""
     import onnxruntime
+    from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, InvalidProtobuf
 
     from sonant.weights.download import fetch_file
 
@@ -219,16 +250,15 @@ def load_detector() -> "onnxruntime.InferenceSession":
     # It runs in its caller's thread: a pool of its own would spin on the recogniser's cores.
     options.intra_op_num_threads = 1
     options.enable_mem_pattern = False  # It would keep a plan for every length of clip.
-    try:
-        path = fetch_file(DETECTOR, "onnx/model.onnx")
-    except ModelError as error:
-        raise ModelError(
-            f"The speech detector is missing, though --no-vad transcribes without it. {error}"
-        ) from error
-    try:
-        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    except Exception as error:  # ONNX Runtime's errors have no base class of their own.
-        raise ModelError(
-            f"The speech detector {path.resolve()} is damaged or cut short. Delete that file, and "
-            "run again to download it."
-        ) from error
+    for replace in (False, True):  # A copy that is damaged or cut short is downloaded again.
+        try:
+            path = fetch_file(DETECTOR, "onnx/model.onnx", replace=replace)
+            return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        except ModelError as error:
+            raise ModelError(
+                f"The speech detector is {'damaged' if replace else 'missing'}, though --no-vad "
+                f"transcribes without it. {error}"
+            ) from error
+        except (InvalidProtobuf, InvalidArgument, Fail) as error:
+            damage = error
+    raise ModelError(f"The speech detector {path.resolve()} is damaged: {damage}") from damage

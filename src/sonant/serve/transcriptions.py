@@ -77,6 +77,7 @@ async def transcribe(request: Request) -> Response:
                 path = await asyncio.to_thread(_save, file, folder)
             name = (file.filename or "The file")[:255]
             code, warnings = await asyncio.to_thread(_choose_language, language, service.recognizer)
+            language = "" if warnings else language  # One that is ignored is not echoed.
             work = service.uploads.transcribe(path, name=name, selection=selection, language=code)
             with service.warnings.about(path) as caught:
                 transcript = await cancel_on_disconnect(request, work)

@@ -36,7 +36,7 @@ def check_memory(name: object, folder: Path, precision: str) -> None:
         lower = "" if precision == "int8" else ", or give --precision int8 to recognise"
         raise ModelError(
             f"There is not enough memory for {name}: in {precision} it needs at least "
-            f"{needed / 1e9:.1f} GB more, and {max(room.num_bytes, 0) / 1e9:.1f} GB is "
+            f"{needed / 1e9:.2f} GB more, and {max(room.num_bytes, 0) / 1e9:.2f} GB is "
             f"{room.where}. {room.fix}, or use a smaller model{lower}."
         )
 

@@ -37,18 +37,18 @@ _FILES = (
 _CheckConfig = Callable[[Path, str], None]
 
 
-def fetch_file(hub_id: str, name: str, revision: str = "main") -> Path:
+def fetch_file(hub_id: str, name: str, revision: str = "main", *, replace: bool = False) -> Path:
     """One file of a hub repository, in the hub's cache. One that is there needs no network.
 
-    Any failure raises a `ModelError` that gives its cause.
+    `replace` downloads it again. Any failure raises a `ModelError` that gives its cause.
     """
-    if (snapshot := _snapshot(hub_id, revision)) and (snapshot / name).is_file():
+    if not replace and (snapshot := _snapshot(hub_id, revision)) and (snapshot / name).is_file():
         return snapshot / name
     from sonant.weights import hub_client
 
     try:
         hub_client.find_commit(hub_id, name, revision=revision, must_answer=False)
-        return hub_client.download(hub_id, name, revision=revision)
+        return hub_client.download(hub_id, name, revision=revision, replace=replace)
     except Exception as error:  # The client lets its transport's own errors through.
         raise ModelError(hub_client.explain(error, hub_id)) from error
 
