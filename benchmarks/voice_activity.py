@@ -69,7 +69,7 @@ def most_lost(reference, hypothesis, normalize=normalize_english):
 
 def detection(_, every):
     began = time.process_time()
-    load_detector()
+    load_detector.__wrapped__()  # An earlier part may have loaded it.
     yield "Loading the detector", 1e3 * (time.process_time() - began), "ms of CPU", None
     for half, rows in halves(clips_of("meetings")):
         missed = spoken = 0

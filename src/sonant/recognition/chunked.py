@@ -98,12 +98,8 @@ class ChunkTranscriber(Transcriber):
             progress=progress,
         ):
             own_options = self.options_for(recording, options)
-            yield (
-                recording,
-                self._time_words(
-                    recognized, own_options, recording.offset, recording.path or "the audio"
-                ),
-            )
+            name = recording.path or "the audio"
+            yield recording, self._time_words(recognized, own_options, recording.offset, name)
 
     def encode(
         self, recordings: Iterable[Recording], options: DecodeOptions
