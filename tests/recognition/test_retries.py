@@ -67,6 +67,18 @@ def test_an_omitted_sentence_is_recognised_alone(detected):
     ]
 
 
+def test_an_omitted_sentence_is_kept_though_another_part_then_has_fewer_words():
+    def keep(ids):
+        return (
+            ids != 2
+            if (ids == 2).any() and (ids == 3).any()
+            else (ids == 2) | (np.arange(len(ids)) % 2 == 0)
+        )
+
+    [parts], _ = run([chunk_of("b" * 10 + "    " + "c" * 18)], keep)
+    assert [text for _, text in parts] == ["b" * 10, "c" * 9]
+
+
 def test_without_a_detector_a_whole_clip_keeps_the_models_own_text():
     clip = chunk_of("aaa    bbbbbbbbbbbb", detected=None, start=0)
     assert run([clip], omits_b, confidence=0.01) == ([[(0, "aaa")]], 1)

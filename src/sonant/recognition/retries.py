@@ -92,7 +92,7 @@ def recognize_chunks(
         splits = [_parts_to_retry(first, sample_rate) if retries else [] for first in firsts]
         retried = iter(best_attempts([part for parts in splits for part in parts], retries - 1))
         return [
-            _choose(first, [each for _ in parts for each in next(retried)])
+            _choose(first, [each for _ in parts for each in next(retried)], step)
             for first, parts in zip(firsts, splits, strict=True)
         ]
 
@@ -135,10 +135,16 @@ def _without_guesses(hypothesis: Hypothesis, vocabulary: Vocabulary) -> Hypothes
     return hypothesis._replace(spikes=TimedTokens(*(each[:stop] for each in tokens)))
 
 
-def _choose(whole: _Attempt, parts: list[_Attempt]) -> list[_Attempt]:
+def _choose(whole: _Attempt, parts: list[_Attempt], step: int) -> list[_Attempt]:
+    """The parts, if they have more words in all, or fill an omission and have no fewer."""
     words = [word.word for part in parts for word in part.words]
-    least = len(whole.words) + (_GAIN if whole.words or whole.chunk.speech is None else 1)
-    if len(words) >= least and not _are_interjections(words):
+    least = _GAIN if whole.words or whole.chunk.speech is None else 1
+    gain, filled = len(words) - len(whole.words), 0
+    for part in parts:
+        middles = part.bounds.mean(axis=1) + (part.chunk.start - whole.chunk.start) / step
+        starts, stops = (whole.bounds + np.array([-_REACH, _REACH])).T
+        filled += sum(not ((starts <= each) & (each <= stops)).any() for each in middles)
+    if gain >= 0 and max(gain, filled) >= least and not _are_interjections(words):
         return parts
     return [] if _is_noise(whole) else [whole]
 
