@@ -62,9 +62,9 @@ def test_speech_keeps_a_margin_and_long_silence_is_skipped():
     )
 
 
-def test_a_short_pause_cuts_only_a_long_recording_and_leaves_no_short_chunk():
+def test_a_short_pause_cuts_a_recording_of_any_length_and_leaves_no_short_chunk():
     talk = 0, 2, 1, 5, 1, 5
-    assert kept(sounds(*talk)).tolist() == [[0, 14]]
+    np.testing.assert_allclose(kept(sounds(*talk)), [(0, 8.3), (8.7, 14)], atol=0.06)
     np.testing.assert_allclose(kept(sounds(*talk, 30)), [(0, 8.3), (8.7, 14.3)], atol=0.06)
 
 

@@ -74,7 +74,8 @@ def refine_edges(
     lengths = np.diff(times)
     joins = 1 + 2 * np.flatnonzero(lengths[1::2] == 0)
     likelihoods[joins + 1] = 1  # A join is two edges, and its evidence counts once.
-    for n in np.setdiff1d(range(len(times)), [joins, joins + 1]):
+    beside_pauses = np.setdiff1d(range(len(times)), [joins, joins + 1])
+    for n in beside_pauses:
         likelihoods[n, _is_in_silence(times[n], levels[0], step, is_end=bool(n % 2))] *= _IN_SILENCE
     links = _links(words, lengths)
     links[joins] = _CHANGES == 0
@@ -83,6 +84,11 @@ def refine_edges(
     mass = (before * likelihoods * after).cumsum(axis=1)
     times += SHIFTS[(mass > mass[:, -1:] / 2).argmax(axis=1)]
     times[joins + 1] = times[joins]
+    # A first token may be further ahead of its sound than one shift reaches.
+    is_later, loudest = SHIFTS >= 0, np.max(levels, axis=0)
+    for n in beside_pauses[beside_pauses % 2 == 0]:
+        is_silent = _is_in_silence(times[n], loudest, step, is_end=False)
+        times[n] += SHIFTS[is_later][is_silent[is_later].argmin()]
     return times.reshape(-1, 2)
 
 

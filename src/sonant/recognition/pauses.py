@@ -21,8 +21,8 @@ from sonant.recognition.vad import (
 )
 
 _LONGEST = 3_000
-# A long pause always ends a chunk. In a long recording a shorter one does too, since the speaker or
-# the room may change there, but only once the chunk is long enough to tell its language by.
+# A long pause always ends a chunk. A shorter one does too, since the speaker or the room may change
+# there, but only once the chunk is long enough to tell its language by.
 _LONG_PAUSE, _PAUSE, _ENOUGH = 200, 70, 400
 # Speech with no such pause is cut at its best one, which is at least this far from either end.
 _SHORTEST, _SHORTEST_REST = 1_000, 300
@@ -66,8 +66,7 @@ def cut_at_pauses(
     while True:
         while len(scores) <= _HORIZON and (window := next(windows, None)):
             held, scores = np.concatenate([held, window[0]]), np.concatenate([scores, window[1]])
-        pause = _LONG_PAUSE if start // step + len(scores) <= _LONGEST else _PAUSE
-        count, is_skipped = _next_chunk(held, scores[:_HORIZON], step=step, pause=pause)
+        count, is_skipped = _next_chunk(held, scores[:_HORIZON], step=step)
         size = len(held) if count == len(scores) else count * step
         is_last = size >= len(held)
         speech = scores[:count] if vad else None
@@ -83,15 +82,13 @@ def _all_speech(blocks: Iterable[Samples], step: int) -> Iterator[tuple[Samples,
         yield samples, np.ones(-(-len(samples) // step), np.float32)
 
 
-def _next_chunk(
-    samples: Samples, scores: Probabilities, *, step: int, pause: int
-) -> tuple[int, bool]:
+def _next_chunk(samples: Samples, scores: Probabilities, *, step: int) -> tuple[int, bool]:
     """The length of the chunk that these samples start with, and whether it is skipped."""
     starts, stops = find_possible_speech(scores).T
     if not len(starts) or starts[0] > 2 * _MARGIN:
         return min(int(starts[0]) - _MARGIN if len(starts) else len(scores), _LONGEST), True
     gaps = np.r_[starts[1:], len(scores) + _LONG_PAUSE] - stops
-    last = np.argmax(gaps >= np.where(stops < _ENOUGH, _LONG_PAUSE, pause))
+    last = np.argmax(gaps >= np.where(stops < _ENOUGH, _LONG_PAUSE, _PAUSE))
     stop = int(stops[last]) + _MARGIN
     stop = len(scores) if len(scores) - stop <= _MARGIN else stop
     if stop <= _LONGEST:
