@@ -26,9 +26,13 @@ from sonant.recognition.retries import recognize_chunks
 from sonant.recognition.transcriber import Decoded, Transcriber, alternatives_of, join_passages
 from sonant.records import Progress, Word
 from sonant.store import StoredModel
+from sonant.store.memory import release_freed_memory
 
 Encode = Callable[[Sequence[Samples]], list[np.ndarray]]
 """The network: from waveforms to the frames of each."""
+
+# After this much audio, taking memory from the system again costs little beside the work.
+_RELEASE_SECONDS = 100
 
 # The parts of a chunk that were recognised, each with its hypotheses.
 _Parts = list[tuple[SpeechChunk, list[Hypothesis]]]
@@ -134,7 +138,10 @@ class ChunkTranscriber(Transcriber):
         """The chunks of each language share a search."""
 
         def recognize(language: str | None, waveforms: list[Samples]) -> list[list[Hypothesis]]:
-            return self._search(encode(waveforms), dataclasses.replace(options, language=language))
+            encoded = encode(waveforms)
+            if sum(map(len, waveforms)) > _RELEASE_SECONDS * self._rate:
+                release_freed_memory()
+            return self._search(encoded, dataclasses.replace(options, language=language))
 
         by_language = defaultdict(list)
         for index, language in enumerate(languages):

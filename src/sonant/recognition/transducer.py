@@ -8,7 +8,6 @@ from sonant.decode.words import FrameTiming
 from sonant.generation.transducer import DEFAULT_LM_WEIGHT, TransducerSearch
 from sonant.kernels.matmul import Precision
 from sonant.models.family import Head, TransducerNetwork
-from sonant.recognition.batcher import LOOKAHEAD_BATCHES
 from sonant.recognition.chunked import ChunkTranscriber, EncodedChunks
 from sonant.recognition.encoder import Encoder
 from sonant.recognition.transcriber import Tunable
@@ -16,7 +15,7 @@ from sonant.store import StoredModel
 
 # A step of the token loop reads all its weights, so it costs about as much for one chunk as for the
 # dozen or more that this much audio has.
-_LOOKAHEAD_SECONDS = 320
+_LOOKAHEAD_SECONDS, _LOOKAHEAD_BATCHES = 320, 8
 
 
 class TransducerTranscriber(ChunkTranscriber, Tunable):
@@ -40,7 +39,7 @@ class TransducerTranscriber(ChunkTranscriber, Tunable):
             search=TransducerSearch(network.transducer, model.vocabulary, model.normalizer, lm),
             timing=FrameTiming(network.window.stride / rate, head.word_edges),
             languages=head.languages,
-            lookahead=max(_LOOKAHEAD_SECONDS * rate, LOOKAHEAD_BATCHES * encoder.batch_samples),
+            lookahead=max(_LOOKAHEAD_SECONDS * rate, _LOOKAHEAD_BATCHES * encoder.batch_samples),
         )
         self.has_lm = lm is not None
 

@@ -1,6 +1,8 @@
-"""Refusing a model that cannot fit in memory, before the system kills the process for it."""
+"""Refusing a model that cannot fit in memory, and giving back memory that is no longer used."""
 
 import contextlib
+import ctypes
+import platform
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,6 +41,12 @@ def check_memory(name: object, folder: Path, precision: str) -> None:
             f"{needed / 1e9:.2f} GB more, and {max(room.num_bytes, 0) / 1e9:.2f} GB is "
             f"{room.where}. {room.fix}, or use a smaller model{lower}."
         )
+
+
+def release_freed_memory() -> None:
+    """glibc keeps what each thread has freed for that thread alone, which adds up over an hour."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _rooms() -> Iterator[_Room]:

@@ -114,7 +114,7 @@ def _checksum(name: str, structure: bytes, arrays: Iterable[Any]) -> bytes:
 
 
 def _read(entry: Path) -> Pretrained | None:
-    """None if it is missing or damaged. Checking it maps the pages that the network needs."""
+    """None if it is missing or damaged."""
     try:
         structure, checksum = ((entry / name).read_bytes() for name in ("tree.json", "checksum"))
         with (entry / "arrays").open("rb") as file:
@@ -126,6 +126,8 @@ def _read(entry: Path) -> Pretrained | None:
             arrays.madvise(mmap.MADV_HUGEPAGE)
     if _checksum(entry.name, structure, [arrays]) != checksum:
         return None
+    if sys.platform == "linux":  # Some arrays are never read, and need not count as resident.
+        arrays.madvise(mmap.MADV_DONTNEED)
     with contextlib.suppress(OSError):  # A read-only cache still serves.
         os.utime(entry)
     return pytrees.decode(structure, arrays)
