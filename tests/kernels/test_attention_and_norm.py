@@ -57,7 +57,7 @@ def test_attention_with_relative_positions(instruction_set, size, precision, err
         position_bias=biases[1],
         instruction_set=instruction_set,
     )
-    if precision == "bfloat16" and "AMX" not in instruction_set:
+    if precision == "bfloat16" and not instruction_set.endswith(("BF16", "AMX")):
         with pytest.raises(jax.errors.JaxRuntimeError, match="no attention in bfloat16"):
             attend(*arrays, segments).block_until_ready()
         return

@@ -27,8 +27,8 @@ def native_attention(
 ) -> _Heads:
     """Scaled dot-product attention within each utterance. Padding costs nothing, and gives 0.
 
-    It works in float32 or, with `allow_bfloat16` and on a CPU that has AMX, in bfloat16. It has
-    a first derivative in reverse mode only.
+    It works in float32 or, with `allow_bfloat16` and on a CPU that multiplies it, in bfloat16.
+    It has a first derivative in reverse mode only.
     """
     arrays = (
         *(part.astype(jnp.float32) for part in (query, key, value)),
@@ -39,7 +39,7 @@ def native_attention(
 
 def has_bfloat16_attention() -> bool:
     """Whether attention is faster in bfloat16 on this CPU."""
-    return library.describe_matmul().endswith("AMX")
+    return library.describe_matmul().endswith(("BF16", "AMX"))
 
 
 def relative_attention(

@@ -9,7 +9,9 @@ from sonant.core import Noise, Seq, hash_ids
 from sonant.nn.attention import SelfAttention
 from sonant.nn.batch_norm import BatchNorm, gradient_and_statistics, update_statistics
 from sonant.nn.conv import Conv
+from sonant.nn.decoder_attention import CausalSelfAttention, CrossAttention, KeyValueCache
 from sonant.nn.dropout import Dropout
+from sonant.nn.embedding import Embedding
 from sonant.nn.linear import FeedForward, Linear
 from sonant.nn.log_mel import LogMel
 from sonant.nn.lstm import LSTM, LSTMCell, LSTMState
@@ -25,11 +27,15 @@ from sonant.nn.window import Window
 __all__ = [
     "LSTM",
     "BatchNorm",
+    "CausalSelfAttention",
     "Conv",
+    "CrossAttention",
     "Dropout",
+    "Embedding",
     "FeedForward",
     "GroupNorm",
     "GumbelQuantizer",
+    "KeyValueCache",
     "LSTMCell",
     "LSTMState",
     "LayerNorm",

@@ -80,10 +80,10 @@ class SelfAttention(eqx.Module):
         x = noise.flag_missing_ids(x) if noise else x
         # Unless it is rotated, the key's bias adds a constant to each query's scores, which the
         # softmax removes. Pretrained models have let it drift, until it costs four digits.
-        to_key = self.key
-        if not self.rotary and to_key.bias is not None:
-            to_key = eqx.tree_at(lambda key: key.bias, to_key, None)
-        query, key, value = (self._heads(part(x)) for part in (self.query, to_key, self.value))
+        query, key, value = (
+            project_heads(layer, x, self.num_heads, use_bias=use_bias).swapaxes(1, 2)
+            for layer, use_bias in ((self.query, True), (self.key, self.rotary), (self.value, True))
+        )
         if self.rotary:
             query, key = _rotate(query, x.positions), _rotate(key, x.positions)
         by_time = query.swapaxes(1, 2), key.swapaxes(1, 2), value.swapaxes(1, 2)
@@ -150,9 +150,14 @@ class SelfAttention(eqx.Module):
         context = jnp.einsum("bhqk,bhkd->bhqd", weights.astype(value.dtype), value) / total
         return context.astype(value.dtype)
 
-    def _heads(self, x: Seq) -> Float[Array, "batch heads time head_size"]:
-        rows, time, size = x.values.shape
-        return x.values.reshape(rows, time, self.num_heads, size // self.num_heads).swapaxes(1, 2)
+
+def project_heads(
+    layer: Linear, x: Seq, num_heads: int, *, use_bias: bool = True
+) -> Float[Array, "batch time heads head_size"]:
+    if not use_bias and layer.bias is not None:
+        layer = eqx.tree_at(lambda each: each.bias, layer, None)
+    values = layer(x).values
+    return values.reshape(*values.shape[:2], num_heads, values.shape[2] // num_heads)
 
 
 def _rotate(

@@ -4,7 +4,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from sonant import checks
 from sonant.core import Noise, Seq
@@ -47,13 +47,18 @@ class LogMel(WindowedLayer):
         checks.instance("x", x, Seq)
         if x.values.ndim != 2 or not jnp.issubdtype(x.values.dtype, jnp.floating):
             raise ValueError(f"x must be [batch, samples] floats, got {jax.typeof(x.values)}")
-        frames = upcast(self.window.unfold(x))
         fft_size = 1 << (self.window.size - 1).bit_length()
+        power = self.power(upcast(self.window.unfold(x)), fft_size)
+        return self.window.output(x, jnp.log(power + self.floor).astype(x.values.dtype))
+
+    def power(
+        self, frames: Float[Array, "batch frames samples"], fft_size: int
+    ) -> Float[Array, "batch frames mels"]:
+        """The power in each band."""
         taper = jnp.asarray(self.taper()[None, None], frames.dtype)
         spectrum = jnp.fft.rfft(frames * taper, fft_size)
         filters = jnp.asarray(self.filters(fft_size), frames.dtype)
-        power = (spectrum.real**2 + spectrum.imag**2) @ filters
-        return self.window.output(x, jnp.log(power + self.floor).astype(x.values.dtype))
+        return (spectrum.real**2 + spectrum.imag**2) @ filters
 
     def init_state(self, batch_size: int) -> LeftContext:
         """The state at the start of each stream."""

@@ -65,8 +65,24 @@ class Stack(eqx.Module):
         """The number of frames that each step must be a multiple of, if its layers have one."""
         return getattr(self.layers, "chunk", None)
 
-    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
-        return self._scan(lambda layer, x, _, noise: (layer(x, noise), None), x, None, noise)[0]
+    def __call__(self, x: Seq, noise: Noise | None = None, **context: Any) -> Seq:
+        """Every layer also gets the `context`, such as the `memory` of cross attention."""
+
+        def run(layer: Any, x: Seq, _: None, noise: Noise | None) -> tuple[Seq, None]:
+            return layer(x, noise, **context), None
+
+        return self._scan(run, x, None, noise)[0]
+
+    def scan(
+        self, body: Callable[[Any, Any, Array], tuple[Any, Any]], carry: Any
+    ) -> tuple[Any, Any]:
+        """`jax.lax.scan` over the layers, for inference, with `body(carry, layer, index)`."""
+        packed, sliced = eqx.partition(self.layers, _is_packed, is_leaf=_is_packed)
+
+        def apply(carry: Any, item: tuple[Any, Array]) -> tuple[Any, Any]:
+            return body(carry, _one_layer(packed, *item), item[1])
+
+        return jax.lax.scan(apply, carry, (sliced, jnp.arange(self.count)))
 
     def first(self, x: Seq, count: int) -> Seq:
         """The output of the first `count` layers, for inference."""
@@ -101,9 +117,7 @@ class Stack(eqx.Module):
 
         def apply(values: Array, item: tuple[Any, Any, Array]) -> tuple[Array, Any]:
             rest, state, index = item
-            chosen = jax.tree.map(lambda each: each.at(index), packed, is_leaf=_is_packed)
-            layer = eqx.combine(rest, chosen, is_leaf=_is_packed)
-            before = Seq(values, x.segments, x.packed)
+            layer, before = _one_layer(packed, rest, index), Seq(values, x.segments, x.packed)
             y, state = run(layer, before, state, Noise.at(noise, index))
             checks.equal("the shape of a stacked layer's output", y.values.shape, values.shape)
             if self.drop and is_training(noise):
@@ -135,6 +149,12 @@ def restacked(layers: Any, *, drop: float = 0.0, remat: bool = False) -> Stack:
 def streams(layer: Any) -> bool:
     """Whether a layer has `init_state` and `step`, and does not say that it cannot use them."""
     return getattr(layer, "streams", hasattr(layer, "init_state") and hasattr(layer, "step"))
+
+
+def _one_layer(packed: Any, rest: Any, index: Array) -> Any:
+    """Packed weights are not sliced, which would copy them, but told their index."""
+    chosen = jax.tree.map(lambda each: each.at(index), packed, is_leaf=_is_packed)
+    return eqx.combine(rest, chosen, is_leaf=_is_packed)
 
 
 def _is_costly(primitive: Any, *_: Any, **__: Any) -> bool:

@@ -132,6 +132,60 @@ struct AttentionHead {
   RelativeTerms relative{};  // Its keys are bfloat16 if attention is. It has no gradient.
 };
 
+// A decoder's memory is packed in strips of this many columns, and padded to whole strips.
+constexpr int64_t kStripColumns = 64;
+
+// One head's keys and values of the frames that a decoder attends to.
+struct MemoryHead {
+  // The keys as [frames / strip, size, strip], then the values as [size / strip, frames, strip].
+  void* entries;
+  bool is_int8;  // Or else float32.
+  // [3, size]: what each channel's keys and values are multiplied by, and what its values add.
+  float* affine;
+  const int32_t* segments;  // [num_frames]
+  int64_t num_frames;
+  int64_t size;
+};
+
+// Frame t of `key` and `value` starts at `t * stride`.
+struct MemoryToPack {
+  MemoryHead packed;
+  const float* key;
+  const float* value;
+  int64_t stride;
+};
+
+// One head of cross attention. Query q starts at `q * stride`, and so does its output.
+struct CrossAttentionHead {
+  MemoryHead memory;
+  const float* query;
+  const int32_t* valid;  // [num_queries]. The others are not read, and give zeros.
+  int64_t num_queries;
+  int64_t stride;
+  float* output;
+  float* weights;  // [num_queries, num_frames]
+};
+
+// Causal self-attention of one row's new frames, which are first added to a key-value cache.
+struct CachedAttentionRow {
+  const float* query;  // [num_frames, heads * size], and so are the next three.
+  const float* key;
+  const float* value;
+  float* output;
+  const int32_t* valid;  // [num_frames]
+  // The key of row r at position t starts at `t * position_stride + 2 * r * heads * size`. Its
+  // value follows.
+  float* cache;
+  const int32_t* origins;  // [capacity]: the row that holds each position of this one.
+  int64_t row;
+  int64_t length;  // The positions that it has so far.
+  int64_t capacity;
+  int64_t position_stride;
+  int64_t num_frames;
+  int64_t heads;
+  int64_t size;
+};
+
 // Frames `first` to `stop` of silu(depthwise(glu(input)) * gain + shift), on one row. Padding is
 // read as zeros, and gives zeros.
 struct GatedConv {
@@ -181,17 +235,20 @@ struct NormFrame {
 };
 
 // Those that return a bool give false if there is no memory for the work.
-#define SONANT_DECLARE_KERNELS(instruction_set)    \
-  namespace instruction_set {                      \
-  bool ctc_row(const CtcRow& row);                 \
-  void layer_norm(const NormFrame& frame);         \
-  bool pack_weights(const WeightsToPack& weights); \
-  bool quantize(const MatmulBlock& block);         \
-  bool matmul(const MatmulBlock& block);           \
-  bool gated_conv(const GatedConv& conv);          \
-  bool strided_conv(const StridedConv& conv);      \
-  bool dense(const DenseBlock& block);             \
-  bool attention_head(const AttentionHead& head);  \
+#define SONANT_DECLARE_KERNELS(instruction_set)              \
+  namespace instruction_set {                                \
+  bool ctc_row(const CtcRow& row);                           \
+  void layer_norm(const NormFrame& frame);                   \
+  bool pack_weights(const WeightsToPack& weights);           \
+  bool quantize(const MatmulBlock& block);                   \
+  bool matmul(const MatmulBlock& block);                     \
+  bool gated_conv(const GatedConv& conv);                    \
+  bool strided_conv(const StridedConv& conv);                \
+  bool dense(const DenseBlock& block);                       \
+  bool attention_head(const AttentionHead& head);            \
+  bool pack_memory(const MemoryToPack& memory);              \
+  bool cross_attention_head(const CrossAttentionHead& head); \
+  bool cached_attention_row(const CachedAttentionRow& row);  \
   }
 
 SONANT_DECLARE_KERNELS(portable)

@@ -28,6 +28,9 @@ struct InstructionSet {
   bool (*strided_conv)(const StridedConv&);
   bool (*dense)(const DenseBlock&);
   bool (*attention_head)(const AttentionHead&);
+  bool (*pack_memory)(const MemoryToPack&);
+  bool (*cross_attention_head)(const CrossAttentionHead&);
+  bool (*cached_attention_row)(const CachedAttentionRow&);
   bool has_bfloat16_attention = false;
 };
 
