@@ -28,6 +28,7 @@ _EXPORTS = {
         "StreamEvent",
         "Transcript",
         "Utterance",
+        "JoinedWord",
         "Word",
     ],
     "runs.build_lm": ["build_lm"],
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
     from sonant.recognition.vad import detect_speech as detect_speech
     from sonant.records import AlignedWord as AlignedWord
     from sonant.records import Alignment as Alignment
+    from sonant.records import JoinedWord as JoinedWord
     from sonant.records import Segment as Segment
     from sonant.records import StreamEvent as StreamEvent
     from sonant.records import Transcript as Transcript

@@ -16,20 +16,47 @@ _Name = TypeVar("_Name", bound=ModelName)
 
 
 class KnownModel(NamedTuple):
-    """A hub model with a short name: its download to the nearest MB, and its ISO 639-1 codes."""
+    """A hub model with a short name: its download to the nearest MB, and its ISO 639 codes.
+
+    Attributes:
+        prompt, translate: Whether it takes a prompt, and whether it was trained to translate.
+    """
 
     hub_id: str
     size_bytes: int
     languages: tuple[str, ...]
     licence: str
+    prompt: bool = False
+    translate: bool = False
 
 
 _EUROPEAN = "bg cs da de el en es et fi fr hr hu it lt lv mt nl pl pt ro ru sk sl sv uk"
+_WHISPER = """
+    af am ar as az ba be bg bn bo br bs ca cs cy da de el en es et eu fa fi fo fr gl gu ha haw he hi
+    hr ht hu hy id is it ja jv ka kk km kn ko la lb ln lo lt lv mg mi mk ml mn mr ms mt my ne nl nn
+    no oc pa pl ps pt ro ru sa sd si sk sl sn so sq sr su sv sw ta te tg th tk tl tr tt uk ur uz vi
+    yi yo zh
+"""
+
+
+def _whisper(size: str, megabytes: int) -> KnownModel:
+    hub_id, languages = f"openai/whisper-{size}", tuple(_WHISPER.split())
+    return KnownModel(
+        hub_id, megabytes * 10**6, languages, "Apache 2.0", prompt=True, translate=True
+    )
+
+
 SHORT_NAMES = {
     "parakeet": KnownModel(
         "nvidia/parakeet-tdt-0.6b-v3", 2_509_000_000, tuple(_EUROPEAN.split()), "CC BY 4.0"
     ),
     "parakeet-ctc": KnownModel("nvidia/parakeet-ctc-0.6b", 2_436_000_000, ("en",), "CC BY 4.0"),
+    "whisper": _whisper("large-v3-turbo", 1_619)._replace(
+        languages=tuple(sorted([*_WHISPER.split(), "yue"])), licence="MIT", translate=False
+    ),
+    "whisper-small": _whisper("small", 968),
+    "whisper-base": _whisper("base", 292),
+    "whisper-tiny": _whisper("tiny", 152),
     "wav2vec2": KnownModel("facebook/wav2vec2-base-960h", 378_000_000, ("en",), "Apache 2.0"),
 }
 

@@ -12,12 +12,13 @@ from sonant.catalog import (
     MODEL_VARIABLE,
     SHORT_NAMES,
     HubModel,
+    KnownModel,
     choose_model,
     find_model,
 )
 from sonant.core.compiler import enable_compile_cache
 from sonant.decode.ngram import LanguageModel
-from sonant.decode.options import DecodeOptions, LMWeights, check_language
+from sonant.decode.options import DecodeOptions, LMWeights, Task, check_language, check_prompting
 from sonant.errors import IsVoiceError, ModelError, UsageError
 from sonant.kernels.matmul import Precision
 from sonant.nn.inference import for_inference
@@ -44,6 +45,9 @@ def load_recognizer(
     n_best: int = 1,
     language: str | None = None,
     vad: bool | None = None,
+    task: Task | None = None,
+    prompt: str | None = None,
+    fallback: bool = True,
 ) -> Recognizer:
     """Load a model. A recogniser decodes greedily, unless an option asks for a beam search.
 
@@ -53,8 +57,8 @@ def load_recognizer(
         model: A short name, a hub id, a Transformers folder, a Sonant model folder or a run
             folder. The default is `$SONANT_MODEL`, or else "parakeet".
         precision: "float32", "bfloat16" or, on a CPU, "int8": that of the large matrix
-            multiplications. The default is int8 for Parakeet on a CPU, and otherwise float32.
-            Without the native kernels, int8 runs as float32, with a warning.
+            multiplications. The default is int8 for Parakeet and Whisper on a CPU, and otherwise
+            float32. Without the native kernels, int8 runs as float32, with a warning.
         batch_seconds: The audio computed at once, padding included. It changes speed and memory,
             and not the result. The default follows the device.
         lm: An n-gram language model: an ARPA file, plain or gzipped.
@@ -65,8 +69,12 @@ def load_recognizer(
         word_bonus: What each word adds to a text's score.
         unknown_penalty: How much less likely a word is that the language model lacks.
         n_best: Above 1, a transcript lists up to this many `alternatives`.
-        language: The ISO 639-1 code of the speech. It must be one that the model has.
-        vad: Whether to skip what is not speech. By default Parakeet does, and no other family.
+        language: The ISO 639-1 code of the speech. It must be one that the model has. Without it,
+            Whisper detects the language.
+        vad: Whether to skip what is not speech. By default only Parakeet and Whisper do.
+        task: "transcribe" or, for a Whisper that can, "translate" into English.
+        prompt: A text that Whisper takes to come before the speech, and whose style it follows.
+        fallback: Whether Whisper tries a window again if it loops, is unsure or omits speech.
 
     Raises:
         ModelError: The model cannot be found, or is not one that Sonant can run.
@@ -88,6 +96,9 @@ def load_recognizer(
         weights=weights,
         language=language,
         vad=vad,
+        task=task,
+        prompt=prompt,
+        fallback=fallback,
     )
     language_model = None if lm is None else LanguageModel(lm)
     load_aligner = None
@@ -99,8 +110,9 @@ def load_recognizer(
             batch_seconds=batch_seconds,
         )
     model = choose_model(model)
-    if languages := listed_languages(model):
-        check_language(options.language, languages, model)  # Before any download.
+    if known := _known_model(model):  # Before any download.
+        check_language(options.language, known.languages, model)
+        check_prompting(options, model, is_prompted=known.prompt, translates=known.translate)
     enable_compile_cache()
     asked = None if precision is None else available_precision(cast(Precision, precision))
     stored = load_packed(model, lambda family: choose_precision(family, asked))
@@ -111,7 +123,7 @@ def load_recognizer(
         lm=language_model,
         options=options,
         name=str(model),
-        languages=languages,
+        languages=listed_languages(model),
         load_aligner=load_aligner,
     )
 
@@ -124,11 +136,14 @@ def default_options(folder: Path) -> dict[str, Any]:
 
 def listed_languages(model: str | os.PathLike[str]) -> tuple[str, ...]:
     """Those of a hub model that has a short name."""
+    return known.languages if (known := _known_model(model)) else ()
+
+
+def _known_model(model: str | os.PathLike[str]) -> KnownModel | None:
     with contextlib.suppress(ModelError):  # Loading the model says what is wrong with its name.
         if isinstance(found := find_model(model), HubModel):
-            listed = {each.hub_id: each.languages for each in SHORT_NAMES.values()}
-            return listed.get(found.hub_id, ())
-    return ()
+            return {each.hub_id: each for each in SHORT_NAMES.values()}.get(found.hub_id)
+    return None
 
 
 def load_voice(name: str | os.PathLike[str]) -> "Voice":

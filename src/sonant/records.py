@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -44,6 +44,16 @@ class Word(msgspec.Struct, frozen=True):
     confidence: float
 
 
+class JoinedWord(Word, frozen=True):
+    """A word with no space before it, as in Chinese, Japanese and Thai."""
+
+
+def join_words(words: Iterable[Word]) -> str:
+    """Their text, with a space before each that has one."""
+    parts = (word.word if isinstance(word, JoinedWord) else f" {word.word}" for word in words)
+    return "".join(parts).removeprefix(" ")
+
+
 class Alternative(msgspec.Struct, frozen=True):
     """One text that a beam search found, with its score as a natural logarithm."""
 
@@ -61,7 +71,7 @@ class Segment(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
 
     @classmethod
     def from_words(cls, words: Sequence[Word], channel: int | None = None) -> Self:
-        segment = cls(words[0].start, words[-1].end, " ".join(w.word for w in words), channel)
+        segment = cls(words[0].start, words[-1].end, join_words(words), channel)
         segment.__dict__["words"] = tuple(words)
         return segment
 

@@ -11,7 +11,7 @@ import pysubs2
 import pytest
 
 from sonant.formats import format_words
-from sonant.records import Transcript, Word
+from sonant.records import JoinedWord, Transcript, Word, join_words
 
 JAPANESE = (
     "吾輩は猫である。名前はまだ無い。どこで生れたか、とんと見当がつかぬ。「ニャー」と泣いた。" * 3
@@ -76,7 +76,7 @@ def test_the_limits_hold_and_the_text_is_kept_or_named(random_alignment, seed, r
     assert times == sorted(times)
     shown = re.sub("[ \u2060]", "", "".join("".join(cue[2]) for cue in found))
     named = "".join(str(each.message).partition(" s: ")[2].replace(" ", "") for each in recwarn)
-    assert sorted(shown + named) == sorted(result.text.replace(" ", ""))
+    assert sorted(shown.replace("\u200f", "") + named) == sorted(result.text.replace(" ", ""))
     in_order = iter(shown)
     spoken = "".join(word.word for word in result.words if word.status != "unspoken")
     assert all(character in in_order for character in spoken)
@@ -216,3 +216,26 @@ def test_control_characters_cannot_end_a_cue(transcript):
 def test_times_go_past_a_hundred_hours(format):
     result = Transcript(None, 5e5, "late", (Word("late", 444_444.444, 444_446, 1),))
     assert ffmpeg_cues(result, format) == [(444_444_444, 444_446_000, ["late"])]
+
+
+def test_thai_breaks_between_its_words_and_keeps_its_own_spaces():
+    texts = "วันนี้ อากาศ ดี มาก |ผม ชอบ กิน ข้าว กับ เพื่อน".split()  # noqa: SIM905
+    kinds = [Word if not n or "|" in text else JoinedWord for n, text in enumerate(texts)]
+    words = [kinds[n](text.strip("|"), n / 4, (n + 1) / 4, 1) for n, text in enumerate(texts)]
+    result = Transcript(None, 5, join_words(words), tuple(words))
+    assert cues(result)[0][2] == ["วันนี้อากาศดีมาก ผมชอบกินข้าวกับเพื่อน"]
+    assert cues(result, line_width=20)[0][2] == ["วันนี้อากาศดีมาก", "ผมชอบกินข้าวกับเพื่อน"]
+
+
+@pytest.mark.parametrize("format", ["srt", "vtt"])
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("مرحبا بكم", "مرحبا بكم"),
+        ("שלום לכולם.", "שלום לכולם.\u200f"),
+        ("iPhone هاتف جيدٌ", "\u200fiPhone هاتف جيدٌ"),
+        ("He said שלום.", "He said שלום."),
+    ],
+)
+def test_a_right_to_left_line_has_that_direction_at_both_ends(transcript, format, text, shown):
+    assert cues(transcript(text), format)[0][2] == [shown]

@@ -106,6 +106,7 @@ def named_files(tmp_path_factory, save_wav2vec2):
     hub, _ = save_wav2vec2(letters=string.ascii_uppercase + "'", num_hidden_layers=1)
     known = {"wav2vec2": hub, "parakeet": STORED / "parakeet-tdt"}
     known["parakeet-ctc"] = STORED / "parakeet-ctc"
+    known |= {name: STORED / "whisper" for name in SHORT_NAMES if name.startswith("whisper")}
     models = known | {SHORT_NAMES[name].hub_id: model for name, model in known.items()}
     models |= {"runs/tuned": hub, "runs/voice": STORED / "format-3"}
     models |= dict.fromkeys(("runs/mine", "runs/live"), STORED / "format-1")

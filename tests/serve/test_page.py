@@ -12,7 +12,7 @@ import soundfile
 from playwright.sync_api import expect, sync_playwright
 
 import sonant
-from sonant.records import Transcript, Word
+from sonant.records import JoinedWord, Transcript, Word, join_words
 
 pytestmark = pytest.mark.xdist_group("serve")
 
@@ -123,6 +123,22 @@ def test_a_file_whose_name_and_words_stay_text(client, page, served_model, write
     page.locator(".word").first.press("ArrowRight")
     first, last = played(page, lambda: page.keyboard.press("Enter"))
     assert first == pytest.approx(1.42, abs=0.01) and 1.7 <= last < 29
+
+
+def test_words_without_spaces_are_all_shown_as_written(
+    client, page, served_model, write_wav, monkeypatch
+):
+    kinds = {"วันนี้": Word, "อากาศ": JoinedWord, "ผม": Word, "ชอบ": JoinedWord, "กิน": JoinedWord}
+    starts = 0.1, 0.4, 0.7, 1.0, 3.0
+    words = tuple(kinds[t](t, at, at + 0.3, 1) for t, at in zip(kinds, starts, strict=True))
+    expected = Transcript(None, 4, join_words(words), words)
+    monkeypatch.setattr(served_model, "transcribe_all", lambda *_, **__: [expected])
+    page.goto(client.url)
+    with page.expect_file_chooser() as chooser:
+        page.get_by_role("button", name="Choose a file").click()
+    chooser.value.set_files(write_wav(4))
+    expect(page.locator("#finals p")).to_have_text(["0:00 วันนี้อากาศ ผมชอบ", "0:03 กิน"])
+    assert "วันนี้อากาศ ผมชอบ" in downloaded(page, "srt")[1]
 
 
 def test_the_text_box_speaks_where_there_is_a_voice(client, start, page, served_voice):

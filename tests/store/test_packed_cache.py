@@ -198,3 +198,9 @@ def test_only_data_is_encoded_and_decoding_calls_no_function():
     for name in ("pathlib:Path", "sonant.errors:warn"):
         with pytest.raises(TypeError, match=r"Sonant's|not a record"):
             pytrees.decode(f'["record", "{name}", {{"message": "called"}}]'.encode(), b"")
+
+
+def test_a_whisper_from_the_cache_is_the_same(cache):
+    first = load(STORED / "whisper")
+    assert len(entries(cache)) == 1
+    assert_same(load(STORED / "whisper"), first)

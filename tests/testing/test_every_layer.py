@@ -61,6 +61,14 @@ def parakeet():
     return models.Parakeet(config, 5, key=KEY)
 
 
+def whisper():
+    config = models.WhisperConfig(
+        sample_rate=4_000, num_mels=8, size=8, num_layers=1, num_heads=1, hidden_size=8,
+        decoder_layers=2, decoder_heads=2, decoder_hidden_size=8, max_tokens=16, dropout=0.2,
+    )  # fmt: skip
+    return models.Whisper(config, 8, key=KEY)
+
+
 def filterbank():
     sizes = {"conv_sizes": (24, 24, 8), "conv_kernels": (40, 1, 4), "conv_strides": (20, 1, 2)}
     return wav2vec2(filterbank=True, conv_bias=True, **sizes).front_end
@@ -82,6 +90,35 @@ class ScannedCell(eqx.Module):
             lambda a: jnp.zeros_like(x.values, shape=a.shape), self.cell.init_state(len(x.mask))
         )
         return x.with_values(jax.lax.scan(step, start, frames)[1].swapaxes(0, 1))
+
+
+class AttendsToItsOwnFrames(eqx.Module):
+    """The memory has half as many frames, of another size."""
+
+    conv: nn.Conv
+    attention: nn.CrossAttention
+    window = nn.Window.centred(3, 2)
+
+    def __call__(self, x, noise):
+        return self.attention(x, noise, memory=self.conv(x))
+
+
+class OfIds(eqx.Module):
+    """A layer of token ids, which are each frame's largest channel."""
+
+    layer: nn.Embedding
+
+    def __call__(self, x, noise):
+        return self.layer(nn.Seq(x.values.argmax(-1) - 99 * ~x.mask, x.segments, x.packed))
+
+
+class WhisperDecoder(eqx.Module):
+    """With frames for its memory, and their largest channels for its tokens."""
+
+    network: models.Whisper
+
+    def __call__(self, x, noise):
+        return self.network.decode(x.with_values(x.cleaned().argmax(-1)), x, noise)
 
 
 class CodeUsage(eqx.Module):
@@ -181,6 +218,15 @@ LAYERS = {
         lambda: nn.SelfAttention(8, 2, relative=True, use_bias=False, dropout=0.3, key=KEY),
         FRAMES,
     ),
+    "CausalSelfAttention": (lambda: nn.CausalSelfAttention(8, 2, capacity=12, key=KEY), FRAMES),
+    "CrossAttention": (
+        lambda: AttendsToItsOwnFrames(
+            nn.Conv(8, 3, AttendsToItsOwnFrames.window, key=KEY),
+            nn.CrossAttention(8, 2, memory_size=3, key=KEY),
+        ),
+        FRAMES,
+    ),
+    "Embedding": (lambda: OfIds(nn.Embedding(8, 3, key=KEY)), TWO),
     "RunningMeanNorm": (lambda: nn.RunningMeanNorm(8, 3, silence=2.3, emphasis=0.3), TWO),
     "LSTMCell": (lambda: ScannedCell(nn.LSTMCell([3, 5], 4, zoneout=0.3, key=KEY)), TWO),
     "LSTM": (lambda: nn.LSTM(8, 5, projection_size=3, zoneout=0.3, cell_cap=0.5, key=KEY), FRAMES),
@@ -207,6 +253,7 @@ LAYERS = {
     "Conformer": (partial(conformer, conv_norm="group"), WAVEFORMS),
     "Conformer-batch": (partial(conformer, conv_norm="batch"), WAVEFORMS),
     "Parakeet": (parakeet, WAVEFORMS),
+    "Whisper-decoder": (lambda: WhisperDecoder(whisper()), TWO),
     "StreamingNetwork-lstm": (partial(streaming, models.StreamingLSTMConfig), WAVEFORMS),
     "StreamingNetwork-conformer": (
         partial(
@@ -305,6 +352,12 @@ def test_a_layer_keeps_the_contract(case, randomized):
     check_invariance(layer, utterances(shapes), devices=[1], training=training)
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
+def test_whispers_encoder_keeps_the_contract_with_one_utterance_in_a_window(randomized):
+    check_invariance(randomized(whisper), utterances(WAVEFORMS), devices=[2], packing=False)
+
+
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_function_keeps_the_contract(name):
     check_function(name, holes=False, devices=[1])
@@ -343,8 +396,9 @@ def test_a_layer_keeps_bfloat16_and_can_be_differentiated_under_a_typed_shard_ma
             output = layer(x, nn.Noise.create(0, 0, ids, axis_name="rows"))
             if isinstance(output, Ratio):
                 return jax.lax.psum(output.total.sum(), "rows"), None
-            # Spectra gives the targets of a loss, which are always float32.
-            assert output.values.dtype == (jnp.float32 if case == "Spectra" else jnp.bfloat16)
+            # Spectra gives the targets of a loss, which are always float32. Ids have no precision.
+            is_wide = case in ("Spectra", "Embedding")
+            assert output.values.dtype == (jnp.float32 if is_wide else jnp.bfloat16)
             return jax.lax.psum(output.values.sum(), "rows"), None
 
         return nn.gradient_and_statistics(total, layer)[0]

@@ -322,3 +322,12 @@ assert not {{"jax", "huggingface_hub.file_download"}} & set(sys.modules)
 """
     environment = os.environ | {"HF_HUB_CACHE": str(tmp_path)}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+
+
+def test_whisper_gets_its_generation_config_beside_a_vocab_json(hub):
+    hub.files = {path.name: path.read_bytes() for path in OURS.with_name("whisper").iterdir()}
+    hub.files["vocab.json"] = b"{}"
+    fetch_as_another_tool(
+        "config.json", "tokenizer.json", "processor_config.json", "model.safetensors"
+    )
+    assert "generation_config.json" in names(locate(NAME))

@@ -20,6 +20,10 @@ class Chunk(NamedTuple):
     start: int
     is_last: bool
 
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.samples)
+
 
 def cut_chunks(
     blocks: Iterable[Samples], size: int, *, hop: int | None = None, whole: int | None = None

@@ -62,7 +62,7 @@ class InferenceOptions:
 
     precision: Annotated[
         Literal["float32", "bfloat16", "int8"] | None,
-        typer.Option(help="By default int8 for Parakeet on a CPU, and otherwise float32."),
+        typer.Option(help="By default int8 for Parakeet and Whisper on a CPU, or else float32."),
     ] = None
     batch_seconds: BatchSeconds = None
 
@@ -86,7 +86,20 @@ class SearchOptions(InferenceOptions):
     )
     vad: Annotated[
         bool | None,
-        typer.Option("--vad/--no-vad", help="Skip what is not speech. Parakeet does by default."),
+        typer.Option(
+            "--vad/--no-vad", help="Skip non-speech, as Parakeet and Whisper do by default."
+        ),
+    ] = None
+    task: Annotated[
+        Literal["transcribe", "translate"] | None,
+        typer.Option(case_sensitive=False, help="Whisper can translate into English."),
+    ] = None
+    prompt: Annotated[
+        str | None, option("TEXT", "What Whisper takes to come before the speech.")
+    ] = None
+    fallback: Annotated[
+        bool | None,
+        typer.Option("--fallback/--no-fallback", help="Whisper tries an unsure window again."),
     ] = None
     lm: Annotated[
         Path | None,

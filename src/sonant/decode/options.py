@@ -1,8 +1,10 @@
 """The options of decoding. They may change from call to call, with no new load of the model."""
 
 import numbers
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 from sonant.errors import UsageError
 from sonant.text.languages import parse_language
@@ -14,6 +16,10 @@ MAX_WORD_BONUS = 20
 MAX_UNKNOWN_PENALTY = 50
 MAX_HOTWORDS = 10_000
 MAX_HOTWORD_CHARACTERS = 200
+
+Task = Literal["transcribe", "translate"]
+
+_UNDECODED = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,9 @@ class DecodeOptions:
     weights: LMWeights = LMWeights()
     language: str | None = None
     vad: bool | None = None
+    task: Task | None = None
+    prompt: str | None = None
+    fallback: bool = True
 
     def __post_init__(self) -> None:
         if not (isinstance(self.n_best, int) and 1 <= self.n_best <= MAX_BEST):
@@ -69,6 +78,15 @@ class DecodeOptions:
             object.__setattr__(self, "language", language_code(self.language))
         if not isinstance(self.vad, bool | None):
             raise UsageError(f"vad must be True or False, not {self.vad!r}.")
+        if not isinstance(self.fallback, bool):
+            raise UsageError(f"fallback must be True or False, not {self.fallback!r}.")
+        if self.task not in (None, *get_args(Task)):
+            raise UsageError(f"--task must be transcribe or translate, not {self.task!r}.")
+        if not isinstance(self.prompt, str | None):
+            raise UsageError(f"prompt must be a string, and not a {type(self.prompt).__name__}.")
+        for option, texts in (("--prompt", [self.prompt or ""]), ("--hotword", self.hotwords)):
+            if any(map(_UNDECODED.search, texts)):
+                raise UsageError(f"{option} is not UTF-8 text. Check your terminal's encoding.")
 
     @property
     def wants_beam(self) -> bool:
@@ -99,6 +117,23 @@ def check_language(language: str | None, languages: Sequence[str], model: object
         f"--language {language} is not a language of {model}, which has {', '.join(languages)}. "
         f"Give {'one of those' if languages[1:] else 'that'}, or use another model."
     )
+
+
+def check_prompting(
+    options: DecodeOptions, model: object, *, is_prompted: bool, translates: bool
+) -> None:
+    """Refuse the options of an encoder-decoder that a model cannot honour."""
+    if options.task == "translate" and not translates:
+        raise UsageError(
+            f"--task translate cannot be honoured: {model} was trained only to transcribe. Use "
+            "--model whisper-small, or openai/whisper-large-v3."
+        )
+    given = {"--prompt": options.prompt, "--no-fallback": not options.fallback}
+    if not is_prompted and (option := next(filter(given.get, given), None)):
+        raise UsageError(
+            f"{option} is Whisper's, and {model} cannot honour it. Leave it out, or use --model "
+            "whisper-small."
+        )
 
 
 def check_number(name: str, value: float, low: int, high: int, *, whole: bool = False) -> None:

@@ -9,17 +9,21 @@ counts for neither times nor confidence.
 import math
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, groupby, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
 
+from sonant.audio.chunks import Samples
+from sonant.audio.loudness import measure_levels
 from sonant.decode.edges import EdgeWeights, RoughWord, refine_edges
 from sonant.decode.greedy import TimedTokens
-from sonant.records import Word
+from sonant.records import JoinedWord, Word
 from sonant.text import Vocabulary
 from sonant.text.normalizer import SPOKEN_MARKS
+from sonant.text.unspaced import find_word_starts
 
 # A sound has died away once it is this near the level of the pause, or this far below the word.
 _ABOVE_PAUSE_DECIBELS, _BELOW_WORD_DECIBELS = 6.0, 50.0
@@ -80,12 +84,22 @@ class Timeline(NamedTuple):
     offset: float = 0
     plain_levels: Float[np.ndarray, "frames parts"] | None = None
 
+    @classmethod
+    def measure(
+        cls, samples: Samples, sample_rate: int, timing: FrameTiming, offset: float = 0
+    ) -> Self:
+        """That of a waveform, with both measures of level."""
+        stride = round(timing.frame_seconds * sample_rate)
+        levels = partial(measure_levels, samples, sample_rate, stride, -(-len(samples) // stride))
+        return cls(timing, len(samples) / sample_rate, levels(), offset, levels(emphasize=False))
+
 
 class Span(NamedTuple):
     """A word, from the first frame of its first spoken token to the end of its last.
 
     Punctuation alone has no frames, and touches the word that it belongs to. `last_frames` and
-    `last_letters` are the size of the last spoken token, if that is known.
+    `last_letters` are the size of the last spoken token, if that is known. One that `is_joined`
+    has no space before it.
     """
 
     word: str
@@ -94,6 +108,7 @@ class Span(NamedTuple):
     confidence: float
     last_frames: int = 1
     last_letters: int = 1
+    is_joined: bool = False
 
     @property
     def is_spoken(self) -> bool:
@@ -176,25 +191,42 @@ class _Character(NamedTuple):
 
 def spans_of(tokens: TimedTokens, vocabulary: Vocabulary) -> Iterator[Span]:
     """The words that the tokens spell."""
-    characters = (
-        _Character(character, start, max(end, start + 1), peak)
-        for token, start, end, peak in zip(*(each.tolist() for each in tokens), strict=True)
-        for character in vocabulary.spell(token)
-    )
-    runs = groupby(characters, lambda each: each.text.isspace())
-    words = (list(run) for is_space, run in runs if not is_space)
     frame = None  # Where the word before ends.
-    for word, following in pairwise(chain(words, [[]])):
+    words = chain(_words(tokens, vocabulary), [([], False)])
+    for (word, is_joined), (following, _) in pairwise(words):
         text, spoken = "".join(each.text for each in word), _spoken(word)
         confidence = confidence_of([each.peak for each in spoken or word])
         if spoken:
             last = spoken[-1]
             frame, letters = last.end, sum(each.start == last.start for each in spoken)
-            yield Span(text, spoken[0].start, frame, confidence, frame - last.start, letters)
+            length = frame - last.start
+            yield Span(text, spoken[0].start, frame, confidence, length, letters, is_joined)
             continue
         if frame is None or text[0] in _OPENING_MARKS:
             frame = (_spoken(following) or word)[0].start
-        yield Span(text, frame, frame, confidence)
+        yield Span(text, frame, frame, confidence, is_joined=is_joined)
+
+
+def _words(tokens: TimedTokens, vocabulary: Vocabulary) -> Iterator[tuple[list[_Character], bool]]:
+    """The characters of each word, and whether it has no space before it.
+
+    A model of bytes writes any script as people do, so it may leave out the spaces between words.
+    """
+    runs = groupby(_characters(tokens, vocabulary), lambda each: each.text.isspace())
+    for run in (list(run) for is_space, run in runs if not is_space):
+        text = "".join(each.text for each in run)
+        starts = find_word_starts(text) if vocabulary.byte_level else [0]
+        for first, stop in pairwise([*starts, len(run)]):
+            yield run[first:stop], first > 0
+
+
+def _characters(tokens: TimedTokens, vocabulary: Vocabulary) -> Iterator[_Character]:
+    ids, starts, ends, peaks = (each.tolist() for each in tokens)
+    for n, text in enumerate(vocabulary.spell_each(ids)):
+        if n and not vocabulary.starts_character(ids[n]):
+            starts[n], peaks[n] = starts[n - 1], min(peaks[n - 1], peaks[n])
+        for character in text:
+            yield _Character(character, starts[n], max(ends[n], starts[n] + 1), peaks[n])
 
 
 def _spoken(word: list[_Character]) -> list[_Character]:
@@ -209,6 +241,6 @@ def timed_words(spans: Iterable[Span], timeline: Timeline) -> tuple[Word, ...]:
     """From frames to seconds, with the edges corrected. The spans must be in order."""
     spans = list(spans)
     return tuple(
-        Word(span.word, start, end, span.confidence)
+        (JoinedWord if span.is_joined else Word)(span.word, start, end, span.confidence)
         for span, (start, end) in zip(spans, word_times(spans, timeline), strict=True)
     )

@@ -123,7 +123,7 @@ def evaluate(
         progress: Called with the stage, how much of it is done, and its total.
         tune_lm: Find the language model's weight, bonus and penalty that suit this corpus best, and
             score with those. Give a development set, never the test set.
-        decoding: `lm`, `beam`, `hotwords` and the weights, for `sonant.load`.
+        decoding: The other options of decoding, such as `lm`, `beam` and `task`, for `sonant.load`.
     """
     check_normalize(normalize)
     language = None if language is None else language_code(language)
@@ -218,7 +218,7 @@ def describe(result: Evaluation) -> dict[str, str]:
 
 
 def _refuse_beside_hypotheses(normalize: str | None, **arguments: object) -> None:
-    spellings = {"hotwords": "hotword", "vad": "vad or --no-vad"}
+    spellings = {"hotwords": "hotword", "vad": "vad or --no-vad", "fallback": "no-fallback"}
     given = [spellings.get(name, name) for name, value in arguments.items() if value is not None]
     if given := [*given, *["normalize model"] * (normalize == "model")]:
         options = ", ".join(f"--{name.replace('_', '-')}" for name in given)

@@ -16,7 +16,7 @@ import regex
 from rich.cells import cell_len
 
 from sonant.formats.fields import disjoint_intervals, one_line, whole_milliseconds
-from sonant.records import Word
+from sonant.records import JoinedWord, Word
 from sonant.text.sentences import (
     ends_clause,
     ends_spoken_sentence,
@@ -44,6 +44,7 @@ _UNSPACED = (
 _STARTS_UNSPACED = regex.compile(_UNSPACED).match
 _ENDS_UNSPACED = regex.compile(rf"{_UNSPACED}\p{{M}}*$").search
 _RUNS = regex.compile(rf"(?={_UNSPACED})\X|(?:(?!{_UNSPACED})\X)+").findall
+_IS_THAI = regex.compile(r"[\p{Thai}\p{Lao}]").match
 _CHARACTERS = regex.compile(r"\X").findall
 _IS_SHORT_WORD = regex.compile(r"\p{Ll}{1,3}").fullmatch
 _HAS_LETTER_OR_DIGIT = regex.compile(r"[\p{L}\p{N}]").search
@@ -87,6 +88,9 @@ def _fragments(words: Iterable[Word], duration: float, line_width: int) -> list[
     """Fragments that each fit a line. Those of one word share its time by their widths."""
     parts: list[tuple[str, str, bool]] = []
     times: list[tuple[float, float]] = []
+    words = list(words)
+    # Where words say that they have no space, the spaces of the others are meant.
+    knows_spaces = any(isinstance(word, JoinedWord) for word in words)
     for word in words:
         cut = list(_cut_word(word.word, line_width))
         edges = [0, *itertools.accumulate(max(cell_len(text), 1) for text, _ in cut)]
@@ -94,6 +98,8 @@ def _fragments(words: Iterable[Word], duration: float, line_width: int) -> list[
         times += itertools.pairwise(word.start + pace * edge for edge in edges)
         for index, (text, space) in enumerate(cut):
             unspaced = parts and _STARTS_UNSPACED(text) and _ENDS_UNSPACED(parts[-1][0])
+            if knows_spaces:
+                unspaced = index == 0 and isinstance(word, JoinedWord)
             parts.append((text, "" if unspaced else space, index == 0))
     fragments: list[_Fragment] = []
     intervals = disjoint_intervals(times, duration)
@@ -143,6 +149,8 @@ def _break_cost(before: _Fragment, after: _Fragment) -> float:
         cost = _LEADING_WORD_COST
     elif ends_clause(before.text):
         cost = _CLAUSE_COST
+    elif after.space and _IS_THAI(before.text[-1]) and _IS_THAI(after.text[0]):
+        cost = _CLAUSE_COST  # A space is its comma and its full stop.
     else:
         cost = _WORD_COST if after.starts_word else _INSIDE_WORD_COST
     return cost - _PAUSE_GAIN_PER_MS * min(after.start - before.end, LONG_PAUSE_MS)

@@ -59,7 +59,7 @@ def channel_phrases(result: Transcript | Alignment) -> list[SegmentWords]:
 
 def segment_phrases(result: Transcript) -> list[SegmentWords]:
     """The words of each segment."""
-    counts = [len(segment.text.split()) for segment in result.segments]
+    counts = list(_count_words(result))
     if sum(counts) != len(result.words):
         raise UsageError(
             f"The transcript has {len(result.words):,} words and its segments {sum(counts):,}, "
@@ -70,6 +70,22 @@ def segment_phrases(result: Transcript) -> list[SegmentWords]:
         SegmentWords(segment.channel, result.words[first:stop])
         for segment, (first, stop) in zip(result.segments, edges, strict=True)
     ]
+
+
+def _count_words(result: Transcript) -> Iterator[int]:
+    """Those of each segment. Text between two spaces is one word, unless it starts with several."""
+    words, done = result.words, 0
+    for segment in result.segments:
+        first = done
+        for text in segment.text.split():
+            while done < len(words) - 1 and _starts_with(text, words[done], words[done + 1]):
+                text, done = text.removeprefix(words[done].word), done + 1
+            done += 1
+        yield done - first
+
+
+def _starts_with(text: str, word: Word, following: Word) -> bool:
+    return bool(word.word and following.word) and text.startswith(word.word + following.word)
 
 
 def words_by_channel(result: Transcript | Alignment) -> dict[int | None, list[Word]]:

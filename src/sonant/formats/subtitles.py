@@ -3,8 +3,10 @@
 import html
 import itertools
 import re
+from collections.abc import Iterable
 from operator import attrgetter
 
+import regex
 from msgspec.structs import replace
 
 from sonant.formats.cues import Cue, make_cues
@@ -23,6 +25,8 @@ _VTT_MARKUP = re.compile("|".join(_MARKUP))
 _SRT_MARKUP = re.compile("|".join([*_MARKUP, "--(?=>)", "<(?=[^>]*>)", r"&(?=#?\w+;)"]))
 # Those players hide whatever is between braces, even with a word joiner after the first.
 _WIDE_BRACES = str.maketrans("{}", "｛｝")
+_RIGHT_TO_LEFT = regex.compile(r"[\p{bc=R}\p{bc=AL}]\p{M}*")
+_LEFT_TO_RIGHT, _MARK = regex.compile(r"\p{bc=L}"), "\N{RIGHT-TO-LEFT MARK}"
 
 
 def to_srt(result: Transcript | Alignment, *, line_width: int, cue_seconds: float) -> str:
@@ -57,7 +61,26 @@ def _cues(result: Transcript | Alignment, line_width: int, cue_seconds: float) -
 
 
 def _escaped(cue: Cue, markup: re.Pattern[str]) -> str:
-    return markup.sub(rf"\g<0>{WORD_JOINER}", "\n".join(cue.lines))
+    return markup.sub(rf"\g<0>{WORD_JOINER}", "\n".join(_with_direction(cue.lines)))
+
+
+def _with_direction(lines: tuple[str, ...]) -> Iterable[str]:
+    """Right-to-left lines, with an invisible mark at each end that is no such letter.
+
+    Without it a player puts a final stop on the wrong side, or takes the direction of the whole
+    line from a Latin word at its start.
+    """
+    words = " ".join(lines).split()
+    counts = [sum(bool(each.search(w)) for w in words) for each in (_RIGHT_TO_LEFT, _LEFT_TO_RIGHT)]
+    if not counts[0] or counts[0] < counts[1]:
+        return lines
+    marked = []
+    for line in lines:
+        letters = list(_RIGHT_TO_LEFT.finditer(line))
+        is_first = letters and letters[0].start() == 0
+        is_last = letters and letters[-1].end() == len(line)
+        marked.append(_MARK * (not is_first) + line + _MARK * (not is_last))
+    return marked
 
 
 def _times(cue: Cue, point: str) -> str:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     )
     from sonant.models.wav2vec2.config import Wav2Vec2Config
     from sonant.models.wav2vec2.model import Wav2Vec2
+    from sonant.models.whisper.config import WhisperConfig
+    from sonant.models.whisper.model import Whisper
 
 __all__ = [
     "Conformer",
@@ -33,6 +35,8 @@ __all__ = [
     "StreamingNetwork",
     "Wav2Vec2",
     "Wav2Vec2Config",
+    "Whisper",
+    "WhisperConfig",
 ]
 
 

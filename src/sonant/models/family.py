@@ -14,7 +14,7 @@ import equinox as eqx
 import jax
 import msgspec
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from sonant import nn
 from sonant.core import Noise, Seq
@@ -23,7 +23,10 @@ from sonant.kernels.matmul import Precision
 from sonant.models.sizes import SampleRate
 
 if TYPE_CHECKING:
+    from sonant.decode.prompts import PromptFormat
     from sonant.models.stored import Convert, Pretrained
+    from sonant.nn.decoder_attention import Memory
+    from sonant.text import Vocabulary
 
 
 class Entry(NamedTuple):
@@ -47,6 +50,7 @@ FAMILIES = [
     ),
     Entry("sonant.models.streaming", ("streaming-conformer", "streaming-lstm")),
     Entry("sonant.models.wav2vec2", ("wav2vec2",), model_types=("wav2vec2", "wav2vec2-conformer")),
+    Entry("sonant.models.whisper", ("whisper",), model_types=("whisper",)),
 ]
 
 
@@ -114,6 +118,31 @@ class TransducerNetwork(Network, Protocol):
     def transducer(self) -> nn.Transducer: ...
 
 
+class Seq2SeqNetwork(Network, Protocol):
+    """A network whose frames a decoder attends to, and whose `head` scores the next token.
+
+    Its `features` always have the frames of `window_samples`, however short the waveform.
+    """
+
+    @property
+    def window_samples(self) -> int: ...
+
+    def prompt_format(self, vocabulary: "Vocabulary") -> "PromptFormat": ...
+
+    def project(self, frames: Seq) -> "Memory":
+        """What every layer's cross attention reads at each step."""
+
+    def init_cache(self, batch_size: int) -> nn.KeyValueCache: ...
+
+    def step(
+        self, tokens: Seq, cache: nn.KeyValueCache, memory: "Memory"
+    ) -> tuple[Seq, nn.KeyValueCache, Float[Array, "batch time frames"]]:
+        """What `head` takes after each token, the next cache, and where the next token lies."""
+
+
+HeadKind = Literal["ctc", "transducer", "seq2seq"]
+
+
 class Head(NamedTuple):
     """How one model's frames become words.
 
@@ -121,18 +150,22 @@ class Head(NamedTuple):
         kind: Which transcriber runs it.
         word_edges: How its words lie around the frames at which it emits their tokens.
         languages: The ISO 639-1 codes of those that it has, or none if they are not known.
+        translates: Whether it was trained to translate speech into English.
+        attention_lag: The frames by which an encoder-decoder's cross attention follows the speech.
     """
 
-    kind: Literal["ctc", "transducer"] = "ctc"
+    kind: HeadKind = "ctc"
     word_edges: WordEdges = CTC_WORD_EDGES
     languages: tuple[str, ...] = ()
+    translates: bool = False
+    attention_lag: int = 0
 
 
 class Hub(Protocol):
     """Reads and writes the Transformers folders of one `model_type`."""
 
     model_type: str
-    head: Literal["ctc", "transducer"]  # The kind that such a model has, if it has any.
+    head: HeadKind  # The kind that such a model has, if it has any.
 
     def check_config(self, theirs: Mapping[str, Any], name: str) -> None:
         """Raise `ModelError` if their config.json asks for layers that the family lacks."""

@@ -17,7 +17,7 @@ LOOKAHEAD_BATCHES = 16
 # Each later one takes it several times as far, until the groups are whole.
 _FIRST_GROUP_SECONDS, _GROWTH = 15, 4
 
-C = TypeVar("C")  # A chunk, with `samples`, `start` and `is_last`.
+C = TypeVar("C")  # A chunk, with `is_last`, and the sample at which it ends as `stop`.
 T = TypeVar("T")
 
 
@@ -36,7 +36,7 @@ class _Item(NamedTuple):
     @property
     def seconds(self) -> float:
         """Where the chunk ends."""
-        return (self.chunk.start + len(self.chunk.samples)) / self.recording.sample_rate
+        return self.chunk.stop / self.recording.sample_rate
 
 
 def map_chunks(
@@ -46,14 +46,15 @@ def map_chunks(
     cut: Callable[[Iterator[Samples]], Iterator[C]],
     lookahead: int,
     progress: Progress,
+    cost: Callable[[Any], int] = lambda chunk: len(chunk.samples),
 ) -> Iterator[tuple[Recording, Iterator[tuple[C, T]]]]:
     """Each recording with its chunks and their outputs, which must be read in turn.
 
-    Threads read the recordings and cut them. `forward` gets consecutive chunks, of up to about
-    `lookahead` samples in all, and the recording of each. A recording's `AudioError` is raised by
-    its chunks, and the others go on. A long one reports its `progress`.
+    Threads read the recordings and cut them. `forward` gets consecutive chunks, whose `cost` is
+    about `lookahead` samples in all, and the recording of each. A recording's `AudioError` is
+    raised by its chunks, and the others go on. A long one reports its `progress`.
     """
-    groups = prefetch(_group(_read(recordings, cut), lookahead), depth=1)
+    groups = prefetch(_group(_read(recordings, cut), lookahead, cost), depth=1)
     computed = chain.from_iterable(_compute(forward, group) for group in groups)
     for _, items in groupby(computed, lambda item: item.number):
         first = next(rest := iter(items))
@@ -81,13 +82,15 @@ def _read(recordings: Iterable[Recording], cut: Callable[..., Iterator[Any]]) ->
     return chain.from_iterable(map_ahead(begin, starmap(read, enumerate(recordings))))
 
 
-def _group(items: Iterable[_Item], lookahead: int) -> Iterator[list[_Item]]:
+def _group(
+    items: Iterable[_Item], lookahead: int, cost: Callable[[Any], int]
+) -> Iterator[list[_Item]]:
     group, size, done = [], 0, 0
     for item in items:
         group.append(item)
         if item.has_failed:
             continue
-        size, limit = size + len(item.chunk.samples), lookahead
+        size, limit = size + cost(item.chunk), lookahead
         if not item.chunk.is_last and not item.number:
             first = _FIRST_GROUP_SECONDS * item.recording.sample_rate
             limit = min(limit, max(first, (_GROWTH - 1) * done))

@@ -176,7 +176,8 @@ class ChunkTranscriber(Transcriber):
             spoken: list[Word] = []
             for part, hypotheses in parts:
                 spans = spans_of(hypotheses[0].spikes, self.vocabulary)
-                words = timed_words(spans, self._timeline(part, offset))
+                start = offset + part.start / rate
+                words = timed_words(spans, Timeline.measure(part.samples, rate, self.timing, start))
                 spoken += words
                 yield Decoded(seconds, words, alternatives_of(hypotheses, self.vocabulary))
             wordless += _wordless_seconds(chunk, spoken, offset + chunk.start / rate)
@@ -194,12 +195,6 @@ class ChunkTranscriber(Transcriber):
                 skipped_seconds=max(skipped, 0) / rate if options.vad else None,
                 language=options.language,
             )
-
-    def _timeline(self, part: SpeechChunk, offset: float) -> Timeline:
-        rate, stride, size = self._rate, self._stride, len(part.samples)
-        measure = partial(measure_levels, part.samples, rate, stride, -(-size // stride))
-        start = offset + part.start / rate
-        return Timeline(self.timing, size / rate, measure(), start, measure(emphasize=False))
 
     def _search_encoded(
         self,

@@ -46,10 +46,15 @@ class Embedder:
         """The chunks of long audio meet in the middle of their overlap."""
         rate, stride = recording.sample_rate, self._network.window.stride
         shapes = {"batch_length": 1, "shortest": rate * CHUNK_SECONDS // 8, "per_octave": 1}
-        outputs = (
-            (chunk, map_padded(layer, [chunk.samples], **shapes, fill_batches=True)[0])
-            for chunk in cut_long_audio(recording.blocks(), rate, stride)
-        )
+        # A network with a fixed window also gives frames for the silence that fills it.
+        longest, window = getattr(self._network, "window_samples", None), self._network.window
+
+        def run(samples: np.ndarray) -> np.ndarray:
+            [frames] = map_padded(layer, [samples], **shapes, fill_batches=True)
+            return frames[: window.output_length(len(samples))] if longest else frames
+
+        chunks = cut_long_audio(recording.blocks(), rate, stride, longest)
+        outputs = ((chunk, run(chunk.samples)) for chunk in chunks)
         merged = merge_chunks(outputs, stride, lambda overlap, _: len(overlap) // 2)
         return np.concatenate(list(merged))
 

@@ -20,13 +20,18 @@ _NEARBY_FRAMES = 8
 T = TypeVar("T", Frames, np.ndarray)
 
 
-def cut_long_audio(blocks: Iterable[Samples], sample_rate: int, stride: int) -> Iterator[Chunk]:
-    """Chunks that start on a multiple of the model's stride, so that times never drift."""
+def cut_long_audio(
+    blocks: Iterable[Samples], sample_rate: int, stride: int, longest: int | None = None
+) -> Iterator[Chunk]:
+    """Chunks that start on a multiple of the model's stride, so that times never drift.
+
+    `longest` is the most samples that the model takes, if it has such a limit.
+    """
     size, hop = (
         seconds * sample_rate // stride * stride
         for seconds in (CHUNK_SECONDS, CHUNK_SECONDS - OVERLAP_SECONDS)
     )
-    return cut_chunks(blocks, size, hop=hop, whole=WHOLE_SECONDS * sample_rate)
+    return cut_chunks(blocks, size, hop=hop, whole=longest or WHOLE_SECONDS * sample_rate)
 
 
 def merge_chunks(

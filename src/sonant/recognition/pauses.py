@@ -50,6 +50,10 @@ class SpeechChunk(NamedTuple):
     is_skipped: bool = False
     speech: Probabilities | None = None
 
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.samples)
+
 
 def cut_at_pauses(
     blocks: Iterable[Samples], sample_rate: int, *, vad: bool

@@ -17,7 +17,7 @@ from sonant.audio.options import check_rate
 from sonant.audio.recording import Audio, AudioSelection, Recording
 from sonant.catalog import variable_hint
 from sonant.decode.ngram import LanguageModel
-from sonant.decode.options import DecodeOptions, check_language
+from sonant.decode.options import DecodeOptions, Task, check_language, check_prompting
 from sonant.defaults import PAUSE_SECONDS
 from sonant.errors import AudioError, ModelError, UsageError, warn
 from sonant.kernels import library
@@ -28,6 +28,7 @@ from sonant.recognition.alignment import align_recording
 from sonant.recognition.ctc import CtcTranscriber
 from sonant.recognition.embeddings import Embedder
 from sonant.recognition.phrases import PhraseStream
+from sonant.recognition.seq2seq.transcriber import Seq2SeqTranscriber
 from sonant.recognition.stream import Stream, Streamer, check_pause
 from sonant.recognition.transcriber import Decoded, Emitter, Transcriber, Tunable, join_each
 from sonant.recognition.transcripts import SegmentLimits, find_segments, make_transcripts
@@ -42,6 +43,7 @@ from sonant.text.languages import parse_language
 TRANSCRIBERS: dict[str, Callable[..., Transcriber]] = {
     "ctc": CtcTranscriber,
     "transducer": TransducerTranscriber,
+    "seq2seq": Seq2SeqTranscriber,
 }
 
 
@@ -84,6 +86,7 @@ class Recognizer:
         family, options = family_of(network.config), options or DecodeOptions()
         head = family.head(network.config)
         self.languages = head.languages or languages
+        self._prompting = {"is_prompted": head.kind == "seq2seq", "translates": head.translates}
         vad = family.uses_vad if options.vad is None else options.vad
         self.options = dataclasses.replace(options, vad=vad)
         self._load_aligner = load_aligner and functools.cache(load_aligner)
@@ -120,15 +123,25 @@ class Recognizer:
         language: str | None = None,
         hotwords: Sequence[str] | None = None,
         vad: bool | None = None,
+        task: Task | None = None,
+        prompt: str | None = None,
+        fallback: bool | None = None,
     ) -> Transcript:
         """The words of a file of any length, or of an array of samples at `sample_rate`.
 
-        `language`, `hotwords` and `vad` replace those of `sonant.load`, for this call.
+        `language` and the options after it replace those of `sonant.load`, for this call.
 
         Raises:
             AudioError: The audio cannot be read.
         """
-        options = self._for_call(language=language, hotwords=hotwords, vad=vad)
+        options = self._for_call(
+            language=language,
+            hotwords=hotwords,
+            vad=vad,
+            task=task,
+            prompt=prompt,
+            fallback=fallback,
+        )
         selection = self._to_transcribe(channels, track)
         recordings = selection.open(audio, array_rate=sample_rate, sample_rate=self.sample_rate)
         return self._transcript(recordings, options)
@@ -143,6 +156,9 @@ class Recognizer:
         language: str | None = None,
         hotwords: Sequence[str] | None = None,
         vad: bool | None = None,
+        task: Task | None = None,
+        prompt: str | None = None,
+        fallback: bool | None = None,
     ) -> Iterator[Segment]:
         """The `segments` of `transcribe`, each as soon as it is known. Each has its `words`.
 
@@ -151,7 +167,14 @@ class Recognizer:
         Raises:
             AudioError: The audio cannot be read. It comes in place of the next segment.
         """
-        options = self._for_call(language=language, hotwords=hotwords, vad=vad)
+        options = self._for_call(
+            language=language,
+            hotwords=hotwords,
+            vad=vad,
+            task=task,
+            prompt=prompt,
+            fallback=fallback,
+        )
         selection = self._to_transcribe(channels, track)
         recordings = selection.open(audio, array_rate=sample_rate, sample_rate=self.sample_rate)
 
@@ -174,6 +197,9 @@ class Recognizer:
         language: str | None = None,
         hotwords: Sequence[str] | None = None,
         vad: bool | None = None,
+        task: Task | None = None,
+        prompt: str | None = None,
+        fallback: bool | None = None,
         progress: Progress = no_progress,
         on_segment: Callable[[Segment], None] | None = None,
     ) -> Iterator[Transcript | AudioError]:
@@ -186,7 +212,14 @@ class Recognizer:
         """
         if isinstance(recordings, str | os.PathLike) or _holds_samples(recordings):
             raise UsageError("transcribe_all takes a list of recordings. For one, use transcribe.")
-        options = self._for_call(language=language, hotwords=hotwords, vad=vad)
+        options = self._for_call(
+            language=language,
+            hotwords=hotwords,
+            vad=vad,
+            task=task,
+            prompt=prompt,
+            fallback=fallback,
+        )
         selection = self._to_transcribe(channels, track)
 
         def open_one(audio: Audio | Utterance) -> list[Recording]:
@@ -216,16 +249,26 @@ class Recognizer:
         language: str | None = None,
         hotwords: Sequence[str] | None = None,
         vad: bool | None = None,
+        task: Task | None = None,
+        prompt: str | None = None,
+        fallback: bool | None = None,
     ) -> Stream:
         """Begin a live recording, of which samples at `sample_rate` will be pushed.
 
-        A phrase ends after `pause_seconds` without speech. With Parakeet, or with `vad`, its final
-        is what `transcribe` gives for that phrase. Otherwise a streaming model gives the words and
-        times of `transcribe`, and any other runs on a sliding window.
+        A phrase ends after `pause_seconds` without speech. With Parakeet, Whisper or `vad`, its
+        final is what `transcribe` gives for that phrase. Otherwise a streaming model gives the
+        words and times of `transcribe`, and any other runs on a sliding window.
         """
         rate, head = check_rate(sample_rate, "sample_rate"), self._head()
         check_pause(pause_seconds)
-        options = self._for_call(language=language, hotwords=hotwords, vad=vad)
+        options = self._for_call(
+            language=language,
+            hotwords=hotwords,
+            vad=vad,
+            task=task,
+            prompt=prompt,
+            fallback=fallback,
+        )
         if isinstance(head, Streamer) and head.streams_frames(options):
             return head.stream(options, sample_rate=rate, pause_seconds=pause_seconds)
         return PhraseStream(
@@ -333,7 +376,7 @@ class Recognizer:
         return results if _is_batch(audio) else results[0]
 
     def check_options(self, **options: Any) -> None:
-        """Raise the `UsageError` that a call with this `language`, `hotwords` or `vad` would."""
+        """Raise the `UsageError` that a call with these options, such as `language`, would."""
         self._for_call(**options)
 
     def warm_up(self, waveforms: Sequence[np.ndarray]) -> None:
@@ -367,6 +410,7 @@ class Recognizer:
         options = dataclasses.replace(self.options, **given)
         head = self._head()
         check_language(options.language, self.languages, self._name)
+        check_prompting(options, self._name, **self._prompting)
         head.prepare(options)
         return options
 

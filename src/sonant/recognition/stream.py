@@ -19,7 +19,7 @@ from sonant.decode.options import DecodeOptions
 from sonant.errors import UsageError
 from sonant.recognition.acoustic import AcousticModel, StreamBuffer
 from sonant.recognition.transcriber import Frames, Transcriber
-from sonant.records import StreamEvent, Word
+from sonant.records import StreamEvent, Word, join_words
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 30
 
@@ -160,4 +160,4 @@ def check_pause(seconds: object) -> None:
 def _event(
     kind: Literal["partial", "final"], words: tuple[Word, ...], seconds: float
 ) -> StreamEvent:
-    return StreamEvent(kind, " ".join(word.word for word in words), words, round(seconds, 3))
+    return StreamEvent(kind, join_words(words), words, round(seconds, 3))

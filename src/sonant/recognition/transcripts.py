@@ -13,7 +13,7 @@ from sonant.defaults import PAUSE_SECONDS
 from sonant.errors import AudioError
 from sonant.formats.segments import PHRASE_SECONDS, find_phrases, split_phrases
 from sonant.recognition.transcriber import Decoded
-from sonant.records import Segment, Transcript
+from sonant.records import Segment, Transcript, join_words
 from sonant.text import Vocabulary
 
 _Levels = Float[np.ndarray, " parts"]
@@ -72,7 +72,7 @@ def _transcript(
     return Transcript(
         audio=recording.path,
         duration=max(each.seconds for each in channels),
-        text=" ".join(word.word for word in words),
+        text=join_words(words),
         words=words,
         alternatives=channels[0].alternatives,
         segments=tuple(phrase.segment() for phrase in phrases),

@@ -131,7 +131,7 @@ def find_speech(probabilities: Probabilities, levels: _Levels) -> Int[np.ndarray
     """
     reach, counts = _NEAR_SECONDS * STEPS_PER_SECOND, np.cumsum(probabilities > _CERTAIN)
     counts = np.pad(np.r_[0, counts], reach, "edge")
-    is_near = (counts[2 * reach :] - counts[: -2 * reach])[1:] >= STEPS_PER_SECOND
+    is_near = np.greater_equal((counts[2 * reach :] - counts[: -2 * reach])[1:], STEPS_PER_SECOND)
     onset, offset = np.where(is_near[:, None], DOUBTFUL, _CLEAR).T
     for start, stop in find_runs(probabilities > offset):
         is_long = stop - start > _WORD_SECONDS * STEPS_PER_SECOND

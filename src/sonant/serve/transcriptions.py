@@ -26,7 +26,7 @@ from sonant.defaults import PAUSE_SECONDS
 from sonant.errors import UsageError
 from sonant.formats import format_words
 from sonant.formats.segments import SegmentWords, find_phrases, segment_phrases
-from sonant.records import Segment, Transcript, Word, to_json
+from sonant.records import JoinedWord, Segment, Transcript, Word, to_json
 from sonant.serve.errors import HTTPError, check_choice
 from sonant.serve.request_body import cancel_on_disconnect, limit_body
 from sonant.serve.service import Service
@@ -54,6 +54,7 @@ class _TimedWord(msgspec.Struct):
     word: str
     start: _Seconds
     end: _Seconds
+    joined: bool = False  # It has no space before it.
 
 
 class _SubtitlesRequest(msgspec.Struct):
@@ -170,7 +171,10 @@ def _subtitles(body: bytes) -> Response:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         shape = '{"format": "srt", "duration": 2, "words": [{"word": "A", "start": 0, "end": 1}]}'
         raise HTTPError("invalid_value", f"{error}. Send JSON such as {shape}.") from error
-    words = tuple(Word(each.word, each.start, each.end, 1.0) for each in request.words)
+    words = tuple(
+        (JoinedWord if each.joined else Word)(each.word, each.start, each.end, 1.0)
+        for each in request.words
+    )
     try:
         transcript = Transcript(None, request.duration, "", words, segments=request.segments)
         return transcription_response(transcript, request.format)

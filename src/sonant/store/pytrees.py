@@ -28,6 +28,8 @@ def encode(tree: object) -> tuple[bytes, list[memoryview]]:
     def describe(node: Any) -> Any:
         if node is None or type(node) in (bool, int, float, str):
             return node
+        if node is msgspec.UNSET:
+            return ["unset"]
         if isinstance(node, jax.Array | np.ndarray):
             offset, values = sum(map(len, buffers)), np.asarray(node).reshape(-1).view(np.uint8)
             buffers.extend([values.data, memoryview(bytes(-len(values) % _ALIGNMENT))])
@@ -58,6 +60,8 @@ def decode(structure: bytes, buffer: Any) -> Any:
             offset, dtype, shape = parts
             array = np.ndarray(shape, jnp.dtype(dtype), buffer, offset)
             return jax.device_put(array) if kind == "jax" else array
+        if kind == "unset":
+            return msgspec.UNSET
         if kind in ("tuple", "list"):
             return (tuple if kind == "tuple" else list)(map(build, parts))
         if kind == "record":

@@ -9,6 +9,9 @@ import regex
 
 # ISO 639's codes for an undetermined language, several, an uncoded one and none; and a usual "unk".
 _NO_LANGUAGE = ("und", "mul", "mis", "zxx", "unk")
+# Withdrawn codes, of which Whisper's own tools still use "jw"; and Bokmål and Filipino, which
+# models count as Norwegian and Tagalog.
+_SYNONYMS = {"in": "id", "iw": "he", "ji": "yi", "jw": "jv", "nb": "no", "nob": "no", "fil": "tl"}
 _TAG = re.compile(r"([a-z]{2,3})(?:[-_.@]\S*)?")
 
 # Frequent in English, and rare in other languages: so not "is", "to", "was", "of" or "one".
@@ -37,7 +40,7 @@ def parse_language(label: str) -> str | None:
     label = label.strip().lower()
     if not (tag := _TAG.fullmatch(label)):
         return _codes_by_name().get(_bare_name(label))
-    if len(code := tag[1]) == 2:
+    if len(code := _SYNONYMS.get(tag[1], tag[1])) == 2:
         return code
     from langcodes import Language  # Its tables take a tenth of a second to load.
 

@@ -1,15 +1,20 @@
 """A model's output tokens: encoding text as their ids, and decoding it again."""
 
+import codecs
 import functools
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import msgspec
 
 from sonant.errors import SonantError
+from sonant.text.byte_level import byte_level_tokenizer, from_byte_level
+
+if TYPE_CHECKING:
+    import tokenizers
 
 _BLANK = "<blank>"
 # The codes of ISO 15924 that are not scripts in Unicode, and the scripts that they stand for.
@@ -42,12 +47,15 @@ class Vocabulary(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=T
         blank: The id of the blank.
         delimiter: The token that stands for a space, such as "|", if there is one.
         silent: The ids of special tokens that add nothing to the text, such as <s> and <unk>.
+        byte_level: If true, a token has a character for each of its bytes, as in GPT-2. So one
+            character of a text may take several tokens.
     """
 
     tokens: tuple[str, ...]
     blank: int = 0
     delimiter: str | None = None
     silent: tuple[int, ...] = ()
+    byte_level: bool | msgspec.UnsetType = msgspec.UNSET  # Then it is not written to a file.
 
     def __post_init__(self) -> None:
         if not all(isinstance(token, str) and token for token in self.tokens):
@@ -62,6 +70,8 @@ class Vocabulary(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=T
                 raise ValueError(f"the delimiter {self.delimiter!r} is not among the tokens")
             if self.tokens.index(self.delimiter) in (self.blank, *self.silent):
                 raise ValueError(f"the delimiter {self.delimiter!r} cannot be blank or silent")
+        if self.byte_level:
+            from_byte_level("".join(self.tokens))
 
     @classmethod
     def from_texts(cls, texts: Iterable[str]) -> Self:
@@ -80,6 +90,20 @@ class Vocabulary(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=T
         if not 0 <= id < len(self):
             raise IndexError(f"id {id} is not among the {len(self)} tokens")
         return self._texts[id]
+
+    def spell_each(self, ids: Iterable[int]) -> list[str]:
+        """Each token's text, in which a character of several tokens goes with the last of them.
+
+        Bytes that are no character are left out, and so is the character that stands for those.
+        """
+        if not self.byte_level:
+            return [self.spell(id) for id in ids]
+        decode = codecs.getincrementaldecoder("utf-8")("ignore").decode
+        return [decode(self._bytes(id)).replace("\N{REPLACEMENT CHARACTER}", "") for id in ids]
+
+    def starts_character(self, id: int) -> bool:
+        """False for a token that continues the bytes of a character."""
+        return not (self.byte_level and b"\x80" <= self._bytes(id)[:1] < b"\xc0")
 
     def letter_mask(self) -> list[bool]:
         """For each token, whether it writes more than a space. Blank and silent tokens do not."""
@@ -105,6 +129,8 @@ class Vocabulary(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=T
         Raises:
             UnknownCharacterError: Some characters start no token.
         """
+        if self.byte_level:  # It takes the tokens that the model was trained on, and lacks none.
+            return self._tokenizer.encode(text).ids
         tokens = self._splitter.findall(text)
         if unknown := set(tokens).difference(self._ids):
             raise UnknownCharacterError(tuple(sorted(unknown)))
@@ -112,18 +138,33 @@ class Vocabulary(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=T
 
     def encode(self, text: str) -> list[int]:
         """As `split`, but the first word may take a token that holds the space before it."""
-        spaced = self._starts_words and self._splitter.findall(f" {text}")[0] != " "
+        spaced = self.byte_level or (
+            self._starts_words and self._splitter.findall(f" {text}")[0] != " "
+        )
         return self.split(f" {text}" if spaced else text)
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text of `ids`, with single spaces. Repeated tokens are not collapsed."""
-        return " ".join("".join(map(self.spell, ids)).split())
+        return " ".join("".join(self.spell_each(ids)).split())
+
+    def _bytes(self, id: int) -> bytes:
+        return b"" if id in self._special else from_byte_level(self.tokens[id])
+
+    @functools.cached_property
+    def _special(self) -> frozenset[int]:
+        return frozenset((self.blank, *self.silent))
+
+    @functools.cached_property
+    def _tokenizer(self) -> "tokenizers.Tokenizer":
+        ids = {token: id for id, token in enumerate(self.tokens) if id not in self._special}
+        return byte_level_tokenizer(ids)
 
     @functools.cached_property
     def _texts(self) -> tuple[str, ...]:
-        special = {self.blank, *self.silent}
+        if self.byte_level:
+            return tuple(self._bytes(id).decode(errors="ignore") for id in range(len(self)))
         return tuple(
-            "" if id in special else " " if token == self.delimiter else token
+            "" if id in self._special else " " if token == self.delimiter else token
             for id, token in enumerate(self.tokens)
         )
 

@@ -19,7 +19,8 @@ from sonant.weights.tensors import MAX_JSON_BYTES, is_cut_short, read_json, weig
 
 _EXTRACTOR_FILES = ("processor_config.json", "preprocessor_config.json")
 _TOKENIZER_FILES = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
-_UNUSED_BESIDE_VOCAB = ("tokenizer.json", "generation_config.json")
+_GENERATION = "generation_config.json"  # Only an encoder-decoder needs it.
+_UNUSED_BESIDE_VOCAB = ("tokenizer.json", _GENERATION)
 # In the order of download. The weights come last, so a snapshot that was cut short lacks them.
 _FILES = (
     "config.json",
@@ -137,7 +138,8 @@ def _listing(snapshot: Path) -> Path:
 
 def _wanted(snapshot: Path) -> list[str]:
     names = read_json(_listing(snapshot), list[str])
-    if "vocab.json" in names:
+    config = read_json(snapshot / "config.json", dict[str, Any])
+    if "vocab.json" in names and not _generates(config):
         names = [name for name in names if name not in _UNUSED_BESIDE_VOCAB]
     return [name for pattern in _FILES for name in names if fnmatchcase(name, pattern)]
 
@@ -186,12 +188,17 @@ def _maybe_missing(snapshot: Path) -> set[str]:
         return set()
     absent = snapshot.parents[1] / ".no_exist" / snapshot.name  # Where the client marks a 404.
     has = {path.name for path in snapshot.iterdir() if path.exists()}
-    if "tokenizer.json" in has and "vocab.json" not in has and has & {*_EXTRACTOR_FILES}:
-        return set()  # It holds all that the tokenizer's other files would add.
-    names = _EXTRACTOR_FILES + (_TOKENIZER_FILES if _has_head(config) else ())
+    names = [_GENERATION] * _generates(config)
+    # Otherwise it holds all that the tokenizer's other files would add.
+    if "tokenizer.json" not in has or "vocab.json" in has or not has & {*_EXTRACTOR_FILES}:
+        names += _EXTRACTOR_FILES + (_TOKENIZER_FILES if _has_head(config) else ())
     return {name for name in names if name not in has and not (absent / name).exists()}
 
 
 def _has_head(config: dict[str, Any]) -> bool:
     architectures = str(config.get("architectures") or "CTC")
-    return any(head in architectures for head in ("CTC", "RNNT", "TDT"))
+    return _generates(config) or any(head in architectures for head in ("CTC", "RNNT", "TDT"))
+
+
+def _generates(config: dict[str, Any]) -> bool:
+    return "ConditionalGeneration" in str(config.get("architectures"))

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from sonant.errors import ModelError
+from sonant.models.family import HeadKind
 from sonant.models.hub_config import our_fields, read_extractor, require, their_fields, validated
 from sonant.models.parakeet import tokenizer
 from sonant.models.parakeet.config import ParakeetConfig, TransducerConfig
@@ -120,7 +121,7 @@ class ParakeetHub:
 
     def __init__(self, head: Literal["CTC", "RNNT", "TDT"]) -> None:
         self._head, self.model_type = head, f"parakeet_{head.lower()}"
-        self.head: Literal["ctc", "transducer"] = "ctc" if head == "CTC" else "transducer"
+        self.head: HeadKind = "ctc" if head == "CTC" else "transducer"
 
     def check_config(self, theirs: Mapping[str, Any], name: str) -> None:
         self._config(theirs, name)

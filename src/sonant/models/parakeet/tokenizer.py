@@ -9,6 +9,7 @@ from sonant.catalog import SHORT_NAMES
 from sonant.errors import ModelError
 from sonant.files import write_atomically
 from sonant.text import Normalizer, Vocabulary
+from sonant.text.byte_level import find_merges
 from sonant.weights.tensors import read_text, write_json
 
 PROCESSOR_CLASS = "ParakeetProcessor"
@@ -70,17 +71,11 @@ def padding_id(vocabulary: Vocabulary) -> int:
 
 
 def write_tokenizer(vocabulary: Vocabulary, folder: Path, *, padding: int) -> None:
-    """Write tokenizer.json and its config.
-
-    SentencePiece numbers its subwords in the order in which it learned them. So the merges are the
-    ways to cut each token in two, in the order of the tokens.
-    """
+    """Write tokenizer.json and its config."""
     tokens = [token.replace(" ", _SPACE) for token in vocabulary.tokens]
     ids = {token: id for id, token in enumerate(tokens)}
-    cuts = ((token[:n], token[n:]) for token in tokens for n in range(1, len(token)))
-    merges = [cut for cut in cuts if cut[0] in ids and cut[1] in ids]
     unknown = "<unk>" if "<unk>" in ids else None
-    model = tokenizers.models.BPE(ids, merges, unk_token=unknown, fuse_unk=True)
+    model = tokenizers.models.BPE(ids, find_merges(ids), unk_token=unknown, fuse_unk=True)
     tokenizer = tokenizers.Tokenizer(model)
     tokenizer.normalizer = tokenizers.normalizers.NFKC()
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()

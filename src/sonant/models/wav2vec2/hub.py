@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import jax
 import msgspec
@@ -16,7 +16,7 @@ import safetensors.numpy
 
 from sonant.errors import ModelError
 from sonant.files import write_atomically
-from sonant.models.family import family_of, with_empty_head, without_head
+from sonant.models.family import HeadKind, family_of, with_empty_head, without_head
 from sonant.models.hub_config import our_fields, read_extractor, require, their_fields, validated
 from sonant.models.stored import Convert, Pretrained, StoredModel, load_weights
 from sonant.models.wav2vec2 import tokenizer
@@ -128,7 +128,7 @@ class Wav2Vec2Hub:
     """
 
     model_type = "wav2vec2"
-    head: Literal["ctc", "transducer"] = "ctc"
+    head: HeadKind = "ctc"
     config = Wav2Vec2Config
     architecture = "Wav2Vec2"  # How the names of Transformers' classes start.
     prefix = "wav2vec2"  # How the names of the base model's tensors start.

@@ -78,9 +78,9 @@ async function transcribeFile(file) {
   const { signal } = (upload = new AbortController());
   try {
     const { words, segments, duration: seconds, warnings = [] } = await api.transcribe(file, signal);
-    let next = 0;
     for (const { text } of segments) {
-      transcript.addPhrase(words.slice(next, (next += text.split(" ").length)));
+      const next = transcript.words.length;
+      transcript.addPhrase(text, words.slice(next, next + text.length));
     }
     ui.error.textContent = warnings.join(" ");
     finish(file, seconds, segments);

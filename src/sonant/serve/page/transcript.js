@@ -48,26 +48,31 @@ export class Transcript {
   show({ type, text, words }) {
     const { scrollHeight, scrollTop, clientHeight } = this.scroll;
     this.partial.textContent = type === "partial" ? text : "";
-    if (type === "final") this.addPhrase(words);
+    if (type === "final") this.addPhrase(text, words);
     if (scrollHeight - scrollTop - clientHeight < 40) this.scroll.scrollTop = this.scroll.scrollHeight;
   }
 
-  addPhrase(words) {
+  // Shows `text` by the first of these words. Only the text tells which have no space before them.
+  addPhrase(text, words) {
     if (!words.length) return;
     const [phrase, time] = [document.createElement("p"), document.createElement("time")];
     phrase.dir = "auto";
     time.textContent = clock(words[0].start);
     phrase.append(time);
+    let rest = ` ${text}`;
     for (const word of words) {
+      if (!rest) break;
+      const joined = !rest.startsWith(" ");
+      rest = rest.trimStart().slice(word.word.length);
       const [button, index] = [document.createElement("button"), this.words.length];
       button.className = "word";
       button.textContent = word.word;
       button.title = `${word.start.toFixed(2)} to ${word.end.toFixed(2)} s`;
       button.tabIndex = index ? -1 : 0; // One tab stop for all the words; arrows move among them.
       button.onclick = () => this.#play(index);
-      this.words.push(word);
+      this.words.push(joined ? { ...word, joined } : word);
       this.#buttons.push(button);
-      phrase.append(" ", button);
+      phrase.append(joined ? "" : " ", button);
     }
     this.finals.append(phrase);
   }

@@ -1,0 +1,1 @@
+"""The transcriber of an encoder-decoder, such as Whisper. `transcriber.py` orders its stages."""
