@@ -14,6 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import pysubs2
 import soundfile
 from alignment import rows_of, show
 from setting import DATA, PEAK_BYTES, RATE, SONANT, describe_machine
@@ -24,11 +25,11 @@ from sonant.text import score
 
 CHAPTER = DATA / "long" / "chapter.opus"
 # Each model's own precision, and the points of WER that the whole may differ by.
-MODELS = {"parakeet": ("int8", 1), "wav2vec2": ("float32", 0.5)}
+MODELS = {"parakeet": ("int8", 1), "whisper-small": ("int8", 1), "wav2vec2": ("float32", 0.5)}
 LENGTHS = {"Ten seconds": 10, "Six minutes": 360, "An hour": 3_600}
 
 
-def error_rates(name, precision):
+def error_rates(name, precision, hour):
     model, normalize = sonant.load(name, precision=precision), normalizer_for(name)
     rows = rows_of(CHAPTER.with_suffix(".segments.jsonl"))
     references = [normalize(row["text"]) for row in rows]
@@ -43,6 +44,15 @@ def error_rates(name, precision):
     yield "WER, cut at the joins", 100 * cut.wer, "%", None
     yield "WER, whole", 100 * whole.wer, "%", None
     yield "The difference", 100 * abs(whole.wer - cut.wer), "points", ("at most", MODELS[name][1])
+    count, seconds = divmod(LENGTHS["An hour"], rows[-1]["end"])
+    rest = [text for text, row in zip(references, rows, strict=True) if row["end"] <= seconds]
+    long = score([" ".join(references * int(count) + rest)], [normalize(hour)])
+    yield (
+        "WER of the hour",
+        100 * long.wer,
+        "%",
+        ("at most", round(100 * cut.wer + MODELS[name][1], 2)),
+    )
 
 
 def memory(model, precision, scratch):
@@ -55,12 +65,13 @@ def memory(model, precision, scratch):
             for start in range(0, seconds * RATE, len(samples)):
                 file.write(samples[: seconds * RATE - start])
         command, began = [*SONANT, "transcribe", path, *options], time.perf_counter()
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+        with (scratch / "latest.srt").open("wb") as output:
+            _, status, usage = os.wait4(subprocess.Popen(command, stdout=output).pid, 0)
         if status:
             sys.exit("sonant transcribe failed.")
         return usage.ru_maxrss * 1_024, seconds / (time.perf_counter() - began)
 
-    run(10), run(360)  # These fill the caches.
+    run(10), run(90 if model.startswith("whisper") else 360)  # These fill the caches.
     limit, peaks = PEAK_BYTES[model].get(precision), {}
     for name, seconds in LENGTHS.items():
         peaks[name], speed = run(seconds)
@@ -80,7 +91,8 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         # Before a model is loaded, since a child's peak starts from the size of its parent.
         met = show(memory(model, precision, Path(scratch)))
-    return int(not (show(error_rates(model, precision)) and met))
+        hour = " ".join(cue.plaintext for cue in pysubs2.load(Path(scratch) / "latest.srt"))
+    return int(not (show(error_rates(model, precision, hour)) and met))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,8 @@
     python benchmarks/parity.py [--model NAME] [--sets NAME...] [--every N] [--key K]
 
 The reference is Transformers on each clip alone, in float32. Sonant runs without speech detection.
-Parakeet's texts are cached, as `transcripts.py` says. The exit status is 1 if a target is missed.
+Whisper's fallback is off too, but for its batches in int8. The texts of all but wav2vec2 are
+cached, as `transcripts.py` says. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -15,14 +16,18 @@ from setting import describe_machine
 from transcripts import ENGLISH, SETS, Sonant, Transformers, add_options, ordered, read_set
 
 import sonant
+from sonant.catalog import SHORT_NAMES
 from sonant.decode import greedy_text
 from sonant.text import score
 
 MIN_SHARE_EQUAL = {"parakeet": 0.98, "parakeet-ctc": 0.98, "wav2vec2": 0.99}
+MIN_SHARE_EQUAL |= {name: 0.97 for name in SHORT_NAMES if name.startswith("whisper")}
 # For wav2vec2: of a log-probability, and of int8's WER against float32's.
 TOLERANCE, INT8_TOLERANCE = 2e-3, 0.002
 # None is the default. A batch of 64 s holds eight clips of LibriSpeech's mean length.
 LAYOUTS = [(None, "as listed"), (16, "reversed"), (64, "shuffled")]
+# Whisper's batches are of 30 s windows.
+WHISPER_LAYOUTS, WHISPER_SETS = [(30, "reversed"), (240, "shuffled")], ["ja", "en", "de"]
 
 
 def describe_layout(batch_seconds, order):
@@ -38,17 +43,18 @@ def compare(name, texts, expected):
     return 1 - len(differing) / len(expected)
 
 
-def parakeet(model, sets, key):
-    """Whether the targets are met. In float32, other layouts run on the first set only."""
+def by_texts(model, sets, key):
+    """Whether the targets are met. Other layouts take the first set, or all for Parakeet's int8."""
     print("| Run | Identical transcripts |\n|---|---|")
     expected = Transformers(model).texts(sets)
     texts = Sonant(key, model, "float32", vad=False).texts(sets)
     share = compare("float32, against Transformers", texts, expected)
     met = share >= MIN_SHARE_EQUAL[model]
-    for precision, chosen in (("float32", sets[:1]), ("int8", sets)):
-        system = Sonant(key, model, precision, vad=False)
+    is_whisper = model.startswith("whisper")
+    for precision, chosen in (("float32", sets[:1]), ("int8", sets[:1] if is_whisper else sets)):
+        system = Sonant(key, model, precision, vad=is_whisper and precision == "int8")
         usual = system.texts(chosen)
-        for batch_seconds, order in LAYOUTS[1:]:
+        for batch_seconds, order in WHISPER_LAYOUTS if is_whisper else LAYOUTS[1:]:
             texts = system._replace(batch_seconds=batch_seconds, order=order).texts(chosen)
             name = f"{precision}, {describe_layout(batch_seconds, order)}, against the defaults"
             met &= compare(name, texts, usual) == 1
@@ -99,12 +105,13 @@ def main():
     parser.add_argument("--model", choices=list(MIN_SHARE_EQUAL), default="parakeet")
     add_options(parser)
     options = parser.parse_args()
-    names = options.sets or (SETS if options.model == "parakeet" else ENGLISH[:1])
+    names = WHISPER_SETS if options.model.startswith("whisper") else ENGLISH[:1]
+    names = options.sets or (SETS if options.model == "parakeet" else names)
     sets = [read_set(name, options.every) for name in names]
     print(f"{describe_machine()}; {options.model} on {', '.join(names)}\n")
     if options.model == "wav2vec2":
         return int(not wav2vec2([clip for each in sets for clip in each.clips]))
-    return int(not parakeet(options.model, sets, options.key))
+    return int(not by_texts(options.model, sets, options.key))
 
 
 if __name__ == "__main__":

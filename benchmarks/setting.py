@@ -1,10 +1,12 @@
 """What every benchmark runs on: the machine, the speech and the command."""
 
 import json
+import multiprocessing
 import os
 import platform
 import re
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -13,7 +15,11 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 SONANT = [sys.executable, "-m", "sonant"]
 RATE = 16_000
 # The most memory that recognition may take, by model and precision.
-PEAK_BYTES = {"parakeet": {"int8": 1.4e9}, "wav2vec2": {"float32": 1e9, "int8": 6e8}}
+PEAK_BYTES = {
+    "parakeet": {"int8": 1.4e9},
+    "wav2vec2": {"float32": 1e9, "int8": 6e8},
+    "whisper-small": {},
+}
 # Exported models and transcripts that take minutes to make. Any part of it can be deleted.
 CACHE = Path(os.environ.get("SONANT_BENCHMARK_CACHE", ROOT / "build" / "benchmarks"))
 
@@ -33,6 +39,12 @@ def has_instructions(name):
 def peak_bytes(pid="self"):
     """The most memory that a process has held. Unlike `ru_maxrss`, it leaves out its parent's."""
     return 1_024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+
+
+def in_new_process(function, *arguments):
+    """Its result. The process imports nothing that its parent has, so its memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def write_subset(manifest, path, every):

@@ -31,6 +31,7 @@ from setting import (
     ROOT,
     describe_machine,
     has_instructions,
+    in_new_process,
     peak_bytes,
 )
 from transcripts import normalizer_for
@@ -159,8 +160,7 @@ def process():
 
 def best_rates(*earlier):
     """A shared machine is not always at its best, so it is asked more than once."""
-    with process() as timer:
-        rates = timer.submit(matmul_rates).result()
+    rates = in_new_process(matmul_rates)
     return {name: max(each[name] for each in (rates, *earlier)) for name in rates}
 
 
@@ -185,8 +185,7 @@ def race(model, systems, clips, rounds):
     waves, runs = [sonant.read_audio(clip.audio, RATE) for clip in clips], {s: [] for s in systems}
     needs_onnx = any(system.runtime not in ("Sonant", "Transformers") for system in systems)
     if needs_onnx and not runtimes.onnx_folder(model).exists():
-        with process() as exporter:
-            exporter.submit(export, model).result()
+        in_new_process(export, model)
     with ExitStack() as stack:
         workers = {}
         for system in systems:

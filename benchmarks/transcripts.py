@@ -64,6 +64,8 @@ class Sonant(NamedTuple):
 
     def texts(self, sets):
         options = {"vad": self.vad, "batch_seconds": self.batch_seconds}
+        if self.model.startswith("whisper"):
+            options["fallback"] = self.vad  # Without both, it decodes as Transformers does.
         load = partial(runtimes.sonant_in, self.model, self.precision, **options)
         name = f"{self.precision}-{'vad' if self.vad else 'no-vad'}"
         name += f"-{self.batch_seconds or 'default'}-{self.order.replace(' ', '-')}"
@@ -71,7 +73,8 @@ class Sonant(NamedTuple):
 
 
 def add_options(parser):
-    parser.add_argument("--sets", nargs="+", choices=SETS, metavar="NAME", help=" ".join(SETS))
+    names = [*SETS, "ja"]
+    parser.add_argument("--sets", nargs="+", choices=names, metavar="NAME", help=" ".join(names))
     parser.add_argument("--every", type=int, default=1, help="use only every Nth clip")
     parser.add_argument("--key", default=_source_digest(), help="of Sonant's cached texts")
 

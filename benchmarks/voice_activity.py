@@ -1,4 +1,4 @@
-"""Measures speech detection, cutting at pauses, and Parakeet's word times.
+"""Measures speech detection, cutting at pauses, and a recogniser's word times.
 
     python benchmarks/voice_activity.py [PART...] [--model parakeet-ctc] [--every N] [--fit]
 
@@ -8,6 +8,7 @@ joined:    clips joined with synthetic silence and everyday sounds, beside the s
 shifts:    the chapter after 19 lengths of silence, which move the windows and the cuts.
 clipping:  WER with and without detection, at 30 dB less gain, and at 8 kHz.
 scripts:   words in another script, and words lost, in each language's clips when they are joined.
+languages: the share of `languages` clips whose language Whisper finds. It runs only if it is named.
 edges:     the error of word times.
 
 The detector was tuned on the 1st, 3rd... clips of `meetings` and `nonspeech`, and the others are
@@ -166,6 +167,18 @@ def scripts(model, every):
         yield f"Most words lost in a row in {language}", lost, "", ("at most", 4)
 
 
+def languages(model, every):
+    found = total = 0
+    for path in sorted((DATA / "languages").glob("*.jsonl")):
+        results = list(
+            model.transcribe_all(each.audio for each in sonant.read_corpus(path)[::every])
+        )
+        right = sum(each.language == path.stem[:2] for each in results)
+        found, total = found + right, total + len(results)
+        yield f"Clips found to be in {path.stem}, of {len(results)}", right, "", None
+    yield f"Languages found, of {total} clips", 100 * found / total, "%", ("at least", 90)
+
+
 def matches(words, references):
     """Pairs of indices. The reference splits hyphenated words, so those never match."""
     ours, theirs = [normalize_basic(w.word) for w in words], [r["word"] for r in references]
@@ -188,7 +201,8 @@ def edges(model, every):
     references = [w for row in rows_of(folder / "printing.segments.jsonl") for w in row["words"]]
     errors = list(edge_errors(model.transcribe(folder / "printing.mp3").words, references))
     name = f"Word edges on `printing`, for {len(errors) // 2} of its {len(references)} words"
-    yield name, 1e3 * np.mean(errors), "ms", ("at most", 50)
+    is_whisper = model.vocabulary.byte_level
+    yield name, 1e3 * np.mean(errors), "ms", ("at most", 80 if is_whisper else 50)
 
 
 def fit(model):
@@ -221,6 +235,7 @@ def fit(model):
 
 def main():
     parts = {p.__name__: p for p in (detection, noise, joined, shifts, clipping, scripts, edges)}
+    usual, parts["languages"] = list(parts), languages
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--model", default="parakeet")
@@ -233,7 +248,7 @@ def main():
         parser.error(f"there is no part {unknown.pop()}")
     print(f"{describe_machine()}; {options.model}\n\n| Figure | Measured | Target |\n|---|---|---|")
     model = None if options.parts == ["detection"] else sonant.load(options.model)
-    met = [show(parts[name](model, options.every)) for name in options.parts or parts]
+    met = [show(parts[name](model, options.every)) for name in options.parts or usual]
     return int(not all(met))
 
 
