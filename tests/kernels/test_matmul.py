@@ -139,3 +139,14 @@ def test_a_layer_beyond_the_stack_is_refused(built):
     packed = PackedWeights.pack(np.ones((2, 4, 4)), rank=2).at(np.int32(2))
     with pytest.raises(jax.errors.JaxRuntimeError, match="disagree"):
         multiply(packed, np.ones((1, 3, 4), np.float32), "")
+
+
+@pytest.mark.parametrize(
+    ("precision", "error"), [("float32", 0), ("bfloat16", 0.02), ("int8", 0.05)]
+)
+def test_columns_are_read_back_from_packed_weights(built, precision, error):
+    weight = np.random.default_rng(0).normal(size=(300, 37)).astype(np.float32)
+    packed = PackedWeights.pack(weight, rank=2, precision=precision)
+    found = np.asarray(packed.columns(np.array([[36, 0, 17], [37, -1, 5]])))
+    np.testing.assert_allclose(found[0], weight.T[[36, 0, 17]], atol=error)
+    assert np.isnan(found[1, :2]).all()

@@ -126,6 +126,15 @@ def test_a_folder_of_the_slow_tokenizer_with_a_teachers_alignment_heads(copy, wa
         sonant.load(folder)
 
 
+def test_a_head_that_is_not_tied_is_read_and_exported(copy, waves, tmp_path):
+    folder = copy(config={"tie_word_embeddings": False})
+    tensors = safetensors.numpy.load_file(path := folder / "model.safetensors")
+    head = tensors["model.decoder.embed_tokens.weight"][::-1].copy()
+    safetensors.numpy.save_file(tensors | {"proj_out.weight": head}, path, {"format": "pt"})
+    exported, expected = sonant.export(folder, tmp_path / "exported"), their_text(folder, waves[0])
+    assert our_text(exported, waves[0]) == expected != their_text(TINY, waves[0])
+
+
 def test_an_english_only_model_is_told_no_language(copy, waves):
     keys = dict.fromkeys(["lang_to_id", "task_to_id", "forced_decoder_ids"])
     folder = copy(generation_config=keys | {"is_multilingual": False})

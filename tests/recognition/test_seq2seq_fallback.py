@@ -66,7 +66,7 @@ def transcribe(monkeypatch):
         model = sonant.load(TINY, precision="float32")
         run.decoder = decoder = Decoder(model.vocabulary, script, language)
         keywords = model._transcriber._decoder.keywords
-        monkeypatch.setitem(keywords, "encode", decoder.encode)
+        monkeypatch.setitem(keywords, "encode", lambda waves: list(map(decoder.encode, waves)))
         monkeypatch.setitem(keywords, "search", decoder)
         return model.transcribe(wave, sample_rate=RATE, **options)
 

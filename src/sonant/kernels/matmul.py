@@ -20,7 +20,8 @@ NativeActivation = Literal["", "gelu", "relu", "silu"]
 
 # native/kernels.h describes the layout.
 PANEL_WIDTH = 16
-_WORD_BYTES, _ALIGNMENT = 4, 64
+_WORD_BYTES, _CHUNK_WORDS, _ALIGNMENT = 4, 16, 64
+_HADAMARD = np.float32(-1) ** np.bitwise_count(np.bitwise_and.outer(*[np.arange(16)] * 2))
 _DEPTH_STEPS = {"float32": 1, "bfloat16": 32, "int8": 256}
 # A layer that is being packed holds a copy of its weights, so more would raise peak memory.
 _LAYERS_AT_ONCE = 2
@@ -88,6 +89,22 @@ class PackedWeights(eqx.Module):
     def at(self, layer: Int[Array, ""]) -> Self:
         """The weight of one layer of a stack."""
         return dataclasses.replace(self, layer=layer.astype(jnp.int32))
+
+    def columns(self, indices: Int[Array, "..."]) -> Float32[Array, "... in_size"]:
+        """Some columns of a linear layer's weight, as they were rounded. Any others are NaN."""
+        panels = self.matrices[self.layer, indices // PANEL_WIDTH, :, indices % PANEL_WIDTH]
+        values, per_word = panels.astype(jnp.float32), panels.shape[-1]
+        if per_word > 1:
+            chunks = values.reshape(*indices.shape, -1, _CHUNK_WORDS, per_word)
+            values = chunks.swapaxes(-1, -2)
+        if per_word == 4:  # Undo `hadamard` of native/quantize.h, and both its scales.
+            blocks = values.reshape(*indices.shape, -1, 16, 16)
+            values = jnp.einsum("ij,...jk->...ik", _HADAMARD, blocks).reshape(*indices.shape, -1)
+            values *= self.scales[self.layer, indices][..., None]
+            values *= jnp.broadcast_to(self.input_scales[self.layer], values.shape)
+        is_known = (indices >= 0) & (indices < self.shape[1])
+        values = values.reshape(*indices.shape, -1)[..., : self.shape[0]]
+        return jnp.where(is_known[..., None], values, jnp.nan)
 
     def matmul(
         self,

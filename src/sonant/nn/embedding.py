@@ -1,17 +1,14 @@
 """A learned vector for each token."""
 
-from typing import Self
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from sonant import checks
 from sonant.core import Noise, Seq
-from sonant.core.arrays import upcast
-from sonant.kernels.matmul import Precision
+from sonant.kernels.matmul import PackedWeights
+from sonant.nn.linear import Linear
 
 
 class Embedding(eqx.Module):
@@ -25,15 +22,19 @@ class Embedding(eqx.Module):
         self.table = jax.random.normal(key, (count, size)) * size**-0.5
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
-        checks.instance("x", x, Seq)
-        if not jnp.issubdtype(x.values.dtype, jnp.integer):
-            raise ValueError(f"x must be integer ids, not {x.values.dtype}")
-        rows = jnp.asarray(self.table).at[x.cleaned()]
-        return x.with_values(upcast(rows.get(mode="fill", wrap_negative_indices=False)))
+        return _look_up(self.table, x)
 
-    def for_inference(self, precision: Precision = "float32") -> Self:
-        """Beside quantised weights, a table in float32 would take as much memory as all of them."""
-        if precision == "float32" or getattr(self.table, "dtype", None) == jnp.float16:
-            return self
-        table = jax.device_put(np.asarray(self.table).astype(np.float16))
-        return eqx.tree_at(lambda layer: layer.table, self, table)
+
+def tied_embedding(head: Linear, x: Seq) -> Seq:
+    """The vectors of ids, as the weights by which `head` scores them (Press and Wolf, 2017)."""
+    if isinstance(head.weight, PackedWeights):
+        return x.with_values(head.weight.columns(x.cleaned()))
+    return _look_up(head.weight.T, x)
+
+
+def _look_up(table: Array, x: Seq) -> Seq:
+    checks.instance("x", x, Seq)
+    if not jnp.issubdtype(x.values.dtype, jnp.integer):
+        raise ValueError(f"x must be integer ids, not {x.values.dtype}")
+    rows = jnp.asarray(table).at[x.cleaned()]
+    return x.with_values(rows.get(mode="fill", wrap_negative_indices=False))

@@ -15,6 +15,7 @@ class WhisperConfig(NetworkConfig, frozen=True, tag="whisper"):
 
     Attributes:
         max_tokens: The most that the decoder takes, with the prompt.
+        is_tied: Whether the weights that score the tokens are also their embeddings.
         alignment_heads: The layer and the head of each cross attention that follows the speech.
             With none, all those of the decoder's upper half are used.
         suppressed: The ids of tokens that are never written, and then of those that start no text.
@@ -31,6 +32,7 @@ class WhisperConfig(NetworkConfig, frozen=True, tag="whisper"):
     decoder_heads: Count = 6
     decoder_hidden_size: Width = 1536
     max_tokens: Annotated[int, Meta(ge=16, le=4_096)] = 448
+    is_tied: bool = True
     dropout: Rate = 0.0
     alignment_heads: tuple[tuple[_Index, _Index], ...] = ()
     suppressed: tuple[_Index, ...] = ()

@@ -42,6 +42,7 @@ _KEYS = {
     "decoder_attention_heads": "decoder_heads",
     "decoder_ffn_dim": "decoder_hidden_size",
     "max_target_positions": "max_tokens",
+    "tie_word_embeddings": "is_tied",
     "dropout": "dropout",
 }
 _GENERATION_KEYS = {
@@ -93,7 +94,6 @@ _KEY_BIAS = "k_proj.bias"
 
 class _Tokens(msgspec.Struct):
     vocab_size: Annotated[int, msgspec.Meta(ge=2, le=1_000_000)] = _MULTILINGUAL_TOKENS
-    tie_word_embeddings: bool = True
 
 
 class _Prompts(msgspec.Struct):
@@ -122,8 +122,7 @@ class WhisperHub:
         config = _with_generation(config, folder, vocabulary)
         tensors = open_tensors(folder, lambda name: name.removeprefix("model."))
         # Of two tied tensors, either may be the one that was saved.
-        shared = _EMBEDDING if _EMBEDDING in tensors else _HEAD
-        tied = dict.fromkeys((_EMBEDDING, _HEAD), shared) if tokens.tie_word_embeddings else {}
+        tied = {_HEAD: _EMBEDDING} if config.is_tied and _EMBEDDING in tensors else {}
         network = load_weights(
             partial(Whisper, config, len(vocabulary)),
             partial(_read_weight, tensors, tied),
@@ -144,8 +143,8 @@ class WhisperHub:
         vocabulary, tensors = model.recognizer.vocabulary, dict[str, np.ndarray]()
         for name, weight in named_weights(model.network).items():
             tensors |= _their_tensors(name, np.asarray(weight))
-        if is_tied := np.array_equal(tensors[_HEAD], tensors[_EMBEDDING]):
-            del tensors[_HEAD]
+        if ours.is_tied:
+            tensors[_EMBEDDING] = tensors.pop(_HEAD)
         prefixed = {name if name == _HEAD else f"model.{name}": t for name, t in tensors.items()}
         write_tensors(folder / "model.safetensors", prefixed)
         tokenizer.write_tokenizer(vocabulary, folder)
@@ -158,7 +157,6 @@ class WhisperHub:
             "architectures": [_ARCHITECTURE],
             "model_type": self.model_type,
             "vocab_size": len(vocabulary),
-            "tie_word_embeddings": is_tied,
         }
         write_json(folder / "config.json", config | their_fields(ours, _KEYS) | _REQUIRED | ids)
 
@@ -234,7 +232,7 @@ def _read_weight(
         return np.zeros(shape, np.float32)
     if name.endswith(".weight"):
         return tensors.read(tied.get(theirs, theirs), shape[::-1]).T
-    return tensors.read(tied.get(theirs, theirs), shape)
+    return tensors.read(theirs, shape)
 
 
 def _their_tensors(name: str, weight: np.ndarray) -> dict[str, np.ndarray]:

@@ -16,6 +16,7 @@ from sonant.decode.prompts import PromptFormat
 from sonant.models.whisper.config import WhisperConfig
 from sonant.models.whisper.tokenizer import prompt_format
 from sonant.nn.decoder_attention import Memory
+from sonant.nn.embedding import tied_embedding
 from sonant.nn.linear import gelu
 from sonant.nn.log_mel import slaney_mel_filters
 from sonant.nn.window import Window
@@ -116,8 +117,8 @@ class DecoderLayer(eqx.Module):
 class Whisper(eqx.Module):
     """Waveforms `[batch, samples]` of up to 30 s to the 1,500 frames that its decoder attends to.
 
-    `decode` scores whole texts, and `step` a few tokens at a time. The published models' `head` is
-    their embedding table, transposed.
+    `decode` scores whole texts, and `step` a few tokens at a time. A tied model has no
+    `embedding`, and takes its tokens' vectors from its `head`.
     """
 
     config: WhisperConfig = eqx.field(static=True)
@@ -126,7 +127,7 @@ class Whisper(eqx.Module):
     frame_positions: Float[Array, "frames size"]
     encoder: nn.Stack
     encoder_norm: nn.LayerNorm
-    embedding: nn.Embedding
+    embedding: nn.Embedding | None
     token_positions: nn.Embedding
     decoder: nn.Stack
     decoder_norm: nn.LayerNorm
@@ -143,7 +144,7 @@ class Whisper(eqx.Module):
         )
         self.frame_positions = nn.Embedding(NUM_FRAMES, size, key=keys[2]).table
         self.encoder = nn.Stack(partial(EncoderLayer, config), config.num_layers, key=keys[3])
-        self.embedding = nn.Embedding(num_tokens, size, key=keys[4])
+        self.embedding = None if config.is_tied else nn.Embedding(num_tokens, size, key=keys[4])
         self.token_positions = nn.Embedding(config.max_tokens, size, key=keys[5])
         self.decoder = nn.Stack(partial(DecoderLayer, config), config.decoder_layers, key=keys[6])
         self.encoder_norm, self.decoder_norm = nn.LayerNorm(size), nn.LayerNorm(size)
@@ -213,7 +214,8 @@ class Whisper(eqx.Module):
         return self.decoder_norm(x), dataclasses.replace(after, layer=cache.layer), attention
 
     def _embedded(self, tokens: Seq, positions: Array) -> Seq:
-        return self.embedding(tokens) + self.token_positions(tokens.with_values(positions))
+        x = self.embedding(tokens) if self.embedding else tied_embedding(self.head, tokens)
+        return x + self.token_positions(tokens.with_values(positions))
 
     def _alignment_shares(self) -> Float[np.ndarray, "layers heads"]:
         """A distilled model may still list its teacher's heads, which it lacks."""

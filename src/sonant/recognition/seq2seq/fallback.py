@@ -79,7 +79,7 @@ class _Window(NamedTuple):
 class WindowDecoder:
     """A model with the options of one call. `prompt` has their hotwords and prompt, as tokens."""
 
-    encode: Callable[[Samples], Memory]
+    encode: Callable[[Sequence[Samples]], list[Memory]]
     search: TokenSearch
     format: PromptFormat
     vocabulary: Vocabulary
@@ -112,7 +112,7 @@ class WindowDecoder:
     def _decode(self, jobs: Sequence[Job]) -> list[Attempt]:
         """Each chunk whole. Their keys and values are freed on return."""
         options = self.options
-        memories = [self.encode(job.chunk.samples) for job in jobs]
+        memories = self.encode([job.chunk.samples for job in jobs])
         windows = list(map(self._window, jobs, memories, self.search.open(memories)))
         beam = max(options.beam or 1, options.n_best)
         texts = self._search(windows, [self.prompt] * len(jobs), beam=beam)

@@ -6,12 +6,11 @@ one cannot spread to the next.
 
 import functools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import cast
 
 import jax
-import numpy as np
 
 from sonant.audio.chunks import Samples
 from sonant.audio.recording import Recording
@@ -37,10 +36,11 @@ from sonant.recognition.seq2seq.windows import SpeechWindow, fill_windows, on_ti
 from sonant.recognition.transcriber import Decoded, Transcriber
 from sonant.records import Progress
 from sonant.store import StoredModel
+from sonant.store.memory import release_freed_memory
 
 # A step of the token loop reads all the decoder's weights, which then serve this many windows.
 # Each window's keys and values take memory, and are read at each step too.
-_CPU_BATCH, _ACCELERATOR_BATCH, _LARGEST_BATCH = 4, 16, 32
+_CPU_BATCH, _ACCELERATOR_BATCH, _LARGEST_BATCH = 3, 16, 32
 # A window with no speech counts as this share of one, so that progress is told in long silence.
 _EMPTY_SHARE = 0.25
 
@@ -71,11 +71,11 @@ class Seq2SeqTranscriber(Transcriber):
             windows = int(batch_seconds * self._rate / self._size)
             self._batch_size = min(max(windows, 1), _LARGEST_BATCH)
         is_rounded = precision != "float32" and not isinstance(network.head.weight, PackedWeights)
-        encode = partial(jit(partial(_encode, in_bfloat16=is_rounded)), network)
+        self._project = partial(jit(partial(_project, in_bfloat16=is_rounded)), network)
         self._encode_prompt = functools.lru_cache(16)(partial(encode_prompt, self.vocabulary))
         self._decoder = partial(
             WindowDecoder,
-            encode=lambda samples: jax.block_until_ready(encode(self._padded(samples))),
+            encode=self._encode,
             search=TokenSearch(network, self._format, self._batch_size),
             format=self._format,
             vocabulary=self.vocabulary,
@@ -159,11 +159,14 @@ class Seq2SeqTranscriber(Transcriber):
     def _prompt(self, options: DecodeOptions) -> tuple[int, ...]:
         return self._encode_prompt(options.prompt, options.hotwords, self._format.max_tokens)
 
-    def _padded(self, samples: Samples) -> Seq:
-        return pad_rows([np.asarray(samples, np.float32)], 1, self._size)
+    def _encode(self, waveforms: Sequence[Samples]) -> list[Memory]:
+        padded = (pad_rows([samples], 1, self._size) for samples in waveforms)
+        memories = [jax.block_until_ready(self._project(each)) for each in padded]
+        release_freed_memory()  # Or the encoder's scratch memory adds to the token loop's.
+        return memories
 
 
-def _encode(network: Seq2SeqNetwork, waveform: Seq, *, in_bfloat16: bool) -> Memory:
+def _project(network: Seq2SeqNetwork, waveform: Seq, *, in_bfloat16: bool) -> Memory:
     """One window fills a CPU. Without the kernels, layers compute in the dtype that they get."""
     features = network.features(waveform)
     features = features.map(lambda x: x.astype("bfloat16")) if in_bfloat16 else features
