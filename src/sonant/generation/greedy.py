@@ -1,7 +1,8 @@
 """Greedy decoding of a transducer, with the whole token loop in one compiled program."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -90,7 +91,10 @@ def _likeliest(logits: Float[Array, "batch tokens"]) -> tuple[Array, Array]:
     return token.astype(jnp.int32), -jnp.log(jnp.exp(shifted).sum(axis=1))
 
 
-_compiled_loop = jit(token_loop)
+@functools.cache
+def _compiled_loop() -> Callable[..., Any]:
+    """Not at import: `jit` starts JAX's back end, which training must first configure."""
+    return jit(token_loop)
 
 
 def greedy_search(
@@ -106,7 +110,7 @@ def greedy_search(
         rows = 1 if len(waiting) == 1 else max(1, _ROWS * _SHORTEST_BUCKET // length)
         batch, waiting = waiting[:rows], waiting[rows:]
         encoded = pad_rows([chunks[index] for index in batch], rows, length)
-        steps = jax.device_get(_compiled_loop(transducer, encoded, allowed))
+        steps = jax.device_get(_compiled_loop()(transducer, encoded, allowed))
         check_finite(steps.log_probs)
         for row, index in enumerate(batch):
             tokens, starts, durations, log_probs = (each[:, row] for each in steps)
