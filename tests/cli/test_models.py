@@ -51,4 +51,4 @@ def test_align_has_its_own_default_and_names_the_variable_that_cannot_align(sona
     shutil.copy(STORED / "parakeet-tdt" / "config.json", "mine")  # No weights are needed.
     monkeypatch.setenv("SONANT_MODEL", "mine")
     status, _, [message] = sonant("align", "a.opus", "a.txt")
-    assert status == 1 and "mine is a transducer" in message and "$SONANT_MODEL" in message
+    assert status == 1 and "mine has none" in message and "$SONANT_MODEL" in message

@@ -10,11 +10,13 @@ import torch
 import transformers
 
 import sonant
+from sonant.catalog import SHORT_NAMES
 from sonant.core import Seq
 from sonant.errors import ModelError, UsageError
 from sonant.store import load_model
 from sonant.store.folder import save_model
 from sonant.store.locate import locate
+from sonant.text.languages import parse_language
 
 TINY = Path(__file__).parents[1] / "store" / "whisper"
 DEMO = Path(__file__).parents[2] / "examples" / "demo-corpus" / "audio"
@@ -107,10 +109,18 @@ def test_an_export_and_a_saved_folder_are_the_same_model(waves, tmp_path):
         ({"language": "<|en|>"}, {"language": "en"}),
         ({"language": "english", "task": "translate"}, {"language": "en", "task": "translate"}),
         ({"forced_decoder_ids": [[1, 284], [2, 289]]}, {"language": "en"}),
+        ({"forced_decoder_ids": [[1, 284], [2, 288]]}, {"language": "en", "task": "translate"}),
     ],
 )
 def test_a_fine_tuned_model_uses_its_own_language_and_task(copy, waves, keys, options):
     assert our_text(copy(generation_config=keys), waves[0]) == their_text(TINY, waves[0], **options)
+
+
+def test_every_name_that_transformers_gives_a_language_is_known():
+    names = transformers.models.whisper.tokenization_whisper.TO_LANGUAGE_CODE
+    codes = {name: parse_language(name) for name in names}
+    assert codes == {name: "jv" if code == "jw" else code for name, code in names.items()}
+    assert set(codes.values()) == set(SHORT_NAMES["whisper"].languages)
 
 
 def test_a_folder_of_the_slow_tokenizer_with_a_teachers_alignment_heads(copy, waves):
@@ -129,7 +139,8 @@ def test_a_folder_of_the_slow_tokenizer_with_a_teachers_alignment_heads(copy, wa
 def test_a_head_that_is_not_tied_is_read_and_exported(copy, waves, tmp_path):
     folder = copy(config={"tie_word_embeddings": False})
     tensors = safetensors.numpy.load_file(path := folder / "model.safetensors")
-    head = tensors["model.decoder.embed_tokens.weight"][::-1].copy()
+    head = tensors["model.decoder.embed_tokens.weight"].copy()
+    head[:280] = head[279::-1].copy()
     safetensors.numpy.save_file(tensors | {"proj_out.weight": head}, path, {"format": "pt"})
     exported, expected = sonant.export(folder, tmp_path / "exported"), their_text(folder, waves[0])
     assert our_text(exported, waves[0]) == expected != their_text(TINY, waves[0])

@@ -40,6 +40,10 @@ def save(folder):
     for name, parameter in model.named_parameters():
         scale = 1.5 if "decoder.embed_positions" in name else 0.8 if "encoder_attn" in name else 0.4
         parameter.data += scale * torch.randn_like(parameter)
+    # Its texts end after some 40 tokens.
+    decoder = model.model.decoder
+    decoder.embed_positions.weight.data[44:] += 1_000 * decoder.embed_tokens.weight.data[end]
+    decoder.layer_norm.weight.data.abs_()
     written = {*string.ascii_lowercase, *map("".join, merges), ".", ",", SPECIAL[0]}
     model.generation_config = transformers.GenerationConfig(
         alignment_heads=[[1, 0]],

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import sonant
+from sonant.errors import SonantWarning
 from sonant.generation.seq2seq import Generated, Opening
 from sonant.recognition.vad import find_runs
 
@@ -129,7 +130,8 @@ def test_a_loop_that_stays_is_cut_and_so_is_an_echo(transcribe):
     def loop(words, _):
         return {"words": words + words[-2:] * 20, "stop": "", "is_looping": True}
 
-    assert letters(transcribe(speak("abcde"), loop)) == "abcde"
+    with pytest.warns(SonantWarning, match="Speech just after 2 s in the audio may be missing"):
+        assert letters(transcribe(speak("abcde"), loop)) == "abcde"
     assert letters(transcribe(speak("abcdef"), lambda words, _: {"words": words * 2})) == "abcdef"
 
 
@@ -178,12 +180,17 @@ def test_a_window_leaves_its_recordings_language_only_if_that_is_clear(transcrib
     assert (used, result.language) == ({"a": "<|en|>", "b": "<|en|>", "c": "<|de|>"}, "en")
 
 
-def test_an_unsure_text_is_tried_in_the_next_likeliest_language(transcribe):
+def test_a_copy_of_the_prompt_stays_only_if_it_is_said(transcribe):
     def script(words, request):
-        is_english = transcribe.decoder.vocabulary.tokens[request.prefix[1]] == "<|en|>"
-        return {"words": words, "score": -0.3 if is_english else -2}
+        is_prompted = len(request.prefix) > 4
+        return {
+            "words": list(zip("vwxyz", [n for _, n in words], strict=True))
+            if is_prompted
+            else words
+        }
 
-    assert transcribe(speak("abcde"), script, lambda _: {"de": 0.6, "en": 0.4}).language == "en"
+    assert letters(transcribe(speak("abcde"), script, prompt="U, v w x y z")) == "abcde"
+    assert letters(transcribe(speak("vwxya"), script, prompt="U, v w x y z")) == "vwxyz"
 
 
 @pytest.mark.parametrize(("score", "text"), [(-2.5, ""), (-0.1, "a.")])

@@ -41,8 +41,11 @@ def test_no_batch_or_order_changes_a_result_even_if_it_is_sampled(monkeypatch):
     assert all(join_words(each.words) == each.text for each in together)
 
 
-def test_alternatives_start_with_the_text():
-    result = sonant.load(STORED / "whisper", n_best=3, fallback=False, vad=False).transcribe(
+@pytest.mark.parametrize("fallback", [False, True])
+def test_alternatives_start_with_the_text(monkeypatch, fallback):
+    monkeypatch.setattr("sonant.recognition.seq2seq.faults.UNSURE", 0)
+    monkeypatch.setattr("sonant.generation.seq2seq.Generated.score", SAMPLES_WIN)
+    result = sonant.load(STORED / "whisper", n_best=3, fallback=fallback).transcribe(
         DEMO / "train-000.opus"
     )
     texts, scores = zip(*((each.text, each.score) for each in result.alternatives), strict=True)

@@ -68,9 +68,9 @@ def _check_can_align(model: str) -> None:
     """Before gigabytes are downloaded."""
     from sonant.store.locate import model_kind
 
-    if (head := model_kind(model).head) != "ctc":
+    if model_kind(model).head != "ctc":
         raise ModelError(
-            f"align needs a model with a CTC head, and {model} is a {head}. Use wav2vec2 or "
+            f"align needs a model with a CTC head, and {model} has none. Use wav2vec2 or "
             f"parakeet-ctc.{variable_hint(model)}"
         )
 

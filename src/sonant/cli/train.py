@@ -113,7 +113,7 @@ def train_voice(
 
 def export(
     model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A wav2vec 2.0 or Parakeet model, or a run.")
+        str, typer.Argument(metavar="MODEL", help="A wav2vec 2.0, Parakeet or Whisper, or a run.")
     ],
     output: Annotated[Path, option("DIR", "A new or empty folder.")],
 ) -> None:

@@ -83,7 +83,7 @@ def _check_trainable(init: str | os.PathLike[str]) -> None:
     if (family := model_kind(init).family).recipe is None:
         raise ModelError(
             f"--init {init} is a {family.name}, which Sonant runs and cannot fine-tune. Give "
-            "--init wav2vec2 or, to teach it a few words with no training, use --hotword or --lm."
+            "--init wav2vec2 or, to teach it a few words with no training, use --hotword."
         )
 
 

@@ -12,6 +12,7 @@ _NO_LANGUAGE = ("und", "mul", "mis", "zxx", "unk")
 # Withdrawn codes, of which Whisper's own tools still use "jw"; and Bokmål and Filipino, which
 # models count as Norwegian and Tagalog.
 _SYNONYMS = {"in": "id", "iw": "he", "ji": "yi", "jw": "jv", "nb": "no", "nob": "no", "fil": "tl"}
+_WHISPERS_NAMES = {"hawaiian": "haw", "myanmar": "my", "nynorsk": "nn"}
 _TAG = re.compile(r"([a-z]{2,3})(?:[-_.@]\S*)?")
 
 # Frequent in English, and rare in other languages: so not "is", "to", "was", "of" or "one".
@@ -76,12 +77,18 @@ def _codes_by_name() -> dict[str, str]:
     """Lhotse and FLEURS give a language's English name, which the IANA registry has."""
     from langcodes.registry_parser import parse_registry
 
-    return {
-        _bare_name(name): entry["Subtag"]
-        for entry in parse_registry()
-        if entry["Type"] == "language" and len(entry["Subtag"]) == 2 and "Deprecated" not in entry
-        for name in entry["Description"]
-    } | {"mandarin": "zh", "mandarin chinese": "zh", "cantonese": "yue", "farsi": "fa"}
+    return (
+        {
+            _bare_name(name): entry["Subtag"]
+            for entry in parse_registry()
+            if entry["Type"] == "language"
+            and len(entry["Subtag"]) == 2
+            and "Deprecated" not in entry
+            for name in entry["Description"]
+        }
+        | {"mandarin": "zh", "mandarin chinese": "zh", "cantonese": "yue", "farsi": "fa"}
+        | _WHISPERS_NAMES
+    )
 
 
 def _bare_name(name: str) -> str:

@@ -182,6 +182,9 @@ def _with_generation(config: WhisperConfig, folder: Path, vocabulary: Vocabulary
     fields = msgspec.structs.asdict(config) | our_fields(theirs, _GENERATION_KEYS)
     if is_multilingual:
         fields |= {"languages": tuple(sorted(ids)), "language": _own_language(prompts, ids, path)}
+    forced = [id for _, id in prompts.forced_decoder_ids or () if id in range(len(vocabulary))]
+    if "task" not in theirs and any(vocabulary.tokens[id or 0] == "<|translate|>" for id in forced):
+        fields["task"] = "translate"
     return validated(fields, WhisperConfig, path, _GENERATION_KEYS)
 
 

@@ -1,9 +1,9 @@
 """Decoding windows, and trying again those whose text has a fault.
 
-A text that loops or is unsure is tried in the next likeliest language and sampled anew, and one
-without punctuation gets a prompt that has some. Those all use the encoder's output again. If speech
-is omitted, or the text still repeats or is too long for the decoder, the window is cut at pauses
-and each part is decoded alone.
+A text that only copies the prompt is decoded without it, one that loops or is unsure is sampled
+anew, and one without punctuation gets a prompt that has some. Those all use the encoder's output
+again. If speech is omitted, or the text still repeats or is too long for the decoder, the window is
+cut at pauses and each part is decoded alone.
 """
 
 import hashlib
@@ -25,7 +25,7 @@ from sonant.nn.decoder_attention import Memory
 from sonant.recognition.omissions import Attempt, are_better, halves, parts_to_retry, phrases
 from sonant.recognition.pauses import SpeechChunk
 from sonant.recognition.seq2seq import faults
-from sonant.recognition.seq2seq.languages import LanguageDetector, runner_up
+from sonant.recognition.seq2seq.languages import LanguageDetector
 from sonant.recognition.vad import samples_per_step
 from sonant.records import Alternative
 from sonant.text import Vocabulary
@@ -48,7 +48,11 @@ class Job(NamedTuple):
 
 
 class Text(NamedTuple):
-    """What a search made of a chunk. Noise has no `spans`."""
+    """What a search made of a chunk. Noise has no `spans`.
+
+    Attributes:
+        is_cut_short: It was ended in a loop, or for want of room, so later speech may be missing.
+    """
 
     spans: list[Span]
     timeline: Timeline
@@ -56,7 +60,7 @@ class Text(NamedTuple):
     alternatives: tuple[Alternative, ...] = ()
     score: float = 0.0
     loops: bool = False
-    is_truncated: bool = False
+    is_cut_short: bool = False
 
     @property
     def is_unsure(self) -> bool:
@@ -64,7 +68,14 @@ class Text(NamedTuple):
 
     @property
     def needs_parts(self) -> bool:
-        return self.loops or self.is_truncated or faults.repeats(self.spans)
+        return self.loops or self.is_cut_short or faults.repeats(self.spans)
+
+    def ahead_of(self, other: "Text") -> "Text":
+        """A sample, with the alternatives of the text that it replaces."""
+        [own] = self.alternatives
+        rest = (each for each in other.alternatives if each.text != own.text)
+        ranked = (Alternative(each.text, min(each.score, own.score)) for each in rest)
+        return self._replace(alternatives=(own, *ranked))
 
 
 class _Window(NamedTuple):
@@ -114,11 +125,11 @@ class WindowDecoder:
         options = self.options
         memories = self.encode([job.chunk.samples for job in jobs])
         windows = list(map(self._window, jobs, memories, self.search.open(memories)))
-        beam = max(options.beam or 1, options.n_best)
-        texts = self._search(windows, [self.prompt] * len(jobs), beam=beam)
+        texts = self._search(windows, [self.prompt] * len(jobs))
+        if options.fallback and self.prompt:
+            self._unprompt(windows, texts)
         texts = list(map(self._without_noise, windows, texts))
         if options.fallback:
-            self._change_language(windows, texts, is_detected=[bool(job.detector) for job in jobs])
             self._resample(windows, texts)
         if options.fallback and not options.prompt:
             self._punctuate(windows, texts)
@@ -151,20 +162,14 @@ class WindowDecoder:
             )
         return Text([], text.timeline, text.language) if is_noise else text
 
-    def _change_language(
-        self, windows: list[_Window], texts: list[Text], *, is_detected: list[bool]
-    ) -> None:
-        """Replace each text that loops or is unsure by one in another language, if that is not."""
-        others = {
-            n: window._replace(language=other)
-            for n, window in enumerate(windows)
-            if is_detected[n] and texts[n].is_unsure
-            if (other := runner_up(window.opening, window.language))
-        }
-        found = self._search(list(others.values()), [self.prompt] * len(others))
-        for n, text in zip(others, found, strict=True):
-            if not text.is_unsure:
-                windows[n], texts[n] = others[n], text
+    def _unprompt(self, windows: list[_Window], texts: list[Text]) -> None:
+        """Replace each text that the prompt has too, unless it is much the same without that."""
+        prompt = self.vocabulary.decode(self.prompt)
+        indices = [n for n, text in enumerate(texts) if faults.copies(text.spans, prompt)]
+        plain = self._search([windows[n] for n in indices], [()] * len(indices))
+        for n, text in zip(indices, plain, strict=True):
+            if not faults.are_alike(text.spans, texts[n].spans):
+                texts[n] = text
 
     def _resample(self, windows: list[_Window], texts: list[Text]) -> None:
         """Replace each text that loops or is unsure by a better one, if sampling finds any."""
@@ -173,7 +178,8 @@ class WindowDecoder:
             again = [windows[n] for n in indices]
             sampled = self._search(again, [self.prompt] * len(again), temperature=temperature)
             for n, text in zip(indices, sampled, strict=True):
-                texts[n] = max(texts[n], text, key=lambda each: (not each.loops, each.score))
+                if (not text.loops, text.score) > (not texts[n].loops, texts[n].score):
+                    texts[n] = text.ahead_of(texts[n])
 
     def _punctuate(self, windows: list[_Window], texts: list[Text]) -> None:
         indices = [n for n, text in enumerate(texts) if faults.lacks_punctuation(text.spans)]
@@ -183,8 +189,8 @@ class WindowDecoder:
         prompts = [(*self.prompt, *each)[1 - self.format.max_tokens // 2 :] for each in examples]
         prompted = self._search([windows[n] for n in indices], prompts)
         for n, text in zip(indices, prompted, strict=True):
-            is_whole = len(text.spans) >= _LEAST_KEPT * len(texts[n].spans) and not text.loops
-            if is_whole and not faults.lacks_punctuation(text.spans):
+            is_whole = len(text.spans) >= _LEAST_KEPT * len(texts[n].spans)
+            if is_whole and not (text.needs_parts or faults.lacks_punctuation(text.spans)):
                 texts[n] = text
 
     def _parts(self, whole: Attempt, *, is_last_cut: bool) -> list[SpeechChunk]:
@@ -194,7 +200,7 @@ class WindowDecoder:
         if not self.options.fallback:
             # With no detector either, a whole clip gets the model's own text.
             is_own = chunk.speech is None and chunk.is_last and not chunk.start
-            parts = halves(chunk, rate) if text.is_truncated and not is_own else []
+            parts = halves(chunk, rate) if text.is_cut_short and not is_own else []
         elif text.needs_parts:
             parts = halves(chunk, rate)
         elif text.spans or chunk.speech is not None:
@@ -208,7 +214,6 @@ class WindowDecoder:
         windows: Sequence[_Window],
         prompts: Sequence[tuple[int, ...]],
         *,
-        beam: int = 1,
         temperature: float = 0.0,
     ) -> list[Text]:
         requests = [
@@ -220,6 +225,7 @@ class WindowDecoder:
             )
             for window, prompt in zip(windows, prompts, strict=True)
         ]
+        beam = 1 if temperature else max(self.options.beam or 1, self.options.n_best)
         found = self.search(requests, beam=beam, cuts_loops=self.options.fallback)
         return list(map(self._text, windows, found))
 
@@ -251,7 +257,7 @@ class WindowDecoder:
             alternatives=(Alternative(text, best.score), *others),
             score=best.score,
             loops=best.is_looping or bool(echoes),
-            is_truncated=best.is_truncated,
+            is_cut_short=best.is_truncated or best.is_looping,
         )
 
 

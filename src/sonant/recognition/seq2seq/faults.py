@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import regex
+from rapidfuzz.distance import Indel
 
 from sonant.decode.words import Span
 from sonant.generation.seq2seq import Opening
@@ -61,6 +62,18 @@ def repeats(words: Sequence[Span]) -> bool:
     return max(Counter(_phrases(words)).values(), default=0) >= 3
 
 
+def copies(words: Sequence[Span], prompt: str) -> bool:
+    """Whether the prompt has all these words, in this order."""
+    return bool(words) and "".join(map(_bare, words)) in _letters(prompt)
+
+
+def are_alike(first: Sequence[Span], second: Sequence[Span]) -> bool:
+    """Whether two texts may be spellings of the same speech."""
+    return (
+        Indel.normalized_similarity(*("".join(map(_bare, each)) for each in (first, second))) > 0.4
+    )
+
+
 def lacks_punctuation(words: Sequence[Span]) -> bool:
     return len(words) >= _SENTENCE and not any(_MARK.search(word.word) for word in words)
 
@@ -79,4 +92,8 @@ def _phrases(words: Sequence[Span]) -> list[tuple[str, ...]]:
 
 
 def _bare(word: Span) -> str:
-    return "".join(_LETTERS.findall(word.word)).casefold()
+    return _letters(word.word)
+
+
+def _letters(text: str) -> str:
+    return "".join(_LETTERS.findall(text)).casefold()

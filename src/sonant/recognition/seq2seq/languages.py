@@ -11,8 +11,6 @@ from sonant.recognition.pauses import SpeechChunk
 _SURE, _ENOUGH_SECONDS = 0.95, 3.0
 # What a window weighs that has no certain speech.
 _LEAST_SECONDS = 0.01
-# The next likeliest language is worth trying if it has this probability.
-_POSSIBLE = 0.1
 
 
 class LanguageDetector:
@@ -41,10 +39,3 @@ class LanguageDetector:
         if chunk.speech is None:
             return seconds * (1 - opening.no_speech) * max(opening.languages.values())
         return seconds * float((chunk.speech > CERTAIN).mean())
-
-
-def runner_up(opening: Opening, language: str) -> str | None:
-    """The likeliest other language, if the model gives it a chance."""
-    others = {code: share for code, share in opening.languages.items() if code != language}
-    best = max(others, key=others.__getitem__, default=None)
-    return best if best and others[best] >= _POSSIBLE else None

@@ -21,7 +21,7 @@ from sonant.decode.ngram import LanguageModel
 from sonant.decode.options import DecodeOptions
 from sonant.decode.prompts import encode_prompt
 from sonant.decode.words import FrameTiming, timed_words
-from sonant.errors import UsageError
+from sonant.errors import UsageError, warn
 from sonant.generation.seq2seq import MAX_BEAM, TokenSearch
 from sonant.kernels.matmul import PackedWeights, Precision
 from sonant.models.family import Head, Seq2SeqNetwork
@@ -134,12 +134,17 @@ class Seq2SeqTranscriber(Transcriber):
 
         The recording's language is the one in which most of it was decoded.
         """
-        rate, lengths = self._rate, Counter[str]()
+        rate, lengths, name = self._rate, Counter[str](), recording.path or "the audio"
         for window, parts in recognized:
             seconds, num_skipped = window.stop / rate, window.stop - window.start
             for chunk, text, *_ in parts:
                 words = timed_words(text.spans, text.timeline._replace(offset=chunk.start / rate))
                 words = tuple(on_timeline(words, window, rate, recording.offset))
+                if text.is_cut_short and words:
+                    warn(
+                        f"Speech just after {words[-1].end:.0f} s in {name} "
+                        "may be missing: the model's text looped there, or grew too long."
+                    )
                 lengths[text.language] += len(chunk.samples)
                 num_skipped -= len(chunk.samples)
                 yield Decoded(seconds, words, text.alternatives)
