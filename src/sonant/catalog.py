@@ -51,12 +51,12 @@ SHORT_NAMES = {
         "nvidia/parakeet-tdt-0.6b-v3", 2_509_000_000, tuple(_EUROPEAN.split()), "CC BY 4.0"
     ),
     "parakeet-ctc": KnownModel("nvidia/parakeet-ctc-0.6b", 2_436_000_000, ("en",), "CC BY 4.0"),
-    "whisper": _whisper("large-v3-turbo", 1_619)._replace(
+    "whisper": _whisper("large-v3-turbo", 1_622)._replace(
         languages=tuple(sorted([*_WHISPER.split(), "yue"])), licence="MIT", translate=False
     ),
-    "whisper-small": _whisper("small", 968),
-    "whisper-base": _whisper("base", 292),
-    "whisper-tiny": _whisper("tiny", 152),
+    "whisper-small": _whisper("small", 971),
+    "whisper-base": _whisper("base", 294),
+    "whisper-tiny": _whisper("tiny", 155),
     "wav2vec2": KnownModel("facebook/wav2vec2-base-960h", 378_000_000, ("en",), "Apache 2.0"),
 }
 
@@ -135,5 +135,8 @@ def _model_in(path: Path) -> Path | None:
 def _suggestion(typed: str) -> str:
     names = {name: name for name in SHORT_NAMES}
     names |= {model.hub_id.partition("/")[2]: name for name, model in SHORT_NAMES.items()}
+    # Other tools call a Whisper by its size alone.
+    names |= {known.removeprefix("whisper-"): name for known, name in names.items()}
+    names["turbo"] = "whisper"
     close = difflib.get_close_matches(typed.lower(), names, n=1)
     return f" Did you mean {names[close[0]]}?" if close else ""

@@ -90,18 +90,18 @@ def test_json_output_is_a_manifest_that_scores_zero(sonant, tmp_path, monkeypatc
         ("evaluate nowhere.jsonl", 1, "nowhere.jsonl"),
         ("evaluate untranscribed.jsonl", 1, 'no "text"'),
         ("transcribe a.wav --model nowhere", 1, "no folder nowhere"),
-        ("transcribe a.wav --model whisper", 1, "of type 'whisper'"),
-        ("transcribe whisper", 1, "holds no audio"),
+        ("transcribe a.wav --model bark", 1, "of type 'bark'"),
+        ("transcribe bark", 1, "holds no audio"),
         ("transcribe a.wav --batch-seconds 0", 2, "batch_seconds"),
         ("transcribe a.wav --model ~nobody2/model", 1, "no folder"),
         ("train good.jsonl --out good.jsonl/run", 2, "Cannot write to --out"),
         ("train bad.jsonl --out run", 1, "line 2"),
-        ("train bad.jsonl --out whisper", 2, "already exists"),
+        ("train bad.jsonl --out bark", 2, "already exists"),
         ("train bad.jsonl --out run --set model.szie=3", 2, "szie"),
         ("train bad.jsonl --out run --set size", 2, "KEY=VALUE"),
         ("train bad.jsonl --out run --recipe huge", 2, "no recipe huge"),
         ("train good.jsonl --out run --recipe finetune", 2, "--init"),
-        ("train good.jsonl --out run --init whisper", 1, "of type 'whisper'"),
+        ("train good.jsonl --out run --init bark", 1, "of type 'bark'"),
         ("train good.jsonl --out run --mesh 2x2", 2, "REPLICA,DATA,MODEL"),
         ("train good.jsonl --out run --mesh 3,3,3", 2, "needs 27 devices"),
         ("train good.jsonl --out run --num-processes 2", 2, "--coordinator"),
@@ -116,7 +116,7 @@ def test_json_output_is_a_manifest_that_scores_zero(sonant, tmp_path, monkeypatc
         ("transcribe a.wav --lm-weight 1", 2, "give --lm"),
         ("transcribe a.wav --lm page.html", 1, "page.html"),
         ("align a.wav nowhere.txt", 1, "nowhere.txt: no such file"),
-        ("export nowhere --output whisper", 2, "already exists"),
+        ("export nowhere --output bark", 2, "already exists"),
     ],
 )
 def test_a_mistake_gets_one_message(sonant, tmp_path, monkeypatch, command, status, message):
@@ -125,8 +125,8 @@ def test_a_mistake_gets_one_message(sonant, tmp_path, monkeypatch, command, stat
     Path("untranscribed.jsonl").write_text('{"audio": "a.wav"}\n')
     Path("good.jsonl").write_text('{"audio": "a.wav", "text": "a"}\n')
     Path("page.html").write_text("<title>Mine</title>")
-    Path("whisper").mkdir()
-    Path("whisper/config.json").write_text('{"model_type": "whisper"}')
+    Path("bark").mkdir()
+    Path("bark/config.json").write_text('{"model_type": "bark"}')
     before = sorted(tmp_path.rglob("*"))
     found, out, err = sonant(*command.split())
     assert (found, out, len(err)) == (status, [], 1)

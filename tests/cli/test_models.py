@@ -30,11 +30,13 @@ def test_the_list_shows_what_is_downloaded_without_jax_or_the_network(sonant, tm
     assert [(each["name"], each["downloaded"], len(each["languages"])) for each in listed] == [
         ("parakeet", True, 25),
         ("parakeet-ctc", False, 1),
+        ("whisper", False, 100),
+        *((f"whisper-{size}", False, 99) for size in ("small", "base", "tiny")),
         ("wav2vec2", False, 1),
     ]
     status, out, _ = sonant("models")
     expected = "wav2vec2 facebook/wav2vec2-base-960h 0.4 GB Apache 2.0 no en"
-    assert (status, " ".join(out[3].split())) == (0, expected)
+    assert (status, " ".join(out[-1].split())) == (0, expected)
 
 
 def test_the_variable_chooses_the_model(sonant, hypothesis, monkeypatch):

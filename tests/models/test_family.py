@@ -141,10 +141,11 @@ import sys
 import numpy as np
 import sonant
 
+shared = "family", "hub_config", "sizes", "stored"
 for folder in sys.argv[1:]:
     sonant.load(folder).transcribe(np.ones(800, np.float32), sample_rate=16_000)
     modules = [name for name in sys.modules if name.startswith("sonant.models.")]
-    used = [name for name in modules if name.split(".")[2] not in ("family", "sizes", "stored")]
+    used = [name for name in modules if name.split(".")[2] not in shared]
     print(*sorted({name.split(".")[2] for name in used}))
     for name in used:
         del sys.modules[name]

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from sonant.decode.greedy import Hypothesis, TimedTokens
+from sonant.recognition.omissions import are_interjections
 from sonant.recognition.pauses import SpeechChunk
-from sonant.recognition.retries import _are_interjections, recognize_chunks
+from sonant.recognition.retries import recognize_chunks
 from sonant.text import Vocabulary
 
 RATE, STRIDE = 16_000, 1_600
@@ -165,6 +166,6 @@ def test_only_a_few_words_that_both_models_doubt_are_noise(
 
 
 def test_words_of_the_same_letters_as_interjections_are_words():
-    assert _are_interjections(["Oh,", "uh-huh.", "Mm-hmm", "Hahaha!", "aaah", "Um"])
+    assert are_interjections(["Oh,", "uh-huh.", "Mm-hmm", "Hahaha!", "aaah", "Um"])
     for word in ["Mom", "Mama.", "Oma", "am", "ham", "uma", "how", "you"]:
-        assert not _are_interjections(["oh", word])
+        assert not are_interjections(["oh", word])

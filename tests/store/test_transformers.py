@@ -100,7 +100,7 @@ def test_a_bad_tensor_is_named(folder, change, message):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "whisper"}, "of type 'whisper'"),
+        ({"model_type": "bark"}, "of type 'bark'"),
         ({"add_adapter": True}, "add_adapter"),
         ({"hidden_act": "relu"}, "hidden_act"),
         ({"num_hidden_layers": 10**9}, "num_hidden_layers"),

@@ -2,6 +2,7 @@
 
 import functools
 import unicodedata
+import warnings
 from collections.abc import Callable
 
 import regex
@@ -42,7 +43,10 @@ def normalize_basic(text: str, language: str | None = None) -> str:
 
 @functools.cache
 def _english_normalizer() -> Callable[[str], str]:
-    from whisper_normalizer.english import EnglishTextNormalizer
+    with warnings.catch_warnings():
+        # A docstring of the library has one, of which Python warns if it was installed uncompiled.
+        warnings.filterwarnings("ignore", ".*invalid escape sequence")
+        from whisper_normalizer.english import EnglishTextNormalizer
 
     normalizer = EnglishTextNormalizer()
     normalizer.replacers = {
