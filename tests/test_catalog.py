@@ -83,5 +83,5 @@ def test_a_wrong_name(name, message):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SHORT_NAMES)
 def test_the_listed_size_is_that_of_the_download(name):
-    size = (locate(name) / "model.safetensors").stat().st_size
+    size = sum(path.stat().st_size for path in locate(name).iterdir())
     assert SHORT_NAMES[name].size_bytes == pytest.approx(size, rel=0.01)

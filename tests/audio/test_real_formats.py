@@ -77,7 +77,7 @@ def test_an_offset_past_the_end_of_a_flac_file_is_called_that(data):
 @pytest.mark.optimized
 @pytest.mark.xdist_group("default model")
 def test_every_encoding_of_one_sentence_gives_its_words(data):
-    folder, model = data / "audio-formats" / "speech", sonant.load()
+    folder, model = data / "audio-formats" / "speech", sonant.load("wav2vec2")
     paths = [path for path in find_audio(folder) if not cause_of_refusal(path)]
     lossy = ("aac", "adpcm", "alaw", "cbr", "mulaw", "opus", "u8", "ulaw", "vbr", "vorbis")
     # Many of the files hold the very same samples, which need to be transcribed only once.

@@ -101,53 +101,63 @@ def test_a_language_model_and_frame_scores_are_refused(tmp_path):
         sonant.load(STORED / "whisper").log_probs([DEMO / "train-000.opus"])
 
 
+@pytest.fixture(scope="module")
+def model():
+    return sonant.load("whisper-base")
+
+
+def waves(data, name, count):
+    clips = sonant.read_corpus(data / name)[:count]
+    return [sonant.read_audio(clip.audio, RATE) for clip in clips]
+
+
 @pytest.mark.slow
 @pytest.mark.optimized
-class TestRealWeights:
-    @pytest.fixture(scope="class")
-    def model(self):
-        return sonant.load("whisper-base")
+def test_a_chapter_at_batch_1_and_8_is_whole_and_punctuated_to_its_end(data):
+    wave = sonant.read_audio(data / "long" / "chapter.opus", RATE)
+    one, eight = (
+        sonant.load("whisper-tiny", batch_seconds=seconds).transcribe(wave, sample_rate=RATE)
+        for seconds in (30, 240)
+    )
+    assert one == eight and in_order(one)
+    reference = normalize_english((data / "long" / "chapter.txt").read_text())
+    assert score([reference], [normalize_english(one.text)]).wer < 0.1
+    marked = [word.start for word in one.words if word.word[-1] in ".,?!;"]
+    assert np.diff([0, *marked, one.duration]).max() < 20
 
-    def waves(self, data, name, count):
-        clips = sonant.read_corpus(data / name)[:count]
-        return [sonant.read_audio(clip.audio, RATE) for clip in clips]
 
-    def test_a_chapter_at_batch_1_and_8_is_whole_and_punctuated_to_its_end(self, data):
-        wave = sonant.read_audio(data / "long" / "chapter.opus", RATE)
-        one, eight = (
-            sonant.load("whisper-tiny", batch_seconds=seconds).transcribe(wave, sample_rate=RATE)
-            for seconds in (30, 240)
-        )
-        assert one == eight and in_order(one)
-        reference = normalize_english((data / "long" / "chapter.txt").read_text())
-        assert score([reference], [normalize_english(one.text)]).wer < 0.1
-        marked = [word.start for word in one.words if word.word[-1] in ".,?!;"]
-        assert np.diff([0, *marked, one.duration]).max() < 20
+@pytest.mark.slow
+@pytest.mark.optimized
+def test_music_or_silence_before_french(model, data):
+    rows = map(json.loads, (data / "nonspeech" / "clips.jsonl").read_text().splitlines())
+    path = data / "nonspeech" / next(row["audio"] for row in rows if row["id"] == "vibe-ace")
+    music = np.resize(sonant.read_audio(path, RATE), 40 * RATE)
+    for before in (music, 0 * music):
+        wave = np.concatenate([before, *waves(data, "languages/fr.jsonl", 2)])
+        result = model.transcribe(wave, sample_rate=RATE)
+        assert result.language == "fr" and result.words[0].start > 39.9
+    assert " the " in model.transcribe(wave, sample_rate=RATE, task="translate").text.lower()
 
-    def test_music_or_silence_before_french(self, model, data):
-        rows = map(json.loads, (data / "nonspeech" / "clips.jsonl").read_text().splitlines())
-        path = data / "nonspeech" / next(row["audio"] for row in rows if row["id"] == "vibe-ace")
-        music = np.resize(sonant.read_audio(path, RATE), 40 * RATE)
-        for before in (music, 0 * music):
-            wave = np.concatenate([before, *self.waves(data, "languages/fr.jsonl", 2)])
-            result = model.transcribe(wave, sample_rate=RATE)
-            assert result.language == "fr" and result.words[0].start > 39.9
-        assert " the " in model.transcribe(wave, sample_rate=RATE, task="translate").text.lower()
 
-    def test_a_sentence_three_times_and_a_word_that_is_cut_off(self, model, data):
-        [wave] = self.waves(data, "librispeech/dev.jsonl", 1)
-        thrice = model.transcribe(np.tile(wave, 3), sample_rate=RATE)
-        assert thrice.text.count("apostle") == 3
-        cut = model.transcribe(wave[:36_500], sample_rate=RATE)
-        assert "apostle" in cut.text and in_order(cut)
+@pytest.mark.slow
+@pytest.mark.optimized
+def test_a_sentence_three_times_and_a_word_that_is_cut_off(model, data):
+    [wave] = waves(data, "librispeech/dev.jsonl", 1)
+    thrice = model.transcribe(np.tile(wave, 3), sample_rate=RATE)
+    assert thrice.text.count("apostle") == 3
+    cut = model.transcribe(wave[:36_500], sample_rate=RATE)
+    assert "apostle" in cut.text and in_order(cut)
 
-    @pytest.mark.parametrize("language", ["ja", "th", "hi", "ar"])
-    def test_other_scripts_have_words_and_cues_within_their_limits(self, model, data, language):
-        wave = np.concatenate(self.waves(data, f"languages/{language}.jsonl", 4))
-        result = model.transcribe(wave, sample_rate=RATE, language=language)
-        assert "\N{REPLACEMENT CHARACTER}" not in result.text and in_order(result)
-        assert join_words(result.words) == result.text and len(result.words) > 10
-        cues = sonant.format_words(result, "vtt", line_width=24).split("\n\n")[1:-1]
-        lines = [line for cue in cues for line in cue.split("\n")[1:]]
-        assert max(len(regex.findall(r"\X", line.strip("\u200f"))) for line in lines) <= 24
-        assert regex.sub("[ \u200f]", "", "".join(lines)) == result.text.replace(" ", "")
+
+@pytest.mark.slow
+@pytest.mark.optimized
+@pytest.mark.parametrize("language", ["ja", "th", "hi", "ar"])
+def test_other_scripts_have_words_and_cues_within_their_limits(model, data, language):
+    wave = np.concatenate(waves(data, f"languages/{language}.jsonl", 4))
+    result = model.transcribe(wave, sample_rate=RATE, language=language)
+    assert "\N{REPLACEMENT CHARACTER}" not in result.text and in_order(result)
+    assert join_words(result.words) == result.text and len(result.words) > 10
+    cues = sonant.format_words(result, "vtt", line_width=24).split("\n\n")[1:-1]
+    lines = [line for cue in cues for line in cue.split("\n")[1:]]
+    assert max(len(regex.findall(r"\X", line.strip("\u200f"))) for line in lines) <= 24
+    assert regex.sub("[ \u200f]", "", "".join(lines)) == result.text.replace(" ", "")
