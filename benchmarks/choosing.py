@@ -97,7 +97,8 @@ def plot(results, path):
                 place = each["speed"], 100 * np.mean([each["rates"][key] for key in keys])
                 colour = "#1f6feb" if name.startswith("whisper") else "#bc4c00"
                 axes.scatter(*place, s=90 * each["memory"] / 1e9, color=colour)
-                axes.annotate(name, place, (0, 8), textcoords="offset points", ha="center", size=8)
+                offset = 0, -14 if name == "whisper-base" else 8  # It lies close to whisper-tiny.
+                axes.annotate(name, place, offset, textcoords="offset points", ha="center", size=8)
         axes.set(xscale="log", xlim=(2.5, 250), ylim=(0, axes.get_ylim()[1] * 1.1))
         axes.set_xticks([5, 10, 20, 50, 100], ["5", "10", "20", "50", "100"], minor=False)
         axes.set_title(title, loc="left", fontsize=10)

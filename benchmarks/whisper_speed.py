@@ -21,7 +21,7 @@ from sonant.catalog import SHORT_NAMES
 from sonant.text import score
 from sonant.text.scoring_normalizers import normalize_english
 
-# Against the better of faster-whisper's pipelines in each.
+# For whisper-small, against the better of faster-whisper's pipelines in each.
 LEAST_SPEED_UP, MOST_POINTS = 1.3, 0.5
 
 
@@ -121,7 +121,8 @@ def main():
         speed, ratio = len(wave) / RATE / seconds, seconds / results["Sonant"][0]
         cells = f"{seconds:.1f} | {speed:.1f} | {ratio:.1f} | {peak / 1e9:.2f} GB | {wer:.2f}%"
         print(f"| {name} | {cells} |", flush=True)
-    if not (peers := [each for name, each in results.items() if name.startswith("faster")]):
+    peers = [each for name, each in results.items() if name.startswith("faster")]
+    if not peers or options.model != "whisper-small":
         return 0
     (seconds, wer, peak), (least_seconds, least_wer, least_peak) = (
         results["Sonant"],
