@@ -16,7 +16,8 @@ def test_the_demo_learns_a_users_corpus_of_real_speech(data, tmp_path):
     assert float(re.search(r"^WER ([\d.]+)%", done.stdout, re.MULTILINE)[1]) < 20
     assert re.search(r"\d\.\d\d to +\d\.\d\d s  \w+", done.stdout)
     # A healthy run warns of nothing else, and least of all of its blank rate.
-    warning, plan, split = done.stderr.splitlines()
+    is_progress = re.compile(r"note: Training: .*: \d+ of 150").fullmatch  # After each minute.
+    warning, plan, split = (line for line in done.stderr.splitlines() if not is_progress(line))
     assert plan.startswith("note: Trained from scratch: 150 steps")
     assert split.endswith("held out by utterance, since there are too few speakers.")
     assert re.match(r"warning: \d+ of 2592 utterances are too short .* 3_nicolas_\d+", warning)
