@@ -83,7 +83,8 @@ find_package(Threads REQUIRED)
 add_library(sonant_kernels MODULE
   "${native}/library.cc" "${native}/ctc_ffi.cc" "${native}/matmul_ffi.cc"
   "${native}/dense_ffi.cc" "${native}/attention_ffi.cc" "${native}/layer_norm_ffi.cc"
-  "${native}/depthwise_ffi.cc" "${native}/decoding_ffi.cc")
+  "${native}/depthwise_ffi.cc" "${native}/decoding_ffi.cc" "${native}/transducer_ffi.cc"
+  "${native}/activation_ffi.cc")
 set_target_properties(sonant_kernels PROPERTIES PREFIX lib SUFFIX .so)
 target_include_directories(sonant_kernels SYSTEM PRIVATE "${jaxlib_folder}/include")
 target_compile_definitions(sonant_kernels PRIVATE SONANT_JAXLIB_VERSION="${jaxlib_version}")
@@ -99,7 +100,8 @@ function(add_instruction_set name sources)
 endfunction()
 
 set(everything
-  attention.cc ctc.cc decoding.cc dense.cc depthwise.cc layer_norm.cc matmul.cc pack_weights.cc)
+  attention.cc ctc.cc decoding.cc dense.cc depthwise.cc layer_norm.cc matmul.cc pack_weights.cc
+  transducer.cc activation.cc)
 add_instruction_set(portable "${everything}")
 if(SONANT_NEON_DOT)
   add_instruction_set(neon_dot matmul.cc -march=armv8.2-a+dotprod)
@@ -114,8 +116,8 @@ elseif(SONANT_X86_64)
   if(SONANT_X86_EXTENSIONS)
     set(bf16 ${avx512} -mavx512vnni -mavx512bf16)
     add_instruction_set(avx2_vnni matmul.cc ${avx2} -mavxvnni)
-    add_instruction_set(avx512_bf16 "matmul.cc;attention_bf16.cc" ${bf16})
-    add_instruction_set(avx512_amx "matmul.cc;attention_bf16.cc"
+    add_instruction_set(avx512_bf16 "matmul.cc;attention_bf16.cc;dense_bf16.cc" ${bf16})
+    add_instruction_set(avx512_amx "matmul.cc;attention_bf16.cc;dense_bf16.cc"
       ${bf16} -mamx-tile -mamx-int8 -mamx-bf16)
     target_compile_definitions(sonant_kernels PRIVATE SONANT_X86_EXTENSIONS)
   else()

@@ -83,8 +83,7 @@ class Install:
                 "--only-binary=:all:",
                 *project["dependencies"],
             ]
-            for extra in ("serve", "subwords") if extras else ():
-                wanted += project["optional-dependencies"][extra]
+            wanted += project["optional-dependencies"]["serve"] if extras else []
         if self.way == "no-compiler":
             variables = {k: v for k, v in variables.items() if k not in ("CC", "CXX")}
             variables["PATH"] = str(self.bin)
@@ -120,8 +119,6 @@ def check_basics(install):
         ).communicate()
         require((out.strip(), err) == (expected, ""), f"completion of {words}: {out}{err}")
     require("sonant[serve]" in install.sonant("serve", status=2), "the missing extra is not named")
-    error = install.sonant("train few.jsonl --out no --set=data.subwords=40", status=2)
-    require("sonant[subwords]" in error, error)
 
 
 def check_running(install):
@@ -197,7 +194,7 @@ def main():
             install = Install(way, Path(options.keep or scratch).resolve() / way)
             install.install()
             check_basics(install)
-            install.install("[serve,subwords]")
+            install.install("[serve]")
             hypotheses[way] = check_running(install)
             require(
                 hypotheses[way] == hypotheses[options.ways[0]], f"the installs differ: {hypotheses}"

@@ -54,6 +54,9 @@ def test_the_shared_options_reach_each_function(call, command):
 
 def test_a_commands_own_options_reach_its_function(call):
     assert call("train corpus --out run --subwords 50")[0]["settings"] == {"data.subwords": 50}
+    found = call("train corpus --out run --minutes 2.5 --noise a --impulses b --language de")[0]
+    expected = {"minutes": 2.5, "noise": Path("a"), "impulses": Path("b"), "language": "de"}
+    assert expected.items() <= found.items()
     assert call("train-voice corpus --out run --lexicon a.dict")[0]["lexicon"] == Path("a.dict")
 
 

@@ -8,7 +8,7 @@ import torch
 
 from sonant.core import Noise, Seq
 from sonant.kernels.dense import dense
-from sonant.kernels.ffi import native_training
+from sonant.kernels.ffi import bfloat16_products, native_training
 from sonant.models import Conformer, ConformerConfig, Wav2Vec2, Wav2Vec2Config
 
 
@@ -46,6 +46,33 @@ def test_output_and_gradients_equal_those_of_pytorch(
     np.testing.assert_allclose(output, expected.detach(), atol=5e-4)
     for ours, theirs in zip(backward(cotangent), exact, strict=True):
         np.testing.assert_allclose(ours, theirs.grad, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("count", "window", "in_size", "out_size"), [(601, 1, 400, 432), (203, 9, 112, 400)]
+)
+def test_bfloat16_products_round_their_operands_and_sum_in_float32(
+    instruction_set, count, window, in_size, out_size
+):
+    rng = np.random.default_rng(count)
+    shapes = (count + window - 1, in_size), (window * in_size, out_size), (count, out_size)
+    *arrays, cotangent = exact = [rng.normal(size=shape).astype(np.float32) for shape in shapes]
+    valid = rng.random(count) < 0.8
+
+    def results(frames, weight, cotangent):
+        output, backward = jax.vjp(
+            lambda *each: dense(*each, None, valid, instruction_set), frames, weight
+        )
+        return output, *backward(cotangent)
+
+    is_used = instruction_set in ("AVX-512+AMX", "AVX-512+BF16")
+    rounded = [torch.tensor(each).bfloat16().float().numpy() for each in exact]
+    expected = results(*rounded if is_used else exact)
+    arrays[0][np.convolve(valid, np.ones(window)) == 0], cotangent[~valid] = np.nan, np.nan
+    with bfloat16_products(True):
+        found = results(*arrays, cotangent)
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 
 def test_windows_past_the_last_frame_are_refused(built):

@@ -23,19 +23,24 @@ def packed_row(rng, *frame):
 
 
 @pytest.mark.parametrize(("taps", "before"), [(9, 4), (4, 3), (1, 0)])
-def test_a_gated_convolution(instruction_set, taps, before):
+def test_a_gated_convolution_and_its_gradient(instruction_set, taps, before):
     rng = np.random.default_rng(taps)
     values, segments = packed_row(rng, 96)
     gain, shift, *weight = rng.normal(size=(2 + taps, 48)).astype(np.float32)
     weight, expected = np.stack(weight), np.zeros((2, 149, 48))
+    cotangent, exact = packed_row(rng, 48)[0], torch.tensor(values, requires_grad=True)
     for start, stop in SPANS:
-        gated = functional.glu(torch.tensor(values[1, start:stop])).T
-        padded = functional.pad(gated, (before, taps - 1 - before))
-        mixed = functional.conv1d(padded, torch.tensor(weight.T[:, None]), groups=48).T.numpy()
-        expected[1, start:stop] = functional.silu(torch.tensor(mixed * gain + shift))
+        padded = functional.pad(functional.glu(exact[1, start:stop]).T, (before, taps - 1 - before))
+        mixed = functional.conv1d(padded, torch.tensor(weight.T[:, None]), groups=48).T
+        output = functional.silu(mixed * torch.tensor(gain) + torch.tensor(shift))
+        output.backward(torch.tensor(cotangent[1, start:stop]))
+        expected[1, start:stop] = output.detach()
     options = {"gain": gain, "shift": shift, "instruction_set": instruction_set}
-    result = gated_conv(values, segments, weight, taps_before=before, **options)
+    result, backward = jax.vjp(
+        lambda x: gated_conv(x, segments, weight, taps_before=before, **options), values
+    )
     np.testing.assert_allclose(result, expected, atol=1e-5)
+    np.testing.assert_allclose(backward(cotangent)[0], exact.grad, atol=2e-5)
 
 
 @pytest.mark.parametrize("bands", [1, 7, 10])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.special
 
-from sonant.kernels.matmul import PackedWeights
+from sonant.kernels.matmul import FrozenWeights, PackedWeights
 
 # The root mean square of the error, as a share of that of the result.
 ERRORS = {"float32": 1e-6, "bfloat16": 4e-3, "int8": 2.5e-2}
@@ -150,3 +150,18 @@ def test_columns_are_read_back_from_packed_weights(built, precision, error):
     found = np.asarray(packed.columns(np.array([[36, 0, 17], [37, -1, 5]])))
     np.testing.assert_allclose(found[0], weight.T[[36, 0, 17]], atol=error)
     assert np.isnan(found[1, :2]).all()
+
+
+def test_a_gradient_passes_through_frozen_weights(built, precision):
+    rng = np.random.default_rng(0)
+    shapes = (70, 150), (150, 90), (90,), (70, 90)
+    frames, weight, bias, cotangent = (rng.normal(size=x).astype(np.float32) for x in shapes)
+    cotangent *= np.logspace(-12, 0, 70, dtype=np.float32)[:, None]  # Each frame has its own scale.
+    valid, frozen = rng.random(70) < 0.8, FrozenWeights.pack(weight, precision)
+    expected = frames @ weight + bias, cotangent.astype(np.float64) @ weight.T
+    frames[~valid], cotangent[~valid] = np.nan, np.nan
+    output, backward = jax.vjp(lambda x: frozen.matmul(x, valid.astype(np.int32), bias), frames)
+    for ours, theirs in zip(map(np.asarray, (output, *backward(cotangent))), expected, strict=True):
+        sizes = np.linalg.norm(theirs, axis=1, keepdims=True)
+        assert rms(((ours - theirs) / sizes)[valid]) <= ERRORS[precision] * rms(theirs / sizes)
+        assert not ours[~valid].any()

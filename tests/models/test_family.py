@@ -115,7 +115,7 @@ def test_each_line_of_the_table_agrees_with_its_family(registered):
         assert entry.model_types == tuple(hub.model_type for hub in family.hubs)
         for config in family.configs:
             assert family_of(config()) is family
-            assert not family.recipe or type(load_recipe(None, {}, config()).model) is config
+            assert type(load_recipe(None, {}, config()).model) is config
 
 
 @pytest.mark.parametrize("name", ["planted", "sonant.models.conformer", "dctts", ["conformer"]])

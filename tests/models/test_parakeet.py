@@ -10,10 +10,9 @@ import torch
 import transformers
 
 import sonant
-from sonant.errors import ModelError, UsageError
+from sonant.errors import ModelError
 from sonant.models.parakeet import tokenizer
 from sonant.recognition.encoder import Encoder
-from sonant.runs.recipe import load_recipe
 from sonant.store import load_model
 from sonant.store.locate import locate
 from sonant.text import Normalizer
@@ -199,11 +198,7 @@ def test_what_transformers_ignores_or_fills_in_is_accepted(tmp_path):
 
 
 @pytest.mark.parametrize("head", ["ctc", "tdt"])
-def test_training_is_refused_by_the_config_alone(tmp_path, head):
+def test_pretraining_is_refused_by_the_config_alone(tmp_path, head):
     shutil.copy(STORED / f"parakeet-{head}" / "config.json", tmp_path)
-    with pytest.raises(ModelError, match=r"is a Parakeet, .* cannot fine-tune. Give --init wav2v"):
-        sonant.train("missing.jsonl", tmp_path / "run", init=tmp_path)
     with pytest.raises(ModelError, match=r"is a Parakeet, and only wav2vec 2\.0 can be pretrained"):
         sonant.pretrain("missing", tmp_path / "run", init=tmp_path)
-    with pytest.raises(UsageError, match="A Parakeet cannot be trained"):
-        load_recipe(None, {"model.type": "parakeet"})

@@ -13,7 +13,7 @@ from sonant.tasks.batches import Batches
 from sonant.tasks.ctc import CtcTask
 from sonant.tasks.dataset import Dataset
 from sonant.tasks.feature_cache import FeatureCache
-from sonant.text import Normalizer, Vocabulary
+from sonant.text import Vocabulary
 from sonant.training import OptimizerConfig, fit, make_mesh
 
 TEXTS = ["ab", "ba a", "b", "a", "aab", "a b", "bb"]
@@ -48,7 +48,8 @@ def make_task(tmp_path, randomized):
             Batches(dataset, seconds=5, pack_for=window if pack else None),
             dataset,
             window=window,
-            normalizer=Normalizer(),
+            text_of=lambda each: each.text,
+            normalize=lambda each, text: text,
             vocabulary=Vocabulary.from_texts(TEXTS),
             note_too_short=noted.setdefault,
         )

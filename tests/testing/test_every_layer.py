@@ -165,6 +165,22 @@ def feasible(x, noise):
     return Ratio((losses.ctc_feasible(lengths // 3, *labels) & (lengths > 0)).sum(), x.starts.sum())
 
 
+def transducer_arrays(x):
+    """Each node's logits are the sum of a frame and a function of the label's position."""
+    frames, lengths, labels, counts = ctc_arrays(x)
+    by_position = jnp.sin(jnp.arange(5.0)[:, None] * jnp.arange(8.0)[None])
+    return frames[:, :, None] + by_position[None, None], lengths, labels[:, :4], counts
+
+
+def rnnt(x, noise):
+    return Ratio(losses.rnnt_loss(*transducer_arrays(x)).sum(), x.starts.sum())
+
+
+def tdt(x, noise):
+    logits, *targets = transducer_arrays(x)
+    return Ratio(losses.tdt_loss(logits, -logits[..., :5], *targets).sum(), x.starts.sum())
+
+
 def guide(x, noise):
     weights = losses.attention_guide(x, labels_of(x), (*x.mask.shape, x.mask.shape[1]), 0.3)
     return x.with_values(weights @ x.cleaned())
@@ -197,6 +213,7 @@ def contrastive(x, noise):
 
 LAYERS = {
     "Linear": (lambda: nn.Linear(8, 3, key=KEY), FRAMES),
+    "LoRALinear": (lambda: nn.LoRALinear(nn.Linear(8, 3, key=KEY), 2, key=KEY), TWO),
     "FeedForward": (lambda: nn.FeedForward(8, 6, dropout=0.3, key=KEY), TWO),
     "Dropout": (lambda: nn.Dropout(0.4), FRAMES),
     "LayerNorm": (lambda: nn.LayerNorm(8), TWO),
@@ -284,6 +301,8 @@ FUNCTIONS = {
     "packed_ctc_loss": packed_ctc,
     "ctc_lattice": lattice,
     "ctc_feasible": feasible,
+    "rnnt_loss": rnnt,
+    "tdt_loss": tdt,
     "attention_guide": guide,
     "guided_attention_loss": guided_attention,
     "weighted_mean": mean,
@@ -292,8 +311,9 @@ FUNCTIONS = {
     "contrastive_loss": contrastive,
 }
 NOT_EXPORTED = {"FrontEnd", "Spectra", "contrastive_loss"}
-# They take no frames. tests/nn/test_batch_norm.py holds the last two to the same layouts.
+# They take no frames. tests/nn/test_batch_norm.py holds those of statistics to the same layouts.
 NOT_LAYERS = {"hash_ids", "gradient_and_statistics", "update_statistics"}
+NOT_LAYERS |= {"add_adapters", "is_adapter", "merge_adapters"}
 
 
 @pytest.fixture(autouse=True)
@@ -336,8 +356,9 @@ def build(case, randomized):
 
 
 def check_function(name, *, holes, **options):
-    # Plain arrays have a mask and no segments, or, for CTC, lengths and no mask.
-    layouts = {"packing": name != "moments", "holes": holes and not name.startswith("ctc")}
+    # Plain arrays have a mask and no segments, or, for these losses, lengths and no mask.
+    has_mask = not name.startswith(("ctc", "rnnt", "tdt"))
+    layouts = {"packing": name != "moments", "holes": holes and has_mask}
     # The contrastive loss needs noise for its negatives, and the others never read it.
     training = name == "contrastive_loss"
     check_invariance(FUNCTIONS[name], utterances(TWO), training=training, **layouts, **options)

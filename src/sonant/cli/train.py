@@ -55,21 +55,28 @@ class ClusterOptions:
 def train(
     corpus: options.Corpus,
     *,
-    init: Annotated[str | None, option("MODEL", "Fine-tune this model or hub id.")] = None,
+    init: Annotated[str | None, option("MODEL", "Adapt or fine-tune this model or hub id.")] = None,
     recipe: Annotated[
         str | None,
         option(
             "NAME|FILE.toml",
-            "By default conformer-small or, with --init, finetune-cpu or finetune by device. "
-            "For live recognition, conformer-streaming or lstm-streaming.",
+            "By default conformer-small; adapt for Parakeet and Whisper; finetune-cpu or finetune "
+            "for wav2vec 2.0. For live recognition, conformer-streaming or lstm-streaming.",
         ),
     ] = None,
     subwords: Annotated[int | None, count("Write N SentencePiece tokens, not characters.")] = None,
+    minutes: Annotated[float | None, option("N", "Fit the number of steps to this time.")] = None,
+    noise: Annotated[Path | None, option("DIR", "Add these noises to the speech.")] = None,
+    impulses: Annotated[Path | None, option("DIR", "Add these rooms' reverberation.")] = None,
+    language: Annotated[
+        str | None, option("CODE", "For adapt: that of the utterances that name none.")
+    ] = None,
     training: TrainingOptions,
     cluster: ClusterOptions,
 ) -> None:
     """Train a recogniser, from scratch or from a model. Run it again to resume."""
     arguments = training.parse()
+    arguments |= {"minutes": minutes, "noise": noise, "impulses": impulses, "language": language}
     if subwords:
         arguments["settings"]["data.subwords"] = subwords
     _run(sonant.train, cluster, corpus=corpus, init=init, recipe=recipe, **arguments)

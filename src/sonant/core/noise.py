@@ -74,6 +74,11 @@ class Noise(eqx.Module):
         checks.equal("the shape of frames", frames.shape, self.keys.shape[:1])
         return dataclasses.replace(self, frames_before=frames)
 
+    def by_utterance(self, num_segments: int) -> Self:
+        """The noise for the rows that `Seq.unpacked` gives."""
+        keys = jnp.pad(self.keys, [(0, 0), (0, max(0, num_segments - self.keys.shape[1]))])
+        return dataclasses.replace(self, keys=keys[:, :num_segments].reshape(-1, 1))
+
     def per_segment(self, count: int) -> Float[Array, "batch segments count"]:
         """Uniform draws in (0, 1) for each id. A larger `count` adds draws, and changes none."""
         return _uniform(_split(self.keys, (count,)))

@@ -4,9 +4,10 @@ It is a beam search. With a beam of 1 that is greedy decoding, and with a temper
 window has `beam` consecutive rows, and nothing passes between those of two windows.
 """
 
+import copy
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -70,17 +71,25 @@ class Opening(NamedTuple):
 class TokenSearch:
     """Each call takes any number of windows, and runs up to `batch_size` of them at once."""
 
-    def __init__(self, network: Seq2SeqNetwork, format: PromptFormat, batch_size: int) -> None:
-        self._format, self.batch_size = format, batch_size
-        self._open = partial(jit(partial(_open, format=format)), network)
-        self._loop = partial(jit(partial(_loop, format=format), static_argnames="beam"), network)
+    def __init__(
+        self, network: Seq2SeqNetwork | None, format: PromptFormat, batch_size: int
+    ) -> None:
+        self._network, self._format, self.batch_size = network, format, batch_size
+        self._open = jit(partial(_open, format=format))
+        self._loop = jit(partial(_loop, format=format), static_argnames="beam")
+
+    def with_network(self, network: Seq2SeqNetwork) -> Self:
+        """The same compiled programs, for other weights."""
+        search = copy.copy(self)
+        search._network = network
+        return search
 
     def open(self, memories: Sequence[Memory]) -> list[Opening]:
         openings = []
         for first in range(0, len(memories), self.batch_size):
             batch = memories[first : first + self.batch_size]
             filled, is_used = _fill(batch, self.batch_size)
-            languages, no_speech = jax.device_get(self._open(filled, is_used))
+            languages, no_speech = jax.device_get(self._open(self._network, filled, is_used))
             check_finite(no_speech[is_used])
             for row in range(len(batch)):
                 shares = zip(self._format.languages, languages[row].tolist(), strict=True)
@@ -105,7 +114,7 @@ class TokenSearch:
                 cuts_loops=np.bool_(cuts_loops),
             )
             memories = tuple(each.memory for each in filled)
-            trail = jax.device_get(self._loop(memories, inputs, beam=beam))
+            trail = jax.device_get(self._loop(self._network, memories, inputs, beam=beam))
             for window, request in enumerate(batch):
                 rows = range(window * beam, (window + 1) * beam)
                 texts = _trace_back(trail, rows, limit=capacity - len(request.prefix))

@@ -1,12 +1,12 @@
-"""Calls the C++ matmuls that train a linear layer or a convolution: on a CPU, in float32."""
+"""Calls the C++ matmuls that train a linear layer or a convolution: on a CPU, with float32 sums."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float32, Int32
 
-from sonant.kernels.ffi import call, trains_natively
+from sonant.kernels.ffi import bfloat16_products, call, trains_natively
 from sonant.kernels.matmul import PANEL_WIDTH
 
 
@@ -28,7 +28,13 @@ def dense(
     derivative, in reverse mode only.
     """
     weight, bias = jax.tree.map(lambda each: each.astype(jnp.float32), (weight, bias))
-    return _dense(frames, weight, bias, valid.astype(jnp.int32), instruction_set)
+    options = _Options(bool(bfloat16_products.value), instruction_set)
+    return _dense(frames, weight, bias, valid.astype(jnp.int32), options)
+
+
+class _Options(NamedTuple):
+    allow_bfloat16: bool
+    instruction_set: str
 
 
 def _forward(
@@ -36,31 +42,30 @@ def _forward(
     weight: Array,
     bias: Array | None,
     valid: Array,
-    instruction_set: str,
+    options: _Options,
     transposed: bool = False,
 ) -> Array:
     shape = len(valid), weight.shape[0 if transposed else 1]
     arrays = frames, weight, jnp.zeros(0, jnp.float32) if bias is None else bias, valid
-    options = {"transposed": transposed, "instruction_set": instruction_set}
-    return call("sonant_dense", [shape], *arrays, **options)[0]
+    return call("sonant_dense", [shape], *arrays, transposed=transposed, **options._asdict())[0]
 
 
 _dense = jax.custom_vjp(lambda *arguments: _forward(*arguments), nondiff_argnums=(4,))
 
 
-def _backward(instruction_set: str, saved: tuple[Any, ...], cotangent: Array) -> tuple[Any, ...]:
+def _backward(options: _Options, saved: tuple[Any, ...], cotangent: Array) -> tuple[Any, ...]:
     frames, weight, bias, valid = saved
     shapes, window = [weight.shape, weight.shape[1:]], len(weight) // frames.shape[1]
     weight_grad, bias_grad = call(
-        "sonant_dense_gradient", shapes, frames, cotangent, valid, instruction_set=instruction_set
+        "sonant_dense_gradient", shapes, frames, cotangent, valid, **options._asdict()
     )
     if window == 1:
-        frames_grad = _forward(cotangent, weight, None, valid, instruction_set, transposed=True)
+        frames_grad = _forward(cotangent, weight, None, valid, options, transposed=True)
     else:  # The same convolution, backwards in time.
         padded = jnp.pad(jnp.where(valid[:, None], cotangent, 0), [(window - 1,) * 2, (0, 0)])
         taps = weight.reshape(window, -1, weight.shape[1])[::-1].swapaxes(1, 2)
         every = jnp.ones(len(frames), jnp.int32)
-        frames_grad = _forward(padded, jax.lax.collapse(taps, 0, 2), None, every, instruction_set)
+        frames_grad = _forward(padded, jax.lax.collapse(taps, 0, 2), None, every, options)
     return frames_grad, weight_grad, None if bias is None else bias_grad, None
 
 

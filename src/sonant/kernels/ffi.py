@@ -13,6 +13,8 @@ from sonant.kernels import library
 # Layers that are traced inside `with native_training(True)` use the native kernels. The training
 # loop sets it on a CPU, when no row is split between devices and it needs only a first derivative.
 native_training = jax.make_user_context(False)
+# Inside `with bfloat16_products(True)`, their matmuls round both operands, if the CPU gains by it.
+bfloat16_products = jax.make_user_context(False)
 
 
 def trains_natively(values: Array) -> bool:

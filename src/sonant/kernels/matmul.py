@@ -1,4 +1,4 @@
-"""Packed weights, and the C++ matmul that reads them: on a CPU, with no derivative."""
+"""Packed weights, and the C++ matmul that reads them on a CPU. The weights have no gradient."""
 
 import ctypes
 import dataclasses
@@ -150,6 +150,52 @@ class PackedWeights(eqx.Module):
         )
         outputs = outputs.reshape(groups, rows, windows, columns)[..., :width]
         return jax.lax.collapse(jnp.moveaxis(outputs, 0, 2), 2, 4)
+
+
+class FrozenWeights(eqx.Module):
+    """The weight of a linear layer that gradients pass through, as they do above an adapter.
+
+    It is packed twice, since the gradient of the input is a matmul with its transpose.
+    """
+
+    forward: PackedWeights
+    backward: PackedWeights
+
+    @classmethod
+    def pack(cls, weight: Any, precision: Precision) -> Self:
+        """Pack a matrix, or a stack of them."""
+        both = np.asarray(weight), np.asarray(weight).swapaxes(-1, -2)
+        return cls(*(PackedWeights.pack(each, rank=2, precision=precision) for each in both))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.forward.shape
+
+    def matmul(
+        self,
+        frames: Float[Array, "time in_size"],
+        valid: Int32[Array, " time"],
+        bias: Float[Array, " out_size"] | None,
+    ) -> Float32[Array, "time out_size"]:
+        """`frames @ weight + bias`. Only the frames have a derivative, in reverse mode."""
+        return _frozen_matmul(frames.astype(jnp.float32), valid, self, bias)
+
+
+@jax.custom_vjp
+def _frozen_matmul(
+    frames: Array, valid: Array, weights: FrozenWeights, bias: Array | None
+) -> Array:
+    return weights.forward.matmul(frames[None], valid[None], bias=bias)[0]
+
+
+def _frozen_backward(saved: tuple[Array, FrozenWeights], cotangent: Array) -> tuple[Any, ...]:
+    valid, weights = saved
+    return weights.backward.matmul(cotangent[None], valid[None])[0], None, None, None
+
+
+_frozen_matmul.defvjp(
+    lambda *arguments: (_frozen_matmul.fun(*arguments), arguments[1:3]), _frozen_backward
+)
 
 
 class _WeightsToPack(ctypes.Structure):

@@ -4,6 +4,7 @@ from sonant.core import Ratio
 from sonant.losses.ctc import CtcLattice, ctc_feasible, ctc_lattice, ctc_loss, packed_ctc_loss
 from sonant.losses.guided_attention import attention_guide, guided_attention_loss
 from sonant.losses.means import masked_cross_entropy, masked_l1, weighted_mean
+from sonant.losses.transducer import rnnt_loss, tdt_loss
 
 __all__ = [
     "CtcLattice",
@@ -16,5 +17,7 @@ __all__ = [
     "masked_cross_entropy",
     "masked_l1",
     "packed_ctc_loss",
+    "rnnt_loss",
+    "tdt_loss",
     "weighted_mean",
 ]

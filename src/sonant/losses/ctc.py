@@ -15,7 +15,7 @@ from sonant.kernels import gpu, library
 from sonant.kernels.ctc import native_ctc, signature
 from sonant.kernels.rowwise import rowwise
 from sonant.losses import ctc_jax
-from sonant.losses.ctc_inputs import CtcBatch, Values, checked_batch, checked_targets
+from sonant.losses.inputs import LabelledBatch, Values, checked_batch, checked_targets
 
 
 class CtcLattice(NamedTuple):
@@ -153,11 +153,11 @@ class _Options(NamedTuple):
 
 
 def _evaluate(
-    batch: CtcBatch, options: _Options, with_gradient: bool
+    batch: LabelledBatch, options: _Options, with_gradient: bool
 ) -> tuple[Float[Array, " B"], Float[Array, "B T K"] | None]:
     def pure(*arrays: Array, pallas: bool = False) -> tuple[Array, ...]:
         row = partial(ctc_jax.loss_and_gradient, blank=options.blank, pallas=pallas)
-        return jax.vmap(row)(CtcBatch(*arrays))[: 1 + with_gradient]
+        return jax.vmap(row)(LabelledBatch(*arrays))[: 1 + with_gradient]
 
     native = partial(native_ctc, blank=options.blank, with_gradient=with_gradient)
     if options.backend == "native":
@@ -174,14 +174,14 @@ def _evaluate(
     return loss, gradient[0] if with_gradient else None
 
 
-def _kernel_accepts(batch: CtcBatch) -> bool:
+def _kernel_accepts(batch: LabelledBatch) -> bool:
     # Under shard_map, an empty gradient would get a different type from each back end.
     suits = batch.logits.dtype == jnp.float32 and batch.logits.size > 0
     return suits and isinstance(library.load(), library.Library)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1,))
-def _loss(batch: CtcBatch, options: _Options) -> Float[Array, " B"]:
+def _loss(batch: LabelledBatch, options: _Options) -> Float[Array, " B"]:
     return _evaluate(batch, options, with_gradient=False)[0]
 
 
@@ -191,19 +191,19 @@ def _backward(
     scale = jax.lax.broadcast_in_dim(cotangent, gradient.shape, (0,))
     # By selection, so that a NaN row which the caller masks out leaves no NaN behind.
     scaled = jax.lax.select(scale == 0, scale, scale * gradient)
-    return (CtcBatch(scaled, None, None, None),)  # type: ignore[arg-type]
+    return (LabelledBatch(scaled, None, None, None),)  # type: ignore[arg-type]
 
 
 _loss.defvjp(partial(_evaluate, with_gradient=True), _backward)
 
 
 @partial(jax.jit, static_argnums=1)
-def _compiled_loss(batch: CtcBatch, options: _Options) -> Float[Array, " B"]:
-    return on_local_rows(lambda *arrays: _loss(CtcBatch(*arrays), options), *batch)
+def _compiled_loss(batch: LabelledBatch, options: _Options) -> Float[Array, " B"]:
+    return on_local_rows(lambda *arrays: _loss(LabelledBatch(*arrays), options), *batch)
 
 
 @partial(jax.jit, static_argnums=1)
-def _compiled_lattice(batch: CtcBatch, blank: int) -> CtcLattice:
+def _compiled_lattice(batch: LabelledBatch, blank: int) -> CtcLattice:
     lattice = jax.vmap(partial(ctc_jax.lattice, blank=blank))
-    alphas, emissions = on_local_rows(lambda *arrays: lattice(CtcBatch(*arrays)), *batch)
+    alphas, emissions = on_local_rows(lambda *arrays: lattice(LabelledBatch(*arrays)), *batch)
     return CtcLattice(alphas[..., ::2], alphas[..., 1::2], emissions[..., 0], emissions[..., 1::2])

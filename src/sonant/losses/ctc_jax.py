@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32
 
 from sonant.kernels import gpu
-from sonant.losses.ctc_inputs import CtcBatch
+from sonant.losses.inputs import LabelledBatch
 
 _Tree = TypeVar("_Tree")
 
@@ -36,7 +36,7 @@ class _Row(NamedTuple):
 
 
 def loss_and_gradient(
-    inputs: CtcBatch, *, blank: int, pallas: bool = False
+    inputs: LabelledBatch, *, blank: int, pallas: bool = False
 ) -> tuple[Float[Array, ""], Float[Array, "T K"]]:
     """Return the loss, and its gradient: the softmax minus each class's posterior occupancy."""
     row = _row_of_states(inputs, blank)
@@ -62,7 +62,9 @@ def loss_and_gradient(
     return loss, _masked(gradient, row.live_frames[:, None], row)
 
 
-def lattice(inputs: CtcBatch, *, blank: int) -> tuple[Float[Array, "T S"], Float[Array, "T S"]]:
+def lattice(
+    inputs: LabelledBatch, *, blank: int
+) -> tuple[Float[Array, "T S"], Float[Array, "T S"]]:
     """Return the log forward variable and the log emission probability of every state."""
     row = _row_of_states(inputs, blank)
     is_first = jnp.arange(len(row.classes)) == 0
@@ -75,7 +77,7 @@ def lattice(inputs: CtcBatch, *, blank: int) -> tuple[Float[Array, "T S"], Float
     )
 
 
-def _row_of_states(inputs: CtcBatch, blank: int) -> _Row:
+def _row_of_states(inputs: LabelledBatch, blank: int) -> _Row:
     logits, length, labels, label_length = inputs
     num_frames, num_classes = logits.shape
     live_frames = jnp.arange(num_frames) < length

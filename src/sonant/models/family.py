@@ -42,7 +42,7 @@ class Entry(NamedTuple):
 
 # The only way from a model's files to an import. They can choose a line, and never name a module.
 FAMILIES = [
-    Entry("sonant.models.conformer", ("conformer",)),
+    Entry("sonant.models.conformer", ("conformer", "conformer-transducer")),
     Entry(
         "sonant.models.parakeet",
         ("parakeet",),
@@ -95,6 +95,9 @@ class Network(Protocol):
     def embed(self, features: Seq, layer: int) -> Seq:
         """The output of an encoder layer, counted from 1; for 0, the input of the first."""
 
+    def classify_embedded(self, x: Seq, noise: Noise | None = None) -> Seq:
+        """The rest of `classify`, from the input of the encoder's first layer."""
+
 
 class CausalNetwork(Network, Protocol):
     """A network that streams: `step` over the chunks of a recording equals one offline call."""
@@ -126,6 +129,9 @@ class Seq2SeqNetwork(Network, Protocol):
 
     @property
     def window_samples(self) -> int: ...
+
+    def decode(self, tokens: Seq, frames: Seq, noise: Noise | None = None) -> Seq:
+        """The logits of the token after each of these, for training."""
 
     def prompt_format(self, vocabulary: "Vocabulary") -> "PromptFormat": ...
 
@@ -181,10 +187,16 @@ class Hub(Protocol):
 
 
 class FixedFrontEnd(NamedTuple):
-    """A pytree that computes a network's `features` and is never trained, so they can be cached."""
+    """A pytree that computes a network's `features` and is never trained, so they can be cached.
+
+    If it also holds some of the encoder's layers, `rest(network, features, noise)` stands in for
+    `classify`, and `rest_window` for its window.
+    """
 
     features: Callable[[Seq], Seq]
     window: nn.Window
+    rest: Callable[[Any, Seq, Noise | None], Seq] | None = None
+    rest_window: nn.Window | None = None
 
 
 class Architecture(NamedTuple):
@@ -211,7 +223,7 @@ class Family:
         uses_vad: Whether what is not speech is skipped, where the caller does not say.
         mutes_silence: Whether frames of silence and of steady sound are forced to be blank.
         recipe: From a config to the default recipe for a run with that model as `--init`.
-            None if the family cannot be trained.
+        with_ctc_head: From a config to that of the same encoder under a new CTC head.
         fixed_front_end: From a network to its front end, or to None if that is learned.
         fine_tuning: Applies a recipe's `[finetune]` table to a network, if the family takes one.
         pretraining: Its pretraining head, if it has one: `build(network_config, config, key=)`.
@@ -229,7 +241,8 @@ class Family:
     uses_vad: bool = False
     mutes_silence: bool = True
 
-    recipe: Callable[[Any], str] | None
+    recipe: Callable[[Any], str]
+    with_ctc_head: Callable[[Any], NetworkConfig] = lambda config: config
     fixed_front_end: Callable[[Any], FixedFrontEnd | None]
     fine_tuning: Callable[..., Any] | None = None
     pretraining: Architecture | None = None
@@ -238,6 +251,10 @@ class Family:
 def family_of(config: NetworkConfig | type[NetworkConfig]) -> Family:
     """The family of a network's config, or of its class."""
     return _family_with_tag(config.__struct_config__.tag, "type")
+
+
+def head_of(config: NetworkConfig) -> Head:
+    return family_of(config).head(config)
 
 
 def voice_family() -> Architecture:

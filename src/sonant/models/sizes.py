@@ -10,6 +10,7 @@ from msgspec import Meta
 Count = Annotated[int, Meta(ge=1, le=512)]
 Width = Annotated[int, Meta(ge=1, le=32_768)]
 Rate = Annotated[float, Meta(ge=0, lt=1)]
+Durations = Annotated[tuple[Annotated[int, Meta(ge=0, le=64)], ...], Meta(max_length=64)]
 SampleRate = Annotated[int, Meta(ge=4_000, le=96_000)]
 
 MAX_WEIGHTS = 10_000_000_000  # XLS-R 2B has 2.2 billion.

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ from sonant.errors import ModelError
 from sonant.models.family import Network
 from sonant.models.sizes import weight_shapes
 from sonant.text import Normalizer, Vocabulary
-from sonant.weights.tensors import weight_name
+from sonant.weights.tensors import named_weights, weight_name
 
 # The networks that are saved as format version 1, so that every release of Sonant opens them.
 FORMAT_1_TAGS = ("conformer", "streaming-conformer", "streaming-lstm", "wav2vec2")
@@ -63,6 +63,23 @@ def load_weights(
         lambda leaf: leaf if isinstance(leaf, jax.Array) else jax.device_put(np.asarray(leaf)),
         convert(unread) if convert else unread,
     )
+
+
+def unread_weights(load: Callable[[Convert], object]) -> dict[str, Any]:
+    """The weights that `load(convert)` would read, by name. It is stopped before it reads any."""
+
+    def stop(network: Any) -> NoReturn:
+        raise _Located(named_weights(network))
+
+    try:
+        load(stop)
+    except _Located as located:
+        return located.args[0]
+    raise TypeError("load must pass its network to convert")
+
+
+class _Located(Exception):
+    """It carries a network's weights out of its loader."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from sonant.nn.dropout import Dropout
 from sonant.nn.embedding import Embedding
 from sonant.nn.linear import FeedForward, Linear
 from sonant.nn.log_mel import LogMel
+from sonant.nn.lora import LoRALinear, add_adapters, is_adapter, merge_adapters
 from sonant.nn.lstm import LSTM, LSTMCell, LSTMState
 from sonant.nn.masking import SpanMask, Spans, SpecAugment
 from sonant.nn.normalization import GroupNorm, LayerNorm, RunningMeanNorm
@@ -40,6 +41,7 @@ __all__ = [
     "LSTMState",
     "LayerNorm",
     "Linear",
+    "LoRALinear",
     "LogMel",
     "Noise",
     "Quantized",
@@ -55,8 +57,11 @@ __all__ = [
     "Temperature",
     "Transducer",
     "Window",
+    "add_adapters",
     "gradient_and_statistics",
     "hash_ids",
+    "is_adapter",
+    "merge_adapters",
     "moments",
     "update_statistics",
 ]

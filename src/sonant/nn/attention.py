@@ -13,7 +13,7 @@ from sonant.core.noise import is_training
 from sonant.kernels import gpu
 from sonant.kernels.attention import native_attention
 from sonant.kernels.ffi import trains_natively
-from sonant.kernels.matmul import PackedWeights
+from sonant.kernels.matmul import FrozenWeights, PackedWeights
 from sonant.nn.dropout import Dropout
 from sonant.nn.linear import Linear, check_width
 from sonant.nn.relative_positions import RelativePositions
@@ -95,6 +95,9 @@ class SelfAttention(eqx.Module):
             context = relative.attend_natively(*by_time, x.segments)
         elif isinstance(weight, PackedWeights) and is_plain:
             context = native_attention(*by_time, x.segments, allow_bfloat16=weight.is_quantized)
+        elif isinstance(weight, FrozenWeights) and suits_kernel:
+            is_rounded = weight.forward.is_quantized
+            context = native_attention(*by_time, x.segments, allow_bfloat16=is_rounded)
         elif suits_kernel and trains_natively(upcast(query)):
             context = native_attention(*by_time, x.segments)
         elif suits_kernel and gpu.is_enabled() and gpu.accepts(query):

@@ -1,5 +1,6 @@
 """Batch normalisation, and how a pure function updates its running statistics."""
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -194,6 +195,18 @@ def update_statistics(model: _Model, *statistics: list[BatchStatistics]) -> _Mod
 def batch_norms(model: Any) -> list[BatchNorm]:
     """Those in a pytree, in its order."""
     return list(filter(_is_norm, jax.tree.leaves(model, is_leaf=_is_norm)))
+
+
+def with_frozen_statistics(model: _Model) -> _Model:
+    """Each norm uses its running moments in training too, so that no utterance affects another."""
+
+    def frozen(node: Any) -> Any:
+        if _is_norm(node):
+            node = copy.copy(node)
+            object.__setattr__(node, "use_running", True)  # A new layer would lose its weights.
+        return node
+
+    return jax.tree.map(frozen, model, is_leaf=_is_norm)
 
 
 def _is_norm(node: Any) -> bool:

@@ -7,8 +7,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from sonant import checks
 from sonant.core import Noise, Seq
-from sonant.kernels.matmul import PackedWeights
-from sonant.nn.linear import Linear
+from sonant.kernels.matmul import FrozenWeights, PackedWeights
+from sonant.nn.linear import Linear, project
+from sonant.nn.lora import LoRALinear
 
 
 class Embedding(eqx.Module):
@@ -27,9 +28,15 @@ class Embedding(eqx.Module):
 
 def tied_embedding(head: Linear, x: Seq) -> Seq:
     """The vectors of ids, as the weights by which `head` scores them (Press and Wolf, 2017)."""
-    if isinstance(head.weight, PackedWeights):
-        return x.with_values(head.weight.columns(x.cleaned()))
-    return _look_up(head.weight.T, x)
+    weight = head.weight.forward if isinstance(head.weight, FrozenWeights) else head.weight
+    if isinstance(weight, PackedWeights):
+        vectors = x.with_values(weight.columns(x.cleaned()))
+    else:
+        vectors = _look_up(weight.T, x)
+    if isinstance(head, LoRALinear):
+        down, up = head.factors
+        return vectors + project(_look_up(up.T, x), down.T)
+    return vectors
 
 
 def _look_up(table: Array, x: Seq) -> Seq:

@@ -1,7 +1,8 @@
 """Layers that treat each frame alone."""
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import equinox as eqx
@@ -11,8 +12,15 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from sonant import checks
 from sonant.core import Noise, Seq
+from sonant.kernels.activation import activated_sum
 from sonant.kernels.dense import dense, suits_dense
-from sonant.kernels.matmul import NativeActivation, PackedWeights, Precision
+from sonant.kernels.matmul import (
+    PANEL_WIDTH,
+    FrozenWeights,
+    NativeActivation,
+    PackedWeights,
+    Precision,
+)
 from sonant.nn.dropout import Dropout
 
 Activation = Callable[[Array], Array]
@@ -64,10 +72,47 @@ def precision_for_size(precision: Precision, shape: tuple[int, ...]) -> Precisio
     return precision if math.prod(shape) >= _MIN_QUANTIZED_WEIGHTS else "float32"
 
 
+def project(
+    x: Seq,
+    weight: Array | PackedWeights | FrozenWeights,
+    bias: Array | None = None,
+    activation: Activation | None = None,
+) -> Seq:
+    """`activation(x @ weight + bias)` on the last axis, by the kernel that suits the weight."""
+    in_size, out_size = weight.shape
+    check_width(x, in_size)
+    shape = (*x.values.shape[:-1], out_size)
+    # One matrix of frames, so that the matmul and both its gradients are plain 2-D ones.
+    frames, fused = x.values.reshape(-1, in_size), ""
+    valid = jnp.repeat(x.segments, math.prod(x.values.shape[2:-1]))
+    if isinstance(weight, PackedWeights):
+        fused = NATIVE_ACTIVATIONS.get(activation, "")
+        values = weight.matmul(frames[None], valid[None], bias=bias, activation=fused)
+    elif isinstance(weight, FrozenWeights):
+        y = Seq(weight.matmul(frames, valid, bias).reshape(shape), x.segments, x.packed)
+        return activate_frozen([y], activation)
+    elif suits_dense(frames, in_size, out_size):
+        values = dense(frames, weight, bias, valid)
+    else:
+        product = x.cleaned().reshape(frames.shape) @ weight.astype(frames.dtype)
+        values = x.with_values(add_bias(product, bias).reshape(shape)).values
+    y = Seq(values.reshape(shape), x.segments, x.packed)
+    return y if fused or activation is None else y.map(activation)
+
+
+def activate_frozen(terms: Sequence[Seq], activation: Activation | None) -> Seq:
+    """The activation of the sum of float32 outputs that are zero on padding."""
+    x, values = terms[0], [each.values for each in terms]
+    if activation in (gelu, jax.nn.silu) and x.values.shape[-1] % PANEL_WIDTH == 0:
+        return Seq(activated_sum(values, NATIVE_ACTIVATIONS[activation]), x.segments, x.packed)
+    y = Seq(functools.reduce(jnp.add, values), x.segments, x.packed)
+    return y if activation is None else y.map(activation)
+
+
 class Linear(eqx.Module):
     """`x @ weight + bias` on the last axis."""
 
-    weight: Float[Array, "in_size out_size"] | PackedWeights
+    weight: Float[Array, "in_size out_size"] | PackedWeights | FrozenWeights
     bias: Float[Array, " out_size"] | None
 
     def __init__(
@@ -83,27 +128,13 @@ class Linear(eqx.Module):
 
     def activated(self, x: Seq, activation: Activation | None) -> Seq:
         """`self(x).map(activation)`, in one pass over the frames where a kernel can do both."""
-        in_size, out_size = self.weight.shape
-        check_width(x, in_size)
-        shape = (*x.values.shape[:-1], out_size)
-        # One matrix of frames, so that the matmul and both its gradients are plain 2-D ones.
-        frames, fused = x.values.reshape(-1, in_size), ""
-        valid = jnp.repeat(x.segments, math.prod(x.values.shape[2:-1]))
-        if isinstance(self.weight, PackedWeights):
-            fused = NATIVE_ACTIVATIONS.get(activation, "")
-            values = self.weight.matmul(frames[None], valid[None], bias=self.bias, activation=fused)
-        elif suits_dense(frames, in_size, out_size):
-            values = dense(frames, self.weight, self.bias, valid)
-        else:
-            product = x.cleaned().reshape(frames.shape) @ self.weight.astype(frames.dtype)
-            values = x.with_values(add_bias(product, self.bias).reshape(shape)).values
-        y = Seq(values.reshape(shape), x.segments, x.packed)
-        return y if fused or activation is None else y.map(activation)
+        return project(x, self.weight, self.bias, activation)
 
     def for_inference(self, precision: Precision = "float32") -> Self:
         """This layer on the native matmul, for inference on a CPU."""
         precision = precision_for_size(precision, self.weight.shape[-2:])
-        packed = PackedWeights.pack(self.weight, rank=2, precision=precision)
+        weight = self.weight.forward if isinstance(self.weight, FrozenWeights) else self.weight
+        packed = PackedWeights.pack(weight, rank=2, precision=precision)
         return eqx.tree_at(lambda layer: layer.weight, self, packed)
 
 

@@ -127,6 +127,10 @@ class LSTMCell(eqx.Module):
         frame = jnp.concatenate(arrays, axis=-1)[:, None]
         return self._unroll(frame, state, valid, restart, draws)[1]
 
+    def over(self, x: Seq) -> Seq:
+        """The outputs for each utterance, from a state of zeros."""
+        return x.with_values(_run(self, x, None)[0])
+
     def for_inference(self, precision: Precision = "float32") -> Self:
         """This cell on the native matmul, which skips masked rows, for inference on a CPU."""
         precision = precision_for_size(precision, self.weight.shape)

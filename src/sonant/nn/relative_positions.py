@@ -13,6 +13,7 @@ from sonant.core import Seq
 from sonant.kernels import attention
 from sonant.kernels.matmul import PackedWeights, Precision
 from sonant.nn.linear import Linear
+from sonant.nn.lora import merge_adapters
 
 _Heads = Float[Array, "batch time heads head_size"]
 
@@ -72,7 +73,7 @@ class RelativePositions(eqx.Module):
         num_heads = self.content_bias.shape[-2]
         is_rounded = precision != "float32" and attention.has_bfloat16_attention()
         packed = PackedWeights.pack(
-            _Keys(self.key.weight, num_heads),
+            _Keys(merge_adapters(self.key).weight, num_heads),
             rank=2,
             groups=num_heads,
             precision="bfloat16" if is_rounded else "float32",

@@ -8,7 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from sonant import checks
-from sonant.core import Seq
+from sonant.core import Noise, Seq
+from sonant.losses.joint import joint_loss
+from sonant.losses.transducer import Lattice, checked_durations
+from sonant.nn.dropout import Dropout
 from sonant.nn.linear import Linear
 from sonant.nn.lstm import LSTMCell, LSTMState
 
@@ -49,6 +52,8 @@ class Transducer(eqx.Module):
     ) -> None:
         checks.between("blank", blank, 0, num_tokens - 1)
         checks.count("max_symbols", max_symbols)
+        if durations:
+            checked_durations(durations)
         embedding_key, projection_key, joint_key, *keys = jax.random.split(key, 3 + num_layers)
         self.embedding = jax.random.normal(embedding_key, (num_tokens, size))
         self.cells = tuple(LSTMCell(size, size, cell_cap=None, key=each) for each in keys)
@@ -80,8 +85,43 @@ class Transducer(eqx.Module):
         mask: Bool[Array, " batch"],
     ) -> tuple[Float[Array, "batch tokens"], Float[Array, "batch durations"]]:
         """The logits of the next token and of its duration, or zeros where `mask` is false."""
-        logits = _on_rows(self.joint, jax.nn.relu(frames + state.output), mask)
+        logits = _joined(self.joint, frames, state.output, mask)
         return logits[:, : len(self.embedding)], logits[:, len(self.embedding) :]
+
+    def predictions(self, labels: Seq) -> Seq:
+        """The `output` of `predict` before each label, and after the last."""
+        tokens = jnp.pad(labels.cleaned(), [(0, 0), (1, 0)], constant_values=self.blank)
+        values = jnp.asarray(self.embedding).at[tokens].get(mode="clip")
+        x = Seq.from_mask(values, jnp.pad(labels.mask, [(0, 0), (1, 0)], constant_values=True))
+        for cell in self.cells:
+            x = cell.over(x)
+        return self.projection(x)
+
+    def loss(
+        self, frames: Seq, labels: Seq, noise: Noise | None = None, *, dropout: float = 0.0
+    ) -> Float[Array, " batch"]:
+        """The RNN-T or TDT loss of each row, with the joint's output never whole in memory.
+
+        Both have one utterance a row, padded on the right. In training, `dropout` is applied to
+        the predictions.
+        """
+        if frames.packed or labels.packed:
+            raise ValueError("frames and labels must have one utterance a row: unpack them first")
+        checks.equal("the rows of labels", len(labels.segments), len(frames.segments))
+        predictions = Dropout(dropout)(self.predictions(labels), noise)
+        targets = frames.lengths, labels.values, labels.lengths
+        return joint_loss(
+            jax.tree_util.Partial(_joined, self.joint),
+            frames.cleaned(),
+            predictions.values.astype(frames.values.dtype),
+            jax.tree.map(lambda each: jnp.asarray(each, jnp.int32), targets),
+            lattice=Lattice(self.blank, self.durations),
+            num_tokens=len(self.embedding),
+        )
+
+
+def _joined(joint: Linear, frames: Array, predictions: Array, mask: Array) -> Array:
+    return _on_rows(joint, jax.nn.relu(frames + predictions), mask)
 
 
 def _on_rows(layer: Linear, values: Array, mask: Array) -> Array:

@@ -13,7 +13,7 @@ from sonant.core.arrays import upcast
 from sonant.core.compiler import jit
 from sonant.kernels.attention import MAX_RELATIVE_FRAMES
 from sonant.kernels.matmul import PackedWeights, Precision
-from sonant.models.family import Network, family_of
+from sonant.models.family import Network, family_of, head_of
 from sonant.nn.inference import for_inference
 from sonant.recognition.long_audio import CHUNK_SECONDS
 
@@ -77,7 +77,7 @@ def _features(network: Network, waveforms: Seq) -> Seq:
 
 def _classify(network: Network, features: Seq) -> Seq:
     outputs = network.classify(features).map(upcast)
-    is_ctc = family_of(network.config).head(network.config).kind == "ctc"
+    is_ctc = head_of(network.config).kind == "ctc"
     return outputs.map(jax.nn.log_softmax) if is_ctc else outputs
 
 

@@ -30,7 +30,10 @@ class Fingerprint(msgspec.Struct, frozen=True):
 
 
 class RunFingerprint(msgspec.Struct, frozen=True):
-    """The content of run.json. The number of steps is the one thing that may change, by growing."""
+    """The content of run.json. The number of steps is the one thing that may change, by growing.
+
+    It is 0 until a run with `--minutes` has been timed.
+    """
 
     format_version: int
     steps: int
@@ -53,6 +56,7 @@ class RunFolder:
         check_local(path, "--out")
         self.path, self.model, self.metrics = path, path / "model", path / "metrics.jsonl"
         self.held_out, self.samples = path / "held_out.jsonl", path / "samples.json"
+        self.restyled = path / "restyled.jsonl"
         self.problems = Problems(path / "problems.jsonl")
         self.earlier: RunFingerprint | None = None
         self._lock = filelock.FileLock(path / _LOCK, blocking=False)
@@ -107,12 +111,24 @@ class RunFolder:
                 return
             if self.earlier is None:
                 self.cache().clear()
+                self.restyled.unlink(missing_ok=True)
             for unfinished in (*self.path.glob(".*.tmp"), *self.path.glob("model/.*.tmp")):
                 unfinished.unlink()
-            write_atomically(self.path / _RUN, msgspec.json.format(msgspec.json.encode(run)))
-            tables = tomli_w.dumps(msgspec.to_builtins(recipe))
-            write_atomically(self.path / "recipe.toml", tables.encode())
+            self._write_run(run, recipe)
             _write_manifest(self.held_out, dict.fromkeys(held_out))
+
+    def set_steps(self, steps: int, recipe: Recipe) -> None:
+        """Record the number of steps of a run that began without one, to fit a budget of time."""
+        with together():
+            if is_first_process():
+                run = msgspec.json.decode((self.path / _RUN).read_bytes(), type=RunFingerprint)
+                self._write_run(msgspec.structs.replace(run, steps=steps), recipe)
+
+    def _write_run(self, run: RunFingerprint, recipe: Recipe) -> None:
+        write_atomically(self.path / _RUN, msgspec.json.format(msgspec.json.encode(run)))
+        length = msgspec.structs.replace(recipe.length, steps=run.steps or None)
+        tables = msgspec.to_builtins(msgspec.structs.replace(recipe, length=length))
+        write_atomically(self.path / "recipe.toml", tomli_w.dumps(_without_none(tables)).encode())
 
     def write_problems(self) -> None:
         if is_first_process():
@@ -166,6 +182,12 @@ def _write_manifest(path: Path, problems: Mapping[Utterance, str | None]) -> Non
         write_atomically(path, "".join(f"{to_json(row)}\n" for row in rows).encode())
     else:
         path.unlink(missing_ok=True)
+
+
+def _without_none(table: dict[str, Any]) -> dict[str, Any]:
+    """TOML has no such value. It is the default of every key that may have it."""
+    given = {key: value for key, value in table.items() if value is not None}
+    return {key: _without_none(x) if isinstance(x, dict) else x for key, x in given.items()}
 
 
 def _is_empty(folder: Path) -> bool:

@@ -19,7 +19,7 @@ from sonant.corpus.untranscribed import as_recordings
 from sonant.records import Utterance
 from sonant.runs.data import MeasuredCorpus
 from sonant.runs.initial_model import TransferPlan, missing_characters, sample_score
-from sonant.runs.recipe import CtcRecipe, VoiceRecipe
+from sonant.runs.recipe import RecognitionRecipe, VoiceRecipe
 from sonant.runs.splitting import DataSplit
 from sonant.store import Pretrained
 from sonant.text import Normalizer
@@ -29,8 +29,8 @@ _BY_ID = "held out by utterance, as when the run began"
 
 
 def with_literal_text(
-    config: CtcRecipe, init: Pretrained | None
-) -> tuple[CtcRecipe, Pretrained | None]:
+    config: RecognitionRecipe, init: Pretrained | None
+) -> tuple[RecognitionRecipe, Pretrained | None]:
     """Text is normalised as it was then: tags are words, and signs such as % are punctuation."""
     if init is not None and (model := init.recognizer) is not None:
         init = init._replace(recognizer=model._replace(normalizer=_literal(model.normalizer)))
@@ -41,7 +41,7 @@ def split_transcribed(
     corpus: str | os.PathLike[str],
     valid: str | os.PathLike[str] | None,
     *,
-    config: CtcRecipe | VoiceRecipe,
+    config: RecognitionRecipe | VoiceRecipe,
     measure: Callable[..., MeasuredCorpus],
 ) -> DataSplit:
     """The split goes by id alone, and comes before any utterance is found to be unusable."""
@@ -51,7 +51,7 @@ def split_transcribed(
         return DataSplit(measure(utterances), measure(given), "from --valid")
     ids = _held_out_ids(utterances, config.data.valid_share)
     train = measure([each for each in utterances if each.id not in ids])
-    exact = train.exact if isinstance(config, CtcRecipe) else None
+    exact = train.exact if isinstance(config, RecognitionRecipe) else None
     return DataSplit(train, measure([each for each in utterances if each.id in ids], exact), _BY_ID)
 
 
@@ -75,7 +75,7 @@ def list_recordings(corpus: str | os.PathLike[str]) -> list[Utterance]:
 
 
 def plan_transfer(
-    config: CtcRecipe, init: Pretrained | None, corpus: Sequence[Utterance]
+    config: RecognitionRecipe, init: Pretrained | None, corpus: Sequence[Utterance]
 ) -> TransferPlan:
     """The head is kept only if it spells every transcript, and the language is judged by CER."""
     model, tuning = init and init.recognizer, config.finetune

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,14 +15,14 @@ from sonant import nn
 from sonant.core.compiler import cpu_options
 from sonant.errors import CorpusError, UsageError, name_some
 from sonant.models import Network, NetworkConfig, build_network
-from sonant.models.family import FixedFrontEnd, family_of
+from sonant.models.family import FixedFrontEnd, family_of, head_of, with_parts
 from sonant.models.sizes import weight_shapes, within_limit
 from sonant.models.wav2vec2.fine_tuning import KNOWN_WORD_SHARE, FineTuning
 from sonant.nn.inference import for_inference
 from sonant.recognition.recognizer import Recognizer
 from sonant.records import Transcript, Utterance
-from sonant.runs.recipe import CtcRecipe, refusing_impossible
-from sonant.store import Pretrained, StoredModel
+from sonant.runs.recipe import RecognitionRecipe, refusing_impossible
+from sonant.store import Pretrained, StoredModel, save_model
 from sonant.text import Normalizer, Score, Vocabulary, score
 from sonant.text.subwords import learn_subwords
 from sonant.training.loop import RateFactor, same_rate
@@ -31,7 +32,7 @@ from sonant.weights.tensors import named_weights, weight_name
 _SAMPLE_SECONDS, _SAMPLE_UTTERANCES = 120, 100
 _BLANK_BIAS = 3.0
 # Names and loan words bring foreign letters into this share of the transcripts of any language.
-_FOREIGN_SHARE = 0.1
+FOREIGN_SHARE = 0.1
 # `--init` fixes these keys. They change no weight's shape, but change what the weights compute.
 _FIXED = ("sample_rate", "filterbank", "num_heads", "pre_norm", "conv_strides", "conv_norm_groups")
 
@@ -72,6 +73,9 @@ class InitialModel(NamedTuple):
         summary: One line on what is kept, frozen and dropped.
         rate_scale: Scales the learning rate of the whole run.
         baseline: The recogniser that the run has to beat: `--init` with all its layers.
+        save: Writes a model, that one too, and its card to a folder.
+        length_scale: Scales the default number of steps.
+        keeps_head: Whether it is adapted, and at first computes what `baseline` does.
     """
 
     model: TrainingModel
@@ -80,10 +84,13 @@ class InitialModel(NamedTuple):
     summary: str
     rate_scale: float = 1.0
     baseline: StoredModel | None = None
+    save: Callable[[StoredModel, Path, str], None] = save_model
+    length_scale: float = 1.0
+    keeps_head: bool = False
 
 
 def plan_transfer(
-    config: CtcRecipe, init: Pretrained | None, corpus: Sequence[Utterance]
+    config: RecognitionRecipe, init: Pretrained | None, corpus: Sequence[Utterance]
 ) -> TransferPlan:
     """Find out whether `init` knows the language of the corpus, by letting it transcribe some.
 
@@ -104,11 +111,15 @@ def plan_transfer(
     if config.data.subwords or config.text not in (Normalizer(), model.normalizer):
         return TransferPlan(keeps_head=False, knows_language=knows, evidence=evidence)
     foreign = sum(map(_has_letter, missing_characters(model, corpus)))
-    return TransferPlan(knows or foreign <= _FOREIGN_SHARE * len(corpus), knows, evidence)
+    return TransferPlan(knows or foreign <= FOREIGN_SHARE * len(corpus), knows, evidence)
 
 
 def build_initial_model(
-    plan: TransferPlan, *, config: CtcRecipe, init: Pretrained | None, corpus: Sequence[Utterance]
+    plan: TransferPlan,
+    *,
+    config: RecognitionRecipe,
+    init: Pretrained | None,
+    corpus: Sequence[Utterance],
 ) -> InitialModel:
     """Give the network its head, and choose the layers to freeze, to train and to drop."""
     kept = init.recognizer if init is not None and plan.keeps_head else None
@@ -116,8 +127,12 @@ def build_initial_model(
     if not any(normalizer(each.text or "") for each in corpus):
         raise CorpusError("Every transcript of the corpus is empty, so there is nothing to learn.")
     if init is None:
-        vocabulary = _new_vocabulary(config, corpus)
+        vocabulary = new_vocabulary(config, corpus)
         network = new_network(config.model, len(vocabulary), config.seed)
+        if (transducer := getattr(network, "transducer", None)) and transducer.blank:
+            raise UsageError(
+                "A new vocabulary starts with the blank, so set the model's blank to 0."
+            )
         return InitialModel(_whole(network, config), vocabulary, normalizer, "Trained from scratch")
 
     if kept:
@@ -127,9 +142,13 @@ def build_initial_model(
         if added:
             summary += f", and gains {name_some(list(map(repr, added)), 10)}"
     else:
-        vocabulary = _new_vocabulary(config, corpus)
-        head = _new_head(init.network.config.size, len(vocabulary), jax.random.key(config.seed))
-        network = eqx.tree_at(lambda each: each.head, init.network, head)
+        vocabulary = new_vocabulary(config, corpus)
+        if head_of(config.model).kind == "transducer":
+            fresh: Any = new_network(init.network.config, len(vocabulary), config.seed)
+            network = with_parts(init.network, transducer=fresh.transducer)
+        else:
+            head = new_head(init.network.config.size, len(vocabulary), jax.random.key(config.seed))
+            network = with_parts(init.network, head=head)
         summary = f"Its vocabulary of {len(vocabulary):,} tokens is new"
 
     tuning, rate_scale = config.finetune, 1.0
@@ -141,7 +160,7 @@ def build_initial_model(
             rate_scale = tuning.known_rate_share
         num_layers = min(num_layers, num_frozen + tuning.trained_layers)
     shape = msgspec.structs.replace(config.model, num_layers=num_layers)
-    network = with_config(network, shape)
+    network = with_config(network, shape, len(vocabulary))
     if tuning is not None and (arrange := family_of(shape).fine_tuning):
         module = arrange(network, tuning, num_frozen=num_frozen, mask_embedding=init.mask_embedding)
         model = _fine_tuned(module, cache=config.data.cache)
@@ -153,7 +172,7 @@ def build_initial_model(
     return InitialModel(model, vocabulary, normalizer, summary, rate_scale, kept or init.recognizer)
 
 
-def _whole(network: Network, config: CtcRecipe) -> TrainingModel:
+def _whole(network: Network, config: RecognitionRecipe) -> TrainingModel:
     """All of a network is trained, but for a front end that is fixed, such as a filterbank."""
     if (fixed := family_of(network.config).fixed_front_end(network)) is None:
         return TrainingModel(network, None)
@@ -213,11 +232,19 @@ def _with_tokens(model: StoredModel, characters: Sequence[str]) -> StoredModel:
         return model
 
     def widened(weights: jax.Array) -> np.ndarray:
-        mean = np.mean(weights, axis=-1, keepdims=True)
-        return np.concatenate([weights, np.repeat(mean, len(characters), axis=-1)], axis=-1)
+        tokens, durations = np.split(np.asarray(weights), [len(model.vocabulary)], axis=-1)
+        mean = np.repeat(np.mean(tokens, axis=-1, keepdims=True), len(characters), axis=-1)
+        return np.concatenate([tokens, mean, durations], axis=-1)
 
-    head = jax.tree.map(widened, model.network.head)
-    network: Network = eqx.tree_at(lambda each: each.head, model.network, head)
+    if transducer := getattr(model.network, "transducer", None):
+        joint, embedding = (
+            jax.tree.map(widened, transducer.joint),
+            widened(transducer.embedding.T).T,
+        )
+        parts = {"transducer": with_parts(transducer, joint=joint, embedding=embedding)}
+    else:
+        parts = {"head": jax.tree.map(widened, model.network.head)}
+    network = with_parts(model.network, **parts)
     # A token that has a character's name and another meaning, as "|" may, is renamed.
     old = model.vocabulary
     names = {each: " " if each == old.delimiter else f"<{each}>" for each in characters}
@@ -227,13 +254,13 @@ def _with_tokens(model: StoredModel, characters: Sequence[str]) -> StoredModel:
     return StoredModel(network, vocabulary, model.normalizer)
 
 
-def _new_vocabulary(config: CtcRecipe, corpus: Sequence[Utterance]) -> Vocabulary:
+def new_vocabulary(config: RecognitionRecipe, corpus: Sequence[Utterance]) -> Vocabulary:
     texts = [text for each in corpus if (text := config.text(each.text or ""))]
     characters, size = Vocabulary.from_texts(texts), config.data.subwords
     return learn_subwords(texts, characters, size) if size else characters
 
 
-def _new_head(size: int, num_tokens: int, key: jax.Array) -> nn.Linear:
+def new_head(size: int, num_tokens: int, key: jax.Array) -> nn.Linear:
     """It starts out writing blanks, the first token, so no pretrained layer has to learn to."""
     head = nn.Linear(size, num_tokens, key=key)
     return eqx.tree_at(lambda each: each.bias, head, _BLANK_BIAS * jax.nn.one_hot(0, num_tokens))
@@ -253,7 +280,7 @@ def initialised(build: Callable[..., Any], seed: int) -> Any:
         return compiled(jax.random.key(seed, impl="rbg"))
 
 
-def with_config(old: Network, config: NetworkConfig) -> Network:
+def with_config(old: Network, config: NetworkConfig, num_tokens: int) -> Network:
     """The weights of `old` under `config`, which may have other dropouts and fewer layers."""
     for field in _FIXED:
         if getattr(old.config, field, None) != getattr(config, field, None):
@@ -263,7 +290,7 @@ def with_config(old: Network, config: NetworkConfig) -> Network:
     def weight(path: tuple[Any, ...], wanted: jax.ShapeDtypeStruct) -> np.ndarray:
         name = weight_name(path)
         found = np.asarray(weights.get(name))
-        if name.startswith("encoder.layers.") and name in weights:
+        if name.startswith("encoder.layers.") and found.shape[:1] > (config.num_layers,):
             # A view would keep the dropped layers in memory.
             found = found[: config.num_layers].copy()
         if found.shape != wanted.shape:
@@ -274,5 +301,5 @@ def with_config(old: Network, config: NetworkConfig) -> Network:
         return found
 
     with refusing_impossible("model"):
-        shapes = weight_shapes(partial(build_network, config, old.head.weight.shape[1]))
+        shapes = weight_shapes(partial(build_network, config, num_tokens))
     return jax.tree.map_with_path(lambda *item: jax.device_put(weight(*item)), shapes)

@@ -19,7 +19,7 @@ from sonant.reports.training import describe_scores
 from sonant.runs import format_1, resume_check
 from sonant.runs.data import MeasuredCorpus, Observer, measure
 from sonant.runs.folder import RunFingerprint, RunFolder
-from sonant.runs.recipe import CtcRecipe, PretrainingRecipe, VoiceRecipe
+from sonant.runs.recipe import PretrainingRecipe, RecognitionRecipe, VoiceRecipe
 from sonant.runs.splitting import DataSplit, Splitter
 from sonant.store import Pretrained
 from sonant.store.voice import StoredVoice
@@ -33,7 +33,7 @@ from sonant.training.loop import RateFactor, same_rate
 from sonant.training.step import Trainable, all_weights
 
 _Path = str | os.PathLike[str]
-_Recipe = CtcRecipe | PretrainingRecipe | VoiceRecipe
+_Recipe = RecognitionRecipe | PretrainingRecipe | VoiceRecipe
 
 
 class Sources(NamedTuple):
@@ -45,6 +45,9 @@ class Sources(NamedTuple):
     recipe: _Path | None
     settings: Mapping[str, Any]
     lexicon: _Path | None = None
+    noise: _Path | None = None
+    impulses: _Path | None = None
+    minutes: float | None = None
 
 
 class ValidationSamples(NamedTuple):
@@ -72,6 +75,7 @@ class PreparedRun(NamedTuple):
         facts: Describe the run in its report and its model card.
         save_model: Writes the model of a step to a folder.
         rate_scale: Scales the learning rate of the whole run.
+        steps: 0 if they are yet to be fitted to a budget of time, which takes `batches`.
     """
 
     config: _Recipe
@@ -87,6 +91,7 @@ class PreparedRun(NamedTuple):
     validate_at: Sequence[int] = ()
     samples: ValidationSamples | None = None
     baseline: Baseline | None = None
+    batches: Batches | None = None
 
 
 class RunSetup:
@@ -108,12 +113,15 @@ class RunSetup:
         init: Pretrained | StoredVoice | None,
         progress: Progress,
         lexicon: Lexicon | None = None,
+        options: Mapping[str, object] = {},
     ) -> None:
+        """`options` are those beside the recipe that a resumed run may not change."""
         if config.layout.mesh:
             make_mesh(config.layout.mesh)  # So that a bad one is refused before the long work.
         self.folder, self.sources, self.progress, self._config = folder, sources, progress, config
         self._init = resume_check.model_fingerprint(init and init.network, sources.init)
         self._settings = resume_check.settings_of(config, lexicon)
+        self._settings |= {name: value for name, value in options.items() if value is not None}
         resume_check.check_setup(folder, config, init=self._init, settings=self._settings)
         self._splitter = Splitter(config.model.sample_rate, folder.problems)
         compares = (sources.valid is not None or config.data.valid_share) and not folder.is_format_1
@@ -169,7 +177,7 @@ class RunSetup:
             corpus.num_samples,
             sample_rate=self._config.model.sample_rate,
             leave_out=self.folder.problems.unreadable,
-            cache=self.folder.cache(name),
+            cache=self.folder.cache(name) if getattr(self._config.data, "cache", True) else None,
             **options,
         )
 
@@ -184,35 +192,56 @@ class RunSetup:
             pack_for=window if config.layout.pack else None,
         )
 
-    def record(self, batches: Batches, valid: Dataset, summary: str) -> tuple[int, dict[str, str]]:
-        """Write the run to its folder, with a one-line `summary`. Returns its steps and facts."""
+    def record(
+        self,
+        batches: Batches,
+        valid: Dataset,
+        summary: str,
+        *,
+        length_scale: float = 1.0,
+        num_utterances: int | None = None,
+    ) -> tuple[int, dict[str, str]]:
+        """Write the run to its folder, with a one-line `summary`. Returns its steps and facts.
+
+        Args:
+            length_scale: Scales the number of steps, unless that is given.
+            num_utterances: Those of the corpus, if the batches hold them joined.
+        """
         folder, config, train, init = self.folder, self._config, batches.dataset, self.sources.init
-        steps = max(
-            config.length.total_steps(train.minutes, batches.per_epoch),
-            folder.earlier.steps if folder.earlier else 0,
-        )
-        length = msgspec.structs.replace(config.length, steps=steps)
+        steps = config.length.total_steps(train.minutes, batches.per_epoch, length_scale)
+        earlier = folder.earlier
+        if earlier and "minutes" in earlier.settings:
+            self._settings["minutes"] = earlier.settings["minutes"]
+        if "minutes" in self._settings:
+            steps = 0 if self.sources.minutes else config.length.steps or 0
+        steps = max(steps, earlier.steps if earlier else 0)
         folder.start(
             RunFingerprint(folder.format_version, steps, self._init, self._settings, *self._data),
-            recipe=msgspec.structs.replace(config, length=length),
+            recipe=config,
             held_out=valid.utterances if self.sources.valid is None else [],
         )
         folder.write_problems()
         validation = f"{_amount(valid)}, {self._method}" if valid.utterances else "None"
-        note(f"{summary}: {steps:,} steps, on {_amount(train)}.")
+        amount = _amount(train, num_utterances)
+        note(f"{summary}: {f'{steps:,} steps, ' * bool(steps)}on {amount}.")
         note(f"Validation data: {validation}.")
         return steps, {
             "Training": summary,
             **({"Started from": _public_name(init)} if init else {}),
-            "Training data": _amount(train),
+            "Training data": amount,
             "Validation data": validation,
             "Steps": f"{steps:,}",
         }
 
 
-def card_rows(network: Any, facts: Mapping[str, str], step: Step) -> dict[str, str]:
-    """What a model card says of the network of a step, given the facts of its run."""
-    weights = sum(leaf.size for leaf in jax.tree.leaves(network))
+def card_rows(
+    network: Any, facts: Mapping[str, str], step: Step, *, shapes: Any = None
+) -> dict[str, str]:
+    """What a model card says of the network of a step, given the facts of its run.
+
+    `shapes` are those of its weights, if it does not hold them all as they are loaded.
+    """
+    weights = sum(leaf.size for leaf in jax.tree.leaves(shapes or network))
     return {
         "Network": f"{type(network).__name__}, {weights:,} weights",
         "Sample rate": f"{network.config.sample_rate:,} Hz",
@@ -222,8 +251,10 @@ def card_rows(network: Any, facts: Mapping[str, str], step: Step) -> dict[str, s
     }
 
 
-def _amount(dataset: Dataset) -> str:
-    return f"{len(dataset.utterances):,} utterances, {dataset.minutes:,.1f} minutes"
+def _amount(dataset: Dataset, num_utterances: int | None = None) -> str:
+    return (
+        f"{num_utterances or len(dataset.utterances):,} utterances, {dataset.minutes:,.1f} minutes"
+    )
 
 
 def _public_name(model: _Path) -> str:

@@ -194,7 +194,11 @@ def _initial_network(config: PretrainingRecipe, init: Pretrained | None) -> Wav2
         return [conv.weight for conv in each.front_end.convs]
 
     shape = config.model
-    network = with_config(init.network, shape) if init else new_network(shape, 1, config.seed)
+    network = (
+        with_config(init.network, shape, init.network.head.weight.shape[1])
+        if init
+        else new_network(shape, 1, config.seed)
+    )
     assert isinstance(network, Wav2Vec2)
     if init is None and not shape.filterbank:
         network = eqx.tree_at(kernels, network, replace_fn=lambda weight: _HE_GAIN * weight)

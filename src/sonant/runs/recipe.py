@@ -8,7 +8,7 @@ import difflib
 import os
 import re
 import tomllib
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Generic, TypeVar
@@ -18,8 +18,10 @@ from msgspec import Meta
 
 from sonant import checks
 from sonant.errors import UsageError
+from sonant.kernels.matmul import Precision
 from sonant.models.dctts.model import DCTTSConfig
-from sonant.models.family import NetworkConfig, config_class, family_of
+from sonant.models.family import NetworkConfig, config_class, family_of, head_of
+from sonant.models.sizes import Count
 from sonant.models.wav2vec2.fine_tuning import FineTuningConfig
 from sonant.models.wav2vec2.pretraining import QuantizerConfig
 from sonant.store.voice import StoredVoice
@@ -27,9 +29,11 @@ from sonant.tasks.pretraining import ObjectiveConfig
 from sonant.tasks.voice import VoiceLossConfig
 from sonant.text import Normalizer
 from sonant.training import OptimizerConfig
+from sonant.training.step import MatmulPrecision
 
 _BUILT_IN = Path(__file__).parent / "recipes"
 _FROM_SCRATCH, _PRETRAINING, _VOICE = "conformer-small", "pretrain-small", "voice-small"
+_ADAPT = "adapt"
 # A built-in recipe that holds only what it changes in another.
 _BASES = {"finetune-small": ("finetune-cpu",)}
 
@@ -40,6 +44,9 @@ _Model = TypeVar("_Model", bound=NetworkConfig)
 _Name = str | os.PathLike[str] | None
 _Tables = dict[str, Any]
 _Steps = Annotated[int, Meta(ge=1, lt=2**31)]
+_Share = Annotated[float, Meta(ge=0, le=1)]
+_Factor = Annotated[float, Meta(gt=0, le=1_000)]
+_Decibels = Annotated[float, Meta(ge=-30, le=100)]
 
 
 class BatchConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -58,7 +65,34 @@ class DataConfig(BatchConfig, frozen=True):
 
 class TextDataConfig(DataConfig, frozen=True):
     subwords: Annotated[int, Meta(ge=0, le=32_768)]
-    edge_share: Annotated[float, Meta(ge=0, le=1)] = 0
+    edge_share: _Share = 0
+    noise_share: _Share = 0
+    noise_snr: tuple[_Decibels, _Decibels] = (0, 20)
+    impulse_share: _Share = 0
+
+    def __post_init__(self) -> None:
+        checks.at_most("the first of data.noise_snr", *self.noise_snr, other_name="the second")
+
+
+class AdaptConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The recipe `adapt` explains each field."""
+
+    rank: Annotated[int, Meta(ge=0, le=1_024)]
+    frozen_share: _Share
+    decoder: bool
+    precision: Precision
+    restyle: bool
+    language: str
+    time_mask_rate: _Share
+    time_mask_span: Count
+    channel_mask_rate: _Share
+    channel_mask_span: Count
+    new_head_kept_share: _Share
+    new_head_frozen_share: _Share
+    new_head_rate_scale: _Factor
+    head_rate_factor: _Factor
+    new_head_length_scale: _Factor
+    new_head: bool | None = None
 
 
 class CropConfig(DataConfig, frozen=True):
@@ -91,10 +125,10 @@ class LengthConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     validations: _Steps
     steps: _Steps | None = None
 
-    def total_steps(self, minutes: float, steps_per_epoch: int) -> int:
+    def total_steps(self, minutes: float, steps_per_epoch: int, scale: float = 1.0) -> int:
         epochs = min(self.epochs_per_minute * minutes, self.max_epochs)
         wanted = max(self.min_steps, round(epochs * steps_per_epoch))
-        return self.steps or min(wanted, self.max_steps)
+        return self.steps or min(max(1, round(scale * wanted)), self.max_steps)
 
 
 class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -104,13 +138,15 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     length: LengthConfig
     layout: LayoutConfig
     optimizer: OptimizerConfig
+    matmul_precision: MatmulPrecision
 
 
-class CtcRecipe(Recipe, Generic[_Model], frozen=True):
+class RecognitionRecipe(Recipe, Generic[_Model], frozen=True):
     data: TextDataConfig
     text: Normalizer
     model: _Model
     finetune: FineTuningConfig | None = None
+    adapt: AdaptConfig | None = None
 
 
 class PretrainingRecipe(Recipe, Generic[_Model], frozen=True):
@@ -133,43 +169,63 @@ class VoiceRecipe(Recipe, frozen=True):
 
 
 def load_recipe(
-    name: _Name, settings: Mapping[str, Any], init: NetworkConfig | None = None
-) -> CtcRecipe:
+    name: _Name,
+    settings: Mapping[str, Any],
+    init: NetworkConfig | None = None,
+    *,
+    window_seconds: float | None = None,
+) -> RecognitionRecipe:
     """A built-in recipe or a TOML file, with `settings` such as `{"model.size": 144}` on top.
 
     What a file leaves out comes from the default recipe. That is the one for training from scratch
-    or, given the config of `--init`, the one that its family names.
+    or, given the config of `--init`, the one that its family names. A file with the table [adapt]
+    builds on `adapt`, for any family. `window_seconds` is the most audio that `--init` takes.
     """
     own = _read_named(name, command="train", default=_FROM_SCRATCH)
     tables, defaults = _read_tables(_find(_FROM_SCRATCH)), [_FROM_SCRATCH]
     if init is not None:
         tables["model"] = msgspec.to_builtins(init)
-        default = _recipe_of(init)(init)
+        default = _ADAPT if "adapt" in own else family_of(init).recipe(init)
         for each in (*_BASES.get(default, ()), default):
             changes = _read_tables(_find(each))
             if "type" in changes.get("model", {}):  # A whole new model, which `init` replaces.
                 del changes["model"]
             _merge(tables, changes)
             defaults.append(each)
-    if "finetune" not in tables:
-        if "finetune" in own or any(key.startswith("finetune") for key in settings):
-            raise UsageError(
-                "Fine-tuning needs a wav2vec 2.0 model to start from. Give one as --init."
-            )
-    elif name and _find(name) == _find(_FROM_SCRATCH):
+    _check_tables({*own, *(key.partition(".")[0] for key in settings)}, tables, defaults[-1])
+    if name and _find(name) == _find(_FROM_SCRATCH) and tables.keys() & {"finetune", "adapt"}:
         raise UsageError(f"{name} is for a Conformer. With this --init, use {defaults[-1]}.")
+    if window_seconds:
+        tables["data"]["max_seconds"] = min(tables["data"]["max_seconds"], window_seconds)
     _merge(tables, own)
-    recipe = _with_settings(tables, settings, kind=CtcRecipe, name=name, defaults=defaults)
+    recipe = _with_settings(tables, settings, kind=RecognitionRecipe, name=name, defaults=defaults)
     if init is not None and type(recipe.model) is not type(init):
         raise UsageError("model.type must stay that of --init.")
-    _recipe_of(recipe.model)
+    if init is None and head_of(recipe.model).kind == "seq2seq":
+        family = family_of(recipe.model).name
+        raise UsageError(f"A {family} cannot be trained from scratch. Give one as --init.")
+    if window_seconds and recipe.data.max_seconds > window_seconds:
+        raise UsageError(
+            f"--init takes at most {window_seconds:g} s at once, so data.max_seconds cannot be "
+            f"{recipe.data.max_seconds:g}. Cut longer recordings up with `sonant align --clips`."
+        )
     return recipe
 
 
-def _recipe_of(config: NetworkConfig) -> Callable[[Any], str]:
-    if (family := family_of(config)).recipe is None:
-        raise UsageError(f"A {family.name} cannot be trained. Change the recipe's model.type.")
-    return family.recipe
+def _check_tables(given: Container[str], tables: _Tables, default: str) -> None:
+    """Refuse a table of the user's that belongs to another kind of run."""
+    if "finetune" in given and "adapt" in tables:
+        raise UsageError(
+            f"[finetune] is for wav2vec 2.0, and this run has the recipe {_ADAPT}. To train every "
+            "weight, give --recipe finetune-full."
+        )
+    if "finetune" in given and "finetune" not in tables:
+        raise UsageError("Fine-tuning needs a wav2vec 2.0 model to start from. Give one as --init.")
+    if "adapt" in given and "adapt" not in tables:
+        raise UsageError(
+            f"[adapt] and --language are for the recipe {_ADAPT}, and this run has {default}. Give "
+            f"a model as --init, and --recipe {_ADAPT}."
+        )
 
 
 def load_pretraining_recipe(
@@ -223,7 +279,12 @@ def load_voice_recipe(
 
 def command_of(tables: Container[str]) -> str | None:
     """The command that a recipe is for, if it has a table that only those of one command have."""
-    commands = {"objective": "pretrain", "loss": "train-voice", "finetune": "train"}
+    commands = {
+        "objective": "pretrain",
+        "loss": "train-voice",
+        "finetune": "train",
+        "adapt": "train",
+    }
     return next((command for table, command in commands.items() if table in tables), None)
 
 

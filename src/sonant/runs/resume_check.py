@@ -24,7 +24,16 @@ from sonant.training.cluster import check_same_in_all, is_first_process
 
 # These change how a run is computed, or for how long, and not what any step computes.
 _FREE_TABLES = ("layout.", "length.")
-_OPTIONS = {"seed": "--seed", "data.batch_seconds": "--batch-seconds", "lexicon": "--lexicon"}
+_OPTIONS = {
+    "seed": "--seed",
+    "data.batch_seconds": "--batch-seconds",
+    "adapt.language": "--language",
+    **{name: f"--{name}" for name in ("lexicon", "noise", "impulses", "minutes")},
+}
+# What a run has for a key that it does not record.
+_UNRECORDED = {"matmul_precision": "float32"} | dict.fromkeys(
+    ("adapt.new_head", "noise", "impulses", "minutes")
+)
 
 
 def check_setup(
@@ -40,8 +49,11 @@ def check_setup(
         change = f"--init had other weights: it was {old.init.about}, and is now {init.about}"
         raise folder.another_run(change)
     # A key that a later release adds has a default that keeps to what earlier runs did.
-    for key, before in old.settings.items():
-        if (now := settings.get(key)) != before:
+    for key, before in (_UNRECORDED | old.settings).items():
+        now = settings.get(key)
+        # The budget has decided the steps, so it need not be repeated.
+        if now != before and not (key == "minutes" and now is None):
+            before, now = ("not given" if each is None else each for each in (before, now))
             raise folder.another_run(f"{_OPTIONS.get(key, key)} was {before}, and is now {now}")
     if (steps := config.length.steps or old.steps) < old.steps:
         raise folder.another_run(f"--steps was {old.steps} and may only grow, but is now {steps}")

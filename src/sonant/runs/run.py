@@ -1,6 +1,7 @@
 """Making the steps of a prepared run, whatever its task, and recording them in its folder."""
 
 import os
+import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from sonant.core.compiler import enable_compile_cache
 from sonant.errors import TrainingError, note, warn
 from sonant.records import Progress
 from sonant.reports.training import describe_scores
+from sonant.runs.budget import fit_to_deadline
 from sonant.runs.folder import RunFolder
 from sonant.runs.logger import Logger, best_validation, read_validations, scores_at
 from sonant.runs.prepared import PreparedRun, Sources
@@ -82,11 +84,15 @@ def run_training(
     options = {key: arguments.pop(name) for name, key in _RECIPE_KEYS.items()}
     given = {key: value for key, value in options.items() if value is not None}
     sources = Sources(settings={**(settings or {}), **given}, **arguments)
+    started = time.monotonic()
     enable_compile_cache()
     with explaining_lost_processes(), RunFolder(Path(out)) as folder:
         run = prepare(sources, folder, progress)
         before = _validate_baseline(run, folder, progress)
         mesh = default_mesh(run)
+        if sources.minutes and not run.steps:
+            deadline = started + 60 * sources.minutes
+            run = fit_to_deadline(run, folder, mesh=mesh, deadline=deadline, progress=progress)
         logger = Logger(folder, run, mesh=mesh, before=before)
         resumed_from = _make_steps(run, folder, mesh=mesh, logger=logger, progress=progress)
         with together():
@@ -111,7 +117,10 @@ def default_mesh(run: PreparedRun) -> Mesh:
     """The mesh of the recipe, or else one that suits the number of weights that a step uses."""
     if run.config.layout.mesh:
         return make_mesh(run.config.layout.mesh)
-    skips_frozen = getattr(run.config.data, "cache", False)
+    # Gradients cross the frozen layers that lie among adapters.
+    skips_frozen = getattr(run.config.data, "cache", False) and not getattr(
+        run.config, "adapt", None
+    )
     weights = named_weights(run.model)
     used = (each for name, each in weights.items() if run.trainable(name) or not skips_frozen)
     if sum(each.size for each in used) <= _REPLICATED_WEIGHTS:
@@ -152,6 +161,7 @@ def _make_steps(
         rate_factor=run.rate_factor,
         mesh=mesh,
         accumulate=config.layout.accumulate,
+        matmul_precision=config.matmul_precision,
         checkpoints=checkpoints,
         checkpoint_every=config.layout.checkpoint_every,
         best_by=run.best_by,

@@ -1,21 +1,25 @@
 """`sonant.train`: from a corpus to a trained recogniser."""
 
+import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from sonant.audio import read_utterance
-from sonant.errors import CorpusError, ModelError, note
+from sonant.errors import CorpusError, UsageError, note
 from sonant.inspection.preflight import PreflightChecks
-from sonant.recognition.recognizer import Recognizer
+from sonant.models.family import build_network
+from sonant.models.sizes import weight_shapes
 from sonant.records import Progress, ScoredUtterance, Transcript, Utterance, no_progress
 from sonant.runs import format_1
+from sonant.runs.adaptation import build_adapted_model, why_new_head
 from sonant.runs.data import MeasuredCorpus
 from sonant.runs.folder import RunFolder
 from sonant.runs.initial_model import InitialModel, build_initial_model, plan_transfer
+from sonant.runs.objective import Objective, build_objective
 from sonant.runs.prepared import (
     Baseline,
     PreparedRun,
@@ -24,13 +28,18 @@ from sonant.runs.prepared import (
     ValidationSamples,
     card_rows,
 )
-from sonant.runs.recipe import load_recipe
+from sonant.runs.recipe import RecognitionRecipe, load_recipe
+from sonant.runs.references import Speller, leave_out_unspellable
 from sonant.runs.run import TrainingResult, run_training
+from sonant.runs.sounds import SoundFolders
 from sonant.runs.splitting import DataSplit
-from sonant.store import StoredModel, load_pretrained, save_model
+from sonant.runs.windows import with_language_codes
+from sonant.store import Pretrained, StoredModel, load_pretrained
+from sonant.store.adapter import pin_base
 from sonant.store.card import model_card
-from sonant.store.locate import model_kind
-from sonant.tasks.ctc import CtcTask, error_rates
+from sonant.store.locate import locate
+from sonant.tasks.recognition import error_rates, scored
+from sonant.text.languages import parse_language
 from sonant.training import Step
 
 _SAMPLES = 12
@@ -45,6 +54,10 @@ def train(
     settings: Mapping[str, Any] | None = None,
     valid: str | os.PathLike[str] | None = None,
     steps: int | None = None,
+    minutes: float | None = None,
+    noise: str | os.PathLike[str] | None = None,
+    impulses: str | os.PathLike[str] | None = None,
+    language: str | None = None,
     seed: int | None = None,
     batch_seconds: float | None = None,
     accumulate: int | None = None,
@@ -53,19 +66,23 @@ def train(
     checkpoint_every: int | None = None,
     progress: Progress = no_progress,
 ) -> TrainingResult:
-    """Train a CTC recogniser. The same call again resumes it.
+    """Train a recogniser, or adapt one. The same call again resumes it.
 
     On Ctrl-C or SIGTERM it saves, and then raises `KeyboardInterrupt` or `SystemExit`.
 
     Args:
         corpus: Recordings with transcripts.
         out: The run folder: new, empty, or that of the run to resume.
-        init: A model to fine-tune: what `sonant.load` takes, or a wav2vec 2.0 with no CTC head.
+        init: A model to start from: what `sonant.load` takes, or a wav2vec 2.0 with no CTC head.
         recipe: The name of a built-in recipe, or a TOML file. The default follows `init` and the
             device.
         settings: Changes to the recipe, such as `{"optimizer.learning_rate": 1e-3}`.
         valid: A corpus to validate on. Without one, a share of `corpus` is held out.
         steps: The number of optimiser steps. By default it follows the size of the corpus.
+        minutes: In place of `steps`: as many as let this call end in about so many minutes.
+        noise: A folder of recordings to add to the training speech.
+        impulses: A folder of rooms' impulse responses to convolve it with.
+        language: For the recipe `adapt`, the code of the utterances that name no language.
         seed: Decides the initial weights, the order of the data and the noise.
         batch_seconds: The audio in a logical batch, padding included.
         accumulate: Compute each batch in this many parts.
@@ -74,26 +91,26 @@ def train(
         checkpoint_every: Steps between checkpoints, beside those at each validation.
         progress: Called with the stage, how much of it is done, and its total.
     """
-    if init is not None:
-        _check_trainable(init)
-    return run_training(prepare, **locals())
-
-
-def _check_trainable(init: str | os.PathLike[str]) -> None:
-    if (family := model_kind(init).family).recipe is None:
-        raise ModelError(
-            f"--init {init} is a {family.name}, which Sonant runs and cannot fine-tune. Give "
-            "--init wav2vec2 or, to teach it a few words with no training, use --hotword."
-        )
+    arguments = dict(locals())
+    if minutes is not None:
+        if isinstance(minutes, bool) or not 0 < minutes < math.inf:
+            raise UsageError(f"--minutes must be a number above 0, not {minutes}.")
+        if steps is not None or "length.steps" in (settings or {}):
+            raise UsageError("--minutes and --steps both set the length of the run. Give one.")
+    if arguments.pop("language") is not None:
+        arguments["settings"] = {**(settings or {}), "adapt.language": language}
+    return run_training(prepare, **arguments)
 
 
 def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> PreparedRun:
     """All that comes before the first step: the recipe, the data, the model and the task."""
     init = None if sources.init is None else load_pretrained(sources.init)
-    config = load_recipe(sources.recipe, sources.settings, init and init.network.config)
+    config = _load_recipe(sources, init)
     if folder.is_format_1:
         config, init = format_1.with_literal_text(config, init)
-    setup = RunSetup(folder, sources, config=config, init=init, progress=progress)
+    sounds = SoundFolders(sources, config, progress)
+    options = sounds.fingerprints | {"minutes": sources.minutes}
+    setup = RunSetup(folder, sources, config=config, init=init, progress=progress, options=options)
 
     checks = PreflightChecks(config.text)
     split = setup.read_transcribed(read_utterance, observers=[checks.measure])
@@ -102,38 +119,29 @@ def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> Prepared
     has_words = any(config.text(each.text or "") for each in split.valid.utterances)
     if sources.valid is not None and not has_words:
         raise CorpusError(f"{sources.valid} has no utterance with both readable audio and words.")
-    setup.check_data(split)
 
-    corpus = split.train.utterances
-    plan = (format_1.plan_transfer if folder.is_format_1 else plan_transfer)(config, init, corpus)
-    initial = build_initial_model(plan, config=config, init=init, corpus=corpus)
-    model, data, problems = initial.model, config.data, folder.problems
-
-    flush = getattr(model.module, "flush", 0)  # Only a causal network has one.
-    dataset = partial(setup.dataset, front_end=model.front_end, flush=flush)
-    train = dataset(split.train, "train", speeds=data.speeds, edge_share=data.edge_share)
-    valid = dataset(split.valid, "valid")
-    window = train.window_of(model.module)
-    batches = setup.batches(train, window)
-    task = CtcTask(
-        batches,
-        valid,
-        window=window,
-        normalizer=initial.normalizer,
-        vocabulary=initial.vocabulary,
-        note_too_short=problems.found_too_short,
-    )
-
-    if split.train.exact:
-        problems.too_short(task.too_short(), len(corpus), len(data.speeds))
+    start = _start_adapting if config.adapt else _start
+    initial, usable, evidence = start(setup, config, init, split)
+    del init  # Its float32 weights are four times as large as those that an adapter's run keeps.
+    objective = build_objective(setup, config, initial, usable, sounds.augmentation(folder))
     _report_checks(checks, split, setup, config.model.sample_rate)
-    if plan.evidence:
-        note(plan.evidence)
-    steps, facts = setup.record(batches, valid, initial.summary)
+    if evidence:
+        note(evidence)
+    steps, facts = setup.record(
+        objective.batches,
+        objective.valid,
+        initial.summary,
+        length_scale=initial.length_scale,
+        num_utterances=len(usable.train.utterances),
+    )
+    if config.adapt and config.adapt.restyle and initial.keeps_head:
+        objective.restyle()
+
+    model, task = initial.model, objective.task
 
     def save(step: Step, out: Path) -> None:
-        network = model.to_network(step.model)
-        _save(StoredModel(network, initial.vocabulary, initial.normalizer), facts, step, out)
+        trained = StoredModel(model.to_network(step.model), initial.vocabulary, initial.normalizer)
+        _save(initial, trained, lambda: facts, step, out)
 
     def some_hypotheses(*_: object) -> Sequence[ScoredUtterance]:
         return task.hypotheses[:: max(1, len(task.hypotheses) // _SAMPLES)][:_SAMPLES]
@@ -150,8 +158,52 @@ def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> Prepared
         rate_factor=model.rate_factor,
         rate_scale=initial.rate_scale,
         samples=ValidationSamples(list[ScoredUtterance], some_hypotheses),
-        baseline=_baseline(initial, valid.utterances, facts),
+        baseline=_baseline(initial, objective, facts),
+        batches=objective.batches,
     )
+
+
+def _load_recipe(sources: Sources, init: Pretrained | None) -> RecognitionRecipe:
+    if init is None:
+        return load_recipe(sources.recipe, sources.settings)
+    network = init.network
+    seconds = getattr(network, "window_samples", 0) / network.config.sample_rate
+    config = load_recipe(sources.recipe, sources.settings, network.config, window_seconds=seconds)
+    if seconds and config.layout.pack:
+        raise UsageError("--pack cannot be honoured: this model's windows are filled already.")
+    if config.adapt and (label := config.adapt.language) and not parse_language(label):
+        raise UsageError(f"--language takes an ISO 639-1 code, such as de, not {label!r}.")
+    return config
+
+
+def _start(
+    setup: RunSetup, config: RecognitionRecipe, init: Pretrained | None, split: DataSplit
+) -> tuple[InitialModel, DataSplit, str]:
+    """The model, the utterances to train it on, and a sentence on what was chosen for the user."""
+    setup.check_data(split)
+    corpus, is_format_1 = split.train.utterances, setup.folder.is_format_1
+    plan = (format_1.plan_transfer if is_format_1 else plan_transfer)(config, init, corpus)
+    return build_initial_model(plan, config=config, init=init, corpus=corpus), split, plan.evidence
+
+
+def _start_adapting(
+    setup: RunSetup, config: RecognitionRecipe, init: Pretrained | None, split: DataSplit
+) -> tuple[InitialModel, DataSplit, str]:
+    name = setup.sources.init
+    assert config.adapt and init is not None and name is not None
+    language = parse_language(config.adapt.language) if config.adapt.language else None
+    reason = why_new_head(config, init, with_language_codes(split.train, language).utterances)
+    usable = split.train
+    if not reason and (model := init.recognizer):
+        speller = Speller(model.vocabulary, model.normalizer)
+        usable = leave_out_unspellable(usable, speller, setup.folder.problems)
+    setup.check_data(split)
+    if not any(config.text(each.text or "") for each in usable.utterances):
+        raise CorpusError("Every transcript of the corpus is empty, so there is nothing to learn.")
+    setup.progress("Preparing --init", 0, 1)
+    base = pin_base(name, locate(name))
+    initial = build_adapted_model(config, init, usable, base=base, has_new_head=bool(reason))
+    return initial, split._replace(train=usable), reason
 
 
 def _report_checks(checks: PreflightChecks, split: DataSplit, setup: RunSetup, rate: int) -> None:
@@ -169,22 +221,34 @@ def _report_checks(checks: PreflightChecks, split: DataSplit, setup: RunSetup, r
 
 
 def _baseline(
-    initial: InitialModel, valid: Sequence[Utterance], facts: dict[str, str]
+    initial: InitialModel, objective: Objective, facts: dict[str, str]
 ) -> Baseline | None:
     """`--init` as it was given, though the run's own network may lack its top layers and head."""
-    if initial.baseline is None:
+    if (baseline := initial.baseline) is None:
         return None
 
-    def validate(model: StoredModel) -> dict[str, float]:
-        results = zip(valid, Recognizer(model).transcribe_all(valid), strict=True)
-        texts = [(each.text or "", r.text) for each, r in results if isinstance(r, Transcript)]
-        return error_rates([(initial.normalizer(a), initial.normalizer(b)) for a, b in texts])
+    def validate(_: object) -> dict[str, float]:
+        if initial.keeps_head:  # Decoded as each later step is, so that only training differs.
+            return objective.task.validate(initial.model.module)
+        valid = objective.valid.utterances
+        results = zip(valid, objective.base().transcribe_all(valid), strict=True)
+        texts = [(each, found.text) for each, found in results if isinstance(found, Transcript)]
+        return error_rates([scored(each, text, objective.normalize) for each, text in texts])
 
-    untrained = facts | {"Training": "None: no step beat the model that the run started from"}
-    return Baseline(initial.baseline, validate, partial(_save, initial.baseline, untrained))
+    untrained = {"Training": "None: no step beat the model that the run started from"}
+    return Baseline(
+        baseline, validate, partial(_save, initial, baseline, lambda: facts | untrained)
+    )
 
 
-def _save(model: StoredModel, facts: dict[str, str], step: Step, out: Path) -> None:
-    rows = card_rows(model.network, facts, step._replace(validation=None))
+def _save(
+    initial: InitialModel,
+    model: StoredModel,
+    facts: Callable[[], dict[str, str]],
+    step: Step,
+    out: Path,
+) -> None:
+    shapes = weight_shapes(partial(build_network, model.network.config, len(model.vocabulary)))
+    rows = card_rows(model.network, facts(), step._replace(validation=None), shapes=shapes)
     scores = {f"Validation {k.upper()}": f"{v:.2%}" for k, v in (step.validation or {}).items()}
-    save_model(model, out, model_card(rows | scores))
+    initial.save(model, out, model_card(rows | scores))

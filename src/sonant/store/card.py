@@ -7,7 +7,7 @@ from collections.abc import Mapping
 def model_card(facts: Mapping[str, str]) -> str:
     """A card for the Hugging Face hub, with a table of `facts`."""
     use = "Run it: `sonant transcribe AUDIO --model FOLDER`"
-    return _card("automatic-speech-recognition", "A CTC speech recogniser", use, facts)
+    return _card("automatic-speech-recognition", "A speech recogniser", use, facts)
 
 
 def pretrained_card(facts: Mapping[str, str], family: str) -> str:

@@ -18,8 +18,8 @@ _EXPORTED = re.compile(r"\.?((\w+_)?config\.json|vocab\.json|model\.safetensors)
 def export(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> Path:
     """Write a model as a folder for Transformers' `AutoModelForCTC` and `AutoProcessor`.
 
-    A transducer becomes one for the class that its config.json names, and the result of
-    `sonant.pretrain` one for `AutoModelForPreTraining`.
+    An adapter is merged into its base. A transducer becomes one for the class that its config.json
+    names, and the result of `sonant.pretrain` one for `AutoModelForPreTraining`.
 
     Args:
         model: What `sonant.load` takes.
@@ -43,10 +43,9 @@ def export(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> Pat
     if hub_to_write(stored.network.config) is None:
         families = [entry.load() for entry in FAMILIES if entry.model_types]
         names = " or ".join(family.name for family in families)
-        trainable = " or ".join(family.name for family in families if family.recipe)
         raise ModelError(
             f"{model} is a {family_of(stored.network.config).name}, and only {names} models can be "
-            f"exported. To train one, give `sonant train` a {trainable} model as --init."
+            f"exported. To train one, give `sonant train` one of those as --init."
         )
     with new_folder(Path(output)) as unfinished:
         save_transformers(stored, unfinished)

@@ -29,7 +29,8 @@ from sonant.weights.tensors import Tensors, named_weights, read_json, write_json
 
 # Each version added a kind of model, which is still written as that version.
 _RECOGNIZER_VERSION, _PRETRAINED_VERSION, VOICE_VERSION = 1, 2, 3
-_FAMILY_VERSION = _LATEST_VERSION = 4  # A recogniser of a later family, with any head.
+_FAMILY_VERSION = 4  # A recogniser of a later family, with any head.
+ADAPTER_VERSION = _LATEST_VERSION = 5
 
 _Network = TypeVar("_Network")
 _Head = TypeVar("_Head")
@@ -48,6 +49,34 @@ class _FamilyConfig(Versioned, Generic[_Network], forbid_unknown_fields=True):
     family: str
     network: _Network
     text: Normalizer
+
+
+class Base(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The model that an adapter was trained on.
+
+    Attributes:
+        name: Its hub id or, with no `revision`, its folder, which may be relative to the adapter's.
+        digest: Of its weights' files.
+    """
+
+    name: str
+    revision: str | None
+    digest: str
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.revision}" if self.revision else self.name
+
+
+class Adapter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The encoder's first `frozen_layers` have none."""
+
+    base: Base
+    rank: Annotated[int, msgspec.Meta(ge=1)]
+    frozen_layers: Annotated[int, msgspec.Meta(ge=0)]
+
+
+class AdapterConfig(_FamilyConfig[_Network], forbid_unknown_fields=True):
+    adapter: Adapter
 
 
 class _PretrainedConfig(Versioned, Generic[_Network, _Head], forbid_unknown_fields=True):
@@ -117,15 +146,16 @@ def read_config(folder: Path) -> _RecognizerConfig | _FamilyConfig | _Pretrained
     try:
         kind: Any = config_class(document, "network")
     except msgspec.ValidationError as error:
-        upgrade = " A later Sonant may have its family." * (version == _FAMILY_VERSION)
+        upgrade = " A later Sonant may have its family." * (version >= _FAMILY_VERSION)
         raise ModelError(f"{path} is not valid: {error}.{upgrade}") from error
     if version == _RECOGNIZER_VERSION:
         return read_json(path, _RecognizerConfig[kind])
     if kind is NetworkConfig:
         raise ModelError(f"{path} is not valid: it has no table `network`.")
     family = family_of(kind)
-    if version == _FAMILY_VERSION:
-        config = read_json(path, _FamilyConfig[kind])
+    if version >= _FAMILY_VERSION:
+        schema: Any = AdapterConfig if version == ADAPTER_VERSION else _FamilyConfig
+        config = read_json(path, schema[kind])
         if config.family != family.name:
             raise ModelError(f"{path} is not valid: its network is not a {config.family}.")
         return config

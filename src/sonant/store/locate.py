@@ -1,7 +1,7 @@
 """Finding a model by its name, and loading it by the kind of its folder."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -11,14 +11,17 @@ from sonant.catalog import find_model, variable_hint
 from sonant.errors import ModelError
 from sonant.kernels.matmul import Precision
 from sonant.models.family import Family, family_of
-from sonant.models.stored import Convert, Pretrained, StoredModel
+from sonant.models.stored import Convert, Pretrained, StoredModel, unread_weights
 from sonant.nn.inference import for_inference, why_not_native
-from sonant.store.folder import load_folder, read_config
+from sonant.store.adapter import check_base, load_adapted
+from sonant.store.folder import AdapterConfig, load_folder, read_config
 from sonant.store.memory import check_memory
 from sonant.store.packed_cache import load_cached
 from sonant.store.transformers import hub_to_read
 from sonant.weights.download import fetch_config, fetch_model
 from sonant.weights.tensors import read_json
+
+MAX_ADAPTERS = 16
 
 
 class ModelKind(NamedTuple):
@@ -30,26 +33,60 @@ class ModelKind(NamedTuple):
 
 def load_pretrained(name: str | os.PathLike[str], convert: Convert = None) -> Pretrained:
     """Load a short name, a hub id, a Transformers folder, a Sonant model folder or a run folder."""
-    folder = locate(name)
+    folders = _with_bases(locate(name))
     if convert is None:
-        check_memory(name, folder, "float32")
-    if is_sonant_folder(folder):
-        return load_folder(folder, convert)
-    _, hub = hub_to_read(folder / "config.json", str(folder))
-    return hub.load(folder, convert)
+        check_memory(name, folders[-1], "float32")
+    return _load(folders, convert)
 
 
 def load_packed(
     name: str | os.PathLike[str], choose_precision: Callable[[Family], Precision]
 ) -> Pretrained:
     """The same, for inference. Weights are packed as they are read, so no second copy is whole."""
-    folder = locate(name)
+    folder, *bases = folders = _with_bases(locate(name))
     precision = choose_precision(_kind_in(folder, str(folder)).family)
     is_quantized = precision != "float32" and not why_not_native()
-    check_memory(name, folder, precision if is_quantized else "float32")
-    load = partial(load_pretrained, folder, partial(for_inference, precision=precision))
+    check_memory(name, folders[-1], precision if is_quantized else "float32")
+    load = partial(_load, folders, partial(for_inference, precision=precision))
     # In float32 an entry would be a second copy of the model on disk.
-    return load_cached(folder, precision, load) if is_quantized else load()
+    return load_cached(folder, precision, load, bases) if is_quantized else load()
+
+
+def _load(folders: Sequence[Path], convert: Convert) -> Pretrained:
+    folder, *bases = folders
+    if config := _adapter_config(folder):
+        return load_adapted(folder, config, unread_weights(partial(_load, bases)), convert)
+    if is_sonant_folder(folder):
+        return load_folder(folder, convert)
+    _, hub = hub_to_read(folder / "config.json", str(folder))
+    return hub.load(folder, convert)
+
+
+def _with_bases(folder: Path) -> list[Path]:
+    """A model's folder and, if it is an adapter, that of its base, which may be one too."""
+    folders = [folder]
+    while config := _adapter_config(folders[-1]):
+        own, base = folders[-1], config.adapter.base
+        if len(folders) > MAX_ADAPTERS:
+            raise ModelError(
+                f"{folder} rests on more than {MAX_ADAPTERS} adapters, or on itself. Merge one "
+                "with `sonant export`, and train on that."
+            )
+        try:
+            folders.append(locate(str(base) if base.revision else own / base.name))
+        except ModelError as error:
+            cause = str(error) if base.revision else "There is no model in that folder now."
+            raise ModelError(
+                f"{own} is an adapter, and its base, {base}, cannot be found. {cause} If the base "
+                f"has moved, change adapter.base.name in {own / 'config.json'}."
+            ) from error
+        check_base(base, folders[-1], own)
+    return folders
+
+
+def _adapter_config(folder: Path) -> AdapterConfig | None:
+    config = read_config(folder) if is_sonant_folder(folder) else None
+    return config if isinstance(config, AdapterConfig) else None
 
 
 def load_model(name: str | os.PathLike[str]) -> StoredModel:

@@ -7,12 +7,13 @@ set, the kernels and the source that lays out a network. So an entry is never st
 
 import contextlib
 import errno
+import itertools
 import mmap
 import os
 import re
 import shutil
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,15 +39,21 @@ _ENTRY, _STAMP = re.compile(r"packed-[0-9a-f]{32}"), re.compile(r"stamp-[0-9a-f]
 _BLOCK_BYTES = 1 << 20
 
 
-def load_cached(folder: Path, precision: str, load: Callable[[], Pretrained]) -> Pretrained:
-    """What `load` gives, which must be the model in `folder`, packed in this precision."""
-    paths = sorted(each for kind in ("json", "safetensors") for each in folder.glob(f"*.{kind}"))
+def load_cached(
+    folder: Path, precision: str, load: Callable[[], Pretrained], bases: Sequence[Path] = ()
+) -> Pretrained:
+    """What `load` gives, which must be the model in `folder`, packed in this precision.
+
+    An adapter also depends on the folders of its `bases`.
+    """
+    patterns = itertools.product((folder, *bases), ("*.json", "*.safetensors"))
+    paths = [path for each, pattern in patterns for path in sorted(each.glob(pattern))]
     stamps = [files.stamp(path) for path in paths]
     size = sum(stamp[1] for stamp in stamps if stamp)
     cache = cache_folder()
     if cache is None or size < MIN_MODEL_BYTES or not all(map(_is_readable, paths)):
         return load()
-    content = _content_digest(paths, stamps, cache)
+    content = content_digest(paths)
     key = [content, precision, describe_matmul(), _code_digest(), jax.__version__]
     entry = cache / f"packed-{_digest(key)}"
     if model := _read(entry):
@@ -70,9 +77,12 @@ def _is_readable(path: Path) -> bool:
     return path.is_file() and os.access(path, os.R_OK)
 
 
-def _content_digest(paths: list[Path], stamps: list[files.Stamp | None], cache: Path) -> str:
+def content_digest(paths: list[Path], *, remembers: bool = True) -> str:
     """The hash of a model's files. It is remembered, so files that are untouched are not read."""
-    names = [path.name for path in paths]
+    names, stamps = [path.name for path in paths], [files.stamp(path) for path in paths]
+    cache, size = cache_folder(), sum(stamp[1] for stamp in stamps if stamp)
+    if cache is None or size < MIN_MODEL_BYTES or not remembers:
+        return _digest([names, _files_digest(paths)])
     remembered = cache / f"stamp-{_digest([os.fsencode(paths[0].resolve()), names, stamps])}"
     with contextlib.suppress(OSError):
         return remembered.read_text("ascii", "replace")  # A damaged one names no entry.

@@ -25,6 +25,7 @@ class Layout(NamedTuple):
 
     rows: list[list[tuple[int, int]]]
     length: int
+    epoch: int = 0
 
 
 class Batches:
@@ -79,7 +80,7 @@ class Batches:
                     packed = plan_rows(sizes, capacity=length, most=self.segments)
                     rows = [[items[n] for n in row] for row in packed]
                     num_rows = bucket_for(len(rows), shortest=2, per_octave=2)
-                yield Layout(rows + [[]] * (num_rows - len(rows)), length)
+                yield Layout(rows + [[]] * (num_rows - len(rows)), length, epoch)
 
     def one_epoch(self) -> Iterator[Layout]:
         return itertools.islice(self, self.per_epoch)
@@ -113,7 +114,7 @@ class Batches:
         empty = self.dataset.empty
 
         def example(index: int, copy: int) -> tuple[np.ndarray, np.ndarray]:
-            inputs = self.dataset.load(index, copy)
+            inputs = self.dataset.load(index, copy, layout.epoch)
             return (empty, NO_LABELS) if inputs is None else (inputs, labels_of(index, inputs))
 
         rows = (layout.rows[n] if n < len(layout.rows) else [] for n in wanted)

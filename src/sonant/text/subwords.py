@@ -14,10 +14,8 @@ def learn_subwords(texts: Sequence[str], characters: Vocabulary, size: int) -> V
 
     A subword that starts a word holds the space before it, so decoding needs no SentencePiece.
     """
-    try:
-        import sentencepiece
-    except ImportError:
-        raise UsageError("Subwords need SentencePiece: pip install 'sonant[subwords]'") from None
+    import sentencepiece
+
     if size <= len(characters) + 1:
         raise UsageError(
             f"data.subwords is {size}, and the characters alone take {len(characters)} tokens. "

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 import msgspec
 
 from sonant.errors import SonantError
-from sonant.text.byte_level import byte_level_tokenizer, from_byte_level
+from sonant.text.byte_level import byte_level_tokenizer, find_merges, from_byte_level
 
 if TYPE_CHECKING:
     import tokenizers
@@ -143,6 +143,16 @@ class Vocabulary(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=T
         )
         return self.split(f" {text}" if spaced else text)
 
+    def tokenize(self, text: str) -> list[int]:
+        """As `encode`, but a pretrained model's subwords are cut as they were in its training.
+
+        The longest token at each place is not always the one that byte-pair encoding ends with.
+        """
+        ids = self.encode(text)  # It raises for a character that has no token.
+        if self.byte_level or self.delimiter or not self._starts_words or not text:
+            return ids
+        return [token.id for word in text.split() for token in self._merges.tokenize(f" {word}")]
+
     def decode(self, ids: Iterable[int]) -> str:
         """The text of `ids`, with single spaces. Repeated tokens are not collapsed."""
         return " ".join("".join(self.spell_each(ids)).split())
@@ -158,6 +168,12 @@ class Vocabulary(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=T
     def _tokenizer(self) -> "tokenizers.Tokenizer":
         ids = {token: id for id, token in enumerate(self.tokens) if id not in self._special}
         return byte_level_tokenizer(ids)
+
+    @functools.cached_property
+    def _merges(self) -> "tokenizers.models.BPE":
+        import tokenizers
+
+        return tokenizers.models.BPE(self._ids, find_merges(self._ids))
 
     @functools.cached_property
     def _texts(self) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Callable, Container, Generator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import jax
 from jax.sharding import Mesh
@@ -19,7 +19,7 @@ from sonant.training.mesh import AXES, Partition, make_mesh, partition_matrices,
 from sonant.training.monitor import Monitor
 from sonant.training.optimizer import OptimizerConfig, build_optimizer, learning_rate
 from sonant.training.resume import Checkpointer, unknown_score
-from sonant.training.step import Trainable, TrainStep, all_weights
+from sonant.training.step import MatmulPrecision, Trainable, TrainStep, all_weights
 
 RateFactor = Callable[[str, float], float]
 """Given a weight's name and the share of the steps that is done, a factor on its learning rate."""
@@ -61,6 +61,7 @@ def fit(
     mesh: Mesh | None = None,
     partition: Partition = partition_matrices,
     accumulate: int = 1,
+    matmul_precision: MatmulPrecision = "float32",
     checkpoints: Checkpoints | None = None,
     checkpoint_every: int | None = None,
     best_by: str | None = None,
@@ -86,6 +87,8 @@ def fit(
         mesh: From `make_mesh`. By default, every device is a replica.
         partition: How each weight, and its optimiser state, is split over the mesh.
         accumulate: Compute each batch in up to this many parts, one after another.
+        matmul_precision: With "bfloat16", the operands of linear layers are rounded where the
+            device multiplies those faster. Weights, sums and updates stay in float32.
         checkpoints: The run resumes from the latest of these. It saves each step that is
             validated, once the caller has dealt with it. Each records `seed` and `optimizer`.
         checkpoint_every: Also save after this many steps.
@@ -104,7 +107,8 @@ def fit(
     checks.count("accumulate", accumulate)
     mesh = make_mesh((jax.device_count(), 1, 1)) if mesh is None else mesh
     checks.equal("the axes of mesh", mesh.axis_names, AXES)
-    if accumulate > 1 and batch_norms(model):
+    checks.member("matmul_precision", matmul_precision, get_args(MatmulPrecision))
+    if accumulate > 1 and not all(norm.use_running for norm in batch_norms(model)):
         warn("Batch norm sees one part of the batch at a time, so accumulation changes the result.")
     train_step = TrainStep(
         model,
@@ -114,6 +118,7 @@ def fit(
         mesh=mesh,
         partition=partition,
         trainable=trainable,
+        matmul_precision=matmul_precision,
     )
     monitor = Monitor(task, warmup_steps=optimizer.warmup_share * steps, steps=steps)
     saver = checkpoints and Checkpointer(

@@ -14,6 +14,7 @@ from jax.experimental import multihost_utils
 from jaxtyping import PyTree
 
 from sonant.errors import UsageError, name_some
+from sonant.kernels.matmul import PackedWeights
 from sonant.training.checkpoint_format import Contents, from_arrays, to_arrays
 from sonant.training.checkpoints import Checkpoints
 from sonant.training.optimizer import OptimizerConfig
@@ -122,10 +123,11 @@ def _summaries(weights: PyTree) -> dict[str, list[float]]:
     """The sum and the norm of a sample of each weight.
 
     A checksum would not do: a weight that is computed anew, such as a filterbank, may differ in its
-    last bits on another machine.
+    last bits on another machine. Packed weights are left out, since their form follows the CPU.
     """
     summaries = {}
-    for name, weight in named_weights(weights).items():
+    unpacked = eqx.filter(weights, eqx.is_array, is_leaf=lambda x: isinstance(x, PackedWeights))
+    for name, weight in named_weights(unpacked).items():
         if not getattr(weight, "is_fully_addressable", True):  # An empty one is restored in NumPy.
             weight = multihost_utils.process_allgather(weight, tiled=True)
         sample = np.asarray(weight).ravel()[:: 1 + weight.size // _SUMMARY_VALUES]

@@ -1,9 +1,9 @@
 """One optimiser step, on a mesh."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
 import jax
@@ -17,7 +17,8 @@ from sonant import checks
 from sonant.core import Noise, Ratio
 from sonant.core.compiler import jit, with_full_precision
 from sonant.errors import UsageError, name_some
-from sonant.kernels.ffi import native_training
+from sonant.kernels.ffi import bfloat16_products, native_training
+from sonant.kernels.matmul import PackedWeights
 from sonant.nn import BatchNorm, gradient_and_statistics, update_statistics
 from sonant.nn.inference import beats_xla
 from sonant.tasks import Task
@@ -29,6 +30,8 @@ _ROWS, _WHOLE = PartitionSpec(BATCH_AXES), PartitionSpec()
 
 Trainable = Callable[[str], bool]
 """Given a weight's name, whether it is trained."""
+
+MatmulPrecision = Literal["float32", "bfloat16"]
 
 
 def all_weights(name: str) -> bool:
@@ -66,13 +69,15 @@ class TrainStep:
         mesh: Mesh,
         partition: Partition,
         trainable: Trainable = all_weights,
+        matmul_precision: MatmulPrecision = "float32",
     ) -> None:
         self._task, self._optimizer, self._seed = task, optimizer, np.uint32(seed)
         self._shard = partial(shard_weights, mesh=mesh, partition=partition)
         self._native = mesh.shape["model"] == 1 and beats_xla()
-        weights, self._static = eqx.partition(model, _is_weight)
+        self._is_rounded = matmul_precision == "bfloat16"
+        weights, self._static = eqx.partition(model, _is_argument, is_leaf=_is_packed)
         self._is_trained = _trained_mask(weights, trainable)
-        trained, frozen = eqx.partition(weights, self._is_trained)
+        trained, frozen = eqx.partition(weights, self._is_trained, is_leaf=_is_packed)
         self.names = [weight_name(path) for path, _ in jax.tree.leaves_with_path(trained)]
         self.template = self.template_of(trained)
         self.frozen = self._shard(State(frozen, None)).model
@@ -99,7 +104,8 @@ class TrainStep:
         )
 
     def initial_state(self, model: PyTree) -> State:
-        trained = eqx.filter(eqx.filter(model, _is_weight), self._is_trained)
+        arrays = eqx.filter(model, _is_argument, is_leaf=_is_packed)
+        trained = eqx.filter(arrays, self._is_trained, is_leaf=_is_packed)
         weights = self._shard(State(trained, None)).model
         return State(weights, self._init(weights))
 
@@ -109,13 +115,13 @@ class TrainStep:
 
     def model(self, state: State) -> PyTree:
         """The whole model, with the trained weights of a state."""
-        return eqx.combine(state.model, self.frozen, self._static)
+        return _combined(state.model, self.frozen, self._static)
 
     def local_model(self, state: State) -> PyTree:
         """The same, on one device of this process. Every process must call it."""
         whole = jax.device_put((state.model, self.frozen), self._whole)
         local = jax.tree.map(lambda leaf: leaf.addressable_data(0), whole)
-        return eqx.combine(*local, self._static)
+        return _combined(*local, self._static)
 
     def __call__(
         self,
@@ -146,8 +152,8 @@ class TrainStep:
         assert isinstance(self._task, PoolingTask)
         ids, arrays = batch
         noise = Noise.create(seed, step, ids, axis_name=BATCH_AXES)
-        with native_training(self._native):
-            sums = self._task.batch_sums(eqx.combine(trained, frozen, self._static), arrays, noise)
+        with native_training(self._native), self._precision():
+            sums = self._task.batch_sums(_combined(trained, frozen, self._static), arrays, noise)
         return jax.lax.psum(sums, BATCH_AXES)
 
     def _gradient_of_rows(
@@ -157,7 +163,7 @@ class TrainStep:
         nodes, structure = _batch_norms_and_arrays(trained)
 
         def total(nodes: list[Any]) -> tuple[Array, Any]:
-            model = eqx.combine(structure.unflatten(nodes), frozen, self._static)
+            model = _combined(structure.unflatten(nodes), frozen, self._static)
             noise = Noise.create(seed, step, ids, axis_name=BATCH_AXES)
             pooled = () if whole is None else (whole,)
             terms = self._task.loss(model, arrays, noise, *pooled)
@@ -167,13 +173,19 @@ class TrainStep:
         # The kernels have one derivative, in reverse mode. A loss that asks for more is traced
         # again without them, which also brings back any fault of its own.
         differentiate, found = partial(gradient_and_statistics, total), None
-        if self._native:
-            with native_training(True), suppress(ValueError, TypeError, NotImplementedError):
-                found = jax.jit(differentiate)(nodes)
-        gradient, statistics, terms = differentiate(nodes) if found is None else found
+        with self._precision():
+            if self._native:
+                with native_training(True), suppress(ValueError, TypeError, NotImplementedError):
+                    found = jax.jit(differentiate)(nodes)
+            gradient, statistics, terms = differentiate(nodes) if found is None else found
         own = structure.unflatten(gradient), statistics, terms
         # Even over one device, a sum would copy the gradient.
         return jax.lax.psum(own, BATCH_AXES) if jax.lax.axis_size(BATCH_AXES) > 1 else own
+
+    def _precision(self) -> AbstractContextManager[Any]:
+        if self._is_rounded and jax.default_backend() != "cpu":
+            return jax.default_matmul_precision("bfloat16")
+        return bfloat16_products(self._is_rounded)
 
     def _updated(
         self,
@@ -205,8 +217,17 @@ class TrainStep:
         return optax.tree.where(finite, State(model, optimizer), state), metrics
 
 
-def _is_weight(leaf: Any) -> bool:
-    return eqx.is_inexact_array(leaf) or isinstance(leaf, jax.ShapeDtypeStruct)
+def _is_packed(node: Any) -> bool:
+    return isinstance(node, PackedWeights)
+
+
+def _is_argument(node: Any) -> bool:
+    """The weights: float arrays, and packed ones, whatever their dtype."""
+    return eqx.is_inexact_array(node) or isinstance(node, jax.ShapeDtypeStruct | PackedWeights)
+
+
+def _combined(*parts: PyTree) -> PyTree:
+    return eqx.combine(*parts, is_leaf=_is_packed)
 
 
 def _trained_mask(weights: PyTree, trainable: Trainable) -> PyTree:
@@ -218,13 +239,15 @@ def _trained_mask(weights: PyTree, trainable: Trainable) -> PyTree:
             'For example: lambda name: name.startswith("head.")'
         )
 
-    def answer(path: tuple[Any, ...], _: Any) -> bool:
+    def answer(path: tuple[Any, ...], weight: Any) -> bool:
+        if _is_packed(weight):  # It has no gradient.
+            return False
         name = weight_name(path)
         if not isinstance(is_trained := trainable(name), bool | np.bool_):
             raise UsageError(f"trainable must return a bool, but gave {is_trained!r} for {name!r}.")
         return bool(is_trained)
 
-    mask = jax.tree.map_with_path(answer, weights)
+    mask = jax.tree.map_with_path(answer, weights, is_leaf=_is_packed)
     if not any(jax.tree.leaves(mask)):
         names = name_some(list(named_weights(weights)), 5) or "none"
         raise UsageError(f"trainable leaves no weight to train. The model's weights are: {names}.")

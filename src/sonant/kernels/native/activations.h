@@ -20,18 +20,28 @@ inline Floats polynomial(const float (&coefficients)[kCount], Floats x) {
 constexpr float kPowerOfTwo[] = {1.32764923e-3f, 9.67554986e-3f, 5.55071329e-2f,
                                  0.240221196f,   0.693146967f,   1.00000007f};
 
-// x P(N < x) = max(x, 0) - |x| P(N > |x|), for a standard normal N. The logarithm of that tail is
-// nearly a parabola, so this takes one exponential and no division.
-inline Floats gelu(Floats x) {
+inline Floats magnitude(Floats x) { return (Floats)((Bits)x & 0x7fffffff); }
+
+// P(N > size), for a standard normal N. Its logarithm is nearly a parabola, so this takes one
+// exponential and no division.
+inline Floats normal_tail(Floats size) {
   // A minimax fit of log2 of the tail on [0, 6], past which it keeps falling.
   constexpr float kLogTail[] = {-2.27572841e-6f, 3.29666568e-5f, -1.57274164e-4f,
                                 -2.02485106e-4f, 7.1427822e-3f,  -5.25464296e-2f,
                                 -0.459193063f,   -1.15110694f,   -0.999999959f};
-  const Floats size = (Floats)((Bits)x & 0x7fffffff);
   const Floats exponent = max(polynomial(kLogTail, size), splat(-127));
   const Floats whole = (exponent - kTwoTo23) + kTwoTo23;
-  const Floats tail = polynomial(kPowerOfTwo, exponent - whole) * power_of_two(whole);
-  return max(x, Floats{}) - size * tail;
+  return polynomial(kPowerOfTwo, exponent - whole) * power_of_two(whole);
+}
+
+// x P(N < x)
+inline Floats gelu(Floats x) { return max(x, Floats{}) - magnitude(x) * normal_tail(magnitude(x)); }
+
+// Beyond 9 it is within 1e-17 of 0 or 1, and would soon be subnormal.
+inline Floats gelu_slope(Floats x) {
+  const Floats size = -max(splat(-9), -magnitude(x));
+  const Floats below = normal_tail(size) - size * plain_exp(-0.5f * size * size) * 0.398942280f;
+  return x > 0 ? 1 - below : below;
 }
 
 // values * sigmoid(gates). Gates are clipped to where the sigmoid is 1e-19 from 0 or 1, so that no
@@ -44,6 +54,11 @@ inline Floats gated(Floats values, Floats gates) {
 }
 
 inline Floats silu(Floats x) { return gated(max(splat(-44), x), x); }
+
+inline Floats silu_slope(Floats x) {
+  const Floats sigmoid = gated(splat(1), x);
+  return sigmoid * (1 + max(splat(-44), x) * (1 - sigmoid));
+}
 
 inline Floats relu(Floats x) { return max(Floats{}, x); }
 

@@ -24,9 +24,60 @@ struct Filter {
   }
 };
 
+// The forward pass is computed again, a vector of channels at a time for each frame.
+bool gated_conv_backward(const GatedConv& conv) {
+  const int64_t size = conv.size, taps = conv.taps, stride = size + kPanelWidth;
+  // Row i of `gates` is frame `start + i`, and row i of `grads` is `taps_before` frames later.
+  const int64_t start = conv.first - (taps - 1), count = conv.stop - start;
+  Buffer<float> gates((count + taps - 1) * stride), grads(count * stride);
+  if (!gates || !grads) return false;
+  const auto is_valid = [&](int64_t t) {
+    return t >= 0 && t < conv.num_frames && conv.segments[t];
+  };
+  const auto convolved = [&](const float* rows, int64_t step, int64_t c) {
+    Floats sum{};
+    for (int64_t k = 0; k < taps; ++k)
+      sum += load(conv.weights + k * size + c) * load(rows + k * step + c);
+    return sum;
+  };
+  for (int64_t i = 0; i < count + taps - 1; ++i) {
+    const int64_t at = 2 * (start + i) * size;
+    for (int64_t c = 0; c < size; c += kLanes) {
+      store(gates + i * stride + c,
+            is_valid(start + i) ? gated(load(conv.input + at + c), load(conv.input + at + size + c))
+                                : Floats{});
+    }
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t t = start + i + conv.taps_before;
+    for (int64_t c = 0; c < size; c += kLanes) {
+      Floats grad{};
+      if (is_valid(t)) {
+        const Floats gain = load(conv.gain + c);
+        const Floats normed =
+            convolved(gates + i * stride, stride, c) * gain + load(conv.shift + c);
+        grad = load(conv.cotangent + t * size + c) * silu_slope(normed) * gain;
+      }
+      store(grads + i * stride + c, grad);
+    }
+  }
+  for (int64_t t = conv.first; t < conv.stop; ++t) {
+    float* const output = conv.output + 2 * t * size;
+    if (!is_valid(t)) memset(output, 0, 2 * size * sizeof(float));
+    for (int64_t c = 0; c < size && is_valid(t); c += kLanes) {
+      const Floats grad = convolved(grads + (t - start) * stride, -stride, c);
+      const Floats sigmoid = gated(splat(1), load(conv.input + (2 * t + 1) * size + c));
+      store(output + c, grad * sigmoid);
+      store(output + size + c, grad * load(gates + (t - start) * stride + c) * (1 - sigmoid));
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 bool gated_conv(const GatedConv& conv) {
+  if (conv.cotangent) return gated_conv_backward(conv);
   // The last `taps` gated frames, in a ring. Frame t is in row (t + taps_before) % taps.
   const int64_t size = conv.size, taps = conv.taps, stride = size + kPanelWidth;
   Buffer<float> ring(taps * stride);

@@ -29,15 +29,17 @@ bool has_shape(const Array& array, std::initializer_list<int64_t> shape) {
   return std::equal(own.begin(), own.end(), shape.begin(), shape.end());
 }
 
+// With a cotangent, the output is the gradient of the input.
 ffi::Error gated_conv(ffi::ThreadPool pool, ffi::BufferR3<ffi::F32> input, Segments segments,
-                      Matrix weights, Vector gain, Vector shift, int64_t taps_before,
+                      Matrix weights, Vector gain, Vector shift,
+                      std::optional<ffi::BufferR3<ffi::F32>> cotangent, int64_t taps_before,
                       std::string_view instruction_set, ffi::ResultBufferR3<ffi::F32> output) {
-  const auto shape = output->dimensions();
+  const auto shape = cotangent ? cotangent->dimensions() : output->dimensions();
   const int64_t batch = shape[0], frames = shape[1], size = shape[2];
-  const int64_t taps = weights.dimensions()[0];
-  if (size % kPanelWidth || taps < 1 || !has_shape(input, {batch, frames, 2 * size}) ||
-      !has_shape(segments, {batch, frames}) || !has_shape(weights, {taps, size}) ||
-      !has_shape(gain, {size}) || !has_shape(shift, {size})) {
+  const int64_t taps = weights.dimensions()[0], width = cotangent ? 2 * size : size;
+  if (size % kPanelWidth || !has_shape(*output, {batch, frames, width}) || taps < 1 ||
+      !has_shape(input, {batch, frames, 2 * size}) || !has_shape(segments, {batch, frames}) ||
+      !has_shape(weights, {taps, size}) || !has_shape(gain, {size}) || !has_shape(shift, {size})) {
     return kShapesDisagree;
   }
   const InstructionSet* set = find_instruction_set(instruction_set);
@@ -48,8 +50,9 @@ ffi::Error gated_conv(ffi::ThreadPool pool, ffi::BufferR3<ffi::F32> input, Segme
     const int64_t row = task / per_row * frames, first = task % per_row * kFramesPerTask;
     return set->gated_conv({input.typed_data() + 2 * row * size, segments.typed_data() + row,
                             weights.typed_data(), gain.typed_data(), shift.typed_data(),
-                            output->typed_data() + row * size, frames, size, taps, taps_before,
-                            first, std::min(frames, first + kFramesPerTask)});
+                            output->typed_data() + row * width, frames, size, taps, taps_before,
+                            first, std::min(frames, first + kFramesPerTask),
+                            cotangent ? cotangent->typed_data() + row * size : nullptr});
   }));
 }
 
@@ -96,6 +99,7 @@ XLA_FFI_DEFINE_HANDLER(kGatedHandler, gated_conv,
                            .Arg<Matrix>()
                            .Arg<Vector>()
                            .Arg<Vector>()
+                           .OptionalArg<ffi::BufferR3<ffi::F32>>()
                            .Attr<int64_t>("taps_before")
                            .Attr<std::string_view>("instruction_set")
                            .Ret<ffi::BufferR3<ffi::F32>>());

@@ -1,4 +1,4 @@
-// Floats with an extended range, for CTC's probabilities, and the exponential function.
+// Floats with an extended range, for a lattice's probabilities, and the exponential function.
 //
 // Log-domain sums cost an exp and a log each, and lose digits as the logs grow. Plain floats or
 // doubles, even rescaled every frame, underflow when confident logits disagree with the labels.

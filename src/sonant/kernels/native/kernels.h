@@ -18,6 +18,36 @@ struct CtcRow {
   float* gradient;  // [num_frames, num_classes], or null for the loss alone
 };
 
+// The log-softmax of rows `first` to `stop`, at two classes of each. A row with a pick that is no
+// class is not read, and gives zeros.
+struct PickedSoftmax {
+  const float* logits;     // [rows, num_classes]
+  const int32_t* picks;    // [rows, 2]
+  const float* cotangent;  // [rows, 2], or null.
+  float* output;           // [rows, 2] or, with a cotangent, the gradient of the logits.
+  int64_t num_classes;
+  int64_t first;
+  int64_t stop;
+};
+
+// A step in a transducer's lattice. One with no label is a blank.
+struct Arc {
+  int64_t frames;
+  int64_t labels;  // 0 or 1.
+};
+
+// The sum over the paths of one utterance's lattice, from node (0, 0) past its last frame.
+struct LatticeRow {
+  const float* log_probs;  // Of each arc from each node: [num_frames, num_labels + 1, num_arcs].
+  const Arc* arcs;
+  int64_t num_arcs;
+  int64_t num_frames;
+  int64_t num_labels;
+  int64_t frame_stride;
+  float* loss;
+  float* posteriors;  // Zeros like `log_probs`, or null. Only a finite loss fills them.
+};
+
 enum class Precision { kFloat32, kBFloat16, kInt8 };
 
 // One float32, two bfloat16 or four int8: what a lane of a vector multiplies in one step.
@@ -50,6 +80,16 @@ struct WeightsToPack {
 };
 
 enum class Activation { kNone, kGelu, kRelu, kSilu };
+
+// A GELU or a SiLU of `input + added`, and its derivative there. `count` is whole panels.
+struct ActivationBlock {
+  Activation activation;
+  const float* input;
+  const float* added;  // Or null.
+  float* output;
+  float* slopes;
+  int64_t count;
+};
 
 // Quantised inputs are stored in groups of this many rows, each padded to a whole group.
 constexpr int64_t kQuantizedRows = 32;
@@ -101,6 +141,19 @@ struct DenseBlock {
   int64_t num_columns;  // Whole panels, and at most kDenseColumns.
   int64_t row = 0;
   int64_t column = 0;
+};
+
+// Lines `first` to `stop` of an operand, rounded to bfloat16 and laid out for `matmul`. A line is a
+// row of the left operand, or a column of the right. `first` starts a panel.
+struct RoundedOperand {
+  DenseOperand matrix;
+  bool is_left;
+  int64_t depth;
+  int64_t words;
+  Word* packed;  // `words` for each line, with room for whole panels.
+  float* sums;   // As in `DenseBlock`, for a right operand that is not transposed.
+  int64_t first = 0;
+  int64_t stop = 0;
 };
 
 // The table of relative positions has this many distances to spare at each end.
@@ -201,6 +254,8 @@ struct GatedConv {
   int64_t taps_before;
   int64_t first;
   int64_t stop;
+  // With a cotangent of the output's shape, `output` gets the input's gradient instead.
+  const float* cotangent;
 };
 
 // One output frame of a depthwise 3 x 3 convolution of stride 2, over time and bands.
@@ -238,6 +293,10 @@ struct NormFrame {
 #define SONANT_DECLARE_KERNELS(instruction_set)              \
   namespace instruction_set {                                \
   bool ctc_row(const CtcRow& row);                           \
+  void activate(const ActivationBlock& block);               \
+  void picked_softmax(const PickedSoftmax& rows);            \
+  bool lattice_row(const LatticeRow& row);                   \
+  void round_operand(const RoundedOperand& operand);         \
   void layer_norm(const NormFrame& frame);                   \
   bool pack_weights(const WeightsToPack& weights);           \
   bool quantize(const MatmulBlock& block);                   \

@@ -13,10 +13,11 @@
 #endif
 
 // An extension has its own matmul, and takes the other kernels from the set that it extends.
-#define SONANT_KERNELS(set, extension)                                                       \
-  set::ctc_row, set::layer_norm, set::pack_weights, extension::quantize, extension::matmul,  \
-      set::gated_conv, set::strided_conv, set::dense, set::attention_head, set::pack_memory, \
-      set::cross_attention_head, set::cached_attention_row
+#define SONANT_KERNELS(set, extension)                                                             \
+  set::ctc_row, set::layer_norm, set::pack_weights, extension::quantize, extension::matmul,        \
+      set::gated_conv, set::strided_conv, set::dense, set::attention_head, set::pack_memory,       \
+      set::cross_attention_head, set::cached_attention_row, set::picked_softmax, set::lattice_row, \
+      set::activate
 
 namespace sonant {
 namespace {
@@ -61,10 +62,12 @@ std::vector<InstructionSet> detect() {
   if (!SONANT_HAS("avx512bf16")) return sets;
   sets.push_back({"AVX-512+BF16", SONANT_KERNELS(avx512, avx512_bf16)});
   sets.back().attention_head = avx512_bf16::attention_head;
+  sets.back().round_operand = avx512_bf16::round_operand;
   sets.back().has_bfloat16_attention = true;
   if (SONANT_HAS("amx-int8") && SONANT_HAS("amx-bf16") && may_use_amx()) {
     sets.push_back({"AVX-512+AMX", SONANT_KERNELS(avx512, avx512_amx)});
     sets.back().attention_head = avx512_amx::attention_head;
+    sets.back().round_operand = avx512_amx::round_operand;
     sets.back().has_bfloat16_attention = true;
   }
 #endif

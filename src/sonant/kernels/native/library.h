@@ -31,11 +31,18 @@ struct InstructionSet {
   bool (*pack_memory)(const MemoryToPack&);
   bool (*cross_attention_head)(const CrossAttentionHead&);
   bool (*cached_attention_row)(const CachedAttentionRow&);
+  void (*picked_softmax)(const PickedSoftmax&);
+  bool (*lattice_row)(const LatticeRow&);
+  void (*activate)(const ActivationBlock&);
   bool has_bfloat16_attention = false;
+  void (*round_operand)(const RoundedOperand&) = nullptr;  // Only a CPU with bfloat16 has it.
 };
 
 // The one with this name, or the fastest for an empty name. Null if this CPU cannot run it.
 const InstructionSet* find_instruction_set(std::string_view name);
+
+// Splits a matmul into blocks, of which `share` threads will each get the same number.
+void split_into_blocks(const MatmulBlock& whole, int64_t share, std::vector<MatmulBlock>& blocks);
 
 inline int64_t ceil_div(int64_t count, int64_t size) { return (count + size - 1) / size; }
 

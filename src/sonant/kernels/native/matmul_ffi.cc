@@ -61,7 +61,8 @@ MatmulBlock rows_of(MatmulBlock block, int64_t first, int64_t stop) {
   return block;
 }
 
-// Splits a matmul into blocks, of which `share` threads will each get the same number.
+}  // namespace
+
 void split_into_blocks(const MatmulBlock& whole, int64_t share, std::vector<MatmulBlock>& blocks) {
   const int64_t rows = whole.num_rows, steps = ceil_div(whole.num_columns, kColumnStep);
   const bool in_place = whole.precision == Precision::kFloat32;
@@ -93,6 +94,8 @@ void split_into_blocks(const MatmulBlock& whole, int64_t share, std::vector<Matm
     if (block.num_rows > 0 && block.num_columns > 0) blocks.push_back(block);
   }
 }
+
+namespace {
 
 // Row b of the batch takes matrix `matrix_ids[b]`. Output frame j reads `depth` inputs from frame
 // `j * stride` on, or is zero if it is not valid.

@@ -12,8 +12,9 @@ struct Normaliser {
   float total;
 };
 
-// Also writes the softmax to `probabilities`, unless that is null.
-inline Normaliser softmax(const float* logits, int64_t count, float* probabilities) {
+// Also writes the softmax, times `gain`, to `probabilities`, unless that is null.
+inline Normaliser softmax(const float* logits, int64_t count, float* probabilities,
+                          float gain = 1) {
   const int64_t whole = count - count % kLanes;
   Floats tail = splat(-kInfinity);
   for (int64_t k = whole; k < count; ++k) tail[k - whole] = logits[k];
@@ -34,7 +35,7 @@ inline Normaliser softmax(const float* logits, int64_t count, float* probabiliti
   const float total = sum_of(totals);
 
   if (probabilities) {
-    const float scale = 1 / total;
+    const float scale = gain / total;
     for (int64_t k = 0; k < whole; k += kLanes) {
       store(probabilities + k, load(probabilities + k) * scale);
     }

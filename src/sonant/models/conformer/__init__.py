@@ -4,8 +4,8 @@ from typing import Any
 
 import jax
 
-from sonant.models.conformer.model import Conformer, ConformerConfig
-from sonant.models.family import Family, FixedFrontEnd
+from sonant.models.conformer.model import Conformer, ConformerConfig, ConformerTransducerConfig
+from sonant.models.family import Family, FixedFrontEnd, Head
 
 
 def log_mel_front_end(network: Any) -> FixedFrontEnd:
@@ -15,10 +15,20 @@ def log_mel_front_end(network: Any) -> FixedFrontEnd:
     )
 
 
+def _has_transducer(config: ConformerConfig) -> bool:
+    return isinstance(config, ConformerTransducerConfig)
+
+
+def _with_ctc_head(config: ConformerConfig) -> ConformerConfig:
+    return ConformerConfig(*(getattr(config, name) for name in ConformerConfig.__struct_fields__))
+
+
 FAMILY = Family(
     name="Conformer",
-    configs=(ConformerConfig,),
+    configs=(ConformerConfig, ConformerTransducerConfig),
     build=Conformer,
-    recipe=lambda config: "conformer-small",
+    head=lambda config: Head("transducer" if _has_transducer(config) else "ctc"),
+    recipe=lambda config: "conformer-transducer" if _has_transducer(config) else "conformer-small",
+    with_ctc_head=_with_ctc_head,
     fixed_front_end=log_mel_front_end,
 )

@@ -1,4 +1,4 @@
-"""A Conformer (Gulati et al., 2020) with rotary positions and a CTC head.
+"""A Conformer (Gulati et al., 2020) with rotary positions, and a CTC head or a transducer.
 
 Log-mels pass through SpecAugment, two subsampling convolutions and a stack of `ConformerLayer`s.
 The layer can also be causal, which is how the streaming family uses it.
@@ -15,9 +15,9 @@ from msgspec import Meta
 from sonant import checks, nn
 from sonant.core import Noise, Seq
 from sonant.kernels.depthwise import gated_conv
-from sonant.kernels.matmul import PANEL_WIDTH, PackedWeights
+from sonant.kernels.matmul import PANEL_WIDTH, FrozenWeights, PackedWeights
 from sonant.models.family import NetworkConfig
-from sonant.models.sizes import Count, Rate, Width
+from sonant.models.sizes import Count, Durations, Rate, Width
 from sonant.nn.statistics import standardize, utterance_mean
 from sonant.nn.streaming import advance
 from sonant.nn.window import Window
@@ -40,6 +40,14 @@ class ConformerConfig(NetworkConfig, frozen=True, tag="conformer"):
     band_width: Count = 8
     time_masks: Annotated[int, Meta(ge=0, le=64)] = 4
     time_share: Rate = 0.06
+
+
+class ConformerTransducerConfig(ConformerConfig, frozen=True, tag="conformer-transducer"):
+    """The same with a transducer. The recipe `conformer-transducer` explains these fields."""
+
+    prediction_size: Width = 64
+    prediction_layers: Count = 1
+    durations: Durations = (0, 1, 2, 3, 4)
 
 
 class ConvolutionBlock(eqx.Module):
@@ -74,10 +82,11 @@ class ConvolutionBlock(eqx.Module):
 
     def step(self, x: Seq, state: Any, noise: Noise | None = None) -> tuple[Seq, Any]:
         past, moments = state or (None, None)
-        has_kernel = isinstance(self.gate.weight, PackedWeights) and state is None
+        has_kernel = isinstance(self.gate.weight, PackedWeights | FrozenWeights) and state is None
         if (
             has_kernel
             and isinstance(self.norm, nn.BatchNorm)
+            and (noise is None or self.norm.use_running)
             and x.values.shape[-1] % PANEL_WIDTH == 0
         ):
             return self.output(self._in_one_pass(self.gate(x), self.norm)), (past, moments)
@@ -174,7 +183,10 @@ class ConformerLayer(eqx.Module):
 
 
 class Conformer(eqx.Module):
-    """Waveforms `[batch, samples]` to logits `[batch, frames, num_tokens]`, one every 40 ms."""
+    """Waveforms `[batch, samples]` to logits `[batch, frames, num_tokens]`, one every 40 ms.
+
+    With a `transducer`, the frames are its joint's input.
+    """
 
     config: ConformerConfig = eqx.field(static=True)
     log_mel: nn.LogMel
@@ -182,6 +194,7 @@ class Conformer(eqx.Module):
     subsampling: nn.Subsampling
     encoder: nn.Stack
     head: nn.Linear
+    transducer: nn.Transducer | None
 
     def __init__(self, config: ConformerConfig, num_tokens: int, *, key: PRNGKeyArray) -> None:
         subsampling_key, encoder_key, head_key = jax.random.split(key, 3)
@@ -196,7 +209,18 @@ class Conformer(eqx.Module):
             config.num_mels, config.subsampling_channels, config.size, key=subsampling_key
         )
         self.encoder = nn.Stack(partial(ConformerLayer, config), config.num_layers, key=encoder_key)
-        self.head = nn.Linear(config.size, num_tokens, key=head_key)
+        self.transducer, out_size = None, num_tokens
+        if isinstance(config, ConformerTransducerConfig):
+            out_size = config.prediction_size
+            self.transducer = nn.Transducer(
+                num_tokens,
+                out_size,
+                num_layers=config.prediction_layers,
+                blank=0,
+                durations=config.durations,
+                key=jax.random.fold_in(head_key, 1),
+            )
+        self.head = nn.Linear(config.size, out_size, key=head_key)
 
     @property
     def window(self) -> Window:
@@ -216,6 +240,9 @@ class Conformer(eqx.Module):
 
     def classify(self, features: Seq, noise: Noise | None = None) -> Seq:
         x = self.subsampling(self.augment(features, Noise.at(noise, "augment")))
+        return self.classify_embedded(x, noise)
+
+    def classify_embedded(self, x: Seq, noise: Noise | None = None) -> Seq:
         return self.head(self.encoder(x, Noise.at(noise, "encoder")))
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:

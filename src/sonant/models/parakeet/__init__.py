@@ -1,5 +1,7 @@
 """NVIDIA's Parakeet models, as Transformers stores them."""
 
+import msgspec
+
 from sonant.models.family import Family, Head
 from sonant.models.parakeet.config import ParakeetConfig
 from sonant.models.parakeet.hub import ParakeetHub
@@ -22,6 +24,7 @@ FAMILY = Family(
     precision="int8",
     uses_vad=True,
     mutes_silence=False,
-    recipe=None,
+    recipe=lambda config: "adapt",
+    with_ctc_head=lambda config: msgspec.structs.replace(config, transducer=None, languages=()),
     fixed_front_end=lambda network: None,
 )

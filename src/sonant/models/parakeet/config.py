@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta
 
 from sonant.models.family import NetworkConfig
-from sonant.models.sizes import Count, Rate, Width
+from sonant.models.sizes import Count, Durations, Rate, Width
 
 
 class TransducerConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -15,7 +15,7 @@ class TransducerConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     blank: Annotated[int, Meta(ge=0)]
     size: Width = 640
     num_layers: Count = 2
-    durations: Annotated[tuple[Annotated[int, Meta(ge=0, le=64)], ...], Meta(max_length=64)] = ()
+    durations: Durations = ()
     max_symbols: Count = 10
 
 

@@ -122,5 +122,7 @@ class Parakeet(eqx.Module):
     def classify(self, features: Seq, noise: Noise | None = None) -> Seq:
         return self.head(self.encoder(features, Noise.at(noise, "encoder")))
 
+    classify_embedded = classify
+
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         return self.classify(self.features(x), noise)

@@ -176,6 +176,9 @@ class StreamingNetwork(eqx.Module):
         features = self.augment(features, Noise.at(noise, "augment"))
         return self._classify(features, _State(), Noise.at(noise, "encoder"))[0]
 
+    def classify_embedded(self, x: Seq, noise: Noise | None = None) -> Seq:
+        return self.head(self.encoder(x, Noise.at(noise, "encoder")))
+
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         return self.classify(self.features(x), noise)
 

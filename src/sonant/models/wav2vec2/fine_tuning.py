@@ -114,9 +114,9 @@ class FineTuning(eqx.Module):
             stack = restacked(top.encoder.layers, drop=top.encoder.drop, remat=True)
             top = with_parts(top, encoder=stack)
         if top.projection is None:
-            return top.logits(self._masked(x, noise), noise)
+            return top.classify_embedded(self._masked(x, noise), noise)
         x = self._masked(top.project(x, noise), noise)
-        return top.logits(top.add_positions(x, noise), noise)
+        return top.classify_embedded(top.add_positions(x, noise), noise)
 
     def _masked(self, x: Seq, noise: Noise | None) -> Seq:
         if not is_training(noise):

@@ -331,7 +331,7 @@ class Wav2Vec2(eqx.Module):
         x = self.encoder(x, Noise.at(noise, "encoder"))
         return self.norm(x) if self.config.pre_norm else x
 
-    def logits(self, x: Seq, noise: Noise | None = None) -> Seq:
+    def classify_embedded(self, x: Seq, noise: Noise | None = None) -> Seq:
         """The Transformer layers and the head."""
         x = nn.Dropout(self.config.head_dropout)(self.encode(x, noise), Noise.at(noise, "head"))
         return self.head(x)
@@ -341,7 +341,9 @@ class Wav2Vec2(eqx.Module):
         return self.encode(x) if layer == self.encoder.count else self.encoder.first(x, layer)
 
     def classify(self, features: Seq, noise: Noise | None = None) -> Seq:
-        return self.logits(self.add_positions(self.project(features, noise), noise), noise)
+        return self.classify_embedded(
+            self.add_positions(self.project(features, noise), noise), noise
+        )
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         return self.classify(self.features(x), noise)

@@ -23,6 +23,6 @@ FAMILY = Family(
     precision="int8",
     uses_vad=True,
     mutes_silence=False,
-    recipe=None,
+    recipe=lambda config: "adapt",
     fixed_front_end=lambda network: None,
 )

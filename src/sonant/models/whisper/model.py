@@ -175,6 +175,8 @@ class Whisper(eqx.Module):
     def classify(self, features: Seq, noise: Noise | None = None) -> Seq:
         return self.encoder_norm(self.encoder(features, Noise.at(noise, "encoder")))
 
+    classify_embedded = classify
+
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         checks.at_most("the samples of x", x.segments.shape[1], self.window_samples)
         return self.classify(self.features(x), noise)

@@ -1,4 +1,4 @@
-"""Checks the arguments of the CTC functions and turns them into arrays of one known form.
+"""Checks the arguments of the CTC and transducer losses, and turns them into arrays of one form.
 
 Shapes, dtypes and options are always checked here, and values whenever they are concrete. A bad
 value that is traced passes through, and the back ends give NaN for its row.
@@ -19,10 +19,10 @@ Values: TypeAlias = Array | np.ndarray | Sequence[Any]
 _INT32_MAX = np.iinfo(np.int32).max
 
 
-class CtcBatch(NamedTuple):
+class LabelledBatch(NamedTuple):
     """Arguments whose shapes agree, with logits of at least float32. Under `vmap`, one row."""
 
-    logits: Float[Array, "*B T K"]
+    logits: Float[Array, "... K"]
     lengths: Int32[Array, "*B"]
     labels: Int32[Array, "*B U"]
     label_lengths: Int32[Array, "*B"]
@@ -34,12 +34,11 @@ def checked_batch(
     labels: Values,
     label_lengths: Values | None,
     blank: int,
-) -> tuple[CtcBatch, int]:
-    """Return the batch, and the blank's index counted from the start."""
-    logits = _array("logits", logits, ("batch", "frames", "classes"))
-    if not jnp.issubdtype(logits.dtype, jnp.floating):
-        raise ValueError(f"logits must be floating point, not {logits.dtype}")
-    num_rows, num_frames, num_classes = logits.shape
+    axes: tuple[str, ...] = ("batch", "frames"),
+) -> tuple[LabelledBatch, int]:
+    """Return the batch, and the blank's index from the start. `axes` come before the classes."""
+    logits = checked_logits("logits", logits, (*axes, "classes"))
+    num_rows, num_frames, *_, num_classes = logits.shape
     if num_classes == 0:
         raise ValueError(f"logits of shape {logits.shape} have no class, not even the blank")
     if isinstance(blank, bool) or not isinstance(blank, int | np.integer):
@@ -54,7 +53,17 @@ def checked_batch(
     if is_concrete((labels, label_lengths)):
         _check_labels(np.asarray(labels), np.asarray(label_lengths), num_classes, blank)
 
-    return CtcBatch(upcast(logits), _int32(lengths), _int32(labels), _int32(label_lengths)), blank
+    return LabelledBatch(
+        upcast(logits), _int32(lengths), _int32(labels), _int32(label_lengths)
+    ), blank
+
+
+def checked_logits(name: str, values: Values, shape: tuple[int | str, ...]) -> Array | np.ndarray:
+    """A named axis of `shape` may have any size."""
+    logits = _array(name, values, shape)
+    if not jnp.issubdtype(logits.dtype, jnp.floating):
+        raise ValueError(f"{name} must be floating point, not {logits.dtype}")
+    return logits
 
 
 def checked_targets(

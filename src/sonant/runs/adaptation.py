@@ -1,0 +1,201 @@
+"""The model that the recipe `adapt` trains: frozen lower layers, and adapters on those above."""
+
+import unicodedata
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import msgspec
+import numpy as np
+
+from sonant import nn
+from sonant.core import Noise, Seq
+from sonant.errors import UsageError
+from sonant.kernels.matmul import Precision
+from sonant.models import Network
+from sonant.models.family import FixedFrontEnd, family_of, head_of, with_parts
+from sonant.nn.batch_norm import with_frozen_statistics
+from sonant.nn.inference import for_inference
+from sonant.nn.lora import adapter_tensors, freeze_linear_layers
+from sonant.nn.stack import restacked
+from sonant.records import Utterance
+from sonant.runs.data import MeasuredCorpus
+from sonant.runs.initial_model import (
+    FOREIGN_SHARE,
+    InitialModel,
+    TrainingModel,
+    new_head,
+    new_vocabulary,
+    with_config,
+)
+from sonant.runs.recipe import AdaptConfig, RecognitionRecipe
+from sonant.runs.references import Speller
+from sonant.store import Pretrained, StoredModel
+from sonant.store.adapter import Adapter, Base, save_adapter
+from sonant.tasks.ctc import frames_needed
+from sonant.text import Normalizer, Vocabulary
+from sonant.text.subwords import learn_subwords
+from sonant.weights.tensors import named_weights
+
+# A new head writes characters or, where frames are too few for those, so many subwords more.
+_ADDED_SUBWORDS = (32, 64, 128, 256, 512, 1_024)
+# This share of the utterances must have frames for their tokens, with some to spare.
+_FITTING_SHARE, _SPARE_FRAMES = 0.95, 1.15
+_ABOVE_THE_ENCODER = ("decoder.", "transducer.")
+
+
+def why_new_head(config: RecognitionRecipe, init: Pretrained, corpus: Sequence[Utterance]) -> str:
+    """A sentence on why the corpus needs a new head, or "" if that of `init` is kept."""
+    assert config.adapt is not None
+    model, head, wanted = init.recognizer, head_of(init.network.config), config.adapt.new_head
+    if model is None:
+        return "--init has no head."
+    is_asked = wanted or config.data.subwords or config.text not in (Normalizer(), model.normalizer)
+    if is_asked and (head.kind == "seq2seq" or wanted is False):
+        raise UsageError(
+            "--subwords, [text] and adapt.new_head=true each ask for a new head, and this run must "
+            "keep that of --init. Leave them out or, for a new head, give --init parakeet."
+        )
+    if is_asked:
+        return "The options ask for a new head."
+    if head.kind == "seq2seq" or wanted is False:
+        return ""
+    lacking = [x.language for x in corpus if x.language and x.language not in head.languages]
+    if head.languages and len(lacking) > FOREIGN_SHARE * len(corpus):
+        return f"--init lacks the language {lacking[0]}, so it gets a new head."
+    missing = map(
+        Speller(model.vocabulary, model.normalizer).missing, (x.text or "" for x in corpus)
+    )
+    foreign = sum(any(unicodedata.category(c)[0] in "LM" for c in each) for each in missing)
+    if foreign > FOREIGN_SHARE * len(corpus):
+        return f"{foreign:,} transcripts have letters that --init lacks, so it gets a new head."
+    return ""
+
+
+def build_adapted_model(
+    config: RecognitionRecipe,
+    init: Pretrained,
+    corpus: MeasuredCorpus,
+    *,
+    base: Base,
+    has_new_head: bool,
+) -> InitialModel:
+    """Split and pack the network. Unless it is trained whole, no float32 weight of it is kept."""
+    adapt, original = config.adapt, init.recognizer
+    assert adapt is not None
+    network, shape, count = init.network, config.model, config.model.num_layers
+    if has_new_head:
+        normalizer, vocabulary = config.text, _fitting_vocabulary(config, corpus, network.window)
+        count = max(1, round(adapt.new_head_kept_share * count))
+        shape = msgspec.structs.replace(family_of(shape).with_ctc_head(shape), num_layers=count)
+        head = new_head(shape.size, len(vocabulary), jax.random.key(config.seed))
+        network = with_parts(network, head=head)
+        summary = f"Its head of {len(vocabulary):,} tokens is new"
+    else:
+        assert original is not None
+        _, vocabulary, normalizer = original
+        summary = "Its head is kept"
+    network = with_frozen_statistics(with_config(network, shape, len(vocabulary)))
+    dropped = init.network.config.num_layers - count
+    summary += f"; {dropped} layers are dropped" * bool(dropped)
+    initial = partial(
+        InitialModel,
+        vocabulary=vocabulary,
+        normalizer=normalizer,
+        rate_scale=adapt.new_head_rate_scale if has_new_head else 1.0,
+        length_scale=adapt.new_head_length_scale if has_new_head else 1.0,
+        keeps_head=not has_new_head,
+    )
+
+    def rate_factor(name: str, done: float) -> float:
+        return adapt.head_rate_factor if has_new_head and name.startswith("head.") else 1.0
+
+    if not adapt.rank:
+        whole = with_parts(network, encoder=restacked(network.encoder.layers, remat=True))
+        model = TrainingModel(whole, None, lambda name: ".running_" not in name, rate_factor)
+        return initial(model, summary=f"Fine-tuned whole. {summary}", baseline=original)
+
+    share = adapt.new_head_frozen_share if has_new_head else adapt.frozen_share
+    num_frozen = min(round(share * config.model.num_layers), count - 1)
+    precision = adapt.precision if jax.default_backend() == "cpu" else "float32"
+    packed = for_inference(init.network, precision)
+    front_end = FixedFrontEnd(
+        jax.tree_util.Partial(partial(_lower_layers, count=num_frozen), packed),
+        network.window,
+        rest=partial(_upper_layers, config=adapt),
+        rest_window=nn.Window.centred(2 * network.classify_window.gap + 1),
+    )
+    top = _with_adapters(network, config, num_frozen, precision, trains_head=has_new_head)
+
+    def trainable(name: str) -> bool:
+        return nn.is_adapter(name) or (has_new_head and name.startswith("head."))
+
+    def save(model: StoredModel, folder: Path, card: str) -> None:
+        trained = adapter_tensors(model.network)
+        if has_new_head and model.network is not packed:
+            trained |= named_weights({"head": model.network.head})
+        save_adapter(model, Adapter(base, adapt.rank, num_frozen), trained, folder, card)
+
+    summary = (
+        f"Adapted at rank {adapt.rank}. {summary}; {num_frozen} layers are frozen, and "
+        f"{count - num_frozen} have adapters"
+    )
+    model = TrainingModel(top, front_end, trainable, rate_factor)
+    baseline = original and original._replace(network=packed)
+    return initial(model, summary=summary, baseline=baseline, save=save)
+
+
+def _with_adapters(
+    network: Network,
+    config: RecognitionRecipe,
+    num_frozen: int,
+    precision: Precision,
+    *,
+    trains_head: bool,
+) -> Network:
+    """The network without its first `num_frozen` layers."""
+    adapt, head = config.adapt, network.head
+    assert adapt is not None
+    layers = jax.tree.map(lambda leaf: np.asarray(leaf)[num_frozen:], network.encoder.layers)
+    top = with_parts(network, encoder=restacked(layers))
+
+    def is_adapted(name: str) -> bool:
+        if name.startswith(_ABOVE_THE_ENCODER):
+            return adapt.decoder
+        return name.startswith("encoder.") and not name.endswith("relative.key")
+
+    key = jax.random.key(config.seed)
+    top = freeze_linear_layers(
+        nn.add_adapters(top, adapt.rank, where=is_adapted, key=key), precision
+    )
+    return with_parts(top, head=head) if trains_head else top
+
+
+def _lower_layers(network: Network, waveform: Seq, *, count: int) -> Seq:
+    return network.embed(network.features(waveform), count)
+
+
+def _upper_layers(network: Any, x: Seq, noise: Noise | None, *, config: AdaptConfig) -> Seq:
+    if config.time_mask_rate:
+        x = nn.SpanMask(config.time_mask_rate, config.time_mask_span)(x, Noise.at(noise, "time"))
+    if config.channel_mask_rate:
+        mask = nn.SpanMask(config.channel_mask_rate, config.channel_mask_span, axis="channels")
+        x = mask(x, Noise.at(noise, "channels"))
+    return network.classify_embedded(x, noise)
+
+
+def _fitting_vocabulary(
+    config: RecognitionRecipe, corpus: MeasuredCorpus, window: nn.Window
+) -> Vocabulary:
+    """The smallest in which the texts fit their frames. People say over 12 letters a second."""
+    texts = [config.text(each.text or "") for each in corpus.utterances]
+    vocabulary = characters = new_vocabulary(config, corpus.utterances)
+    frames = window.output_lengths((corpus.num_samples / max(config.data.speeds)).astype(int))
+    for added in () if config.data.subwords else _ADDED_SUBWORDS:
+        needed = np.array([frames_needed(np.array(vocabulary.encode(text))) for text in texts])
+        if np.average(_SPARE_FRAMES * needed <= frames, weights=needed) >= _FITTING_SHARE:
+            break
+        vocabulary = learn_subwords(list(filter(None, texts)), characters, len(characters) + added)
+    return vocabulary

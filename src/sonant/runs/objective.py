@@ -1,0 +1,130 @@
+"""The datasets and the task of a recogniser's run, by the kind of its head."""
+
+import functools
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from sonant.audio import read_utterance
+from sonant.decode.options import DecodeOptions
+from sonant.evaluation.normalization import Normalization
+from sonant.models.family import head_of
+from sonant.recognition.recognizer import Recognizer
+from sonant.records import Utterance
+from sonant.runs.initial_model import InitialModel
+from sonant.runs.prepared import RunSetup
+from sonant.runs.recipe import RecognitionRecipe
+from sonant.runs.references import Speller, restyled_texts
+from sonant.runs.splitting import DataSplit
+from sonant.runs.windows import Windows, check_languages, with_language_codes
+from sonant.tasks.augmentation import Augmentation
+from sonant.tasks.batches import Batches
+from sonant.tasks.ctc import CtcTask
+from sonant.tasks.dataset import Dataset
+from sonant.tasks.reading import Reader
+from sonant.tasks.recognition import Normalize, RecognitionTask
+from sonant.tasks.seq2seq import Seq2SeqTask
+from sonant.tasks.transducer import TransducerTask
+from sonant.text.languages import find_english, parse_language
+
+
+class Objective(NamedTuple):
+    """A task and its data.
+
+    Attributes:
+        base: Gives the model of `--init`, ready to transcribe.
+        restyle: Gives the task's texts that model's style. It writes to the run's folder, and must
+            come before the first batch.
+    """
+
+    task: RecognitionTask
+    batches: Batches
+    valid: Dataset
+    normalize: Normalize
+    base: Callable[[], Recognizer]
+    restyle: Callable[[], None]
+
+
+def build_objective(
+    setup: RunSetup,
+    config: RecognitionRecipe,
+    initial: InitialModel,
+    split: DataSplit,
+    augmentation: Augmentation | None,
+) -> Objective:
+    module, vocabulary, problems = initial.model.module, initial.vocabulary, setup.folder.problems
+    head, data, adapt = head_of(config.model), config.data, config.adapt
+    kind = "ctc" if adapt and not initial.keeps_head else head.kind
+    spell = Speller(vocabulary, initial.normalizer) if adapt else initial.normalizer
+    base = functools.cache(partial(_recognizer, initial, is_plain=adapt is not None))
+    corpus, restyled = split.train, dict[str, str]()
+    read: Reader = read_utterance
+    options: dict[str, Any] = {"flush": getattr(module, "flush", 0)}  # Only a causal one has any.
+
+    if kind == "seq2seq":
+        assert adapt is not None
+        format, size = module.prompt_format(vocabulary), module.window_samples
+        corpus = with_language_codes(corpus, parse_language(adapt.language or "?"))
+        check_languages(corpus.utterances, head.languages)
+        windows = Windows(
+            corpus,
+            size=int(size * min(*data.speeds, 1)),
+            max_tokens=format.max_tokens,
+            count_tokens=lambda text: len(vocabulary.tokenize(spell(text))),
+            problems=problems,
+        )
+        windows.set_language(format, base)
+        corpus, read, options = windows.corpus, windows.read, {"window_samples": size}
+
+    options["front_end"] = initial.model.front_end
+    varied = {"speeds": data.speeds, "edge_share": data.edge_share, "augmentation": augmentation}
+    train = setup.dataset(corpus, "train", read=read, **varied, **options)
+    valid = setup.dataset(split.valid, "valid", **options)
+    window = train.window_of(module)
+    batches, normalize = setup.batches(train, window), _normalize(initial, valid.utterances, adapt)
+    texts: dict[str, Any] = {
+        "vocabulary": vocabulary,
+        "text_of": lambda each: spell(restyled.get(each.id, each.text or "")),
+        "normalize": normalize,
+    }
+    task: RecognitionTask
+    if kind == "seq2seq":
+        task = Seq2SeqTask(batches, valid, format=format, **texts)
+    elif kind == "transducer":
+        task = TransducerTask(batches, valid, **texts)
+    else:
+        task = CtcTask(
+            batches, valid, window=window, note_too_short=problems.found_too_short, **texts
+        )
+        if corpus.exact:
+            problems.too_short(task.too_short(), len(corpus.utterances), len(data.speeds))
+
+    def restyle() -> None:
+        found = restyled_texts(
+            corpus.utterances,
+            base,
+            normalizer=initial.normalizer,
+            read=read,
+            file=setup.folder.restyled,
+            progress=setup.progress,
+        )
+        restyled.update(found)
+
+    return Objective(task, batches, valid, normalize, base, restyle)
+
+
+def _recognizer(initial: InitialModel, *, is_plain: bool) -> Recognizer:
+    """A plain one takes each clip whole and once, as training does."""
+    assert initial.baseline is not None
+    options = DecodeOptions(
+        vad=False, fallback=head_of(initial.baseline.network.config).kind != "seq2seq"
+    )
+    return Recognizer(initial.baseline, options=options if is_plain else None)
+
+
+def _normalize(initial: InitialModel, valid: Sequence[Utterance], adapt: object) -> Normalize:
+    """An adapted model's capitals and punctuation are not scored, as in `sonant evaluate`."""
+    if not adapt or initial.normalizer.remove_punctuation:
+        return lambda utterance, text: initial.normalizer(text)
+    is_english = 2 * sum(find_english([each.text or "" for each in valid])) > len(valid)
+    return Normalization(valid, "english" if is_english else "basic", None)

@@ -1,0 +1,137 @@
+"""What the tasks of all three heads share: labelled batches, and validation by greedy decoding."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from jaxtyping import Array, Int32
+
+from sonant.batching import map_padded, pad_rows
+from sonant.core import Noise, Ratio, Seq
+from sonant.core.compiler import jit
+from sonant.records import ScoredUtterance, Utterance
+from sonant.tasks.batches import NO_LABELS, Batches, Layout
+from sonant.tasks.dataset import Dataset
+from sonant.tasks.protocol import Batch
+from sonant.text import Vocabulary, score
+
+Labels = Int32[np.ndarray, " labels"]
+Normalize = Callable[[Utterance, str], str]
+"""Puts a text of an utterance in the form in which it is scored."""
+
+
+class RecognitionTask(ABC):
+    """Batches of inputs and labels, and the error rates of a model.
+
+    Args:
+        valid: Scored at their first speed.
+        text_of: The text that the model is to write for an utterance.
+
+    Attributes:
+        hypotheses: Those of the last validation, with their references.
+    """
+
+    validated_at_once = 128
+
+    def __init__(
+        self,
+        train: Batches,
+        valid: Dataset,
+        *,
+        vocabulary: Vocabulary,
+        text_of: Callable[[Utterance], str],
+        normalize: Normalize,
+    ) -> None:
+        self._train, self._valid, self._vocabulary = train, valid, vocabulary
+        self._text_of, self._normalize = text_of, normalize
+        self._compiled_frames = jit(valid.frames)
+        self.hypotheses: list[ScoredUtterance] = []
+
+    def labels(self, utterance: Utterance) -> Labels:
+        return np.array(self._vocabulary.tokenize(self._text_of(utterance)), np.int32)
+
+    @abstractmethod
+    def loss(self, model: Any, arrays: tuple[Seq, Seq], noise: Noise) -> dict[str, Ratio | Array]:
+        """That of a batch's inputs and labels, with other terms to log."""
+
+    @abstractmethod
+    def decode(
+        self, model: Any, frames: Sequence[np.ndarray], utterances: Sequence[Utterance]
+    ) -> list[str]:
+        """The greedy text of each utterance, from the network's frames for it."""
+
+    def batches(self) -> Iterator[Batch]:
+        return self._train.loaded_by(self._load)
+
+    def validate(self, model: Any) -> dict[str, float]:
+        self.hypotheses, utterances = [], self._valid.utterances
+        for first in range(0, len(utterances), self.validated_at_once):
+            indices = range(first, min(first + self.validated_at_once, len(utterances)))
+            loaded = {n: x for n in indices if (x := self._valid.load(n, 0)) is not None}
+            frames = map_padded(
+                partial(self._compiled_frames, model),
+                list(loaded.values()),
+                batch_length=self._train.batch_length,
+                shortest=self._valid.shortest_bucket,
+                per_octave=1,
+                fill_batches=True,
+            )
+            chosen = [utterances[index] for index in loaded]
+            for each, text in zip(chosen, self.decode(model, frames, chosen), strict=True):
+                self.hypotheses.append(scored(each, text, self._normalize))
+        return error_rates(self.hypotheses)
+
+    def diagnose(self, step: int, recent: Mapping[str, float]) -> str | None:
+        return None
+
+    def _most_labels(self, utterance: Utterance) -> int:
+        return len(self.labels(utterance))
+
+    def _label_width(self, length: int, most: int) -> int:
+        """The places for labels in a row of that length, whose longest text has `most`."""
+        return most
+
+    @cached_property
+    def _label_widths(self) -> dict[int, int]:
+        """A row may hold any utterance that is no longer, so it needs room for all their labels."""
+        dataset = self._train.dataset
+        counts = np.fromiter(map(self._most_labels, dataset.utterances), int)
+        shortest = dataset.lengths.min(axis=1)
+        return {
+            length: self._label_width(length, int(counts[shortest <= length].max(initial=1)))
+            for length in self._train.lengths
+        }
+
+    def _load(self, layout: Layout, wanted: range) -> tuple[Seq, Seq]:
+        """Inputs, and labels that are padded to the same width for each segment of a row."""
+        segments, width = self._train.segments, self._label_widths[layout.length]
+        inputs, rows = self._train.load(layout, wanted, self._loaded_labels)
+        places = [y[:width] for row in rows for y in row + [NO_LABELS] * (segments - len(row))]
+        labels = pad_rows(places, len(places), width)
+        values, valid = (array.reshape(len(rows), -1) for array in (labels.values, labels.segments))
+        return inputs, Seq(values, valid, packed=False)
+
+    def _loaded_labels(self, index: int, inputs: np.ndarray) -> Labels:
+        return self.labels(self._train.dataset.utterances[index])
+
+    def _by_utterance(self, frames: Seq, labels: Seq) -> tuple[Seq, Seq]:
+        """Both with one utterance a row."""
+        frames = frames.unpacked(self._train.segments) if frames.packed else frames
+        values, mask = (x.reshape(len(frames.segments), -1) for x in (labels.values, labels.mask))
+        return frames, Seq.from_mask(values, mask)
+
+
+def scored(utterance: Utterance, hypothesis: str, normalize: Normalize) -> ScoredUtterance:
+    texts = (normalize(utterance, text) for text in (utterance.text or "", hypothesis))
+    return ScoredUtterance(utterance.id, utterance.speaker, *texts)
+
+
+def error_rates(utterances: Sequence[ScoredUtterance]) -> dict[str, float]:
+    """The validation scores: none if no reference has a word."""
+    references = [each.reference for each in utterances]
+    if not any(references):
+        return {}
+    errors = score(references, [each.hypothesis for each in utterances])
+    return {"wer": errors.wer, "cer": errors.cer}
