@@ -17,6 +17,8 @@ RESTYLE = Restyler(["Then I met Mary.", "So I left.", "Is it NASA's?"])
         ("WELL IS IT JOHN'S", "Well, is it John's?", "Well, is it John's?"),
         ("I SAW MARY RUN AWAY", "I so merry, run.", "I saw Mary, run away."),
         ("AND I DID", "Я делал", "And I did."),
+        ("AND I DID", "and I did.", "And I did."),
+        ("IPHONES WORK", "iPhones work.", "iPhones work."),
         ("AND I DID", "", "And I did."),
         ("it's over go home", "It's over. Go home", "It's over. Go home"),
         ("five percent more", "5% more.", "Five percent more."),

@@ -168,4 +168,5 @@ class FeedForward(eqx.Module):
 
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         hidden = self.expand.activated(x, self.activation)
-        return self.contract(hidden if noise is None else self.dropout(hidden, noise))
+        drops = noise is not None and self.dropout.rate
+        return self.contract(self.dropout(hidden, noise) if drops else hidden)

@@ -104,6 +104,17 @@ def merge_adapters(model: _Model) -> _Model:
     return jax.tree.map(merged, model, is_leaf=_is_linear)
 
 
+def scale_adapters(model: _Model, factor: float) -> _Model:
+    """The model that lies this share of the way from its base to it (Wortsman et al., 2022)."""
+
+    def scaled(node: Any) -> Any:
+        if not isinstance(node, LoRALinear):
+            return node
+        return eqx.tree_at(lambda layer: layer.scale, node, factor * node.scale)
+
+    return jax.tree.map(scaled, model, is_leaf=_is_linear)
+
+
 def adapter_tensors(model: Any) -> dict[str, Array]:
     """The `factors` of every adapter, under the names of its two weights."""
     tensors: dict[str, Array] = {}

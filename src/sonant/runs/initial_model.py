@@ -57,6 +57,7 @@ class TrainingModel(NamedTuple):
     Attributes:
         front_end: Its frozen first half, if the output of that is to be cached.
         to_network: The network again, from `module` or from what training has made of it.
+        for_use: What is validated and stored, from what is trained.
     """
 
     module: Any
@@ -64,6 +65,7 @@ class TrainingModel(NamedTuple):
     trainable: Trainable = all_weights
     rate_factor: RateFactor = same_rate
     to_network: Callable[[Any], Network] = lambda module: module
+    for_use: Callable[[Any], Any] = lambda module: module
 
 
 class InitialModel(NamedTuple):

@@ -11,12 +11,12 @@ from sonant.evaluation.normalization import Normalization
 from sonant.models.family import head_of
 from sonant.recognition.recognizer import Recognizer
 from sonant.records import Utterance
+from sonant.runs.adapting.references import Speller, restyled_texts
+from sonant.runs.adapting.windows import Windows, check_languages, with_language_codes
 from sonant.runs.initial_model import InitialModel
 from sonant.runs.prepared import RunSetup
 from sonant.runs.recipe import RecognitionRecipe
-from sonant.runs.references import Speller, restyled_texts
 from sonant.runs.splitting import DataSplit
-from sonant.runs.windows import Windows, check_languages, with_language_codes
 from sonant.tasks.augmentation import Augmentation
 from sonant.tasks.batches import Batches
 from sonant.tasks.ctc import CtcTask
@@ -86,6 +86,7 @@ def build_objective(
         "vocabulary": vocabulary,
         "text_of": lambda each: spell(restyled.get(each.id, each.text or "")),
         "normalize": normalize,
+        "for_use": initial.model.for_use,
     }
     task: RecognitionTask
     if kind == "seq2seq":

@@ -80,6 +80,7 @@ class AdaptConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
     rank: Annotated[int, Meta(ge=0, le=1_024)]
     frozen_share: _Share
     decoder: bool
+    strength: Annotated[float, Meta(gt=0, le=1)]
     precision: Precision
     restyle: bool
     language: str

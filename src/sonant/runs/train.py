@@ -15,7 +15,9 @@ from sonant.models.family import build_network
 from sonant.models.sizes import weight_shapes
 from sonant.records import Progress, ScoredUtterance, Transcript, Utterance, no_progress
 from sonant.runs import format_1
-from sonant.runs.adaptation import build_adapted_model, why_new_head
+from sonant.runs.adapting.model import build_adapted_model, why_new_head
+from sonant.runs.adapting.references import Speller, leave_out_unspellable
+from sonant.runs.adapting.windows import with_language_codes
 from sonant.runs.data import MeasuredCorpus
 from sonant.runs.folder import RunFolder
 from sonant.runs.initial_model import InitialModel, build_initial_model, plan_transfer
@@ -29,11 +31,9 @@ from sonant.runs.prepared import (
     card_rows,
 )
 from sonant.runs.recipe import RecognitionRecipe, load_recipe
-from sonant.runs.references import Speller, leave_out_unspellable
 from sonant.runs.run import TrainingResult, run_training
 from sonant.runs.sounds import SoundFolders
 from sonant.runs.splitting import DataSplit
-from sonant.runs.windows import with_language_codes
 from sonant.store import Pretrained, StoredModel, load_pretrained
 from sonant.store.adapter import pin_base
 from sonant.store.card import model_card
@@ -140,7 +140,8 @@ def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> Prepared
     model, task = initial.model, objective.task
 
     def save(step: Step, out: Path) -> None:
-        trained = StoredModel(model.to_network(step.model), initial.vocabulary, initial.normalizer)
+        network = model.to_network(model.for_use(step.model))
+        trained = StoredModel(network, initial.vocabulary, initial.normalizer)
         _save(initial, trained, lambda: facts, step, out)
 
     def some_hypotheses(*_: object) -> Sequence[ScoredUtterance]:

@@ -28,6 +28,7 @@ class RecognitionTask(ABC):
     Args:
         valid: Scored at their first speed.
         text_of: The text that the model is to write for an utterance.
+        for_use: Makes the model that is validated from the one that is trained.
 
     Attributes:
         hypotheses: Those of the last validation, with their references.
@@ -43,9 +44,10 @@ class RecognitionTask(ABC):
         vocabulary: Vocabulary,
         text_of: Callable[[Utterance], str],
         normalize: Normalize,
+        for_use: Callable[[Any], Any] = lambda model: model,
     ) -> None:
         self._train, self._valid, self._vocabulary = train, valid, vocabulary
-        self._text_of, self._normalize = text_of, normalize
+        self._text_of, self._normalize, self._for_use = text_of, normalize, for_use
         self._compiled_frames = jit(valid.frames)
         self.hypotheses: list[ScoredUtterance] = []
 
@@ -66,7 +68,7 @@ class RecognitionTask(ABC):
         return self._train.loaded_by(self._load)
 
     def validate(self, model: Any) -> dict[str, float]:
-        self.hypotheses, utterances = [], self._valid.utterances
+        model, self.hypotheses, utterances = self._for_use(model), [], self._valid.utterances
         for first in range(0, len(utterances), self.validated_at_once):
             indices = range(first, min(first + self.validated_at_once, len(utterances)))
             loaded = {n: x for n in indices if (x := self._valid.load(n, 0)) is not None}

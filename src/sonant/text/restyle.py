@@ -119,8 +119,7 @@ class Restyler:
         return _Text(ours.words, gaps)
 
     def _cased(self, ours: _Text, theirs: _Text, partners: dict[int, int]) -> _Text:
-        first = theirs.words[0][0] if partners else ""
-        capitalizes = first.isupper() or (self._capitalizes and not first.islower())
+        capitalizes = self._capitalizes or (bool(partners) and theirs.words[0][0].isupper())
         words = []
         for i, word in enumerate(map(self._lower, ours.words)):
             j = partners.get(i)
@@ -128,10 +127,11 @@ class Restyler:
             is_same = j is not None and self._lower(written) == word
             # A capital at the start of a sentence says nothing of the word itself.
             if j is not None and is_same and theirs.starts_sentence(j) == ours.starts_sentence(i):
-                words.append(written)
-                continue
-            form = self._forms.get(word, word)
-            if ours.starts_sentence(i) and (capitalizes or i):
+                form, needs_capital = written, capitalizes and not i and written.islower()
+            else:
+                form = self._forms.get(word, word)
+                needs_capital = ours.starts_sentence(i) and (capitalizes or i > 0)
+            if needs_capital:
                 form = (ours.words[i][0] if ours.words[i].isupper() else form[0].title()) + form[1:]
             words.append(form)
         return _Text(words, ours.gaps)

@@ -16,9 +16,9 @@ from sonant.decode.prompts import PromptFormat
 from sonant.errors import CorpusError, UsageError, note
 from sonant.recognition.recognizer import Recognizer
 from sonant.records import Utterance
+from sonant.runs.adapting.references import transcribe
 from sonant.runs.data import MeasuredCorpus
 from sonant.runs.problems import Problems
-from sonant.runs.references import transcribe
 from sonant.text.languages import find_english, parse_language
 
 # One window in so many has a single utterance, so that the model also meets short clips.

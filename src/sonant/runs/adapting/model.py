@@ -18,9 +18,10 @@ from sonant.models import Network
 from sonant.models.family import FixedFrontEnd, family_of, head_of, with_parts
 from sonant.nn.batch_norm import with_frozen_statistics
 from sonant.nn.inference import for_inference
-from sonant.nn.lora import adapter_tensors, freeze_linear_layers
+from sonant.nn.lora import adapter_tensors, freeze_linear_layers, scale_adapters
 from sonant.nn.stack import restacked
 from sonant.records import Utterance
+from sonant.runs.adapting.references import Speller
 from sonant.runs.data import MeasuredCorpus
 from sonant.runs.initial_model import (
     FOREIGN_SHARE,
@@ -31,7 +32,6 @@ from sonant.runs.initial_model import (
     with_config,
 )
 from sonant.runs.recipe import AdaptConfig, RecognitionRecipe
-from sonant.runs.references import Speller
 from sonant.store import Pretrained, StoredModel
 from sonant.store.adapter import Adapter, Base, save_adapter
 from sonant.tasks.ctc import frames_needed
@@ -142,7 +142,9 @@ def build_adapted_model(
         f"Adapted at rank {adapt.rank}. {summary}; {num_frozen} layers are frozen, and "
         f"{count - num_frozen} have adapters"
     )
-    model = TrainingModel(top, front_end, trainable, rate_factor)
+    # A new head has learned to read the layers as they are trained, and has nothing to forget.
+    for_use = partial(scale_adapters, factor=1.0 if has_new_head else adapt.strength)
+    model = TrainingModel(top, front_end, trainable, rate_factor, for_use=for_use)
     baseline = original and original._replace(network=packed)
     return initial(model, summary=summary, baseline=baseline, save=save)
 

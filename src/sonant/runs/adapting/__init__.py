@@ -1,0 +1,1 @@
+"""What the recipe `adapt` adds to a run: its model, a new head, its references and its windows."""
