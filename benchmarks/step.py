@@ -2,11 +2,13 @@
 
     python benchmarks/step.py wav2vec2 conformer conformer-adamw [--steps N]
     python benchmarks/step.py pretrain-small pretrain-base
+    python benchmarks/step.py adapter adapter-bfloat16 conformer-bfloat16
 
-Both get the same batches of `librispeech`, in float32, and take turns. PyTorch pads a batch only to
-its longest clip, is handed it loaded, and uses its fused AdamW, where the small recipes have the
-costlier Muon. A step in which Sonant compiles is left out. The exit status is 1 if a target is
-missed.
+Both get the same batches of `librispeech`, and take turns. They compute in float32, but for the
+frozen weights of an adapter's run, which Sonant has in int8, and where a name says so. PyTorch pads
+a batch only to its longest clip, is handed it loaded, and uses its fused AdamW, where the small
+recipes have the costlier Muon. A step in which Sonant compiles is left out. The exit status is 1 if
+a target is missed.
 """
 
 import argparse
@@ -35,6 +37,7 @@ from sonant.runs.train import prepare as prepare_ctc
 from sonant.store import Pretrained
 from sonant.store.transformers import save_transformers
 from sonant.training import fit
+from sonant.weights.tensors import named_weights
 
 # The recipe `finetune` as it suits a CPU. LayerDrop would spare Transformers work, and not Sonant.
 FINE_TUNING = {
@@ -44,6 +47,13 @@ FINE_TUNING = {
     "finetune.layer_drop": 0.0,
     "finetune.head_only_share": 0.0,
 }
+ADAPTING = {
+    "data.speeds": [1.0],
+    "data.num_shapes": 1,
+    "data.max_seconds": 15,
+    "adapt.restyle": False,
+}
+BFLOAT16 = {"optimizer.type": "adamw", "matmul_precision": "bfloat16"}  # PyTorch stays in float32.
 PRETRAINING = {
     "data.batch_seconds": 32,
     "layout.accumulate": 1,
@@ -90,6 +100,33 @@ def conformer(job):
     return model, partial(ctc_loss, model)
 
 
+def adapter(job, dtype=torch.float32):
+    """PEFT's adapters on the same layers. It is handed the cached features too."""
+    import peft
+
+    model = transformers.AutoModelForTDT.from_pretrained(
+        SHORT_NAMES["parakeet"].hub_id, dtype=dtype
+    )
+    model.encoder.layerdrop, blank = 0.0, model.config.blank_token_id
+    model.encoder.subsampling.forward = lambda features, mask: features.to(dtype)
+    layers = r"encoder.layers.*(linear[12]|[qkvo]_proj|pointwise_conv[12])(?<!relative_k_proj)"
+    wanted = f"{layers}|decoder.decoder_projector|joint.head"
+    peft.get_peft_model(model, peft.LoraConfig(r=job.config.adapt.rank, target_modules=wanted))
+    ours = sum(x.size for name, x in named_weights(job.model).items() if job.trainable(name))
+    assert ours == model.num_parameters(only_trainable=True), "The adapters are not the same."
+
+    def loss(batch):
+        (features, lengths), (labels, label_lengths) = map(trimmed, batch)
+        labels = labels.long().where(
+            torch.arange(labels.shape[1]) < label_lengths[:, None], model.config.pad_token_id
+        )
+        mask = torch.arange(8 * features.shape[1]) < 8 * lengths[:, None]
+        previous = torch.nn.functional.pad(labels, (1, 0), value=blank)
+        return model(features, mask.long(), decoder_input_ids=previous, labels=labels).loss
+
+    return model, loss
+
+
 def pretraining(job):
     """The same weights, under Transformers' own masks and negatives."""
     from transformers.models.wav2vec2 import modeling_wav2vec2 as theirs
@@ -126,6 +163,16 @@ JOBS = {
     "wav2vec2": (wav2vec2, 1.3, 10, "wav2vec2", "finetune", FINE_TUNING),
     "conformer": (conformer, 1.2, 60, None, "conformer-small", {}),
     "conformer-adamw": (conformer, 1.2, 60, None, "conformer-small", {"optimizer.type": "adamw"}),
+    "conformer-bfloat16": (conformer, 1.2, 60, None, "conformer-small", BFLOAT16),
+    "adapter": (adapter, 2, 6, "parakeet", "adapt", ADAPTING),
+    "adapter-bfloat16": (
+        partial(adapter, dtype=torch.bfloat16),
+        1,
+        6,
+        "parakeet",
+        "adapt",
+        ADAPTING,
+    ),
     "pretrain-small": (pretraining, 1.3, 60, None, "pretrain-small", {"data.cache": False}),
     "pretrain-base": (pretraining, 1.3, 10, None, "pretrain-base", PRETRAINING),
 }
@@ -172,6 +219,7 @@ def measure(name, steps, scratch):
         batches = [batch.load(range(batch.num_rows)) for _, batch in plan]
         theirs = their_step(*build_peer(job))
         options = {"steps": steps + 1, "mesh": default_mesh(job), "rate_factor": job.rate_factor}
+        options["matmul_precision"] = job.config.matmul_precision
         ours = fit(job.model, job.task, job.config.optimizer, trainable=job.trainable, **options)
         theirs(batches[0])
         totals, compiled = np.zeros(3), set()

@@ -109,6 +109,7 @@ def named_files(tmp_path_factory, save_wav2vec2):
     known |= {name: STORED / "whisper" for name in SHORT_NAMES if name.startswith("whisper")}
     models = known | {SHORT_NAMES[name].hub_id: model for name, model in known.items()}
     models |= {"runs/tuned": hub, "runs/voice": STORED / "format-3"}
+    models["runs/adapted"] = STORED / "parakeet-tdt"
     models |= dict.fromkeys(("runs/mine", "runs/live"), STORED / "format-1")
     for name, model in models.items():
         shutil.copytree(model, folder / name)

@@ -55,6 +55,7 @@ TINY = {
     | {"model.band_masks": 0, "model.time_masks": 0},
     "init": {"finetune.time_mask_rate": 0, "finetune.channel_mask_rate": 0}
     | {"model.head_dropout": 0, "data.speeds": [1]},
+    "adapt": {"adapt.time_mask_rate": 0, "data.speeds": [1]},
     "pretrain": ONE_LAYER | {"model.depthwise_kernel": 3, "quantizer.entries": 16},
     "train_voice": {f"model.{part}_layers": 1 for part in ("text", "audio", "decoder")}
     | {"model.size": 8, "model.num_mels": 8, "model.vocoder_size": 8, "model.prenet_dropout": 0},
@@ -115,6 +116,7 @@ def short_training(monkeypatch, finished_runs):
                 # One network serves all the pages. tests/examples trains the default one.
                 given.setdefault("recipe", "conformer-streaming")
             tiny = TINY["init" if "init" in given and name == "train" else name]
+            tiny = TINY["adapt"] if given.get("init") == "parakeet" else tiny
             given |= {"settings": QUICK | tiny | (settings or {}), "mesh": mesh or (1, 1, 1)}
             fixed = sorted(item for item in given.items() if item[0] not in LAYOUT)
             key = repr((name, str(corpus), fixed))

@@ -3,7 +3,9 @@
 import json
 import shutil
 import signal
+from collections import namedtuple
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -14,12 +16,17 @@ import transformers
 
 import sonant
 from sonant import nn
+from sonant.decode import greedy_text
 from sonant.errors import CorpusError, SonantWarning, UsageError
 from sonant.records import no_progress
+from sonant.runs.adapting.end_marks import fit_end_marks
+from sonant.runs.adapting.new_head import StandardizedLinear
 from sonant.runs.folder import RunFolder
 from sonant.runs.prepared import Sources
 from sonant.runs.train import prepare
 from sonant.store import load_model
+from sonant.text import Vocabulary
+from sonant.text.restyle import ends_sentence
 
 STORED = Path(__file__).parents[1] / "store"
 CLIPS = sonant.read_corpus(Path(__file__).parents[2] / "examples" / "demo-corpus" / "test.jsonl")
@@ -74,7 +81,7 @@ def test_a_run_stores_only_adapters_and_transformers_computes_the_same_from_its_
     run, tmp_path
 ):
     names = safetensors.numpy.load_file(run / "model" / "model.safetensors")
-    assert names and all(map(nn.is_adapter, names))
+    assert [name for name in names if not nn.is_adapter(name)] == ["transducer.joint.bias"]
     samples = sonant.read_audio(CLIPS[0].audio, 16_000)
 
     def their_frames(folder):
@@ -101,6 +108,18 @@ def test_an_interrupted_run_resumes_bit_for_bit(run, tmp_path):
     assert resumed.resumed_from == 2 and losses(tmp_path / "run") == losses(run)
     first, second = (each / "model.safetensors" for each in (run / "model", resumed.model))
     assert first.read_bytes() == second.read_bytes()
+
+
+def test_strength_scales_what_is_stored_and_not_what_is_trained(run, tmp_path):
+    half = adapt(tmp_path, "parakeet-tdt", {"adapt.strength": 0.325}).model
+    assert losses(half.parent) == losses(run)
+    usual, halved = (
+        safetensors.numpy.load_file(each / "model.safetensors") for each in (run / "model", half)
+    )
+    for name in filter(nn.is_adapter, usual):
+        np.testing.assert_allclose(
+            halved[name], usual[name] / (2 if "up_" in name else 1), rtol=1e-6
+        )
 
 
 @pytest.mark.slow
@@ -142,6 +161,7 @@ def test_each_family_learns_and_its_stored_model_is_the_trained_one(
     )
     settings = {"adapt.frozen_share": 0, "adapt.new_head_frozen_share": 0} | settings
     settings |= {"data.batch_seconds": 60, "model.dropout": 0.0, "adapt.time_mask_rate": 0.0}
+    settings |= {"adapt.strength": 1.0}
     result = adapt(
         tmp_path, init, settings | {"adapt.precision": "float32"}, recipe="adapt", steps=12
     )
@@ -156,6 +176,44 @@ def test_each_family_learns_and_its_stored_model_is_the_trained_one(
     )
     np.testing.assert_allclose(stored, trained, atol=1e-3 * np.abs(trained).max())
     assert sonant.load(result.model, vad=False).transcribe(CLIPS[0].audio).duration > 2
+
+
+@pytest.mark.parametrize(("marked", "expected"), [(6, 6), (14, 14), (19, 10)])
+def test_end_marks_get_the_bias_that_gives_their_share_unless_nearly_all_texts_agree(
+    marked, expected
+):
+    """The mark's logit rises from one utterance to the next, and beats the blank's in half."""
+    vocabulary = Vocabulary(("<blank>", "a", "."), delimiter=None)
+    logits = [np.array([[0, 9, 0], [0, -9, 0.2 * n - 1.9]], np.float32) for n in range(20)]
+    utterances = [sonant.Utterance(id=str(n), audio=Path("a.wav")) for n in range(20)]
+    task = SimpleNamespace(
+        frames=lambda *_: (utterances, logits),
+        decode=lambda model, frames, _: [greedy_text(each, vocabulary) for each in frames],
+    )
+    dataset = SimpleNamespace(utterances=utterances, lengths=np.ones((20, 1)), inputs_per_second=1)
+    texts = {str(n): "a." if n < marked else "a" for n in range(20)}
+    model = namedtuple("Model", "head")(nn.Linear(1, 3, key=jax.random.key(0)))
+    fitted = fit_end_marks(
+        model, task=task, dataset=dataset, copy=0, vocabulary=vocabulary, texts=texts
+    )
+    found = task.decode(None, [each + np.asarray(fitted.head.bias) for each in logits], None)
+    assert found.count("a.") == expected and not fitted.head.bias[:2].any()
+
+
+@pytest.mark.slow
+@pytest.mark.optimized
+def test_parakeet_learns_from_bare_texts_and_keeps_its_capitals_and_punctuation(data, tmp_path):
+    clips = sonant.read_corpus(data / "accented" / "train.jsonl")[::16]
+    rows = (json.dumps({"audio": str(each.audio), "text": each.text}) for each in clips)
+    (corpus := tmp_path / "corpus.jsonl").write_text("\n".join(rows))
+    settings = {"data.speeds": [1.0], "data.num_shapes": 1, "data.valid_share": 0}
+    settings |= {"adapt.frozen_share": 0.5, "length.validations": 1}
+    result = sonant.train(corpus, tmp_path / "run", init="parakeet", steps=20, settings=settings)
+    base, adapted = (sonant.load(name, vad=False) for name in ("parakeet", result.model))
+    assert sonant.evaluate(corpus, adapted).wer < 0.8 * sonant.evaluate(corpus, base).wer
+    before, after = ([x.text for x in model.transcribe_all(clips)] for model in (base, adapted))
+    assert all(text[0].isupper() and not text.isupper() for text in after)
+    assert abs(sum(map(ends_sentence, before)) - sum(map(ends_sentence, after))) <= 4
 
 
 def test_whispers_labels_are_those_of_transformers(tmp_path):
@@ -187,6 +245,18 @@ def test_another_alphabet_gets_a_new_head(tmp_path):
     job = prepared(tmp_path, "parakeet-tdt", ["שלום", "לא"])
     assert job.model.transducer is None and job.model.head.bias.shape == (6,)
     assert job.trainable("head.weight") and "head of 6 tokens is new" in job.facts["Training"]
+    assert not job.trainable("head.mean")
+
+
+def test_a_new_head_reads_standardised_channels_and_is_stored_as_a_plain_layer():
+    rng = np.random.default_rng(0)
+    frames = (rng.normal(size=(500, 4)) * [1, 2, 50, 0] + [0, -3, 150, 7]).astype(np.float32)
+    layer, x = nn.Linear(4, 3, key=jax.random.key(0)), nn.Seq.from_lengths(frames[None])
+    head = StandardizedLinear(layer, frames)
+    standard = (frames - frames.mean(axis=0))[:, :3] / frames.std(axis=0)[:3]
+    for each in (head, head.merged()):
+        np.testing.assert_allclose(each(x).values[0], standard @ layer.weight[:3], atol=1e-4)
+    assert type(head.merged()) is nn.Linear
 
 
 @pytest.mark.parametrize(

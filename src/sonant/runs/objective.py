@@ -5,12 +5,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from sonant.audio import read_utterance
 from sonant.decode.options import DecodeOptions
 from sonant.evaluation.normalization import Normalization
 from sonant.models.family import head_of
 from sonant.recognition.recognizer import Recognizer
 from sonant.records import Utterance
+from sonant.runs.adapting.end_marks import fit_end_marks
 from sonant.runs.adapting.references import Speller, restyled_texts
 from sonant.runs.adapting.windows import Windows, check_languages, with_language_codes
 from sonant.runs.initial_model import InitialModel
@@ -82,11 +85,21 @@ def build_objective(
     valid = setup.dataset(split.valid, "valid", **options)
     window = train.window_of(module)
     batches, normalize = setup.batches(train, window), _normalize(initial, valid.utterances, adapt)
+
+    def for_use(model: Any) -> Any:
+        model = initial.model.for_use(model)
+        if kind == "seq2seq" or not restyled:  # Whisper's head has no bias, and it seldom wavers.
+            return model
+        copy = int(np.abs(np.log(data.speeds)).argmin())
+        return fit_end_marks(
+            model, task=task, dataset=train, copy=copy, vocabulary=vocabulary, texts=restyled
+        )
+
     texts: dict[str, Any] = {
         "vocabulary": vocabulary,
         "text_of": lambda each: spell(restyled.get(each.id, each.text or "")),
         "normalize": normalize,
-        "for_use": initial.model.for_use,
+        "for_use": for_use,
     }
     task: RecognitionTask
     if kind == "seq2seq":

@@ -15,7 +15,8 @@ from sonant.models.family import build_network
 from sonant.models.sizes import weight_shapes
 from sonant.records import Progress, ScoredUtterance, Transcript, Utterance, no_progress
 from sonant.runs import format_1
-from sonant.runs.adapting.model import build_adapted_model, why_new_head
+from sonant.runs.adapting.model import build_adapted_model
+from sonant.runs.adapting.new_head import why_new_head
 from sonant.runs.adapting.references import Speller, leave_out_unspellable
 from sonant.runs.adapting.windows import with_language_codes
 from sonant.runs.data import MeasuredCorpus
@@ -140,7 +141,7 @@ def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> Prepared
     model, task = initial.model, objective.task
 
     def save(step: Step, out: Path) -> None:
-        network = model.to_network(model.for_use(step.model))
+        network = model.to_network(task.validated)  # A step is saved right after its validation.
         trained = StoredModel(network, initial.vocabulary, initial.normalizer)
         _save(initial, trained, lambda: facts, step, out)
 
@@ -230,7 +231,7 @@ def _baseline(
 
     def validate(_: object) -> dict[str, float]:
         if initial.keeps_head:  # Decoded as each later step is, so that only training differs.
-            return objective.task.validate(initial.model.module)
+            return objective.task.score(initial.model.module)
         valid = objective.valid.utterances
         results = zip(valid, objective.base().transcribe_all(valid), strict=True)
         texts = [(each, found.text) for each, found in results if isinstance(found, Transcript)]

@@ -32,6 +32,7 @@ class RecognitionTask(ABC):
 
     Attributes:
         hypotheses: Those of the last validation, with their references.
+        validated: What `for_use` made of the last model that was validated.
     """
 
     validated_at_once = 128
@@ -50,6 +51,7 @@ class RecognitionTask(ABC):
         self._text_of, self._normalize, self._for_use = text_of, normalize, for_use
         self._compiled_frames = jit(valid.frames)
         self.hypotheses: list[ScoredUtterance] = []
+        self.validated: Any = None
 
     def labels(self, utterance: Utterance) -> Labels:
         return np.array(self._vocabulary.tokenize(self._text_of(utterance)), np.int32)
@@ -68,22 +70,33 @@ class RecognitionTask(ABC):
         return self._train.loaded_by(self._load)
 
     def validate(self, model: Any) -> dict[str, float]:
-        model, self.hypotheses, utterances = self._for_use(model), [], self._valid.utterances
-        for first in range(0, len(utterances), self.validated_at_once):
-            indices = range(first, min(first + self.validated_at_once, len(utterances)))
-            loaded = {n: x for n in indices if (x := self._valid.load(n, 0)) is not None}
-            frames = map_padded(
-                partial(self._compiled_frames, model),
-                list(loaded.values()),
-                batch_length=self._train.batch_length,
-                shortest=self._valid.shortest_bucket,
-                per_octave=1,
-                fill_batches=True,
-            )
-            chosen = [utterances[index] for index in loaded]
+        self.validated = self._for_use(model)
+        return self.score(self.validated)
+
+    def score(self, model: Any) -> dict[str, float]:
+        """The error rates of a model, as it is, on the validation set."""
+        self.hypotheses, count = [], len(self._valid.utterances)
+        for first in range(0, count, self.validated_at_once):
+            indices = range(first, min(first + self.validated_at_once, count))
+            chosen, frames = self.frames(model, self._valid, indices, 0)
             for each, text in zip(chosen, self.decode(model, frames, chosen), strict=True):
                 self.hypotheses.append(scored(each, text, self._normalize))
         return error_rates(self.hypotheses)
+
+    def frames(
+        self, model: Any, dataset: Dataset, indices: Sequence[int], copy: int
+    ) -> tuple[list[Utterance], Sequence[np.ndarray]]:
+        """Those of the utterances that can be read, and the network's frames for each."""
+        loaded = {n: x for n in indices if (x := dataset.load(n, copy)) is not None}
+        frames = map_padded(
+            partial(self._compiled_frames, model),
+            list(loaded.values()),
+            batch_length=self._train.batch_length,
+            shortest=self._valid.shortest_bucket,
+            per_octave=1,
+            fill_batches=True,
+        )
+        return [dataset.utterances[index] for index in loaded], frames
 
     def diagnose(self, step: int, recent: Mapping[str, float]) -> str | None:
         return None

@@ -61,6 +61,11 @@ def find_lacking(texts: Sequence[str], *, case: bool, punctuation: bool) -> list
     return list(map(Lacking, where_rare(one_case, case), where_rare(unmarked, punctuation)))
 
 
+def ends_sentence(text: str) -> bool:
+    """Whether its last character is a full stop, or such a mark of any script."""
+    return bool(_SENTENCE_END.match(text[-1:]))
+
+
 class Restyler:
     """It learns from all the model's `hypotheses` how that writes names and whole sentences.
 

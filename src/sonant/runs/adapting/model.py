@@ -1,7 +1,5 @@
 """The model that the recipe `adapt` trains: frozen lower layers, and adapters on those above."""
 
-import unicodedata
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,66 +10,33 @@ import numpy as np
 
 from sonant import nn
 from sonant.core import Noise, Seq
-from sonant.errors import UsageError
 from sonant.kernels.matmul import Precision
 from sonant.models import Network
-from sonant.models.family import FixedFrontEnd, family_of, head_of, with_parts
+from sonant.models.family import FixedFrontEnd, family_of, with_parts
 from sonant.nn.batch_norm import with_frozen_statistics
 from sonant.nn.inference import for_inference
 from sonant.nn.lora import adapter_tensors, freeze_linear_layers, scale_adapters
 from sonant.nn.stack import restacked
-from sonant.records import Utterance
-from sonant.runs.adapting.references import Speller
+from sonant.runs.adapting.end_marks import output_layer
+from sonant.runs.adapting.new_head import (
+    fitting_vocabulary,
+    with_plain_head,
+    with_standardized_head,
+)
 from sonant.runs.data import MeasuredCorpus
 from sonant.runs.initial_model import (
-    FOREIGN_SHARE,
     InitialModel,
     TrainingModel,
     new_head,
-    new_vocabulary,
     with_config,
 )
 from sonant.runs.recipe import AdaptConfig, RecognitionRecipe
 from sonant.store import Pretrained, StoredModel
 from sonant.store.adapter import Adapter, Base, save_adapter
-from sonant.tasks.ctc import frames_needed
-from sonant.text import Normalizer, Vocabulary
-from sonant.text.subwords import learn_subwords
 from sonant.weights.tensors import named_weights
 
-# A new head writes characters or, where frames are too few for those, so many subwords more.
-_ADDED_SUBWORDS = (32, 64, 128, 256, 512, 1_024)
-# This share of the utterances must have frames for their tokens, with some to spare.
-_FITTING_SHARE, _SPARE_FRAMES = 0.95, 1.15
+_HEAD = ("head.weight", "head.bias")
 _ABOVE_THE_ENCODER = ("decoder.", "transducer.")
-
-
-def why_new_head(config: RecognitionRecipe, init: Pretrained, corpus: Sequence[Utterance]) -> str:
-    """A sentence on why the corpus needs a new head, or "" if that of `init` is kept."""
-    assert config.adapt is not None
-    model, head, wanted = init.recognizer, head_of(init.network.config), config.adapt.new_head
-    if model is None:
-        return "--init has no head."
-    is_asked = wanted or config.data.subwords or config.text not in (Normalizer(), model.normalizer)
-    if is_asked and (head.kind == "seq2seq" or wanted is False):
-        raise UsageError(
-            "--subwords, [text] and adapt.new_head=true each ask for a new head, and this run must "
-            "keep that of --init. Leave them out or, for a new head, give --init parakeet."
-        )
-    if is_asked:
-        return "The options ask for a new head."
-    if head.kind == "seq2seq" or wanted is False:
-        return ""
-    lacking = [x.language for x in corpus if x.language and x.language not in head.languages]
-    if head.languages and len(lacking) > FOREIGN_SHARE * len(corpus):
-        return f"--init lacks the language {lacking[0]}, so it gets a new head."
-    missing = map(
-        Speller(model.vocabulary, model.normalizer).missing, (x.text or "" for x in corpus)
-    )
-    foreign = sum(any(unicodedata.category(c)[0] in "LM" for c in each) for each in missing)
-    if foreign > FOREIGN_SHARE * len(corpus):
-        return f"{foreign:,} transcripts have letters that --init lacks, so it gets a new head."
-    return ""
 
 
 def build_adapted_model(
@@ -87,7 +52,7 @@ def build_adapted_model(
     assert adapt is not None
     network, shape, count = init.network, config.model, config.model.num_layers
     if has_new_head:
-        normalizer, vocabulary = config.text, _fitting_vocabulary(config, corpus, network.window)
+        normalizer, vocabulary = config.text, fitting_vocabulary(config, corpus, network.window)
         count = max(1, round(adapt.new_head_kept_share * count))
         shape = msgspec.structs.replace(family_of(shape).with_ctc_head(shape), num_layers=count)
         head = new_head(shape.size, len(vocabulary), jax.random.key(config.seed))
@@ -98,6 +63,8 @@ def build_adapted_model(
         _, vocabulary, normalizer = original
         summary = "Its head is kept"
     network = with_frozen_statistics(with_config(network, shape, len(vocabulary)))
+    if has_new_head:
+        network = with_standardized_head(network, corpus.utterances)
     dropped = init.network.config.num_layers - count
     summary += f"; {dropped} layers are dropped" * bool(dropped)
     initial = partial(
@@ -110,11 +77,11 @@ def build_adapted_model(
     )
 
     def rate_factor(name: str, done: float) -> float:
-        return adapt.head_rate_factor if has_new_head and name.startswith("head.") else 1.0
+        return adapt.head_rate_factor if has_new_head and name in _HEAD else 1.0
 
     if not adapt.rank:
         whole = with_parts(network, encoder=restacked(network.encoder.layers, remat=True))
-        model = TrainingModel(whole, None, lambda name: ".running_" not in name, rate_factor)
+        model = TrainingModel(whole, None, _is_learned, rate_factor, to_network=with_plain_head)
         return initial(model, summary=f"Fine-tuned whole. {summary}", baseline=original)
 
     share = adapt.new_head_frozen_share if has_new_head else adapt.frozen_share
@@ -130,12 +97,15 @@ def build_adapted_model(
     top = _with_adapters(network, config, num_frozen, precision, trains_head=has_new_head)
 
     def trainable(name: str) -> bool:
-        return nn.is_adapter(name) or (has_new_head and name.startswith("head."))
+        return nn.is_adapter(name) or (has_new_head and name in _HEAD)
 
     def save(model: StoredModel, folder: Path, card: str) -> None:
         trained = adapter_tensors(model.network)
         if has_new_head and model.network is not packed:
             trained |= named_weights({"head": model.network.head})
+        elif model.network is not packed:  # `fit_end_marks` may have changed it.
+            bias = output_layer(model.network).bias
+            trained |= {k: x for k, x in named_weights(model.network).items() if x is bias}
         save_adapter(model, Adapter(base, adapt.rank, num_frozen), trained, folder, card)
 
     summary = (
@@ -144,9 +114,14 @@ def build_adapted_model(
     )
     # A new head has learned to read the layers as they are trained, and has nothing to forget.
     for_use = partial(scale_adapters, factor=1.0 if has_new_head else adapt.strength)
-    model = TrainingModel(top, front_end, trainable, rate_factor, for_use=for_use)
+    model = TrainingModel(top, front_end, trainable, rate_factor, with_plain_head, for_use)
     baseline = original and original._replace(network=packed)
     return initial(model, summary=summary, baseline=baseline, save=save)
+
+
+def _is_learned(name: str) -> bool:
+    """All weights are but statistics: those of batch norms, and of a new head's input."""
+    return ".running_" not in name and name not in ("head.mean", "head.deviation")
 
 
 def _with_adapters(
@@ -186,18 +161,3 @@ def _upper_layers(network: Any, x: Seq, noise: Noise | None, *, config: AdaptCon
         mask = nn.SpanMask(config.channel_mask_rate, config.channel_mask_span, axis="channels")
         x = mask(x, Noise.at(noise, "channels"))
     return network.classify_embedded(x, noise)
-
-
-def _fitting_vocabulary(
-    config: RecognitionRecipe, corpus: MeasuredCorpus, window: nn.Window
-) -> Vocabulary:
-    """The smallest in which the texts fit their frames. People say over 12 letters a second."""
-    texts = [config.text(each.text or "") for each in corpus.utterances]
-    vocabulary = characters = new_vocabulary(config, corpus.utterances)
-    frames = window.output_lengths((corpus.num_samples / max(config.data.speeds)).astype(int))
-    for added in () if config.data.subwords else _ADDED_SUBWORDS:
-        needed = np.array([frames_needed(np.array(vocabulary.encode(text))) for text in texts])
-        if np.average(_SPARE_FRAMES * needed <= frames, weights=needed) >= _FITTING_SHARE:
-            break
-        vocabulary = learn_subwords(list(filter(None, texts)), characters, len(characters) + added)
-    return vocabulary
