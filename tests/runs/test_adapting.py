@@ -221,6 +221,7 @@ def test_whispers_labels_are_those_of_transformers(tmp_path):
     job = prepared(tmp_path, "whisper", texts, language="English")
     tokenizer = transformers.AutoTokenizer.from_pretrained(STORED / "whisper")
     tokenizer.set_prefix_tokens("en", "transcribe", predict_timestamps=False)
+    assert job.config.model.dropout == 0
     [window] = job.batches.dataset.utterances
     assert sorted(window.text) == sorted(" ".join(texts))
     # The model writes a space before its first word.

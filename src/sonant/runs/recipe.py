@@ -88,6 +88,7 @@ class AdaptConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
     time_mask_span: Count
     channel_mask_rate: _Share
     channel_mask_span: Count
+    seq2seq_length_scale: _Factor
     new_head_kept_share: _Share
     new_head_frozen_share: _Share
     new_head_rate_scale: _Factor

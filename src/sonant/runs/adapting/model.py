@@ -12,7 +12,7 @@ from sonant import nn
 from sonant.core import Noise, Seq
 from sonant.kernels.matmul import Precision
 from sonant.models import Network
-from sonant.models.family import FixedFrontEnd, family_of, with_parts
+from sonant.models.family import FixedFrontEnd, family_of, head_of, with_parts
 from sonant.nn.batch_norm import with_frozen_statistics
 from sonant.nn.inference import for_inference
 from sonant.nn.lora import adapter_tensors, freeze_linear_layers, scale_adapters
@@ -67,12 +67,13 @@ def build_adapted_model(
         network = with_standardized_head(network, corpus.utterances)
     dropped = init.network.config.num_layers - count
     summary += f"; {dropped} layers are dropped" * bool(dropped)
+    length_scale = adapt.seq2seq_length_scale if head_of(shape).kind == "seq2seq" else 1.0
     initial = partial(
         InitialModel,
         vocabulary=vocabulary,
         normalizer=normalizer,
         rate_scale=adapt.new_head_rate_scale if has_new_head else 1.0,
-        length_scale=adapt.new_head_length_scale if has_new_head else 1.0,
+        length_scale=adapt.new_head_length_scale if has_new_head else length_scale,
         keeps_head=not has_new_head,
     )
 
