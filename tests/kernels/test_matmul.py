@@ -165,3 +165,12 @@ def test_a_gradient_passes_through_frozen_weights(built, precision):
         sizes = np.linalg.norm(theirs, axis=1, keepdims=True)
         assert rms(((ours - theirs) / sizes)[valid]) <= ERRORS[precision] * rms(theirs / sizes)
         assert not ours[~valid].any()
+
+
+def test_the_gradient_through_int8_weights_keeps_its_small_channels():
+    """Those channels may meet activations that are a thousand times as large as the others."""
+    cotangent = np.random.default_rng(0).normal(size=(8, 64)).astype(np.float32)
+    cotangent[:, 5] *= 1e-3
+    frozen, valid = FrozenWeights.pack(np.eye(64, dtype=np.float32), "int8"), np.ones(8, np.int32)
+    _, backward = jax.vjp(lambda x: frozen.matmul(x, valid, None), np.zeros_like(cotangent))
+    np.testing.assert_allclose(backward(cotangent)[0], cotangent, rtol=1e-2)

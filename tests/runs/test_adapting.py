@@ -17,16 +17,17 @@ import transformers
 import sonant
 from sonant import nn
 from sonant.decode import greedy_text
-from sonant.errors import CorpusError, SonantWarning, UsageError
+from sonant.errors import CorpusError, SonantError, SonantWarning, UsageError
 from sonant.records import no_progress
 from sonant.runs.adapting.end_marks import fit_end_marks
 from sonant.runs.adapting.new_head import StandardizedLinear
+from sonant.runs.adapting.references import restyled_texts
 from sonant.runs.folder import RunFolder
 from sonant.runs.prepared import Sources
 from sonant.runs.train import prepare
 from sonant.store import load_model
 from sonant.text import Vocabulary
-from sonant.text.restyle import ends_sentence
+from sonant.text.restyle import Lacking, ends_sentence
 
 STORED = Path(__file__).parents[1] / "store"
 CLIPS = sonant.read_corpus(Path(__file__).parents[2] / "examples" / "demo-corpus" / "test.jsonl")
@@ -228,6 +229,59 @@ def test_whispers_labels_are_those_of_transformers(tmp_path):
     assert job.task.labels(window).tolist() == tokenizer(f" {window.text}").input_ids
 
 
+def test_windows_join_only_texts_of_one_style_and_validation_gets_the_language(tmp_path):
+    texts = ["Push it.", "a b", "Go on.", "c d", "e f", "Stop it."]
+    settings = SMALL | {"adapt.language": "en", "data.valid_share": 0.2}
+    corpus = write_corpus(tmp_path, texts, language="und")
+    with RunFolder(tmp_path / "run") as run:
+        job = prepare(Sources(corpus, None, STORED / "whisper", None, settings), run, no_progress)
+    windows, valid = job.batches.dataset.utterances, job.task._valid.utterances
+    assert sorted(each.text.islower() for each in windows) == [False, True]
+    assert valid and {each.language for each in [*windows, *valid]} == {"en"}
+
+
+def test_restyling_transcribes_only_what_is_used_and_stops_in_time(tmp_path):
+    asked = []
+
+    def transcribe_all(recordings, **_):
+        for each in recordings:
+            asked.append(each)
+            yield sonant.Transcript(audio=None, text="Yes, Sir.", words=(), duration=1)
+
+    base = SimpleNamespace(sample_rate=1, languages=(), transcribe_all=transcribe_all)
+    clips = [sonant.Utterance(id=str(n), audio=Path("a.wav"), text="yes sir") for n in range(200)]
+    for name, seconds, count in [("all", 1e9, 100), ("few", 0, 48)]:
+        asked.clear()
+        texts = restyled_texts(
+            dict.fromkeys(clips, Lacking(True, True)),
+            lambda: base,
+            used=[str(n) for n in range(199, 99, -1)],
+            seconds=seconds,
+            normalizer=str,
+            read=lambda each, rate: np.zeros(1),
+            file=tmp_path / name,
+            progress=no_progress,
+        )
+        assert len(asked) == count
+        assert list(texts.values()) == ["Yes Sir."] * (200 - count) + ["Yes, Sir."] * count
+
+
+def test_a_run_on_top_of_another_outlives_it(run, tmp_path):
+    first = shutil.copytree(run / "model", tmp_path / "first")
+    second = adapt(tmp_path, first, {"adapt.restyle": False}, steps=1).model
+    before = load_model(first).network
+    shutil.rmtree(first)
+    networks = load_model(STORED / "parakeet-tdt").network, before, load_model(second).network
+    base, one, two = (each.encoder.layers.branches[0].expand.weight for each in networks)
+    assert 0 < np.abs(two - one).mean() < np.abs(two - base).mean()
+
+
+def test_a_resume_with_other_languages_is_refused(tmp_path):
+    prepared(tmp_path, "whisper", language="en")
+    with pytest.raises(SonantError, match="its corpus had other"):
+        prepared(tmp_path, "whisper", language="de")
+
+
 def test_characters_without_a_token_are_counted_and_named(tmp_path):
     texts = ["Hi; a b!", "a €", "Zed a€", *["a b"] * 17]
     with pytest.warns(SonantWarning) as caught:
@@ -265,6 +319,8 @@ def test_a_new_head_reads_standardised_channels_and_is_stored_as_a_plain_layer()
     [
         ("whisper", {"language": "zu"}, "no token for the language zu"),
         ("whisper", {"language": "xx9"}, "takes an ISO 639-1 code"),
+        ("parakeet-tdt", {"language": "cz"}, "takes an ISO 639-1 code"),
+        ("parakeet-tdt", {"settings": {"model.num_layers": 1}}, "num_layers must stay"),
         ("whisper", {"pack": True}, "--pack cannot be honoured"),
         ("whisper", {"settings": {"data.max_seconds": 31}}, "takes at most 30 s at once"),
         ("whisper", {"settings": {"data.subwords": 50}}, "must keep that of --init"),

@@ -22,6 +22,12 @@ RESTYLE = Restyler(["Then I met Mary.", "So I left.", "Is it NASA's?"])
         ("AND I DID", "", "And I did."),
         ("it's over go home", "It's over. Go home", "It's over. Go home"),
         ("five percent more", "5% more.", "Five percent more."),
+        (
+            "it is twenty five dollars so go",
+            "It is $25. So go.",
+            "It is twenty five dollars. So go.",
+        ),
+        ("pay up twenty five is due", "Pay up. 25 is due.", "Pay up. Twenty five is due."),
         ("well known", "Well-known.", "Well known."),
         ("qué hora es", "¿Qué hora es?", "¿Qué hora es?"),
         ("你好我是小明", "你好，我是小名。", "你好，我是小明。"),

@@ -164,8 +164,13 @@ class FrozenWeights(eqx.Module):
     @classmethod
     def pack(cls, weight: Any, precision: Precision) -> Self:
         """Pack a matrix, or a stack of them."""
-        both = np.asarray(weight), np.asarray(weight).swapaxes(-1, -2)
-        return cls(*(PackedWeights.pack(each, rank=2, precision=precision) for each in both))
+        # In int8 a gradient loses its small channels, and those meet a Transformer's few huge
+        # activations. Training then drifts where it cannot see, and Whisper's loss triples.
+        backward = "bfloat16" if precision == "int8" else precision
+        return cls(
+            PackedWeights.pack(np.asarray(weight), rank=2, precision=precision),
+            PackedWeights.pack(np.asarray(weight).swapaxes(-1, -2), rank=2, precision=backward),
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:

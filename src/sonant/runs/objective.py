@@ -1,11 +1,14 @@
 """The datasets and the task of a recogniser's run, by the kind of its head."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from sonant.audio import read_utterance
 from sonant.decode.options import DecodeOptions
@@ -14,8 +17,8 @@ from sonant.models.family import head_of
 from sonant.recognition.recognizer import Recognizer
 from sonant.records import Utterance
 from sonant.runs.adapting.end_marks import fit_end_marks
-from sonant.runs.adapting.references import Speller, restyled_texts
-from sonant.runs.adapting.windows import Windows, check_languages, with_language_codes
+from sonant.runs.adapting.references import Speller, lacking_styles, restyled_texts
+from sonant.runs.adapting.windows import Windows, check_languages
 from sonant.runs.initial_model import InitialModel
 from sonant.runs.prepared import RunSetup
 from sonant.runs.recipe import RecognitionRecipe
@@ -28,7 +31,10 @@ from sonant.tasks.reading import Reader
 from sonant.tasks.recognition import Normalize, RecognitionTask
 from sonant.tasks.seq2seq import Seq2SeqTask
 from sonant.tasks.transducer import TransducerTask
-from sonant.text.languages import find_english, parse_language
+from sonant.text.languages import find_english
+
+# Of `--minutes`. In it a model transcribes more speech than it then trains on.
+_RESTYLING_SHARE = 0.25
 
 
 class Objective(NamedTuple):
@@ -36,8 +42,8 @@ class Objective(NamedTuple):
 
     Attributes:
         base: Gives the model of `--init`, ready to transcribe.
-        restyle: Gives the task's texts that model's style. It writes to the run's folder, and must
-            come before the first batch.
+        restyle: Gives the task's texts that model's style, for a run of so many steps, or 0 if that
+            is not yet known. It writes to the run's folder, and must come before the first batch.
     """
 
     task: RecognitionTask
@@ -45,7 +51,7 @@ class Objective(NamedTuple):
     valid: Dataset
     normalize: Normalize
     base: Callable[[], Recognizer]
-    restyle: Callable[[], None]
+    restyle: Callable[[int], None]
 
 
 def build_objective(
@@ -60,29 +66,33 @@ def build_objective(
     kind = "ctc" if adapt and not initial.keeps_head else head.kind
     spell = Speller(vocabulary, initial.normalizer) if adapt else initial.normalizer
     base = functools.cache(partial(_recognizer, initial, is_plain=adapt is not None))
-    corpus, restyled = split.train, dict[str, str]()
+    corpus, held_out, restyled = split.train, split.valid, dict[str, str]()
+    restyles = adapt and adapt.restyle and initial.keeps_head
+    lacking = lacking_styles(corpus.utterances, initial.normalizer) if restyles else {}
     read: Reader = read_utterance
     options: dict[str, Any] = {"flush": getattr(module, "flush", 0)}  # Only a causal one has any.
 
     if kind == "seq2seq":
-        assert adapt is not None
         format, size = module.prompt_format(vocabulary), module.window_samples
-        corpus = with_language_codes(corpus, parse_language(adapt.language or "?"))
         check_languages(corpus.utterances, head.languages)
         windows = Windows(
             corpus,
             size=int(size * min(*data.speeds, 1)),
             max_tokens=format.max_tokens,
             count_tokens=lambda text: len(vocabulary.tokenize(spell(text))),
+            style_of=lambda each: lacking.get(each.id),
             problems=problems,
         )
-        windows.set_language(format, base)
+        language = windows.set_language(format, base)
+        held_out = held_out._replace(
+            utterances=[replace(x, language=x.language or language) for x in held_out.utterances]
+        )
         corpus, read, options = windows.corpus, windows.read, {"window_samples": size}
 
     options["front_end"] = initial.model.front_end
     varied = {"speeds": data.speeds, "edge_share": data.edge_share, "augmentation": augmentation}
     train = setup.dataset(corpus, "train", read=read, **varied, **options)
-    valid = setup.dataset(split.valid, "valid", **options)
+    valid = setup.dataset(held_out, "valid", **options)
     window = train.window_of(module)
     batches, normalize = setup.batches(train, window), _normalize(initial, valid.utterances, adapt)
 
@@ -113,10 +123,16 @@ def build_objective(
         if corpus.exact:
             problems.too_short(task.too_short(), len(corpus.utterances), len(data.speeds))
 
-    def restyle() -> None:
+    def restyle(steps: int) -> None:
+        if not lacking:
+            return
+        first = islice(task.batches(), min(steps or batches.per_epoch, batches.per_epoch))
+        rows = ([row] if isinstance(row, str) else row for batch in first for row in batch.ids)
         found = restyled_texts(
-            corpus.utterances,
+            {each: lacking[each.id] for each in corpus.utterances if each.id in lacking},
             base,
+            used=[id for row in rows for id in row],
+            seconds=60 * _RESTYLING_SHARE * (setup.sources.minutes or math.inf),
             normalizer=initial.normalizer,
             read=read,
             file=setup.folder.restyled,

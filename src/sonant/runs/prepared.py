@@ -165,7 +165,10 @@ class RunSetup:
     def check_data(self, split: DataSplit) -> None:
         """Settle the utterances of the run."""
         folder, corpus, is_held_out = self.folder, self.sources.corpus, self.sources.valid is None
-        self._data = resume_check.check_data(folder, split, corpus=corpus, is_held_out=is_held_out)
+        adapts = getattr(self._config, "adapt", None) is not None
+        self._data = resume_check.check_data(
+            folder, split, corpus=corpus, is_held_out=is_held_out, languages=adapts
+        )
         self._method = split.method
         if folder.earlier and not split.train.exact:
             folder.problems.restore(chain(split.train.utterances, split.valid.utterances))

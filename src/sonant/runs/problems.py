@@ -61,7 +61,8 @@ class Problems:
             warn(
                 f"Leaving out {len(utterances)} of {total} utterances that are longer than "
                 f"{limit:g} s: {name_some([each.id for each in utterances])}. "
-                'Cut them up, raise data.max_seconds, or check that "duration" is in seconds.'
+                "Cut them up, raise data.max_seconds if the model takes more, or check that "
+                '"duration" is in seconds.'
             )
 
     def too_short(self, counts: Mapping[Utterance, int], total: int, num_speeds: int) -> None:

@@ -55,19 +55,20 @@ def check_setup(
         if now != before and not (key == "minutes" and now is None):
             before, now = ("not given" if each is None else each for each in (before, now))
             raise folder.another_run(f"{_OPTIONS.get(key, key)} was {before}, and is now {now}")
-    if (steps := config.length.steps or old.steps) < old.steps:
+    if (steps := config.length.steps or old.steps) < old.steps and not settings.get("minutes"):
         raise folder.another_run(f"--steps was {old.steps} and may only grow, but is now {steps}")
 
 
 def check_data(
-    folder: RunFolder, split: DataSplit, *, corpus: object, is_held_out: bool
+    folder: RunFolder, split: DataSplit, *, corpus: object, is_held_out: bool, languages: bool
 ) -> tuple[Fingerprint, Fingerprint]:
     """Refuse other utterances than the folder's run has. Returns the fingerprints of both sets.
 
-    `corpus` is its name, for messages. `is_held_out` means that there is no `--valid`.
+    `corpus` is its name, for messages. `is_held_out` means that there is no `--valid`, and
+    `languages` that the utterances' languages matter to the run.
     """
     old = folder.earlier
-    train = corpus_fingerprint(split.train, old.corpus if old else None)
+    train = corpus_fingerprint(split.train, old.corpus if old else None, languages=languages)
     valid = corpus_fingerprint(split.valid, old.valid if old else None)
     check_same_in_all("their utterances", msgspec.json.encode((train, valid)))
     if old and (change := _changed_data(old, train, valid)):
@@ -92,13 +93,17 @@ def settings_of(config: Recipe, lexicon: Lexicon | None = None) -> dict[str, Any
     return {key: value for key, value in _flattened(tables) if not key.startswith(_FREE_TABLES)}
 
 
-def corpus_fingerprint(corpus: MeasuredCorpus, earlier: Fingerprint | None = None) -> Fingerprint:
+def corpus_fingerprint(
+    corpus: MeasuredCorpus, earlier: Fingerprint | None = None, *, languages: bool = False
+) -> Fingerprint:
     """Of ids, texts and lengths, in order. The files may move."""
 
     def digest(dtype: type) -> str:
         hashed = hashlib.sha256(corpus.num_samples.astype(dtype).tobytes())
         for each in corpus.utterances:
             hashed.update(f"{each.id}\0{each.text}\0{each.offset}\0".encode(errors="surrogatepass"))
+            if languages:
+                hashed.update(f"{each.language}\0".encode(errors="surrogatepass"))
         return hashed.hexdigest()
 
     found = Fingerprint(digest(np.int32), f"{len(corpus.utterances):,} usable utterances")

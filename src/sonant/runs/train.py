@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sonant.audio import read_utterance
+from sonant.corpus.languages import with_language_codes
 from sonant.errors import CorpusError, UsageError, note
 from sonant.inspection.preflight import PreflightChecks
 from sonant.models.family import build_network
@@ -18,7 +19,6 @@ from sonant.runs import format_1
 from sonant.runs.adapting.model import build_adapted_model
 from sonant.runs.adapting.new_head import why_new_head
 from sonant.runs.adapting.references import Speller, leave_out_unspellable
-from sonant.runs.adapting.windows import with_language_codes
 from sonant.runs.data import MeasuredCorpus
 from sonant.runs.folder import RunFolder
 from sonant.runs.initial_model import InitialModel, build_initial_model, plan_transfer
@@ -38,9 +38,10 @@ from sonant.runs.splitting import DataSplit
 from sonant.store import Pretrained, StoredModel, load_pretrained
 from sonant.store.adapter import pin_base
 from sonant.store.card import model_card
+from sonant.store.folder import Base
 from sonant.store.locate import locate
 from sonant.tasks.recognition import error_rates, scored
-from sonant.text.languages import parse_language
+from sonant.text.languages import is_language, parse_language
 from sonant.training import Step
 
 _SAMPLES = 12
@@ -109,6 +110,7 @@ def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> Prepared
     config = _load_recipe(sources, init)
     if folder.is_format_1:
         config, init = format_1.with_literal_text(config, init)
+    base = pin_base(sources.init, locate(sources.init)) if config.adapt and sources.init else None
     sounds = SoundFolders(sources, config, progress)
     options = sounds.fingerprints | {"minutes": sources.minutes}
     setup = RunSetup(folder, sources, config=config, init=init, progress=progress, options=options)
@@ -121,7 +123,7 @@ def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> Prepared
     if sources.valid is not None and not has_words:
         raise CorpusError(f"{sources.valid} has no utterance with both readable audio and words.")
 
-    start = _start_adapting if config.adapt else _start
+    start = partial(_start_adapting, base=base) if base else _start
     initial, usable, evidence = start(setup, config, init, split)
     del init  # Its float32 weights are four times as large as those that an adapter's run keeps.
     objective = build_objective(setup, config, initial, usable, sounds.augmentation(folder))
@@ -135,8 +137,7 @@ def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> Prepared
         length_scale=initial.length_scale,
         num_utterances=len(usable.train.utterances),
     )
-    if config.adapt and config.adapt.restyle and initial.keeps_head:
-        objective.restyle()
+    objective.restyle(steps)
 
     model, task = initial.model, objective.task
 
@@ -173,7 +174,7 @@ def _load_recipe(sources: Sources, init: Pretrained | None) -> RecognitionRecipe
     config = load_recipe(sources.recipe, sources.settings, network.config, window_seconds=seconds)
     if seconds and config.layout.pack:
         raise UsageError("--pack cannot be honoured: this model's windows are filled already.")
-    if config.adapt and (label := config.adapt.language) and not parse_language(label):
+    if config.adapt and (label := config.adapt.language) and not is_language(label):
         raise UsageError(f"--language takes an ISO 639-1 code, such as de, not {label!r}.")
     return config
 
@@ -189,13 +190,20 @@ def _start(
 
 
 def _start_adapting(
-    setup: RunSetup, config: RecognitionRecipe, init: Pretrained | None, split: DataSplit
+    setup: RunSetup,
+    config: RecognitionRecipe,
+    init: Pretrained | None,
+    split: DataSplit,
+    base: Base,
 ) -> tuple[InitialModel, DataSplit, str]:
-    name = setup.sources.init
-    assert config.adapt and init is not None and name is not None
-    language = parse_language(config.adapt.language) if config.adapt.language else None
-    reason = why_new_head(config, init, with_language_codes(split.train, language).utterances)
-    usable = split.train
+    assert config.adapt and init is not None
+    usable, valid = (
+        each._replace(
+            utterances=with_language_codes(each.utterances, parse_language(config.adapt.language))
+        )
+        for each in (split.train, split.valid)
+    )
+    reason = why_new_head(config, init, usable.utterances)
     if not reason and (model := init.recognizer):
         speller = Speller(model.vocabulary, model.normalizer)
         usable = leave_out_unspellable(usable, speller, setup.folder.problems)
@@ -203,9 +211,8 @@ def _start_adapting(
     if not any(config.text(each.text or "") for each in usable.utterances):
         raise CorpusError("Every transcript of the corpus is empty, so there is nothing to learn.")
     setup.progress("Preparing --init", 0, 1)
-    base = pin_base(name, locate(name))
     initial = build_adapted_model(config, init, usable, base=base, has_new_head=bool(reason))
-    return initial, split._replace(train=usable), reason
+    return initial, split._replace(train=usable, valid=valid), reason
 
 
 def _report_checks(checks: PreflightChecks, split: DataSplit, setup: RunSetup, rate: int) -> None:

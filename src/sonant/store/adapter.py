@@ -10,21 +10,30 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from sonant.catalog import find_model
 from sonant.errors import ModelError
 from sonant.models.family import family_of
 from sonant.models.stored import Convert, Pretrained, StoredModel, load_weights
 from sonant.nn.lora import DOWN, UP
-from sonant.store.folder import ADAPTER_VERSION, Adapter, AdapterConfig, Base, write_folder
+from sonant.store.folder import (
+    ADAPTER_VERSION,
+    Adapter,
+    AdapterConfig,
+    Base,
+    is_sonant_folder,
+    read_config,
+    write_folder,
+)
 from sonant.store.packed_cache import content_digest
 from sonant.text import Vocabulary
 from sonant.weights.tensors import Tensors, read_json, weight_files, write_json
 
-__all__ = ["Adapter", "Base", "check_base", "load_adapted", "pin_base", "save_adapter"]
-
 _ENCODER = "encoder.layers."
+_COPY, _FILES = "base", ("model.safetensors", "vocabulary.json")
 
 
 def pin_base(name: str | os.PathLike[str], folder: Path) -> Base:
@@ -33,6 +42,29 @@ def pin_base(name: str | os.PathLike[str], folder: Path) -> Base:
     if isinstance(found, Path):
         return Base(str(folder.resolve()), None, digest)
     return Base(found.hub_id, folder.name, digest)
+
+
+def copy_base(base: Base) -> tuple[Base, dict[Path, bytes]]:
+    """For a base that is an adapter in a folder: one that names a copy, and that copy's files.
+
+    A run renews its model when it is lengthened, so what is adapted from it keeps a copy.
+    """
+    folder = Path(base.name)
+    config = None if base.revision else read_adapter_config(folder)
+    if config is None:
+        return base, {}
+    own, below = config.adapter.base, dict[Path, bytes]()
+    if not own.revision:
+        own, below = copy_base(replace(own, name=str((folder / own.name).resolve())))
+    config = replace(config, adapter=replace(config.adapter, base=own))
+    files = {Path(name): (folder / name).read_bytes() for name in _FILES} | below
+    files[Path("config.json")] = msgspec.json.format(msgspec.json.encode(config))
+    return replace(base, name=_COPY), {_COPY / path: content for path, content in files.items()}
+
+
+def read_adapter_config(folder: Path) -> AdapterConfig | None:
+    config = read_config(folder) if is_sonant_folder(folder) else None
+    return config if isinstance(config, AdapterConfig) else None
 
 
 def check_base(base: Base, base_folder: Path, adapter_folder: Path) -> None:

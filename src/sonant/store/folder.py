@@ -110,6 +110,10 @@ def write_folder(folder: Path, *, config: Versioned, weights: object, card: str)
     write_json(folder / "config.json", config)  # It marks a folder as a model, so it comes last.
 
 
+def is_sonant_folder(folder: Path) -> bool:
+    return "format_version" in read_json(folder / "config.json", dict[str, Any])
+
+
 def format_version(folder: Path) -> int:
     """The version of a folder, unless that is newer than this release."""
     config_path = folder / "config.json"

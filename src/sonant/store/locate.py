@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sonant.catalog import find_model, variable_hint
 from sonant.errors import ModelError
@@ -13,13 +13,12 @@ from sonant.kernels.matmul import Precision
 from sonant.models.family import Family, family_of
 from sonant.models.stored import Convert, Pretrained, StoredModel, unread_weights
 from sonant.nn.inference import for_inference, why_not_native
-from sonant.store.adapter import check_base, load_adapted
-from sonant.store.folder import AdapterConfig, load_folder, read_config
+from sonant.store.adapter import check_base, load_adapted, read_adapter_config
+from sonant.store.folder import is_sonant_folder, load_folder, read_config
 from sonant.store.memory import check_memory
 from sonant.store.packed_cache import load_cached
 from sonant.store.transformers import hub_to_read
 from sonant.weights.download import fetch_config, fetch_model
-from sonant.weights.tensors import read_json
 
 MAX_ADAPTERS = 16
 
@@ -54,7 +53,7 @@ def load_packed(
 
 def _load(folders: Sequence[Path], convert: Convert) -> Pretrained:
     folder, *bases = folders
-    if config := _adapter_config(folder):
+    if config := read_adapter_config(folder):
         return load_adapted(folder, config, unread_weights(partial(_load, bases)), convert)
     if is_sonant_folder(folder):
         return load_folder(folder, convert)
@@ -65,7 +64,7 @@ def _load(folders: Sequence[Path], convert: Convert) -> Pretrained:
 def _with_bases(folder: Path) -> list[Path]:
     """A model's folder and, if it is an adapter, that of its base, which may be one too."""
     folders = [folder]
-    while config := _adapter_config(folders[-1]):
+    while config := read_adapter_config(folders[-1]):
         own, base = folders[-1], config.adapter.base
         if len(folders) > MAX_ADAPTERS:
             raise ModelError(
@@ -75,18 +74,13 @@ def _with_bases(folder: Path) -> list[Path]:
         try:
             folders.append(locate(str(base) if base.revision else own / base.name))
         except ModelError as error:
-            cause = str(error) if base.revision else "There is no model in that folder now."
+            moved = f"If it has moved, change adapter.base.name in {own / 'config.json'}."
             raise ModelError(
-                f"{own} is an adapter, and its base, {base}, cannot be found. {cause} If the base "
-                f"has moved, change adapter.base.name in {own / 'config.json'}."
+                f"{own} is an adapter, and its base, {base}, cannot be found. "
+                f"{error if base.revision else moved}"
             ) from error
         check_base(base, folders[-1], own)
     return folders
-
-
-def _adapter_config(folder: Path) -> AdapterConfig | None:
-    config = read_config(folder) if is_sonant_folder(folder) else None
-    return config if isinstance(config, AdapterConfig) else None
 
 
 def load_model(name: str | os.PathLike[str]) -> StoredModel:
@@ -101,10 +95,6 @@ def headless_error(name: object) -> ModelError:
         f"{name} has no CTC head, so it cannot write text. Fine-tune it first, with "
         "`sonant train --init`."
     )
-
-
-def is_sonant_folder(folder: Path) -> bool:
-    return "format_version" in read_json(folder / "config.json", dict[str, Any])
 
 
 def locate(name: str | os.PathLike[str]) -> Path:

@@ -95,10 +95,15 @@ class Dataset:
         rest = self._front_end.rest
         return rest(model, inputs, noise) if rest else model.classify(inputs, noise)
 
-    def load(self, index: int, copy: int, epoch: int = 0) -> Float32[np.ndarray, "time ..."] | None:
-        """The inputs of an utterance at the speed of that number, or None if it is unusable."""
+    def load(
+        self, index: int, copy: int, epoch: int | None = None
+    ) -> Float32[np.ndarray, "time ..."] | None:
+        """The inputs of an utterance at the speed of that number, or None if it is unusable.
+
+        It is augmented only for an `epoch`.
+        """
         first, id = index * len(self._speeds), self.utterances[index].id
-        augment = self._augmentation and self._augmentation.draw(id, epoch)
+        augment = epoch is not None and self._augmentation and self._augmentation.draw(id, epoch)
         if augment or not (self._front_end and self._cache):
             if (samples := self._clean_samples(index, copy)) is None:
                 return None

@@ -40,7 +40,8 @@ class Seq2SeqTask(RecognitionTask):
         """The start token and the rest of the prefix, the text, and the end token."""
         prefix = self._format.prefix((), utterance.language or "en", None)
         text = super().labels(utterance).tolist() if self._text_of(utterance) else []
-        return np.array([*prefix, *text, self._format.end], np.int32)
+        # A text that restyling has made too long loses its end.
+        return np.array([*prefix, *text, self._format.end][: self._format.max_tokens + 1], np.int32)
 
     def loss(self, model: Any, arrays: tuple[Seq, Seq], noise: Noise) -> dict[str, Ratio | Array]:
         inputs, labels = arrays

@@ -48,6 +48,13 @@ def parse_language(label: str) -> str | None:
     return None if code in _NO_LANGUAGE else Language.get(code).prefer_macrolanguage().language
 
 
+def is_language(label: str) -> bool:
+    """Whether it names a registered language, as "cs" does and "cz" does not."""
+    from langcodes import tag_is_valid
+
+    return bool(code := parse_language(label)) and tag_is_valid(code or "")
+
+
 def find_english(texts: Sequence[str]) -> list[bool]:
     """Which texts of one corpus are English, by their script and their commonest words.
 

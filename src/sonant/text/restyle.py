@@ -114,14 +114,23 @@ class Restyler:
 
     def _punctuated(self, ours: _Text, theirs: _Text, partners: dict[int, int]) -> _Text:
         gaps = list(ours.gaps)
-        for i, j in partners.items():
-            if i + 1 < len(ours.words) and j + 1 < len(theirs.words) and not gaps[i + 1].strip():
-                marks = _marks(theirs.gaps[j + 1])
-                if marks.strip() and (" " in marks or not gaps[i + 1]):  # It joins no two words.
-                    gaps[i + 1] = marks
+        for j, i in self._places(ours.words, theirs.words, partners).items():
+            marks = _marks(theirs.gaps[j])
+            if 0 < i < len(ours.words) and marks.strip() and not gaps[i].strip():
+                gaps[i] = marks if " " in marks or not gaps[i] else gaps[i]  # It joins no words.
         gaps[0] = _marks(theirs.gaps[0]) * bool(partners) + gaps[0]
         gaps[-1] += _marks(theirs.gaps[-1]) if partners else self._end
         return _Text(ours.words, gaps)
+
+    def _places(
+        self, ours: Sequence[str], theirs: Sequence[str], partners: dict[int, int]
+    ) -> dict[int, int]:
+        """For each gap between their words, ours, if that is certain. "$25" may be three words."""
+        aligned = {j: i for i, j in partners.items()}
+        same = {j: i for j, i in aligned.items() if self._lower(ours[i]) == self._lower(theirs[j])}
+        places = {j: i for j, i in aligned.items() if aligned.get(j - 1) == i - 1}
+        places |= {j + 1: i + 1 for j, i in same.items()} | same
+        return {j: i for j, i in places.items() if 0 < j < len(theirs)}
 
     def _cased(self, ours: _Text, theirs: _Text, partners: dict[int, int]) -> _Text:
         capitalizes = self._capitalizes or (bool(partners) and theirs.words[0][0].isupper())

@@ -49,12 +49,12 @@ def fit_end_marks(
         return model
     utterances, frames = task.frames(model, dataset, indices, copy)
     layer, tokens = output_layer(model), range(len(vocabulary))
-    assert layer.bias is not None
-    is_mark = np.zeros(layer.bias.shape, np.float32)
+    before = np.asarray(layer.bias)
+    is_mark = np.zeros(before.shape, np.float32)
     is_mark[[n for n in tokens if ends_sentence(vocabulary.spell(n))]] = 1
 
     def with_bias(bias: float) -> Any:
-        return eqx.tree_at(lambda each: output_layer(each).bias, model, layer.bias + bias * is_mark)
+        return eqx.tree_at(lambda each: output_layer(each).bias, model, before + bias * is_mark)
 
     def has_too_few(bias: float) -> bool:
         # A CTC model's frames are its logits, so the bias is not yet in them.

@@ -10,6 +10,8 @@ import numpy as np
 
 from sonant import nn
 from sonant.core import Noise, Seq
+from sonant.errors import UsageError
+from sonant.files import write_atomically
 from sonant.kernels.matmul import Precision
 from sonant.models import Network
 from sonant.models.family import FixedFrontEnd, family_of, head_of, with_parts
@@ -32,7 +34,8 @@ from sonant.runs.initial_model import (
 )
 from sonant.runs.recipe import AdaptConfig, RecognitionRecipe
 from sonant.store import Pretrained, StoredModel
-from sonant.store.adapter import Adapter, Base, save_adapter
+from sonant.store.adapter import copy_base, save_adapter
+from sonant.store.folder import Adapter, Base
 from sonant.weights.tensors import named_weights
 
 _HEAD = ("head.weight", "head.bias")
@@ -62,6 +65,11 @@ def build_adapted_model(
         assert original is not None
         _, vocabulary, normalizer = original
         summary = "Its head is kept"
+        if count != network.config.num_layers:
+            raise UsageError("model.num_layers must stay that of --init, since its head is kept.")
+        fixed = getattr(shape, "language", None)  # A Whisper that writes only this may now detect.
+        if fixed and any(each.language not in (None, fixed) for each in corpus.utterances):
+            shape = msgspec.structs.replace(shape, language=None)
     network = with_frozen_statistics(with_config(network, shape, len(vocabulary)))
     if has_new_head:
         network = with_standardized_head(network, corpus.utterances)
@@ -100,13 +108,18 @@ def build_adapted_model(
     def trainable(name: str) -> bool:
         return nn.is_adapter(name) or (has_new_head and name in _HEAD)
 
+    base, base_files = copy_base(base)
+
     def save(model: StoredModel, folder: Path, card: str) -> None:
         trained = adapter_tensors(model.network)
         if has_new_head and model.network is not packed:
             trained |= named_weights({"head": model.network.head})
         elif model.network is not packed:  # `fit_end_marks` may have changed it.
-            bias = output_layer(model.network).bias
+            bias: Any = output_layer(model.network).bias
             trained |= {k: x for k, x in named_weights(model.network).items() if x is bias}
+        for path, content in base_files.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(folder / path, content)
         save_adapter(model, Adapter(base, adapt.rank, num_frozen), trained, folder, card)
 
     summary = (

@@ -1,8 +1,10 @@
 """The texts that an adapted model is trained to write: spelled in its tokens, and in its style."""
 
+import functools
+import time
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +19,10 @@ from sonant.runs.problems import Problems
 from sonant.tasks.reading import Reader
 from sonant.text import Normalizer, Vocabulary
 from sonant.text.normalizer import SPOKEN_MARKS
-from sonant.text.restyle import Restyler, find_lacking
-from sonant.training.cluster import is_first_process
+from sonant.text.restyle import Lacking, Restyler, find_lacking
+from sonant.training.cluster import in_any_process, is_first_process, together
+
+_TRANSCRIBED_AT_ONCE = 48
 
 
 class Speller:
@@ -67,48 +71,66 @@ def _is_punctuation(character: str) -> bool:
     return unicodedata.category(character)[0] == "P" and character not in SPOKEN_MARKS
 
 
+def lacking_styles(utterances: Sequence[Utterance], normalizer: Normalizer) -> dict[str, Lacking]:
+    """By id, for those that lack capitals or punctuation which the model writes."""
+    lacking = find_lacking(
+        [normalizer(each.text or "") for each in utterances],
+        case=normalizer.case == "keep",
+        punctuation=not normalizer.remove_punctuation,
+    )
+    return {each.id: own for each, own in zip(utterances, lacking, strict=True) if any(own)}
+
+
 def restyled_texts(
-    utterances: Sequence[Utterance],
+    lacking: Mapping[Utterance, Lacking],
     base: Callable[[], Recognizer],
     *,
+    used: Sequence[str],
+    seconds: float,
     normalizer: Normalizer,
     read: Reader,
     file: Path,
     progress: Progress,
 ) -> dict[str, str]:
-    """By id, those that lack capitals or punctuation, with what the `base` model writes for them.
+    """By id, their texts with the capitals and marks that the `base` model writes for them.
 
-    They are kept in `file`, so that a resumed run has the same, at once.
+    Only the `used` ids are transcribed, in that order, for about `seconds` at most. The others get
+    the model's usual style. All are kept in `file`, for every process and for a resumed run.
     """
-    if file.exists():
-        return {row["id"]: row["text"] for row in read_records(file)}
-    texts = [normalizer(each.text or "") for each in utterances]
-    lacking = find_lacking(
-        texts, case=normalizer.case == "keep", punctuation=not normalizer.remove_punctuation
-    )
-    by_language = defaultdict(list)
-    for index, each in enumerate(utterances):
-        if any(lacking[index]):
-            by_language[each.language].append(index)
-    if not (total := sum(map(len, by_language.values()))):
-        return {}
-    note(
-        f"{total:,} of {len(texts):,} texts lack capitals or punctuation, and get those of --init."
-    )
-    recognizer, restyled = base(), dict[str, str]()
-    for language, indices in by_language.items():
-        hypotheses = []
-        for text in transcribe([utterances[n] for n in indices], recognizer, read, language):
-            hypotheses.append(normalizer(text.text) if text else "")
-            progress("Restyling the transcripts", len(restyled) + len(hypotheses), total)
+    if not in_any_process(not file.exists()):
+        return _read_texts(file)
+    note("Transcripts that lack capitals or punctuation get those that --init writes.")
+    by_id, deadline = {each.id: each for each in lacking}, time.monotonic() + seconds
+    wanted = [by_id[id] for id in dict.fromkeys(used) if id in by_id]
+    hypotheses: dict[str | None, dict[str, str]] = defaultdict(dict)
+    for first in range(0, len(wanted), _TRANSCRIBED_AT_ONCE):
+        progress("Restyling the transcripts", first, len(wanted))
+        part = wanted[first : first + _TRANSCRIBED_AT_ONCE]
+        for language in dict.fromkeys(each.language for each in part):
+            own = [each for each in part if each.language == language]
+            for each, found in zip(own, transcribe(own, base(), read, language), strict=True):
+                hypotheses[language][each.id] = normalizer(found.text) if found else ""
+        if in_any_process(time.monotonic() > deadline):
+            break
+
+    @functools.cache
+    def restyler(language: str | None) -> Restyler:
         lower = Normalizer("lower", False, language in ("tr", "az"), remove_tags=False)
-        restyle = Restyler(hypotheses, lower)
-        for n, hypothesis in zip(indices, hypotheses, strict=True):
-            restyled[utterances[n].id] = restyle(texts[n], hypothesis, lacking[n])
-    if is_first_process():
-        lines = (to_json({"id": id, "text": text}) + "\n" for id, text in restyled.items())
-        write_atomically(file, "".join(lines).encode())
-    return restyled
+        return Restyler(hypotheses[language].values(), lower)
+
+    def line(each: Utterance) -> str:
+        text, hypothesis = normalizer(each.text or ""), hypotheses[each.language].get(each.id, "")
+        text = restyler(each.language)(text, hypothesis, lacking[each])
+        return to_json({"id": each.id, "text": text}) + "\n"
+
+    with together():
+        if is_first_process():
+            write_atomically(file, "".join(map(line, lacking)).encode())
+    return _read_texts(file)
+
+
+def _read_texts(file: Path) -> dict[str, str]:
+    return {row["id"]: row["text"] for row in read_records(file)}
 
 
 def transcribe(

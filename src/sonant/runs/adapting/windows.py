@@ -19,7 +19,7 @@ from sonant.records import Utterance
 from sonant.runs.adapting.references import transcribe
 from sonant.runs.data import MeasuredCorpus
 from sonant.runs.problems import Problems
-from sonant.text.languages import find_english, parse_language
+from sonant.text.languages import find_english
 
 # One window in so many has a single utterance, so that the model also meets short clips.
 _SINGLE_EVERY = 4
@@ -37,6 +37,7 @@ class Windows:
     Args:
         size: The most samples in a window.
         count_tokens: Those of a text.
+        style_of: Only utterances for which it gives the same are joined.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Windows:
         size: int,
         max_tokens: int,
         count_tokens: Callable[[str], int],
+        style_of: Callable[[Utterance], object],
         problems: Problems,
     ) -> None:
         tokens = np.array([count_tokens(each.text or "") for each in corpus.utterances])
@@ -54,10 +56,10 @@ class Windows:
         problems.left_out(corpus.select(~fits).utterances, len(fits), reason)
         if not fits.any():
             raise CorpusError("Every transcript is too long for the model. Cut the recordings up.")
-        groups: dict[str | None, list[list[int]]] = defaultdict(list)
+        groups: dict[object, list[list[int]]] = defaultdict(list)
         utterances, lengths = corpus.utterances, corpus.num_samples
         for index in sorted(np.flatnonzero(fits).tolist(), key=lambda n: _digest(utterances[n])):
-            own = groups[utterances[index].language]
+            own = groups[utterances[index].language, style_of(utterances[index])]
             joined = [*own[-1], index] if len(own) % _SINGLE_EVERY else None
             is_full = not joined or tokens[joined].sum() > _TOKEN_SHARE * max_tokens
             if is_full or lengths[joined].sum() > size:
@@ -72,11 +74,11 @@ class Windows:
     def read(self, window: Utterance, sample_rate: int) -> Samples:
         return np.concatenate([read_utterance(x, sample_rate) for x in self._members[window.id]])
 
-    def set_language(self, format: PromptFormat, base: Callable[[], Recognizer]) -> None:
-        """Give the windows that have no language the model's own, or the one that it detects."""
+    def set_language(self, format: PromptFormat, base: Callable[[], Recognizer]) -> str | None:
+        """Give windows with no language the model's own or the likeliest, and return that."""
         windows = self.corpus.utterances
         if not (unknown := [each for each in windows if each.language is None]):
-            return
+            return None
         language = format.language
         # An accent is often taken for the speaker's own language, so the texts are asked first.
         if not language and 2 * sum(find_english([x.text or "" for x in unknown])) > len(unknown):
@@ -89,14 +91,7 @@ class Windows:
         if len(format.languages) > 1:
             note(f"The language is taken to be {language}. If it is not, give --language.")
         windows[:] = [replace(each, language=each.language or language) for each in windows]
-
-
-def with_language_codes(corpus: MeasuredCorpus, default: str | None) -> MeasuredCorpus:
-    """Each utterance has the code of its own language, or else `default`."""
-    labels = {each.language for each in corpus.utterances if each.language}
-    codes = {label: parse_language(label) or label for label in labels}
-    coded = [replace(x, language=codes.get(x.language or "", default)) for x in corpus.utterances]
-    return corpus._replace(utterances=coded)
+        return language
 
 
 def check_languages(utterances: Sequence[Utterance], known: Sequence[str]) -> None:
