@@ -162,7 +162,7 @@ def test_each_family_learns_and_its_stored_model_is_the_trained_one(
     )
     settings = {"adapt.frozen_share": 0, "adapt.new_head_frozen_share": 0} | settings
     settings |= {"data.batch_seconds": 60, "model.dropout": 0.0, "adapt.time_mask_rate": 0.0}
-    settings |= {"adapt.strength": 1.0}
+    settings |= {"adapt.strength": 1.0, "adapt.seq2seq_strength": 1.0}
     result = adapt(
         tmp_path, init, settings | {"adapt.precision": "float32"}, recipe="adapt", steps=12
     )

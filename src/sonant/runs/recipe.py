@@ -89,6 +89,7 @@ class AdaptConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
     channel_mask_rate: _Share
     channel_mask_span: Count
     seq2seq_length_scale: _Factor
+    seq2seq_strength: Annotated[float, Meta(gt=0, le=1)]
     new_head_kept_share: _Share
     new_head_frozen_share: _Share
     new_head_rate_scale: _Factor

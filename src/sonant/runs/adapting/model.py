@@ -75,13 +75,17 @@ def build_adapted_model(
         network = with_standardized_head(network, corpus.utterances)
     dropped = init.network.config.num_layers - count
     summary += f"; {dropped} layers are dropped" * bool(dropped)
-    length_scale = adapt.seq2seq_length_scale if head_of(shape).kind == "seq2seq" else 1.0
+    length_scale, strength = 1.0, adapt.strength
+    if has_new_head:  # It has learned to read the layers as they are trained.
+        length_scale, strength = adapt.new_head_length_scale, 1.0
+    elif head_of(shape).kind == "seq2seq":
+        length_scale, strength = adapt.seq2seq_length_scale, adapt.seq2seq_strength
     initial = partial(
         InitialModel,
         vocabulary=vocabulary,
         normalizer=normalizer,
         rate_scale=adapt.new_head_rate_scale if has_new_head else 1.0,
-        length_scale=adapt.new_head_length_scale if has_new_head else length_scale,
+        length_scale=length_scale,
         keeps_head=not has_new_head,
     )
 
@@ -126,8 +130,7 @@ def build_adapted_model(
         f"Adapted at rank {adapt.rank}. {summary}; {num_frozen} layers are frozen, and "
         f"{count - num_frozen} have adapters"
     )
-    # A new head has learned to read the layers as they are trained, and has nothing to forget.
-    for_use = partial(scale_adapters, factor=1.0 if has_new_head else adapt.strength)
+    for_use = partial(scale_adapters, factor=strength)
     model = TrainingModel(top, front_end, trainable, rate_factor, with_plain_head, for_use)
     baseline = original and original._replace(network=packed)
     return initial(model, summary=summary, baseline=baseline, save=save)
