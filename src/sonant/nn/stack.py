@@ -16,6 +16,7 @@ from sonant.kernels.matmul import PackedWeights
 from sonant.nn.window import Window
 
 _MOST_UNROLLED = 4
+_LOW_RANK = 64
 
 
 class Stack(eqx.Module):
@@ -157,7 +158,10 @@ def _one_layer(packed: Any, rest: Any, index: Array) -> Any:
     return eqx.combine(rest, chosen, is_leaf=_is_packed)
 
 
-def _is_costly(primitive: Any, *_: Any, **__: Any) -> bool:
+def _is_costly(primitive: Any, *operands: Any, target_name: str = "", **_: Any) -> bool:
+    is_low_rank = target_name == "sonant_dense" and operands[1].shape[0] <= _LOW_RANK
+    if is_low_rank or target_name == "sonant_activation":
+        return False
     return primitive.name in ("ffi_call", "dot_general", "conv_general_dilated")
 
 
