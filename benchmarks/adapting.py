@@ -1,7 +1,7 @@
 """Adapts pretrained models with the default options, and scores them beside their bases.
 
     python benchmarks/adapting.py accented accented-whisper [--keep DIR]
-    python benchmarks/adapting.py french russian french-new-head russian-new-head
+    python benchmarks/adapting.py french russian french-new-head russian-new-head [--minutes N]
 
 On `accented` it also measures what a model forgets, and whether it keeps its style. Time and memory
 are those of the whole `sonant train` process, with nothing compiled beforehand. The exit status is
@@ -70,10 +70,10 @@ def is_punctuation(character):
     return unicodedata.category(character)[0] == "P" and character not in "'-"
 
 
-def adapt_and_score(name, scratch):
+def adapt_and_score(name, scratch, options):
     """Print the job's figures, and return whether they meet the targets."""
     job, run = JOBS[name], Path(scratch, name, "run")
-    minutes, peak = train(DATA / job.corpus / "train.jsonl", run, [f"--init={job.init}"])
+    minutes, peak = train(DATA / job.corpus / "train.jsonl", run, [f"--init={job.init}", *options])
     print(f"\n{name}: {len(steps_of(run))} steps, {minutes:.1f} minutes, {peak / 1e9:.1f} GB")
     base = in_new_process(measure, job.init, job, run.with_name("base.jsonl"))
     adapted = in_new_process(measure, run, job, run.with_name("adapted.jsonl"))
@@ -94,10 +94,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("jobs", nargs="+", choices=list(JOBS))
     parser.add_argument("--keep", metavar="DIR", help="Leave the runs in this folder.")
+    parser.add_argument("--minutes", metavar="N", help="Pass this to `sonant train`.")
     options = parser.parse_args()
+    budget = [f"--minutes={options.minutes}"] if options.minutes else []
     print(describe_machine(), "\n\n| Figure | Base | Adapted |\n|---|---|---|", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
-        met = [adapt_and_score(name, options.keep or scratch) for name in options.jobs]
+        met = [adapt_and_score(name, options.keep or scratch, budget) for name in options.jobs]
     return 0 if all(met) else 1
 
 

@@ -20,6 +20,7 @@ from sonant.runs.folder import RunFolder
 from sonant.runs.logger import Logger, best_validation, read_validations, scores_at
 from sonant.runs.prepared import PreparedRun, Sources
 from sonant.signals import StopSignals
+from sonant.store.memory import release_freed_memory
 from sonant.training import Checkpoints, fit, make_mesh
 from sonant.training.cluster import explaining_lost_processes, is_first_process, together
 from sonant.weights.tensors import named_weights
@@ -89,6 +90,7 @@ def run_training(
     with explaining_lost_processes(), RunFolder(Path(out)) as folder:
         run = prepare(sources, folder, progress)
         before = _validate_baseline(run, folder, progress)
+        release_freed_memory()  # Such as that of the float32 weights of `--init`.
         mesh = default_mesh(run)
         if sources.minutes and not run.steps:
             deadline = started + 60 * sources.minutes
@@ -173,6 +175,8 @@ def _make_steps(
         try:
             for step in steps:
                 first, done = first or step.number, step.number
+                if (done - first).bit_count() <= 1:  # Ever more rarely, as compiling is.
+                    release_freed_memory()
                 without_audio = 0 if step.metrics["audio_seconds"] else without_audio + 1
                 if without_audio >= min(_MAX_STEPS_WITHOUT_AUDIO, total):
                     raise TrainingError(

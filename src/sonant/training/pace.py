@@ -14,7 +14,7 @@ from sonant.training.cluster import in_any_process
 from sonant.training.mesh import shard_batch
 from sonant.training.step import TrainStep
 
-_FEWEST_STEPS, _MOST_STEPS = 4, 200
+_FEWEST_STEPS, _MOST_STEPS = 2, 200
 
 
 class Pace(NamedTuple):
@@ -58,8 +58,11 @@ def measure_pace(
         is_enough = len(steps) >= _FEWEST_STEPS and sum(steps) > seconds
         if in_any_process(is_enough or len(steps) == _MOST_STEPS):
             break
-    # The first validation compiles, and fills a cache.
-    validation = min(_timed(task.validate, train_step.local_model(state))[0] for _ in range(2))
+    model = train_step.local_model(state)
+    validation, _ = _timed(task.validate, model)
+    # The first compiles and fills a cache, so a second is a better guide, if there is time for one.
+    if in_any_process(validation < seconds):
+        validation, _ = _timed(task.validate, model)
     # Some of the first loads compile too.
     return Pace(fmean(steps), median(loads), median(calls), validation)
 
