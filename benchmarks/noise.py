@@ -64,6 +64,7 @@ def write_noisy_test(folder):
     """The ratio is that of the powers over each whole clip."""
     lines = (DATA / "nonspeech" / "clips.jsonl").read_text().splitlines()
     noises = [sonant.read_audio(DATA / "nonspeech" / json.loads(x)["audio"], RATE) for x in lines]
+    noises = list(map(np.trim_zeros, noises))  # Some start with more silence than a clip lasts.
     folder.mkdir()
     rows = []
     for number, each in enumerate(sonant.read_corpus(DATA / "an4" / "test.jsonl")):
