@@ -259,9 +259,9 @@ def test_a_parakeet_that_transformers_fetched_needs_no_request(parakeet_hub):
     assert not parakeet_hub.requests
 
 
-def test_a_model_that_cannot_be_trained_is_refused_before_its_weights(parakeet_hub, tmp_path):
-    with pytest.raises(ModelError, match="cannot fine-tune"):
-        sonant.train("missing.jsonl", tmp_path / "run", init=NAME)
+def test_a_model_that_cannot_be_pretrained_is_refused_before_its_weights(parakeet_hub, tmp_path):
+    with pytest.raises(ModelError, match="Parakeet"):
+        sonant.pretrain("missing.jsonl", tmp_path / "run", init=NAME)
     assert {path.rpartition("/")[2] for path in parakeet_hub.requests} == {"config.json"}
 
 
