@@ -14,6 +14,7 @@ from sonant.errors import SonantWarning as SonantWarning
 _EXPORTS = {
     "audio": ["read_audio"],
     "corpus": ["read_corpus"],
+    "embedding": ["Embeddings", "embed"],
     "evaluation.scoring": ["Evaluation", "evaluate"],
     "formats": ["format_words"],
     "inspection.check": ["CorpusCheck", "check_corpus"],
@@ -32,10 +33,13 @@ _EXPORTS = {
         "Word",
     ],
     "runs.build_lm": ["build_lm"],
+    "runs.corpus_batches": ["CorpusBatches"],
+    "runs.log": ["TrainingLog"],
     "runs.pretrain": ["pretrain"],
     "runs.run": ["TrainingResult"],
     "runs.train": ["train"],
     "runs.train_voice": ["train_voice"],
+    "saving": ["save"],
     "store.export": ["export"],
     "synthesis.speech": ["Speech"],
     "synthesis.voice": ["Voice"],
@@ -45,6 +49,8 @@ _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 if TYPE_CHECKING:
     from sonant.audio import read_audio as read_audio
     from sonant.corpus import read_corpus as read_corpus
+    from sonant.embedding import Embeddings as Embeddings
+    from sonant.embedding import embed as embed
     from sonant.evaluation.scoring import Evaluation as Evaluation
     from sonant.evaluation.scoring import evaluate as evaluate
     from sonant.formats import format_words as format_words
@@ -65,10 +71,13 @@ if TYPE_CHECKING:
     from sonant.records import Utterance as Utterance
     from sonant.records import Word as Word
     from sonant.runs.build_lm import build_lm as build_lm
+    from sonant.runs.corpus_batches import CorpusBatches as CorpusBatches
+    from sonant.runs.log import TrainingLog as TrainingLog
     from sonant.runs.pretrain import pretrain as pretrain
     from sonant.runs.run import TrainingResult as TrainingResult
     from sonant.runs.train import train as train
     from sonant.runs.train_voice import train_voice as train_voice
+    from sonant.saving import save as save
     from sonant.store.export import export as export
     from sonant.synthesis.speech import Speech as Speech
     from sonant.synthesis.voice import Voice as Voice

@@ -105,6 +105,20 @@ class OutputFile:
         return _conflict(self.path, "appeared" if self._stamp is None else "was changed")
 
 
+def check_new_folder(path: str | os.PathLike[str], name: str) -> None:
+    """Refuse, before any work, a place where `new_folder` would fail. `name` is its argument's."""
+    check_local(path, name)
+    folder = Path(path).resolve()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(
+            f"{path} already exists and is not an empty folder. Nothing was changed: "
+            f"give {name} a new folder."
+        )
+    if folder == Path.cwd():  # It would be replaced while the caller is in it.
+        raise UsageError(f"{name} cannot be the current folder. Name a folder inside it.")
+    check_writable(folder.parent, f"{name} {path}")
+
+
 @contextlib.contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """Give a hidden folder to fill. It then becomes `path`, which must be missing or empty."""

@@ -23,7 +23,7 @@ from sonant.errors import IsVoiceError, ModelError, UsageError
 from sonant.kernels.matmul import Precision
 from sonant.nn.inference import for_inference
 from sonant.recognition.recognizer import Recognizer, available_precision, choose_precision
-from sonant.store.locate import load_packed, model_kind
+from sonant.store.locate import load_packed, load_pretrained, locate, model_kind
 
 if TYPE_CHECKING:
     from sonant.synthesis.voice import Voice
@@ -125,6 +125,7 @@ def load_recognizer(
         name=str(model),
         languages=listed_languages(model),
         load_aligner=load_aligner,
+        load_unpacked=functools.partial(load_pretrained, locate(model).absolute()),
     )
 
 
@@ -152,7 +153,8 @@ def load_voice(name: str | os.PathLike[str]) -> "Voice":
     from sonant.synthesis.voice import Voice
 
     enable_compile_cache()
-    return Voice(load_stored_voice(name, for_inference))
+    load_unpacked = functools.partial(load_stored_voice, locate(name).absolute())
+    return Voice(load_stored_voice(name, for_inference), load_unpacked)
 
 
 @functools.wraps(load_recognizer, assigned=["__doc__"])

@@ -45,6 +45,7 @@ def test_the_shared_options_reach_each_function(call, command):
         "pack": True, "mesh": [1, 4, 2], "checkpoint_every": 3,
         "settings": {"model.size": 144, "a.type": "adamw"},
     }  # fmt: skip
+    expected |= {"corpus": [Path("corpus")]} if command == "train" else {}
     arguments, *_ = call(f"{command} corpus --out run {options}")
     assert {name: arguments[name] for name in expected} == expected
     arguments, *_ = call(f"{command} corpus --out run")

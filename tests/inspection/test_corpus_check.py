@@ -147,7 +147,7 @@ def test_training_warns_once_of_each_kind_and_decodes_no_more(
     class Planned(Exception):
         pass
 
-    def stop(setup, batches, *_):
+    def stop(setup, batches, *_, **__):
         raise Planned(len(batches.dataset.utterances))
 
     reads = []

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from sonant import nn
 from sonant.core import Noise, Seq
 from sonant.kernels.dense import dense
 from sonant.kernels.ffi import bfloat16_products, native_training
@@ -117,3 +118,26 @@ def test_a_packed_model_on_the_kernels_has_the_gradient_of_a_padded_one_in_xla(
     assert all(f"sonant_{name}_gradient" in text for name in ("dense", "layer_norm", "attention"))
     for ours, theirs in zip(*map(jax.tree.leaves, (result, expected)), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4 * max(1, np.abs(theirs).max()))
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "padding"), [(3, 2, (0, 0)), (2, 2, (0, 0)), (5, 3, (2, 2)), (2, 3, (0, 0))]
+)
+def test_a_strided_convolution_has_the_gradients_of_pytorch(built, size, stride, padding):
+    conv = nn.Conv(16, 32, nn.Window(size, stride, padding), key=jax.random.key(0))
+    lengths, values = [23, 10], np.random.default_rng(0).normal(size=(2, 23, 16)).astype("f")
+    weight, frames = (torch.tensor(np.array(x), requires_grad=True) for x in (conv.weight, values))
+    bias, kernel = torch.tensor(np.array(conv.bias)), weight.permute(2, 1, 0)
+    for row, length in zip(frames, lengths, strict=True):
+        torch.conv1d(row[:length].T, kernel, bias, stride, padding[0]).sin().sum().backward()
+
+    def loss(conv, values):
+        return jax.numpy.sin(conv(Seq.from_lengths(values, lengths)).values).sum()
+
+    values[1, 10:] = np.nan
+    with native_training(True):
+        gradient = jax.jit(jax.grad(loss, (0, 1)))
+        assert "sonant_dense_gradient" in gradient.lower(conv, values).as_text()
+        by_conv, by_values = gradient(conv, values)
+    np.testing.assert_allclose(by_conv.weight, weight.grad, atol=1e-4)
+    np.testing.assert_allclose(by_values, frames.grad, atol=1e-4)

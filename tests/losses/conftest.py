@@ -8,11 +8,9 @@ from sonant.kernels import library
 from sonant.losses import ctc_loss
 
 
-@pytest.fixture(
-    params=["native", *(pytest.param(name, marks=pytest.mark.slow) for name in ("jax", "pallas"))]
-)
+@pytest.fixture(params=["native", pytest.param("jax", marks=pytest.mark.slow)])
 def backend(request):
-    """The fallbacks compile slowly, so the fast tier runs them only where a test names them."""
+    """The fallback compiles slowly, so the fast tier runs it only where a test names it."""
     # tests/kernels fails if the kernel is missing although a compiler is present.
     if request.param == "native" and isinstance(library.load(), library.Unavailable):
         pytest.skip(library.load().reason)

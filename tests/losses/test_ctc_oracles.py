@@ -28,7 +28,7 @@ def torch_ctc(logits, lengths, labels, label_lengths):
     return loss.detach().numpy(), torch.autograd.grad(loss.sum(), logits)[0].numpy()
 
 
-@pytest.mark.parametrize("backend", ["native", "jax", "pallas"], indirect=True)
+@pytest.mark.parametrize("backend", ["native", "jax"], indirect=True)
 def test_every_short_transcript_matches_the_sum_over_paths(ctc):
     blank = 1
     texts = [text for size in range(4) for text in itertools.product([0, 2], repeat=size)]

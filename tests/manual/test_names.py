@@ -81,6 +81,7 @@ def test_recipe_keys_exist(page):
     recipes = [tomllib.loads(path.read_text()) for path in PACKAGE.glob("runs/recipes/*.toml")]
     tables = [item for each in recipes for item in each.items() if isinstance(item[1], dict)]
     keys = {f"{name}.{key}" for name, table in tables for key in table}
+    keys.add("adapt.new_head")  # By default it is unset, which TOML cannot write.
     # `model` and `text` are also variables, so they count as tables only after --set.
     alone = "|".join({name for name, _ in tables} - {"model", "text"})
     for span in page.spans:

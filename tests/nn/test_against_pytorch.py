@@ -1,5 +1,7 @@
 """A consistently wrong layer is invariant too, so each is also compared with an outside oracle."""
 
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -148,3 +150,15 @@ def test_log_mel():
         return (spectrum.abs().square().transpose(1, 2) @ filters + 1e-6).log()
 
     assert_matches(nn.LogMel(num_mels=20), oracle, (2, 1000), "float32")
+
+
+def test_the_attention_of_accelerators_equals_that_of_a_cpu(monkeypatch):
+    layer = nn.SelfAttention(8, 2, rotary=True, key=jax.random.key(0))
+    values = np.random.default_rng(0).normal(size=(1, 7, 8)).astype(np.float32)
+    values[0, 3] = np.nan
+    x = nn.Seq(values, np.array([[1, 1, 1, 0, 2, 2, 2]]), True)
+    expected, attend = layer(x).values, mock.Mock(wraps=jax.nn.dot_product_attention)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(jax.nn, "dot_product_attention", attend)
+    np.testing.assert_allclose(layer(x).values, expected, atol=1e-5)
+    attend.assert_called_once()

@@ -49,7 +49,7 @@ CASES = [
     ("cumulative_axis", lambda: nn.moments(ONES, None, 1, cumulative_axis=-4)),
     ("cumulative_axis", lambda: nn.moments(ONES, None, 1, cumulative_axis=1)),
     ("in_size", lambda: nn.Linear(0, 2, **KEY)),
-    ("x, of type ndarray", lambda: nn.Linear(4, 2, **KEY)(ONES)),
+    ("x, of type ndarray", lambda: nn.Conv(4, 2, nn.Window(1), **KEY)(ONES)),
     ("x must be floating", lambda: nn.LayerNorm(4)(X.map(lambda values: values.astype(int)))),
     ("x must be", lambda: nn.LayerNorm(5)(X)),
     ("dropout", lambda: nn.FeedForward(4, 4, dropout=1, **KEY)),

@@ -112,7 +112,7 @@ def test_an_interrupted_run_resumes_bit_for_bit(run, tmp_path):
 
 
 def test_strength_scales_what_is_stored_and_not_what_is_trained(run, tmp_path):
-    half = adapt(tmp_path, "parakeet-tdt", {"adapt.strength": 0.325}).model
+    half = adapt(tmp_path, "parakeet-tdt", {"adapt.strength": 0.25}).model
     assert losses(half.parent) == losses(run)
     usual, halved = (
         safetensors.numpy.load_file(each / "model.safetensors") for each in (run / "model", half)
@@ -277,7 +277,8 @@ def test_a_run_on_top_of_another_outlives_it(run, tmp_path):
 
 
 def test_a_resume_with_other_languages_is_refused(tmp_path):
-    prepared(tmp_path, "whisper", language="en")
+    options = {"init": STORED / "whisper", "settings": SMALL | {"adapt.restyle": False}}
+    sonant.train(write_corpus(tmp_path, None, language="en"), tmp_path / "run", steps=1, **options)
     with pytest.raises(SonantError, match="its corpus had other"):
         prepared(tmp_path, "whisper", language="de")
 

@@ -16,7 +16,7 @@ import sonant
 from sonant import nn
 from sonant.errors import ModelError, SonantWarning, UsageError
 from sonant.runs.initial_model import TransferPlan, build_initial_model, plan_transfer
-from sonant.runs.logger import best_validation
+from sonant.runs.log import best_validation
 from sonant.runs.recipe import load_recipe
 from sonant.store import Pretrained, StoredModel, load_pretrained
 from sonant.store.transformers import save_transformers

@@ -11,7 +11,6 @@ import safetensors.numpy
 import sonant
 from sonant.errors import ModelError
 from sonant.models.family import without_head
-from sonant.models.wav2vec2.pretraining import Pretraining
 from sonant.store import load_model, load_pretrained, save_model, save_pretraining
 from sonant.store.voice import load_stored_voice, save_voice
 
@@ -76,7 +75,7 @@ def test_each_format_is_written_as_it_was(tmp_path, name):
         save_voice(load_stored_voice(stored), tmp_path, "")
     elif name == "format-2":
         network, _, _, head = load_pretrained(stored)
-        save_pretraining(Pretraining(without_head(network), head), tmp_path, "")
+        save_pretraining(without_head(network), head, tmp_path, "")
     else:
         save_model(load_model(stored), tmp_path, "")
     weights, configs = (

@@ -140,9 +140,9 @@ def test_a_truncated_or_missing_file_is_named(folder, name):
         load_model(folder)
 
 
-def test_pickled_weights_are_never_read(folder):
+def test_a_file_that_is_no_checkpoint_is_named(folder):
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
-    with pytest.raises(ModelError, match="never reads pickled weights"):
+    with pytest.raises(ModelError, match="is not a PyTorch checkpoint"):
         load_model(folder)
 
 

@@ -313,7 +313,7 @@ FUNCTIONS = {
 NOT_EXPORTED = {"FrontEnd", "Spectra", "contrastive_loss"}
 # They take no frames. tests/nn/test_batch_norm.py holds those of statistics to the same layouts.
 NOT_LAYERS = {"hash_ids", "gradient_and_statistics", "update_statistics"}
-NOT_LAYERS |= {"add_adapters", "is_adapter", "merge_adapters"}
+NOT_LAYERS |= {"add_adapters", "is_adapter", "merge_adapters", "register"}
 
 
 @pytest.fixture(autouse=True)

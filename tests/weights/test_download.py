@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import io
 import json
 import os
 import re
@@ -13,6 +14,8 @@ from pathlib import Path
 
 import huggingface_hub
 import pytest
+import safetensors.torch
+import torch
 import transformers
 from huggingface_hub import constants, file_download, hf_api
 
@@ -331,3 +334,15 @@ def test_whisper_gets_its_generation_config_beside_a_vocab_json(hub):
         "config.json", "tokenizer.json", "processor_config.json", "model.safetensors"
     )
     assert "generation_config.json" in names(locate(NAME))
+
+
+def test_a_model_with_only_a_pickle_is_downloaded_once(hub, small_wav2vec2):
+    torch.save(safetensors.torch.load(hub.files.pop("model.safetensors")), file := io.BytesIO())
+    hub.files["pytorch_model.bin"] = file.getvalue()
+    folder = locate(NAME)
+    assert "pytorch_model.bin" in names(folder)
+    hub.requests.clear()
+    assert locate(NAME) == folder
+    assert not hub.requests
+    ours, theirs = (sonant.load(each).network.head.weight for each in (folder, small_wav2vec2))
+    assert (ours == theirs).all()

@@ -19,8 +19,9 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from sonant.audio import headers
-from sonant.audio.headers import FileView
+from sonant.audio.headers import FileView, RawFile
 from sonant.audio.options import MAX_CHANNELS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Track
+from sonant.audio.shards import open_embedded, shard_of
 from sonant.errors import AudioError
 
 _OPTIONS = {
@@ -110,9 +111,8 @@ class AudioInfo(NamedTuple):
 def open_track(path: Path, track: Track = None, part: range | None = None) -> Iterator[OpenTrack]:
     """Open a recording. Any failure of FFmpeg or the disk while it is open is an `AudioError`."""
     try:
-        size = _file_size(path)
-        with io.FileIO(os.fspath(path)) as raw:
-            head = raw.read(headers.HEAD_BYTES)
+        with _open_file(path) as raw:
+            head, size = raw.read(headers.HEAD_BYTES), raw.seek(0, os.SEEK_END)
             for signature, cause in _REFUSED_SIGNATURES.items():
                 if head.startswith(signature):
                     raise AudioError(f"{path} {cause}")
@@ -188,7 +188,9 @@ def check_shape(path: Path, sample_rate: int, num_channels: int) -> None:
         )
 
 
-def _file_size(path: Path) -> int:
+def _open_file(path: Path) -> RawFile:
+    if shard_of(path):
+        return open_embedded(path)
     try:
         status = path.stat()
     except ValueError as error:
@@ -199,12 +201,12 @@ def _file_size(path: Path) -> int:
         raise AudioError(f"{path} is a pipe or a device. Save the audio to a file first.")
     if status.st_size == 0:
         raise AudioError(f"{path} is empty (0 bytes). Record, copy or download it again.")
-    return status.st_size
+    return io.FileIO(os.fspath(path))
 
 
 @contextmanager
 def _open_stream(
-    path: Path, *, raw: io.FileIO, part: range, track: Track
+    path: Path, *, raw: RawFile, part: range, track: Track
 ) -> Iterator[tuple[FileView, InputContainer, av.AudioStream]]:
     file, options = FileView(raw, [part]), _OPTIONS
     container = _open(file, options)

@@ -17,7 +17,10 @@ from pathlib import Path
 import av
 from av.container import InputContainer
 
+from sonant.audio.shards import EmbeddedFile
 from sonant.files import Stamp, stamp
+
+RawFile = io.FileIO | EmbeddedFile
 
 HEAD_BYTES = 1024
 _MAX_OGG_PAGE_BYTES = 65_307
@@ -41,7 +44,7 @@ _FLAC_PROBES, _FLAC_SCANNED_BYTES = 16, 1 << 20
 class FileView:
     """Some ranges of a file's bytes, which PyAV reads as if they were the whole file."""
 
-    def __init__(self, file: io.FileIO, ranges: Sequence[range]) -> None:
+    def __init__(self, file: RawFile, ranges: Sequence[range]) -> None:
         self.name, self._file, self._ranges = file.name, file, ranges
         self._starts = [0, *itertools.accumulate(map(len, ranges))]
         self.size, self._position = self._starts[-1], 0
@@ -166,7 +169,7 @@ def _mp3_part_sizes(file: FileView) -> list[int]:
     return sizes
 
 
-def find_parts(file: io.FileIO, size: int) -> list[range]:
+def find_parts(file: RawFile, size: int) -> list[range]:
     """The byte ranges that have to be opened one by one. Most files are one part."""
     head = _read_at(file, 0, 10)
     tag_bytes = _id3v2_bytes(head) if _ID3V2_HEADER.match(head) else 0
@@ -174,12 +177,14 @@ def find_parts(file: io.FileIO, size: int) -> list[range]:
     starts = [0]
     if head.startswith(b"OggS"):
         starts += _later_ogg_starts(file)
+    elif is_flac and isinstance(file, EmbeddedFile):
+        starts += list(_find(file, _FLAC_START))[1:]
     elif is_flac and (size <= _FLAC_SCANNED_BYTES or not _is_one_flac(file, size)):
         starts += _later_flac_starts(file.name, stamp(Path(file.name)))
     return [range(*pair) for pair in itertools.pairwise([*starts, size])]
 
 
-def _later_ogg_starts(file: io.FileIO) -> Iterator[int]:
+def _later_ogg_starts(file: RawFile) -> Iterator[int]:
     """FFmpeg would stop at a file in the chain that has another rate or layout."""
     end_of_page = 0
     for position in _find(file, _OGG_FIRST_PAGE):
@@ -197,7 +202,7 @@ def _later_flac_starts(name: str, _version: Stamp | None) -> tuple[int, ...]:
         return tuple(_find(file, _FLAC_START))[1:]
 
 
-def _is_one_flac(file: io.FileIO, size: int) -> bool:
+def _is_one_flac(file: RawFile, size: int) -> bool:
     """Whether the numbers of a few sampled frames rise to the last one that the header states."""
     head = _read_at(file, 0, 26)
     block, reach = int.from_bytes(head[10:12]), int.from_bytes(head[15:18]) + 256
@@ -220,7 +225,7 @@ def _is_one_flac(file: io.FileIO, size: int) -> bool:
     return len(numbers) > _FLAC_PROBES // 2 and numbers == sorted(numbers)
 
 
-def mp3_frames(file: io.FileIO, size: int) -> list[range]:
+def mp3_frames(file: RawFile, size: int) -> list[range]:
     """What is left of an MP3 file without its tags, which FFmpeg would take for damaged frames."""
     ranges, start = [], 0
     for position in sorted([*_find(file, _ID3V2_HEADER), *_find(file, _APE_HEADER)]):
@@ -242,7 +247,7 @@ def _id3v2_bytes(header: bytes) -> int:
     return length + (20 if header[5] & 0x10 else 10)
 
 
-def _find(file: io.FileIO, pattern: re.Pattern[bytes]) -> Iterator[int]:
+def _find(file: RawFile, pattern: re.Pattern[bytes]) -> Iterator[int]:
     start = 0
     while data := _read_at(file, start, _SCAN_BYTES + _LONGEST_MATCH):
         found = (match.start() for match in pattern.finditer(data))
@@ -250,6 +255,6 @@ def _find(file: io.FileIO, pattern: re.Pattern[bytes]) -> Iterator[int]:
         start += _SCAN_BYTES
 
 
-def _read_at(file: io.FileIO, position: int, size: int) -> bytes:
+def _read_at(file: RawFile, position: int, size: int) -> bytes:
     file.seek(position)
     return file.read(size)

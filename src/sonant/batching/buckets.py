@@ -3,6 +3,8 @@
 Utterances are padded to a few bucket lengths, because each shape costs a compilation.
 """
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +42,24 @@ def choose_buckets(lengths: Int[np.ndarray, " utterances"], count: int) -> list[
             for top in range(len(buckets))
         ]
     return best[-1][1]
+
+
+def draw_mixture(
+    shares: Sequence[tuple[Int[np.ndarray, " utterances"], float]], *, seed: int, epoch: int
+) -> Int[np.ndarray, " draws"]:
+    """As many draws as there are utterances, given those of each corpus and its share.
+
+    Each corpus is read in shuffled passes that run on from epoch to epoch, so no utterance is drawn
+    again before all the others of its corpus have been.
+    """
+    total, drawn = sum(len(indices) for indices, _ in shares), []
+    for source, (indices, share) in enumerate(shares):
+        size = len(indices)
+        start, stop = (math.ceil(each * share * total) for each in (epoch, epoch + 1))
+        for number in range(start // size, -(-stop // size)):
+            order = np.random.default_rng([seed, source, number, 1]).permutation(indices)
+            drawn.append(order[max(start - number * size, 0) : stop - number * size])
+    return np.concatenate(drawn)
 
 
 class PlannedBatch(NamedTuple):

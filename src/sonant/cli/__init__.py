@@ -14,6 +14,7 @@ import sonant
 from sonant.cli import (
     align,
     check,
+    embed,
     evaluate,
     lm,
     models,
@@ -75,7 +76,7 @@ app = typer.Typer(
 _COMMANDS = (
     transcribe.transcribe, stream.stream, serve.serve, align.align, speak.speak, evaluate.evaluate,
     check.check, train.train, train.pretrain, train.train_voice, lm.lm, train.export,
-    vad.vad, models.models,
+    vad.vad, embed.embed, models.models,
 )  # fmt: skip
 for command in _COMMANDS:
     app.command(cls=_Command)(options.expand_groups(command))

@@ -36,10 +36,11 @@ def input_path(metavar: str, help: str, **settings: Any) -> Any:
 
 
 _CORPUS_HELP = (
-    "A JSON Lines, NeMo or Lhotse manifest; a CSV or TSV with a header; an LJSpeech, "
-    "LibriSpeech or Kaldi folder; or a folder of audio with .txt or .lab files."
+    "A JSON Lines, NeMo or Lhotse manifest; a CSV or TSV with a header; an LJSpeech, LibriSpeech "
+    "or Kaldi folder; Parquet or tar shards; or a folder of audio with .txt or .lab files."
 )
 Corpus = Annotated[Path, input_path("CORPUS", _CORPUS_HELP)]
+Corpora = Annotated[list[Path], input_path("CORPUS...", _CORPUS_HELP)]
 _MODEL_HELP = (
     "A short name from `sonant models`, a hub id, or the folder of a model or a run. "
     "By default $SONANT_MODEL, or else parakeet; for align, wav2vec2."

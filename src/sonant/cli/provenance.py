@@ -108,8 +108,9 @@ class ResultSettings:
         return None
 
     def _files(self, model: Path) -> list[Path]:
-        found = [*model.glob("[!.]*.json"), *model.glob("[!.]*.safetensors")]
-        return sorted(found) + ([] if self._lm is None else [self._lm])
+        weights = [*model.glob("[!.]*.safetensors")] or [*model.glob("[!.]*.bin")]
+        found = sorted([*model.glob("[!.]*.json"), *weights])
+        return found + ([] if self._lm is None else [self._lm])
 
     def _stamp(self, paths: list[Path]) -> str:
         return _digest([self.options, [_file_stamp(path) for path in paths]])

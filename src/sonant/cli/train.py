@@ -53,8 +53,11 @@ class ClusterOptions:
 
 
 def train(
-    corpus: options.Corpus,
+    corpus: options.Corpora,
     *,
+    weight: Annotated[
+        list[float] | None, option("W", "One for each corpus: its share of the utterances drawn.")
+    ] = None,
     init: Annotated[str | None, option("MODEL", "Adapt or fine-tune this model or hub id.")] = None,
     recipe: Annotated[
         str | None,
@@ -77,6 +80,7 @@ def train(
     """Train a recogniser, from scratch or from a model. Run it again to resume."""
     arguments = training.parse()
     arguments |= {"minutes": minutes, "noise": noise, "impulses": impulses, "language": language}
+    arguments["weight"] = weight or None
     if subwords:
         arguments["settings"]["data.subwords"] = subwords
     _run(sonant.train, cluster, corpus=corpus, init=init, recipe=recipe, **arguments)

@@ -22,6 +22,20 @@ def upcast(values: ArrayLike) -> Array:
     return values if values.dtype == jnp.float64 else values.astype(jnp.float32)
 
 
+def numeric(name: str, value: Any) -> Any:
+    """`value`, once it is known to be an array, a number or a list of numbers."""
+    leaves = jax.tree.leaves(value, lambda each: type(each) not in (list, tuple))
+
+    def is_numeric(leaf: Any) -> bool:
+        if isinstance(leaf, jax.Array | int | float | range):
+            return True
+        return hasattr(leaf, "__array__") and np.asarray(leaf).dtype.kind not in "OSU"
+
+    if not all(map(is_numeric, leaves)):
+        raise ValueError(f"{name} must be an array of numbers, not {type(value).__name__}")
+    return value
+
+
 def is_concrete(value: Any) -> bool:
     """Whether this process can read every element of an array, or of a list of them, now."""
     return not any(
@@ -46,7 +60,7 @@ def length_mask(
     rows, time = shape
     if lengths is None:
         lengths = np.full(rows, time)
-    counts = as_array(lengths)
+    counts = as_array(numeric(name, lengths))
     checks.equal(f"the shape of {name}", counts.shape, (rows,))
     if rows and not jnp.issubdtype(counts.dtype, jnp.integer):
         raise ValueError(f"{name} must be integers, not {counts.dtype}")

@@ -1,13 +1,19 @@
-"""A mean that is not divided yet."""
+"""Means that are not divided yet, so that the parts of a batch add up to the whole exactly."""
 
-from typing import NamedTuple
+import numbers
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+import numpy as np
+from jaxtyping import Array, ArrayLike
 
 
 class Ratio(NamedTuple):
-    """A total and its weight. Those of the parts of a batch add up to those of the whole."""
+    """A total and its weight.
+
+    `a + b` pools two parts of one mean. `0.3 * a + 0.7 * b` is a `WeightedSum` of two means.
+    """
 
     total: Array
     weight: Array
@@ -16,3 +22,56 @@ class Ratio(NamedTuple):
         """`total / weight`, or 0 with a gradient of 0 where the weight is 0."""
         empty = self.weight == 0
         return jnp.where(empty, 0, self.total) / jnp.where(empty, 1, self.weight)
+
+    def __add__(self, other: Any) -> Any:
+        if isinstance(other, Ratio):
+            return Ratio(self.total + other.total, self.weight + other.weight)
+        return self if _starts_a_sum(other) else WeightedSum((self,)) + other
+
+    def __mul__(self, factor: ArrayLike) -> "WeightedSum":  # type: ignore[override]
+        return WeightedSum((self,)) * factor
+
+    def __radd__(self, other: Any) -> Any:
+        return self + other
+
+    def __rmul__(self, factor: ArrayLike) -> "WeightedSum":  # type: ignore[override]
+        return self * factor
+
+
+class WeightedSum(NamedTuple):
+    """A sum of means that each keep their own denominator. A term's factor is in its total."""
+
+    terms: tuple[Ratio, ...]
+
+    def mean(self) -> Array:
+        return sum((term.mean() for term in self.terms[1:]), self.terms[0].mean())
+
+    def __add__(self, other: Any) -> "WeightedSum":
+        if isinstance(other, Ratio | WeightedSum):
+            return WeightedSum(self.terms + getattr(other, "terms", (other,)))
+        if _starts_a_sum(other):
+            return self
+        raise TypeError(
+            f"only a Ratio can be added to a Ratio, not {type(other).__name__}. A loss gives one "
+            "from .ratio(...), and Ratio(total, count) makes one"
+        )
+
+    def __mul__(self, factor: ArrayLike) -> "WeightedSum":  # type: ignore[override]
+        if not isinstance(factor, numbers.Real | jax.Array | np.ndarray) or np.ndim(factor):
+            raise TypeError(f"the factor of a Ratio must be a scalar, not {factor!r}")
+        return WeightedSum(tuple(Ratio(total * factor, weight) for total, weight in self.terms))
+
+    def __radd__(self, other: Any) -> Any:
+        return self + other
+
+    def __rmul__(self, factor: ArrayLike) -> "WeightedSum":  # type: ignore[override]
+        return self * factor
+
+
+# Or a NumPy factor would take them for sequences.
+Ratio.__array_ufunc__ = WeightedSum.__array_ufunc__ = None  # type: ignore[attr-defined]
+
+
+def _starts_a_sum(value: object) -> bool:
+    """Python's `sum` starts from 0."""
+    return type(value) is int and value == 0

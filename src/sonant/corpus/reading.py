@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 
 from sonant.audio.folders import COMMON_SUFFIXES
-from sonant.corpus import kaldi, lhotse, librispeech, ljspeech, manifest, table, text_files
+from sonant.corpus import kaldi, lhotse, librispeech, ljspeech, manifest, shards, table, text_files
 from sonant.corpus.channels import Channel, ChannelChooser, as_numbers
 from sonant.corpus.fields import Row
 from sonant.corpus.languages import with_language
@@ -220,13 +220,16 @@ def _require_form(path: Path) -> Form:
         raise CorpusError(f"{path}: no such file or folder. Check the path of the corpus.")
     if not (path.is_dir() or path.is_file()):
         raise CorpusError(f"{path} is a pipe or a device. Save the corpus to a file first.")
-    if form := find_form(path):
+    # Other corpora often lie beside the archive that they came in, so in a folder shards come last.
+    if path.is_file() and shards.matches(path):
+        return shards
+    if form := find_form(path) or (shards.matches(path) and shards):
         return form
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise CorpusError(f"{path} is a workbook. Save its sheet as CSV in UTF-8, and give that.")
     if path.is_file() and not has_audio_suffix(path.name):
         next(read_lines(path), None)  # Another encoding hides the form, and is the fault to name.
-    known = "; ".join(form.DESCRIPTION for form in _FORMS)
+    known = "; ".join(form.DESCRIPTION for form in (*_FORMS, shards))
     raise CorpusError(f"{path} is not a corpus of a known form. Give one of these: {known}.")
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from sonant.audio.folders import AUDIO_SUFFIXES, search_folder
 from sonant.audio.reading import MAX_SECONDS
-from sonant.corpus import ljspeech, manifest, table
+from sonant.corpus import ljspeech, manifest, shards, table
 from sonant.corpus.fields import AUDIO_KEYS, name_as_id
 from sonant.corpus.lines import plain_suffix, read_head
 from sonant.corpus.reading import find_listings, is_metadata, read_corpus
@@ -54,6 +54,8 @@ def list_recordings(corpus: str | os.PathLike[str], split: str = "train") -> lis
         is_for_training = bool(_TRAINING.search(chosen.relative_to(folder).as_posix()))
     else:
         files, passed_over = search_folder(folder)
+        if not files and shards.matches(folder):
+            return _listed_recordings(folder, split)
         found = as_recordings(files, folder)
         if files and passed_over:
             note(f"Passing over {len(passed_over):,} files under {folder} that are not audio.")

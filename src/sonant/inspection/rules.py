@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sonant.audio.shards import shard_of
 from sonant.corpus.shared_audio import SharedAudio, canonical_path
 from sonant.errors import name_some
 from sonant.inspection.problems import Problem
@@ -61,7 +62,7 @@ class Entry(NamedTuple):
 def reading_problems(each: Utterance, stats: AudioStats | str) -> Iterator[Problem]:
     """Whether the audio is there, whole, and as long as the corpus says."""
     if isinstance(stats, str):
-        exists = os.path.exists(each.audio)  # noqa: PTH110 (never raises)
+        exists = os.path.exists(shard_of(each.audio) or each.audio)  # noqa: PTH110 (never raises)
         yield Problem(each.id, "unreadable_audio" if exists else "missing_audio", stats)
         return
     lacking = 0 if each.duration is None else each.duration - stats.seconds

@@ -33,9 +33,9 @@ def native_ctc(
         options = {"blank": np.int64(blank), "instruction_set": instruction_set}
         return tuple(kernel(logits, lengths, *targets, **options))
 
-    return rowwise(call, signature(with_gradient))(logits, lengths, labels, label_lengths)
+    return rowwise(call, _signature(with_gradient))(logits, lengths, labels, label_lengths)
 
 
-def signature(with_gradient: bool) -> str:
+def _signature(with_gradient: bool) -> str:
     """The axes of a CTC kernel's arguments and results, for `rowwise`."""
     return "b t k, b, b u, b -> b" + (", b t k" if with_gradient else "")

@@ -1,5 +1,6 @@
 """Calls the C++ matmuls that train a linear layer or a convolution: on a CPU, with float32 sums."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -24,8 +25,8 @@ def dense(
 ) -> Float32[Array, "windows out_size"]:
     """`window @ weight + bias` for the window that starts at each frame and fits in `frames`.
 
-    A window whose `valid` is 0 costs nothing, is not read, and gives zeros. There is a first
-    derivative, in reverse mode only.
+    A window has as many values as `weight` has rows, and may end inside a frame. One whose `valid`
+    is 0 costs nothing, is not read, and gives zeros. There is a first derivative, in reverse mode.
     """
     weight, bias = jax.tree.map(lambda each: each.astype(jnp.float32), (weight, bias))
     options = _Options(bool(bfloat16_products.value), instruction_set)
@@ -55,12 +56,19 @@ _dense = jax.custom_vjp(lambda *arguments: _forward(*arguments), nondiff_argnums
 
 def _backward(options: _Options, saved: tuple[Any, ...], cotangent: Array) -> tuple[Any, ...]:
     frames, weight, bias, valid = saved
-    shapes, window = [weight.shape, weight.shape[1:]], len(weight) // frames.shape[1]
+    shapes, size = [weight.shape, weight.shape[1:]], frames.shape[1]
+    window = -(-len(weight) // size)
     weight_grad, bias_grad = call(
         "sonant_dense_gradient", shapes, frames, cotangent, valid, **options._asdict()
     )
-    if window == 1:
-        frames_grad = _forward(cotangent, weight, None, valid, options, transposed=True)
+    if window == 1 or len(weight) % size:  # The gradient of each window, added to its frames.
+        windows = _forward(cotangent, weight, None, valid, options, transposed=True)
+        parts = jnp.split(windows, list(range(size, len(weight), size)), axis=1)
+        spare = len(frames) - len(valid)
+        frames_grad = functools.reduce(
+            jnp.add,
+            (jnp.pad(x, [(n, spare - n), (0, size - x.shape[1])]) for n, x in enumerate(parts)),
+        )
     else:  # The same convolution, backwards in time.
         padded = jnp.pad(jnp.where(valid[:, None], cotangent, 0), [(window - 1,) * 2, (0, 0)])
         taps = weight.reshape(window, -1, weight.shape[1])[::-1].swapaxes(1, 2)

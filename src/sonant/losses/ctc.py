@@ -11,9 +11,8 @@ from jaxtyping import Array, Bool, Float
 from sonant import checks
 from sonant.core import Seq
 from sonant.core.arrays import is_concrete, on_local_rows
-from sonant.kernels import gpu, library
-from sonant.kernels.ctc import native_ctc, signature
-from sonant.kernels.rowwise import rowwise
+from sonant.kernels import library
+from sonant.kernels.ctc import native_ctc
 from sonant.losses import ctc_jax
 from sonant.losses.inputs import LabelledBatch, Values, checked_batch, checked_targets
 
@@ -42,7 +41,7 @@ def ctc_loss(
     blank: int = 0,
     *,
     zero_infeasible: bool = False,
-    backend: Literal["native", "jax", "pallas"] | None = None,
+    backend: Literal["native", "jax"] | None = None,
 ) -> Float[Array, " B"]:
     """Return the CTC loss of each row, in nats and not divided by any length.
 
@@ -57,19 +56,17 @@ def ctc_loss(
         label_lengths: [B] numbers of valid labels, or None if all are valid.
         blank: The blank's class. A negative one counts from the end.
         zero_infeasible: Report 0 in place of +inf.
-        backend: "native" for the C++ kernel, "jax" for pure JAX, or "pallas" for the GPU kernel.
-            By default the C++ kernel runs where it can: on a CPU, if it was built, unless the
-            logits are float64.
+        backend: "native" for the C++ kernel, or "jax" for pure JAX. By default the C++ kernel runs
+            where it can: on a CPU, if it was built, unless the logits are float64.
 
     Raises:
         ValueError: For a bad shape or option, or a concrete length or label out of range.
     """
     batch, blank = checked_batch(logits, lengths, labels, label_lengths, blank)
-    if backend not in (None, "native", "jax", "pallas"):
-        raise ValueError(f"backend must be 'native', 'jax', 'pallas' or None, not {backend!r}")
+    if backend not in (None, "native", "jax"):
+        raise ValueError(f"backend must be 'native', 'jax' or None, not {backend!r}")
     if backend == "native" and batch.logits.dtype == jnp.float64:
         raise ValueError("backend 'native' works in float32: cast the logits, or leave it unset")
-    backend = "pallas" if backend is None and gpu.is_enabled() else backend
     return _compiled_loss(batch, _Options(blank, bool(zero_infeasible), backend))
 
 
@@ -155,15 +152,13 @@ class _Options(NamedTuple):
 def _evaluate(
     batch: LabelledBatch, options: _Options, with_gradient: bool
 ) -> tuple[Float[Array, " B"], Float[Array, "B T K"] | None]:
-    def pure(*arrays: Array, pallas: bool = False) -> tuple[Array, ...]:
-        row = partial(ctc_jax.loss_and_gradient, blank=options.blank, pallas=pallas)
+    def pure(*arrays: Array) -> tuple[Array, ...]:
+        row = partial(ctc_jax.loss_and_gradient, blank=options.blank)
         return jax.vmap(row)(LabelledBatch(*arrays))[: 1 + with_gradient]
 
     native = partial(native_ctc, blank=options.blank, with_gradient=with_gradient)
     if options.backend == "native":
         loss, *gradient = native(*batch)
-    elif options.backend == "pallas" and gpu.accepts(batch.logits):
-        loss, *gradient = rowwise(partial(pure, pallas=True), signature(with_gradient))(*batch)
     elif options.backend is None and _kernel_accepts(batch):
         loss, *gradient = jax.lax.platform_dependent(*batch, cpu=native, default=pure)
     else:

@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int32
 
-from sonant.kernels import gpu
 from sonant.losses.inputs import LabelledBatch
 
 _Tree = TypeVar("_Tree")
@@ -36,16 +35,16 @@ class _Row(NamedTuple):
 
 
 def loss_and_gradient(
-    inputs: LabelledBatch, *, blank: int, pallas: bool = False
+    inputs: LabelledBatch, *, blank: int
 ) -> tuple[Float[Array, ""], Float[Array, "T K"]]:
     """Return the loss, and its gradient: the softmax minus each class's posterior occupancy."""
     row = _row_of_states(inputs, blank)
     states = jnp.arange(len(row.classes))
     is_last = states == 2 * inputs.label_lengths
 
-    before, end = _sweep(row.emissions, row.classes, row.live_frames, states == 0, pallas)
+    before, end = _sweep(row.emissions, row.classes, row.live_frames, states == 0)
     # The backward recursion is the forward one, with both time and the states reversed.
-    after, _ = _sweep(*_flip((row.emissions, row.classes, row.live_frames, is_last)), pallas)
+    after, _ = _sweep(*_flip((row.emissions, row.classes, row.live_frames, is_last)))
     through = _times(_times(before, row.emissions), _flip(after))
 
     loss = jnp.maximum(-jnp.where(is_last, end.whole + end.rest, 0).sum(), 0)
@@ -111,7 +110,6 @@ def _sweep(
     classes: Int32[Array, " S"],
     live: Bool[Array, " T"],
     start: Bool[Array, " S"],
-    pallas: bool = False,
 ) -> tuple[_LogProb, _LogProb]:
     """Return the mass that enters each state at each frame, and one step past the last frame."""
     can_skip = classes != _shift(classes, 2, -1)
@@ -139,9 +137,6 @@ def _sweep(
     # Made from the emissions so that, under shard_map, it varies over the same mesh axes.
     zeros = jnp.zeros_like(emissions.rest).sum(axis=0)
     first = enter(_LogProb(jnp.where(start, zeros, -jnp.inf), zeros))
-    if pallas:
-        whole, rest = gpu.ctc_sweep(first, emissions, can_skip, live)
-        return _LogProb(whole[:-1], rest[:-1]), _LogProb(whole[-1], rest[-1])
     end, entering = jax.lax.scan(step, first, (emissions, live))
     return entering, end
 

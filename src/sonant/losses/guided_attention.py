@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from sonant import checks
 from sonant.core import Ratio, Seq
-from sonant.core.arrays import Lengths, is_concrete, length_mask, upcast
+from sonant.core.arrays import Lengths, is_concrete, length_mask, numeric, upcast
 from sonant.losses.means import MeanLoss
 
 
@@ -51,10 +51,14 @@ def guided_attention_loss(
 ) -> Ratio:
     """The mean over utterances of Σ guide * attention / (N T). Empty ones are left out.
 
-    `attention` is `[batch, decoder, encoder]`. The rest are the arguments of `attention_guide`.
+    `attention` is `[batch, decoder, encoder]`, or `[batch, heads, decoder, encoder]` for the mean
+    over its heads. The rest are the arguments of `attention_guide`.
     """
-    attention = upcast(attention)
-    checks.equal("the rank of attention", attention.ndim, 3)
+    attention = upcast(numeric("attention", attention))
+    checks.member("the rank of attention", attention.ndim, (3, 4))
+    if attention.ndim == 4:
+        checks.count("the number of heads in attention", attention.shape[1])
+        attention = attention.mean(axis=1)
     rows, steps, inputs = attention.shape
     decoder = _as_seq("decoder_lengths", decoder_lengths, rows, steps, attention.dtype)
     encoder = _as_seq("encoder_lengths", encoder_lengths, rows, inputs, attention.dtype)
@@ -86,7 +90,7 @@ def _pairs(decoder: Seq, encoder: Seq) -> Bool[Array, "batch decoder encoder"]:
 
 
 def _guide(decoder: Seq, encoder: Seq, width: ArrayLike) -> Float[Array, "batch decoder encoder"]:
-    checks.equal("the shape of width", jnp.shape(width), ())
+    checks.equal("the shape of width", jnp.shape(numeric("width", width)), ())
     if is_concrete(width):
         checks.greater("width", width, 0)
     width = jnp.where(upcast(width) > 0, width, jnp.nan)

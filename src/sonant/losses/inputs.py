@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int32
 
-from sonant.core.arrays import as_array, is_concrete, upcast
+from sonant.core import Seq
+from sonant.core.arrays import as_array, is_concrete, numeric, upcast
 
 Values: TypeAlias = Array | np.ndarray | Sequence[Any]
 
@@ -83,6 +84,9 @@ def _array(name: str, values: Values, shape: tuple[int | str, ...]) -> Array | n
     """Convert, and compare with `shape`, in which a named axis may have any size."""
     wanted = f"{name} must have shape [{', '.join(map(str, shape))}]"
     if not isinstance(values, jax.Array | np.ndarray):
+        if isinstance(values, Seq):
+            raise ValueError(f"{name} must be an array, not a Seq: pass its values, or its lengths")
+        numeric(name, values)
         try:
             values = as_array(values)
         except (TypeError, ValueError) as error:

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike
 
 from sonant import checks
 from sonant.core import Ratio, Seq
-from sonant.core.arrays import Lengths, axis_index, common_shape, is_concrete, upcast
+from sonant.core.arrays import Lengths, axis_index, common_shape, is_concrete, numeric, upcast
 
 _P = ParamSpec("_P")
 
@@ -60,7 +60,7 @@ def masked_l1(
         lengths: For an array `[batch, time, ...]`: frames beyond them have weight 0.
     """
     wanted, target_weights = _weighted("target", target)
-    values = upcast(prediction.values if isinstance(prediction, Seq) else prediction)
+    values = upcast(_values("prediction", prediction))
     shape = common_shape(prediction=values.shape, target=wanted.shape)
     values = jnp.broadcast_to(values, shape)
     broadcast = prediction.with_values(values) if isinstance(prediction, Seq) else values
@@ -79,6 +79,7 @@ def masked_cross_entropy(
     *,
     lengths: Lengths | None = None,
     axis: int = -1,
+    label_smoothing: float = 0.0,
 ) -> Ratio:
     """The weighted mean of -log softmax(logits)[label].
 
@@ -89,8 +90,11 @@ def masked_cross_entropy(
         mask: Weights, in either of those forms. Its axes of size 1 broadcast.
         lengths: For an array whose other axes start `[batch, time]`: the valid frames.
         axis: The class axis.
+        label_smoothing: The share of each target that is spread evenly over all the classes
+            (Szegedy et al., 2016).
     """
-    scores = jnp.asarray(logits.values if isinstance(logits, Seq) else logits)
+    checks.between("label_smoothing", label_smoothing, 0, 1)
+    scores = jnp.asarray(_values("logits", logits))
     axis, rank = axis_index("axis", axis, scores.ndim), scores.ndim
     if isinstance(logits, Seq):
         checks.at_least("the class axis of a Seq", axis, 2)
@@ -102,14 +106,15 @@ def masked_cross_entropy(
             array = jnp.asarray(array)
             return array.squeeze(axis) if array.ndim == rank and array.shape[axis] == 1 else array
 
-    classes = per_item(labels.values if isinstance(labels, Seq) else labels)
+    classes = per_item(_values("labels", labels))
     checks.equal("the shape of labels", classes.shape, scores.shape[:-1])
     if classes.size and not jnp.issubdtype(classes.dtype, jnp.integer):
         raise ValueError(f"labels must be integers, not {classes.dtype}")
     zeros = jnp.zeros(classes.shape)
     items = logits.with_values(zeros) if isinstance(logits, Seq) else zeros
     # Zeros, or NaN in a row whose traced length is bad.
-    faults, weights = _weighted("labels", items, lengths, None if mask is None else per_item(mask))
+    mask = None if mask is None else per_item(numeric("mask", mask))
+    faults, weights = _weighted("labels", items, lengths, mask)
     checks.equal("the shape of mask and labels", weights.shape, classes.shape)
     if isinstance(labels, Seq):
         weights = labels.with_values(weights).values
@@ -119,8 +124,14 @@ def masked_cross_entropy(
         checks.between("labels", np.unique(classes), 0, scores.shape[-1], open_high=True)
     log_probs = jax.nn.log_softmax(jnp.where(weights[..., None] == 0, 0, scores))
     chosen = jnp.take_along_axis(log_probs, classes[..., None], -1, mode="clip")[..., 0]
+    if label_smoothing:
+        chosen = (1 - label_smoothing) * chosen + label_smoothing * log_probs.mean(axis=-1)
     in_range = (classes >= 0) & (classes < scores.shape[-1])
     return _ratio(jnp.where(in_range, faults - chosen, jnp.nan), weights)
+
+
+def _values(name: str, x: Seq | ArrayLike) -> ArrayLike:
+    return x.values if isinstance(x, Seq) else numeric(name, x)
 
 
 def _weighted(
@@ -131,8 +142,8 @@ def _weighted(
     weights_name: str = "mask",
 ) -> tuple[Array, Array]:
     """The values, and weights of the common shape that are 0 on padding."""
-    values = upcast(x.values if isinstance(x, Seq) else x)
-    weights = upcast(1 if weights is None else weights)
+    values = upcast(_values(name, x))
+    weights = upcast(1 if weights is None else numeric(weights_name, weights))
     shape = common_shape(**{name: values.shape, weights_name: weights.shape})
     if lengths is not None:
         if isinstance(x, Seq):

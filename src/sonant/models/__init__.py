@@ -6,9 +6,8 @@ A family is imported when one of its names is first used.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from sonant.models.family import FAMILIES
+from sonant.models.family import FAMILIES, Family, Head, NetworkConfig, register
 from sonant.models.family import Network as Network
-from sonant.models.family import NetworkConfig as NetworkConfig
 from sonant.models.family import build_network as build_network
 
 if TYPE_CHECKING:
@@ -28,6 +27,9 @@ if TYPE_CHECKING:
 __all__ = [
     "Conformer",
     "ConformerConfig",
+    "Family",
+    "Head",
+    "NetworkConfig",
     "Parakeet",
     "ParakeetConfig",
     "StreamingConformerConfig",
@@ -37,6 +39,7 @@ __all__ = [
     "Wav2Vec2Config",
     "Whisper",
     "WhisperConfig",
+    "register",
 ]
 
 
@@ -44,8 +47,9 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'sonant.models' has no attribute {name!r}")
     # Each name starts with that of its family's folder.
-    home = next(e for e in FAMILIES if f"{__name__}.{name.lower()}".startswith(e.package))
-    return getattr(importlib.import_module(home.package), name)
+    packages = (entry.source for entry in FAMILIES if isinstance(entry.source, str))
+    home = next(each for each in packages if f"{__name__}.{name.lower()}".startswith(each))
+    return getattr(importlib.import_module(home), name)
 
 
 def __dir__() -> list[str]:

@@ -5,7 +5,7 @@ is. A family is imported only when a config names it, so a command loads only th
 """
 
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar
@@ -16,9 +16,10 @@ import msgspec
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from sonant import nn
+from sonant import checks, nn
 from sonant.core import Noise, Seq
 from sonant.decode.words import CTC_WORD_EDGES, WordEdges
+from sonant.errors import ModelError, UsageError
 from sonant.kernels.matmul import Precision
 from sonant.models.sizes import SampleRate
 
@@ -32,17 +33,20 @@ if TYPE_CHECKING:
 class Entry(NamedTuple):
     """A line of the table of families."""
 
-    package: str  # It has the family as `FAMILY`.
+    source: "str | Family"  # A package that has the family as `FAMILY`, or the family itself.
     tags: tuple[str, ...]  # The `type` of each of its configs, in recipes and Sonant's folders.
     model_types: tuple[str, ...] = ()  # The `model_type` of each Transformers folder that it reads.
 
     def load(self) -> "Family":
-        return importlib.import_module(self.package).FAMILY
+        source = self.source
+        return importlib.import_module(source).FAMILY if isinstance(source, str) else source
 
 
-# The only way from a model's files to an import. They can choose a line, and never name a module.
+# A model's files can choose a line here, or an installed entry point. They never name a module.
+ENTRY_POINTS = "sonant.families"
 FAMILIES = [
     Entry("sonant.models.conformer", ("conformer", "conformer-transducer")),
+    Entry("sonant.models.hubert", ("hubert",), model_types=("hubert",)),
     Entry(
         "sonant.models.parakeet",
         ("parakeet",),
@@ -50,6 +54,7 @@ FAMILIES = [
     ),
     Entry("sonant.models.streaming", ("streaming-conformer", "streaming-lstm")),
     Entry("sonant.models.wav2vec2", ("wav2vec2",), model_types=("wav2vec2", "wav2vec2-conformer")),
+    Entry("sonant.models.wavlm", ("wavlm",), model_types=("wavlm",)),
     Entry("sonant.models.whisper", ("whisper",), model_types=("whisper",)),
 ]
 
@@ -70,7 +75,8 @@ class NetworkConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag
 class Network(Protocol):
     """An Equinox module from waveforms `[batch, samples]` to logits `[batch, frames, tokens]`.
 
-    It has two halves: `features`, which training can compute once and cache, and `classify`.
+    It has two halves: `features`, which training can compute once and cache, and `classify`. To be
+    saved and to transcribe, a user's own network needs only `config`, `window` and `__call__`.
     """
 
     @property
@@ -92,8 +98,8 @@ class Network(Protocol):
     def classify(self, features: Seq, noise: Noise | None = None) -> Seq: ...
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq: ...
 
-    def embed(self, features: Seq, layer: int) -> Seq:
-        """The output of an encoder layer, counted from 1; for 0, the input of the first."""
+    def embed(self, features: Seq, layers: Sequence[int]) -> list[Seq]:
+        """The outputs of some encoder layers, counted from 1; for 0, the input of the first."""
 
     def classify_embedded(self, x: Seq, noise: Noise | None = None) -> Seq:
         """The rest of `classify`, from the input of the encoder's first layer."""
@@ -146,7 +152,16 @@ class Seq2SeqNetwork(Network, Protocol):
         """What `head` takes after each token, the next cache, and where the next token lies."""
 
 
-HeadKind = Literal["ctc", "transducer", "seq2seq"]
+class AttentionNetwork(Network, Protocol):
+    """A network with an attention decoder of any kind. The blank starts each text, and ends it."""
+
+    def decode(
+        self, tokens: Seq, frames: Seq
+    ) -> tuple[Seq, Float[Array, "batch *heads time frames"]]:
+        """The logits of the token after each of these, and the attention that gave them."""
+
+
+HeadKind = Literal["ctc", "transducer", "seq2seq", "attention"]
 
 
 class Head(NamedTuple):
@@ -222,7 +237,8 @@ class Family:
         precision: That of inference, where the caller gives none.
         uses_vad: Whether what is not speech is skipped, where the caller does not say.
         mutes_silence: Whether frames of silence and of steady sound are forced to be blank.
-        recipe: From a config to the default recipe for a run with that model as `--init`.
+        recipe: From a config to the default recipe for a run with that model as `--init`. Without
+            it, such a model is trained only with `fit`.
         with_ctc_head: From a config to that of the same encoder under a new CTC head.
         fixed_front_end: From a network to its front end, or to None if that is learned.
         fine_tuning: Applies a recipe's `[finetune]` table to a network, if the family takes one.
@@ -241,11 +257,59 @@ class Family:
     uses_vad: bool = False
     mutes_silence: bool = True
 
-    recipe: Callable[[Any], str]
+    recipe: Callable[[Any], str] | None = None
     with_ctc_head: Callable[[Any], NetworkConfig] = lambda config: config
-    fixed_front_end: Callable[[Any], FixedFrontEnd | None]
+    fixed_front_end: Callable[[Any], FixedFrontEnd | None] = lambda network: None
     fine_tuning: Callable[..., Any] | None = None
     pretraining: Architecture | None = None
+
+
+def register(family: Family) -> None:
+    """Let this process save and load a family's models. A second call replaces its first."""
+    checks.instance("family", family, Family)
+    checks.instance("family.configs", family.configs, (tuple, list))
+    for config in family.configs:
+        is_config = isinstance(config, type) and issubclass(config, NetworkConfig)
+        if not is_config or not isinstance(config.__struct_config__.tag, str):
+            raise UsageError(
+                f"Each of family.configs must subclass NetworkConfig, and {config!r} does not. "
+                'For example: class MyConfig(NetworkConfig, frozen=True, tag="mine")'
+            )
+    tags = tuple(str(config.__struct_config__.tag) for config in family.configs)
+    entry = Entry(family, tags, tuple(hub.model_type for hub in family.hubs))
+    kept = [each for each in FAMILIES if getattr(each.source, "name", None) != family.name]
+    for other in kept:
+        if taken := {*other.tags} & {*tags} or {*other.model_types} & {*entry.model_types}:
+            raise UsageError(f"{other.load().name} has the name {min(taken)!r}. Choose another.")
+    FAMILIES[:] = [*kept, entry]
+
+
+def find_entry(name: object, field: Literal["tags", "model_types"]) -> Entry | None:
+    """The line that has this name, after any entry point of that name has been registered."""
+
+    def listed() -> Entry | None:
+        return next((each for each in FAMILIES if name in getattr(each, field)), None)
+
+    if listed() is None and isinstance(name, str):
+        from importlib.metadata import entry_points  # It is slow to import.
+
+        for point in entry_points(group=ENTRY_POINTS, name=name):
+            try:
+                register(point.load())
+            except Exception as error:  # It is another package's code.
+                raise ModelError(
+                    f"The family {name!r} is installed as {point.value}, which cannot be used: "
+                    f"{type(error).__name__}: {error}"
+                ) from error
+    return listed()
+
+
+def require_part(network: Any, name: str, purpose: str) -> None:
+    """Refuse a user's own network that lacks one of the optional methods of `Network`."""
+    if not hasattr(network, name):
+        raise ModelError(
+            f"{purpose} needs a network with `{name}`, and {type(network).__name__} has none."
+        )
 
 
 def family_of(config: NetworkConfig | type[NetworkConfig]) -> Family:
@@ -280,12 +344,14 @@ def config_class(document: dict[str, Any], key: str) -> type[NetworkConfig]:
 
 
 def _family_with_tag(tag: object, key: str) -> Family:
-    for entry in FAMILIES:
-        if tag in entry.tags:
-            return entry.load()
+    if entry := find_entry(tag, "tags"):
+        return entry.load()
     known = ", ".join(tag for entry in FAMILIES for tag in entry.tags)
     found = "missing" if tag is None else repr(tag)
-    raise msgspec.ValidationError(f"`{key}` is {found}, and must be one of: {known}")
+    other = ". For another family, install its package, or call sonant.models.register"
+    raise msgspec.ValidationError(
+        f"`{key}` is {found}, and must be one of: {known}{other * bool(tag)}"
+    )
 
 
 _Network = TypeVar("_Network", bound=Network)

@@ -4,13 +4,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.core.arrays import upcast
 from sonant.core.noise import is_training
-from sonant.kernels import gpu
 from sonant.kernels.attention import native_attention
 from sonant.kernels.ffi import trains_natively
 from sonant.kernels.matmul import FrozenWeights, PackedWeights
@@ -74,7 +73,8 @@ class SelfAttention(eqx.Module):
         self.num_heads = num_heads
         self.rotary, self.chunk, self.left_chunks = rotary, chunk, left_chunks
 
-    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+    def __call__(self, x: Seq, noise: Noise | None = None, *, bias: Array | None = None) -> Seq:
+        """`bias`, `[batch, heads, time, time]`, is added to the scaled scores."""
         check_width(x, self.query.weight.shape[0], rank=3)
         noise = noise if is_training(noise) and self.dropout.rate else None
         x = noise.flag_missing_ids(x) if noise else x
@@ -87,11 +87,12 @@ class SelfAttention(eqx.Module):
         if self.rotary:
             query, key = _rotate(query, x.positions), _rotate(key, x.positions)
         by_time = query.swapaxes(1, 2), key.swapaxes(1, 2), value.swapaxes(1, 2)
-        # No kernel has dropout, or chunks.
+        # No kernel has dropout, chunks or a bias.
         weight, relative = self.query.weight, self.relative
-        is_plain = not self.chunk and relative is None
+        is_whole = not self.chunk and bias is None
+        is_plain = is_whole and relative is None
         suits_kernel = is_plain and noise is None
-        if relative is not None and not self.chunk and relative.suits_kernel(x):
+        if relative is not None and is_whole and relative.suits_kernel(x):
             context = relative.attend_natively(*by_time, x.segments)
         elif isinstance(weight, PackedWeights) and is_plain:
             context = native_attention(*by_time, x.segments, allow_bfloat16=weight.is_quantized)
@@ -100,10 +101,10 @@ class SelfAttention(eqx.Module):
             context = native_attention(*by_time, x.segments, allow_bfloat16=is_rounded)
         elif suits_kernel and trains_natively(upcast(query)):
             context = native_attention(*by_time, x.segments)
-        elif suits_kernel and gpu.is_enabled() and gpu.accepts(query):
-            context = gpu.fused_attention(*by_time, x.segments)
+        elif suits_kernel and jax.default_backend() != "cpu" and query.dtype != jnp.float64:
+            context = jax.nn.dot_product_attention(*by_time, mask=_same_utterance(x))
         else:
-            context = self._attend(x, query, key, value, noise).swapaxes(1, 2)
+            context = self._attend(x, query, key, value, noise, bias).swapaxes(1, 2)
         return self.output(Seq(context.reshape(x.values.shape), x.segments, x.packed))
 
     @property
@@ -128,7 +129,13 @@ class SelfAttention(eqx.Module):
         return state.step(self, x, noise)
 
     def _attend(
-        self, x: Seq, query: Array, key: Array, value: Array, noise: Noise | None
+        self,
+        x: Seq,
+        query: Array,
+        key: Array,
+        value: Array,
+        noise: Noise | None,
+        bias: Array | None,
     ) -> Float[Array, "batch heads time head_size"]:
         scale, by_position = query.shape[-1] ** -0.5, None
         if self.relative is not None:
@@ -136,8 +143,8 @@ class SelfAttention(eqx.Module):
             query = query + self.relative.content_bias[None, :, None].astype(query.dtype)
         scores = upcast(jnp.einsum("bhqd,bhkd->bhqk", query * scale, key))
         scores = scores if by_position is None else scores + by_position
-        # Padding attends to padding, whose values are zero, so that no softmax is empty.
-        visible = x.segments[:, None, :, None] == x.segments[:, None, None, :]
+        scores = scores if bias is None else scores + bias
+        visible = _same_utterance(x)
         if self.chunk:
             chunks = x.positions // self.chunk
             behind = chunks[:, None, :, None] - chunks[:, None, None, :]
@@ -152,6 +159,11 @@ class SelfAttention(eqx.Module):
         # Dividing after the matmul spares the softmax a pass over its [time, time] weights.
         context = jnp.einsum("bhqk,bhkd->bhqd", weights.astype(value.dtype), value) / total
         return context.astype(value.dtype)
+
+
+def _same_utterance(x: Seq) -> Bool[Array, "batch 1 time time"]:
+    """Padding attends to padding, whose values are zero, so that no softmax is empty."""
+    return x.segments[:, None, :, None] == x.segments[:, None, None, :]
 
 
 def project_heads(

@@ -118,6 +118,8 @@ class Conv(WindowedLayer):
         size, group_size, out_size = weight.shape
         if window.stride == 1 and suits_dense(x.values, group_size, out_size // groups):
             values = _native_conv(window.padded(x), window.segments(x), weight, groups)
+        elif groups == 1 and suits_dense(x.values, group_size, out_size):
+            values = _native_strided(window.padded(x), window.segments(x), weight, window.stride)
         elif groups == 1:
             windows = window.unfold(x)
             product = windows.reshape(-1, size * group_size) @ weight.reshape(-1, out_size)
@@ -147,6 +149,17 @@ def _native_conv(values: Array, valid: Array, weight: Array, groups: int) -> Arr
     by_group = jax.vmap(lambda x, matrix: dense(x, matrix, None, starts), 1, 1)
     outputs = by_group(frames, weight.reshape(size * group_size, groups, -1))
     return outputs.reshape(rows, time, out_size)[:, : valid.shape[1]]
+
+
+def _native_strided(values: Array, valid: Array, weight: Array, stride: int) -> Array:
+    """With `stride` frames folded into one, a window starts at each, and nothing is unfolded."""
+    (rows, time, in_size), (size, _, out_size) = values.shape, weight.shape
+    folded = -(-time // stride)
+    frames = jnp.pad(values, [(0, 0), (0, folded * stride - time), (0, 0)])
+    frames = jnp.pad(frames.reshape(-1, stride * in_size), [(0, (size - 1) // stride), (0, 0)])
+    starts = jnp.pad(valid, [(0, 0), (0, folded - valid.shape[1])]).ravel()
+    outputs = dense(frames, weight.reshape(-1, out_size), None, starts)
+    return outputs.reshape(rows, folded, out_size)[:, : valid.shape[1]]
 
 
 def _grouped(values: Array, weight: Array, groups: int) -> Array:

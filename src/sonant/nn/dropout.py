@@ -7,6 +7,7 @@ from jaxtyping import Array
 from sonant import checks
 from sonant.core import Noise, Seq
 from sonant.core.noise import is_training
+from sonant.nn.pointwise import pointwise
 
 
 class Dropout(eqx.Module):
@@ -17,6 +18,7 @@ class Dropout(eqx.Module):
     def __check_init__(self) -> None:
         checks.between("rate", self.rate, 0, 1, open_high=True)
 
+    @pointwise
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         checks.instance("x", x, Seq)
         if not is_training(noise) or self.rate == 0:

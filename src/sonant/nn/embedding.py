@@ -10,6 +10,7 @@ from sonant.core import Noise, Seq
 from sonant.kernels.matmul import FrozenWeights, PackedWeights
 from sonant.nn.linear import Linear, project
 from sonant.nn.lora import LoRALinear
+from sonant.nn.pointwise import pointwise
 
 
 class Embedding(eqx.Module):
@@ -22,6 +23,7 @@ class Embedding(eqx.Module):
         checks.count("size", size)
         self.table = jax.random.normal(key, (count, size)) * size**-0.5
 
+    @pointwise
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         return _look_up(self.table, x)
 

@@ -22,6 +22,7 @@ from sonant.kernels.matmul import (
     Precision,
 )
 from sonant.nn.dropout import Dropout
+from sonant.nn.pointwise import pointwise
 
 Activation = Callable[[Array], Array]
 
@@ -123,6 +124,7 @@ class Linear(eqx.Module):
         self.weight = fan_in_uniform(key, (in_size, out_size), in_size)
         self.bias = jnp.zeros(out_size, jnp.float32) if use_bias else None
 
+    @pointwise
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         return self.activated(x, None)
 
@@ -166,6 +168,7 @@ class FeedForward(eqx.Module):
         self.contract = Linear(hidden_size, size, use_bias=use_bias, key=contract_key)
         self.activation = activation
 
+    @pointwise
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         hidden = self.expand.activated(x, self.activation)
         drops = noise is not None and self.dropout.rate

@@ -18,6 +18,7 @@ from sonant.core.arrays import AxisName, prefix_scan, upcast
 from sonant.kernels.ffi import trains_natively
 from sonant.kernels.layer_norm import NativeScale
 from sonant.nn.linear import add_bias, along_channels, check_width
+from sonant.nn.pointwise import pointwise
 from sonant.nn.statistics import PartialMoments, select
 
 
@@ -35,6 +36,7 @@ class LayerNorm(eqx.Module):
         self.bias = jnp.zeros(size, jnp.float32)
         self.eps = eps
 
+    @pointwise
     def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
         check_width(x, self.bias.size)
         if isinstance(self.scale, NativeScale) or trains_natively(x.values):

@@ -1,6 +1,6 @@
 """Many layers of one shape, compiled once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -85,10 +85,19 @@ class Stack(eqx.Module):
 
         return jax.lax.scan(apply, carry, (sliced, jnp.arange(self.count)))
 
-    def first(self, x: Seq, count: int) -> Seq:
-        """The output of the first `count` layers, for inference."""
-        checks.between("count", count, 0, self.count)
-        return self._scan(lambda layer, x, *_: (layer(x), None), x, None, None, count)[0]
+    def outputs(self, x: Seq, counts: Sequence[int], **context: Any) -> list[Seq]:
+        """The output of the first so many layers, for each of `counts`, in one pass."""
+        checks.between("counts", counts, 0, self.count)
+        last = max(counts)
+        keeps_all = any(0 < count < last for count in counts)
+
+        def run(layer: Any, x: Seq, *_: None) -> tuple[Seq, Array | None]:
+            y = layer(x, **context)
+            return y, y.values if keeps_all else None
+
+        y, every = self._scan(run, x, None, None, last)
+        ends = {last: y, 0: x.with_values(x.values)}
+        return [ends[n] if n in ends else x.with_values(every[n - 1]) for n in counts]
 
     def init_state(self, batch_size: int) -> Any:
         """The states of the layers, stacked on a first axis."""

@@ -13,7 +13,7 @@ from sonant.core.arrays import upcast
 from sonant.core.compiler import jit
 from sonant.kernels.attention import MAX_RELATIVE_FRAMES
 from sonant.kernels.matmul import PackedWeights, Precision
-from sonant.models.family import Network, family_of, head_of
+from sonant.models.family import Network, family_of, head_of, require_part
 from sonant.nn.inference import for_inference
 from sonant.recognition.long_audio import CHUNK_SECONDS
 
@@ -38,10 +38,10 @@ class Encoder:
     def __init__(self, network: Network, batch_seconds: float | None, precision: Precision) -> None:
         # `load` has mostly packed it already, as it read.
         self.network = jax.device_put(for_inference(network, precision))
-        native = isinstance(self.network.head.weight, PackedWeights)
+        parts = jax.tree.leaves(self.network, lambda each: isinstance(each, PackedWeights))
+        native = any(isinstance(each, PackedWeights) for each in parts)
         self._packs = native and family_of(network.config).packs_features
-        default = _PACKED_BATCH_SECONDS if self._packs else _CPU_BATCH_SECONDS
-        default = default if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH_SECONDS
+        default = _PACKED_BATCH_SECONDS if self._packs else default_batch_seconds()
         sample_rate = network.config.sample_rate
         self.batch_samples = round((batch_seconds or default) * sample_rate)
         self._is_small = sum(leaf.size for leaf in jax.tree.leaves(network)) < _SMALL_NETWORK
@@ -52,6 +52,8 @@ class Encoder:
             per_octave=1 if self._is_small or native else 4,
         )
         whole = _frames if native or precision == "float32" else _in_bfloat16
+        if whole is _in_bfloat16:
+            require_part(network, "classify", "Without the native kernels, bfloat16")
         self._whole, self._features, self._classify = (
             partial(jit(each), self.network) for each in (whole, _features, _classify)
         )
@@ -71,18 +73,25 @@ class Encoder:
         )
 
 
+def default_batch_seconds() -> float:
+    return _CPU_BATCH_SECONDS if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH_SECONDS
+
+
 def _features(network: Network, waveforms: Seq) -> Seq:
     return network.features(waveforms)
 
 
 def _classify(network: Network, features: Seq) -> Seq:
-    outputs = network.classify(features).map(upcast)
-    is_ctc = head_of(network.config).kind == "ctc"
-    return outputs.map(jax.nn.log_softmax) if is_ctc else outputs
+    return _for_search(network, network.classify(features))
 
 
 def _frames(network: Network, waveforms: Seq) -> Seq:
-    return _classify(network, network.features(waveforms))
+    return _for_search(network, network(waveforms))
+
+
+def _for_search(network: Network, outputs: Seq) -> Seq:
+    is_ctc = head_of(network.config).kind == "ctc"
+    return outputs.map(upcast).map(jax.nn.log_softmax) if is_ctc else outputs.map(upcast)
 
 
 def _in_bfloat16(network: Network, waveforms: Seq) -> Seq:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, tee
+from itertools import tee
 from typing import Any
 
 import jax
@@ -25,6 +25,7 @@ from sonant.kernels.matmul import Precision
 from sonant.models.family import Family, family_of
 from sonant.nn.inference import why_not_native
 from sonant.recognition.alignment import align_recording
+from sonant.recognition.attention import attention_transcriber
 from sonant.recognition.ctc import CtcTranscriber
 from sonant.recognition.embeddings import Embedder
 from sonant.recognition.phrases import PhraseStream
@@ -39,11 +40,13 @@ from sonant.store.locate import headless_error
 from sonant.text import Normalizer, Vocabulary
 from sonant.text.languages import parse_language
 
+_ONE_ARRAY = "a recording gives one array of frames"
 # By `Head.kind`.
 TRANSCRIBERS: dict[str, Callable[..., Transcriber]] = {
     "ctc": CtcTranscriber,
     "transducer": TransducerTranscriber,
     "seq2seq": Seq2SeqTranscriber,
+    "attention": attention_transcriber,
 }
 
 
@@ -75,9 +78,11 @@ class Recognizer:
         name: str = "This model",
         languages: tuple[str, ...] = (),
         load_aligner: Callable[[], "Recognizer"] | None = None,
+        load_unpacked: Callable[[], Pretrained] | None = None,
     ) -> None:
         """`languages` stand in for those that the model's files do not list. If the model cannot
-        align, `load_aligner` gives one that does so in its place.
+        align, `load_aligner` gives one that does so in its place. If it is packed for the kernels,
+        `load_unpacked` gives it as it is stored.
         """
         model = Pretrained(model.network, model) if isinstance(model, StoredModel) else model
         network = model.network
@@ -90,7 +95,8 @@ class Recognizer:
         vad = family.uses_vad if options.vad is None else options.vad
         self.options = dataclasses.replace(options, vad=vad)
         self._load_aligner = load_aligner and functools.cache(load_aligner)
-        self._name, self._embedder = name, Embedder(network, model.pretraining_head)
+        self._name, self._embedder = name, Embedder(network, model.pretraining_head, batch_seconds)
+        self._load_unpacked = load_unpacked or functools.partial(Pretrained._make, model)
         self._transcriber = None
         if model.recognizer:
             self._transcriber = TRANSCRIBERS[head.kind](
@@ -102,6 +108,16 @@ class Recognizer:
             )
             self._limits = SegmentLimits.of(self.vocabulary)
             self._for_call()
+
+    @functools.cached_property
+    def stored(self) -> Pretrained:
+        """All its parts in float32, whatever its precision. They are read on first use."""
+        return self._load_unpacked()
+
+    @property
+    def network(self) -> Any:
+        """Its Equinox module, from waveforms to frames, to train or to build on."""
+        return self.stored.network
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -222,16 +238,8 @@ class Recognizer:
         )
         selection = self._to_transcribe(channels, track)
 
-        def open_one(audio: Audio | Utterance) -> list[Recording]:
-            if isinstance(audio, Utterance):
-                return selection.open_utterance(audio, self.sample_rate)
-            try:
-                return selection.open(audio, array_rate=sample_rate, sample_rate=self.sample_rate)
-            except AudioError as error:
-                return [Recording(error, self.sample_rate)]
-
-        opened = map(open_one, self._with_language_codes(recordings))
-        results = self._head().passages(chain.from_iterable(opened), options, progress)
+        opened = self._open_all(self._with_language_codes(recordings), sample_rate, selection)
+        results = self._head().passages(opened, options, progress)
         is_split = selection.channels == "split"
         if on_segment and not is_split:
             results = ((each, self._announce(found, on_segment)) for each, found in results)
@@ -344,18 +352,18 @@ class Recognizer:
         self,
         audio: Audio | Sequence[Audio],
         *,
-        layer: int = -1,
+        layer: int | Sequence[int] = -1,
         sample_rate: int | None = None,
         channels: int | str = "mix",
         track: int | str | None = None,
-    ) -> Float[np.ndarray, "frames size"] | list[Float[np.ndarray, "frames size"]]:
+    ) -> Float[np.ndarray, "*layers frames size"] | list[np.ndarray]:
         """The features of each frame of a file of any length, or of an array at `sample_rate`.
 
         A list of recordings gives a list of results. `layer` counts the encoder's layers from 1,
-        with 0 for its input and -1 for its output.
+        with 0 for its input and -1 for its output. A list of layers adds a first axis for them.
         """
         recordings = self._to_frames(audio, sample_rate, AudioSelection.parse(channels, track))
-        results = [self._embedder.embed(each, layer) for each in recordings]
+        results = list(map(_unless_failed, self._embedder.embed(recordings, layer)))
         return results if _is_batch(audio) else results[0]
 
     def codes(
@@ -372,8 +380,25 @@ class Recognizer:
             ModelError: The model has no quantiser.
         """
         recordings = self._to_frames(audio, sample_rate, AudioSelection.parse(channels, track))
-        results = [self._embedder.codes(each) for each in recordings]
+        results = list(map(_unless_failed, self._embedder.codes(recordings)))
         return results if _is_batch(audio) else results[0]
+
+    def embed_all(
+        self,
+        recordings: Iterable[Audio | Utterance],
+        *,
+        layer: int | Sequence[int] = -1,
+        codes: bool = False,
+        sample_rate: int | None = None,
+        channels: int | str = "mix",
+        track: int | str | None = None,
+    ) -> Iterator[np.ndarray | AudioError]:
+        """What `embed`, or `codes`, gives for each in turn. One that fails yields its error."""
+        if isinstance(recordings, str | os.PathLike) or _holds_samples(recordings):
+            raise UsageError("embed_all takes a list of recordings. For one, use embed.")
+        selection = AudioSelection.parse(channels, track).refuse_split(_ONE_ARRAY)
+        opened = self._open_all(recordings, sample_rate, selection)
+        return self._embedder.codes(opened) if codes else self._embedder.embed(opened, layer)
 
     def check_options(self, **options: Any) -> None:
         """Raise the `UsageError` that a call with these options, such as `language`, would."""
@@ -436,6 +461,19 @@ class Recognizer:
                 utterance = replace(utterance, language=codes[label])
             yield utterance
 
+    def _open_all(
+        self, inputs: Iterable[Audio | Utterance], rate: int | None, selection: AudioSelection
+    ) -> Iterator[Recording]:
+        """One that cannot be opened raises its error when it is read, in its turn."""
+        for each in inputs:
+            try:
+                if isinstance(each, Utterance):
+                    yield from selection.open_utterance(each, self.sample_rate)
+                else:
+                    yield from selection.open(each, array_rate=rate, sample_rate=self.sample_rate)
+            except AudioError as error:
+                yield Recording(error, self.sample_rate)
+
     def _transcript(self, recordings: Sequence[Recording], options: DecodeOptions) -> Transcript:
         decoded = self._head().transcribe(recordings, options, no_progress)
         [result] = make_transcripts(decoded, self._limits)
@@ -461,7 +499,7 @@ class Recognizer:
     def _to_frames(
         self, audio: Any, rate: int | None, selection: AudioSelection
     ) -> list[Recording]:
-        selection.refuse_split("a recording gives one array of frames")
+        selection.refuse_split(_ONE_ARRAY)
         return [
             selection.open(each, array_rate=rate, sample_rate=self.sample_rate)[0]
             for each in (audio if _is_batch(audio) else [audio])
@@ -482,6 +520,12 @@ def available_precision(precision: Precision) -> Precision:
         reason = why_not_native()
         raise UsageError(f"Use bfloat16 or float32. int8 is not available, because {reason}.")
     return precision if library.load_or_warn() else "float32"
+
+
+def _unless_failed(result: np.ndarray | AudioError) -> np.ndarray:
+    if isinstance(result, AudioError):
+        raise result
+    return result
 
 
 def _is_batch(audio: object) -> bool:

@@ -1,5 +1,6 @@
 """The page of a training run."""
 
+import contextlib
 import itertools
 import math
 from array import array
@@ -68,17 +69,20 @@ _COMMON_CHARTS = [
     _Chart("Throughput, times real time", {"throughput": "Throughput"}),
     _Chart("Padding share", {"padding_share": "Padding"}, percent=True),
 ]
-# The summary of each task's validation, keyed by a score that only that task has.
-_SCORES = {
-    "wer": "WER {wer:.2%}  CER {cer:.2%}",
-    "chance_accuracy": "accuracy {accuracy:.1%}, where chance is {chance_accuracy:.1%}",
-    "mel_loss": "mel loss {mel_loss:.3f}, attention {monotonicity:.0%} monotonic",
-}
+# The summary of each task's validation.
+_SCORES = [
+    "WER {wer:.2%}  CER {cer:.2%}",
+    "accuracy {accuracy:.1%}, where chance is {chance_accuracy:.1%}",
+    "mel loss {mel_loss:.3f}, attention {monotonicity:.0%} monotonic",
+]
 
 
 def describe_scores(scores: Mapping[str, float]) -> str:
     """The main scores of a validation, on one line."""
-    return next(summary for name, summary in _SCORES.items() if name in scores).format(**scores)
+    for summary in _SCORES:
+        with contextlib.suppress(KeyError, TypeError):  # They are another task's, or not finite.
+            return summary.format(**scores)
+    return "  ".join(f"{name} {math.nan if x is None else x:.4g}" for name, x in scores.items())
 
 
 def training_page(
@@ -91,11 +95,17 @@ def training_page(
     """Curves from the lines of metrics.jsonl, alarms, and any samples."""
     curves, alarms = _read_metrics(lines)
     facts = dict(facts)
+    if "seconds" in curves:
+        (steps, clock), total = (
+            curves["seconds"],
+            f" of {facts['Steps']}" if "Steps" in facts else "",
+        )
+        facts["Steps"] = f"{steps[-1]:,.0f}{total}, in {clock[-1] / 60:,.1f} minutes"
     if "seconds" in curves and "audio_seconds" in curves:
-        (steps, clock), audio = curves["seconds"], curves["audio_seconds"][1]
+        audio = curves["audio_seconds"][1]
         curves["throughput"] = steps, audio / np.maximum(np.diff(clock, prepend=0), 1e-3)
-        facts["Steps"] = f"{steps[-1]:,.0f} of {facts['Steps']}, in {clock[-1] / 60:,.1f} minutes"
         facts["Throughput"] = f"{audio.sum() / clock[-1]:,.1f} s of audio a second on average"
+    if "padding_share" in curves:
         facts["Padding share"] = f"{curves['padding_share'][1].mean():.1%} in the average step"
     if too_short := "too_short" in curves and int(curves["too_short"][1].sum()):
         alarms.insert(
@@ -119,6 +129,10 @@ def _draw_charts(curves: Mapping[str, Curve]) -> dict[str, str]:
     """The task's charts and the common ones, by title. One with no curve is left out."""
     own = _PRETRAINING_CHARTS if "contrastive_loss" in curves else _CTC_CHARTS
     own = _VOICE_CHARTS if "mel_loss" in curves else own
+    if "padding_share" not in curves:  # It is a user's own task, so every term gets a chart.
+        common = {"step", "seconds", *(name for each in _COMMON_CHARTS for name in each.labels)}
+        names = dict.fromkeys(name.removeprefix("valid_") for name in curves if name not in common)
+        own = [_Chart(name, _with_validation(name)) for name in names]
     return {
         title: line_chart(found, percent=percent, log=log)
         for title, labels, percent, log in own + _COMMON_CHARTS

@@ -73,7 +73,9 @@ def measure(
         return len(samples)
 
     lengths, faults = np.zeros(len(utterances), np.int32), {}
-    share = range(jax.process_index(), len(utterances), jax.process_count())
+    # Each takes a run of neighbours, so that it opens only its own shards.
+    each_takes = -(-len(utterances) // jax.process_count())
+    share = range(len(utterances))[jax.process_index() * each_takes :][:each_takes]
     for done, index in enumerate(share):
         if done % (1 + len(share) // 1_000) == 0:
             progress("Reading audio", done, len(share))
@@ -83,7 +85,7 @@ def measure(
             lengths[index], faults[index] = _UNREADABLE, str(error)
     lengths = sum_over_processes(lengths)
     for index in np.flatnonzero(lengths == _UNREADABLE).tolist():
-        fault = faults.get(index, f"Process {index % jax.process_count()} cannot read it.")
+        fault = faults.get(index, f"Process {index // each_takes} cannot read it.")
         problems.unreadable(utterances[index], fault)
     problems.found |= dict.fromkeys(compress(utterances, lengths == 0), "Has no samples.")
     too_long = lengths > (max_seconds + _SLACK_SECONDS * (not exact)) * sample_rate

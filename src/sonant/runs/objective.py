@@ -75,12 +75,13 @@ def build_objective(
     if kind == "seq2seq":
         format, size = module.prompt_format(vocabulary), module.window_samples
         check_languages(corpus.utterances, head.languages)
+        mixture = setup.sources.mixture
         windows = Windows(
             corpus,
             size=int(size * min(*data.speeds, 1)),
             max_tokens=format.max_tokens,
             count_tokens=lambda text: len(vocabulary.tokenize(spell(text))),
-            style_of=lambda each: lacking.get(each.id),
+            style_of=lambda each: (lacking.get(each.id), mixture.source_of(each)),
             problems=problems,
         )
         language = windows.set_language(format, base)

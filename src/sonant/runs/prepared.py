@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from sonant.catalog import SHORT_NAMES
+from sonant.corpus.mixture import Mixture
 from sonant.corpus.reading import read_transcribed
 from sonant.errors import note
 from sonant.nn import Window
@@ -39,7 +40,7 @@ _Recipe = RecognitionRecipe | PretrainingRecipe | VoiceRecipe
 class Sources(NamedTuple):
     """What the user named. `sonant.train` and `sonant.train_voice` explain each."""
 
-    corpus: _Path
+    corpus: Any  # A path or, for `sonant.train`, a list of them.
     valid: _Path | None
     init: _Path | None
     recipe: _Path | None
@@ -48,6 +49,11 @@ class Sources(NamedTuple):
     noise: _Path | None = None
     impulses: _Path | None = None
     minutes: float | None = None
+    weight: Sequence[float] | None = None
+
+    @property
+    def mixture(self) -> Mixture:
+        return Mixture.of(self.corpus, self.weight)
 
 
 class ValidationSamples(NamedTuple):
@@ -131,7 +137,7 @@ class RunSetup:
         self, read: Callable[[Utterance, int], np.ndarray], observers: Sequence[Observer] = ()
     ) -> DataSplit:
         """Measure and split a corpus with transcripts. The arguments are those of `measure`."""
-        config, (corpus, valid, *_) = self._config, self.sources
+        config, mixture, valid = self._config, self.sources.mixture, self.sources.valid
         assert not isinstance(config, PretrainingRecipe)
         if self.fingerprints:
             observers = [*observers, self.fingerprints.add_samples]
@@ -150,8 +156,11 @@ class RunSetup:
             )
 
         if self.folder.is_format_1:
+            corpus, *others = mixture.corpora
+            if others:
+                raise self.folder.another_run("it had one corpus")
             return format_1.split_transcribed(corpus, valid, config=config, measure=measured)
-        train = read_transcribed(corpus, "train")
+        train = mixture.read()
         given = None if valid is None else read_transcribed(valid, "dev")
         return self.split(measured(train), None if given is None else measured(given))
 
@@ -164,7 +173,7 @@ class RunSetup:
 
     def check_data(self, split: DataSplit) -> None:
         """Settle the utterances of the run."""
-        folder, corpus, is_held_out = self.folder, self.sources.corpus, self.sources.valid is None
+        folder, corpus, is_held_out = self.folder, self.sources.mixture, self.sources.valid is None
         adapts = getattr(self._config, "adapt", None) is not None
         self._data = resume_check.check_data(
             folder, split, corpus=corpus, is_held_out=is_held_out, languages=adapts
@@ -193,6 +202,7 @@ class RunSetup:
             num_shapes=config.data.num_shapes,
             seed=config.seed,
             pack_for=window if config.layout.pack else None,
+            shares=self.sources.mixture.shares(train.utterances),
         )
 
     def record(

@@ -117,7 +117,8 @@ def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> Prepared
 
     def save(step: Step, out: Path) -> None:
         rows = card_rows(step.model.network, facts, step)
-        save_pretraining(step.model, out, pretrained_card(rows, family_of(config.model).name))
+        card = pretrained_card(rows, family_of(config.model).name)
+        save_pretraining(step.model.network, step.model.pretext, out, card)
 
     return PreparedRun(
         config,

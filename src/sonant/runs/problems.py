@@ -13,18 +13,24 @@ _TOO_SHORT = "Too short for its transcript."
 
 
 class Problems:
-    """Warns of each utterance once, and keeps the list for `file`.
+    """Warns of each utterance once, and keeps the list for `file`, if there is one.
 
     Attributes:
         found: What is wrong with each.
         failed: The ids of those whose audio could not be used.
     """
 
-    def __init__(self, file: Path) -> None:
-        self.file = file
+    def __init__(self, file: Path | None) -> None:
+        self._file = file
+        self._listed = f" All are listed in {file}." if file else ""
         self.found: dict[Utterance, str] = {}
         self.failed: list[str] = []
         self._warnings: Counter[str] = Counter()
+
+    @property
+    def file(self) -> Path:
+        assert self._file is not None
+        return self._file
 
     @property
     def by_id(self) -> dict[str, str]:
@@ -78,8 +84,7 @@ class Problems:
             if names:
                 warn(
                     f"{len(names)} of {total} utterances are too short for their transcript "
-                    f"{when}, and add no gradient then: {name_some(names)}. "
-                    f"All are listed in {self.file}."
+                    f"{when}, and add no gradient then: {name_some(names)}.{self._listed}"
                 )
         for each, count in counts.items():
             self.found[each] = f"Too short for its transcript at {count} of {num_speeds} speeds."
@@ -96,4 +101,4 @@ class Problems:
         if self._warnings[kind] <= _MAX_WARNINGS:
             warn(message)
         elif self._warnings[kind] == _MAX_WARNINGS + 1:
-            warn(f"More utterances {kind}. They are listed in {self.file}.")
+            warn(f"More utterances {kind}.{self._listed}")

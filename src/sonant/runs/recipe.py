@@ -34,6 +34,7 @@ from sonant.training.step import MatmulPrecision
 _BUILT_IN = Path(__file__).parent / "recipes"
 _FROM_SCRATCH, _PRETRAINING, _VOICE = "conformer-small", "pretrain-small", "voice-small"
 _ADAPT = "adapt"
+_ONLY_WITH_FIT = "The family {} has no recipe for this. Train it in Python, with fit."
 # A built-in recipe that holds only what it changes in another.
 _BASES = {"finetune-small": ("finetune-cpu",)}
 
@@ -188,7 +189,9 @@ def load_recipe(
     tables, defaults = _read_tables(_find(_FROM_SCRATCH)), [_FROM_SCRATCH]
     if init is not None:
         tables["model"] = msgspec.to_builtins(init)
-        default = _ADAPT if "adapt" in own else family_of(init).recipe(init)
+        if (recipe_for := family_of(init).recipe) is None:
+            raise UsageError(_ONLY_WITH_FIT.format(family_of(init).name))
+        default = _ADAPT if "adapt" in own else recipe_for(init)
         for each in (*_BASES.get(default, ()), default):
             changes = _read_tables(_find(each))
             if "type" in changes.get("model", {}):  # A whole new model, which `init` replaces.
@@ -204,6 +207,8 @@ def load_recipe(
     recipe = _with_settings(tables, settings, kind=RecognitionRecipe, name=name, defaults=defaults)
     if init is not None and type(recipe.model) is not type(init):
         raise UsageError("model.type must stay that of --init.")
+    if head_of(recipe.model).kind == "attention":
+        raise UsageError(_ONLY_WITH_FIT.format(family_of(recipe.model).name))
     if init is None and head_of(recipe.model).kind == "seq2seq":
         family = family_of(recipe.model).name
         raise UsageError(f"A {family} cannot be trained from scratch. Give one as --init.")

@@ -28,11 +28,11 @@ _OPTIONS = {
     "seed": "--seed",
     "data.batch_seconds": "--batch-seconds",
     "adapt.language": "--language",
-    **{name: f"--{name}" for name in ("lexicon", "noise", "impulses", "minutes")},
+    **{name: f"--{name}" for name in ("lexicon", "noise", "impulses", "minutes", "weight")},
 }
 # What a run has for a key that it does not record.
 _UNRECORDED = {"matmul_precision": "float32"} | dict.fromkeys(
-    ("adapt.new_head", "noise", "impulses", "minutes")
+    ("adapt.new_head", "noise", "impulses", "minutes", "weight")
 )
 
 

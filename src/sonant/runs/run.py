@@ -17,7 +17,8 @@ from sonant.records import Progress
 from sonant.reports.training import describe_scores
 from sonant.runs.budget import fit_to_deadline
 from sonant.runs.folder import RunFolder
-from sonant.runs.logger import Logger, best_validation, read_validations, scores_at
+from sonant.runs.log import best_validation, read_validations, scores_at
+from sonant.runs.logger import Logger
 from sonant.runs.prepared import PreparedRun, Sources
 from sonant.signals import StopSignals
 from sonant.store.memory import release_freed_memory
@@ -183,8 +184,7 @@ def _make_steps(
                         f"No audio could be read for the steps up to {done:,}: see the warnings. "
                         "Once it can be, the same command resumes."
                     )
-                if is_first_process():
-                    logger.log(step)
+                logger.log(step)
                 if step.validation:
                     status = f", valid {describe_scores(step.validation)}"
                 progress(f"Training: loss {step.metrics['loss']:.3f}{status}", done, total)

@@ -10,6 +10,7 @@ from typing import Any
 
 from sonant.audio import read_utterance
 from sonant.corpus.languages import with_language_codes
+from sonant.corpus.mixture import Mixture
 from sonant.errors import CorpusError, UsageError, note
 from sonant.inspection.preflight import PreflightChecks
 from sonant.models.family import build_network
@@ -48,13 +49,14 @@ _SAMPLES = 12
 
 
 def train(
-    corpus: str | os.PathLike[str],
+    corpus: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     out: str | os.PathLike[str],
     *,
     init: str | os.PathLike[str] | None = None,
     recipe: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     valid: str | os.PathLike[str] | None = None,
+    weight: Sequence[float] | None = None,
     steps: int | None = None,
     minutes: float | None = None,
     noise: str | os.PathLike[str] | None = None,
@@ -73,13 +75,15 @@ def train(
     On Ctrl-C or SIGTERM it saves, and then raises `KeyboardInterrupt` or `SystemExit`.
 
     Args:
-        corpus: Recordings with transcripts.
+        corpus: Recordings with transcripts, or a list of such corpora.
         out: The run folder: new, empty, or that of the run to resume.
         init: A model to start from: what `sonant.load` takes, or a wav2vec 2.0 with no CTC head.
         recipe: The name of a built-in recipe, or a TOML file. The default follows `init` and the
             device.
         settings: Changes to the recipe, such as `{"optimizer.learning_rate": 1e-3}`.
         valid: A corpus to validate on. Without one, a share of `corpus` is held out.
+        weight: For each corpus, in proportion, its share of the utterances that are drawn. Without
+            it, an epoch has each utterance once.
         steps: The number of optimiser steps. By default it follows the size of the corpus.
         minutes: In place of `steps`: as many as let this call end in about so many minutes.
         noise: A folder of recordings to add to the training speech.
@@ -94,6 +98,7 @@ def train(
         progress: Called with the stage, how much of it is done, and its total.
     """
     arguments = dict(locals())
+    Mixture.of(corpus, weight)  # So that a wrong call is refused before any model is loaded.
     if minutes is not None:
         if isinstance(minutes, bool) or not 0 < minutes < math.inf:
             raise UsageError(f"--minutes must be a number above 0, not {minutes}.")
@@ -112,13 +117,14 @@ def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> Prepared
         config, init = format_1.with_literal_text(config, init)
     base = pin_base(sources.init, locate(sources.init)) if config.adapt and sources.init else None
     sounds = SoundFolders(sources, config, progress)
-    options = sounds.fingerprints | {"minutes": sources.minutes}
+    weights = sources.mixture.weights
+    options = sounds.fingerprints | {"minutes": sources.minutes, "weight": weights and [*weights]}
     setup = RunSetup(folder, sources, config=config, init=init, progress=progress, options=options)
 
     checks = PreflightChecks(config.text)
     split = setup.read_transcribed(read_utterance, observers=[checks.measure])
     if not split.train.utterances:
-        raise CorpusError(f"No utterance of {sources.corpus} can be trained on: see the warnings.")
+        raise CorpusError(f"No utterance of {sources.mixture} can be trained on: see the warnings.")
     has_words = any(config.text(each.text or "") for each in split.valid.utterances)
     if sources.valid is not None and not has_words:
         raise CorpusError(f"{sources.valid} has no utterance with both readable audio and words.")

@@ -6,8 +6,8 @@ import re
 import shutil
 from pathlib import Path
 
-from sonant.errors import ModelError, UsageError
-from sonant.files import check_local, check_writable, clear_leftovers, new_folder
+from sonant.errors import ModelError
+from sonant.files import check_local, check_new_folder, clear_leftovers, new_folder
 from sonant.models.family import FAMILIES, family_of
 from sonant.store.locate import load_pretrained
 from sonant.store.transformers import hub_to_write, save_transformers
@@ -29,16 +29,8 @@ def export(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> Pat
         ModelError: Transformers has no model of this architecture.
     """
     check_local(output, "--output")
-    folder = Path(output).resolve()
-    _clear_killed_exports(folder)
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError(
-            f"{output} already exists and is not an empty folder. Nothing was changed: "
-            "give --output a new folder."
-        )
-    if folder == Path.cwd():  # It would be replaced while the caller is in it.
-        raise UsageError("--output cannot be the current folder. Name a folder inside it.")
-    check_writable(folder.parent, f"--output {output}")
+    _clear_killed_exports(Path(output).resolve())
+    check_new_folder(output, "--output")
     stored = load_pretrained(model)
     if hub_to_write(stored.network.config) is None:
         families = [entry.load() for entry in FAMILIES if entry.model_types]

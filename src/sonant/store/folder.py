@@ -95,11 +95,11 @@ def save_model(model: StoredModel, folder: Path, card: str) -> None:
     write_folder(folder, config=config, weights=model.network, card=card)
 
 
-def save_pretraining(model: Any, folder: Path, card: str) -> None:
-    """The same, for a `network` with no CTC head, and its pretraining head as `pretext`."""
+def save_pretraining(network: Any, head: Any, folder: Path, card: str) -> None:
+    """The same, for a network with no CTC head, and its pretraining head."""
     folder.mkdir(parents=True, exist_ok=True)
-    config = _PretrainedConfig(_PRETRAINED_VERSION, model.network.config, model.pretext.config)
-    write_folder(folder, config=config, weights=model, card=card)
+    config = _PretrainedConfig(_PRETRAINED_VERSION, network.config, head.config)
+    write_folder(folder, config=config, weights={"network": network, "pretext": head}, card=card)
 
 
 def write_folder(folder: Path, *, config: Versioned, weights: object, card: str) -> None:

@@ -28,6 +28,7 @@ from sonant.errors import warn
 from sonant.kernels import describe_matmul
 from sonant.models.stored import Pretrained
 from sonant.store import pytrees
+from sonant.weights.tensors import weight_files
 
 VARIABLE = "SONANT_WEIGHT_CACHE"
 # A smaller model is quantised about as fast as an entry is checked.
@@ -48,6 +49,7 @@ def load_cached(
     """
     patterns = itertools.product((folder, *bases), ("*.json", "*.safetensors"))
     paths = [path for each, pattern in patterns for path in sorted(each.glob(pattern))]
+    paths += [x for each in (folder, *bases) for x in weight_files(each) if x not in paths]
     stamps = [files.stamp(path) for path in paths]
     size = sum(stamp[1] for stamp in stamps if stamp)
     cache = cache_folder()

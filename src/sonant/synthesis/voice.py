@@ -1,10 +1,12 @@
 """Text to speech, above any synthesiser: checks, warnings, and the pauses between sentences."""
 
 import dataclasses
+import functools
 import itertools
 import numbers
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -27,9 +29,17 @@ class Voice:
         symbols: Its input alphabet: letters, marks and any phonemes.
     """
 
-    def __init__(self, voice: StoredVoice) -> None:
+    def __init__(
+        self, voice: StoredVoice, load_unpacked: Callable[[], StoredVoice] | None = None
+    ) -> None:
+        self._load_unpacked = load_unpacked or (lambda: voice)
         self.synthesizer, self.symbols = Synthesizer(voice.network), voice.symbols
         self.sample_rate = self.synthesizer.sample_rate
+
+    @functools.cached_property
+    def network(self) -> Any:
+        """Its Equinox module, to train or to build on. It is read on first use."""
+        return self._load_unpacked().network
 
     def speak(self, text: str, *, speed: float = 1.0, seed: int = 0) -> Speech:
         """Say a text of any number of sentences. Characters that it lacks are named in a warning.

@@ -1,17 +1,24 @@
 """The logical batches of a run, and their layout in padded or packed rows."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, Int, PyTree
 
-from sonant.batching.buckets import PlannedBatch, bucket_for, choose_buckets, plan_epoch
-from sonant.batching.padding import fill_rows, packed_length, plan_rows
+from sonant.batching.buckets import (
+    PlannedBatch,
+    bucket_for,
+    choose_buckets,
+    draw_mixture,
+    plan_epoch,
+)
+from sonant.batching.padding import fill_rows, packed_length, pad_rows, plan_rows
 from sonant.core import Ratio, Seq
+from sonant.corpus.mixture import Share
 from sonant.nn import Window
 from sonant.tasks.dataset import Dataset
 from sonant.tasks.protocol import Batch
@@ -37,6 +44,7 @@ class Batches:
         seconds: The audio in a batch, with the padding that it has when it is not packed.
         num_shapes: The number of padded lengths.
         pack_for: To pack, the window of the network, which decides the gap between utterances.
+        shares: To mix corpora by weight, the utterances of each and its share of the draws.
 
     Attributes:
         batch_length: `seconds`, in inputs.
@@ -52,7 +60,9 @@ class Batches:
         num_shapes: int = 1,
         seed: int = 0,
         pack_for: Window | None = None,
+        shares: Sequence[Share] = (),
     ) -> None:
+        self._shares = shares
         self.dataset, self._seed, self._packed = dataset, seed, pack_for is not None
         self._spacing = {"gap": pack_for.gap, "stride": pack_for.stride} if pack_for else {}
         self.batch_length = round(seconds * dataset.inputs_per_second)
@@ -123,9 +133,33 @@ class Batches:
         batch = fill_rows(inputs, layout.length, like=empty, packed=self._packed, **self._spacing)
         return batch, [[y for _, y in row] for row in loaded]
 
+    def most_labels(self, counts: Int[np.ndarray, " utterances"]) -> dict[int, int]:
+        """For each length of a row, the highest count among the utterances that it may hold."""
+        shortest = self.dataset.lengths.min(axis=1)
+        return {n: int(counts[shortest <= n].max(initial=1)) for n in self.lengths}
+
+    def load_labelled(
+        self,
+        layout: Layout,
+        wanted: range,
+        *,
+        labels_of: Callable[[int, np.ndarray], np.ndarray],
+        widths: Mapping[int, int],
+    ) -> tuple[Seq, Seq]:
+        """Inputs, and labels that are padded to the same width for each segment of a row."""
+        (inputs, rows), width = self.load(layout, wanted, labels_of), widths[layout.length]
+        places = [y[:width] for row in rows for y in row + [NO_LABELS] * (self.segments - len(row))]
+        labels = pad_rows(places, len(places), width)
+        values, valid = (array.reshape(len(rows), -1) for array in (labels.values, labels.segments))
+        return inputs, Seq(values, valid, packed=False)
+
     def _plan(self, epoch: int) -> tuple[np.ndarray, list[PlannedBatch]]:
         """Which copy of each utterance an epoch uses, and its batches."""
         rng, lengths = np.random.default_rng([self._seed, epoch]), self.dataset.lengths
         copies = rng.integers(lengths.shape[1], size=len(lengths))
         used = lengths[np.arange(len(copies)), copies]
-        return copies, plan_epoch(used, self._buckets, batch_length=self.batch_length, rng=rng)
+        drawn = np.arange(len(used))
+        if self._shares:
+            drawn = draw_mixture(self._shares, seed=self._seed, epoch=epoch)
+        plan = plan_epoch(used[drawn], self._buckets, batch_length=self.batch_length, rng=rng)
+        return copies, [each._replace(indices=drawn[each.indices]) for each in plan]

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from sonant import checks
-from sonant.core import Noise, Ratio
+from sonant.core import Noise, Ratio, WeightedSum
 
 
 class Batch(NamedTuple):
@@ -57,10 +57,13 @@ class Task(Protocol):
     def batches(self) -> Iterator[Batch]:
         """Training batches, without end. A run resumes exactly if every call gives the same."""
 
-    def loss(self, model: Any, arrays: Any, noise: Noise) -> Mapping[str, Ratio | Array]:
+    def loss(
+        self, model: Any, arrays: Any, noise: Noise
+    ) -> Mapping[str, Ratio | WeightedSum | Array]:
         """Terms for some rows of a batch. It is traced.
 
-        The `Ratio` named "loss" is minimised. Every term is added up over the batch and logged.
+        The one named "loss", a `Ratio` or a `WeightedSum`, is minimised. Every term is added up
+        over the batch and logged.
         """
 
     def validate(self, model: Any) -> Mapping[str, float]:

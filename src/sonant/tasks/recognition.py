@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Int32
 
-from sonant.batching import map_padded, pad_rows
+from sonant.batching import map_padded
 from sonant.core import Noise, Ratio, Seq
 from sonant.core.compiler import jit
 from sonant.records import ScoredUtterance, Utterance
-from sonant.tasks.batches import NO_LABELS, Batches, Layout
+from sonant.tasks.batches import Batches, Layout
 from sonant.tasks.dataset import Dataset
 from sonant.tasks.protocol import Batch
 from sonant.text import Vocabulary, score
@@ -111,22 +111,13 @@ class RecognitionTask(ABC):
     @cached_property
     def _label_widths(self) -> dict[int, int]:
         """A row may hold any utterance that is no longer, so it needs room for all their labels."""
-        dataset = self._train.dataset
-        counts = np.fromiter(map(self._most_labels, dataset.utterances), int)
-        shortest = dataset.lengths.min(axis=1)
-        return {
-            length: self._label_width(length, int(counts[shortest <= length].max(initial=1)))
-            for length in self._train.lengths
-        }
+        counts = np.fromiter(map(self._most_labels, self._train.dataset.utterances), int)
+        most = self._train.most_labels(counts)
+        return {length: self._label_width(length, count) for length, count in most.items()}
 
     def _load(self, layout: Layout, wanted: range) -> tuple[Seq, Seq]:
-        """Inputs, and labels that are padded to the same width for each segment of a row."""
-        segments, width = self._train.segments, self._label_widths[layout.length]
-        inputs, rows = self._train.load(layout, wanted, self._loaded_labels)
-        places = [y[:width] for row in rows for y in row + [NO_LABELS] * (segments - len(row))]
-        labels = pad_rows(places, len(places), width)
-        values, valid = (array.reshape(len(rows), -1) for array in (labels.values, labels.segments))
-        return inputs, Seq(values, valid, packed=False)
+        labels_of, widths = self._loaded_labels, self._label_widths
+        return self._train.load_labelled(layout, wanted, labels_of=labels_of, widths=widths)
 
     def _loaded_labels(self, index: int, inputs: np.ndarray) -> Labels:
         return self.labels(self._train.dataset.utterances[index])

@@ -1,13 +1,14 @@
 """Compare a layer in every layout of a batch with the same layer on each utterance alone."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
 from sonant import checks
-from sonant.core import Noise, Ratio, Seq
+from sonant.core import Ratio, Seq, WeightedSum
 from sonant.nn import Window
 from sonant.nn.batch_norm import batch_norms
 from sonant.nn.stack import streams
@@ -15,7 +16,7 @@ from sonant.testing import layouts
 from sonant.testing.layouts import Layout
 from sonant.testing.runner import Results, Runner
 
-Layer = Callable[[Seq, Noise | None], Seq | Ratio]
+Layer = Callable[..., Seq | Ratio | WeightedSum]
 
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 
@@ -26,7 +27,7 @@ class InvarianceError(AssertionError):
 
 def check_invariance(
     layer: Layer,
-    utterances: Sequence[ArrayLike],
+    utterances: Sequence[ArrayLike | tuple[ArrayLike, ...]],
     *,
     tolerance: float | None = None,
     devices: Sequence[int] = (1, 2, 4, 8),
@@ -48,7 +49,9 @@ def check_invariance(
             reads frames beside its utterance, its `window` must say so. If it has `init_state` and
             `step`, and no false `streams`, it is streamed too: in multiples of its `chunk` or its
             stride, and with noise on unless it has a false `streams_in_training`.
-        utterances: At least two `[time, ...]` arrays, best of different lengths.
+        utterances: At least two `[time, ...]` arrays, best of different lengths. Or as many tuples
+            of them, such as (audio, labels), for `layer(*inputs, noise)`. Such a layer is not
+            streamed, and its `window` is that of its first input, or a tuple of one for each.
         tolerance: The largest difference allowed, as a share of the largest reference value.
             The default follows the dtype.
         devices: The numbers of devices to share the rows between, under `shard_map`. A number
@@ -62,35 +65,36 @@ def check_invariance(
     Raises:
         InvarianceError: Says which layout changed which value, and where.
     """
-    arrays = [np.asarray(jnp.asarray(utterance)) for utterance in utterances]
-    kinds = {(array.shape[1:], array.dtype) for array in arrays}
-    if len(arrays) < 2 or len(kinds) > 1 or not all(array.ndim and array.size for array in arrays):
-        raise ValueError(
-            "utterances must be two or more non-empty arrays that differ only in length"
-        )
+    inputs = _by_input(utterances)
     for count in devices:
         checks.count("each of devices", count)
     if tolerance is None:
-        tolerance = _TOLERANCES.get(arrays[0].dtype.name, _TOLERANCES["float32"])
+        tolerance = _TOLERANCES.get(inputs[0][0].dtype.name, _TOLERANCES["float32"])
     checks.at_least("tolerance", tolerance, 0)
     if pools_batch is None:
         pools_batch = any(not norm.use_running for norm in batch_norms(layer))
 
-    window, runner = getattr(layer, "window", Window(1)), Runner(layer)
-    checks.instance("the layer's window", window, Window)
-    unit = getattr(layer, "chunk", None) or window.stride
+    windows, runner = _windows(layer, len(inputs)), Runner(layer)
+    unit = getattr(layer, "chunk", None) or windows[0].stride
     streams_in_training = getattr(layer, "streams_in_training", True)
-    for noisy in (False, True) if training is None else (training,):
-        pooled = noisy and pools_batch
-        is_streamed = streams(layer) and not pooled and (streams_in_training or not noisy)
-        cases = [
+
+    def offline(arrays: list[np.ndarray], window: Window) -> list[Layout]:
+        return [
             *layouts.padded(arrays, window),
             *([layouts.with_holes(arrays)] if holes else []),
             *layouts.sharded(arrays, window, devices),
             *([layouts.packed(arrays, window)] if packing else []),
-            *([layouts.streamed(arrays, unit)] if is_streamed else []),
         ]
-        references = [layouts.tight(arrays)] if pooled else layouts.alone(arrays)
+
+    for noisy in (False, True) if training is None else (training,):
+        pooled = noisy and pools_batch
+        cases = layouts.together(*map(offline, inputs, windows))
+        is_streamed = streams(layer) and not pooled and (streams_in_training or not noisy)
+        if is_streamed and len(inputs) == 1:
+            cases.append(layouts.streamed(inputs[0], unit))
+        references = layouts.together(
+            *([layouts.tight(arrays)] if pooled else layouts.alone(arrays) for arrays in inputs)
+        )
         reference = _combined([runner.run(layout, noisy) for layout in references])
         name, noise = getattr(layer, "__name__", type(layer).__name__), "on" if noisy else "off"
         if nan := reference.first_nan():
@@ -104,6 +108,32 @@ def check_invariance(
             except InvarianceError as error:
                 message = f"{name} is not invariant to {layout.name}, with noise {noise}: {error}."
                 raise InvarianceError(message) from None
+
+
+def _by_input(utterances: Sequence[Any]) -> list[list[np.ndarray]]:
+    """For each input of the layer, the array of each utterance."""
+    # A tuple of numbers is one array.
+    rows = [x if isinstance(x, tuple) and x and np.ndim(x[0]) else (x,) for x in utterances]
+    if len({len(row) for row in rows}) > 1:
+        raise ValueError("utterances must all have the same number of inputs")
+    inputs = [[np.asarray(jnp.asarray(x)) for x in each] for each in zip(*rows, strict=True)]
+    for arrays in inputs or [[]]:
+        kinds = {(array.shape[1:], array.dtype) for array in arrays}
+        if len(arrays) < 2 or len(kinds) > 1 or not all(x.ndim and x.size for x in arrays):
+            raise ValueError(
+                "utterances must be two or more non-empty arrays that differ only in length"
+            )
+    return inputs
+
+
+def _windows(layer: Layer, count: int) -> list[Window]:
+    """That of each input."""
+    given = getattr(layer, "window", Window(1))
+    windows = list(given) if type(given) is tuple else [given, *[Window(1)] * (count - 1)]
+    for window in windows:
+        checks.instance("the layer's window", window, Window)
+    checks.equal("the number of the layer's windows", len(windows), count)
+    return windows
 
 
 def _combined(parts: Sequence[Results]) -> Results:
@@ -121,8 +151,10 @@ def _assert_same(actual: Results, expected: Results, layout: Layout, tolerance: 
     gradients = [name for name in expected.totals if name.startswith("gradient")]
     for name in sorted(expected.totals.keys() - gradients):
         # Its terms may cancel, and leave only their rounding error.
-        allowed = tolerance * _largest([expected.totals[name], 0.01 * expected.totals["weight"]])
-        _assert_close(actual.totals[name], expected.totals[name], f"the loss's {name}", allowed)
+        parts = actual.totals[name], expected.totals[name], expected.totals["weight"]
+        for found, wanted, weight in np.broadcast(*parts):
+            allowed = tolerance * _largest([wanted, 0.01 * weight])
+            _assert_close(np.array(found), np.array(wanted), f"the loss's {name}", allowed)
     for name, references in expected.utterances.items():
         allowed = tolerance * _largest(list(references.values()))
         for index, reference in references.items():

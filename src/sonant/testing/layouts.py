@@ -34,6 +34,7 @@ class Layout(NamedTuple):
     Attributes:
         devices: The number that share its rows, if it is sharded.
         chunk_size: If it is streamed, the width of each chunk. Its padding lies between its frames.
+        others: The layer's further inputs, with each utterance in the same row and segment.
     """
 
     name: str
@@ -42,6 +43,15 @@ class Layout(NamedTuple):
     places: dict[int, Place]
     devices: int | None = None
     chunk_size: int | None = None
+    others: tuple[Seq, ...] = ()
+
+
+def together(*by_input: Sequence[Layout]) -> list[Layout]:
+    """The layouts of a layer's several inputs, from the same layouts of each."""
+    return [
+        first._replace(others=tuple(each.x for each in rest))
+        for first, *rest in zip(*by_input, strict=True)
+    ]
 
 
 def alone(utterances: Utterances) -> list[Layout]:

@@ -1,7 +1,7 @@
 """Running a layer and its gradient on a layout: plainly, as a stream, or on several devices."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -12,7 +12,7 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, PyTree
 
 from sonant import checks
-from sonant.core import Noise, Ratio, Seq
+from sonant.core import Noise, Ratio, Seq, WeightedSum
 from sonant.core.compiler import cpu_options, with_full_precision
 from sonant.testing.layouts import Layout
 
@@ -86,9 +86,10 @@ class Runner:
         self._by_text: dict[str, jax.stages.Compiled] = {}
 
     def run(self, layout: Layout, noisy: bool) -> Results:
-        arguments = (self._weights, layout.x, layout.ids)
+        inputs = (layout.x, *layout.others)
+        arguments = (self._weights, inputs, layout.ids)
         mode = _Mode(noisy, layout.chunk_size, layout.devices)
-        call = (layout.x.values.shape, layout.x.packed, mode)
+        call = (*(x.values.shape for x in inputs), layout.x.packed, mode)
         if call not in self._by_call:
             self._by_call[call] = self._compiled(self._traced.lower(mode, *arguments))
         return Results.of(layout, *jax.device_get(self._by_call[call](*arguments)))
@@ -100,7 +101,7 @@ class Runner:
             self._by_text[name] = lowered.compile(cpu_options(**_COMPILER_OPTIONS))
         return self._by_text[name]
 
-    def _on_devices(self, mode: _Mode, weights: PyTree, x: Seq, ids: Array) -> _Arrays:
+    def _on_devices(self, mode: _Mode, weights: PyTree, x: Sequence[Seq], ids: Array) -> _Arrays:
         run, count = functools.partial(self._with_gradients, mode), mode.devices
         if count is None:
             return run(weights, x, ids)
@@ -114,21 +115,29 @@ class Runner:
         joined = jax.tree.map(lambda each: jax.lax.collapse(each, 0, 2), frames)
         return joined, {name: total[0] for name, total in totals.items()}
 
-    def _with_gradients(self, mode: _Mode, weights: PyTree, x: Seq, ids: Array) -> _Arrays:
+    def _with_gradients(
+        self, mode: _Mode, weights: PyTree, inputs: Sequence[Seq], ids: Array
+    ) -> _Arrays:
         axis = _AXIS if mode.devices else None
         noise = Noise.create(0, 0, ids, axis_name=axis) if mode.noisy else None
 
-        def forward(weights: PyTree, values: Array) -> tuple[Array, Seq | Ratio]:
-            layer, frames = eqx.combine(weights, self._rest), Seq(values, x.segments, x.packed)
+        def like_inputs(values: Sequence[Array]) -> list[Seq]:
+            return [Seq(v, x.segments, x.packed) for v, x in zip(values, inputs, strict=True)]
+
+        def forward(weights: PyTree, values: Sequence[Array]) -> tuple[Array, Seq | Ratio]:
+            layer, frames = eqx.combine(weights, self._rest), like_inputs(values)
             if mode.chunk_size:
-                output = _stream(layer, frames, noise, mode.chunk_size)
+                output = _stream(layer, frames[0], noise, mode.chunk_size)
             else:
-                output = layer(frames, noise)
+                output = layer(*frames, noise)
+            if isinstance(output, WeightedSum):  # Each of its terms must add up.
+                output = Ratio(*(jnp.array(each) for each in zip(*output.terms, strict=True)))
             wrong = f"what the layer returns, of type {type(output).__name__},"
             checks.instance("output", output, (Seq, Ratio), description=wrong)
             return output.total if isinstance(output, Ratio) else output.values, output
 
-        values, backward, output = jax.vjp(forward, weights, x.values, has_aux=True)
+        given = [x.values for x in inputs]
+        values, backward, output = jax.vjp(forward, weights, given, has_aux=True)
         frames, totals = {}, {}
         if isinstance(output, Ratio):
             totals = {"total": output.total, "weight": jnp.asarray(output.weight)}
@@ -137,9 +146,11 @@ class Runner:
             frames["output"] = output
             draws = Noise.create(1, 0, ids).per_frame(output, *values.shape[2:])
         if jnp.issubdtype(values.dtype, jnp.inexact):
-            weight_grads, input_grad = backward(jnp.asarray(2 * draws - 1, values.dtype))
-            if jnp.issubdtype(x.values.dtype, jnp.inexact):
-                frames["input gradient"] = Seq(input_grad, x.segments, x.packed)
+            weight_grads, input_grads = backward(jnp.asarray(2 * draws - 1, values.dtype))
+            for number, (x, gradient) in enumerate(zip(inputs, input_grads, strict=True), 1):
+                name = "input gradient" if len(inputs) == 1 else f"gradient of input {number}"
+                if jnp.issubdtype(x.values.dtype, jnp.inexact):
+                    frames[name] = Seq(gradient, x.segments, x.packed)
             for path, gradient in jax.tree.leaves_with_path(weight_grads):
                 name = jax.tree_util.keystr(path, simple=True, separator=".")
                 totals[f"gradient of the weight {name}"] = gradient

@@ -16,11 +16,13 @@ from etils import epath
 from jaxtyping import PyTree
 
 from sonant import checks
-from sonant.errors import SonantError, TrainingError, warn
+from sonant.errors import SonantError, TrainingError, UsageError, warn
 from sonant.files import check_local, free_name
 from sonant.training import checkpoint_format as disk
 from sonant.training.checkpoint_format import Contents, DamageError, plain_path, read_contents
 from sonant.training.cluster import check_same_in_all, in_any_process, is_first_process, together
+from sonant.training.frozen import frozen_changes, plain_weights, summarize
+from sonant.weights.tensors import weight_name
 
 _SET_ASIDE = re.compile(r"(\d+)\.unreadable(-\d+)?")
 _UNFINISHED = re.compile(r"\d+(\.tmp|\.discarded-tmp|(\.tmp)?\.orbax-checkpoint-tmp.*)")
@@ -182,6 +184,38 @@ class Checkpoints:
             return template
 
         return self.restore_with(checked, step)
+
+    def load_model(self, network: PyTree, step: int | None = None) -> PyTree:
+        """The model of a step that `fit` saved, by default the latest.
+
+        Args:
+            network: The model that `fit` was given. It supplies the structure and frozen weights.
+
+        Raises:
+            ValueError: There is no such step, or `network` is not the model of that run.
+        """
+        weights = plain_weights(network)
+
+        def template(contents: Contents) -> PyTree:
+            saved = {n: x for n, x in contents.arrays.items() if n.startswith("model.")}
+            if not saved:
+                raise UsageError(f"{self.folder} was not saved by fit. Read it with restore.")
+            before = contents.metadata.get("frozen", {})
+            now = summarize({name: x for name, x in weights.items() if name in before})
+            if now.keys() != before.keys() or frozen_changes(before, now):
+                raise UsageError(
+                    f"network lacks the frozen weights of the run in {self.folder}, or has other "
+                    "values for them. Give the model that fit was given."
+                )
+            trained = {f"model.{name}": x for name, x in weights.items() if name not in before}
+            disk.check_template(trained, saved)
+            return {n: jax.ShapeDtypeStruct(x.shape, x.dtype) for n, x in contents.arrays.items()}
+
+        if (found := self.restore_with(template, step)) is None:
+            raise UsageError(f"{self.folder} has no checkpoint.")
+        return jax.tree.map_with_path(
+            lambda path, leaf: found.state.get(f"model.{weight_name(path)}", leaf), network
+        )
 
     def restore_with(
         self, template_for: Callable[[Contents], PyTree], step: int | None = None

@@ -1,7 +1,7 @@
 """The optimiser and its learning-rate schedule."""
 
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -40,6 +40,10 @@ class OptimizerConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         checks.greater("optimizer.clip_norm", self.clip_norm, 0)
 
 
+Optimizer: TypeAlias = OptimizerConfig | optax.GradientTransformation
+"""One of Optax's has its own learning rate, schedule and clipping."""
+
+
 def learning_rate(config: OptimizerConfig, step: int, steps: int) -> float:
     """The rate of a step, counted from 1: a straight rise, a plateau and a straight fall."""
     rise = step / max(1.0, config.warmup_share * steps)
@@ -47,12 +51,14 @@ def learning_rate(config: OptimizerConfig, step: int, steps: int) -> float:
     return config.learning_rate * min(1.0, rise, fall)
 
 
-def build_optimizer(config: OptimizerConfig) -> optax.GradientTransformationExtraArgs:
+def build_optimizer(config: Optimizer) -> optax.GradientTransformationExtraArgs:
     """The update for a learning rate of 1.
 
     The rate is applied outside, so that one compiled update serves runs of every length. `update`
-    takes the gradient's `norm` as a keyword.
+    takes the gradient's `norm` and the loss's `value` as keywords.
     """
+    if not isinstance(config, OptimizerConfig):
+        return optax.with_extra_args_support(config)
     if config.type == "muon":
         optimizer = optax.contrib.muon(
             1.0,
@@ -71,7 +77,9 @@ def build_optimizer(config: OptimizerConfig) -> optax.GradientTransformationExtr
 def _clip(limit: float) -> optax.GradientTransformationExtraArgs:
     """Optax's own would find the norm again, which takes a copy of the gradient."""
 
-    def update(gradient: PyTree, state: Any, _: PyTree, *, norm: Array) -> tuple[PyTree, Any]:
+    def update(
+        gradient: PyTree, state: Any, _: PyTree, *, norm: Array, **__: Any
+    ) -> tuple[PyTree, Any]:
         return optax.tree.scale(jnp.where(norm > limit, limit / norm, 1), gradient), state
 
     return optax.GradientTransformationExtraArgs(optax.init_empty_state, update)

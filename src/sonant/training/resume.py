@@ -9,20 +9,14 @@ from typing import Any
 
 import equinox as eqx
 import msgspec
-import numpy as np
-from jax.experimental import multihost_utils
-from jaxtyping import PyTree
 
-from sonant.errors import UsageError, name_some
-from sonant.kernels.matmul import PackedWeights
+from sonant.errors import UsageError
 from sonant.training.checkpoint_format import Contents, from_arrays, to_arrays
 from sonant.training.checkpoints import Checkpoints
-from sonant.training.optimizer import OptimizerConfig
+from sonant.training.frozen import frozen_changes, summarize
+from sonant.training.optimizer import Optimizer, OptimizerConfig
 from sonant.training.step import State, TrainStep
 from sonant.weights.tensors import named_weights
-
-_SUMMARY_VALUES = 4_096
-_SUMMARY_TOLERANCE = 1e-5
 
 
 class Checkpointer:
@@ -34,14 +28,17 @@ class Checkpointer:
         train_step: TrainStep,
         *,
         seed: int,
-        optimizer: OptimizerConfig,
+        optimizer: Optimizer,
         best_by: str | None,
     ) -> None:
         self._checkpoints, self._train_step, self._best_by = checkpoints, train_step, best_by
         self._settings: dict[str, Any] = {"seed": int(seed)}
-        for name, value in msgspec.structs.asdict(optimizer).items():
+        # Of an Optax optimiser, only the shape of its state can be compared.
+        is_config = isinstance(optimizer, OptimizerConfig)
+        fields = msgspec.structs.asdict(optimizer) if is_config else {"type": "optax"}
+        for name, value in fields.items():
             self._settings[f"optimizer.{name}"] = value if isinstance(value, str) else float(value)
-        self._frozen = _summaries(train_step.frozen)
+        self._frozen = summarize(train_step.frozen)
         self._metadata: dict[str, Any] = {"settings": self._settings, "frozen": self._frozen}
 
     def resume(self) -> tuple[State, int, float] | None:
@@ -51,8 +48,8 @@ class Checkpointer:
         step, state, metadata = saved
         # A checkpoint that holds frozen weights is migrated, unless its run had changed them.
         if held := self._frozen.keys() & named_weights(state.model):
-            before = {name: each for name, each in _summaries(state.model).items() if name in held}
-            _refuse_changes(step, _frozen_changes(before, self._frozen))
+            before = {name: each for name, each in summarize(state.model).items() if name in held}
+            _refuse_changes(step, frozen_changes(before, self._frozen))
             state = from_arrays(self._train_step.template, to_arrays(state))
         # The last call had a mistyped `best_by`, so its step is ranked now.
         unranked = metadata.pop("unranked_scores", None)
@@ -91,7 +88,7 @@ class Checkpointer:
             if before.get(name, value) != value
         ]
         if "frozen" in saved:
-            changes += _frozen_changes(saved["frozen"], self._frozen)
+            changes += frozen_changes(saved["frozen"], self._frozen)
         _refuse_changes(saved["batches"], changes)
         # Before `fit` took `trainable`, a checkpoint held every weight and its optimiser state.
         train_step = self._train_step
@@ -117,33 +114,3 @@ def _refuse_changes(step: int, changes: list[str]) -> None:
             f"The checkpoint of step {step} is of another run: {'; '.join(changes)}. Nothing was "
             "changed. To resume it, repeat its settings; for a new run, give a new folder."
         )
-
-
-def _summaries(weights: PyTree) -> dict[str, list[float]]:
-    """The sum and the norm of a sample of each weight.
-
-    A checksum would not do: a weight that is computed anew, such as a filterbank, may differ in its
-    last bits on another machine. Packed weights are left out, since their form follows the CPU.
-    """
-    summaries = {}
-    unpacked = eqx.filter(weights, eqx.is_array, is_leaf=lambda x: isinstance(x, PackedWeights))
-    for name, weight in named_weights(unpacked).items():
-        if not getattr(weight, "is_fully_addressable", True):  # An empty one is restored in NumPy.
-            weight = multihost_utils.process_allgather(weight, tiled=True)
-        sample = np.asarray(weight).ravel()[:: 1 + weight.size // _SUMMARY_VALUES]
-        sample = np.nan_to_num(sample.real.astype(np.float64), posinf=0, neginf=0)
-        summaries[name] = [float(sample.sum()), float(np.linalg.norm(sample))]
-    return summaries
-
-
-def _frozen_changes(before: Mapping[str, list[float]], now: Mapping[str, list[float]]) -> list[str]:
-    def differs(name: str) -> bool:
-        tolerance = _SUMMARY_TOLERANCE * now[name][1]
-        return not np.allclose(before[name], now[name], rtol=_SUMMARY_TOLERANCE, atol=tolerance)
-
-    changes = {
-        "trainable now freezes": now.keys() - before.keys(),
-        "trainable no longer freezes": before.keys() - now.keys(),
-        "the model has other values for the frozen": set(filter(differs, now.keys() & before)),
-    }
-    return [f"{what} {name_some(sorted(names), 3)}" for what, names in changes.items() if names]

@@ -14,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
 from sonant import checks
-from sonant.core import Noise, Ratio
+from sonant.core import Noise, Ratio, WeightedSum
 from sonant.core.compiler import jit, with_full_precision
 from sonant.errors import UsageError, name_some
 from sonant.kernels.ffi import bfloat16_products, native_training
@@ -43,6 +43,18 @@ class State(NamedTuple):
 
     model: PyTree
     optimizer: optax.OptState
+
+
+class _Pooled(NamedTuple):
+    """What one part of an accumulated batch must know of the whole batch.
+
+    Attributes:
+        sums: Those of a `PoolingTask`.
+        denominators: Those of the terms of a `WeightedSum`.
+    """
+
+    sums: PyTree = None
+    denominators: list[Array] | None = None
 
 
 class TrainStep:
@@ -95,6 +107,8 @@ class TrainStep:
         gradient = over_rows(self._gradient_of_rows)
         self.gradient = jit(gradient, out_shardings=(shardings.model, whole, whole))
         self._pool = jit(over_rows(self._sums_of_rows), out_shardings=whole)
+        self._weigh = jit(over_rows(self._denominators_of_rows), out_shardings=whole)
+        self._is_weighted_sum: bool | None = None
         self._add = jit(optax.tree.add, donate_argnums=0)
         self._init = jax.jit(optimizer.init, out_shardings=shardings.optimizer)
         # The weights are not donated, as the caller may still hold them. XLA's default settings
@@ -140,8 +154,16 @@ class TrainStep:
         whole, sums, statistics = None, None, []
         if len(micro_batches) > 1 and isinstance(self._task, PoolingTask):
             whole = reduce(self._add, (self._pool(*shared, each, None) for each in micro_batches))
+        pooled = _Pooled(whole)
+        if len(micro_batches) > 1 and self._is_weighted_sum is None:
+            self._is_weighted_sum = bool(
+                jax.eval_shape(self._weigh, *shared, micro_batches[0], pooled)
+            )
+        if len(micro_batches) > 1 and self._is_weighted_sum:
+            parts = (self._weigh(*shared, each, pooled) for each in micro_batches)
+            pooled = _Pooled(whole, reduce(self._add, parts))
         for each in micro_batches:
-            gradient, seen, terms = self.gradient(*shared, each, whole)
+            gradient, seen, terms = self.gradient(*shared, each, pooled)
             sums = self._add(sums, (gradient, terms)) if sums else (gradient, terms)
             statistics += [seen] if seen else []
         return self.update(*state, sums, statistics, np.float32(rate), np.array(factors, "float32"))
@@ -156,19 +178,39 @@ class TrainStep:
             sums = self._task.batch_sums(_combined(trained, frozen, self._static), arrays, noise)
         return jax.lax.psum(sums, BATCH_AXES)
 
-    def _gradient_of_rows(
-        self, trained: PyTree, frozen: PyTree, seed: Array, step: Array, batch: PyTree, whole: Any
-    ) -> tuple[PyTree, PyTree, Mapping[str, Ratio | Array]]:
+    def _terms(
+        self, model: PyTree, seed: Array, step: Array, batch: PyTree, pooled: _Pooled | None
+    ) -> dict[str, Any]:
         ids, arrays = batch
+        noise = Noise.create(seed, step, ids, axis_name=BATCH_AXES)
+        whole = () if pooled is None or pooled.sums is None else (pooled.sums,)
+        terms = self._task.loss(model, arrays, noise, *whole)
+        wrong = f"what task.loss returns, of type {type(terms).__name__},"
+        checks.instance("terms", terms, Mapping, description=wrong)
+        checks.instance('the term "loss"', terms.get("loss"), (Ratio, WeightedSum))
+        return dict(terms)
+
+    def _denominators_of_rows(
+        self, trained: PyTree, frozen: PyTree, seed: Array, step: Array, batch: PyTree, pooled: Any
+    ) -> list[Array]:
+        """None for a `Ratio`. The compiler drops the network, unless they depend on its output."""
+        model = _combined(trained, frozen, self._static)
+        return _denominators(self._terms(model, seed, step, batch, pooled)["loss"])
+
+    def _gradient_of_rows(
+        self, trained: PyTree, frozen: PyTree, seed: Array, step: Array, batch: PyTree, pooled: Any
+    ) -> tuple[PyTree, PyTree, Mapping[str, Ratio | Array]]:
         nodes, structure = _batch_norms_and_arrays(trained)
 
         def total(nodes: list[Any]) -> tuple[Array, Any]:
             model = _combined(structure.unflatten(nodes), frozen, self._static)
-            noise = Noise.create(seed, step, ids, axis_name=BATCH_AXES)
-            pooled = () if whole is None else (whole,)
-            terms = self._task.loss(model, arrays, noise, *pooled)
-            checks.instance('the term "loss"', terms.get("loss"), Ratio)
-            return terms["loss"][0], dict(terms)
+            terms = self._terms(model, seed, step, batch, pooled)
+            if isinstance(loss := terms["loss"], Ratio):
+                return loss.total, terms  # The update divides it.
+            # One gradient serves all terms, so each is divided first, by its weight in all rows.
+            weights = (pooled and pooled.denominators) or _denominators(loss)
+            shares = (Ratio(x.total, w) for x, w in zip(loss.terms, weights, strict=True))
+            return WeightedSum(tuple(shares)).mean(), terms
 
         # The kernels have one derivative, in reverse mode. A loss that asks for more is traced
         # again without them, which also brings back any fault of its own.
@@ -199,15 +241,20 @@ class TrainStep:
         (totals, terms), state = sums, State(model, optimizer)
         factors = jax.tree.unflatten(jax.tree.structure(model), jnp.unstack(rate_factors))
 
+        weight = terms["loss"].weight if isinstance(terms["loss"], Ratio) else jnp.float32(1)
+
         def mean(total: Array, factor: Array) -> Array:
             # At a factor of 0, a weight counts neither in clipping nor in the optimiser's averages.
-            return jnp.where(factor > 0, Ratio(total, terms["loss"].weight).mean(), 0)
+            return jnp.where(factor > 0, Ratio(total, weight).mean(), 0)
 
         gradient = jax.tree.map(mean, totals, factors)
         norm = optax.tree.norm(jax.tree.map(mean, jax.tree.map(optax.tree.norm, totals), factors))
-        metrics = {name: t.mean() if isinstance(t, Ratio) else t for name, t in terms.items()}
+        metrics = {
+            name: t.mean() if isinstance(t, Ratio | WeightedSum) else t for name, t in terms.items()
+        }
         metrics["gradient_norm"] = norm
-        updates, optimizer = self._optimizer.update(gradient, optimizer, model, norm=norm)
+        extras = {"norm": norm, "value": metrics["loss"]}
+        updates, optimizer = self._optimizer.update(gradient, optimizer, model, **extras)
         updates = jax.tree.map(lambda update, f: learning_rate * f * update, updates, factors)
         model = optax.apply_updates(model, updates)
         if statistics:
@@ -215,6 +262,11 @@ class TrainStep:
             model = structure.unflatten(update_statistics(nodes, *statistics))
         finite = jnp.isfinite(metrics["loss"]) & jnp.isfinite(norm)
         return optax.tree.where(finite, State(model, optimizer), state), metrics
+
+
+def _denominators(loss: Ratio | WeightedSum) -> list[Array]:
+    weights = [jnp.asarray(term.weight, float) for term in getattr(loss, "terms", ())]
+    return jax.lax.psum(jax.lax.stop_gradient(weights), BATCH_AXES)
 
 
 def _is_packed(node: Any) -> bool:
@@ -249,7 +301,8 @@ def _trained_mask(weights: PyTree, trainable: Trainable) -> PyTree:
 
     mask = jax.tree.map_with_path(answer, weights, is_leaf=_is_packed)
     if not any(jax.tree.leaves(mask)):
-        names = name_some(list(named_weights(weights)), 5) or "none"
+        if not (names := name_some(list(named_weights(weights)), 5)):
+            raise UsageError("model has no weights: it must be a pytree with float arrays.")
         raise UsageError(f"trainable leaves no weight to train. The model's weights are: {names}.")
     return mask
 

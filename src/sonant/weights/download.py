@@ -21,6 +21,7 @@ _EXTRACTOR_FILES = ("processor_config.json", "preprocessor_config.json")
 _TOKENIZER_FILES = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 _GENERATION = "generation_config.json"  # Only an encoder-decoder needs it.
 _UNUSED_BESIDE_VOCAB = ("tokenizer.json", _GENERATION)
+_PICKLED_FILES = ("pytorch_model.bin.index.json", "pytorch_model-*-of-*.bin", "pytorch_model.bin")
 # In the order of download. The weights come last, so a snapshot that was cut short lacks them.
 _FILES = (
     "config.json",
@@ -33,6 +34,7 @@ _FILES = (
     "model.safetensors.index.json",
     "model-*-of-*.safetensors",
     "model.safetensors",
+    *_PICKLED_FILES,
 )
 
 _CheckConfig = Callable[[Path, str], None]
@@ -141,13 +143,17 @@ def _wanted(snapshot: Path) -> list[str]:
     config = read_json(snapshot / "config.json", dict[str, Any])
     if "vocab.json" in names and not _generates(config):
         names = [name for name in names if name not in _UNUSED_BESIDE_VOCAB]
-    return [name for pattern in _FILES for name in names if fnmatchcase(name, pattern)]
+    has_safetensors = {"model.safetensors", "model.safetensors.index.json"} & {*names}
+    patterns = [each for each in _FILES if not (has_safetensors and each in _PICKLED_FILES)]
+    return [name for pattern in patterns for name in names if fnmatchcase(name, pattern)]
 
 
 def _cut_short(snapshot: Path) -> list[Path]:
     """The files that lack their end, as after a copy of the cache that was interrupted."""
     paths = [path for pattern in _FILES for path in snapshot.glob(pattern) if path.is_file()]
     checks = {".safetensors": is_cut_short, ".json": _is_partial_json}
+    if not any(path.suffix == ".safetensors" for path in paths):
+        checks[".bin"] = is_cut_short
     return [path for path in paths if path.suffix in checks and checks[path.suffix](path)]
 
 

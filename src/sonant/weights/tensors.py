@@ -1,10 +1,10 @@
-"""A model's JSON files and safetensors, read with errors that name what is wrong."""
+"""A model's JSON files and tensors, read with errors that name what is wrong."""
 
 import contextlib
 import errno
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,8 +14,10 @@ import safetensors.numpy
 
 from sonant.errors import ModelError
 from sonant.files import write_atomically
+from sonant.weights.pickled import CutShortError, PickledTensor, find_tensors
 
 MAX_JSON_BYTES = 16_000_000  # A vocabulary of 250,000 tokens has about 6 MB.
+_FLOATS = ("F64", "F32", "F16", "BF16", "float64", "float32", "float16", "bfloat16")
 _COPY_AGAIN = "Copy or download the model again."
 
 T = TypeVar("T")
@@ -58,20 +60,26 @@ class _Index(msgspec.Struct):
 
 def weight_files(folder: Path) -> list[Path]:
     """The one file of a folder's weights, or the shards that its index names, or none."""
-    single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
-    if single.exists():
-        return [single]
-    shards = set(read_json(index, _Index).weight_map.values()) if index.exists() else ()
-    return [folder / Path(shard).name for shard in sorted(shards)]
+    for name in ("model.safetensors", "pytorch_model.bin"):
+        if (folder / name).exists():
+            return [folder / name]
+        if (index := folder / f"{name}.index.json").exists():
+            shards = set(read_json(index, _Index).weight_map.values())
+            return [folder / Path(shard).name for shard in sorted(shards)]
+    return []
 
 
 class Tensors:
-    """The tensors of some safetensors files, by name, or by what `rename` makes of it."""
+    """The tensors of some files of weights, by name, or by what `rename` makes of it."""
 
     def __init__(self, paths: list[Path], rename: Callable[[str], str] = str) -> None:
         self._folder = paths[0].parent
-        self._places: dict[str, tuple[Path, str]] = {}  # Each tensor's file, and its key there.
+        # Each tensor's file, and its key or its place there.
+        self._places: dict[str, tuple[Path, str | PickledTensor]] = {}
         for path in paths:
+            if _is_pickled(path):
+                self._places |= {rename(k): (path, x) for k, x in find_tensors(path).items()}
+                continue
             _check_header(path)
             with _open(path) as file:
                 keys = file.keys()
@@ -87,17 +95,25 @@ class Tensors:
             raise ModelError(f"The weights in {self._folder} lack the tensor {name}.")
         self._unread.discard(name)
         path, key = self._places[name]
-        # Mapped anew each time, so that the pages of earlier tensors leave memory.
-        with _open(path) as file:
-            stored = file.get_slice(key)
-            if (kind := stored.get_dtype()) not in ("F64", "F32", "F16", "BF16"):
+
+        def check(kind: str, found: tuple[int, ...]) -> None:
+            if kind not in _FLOATS:
                 raise ModelError(f"The tensor {name} in {path} is quantised, as {kind}.")
-            if (found := tuple(stored.get_shape())) != shape:
+            if found != shape:
                 raise ModelError(
                     f"The tensor {name} in {path} has shape {found}, "
                     f"but the model's config and vocabulary need {shape}."
                 )
-            tensor = file.get_tensor(key) if layer is None else stored[layer]
+
+        if isinstance(key, PickledTensor):
+            check(key.dtype.name, key.shape)
+            tensor = key.read() if layer is None else key.read()[layer]
+        else:
+            # Mapped anew each time, so that the pages of earlier tensors leave memory.
+            with _open(path) as file:
+                stored = file.get_slice(key)
+                check(stored.get_dtype(), tuple(stored.get_shape()))
+                tensor = file.get_tensor(key) if layer is None else stored[layer]
         tensor = tensor.astype(np.float32, copy=False)
         if not np.isfinite(tensor).all():
             raise ModelError(f"The tensor {name} in {path} holds NaN or infinity.")
@@ -121,9 +137,8 @@ def open_tensors(folder: Path, rename: Callable[[str], str]) -> Tensors:
     if files := weight_files(folder):
         return Tensors(files, rename)
     raise ModelError(
-        f"{folder} has no model.safetensors. If a download was cut short, run again with a "
-        "connection. Sonant never reads pickled weights such as pytorch_model.bin: to convert "
-        "those, load the model in Transformers and call save_pretrained."
+        f"{folder} has no model.safetensors or pytorch_model.bin. If a download was cut short, "
+        "run again with a connection."
     )
 
 
@@ -159,7 +174,13 @@ class _Extent(msgspec.Struct):
 
 
 def is_cut_short(path: Path) -> bool:
-    """Whether a safetensors file is shorter than its header says."""
+    """Whether a file of weights is shorter than its header says."""
+    if _is_pickled(path):
+        try:
+            find_tensors(path)
+        except ModelError as error:  # Loading it reports any other fault.
+            return isinstance(error, CutShortError)
+        return False
     start, extents = _read_header(path)
     end = start + max((each.data_offsets[1] for each in extents), default=0)
     return path.is_file() and path.stat().st_size < end
@@ -167,8 +188,15 @@ def is_cut_short(path: Path) -> bool:
 
 def count_weights(folder: Path) -> int:
     """Going by the headers alone."""
-    extents = (each for path in weight_files(folder) for each in _read_header(path)[1])
-    return sum(math.prod(each.shape) for each in extents)
+    headers: Iterator[Iterable[Any]] = (
+        find_tensors(path).values() if _is_pickled(path) else _read_header(path)[1]
+        for path in weight_files(folder)
+    )
+    return sum(math.prod(each.shape) for header in headers for each in header)
+
+
+def _is_pickled(path: Path) -> bool:
+    return path.suffix == ".bin"
 
 
 def _read_header(path: Path) -> tuple[int, list[_Extent]]:

@@ -4,6 +4,7 @@ Log-mels pass through SpecAugment, two subsampling convolutions and a stack of `
 The layer can also be causal, which is how the streaming family uses it.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -235,8 +236,8 @@ class Conformer(eqx.Module):
         mels = self.log_mel(standardize(waveform, eps=1e-10))
         return mels.with_values((mels.values - utterance_mean(mels, mels.values)) / 3)
 
-    def embed(self, features: Seq, layer: int) -> Seq:
-        return self.encoder.first(self.subsampling(features), layer)
+    def embed(self, features: Seq, layers: Sequence[int]) -> list[Seq]:
+        return self.encoder.outputs(self.subsampling(features), layers)
 
     def classify(self, features: Seq, noise: Noise | None = None) -> Seq:
         x = self.subsampling(self.augment(features, Noise.at(noise, "augment")))

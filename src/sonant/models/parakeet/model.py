@@ -5,6 +5,7 @@ has relative positions.
 """
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 import equinox as eqx
@@ -116,8 +117,8 @@ class Parakeet(eqx.Module):
         x = self.subsampling(self.log_mel(waveform))
         return x.with_values(x.values * self.config.size**0.5) if self.config.scale_input else x
 
-    def embed(self, features: Seq, layer: int) -> Seq:
-        return self.encoder.first(features, layer)
+    def embed(self, features: Seq, layers: Sequence[int]) -> list[Seq]:
+        return self.encoder.outputs(features, layers)
 
     def classify(self, features: Seq, noise: Noise | None = None) -> Seq:
         return self.head(self.encoder(features, Noise.at(noise, "encoder")))

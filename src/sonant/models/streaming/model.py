@@ -6,6 +6,7 @@ the logits of the whole recording.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import equinox as eqx
@@ -169,8 +170,8 @@ class StreamingNetwork(eqx.Module):
         """Log-mels less their running mean, which takes out the gain and the microphone."""
         return self._features(waveform, _State())[0]
 
-    def embed(self, features: Seq, layer: int) -> Seq:
-        return self.encoder.first(self.subsampling(features), layer)
+    def embed(self, features: Seq, layers: Sequence[int]) -> list[Seq]:
+        return self.encoder.outputs(self.subsampling(features), layers)
 
     def classify(self, features: Seq, noise: Noise | None = None) -> Seq:
         features = self.augment(features, Noise.at(noise, "augment"))

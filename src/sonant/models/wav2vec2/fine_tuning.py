@@ -60,7 +60,8 @@ class Frozen(eqx.Module):
         x = front_end(waveform).map(lambda values: values.astype(waveform.values.dtype))
         if network.encoder is None:
             return x
-        return network.encoder(network.add_positions(network.project(x)))
+        x = network.add_positions(network.project(x))
+        return network.encoder(x, **network.layer_context(x))
 
 
 class FineTuning(eqx.Module):

@@ -130,6 +130,7 @@ class Wav2Vec2Hub:
     model_type = "wav2vec2"
     head: HeadKind = "ctc"
     config = Wav2Vec2Config
+    config_keys = _CONFIG_KEYS
     architecture = "Wav2Vec2"  # How the names of Transformers' classes start.
     prefix = "wav2vec2"  # How the names of the base model's tensors start.
     # In their config, any other value asks for layers that Sonant lacks, so words would be wrong.
@@ -147,7 +148,7 @@ class Wav2Vec2Hub:
         path = folder / "config.json"
         theirs = read_json(path, dict[str, Any])
         fields = self._config_fields(theirs) | _extractor_fields(folder)
-        config = validated(fields, self.config, path, _CONFIG_KEYS)
+        config = validated(fields, self.config, path, self.config_keys)
         family, tensors = family_of(config), open_tensors(folder, self._full_name)
         load = partial(load_weights, read=partial(self._read_weight, tensors), config_path=path)
 
@@ -256,12 +257,12 @@ class Wav2Vec2Hub:
         tensors.check_all_read((self._full_name("encoder."), self._full_name("feature_")))
 
     def _config_fields(self, theirs: Mapping[str, Any]) -> dict[str, Any]:
-        return {"projection_dropout": 0.0} | our_fields(theirs, _CONFIG_KEYS)
+        return {"projection_dropout": 0.0} | our_fields(theirs, self.config_keys)
 
     def _write(
         self, folder: Path, ours: Wav2Vec2Config, config: dict[str, Any], tensors: dict[str, Any]
     ) -> None:
-        write_json(folder / "config.json", their_fields(ours, _CONFIG_KEYS) | config)
+        write_json(folder / "config.json", their_fields(ours, self.config_keys) | config)
         content = safetensors.numpy.save(tensors, {"format": "pt"})
         write_atomically(folder / "model.safetensors", content)
 

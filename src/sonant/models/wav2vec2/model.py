@@ -1,8 +1,8 @@
 """wav2vec 2.0 (Baevski et al., 2020) with a CTC head. The parts come in the order of the signal."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -206,9 +206,10 @@ class TransformerLayer(eqx.Module):
         self.dropout = nn.Dropout(config.dropout)
         self.pre_norm = config.pre_norm
 
-    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
+    def __call__(self, x: Seq, noise: Noise | None = None, **context: Any) -> Seq:
+        attention: Callable[..., Seq] = partial(self.attention, **context)
         for site, branch, norm in (
-            ("attention", self.attention, self.attention_norm),
+            ("attention", attention, self.attention_norm),
             ("feed_forward", self.feed_forward, self.feed_forward_norm),
         ):
             update = branch(norm(x) if self.pre_norm else x, Noise.at(noise, site))
@@ -289,6 +290,8 @@ class Wav2Vec2(eqx.Module):
     encoder: nn.Stack
     head: nn.Linear
 
+    transformer_layer: ClassVar[type[TransformerLayer]] = TransformerLayer
+
     def __init__(self, config: Wav2Vec2Config, num_tokens: int, *, key: PRNGKeyArray) -> None:
         keys = iter(jax.random.split(key, 5))
         self.config = config
@@ -298,7 +301,7 @@ class Wav2Vec2(eqx.Module):
         is_conformer, positions_key = config.depthwise_kernel > 0, next(keys)
         self.positions = None if is_conformer else PositionalConv(config, key=positions_key)
         self.norm = nn.LayerNorm(config.size, eps=config.eps)
-        layer = Wav2Vec2ConformerLayer if is_conformer else TransformerLayer
+        layer = Wav2Vec2ConformerLayer if is_conformer else self.transformer_layer
         self.encoder = nn.Stack(partial(layer, config), config.num_layers, key=next(keys))
         self.head = nn.Linear(config.size, num_tokens, key=next(keys))
 
@@ -326,9 +329,13 @@ class Wav2Vec2(eqx.Module):
             x = x + positions if self.config.pre_norm else self.norm.of_sum(x, positions)
         return nn.Dropout(self.config.dropout)(x, Noise.at(noise, "positions"))
 
+    def layer_context(self, x: Seq) -> dict[str, Any]:
+        """What a relative gives the attention of every layer, beside its input."""
+        return {}
+
     def encode(self, x: Seq, noise: Noise | None = None) -> Seq:
         """The Transformer layers."""
-        x = self.encoder(x, Noise.at(noise, "encoder"))
+        x = self.encoder(x, Noise.at(noise, "encoder"), **self.layer_context(x))
         return self.norm(x) if self.config.pre_norm else x
 
     def classify_embedded(self, x: Seq, noise: Noise | None = None) -> Seq:
@@ -336,9 +343,11 @@ class Wav2Vec2(eqx.Module):
         x = nn.Dropout(self.config.head_dropout)(self.encode(x, noise), Noise.at(noise, "head"))
         return self.head(x)
 
-    def embed(self, features: Seq, layer: int) -> Seq:
+    def embed(self, features: Seq, layers: Sequence[int]) -> list[Seq]:
         x = self.add_positions(self.project(features))
-        return self.encode(x) if layer == self.encoder.count else self.encoder.first(x, layer)
+        outputs = zip(layers, self.encoder.outputs(x, layers, **self.layer_context(x)), strict=True)
+        normed = self.encoder.count if self.config.pre_norm else None
+        return [self.norm(y) if n == normed else y for n, y in outputs]
 
     def classify(self, features: Seq, noise: Noise | None = None) -> Seq:
         return self.classify_embedded(

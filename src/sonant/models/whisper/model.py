@@ -1,6 +1,7 @@
 """Whisper (Radford et al., 2022): a Transformer from 30 s of log-mels to text tokens."""
 
 import dataclasses
+from collections.abc import Sequence
 from functools import partial
 
 import equinox as eqx
@@ -168,9 +169,9 @@ class Whisper(eqx.Module):
             x = conv.activated(x, gelu)
         return x.with_values(x.values + self.frame_positions[None].astype(x.values.dtype))
 
-    def embed(self, features: Seq, layer: int) -> Seq:
-        x = self.encoder.first(features, layer)
-        return self.encoder_norm(x) if layer == self.encoder.count else x
+    def embed(self, features: Seq, layers: Sequence[int]) -> list[Seq]:
+        outputs = zip(layers, self.encoder.outputs(features, layers), strict=True)
+        return [self.encoder_norm(x) if n == self.encoder.count else x for n, x in outputs]
 
     def classify(self, features: Seq, noise: Noise | None = None) -> Seq:
         return self.encoder_norm(self.encoder(features, Noise.at(noise, "encoder")))

@@ -168,7 +168,7 @@ def _with_adapters(
 
 
 def _lower_layers(network: Network, waveform: Seq, *, count: int) -> Seq:
-    return network.embed(network.features(waveform), count)
+    return network.embed(network.features(waveform), [count])[0]
 
 
 def _upper_layers(network: Any, x: Seq, noise: Noise | None, *, config: AdaptConfig) -> Seq:
