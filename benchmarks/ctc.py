@@ -1,6 +1,6 @@
 """Times the CTC loss and gradient against Optax and PyTorch, and checks that all agree.
 
-    python benchmarks/ctc.py [--rounds N] [--instruction-set AVX2] [--gpu]
+    python benchmarks/ctc.py [--rounds N] [--instruction-set AVX2]
 
 Contenders take turns within each round, and each keeps its best time. Only ratios from one run
 mean anything. The exit status is 1 if a result is wrong or a speed-up is below the target.
@@ -94,16 +94,14 @@ def best_milliseconds(contenders, rounds):
     return best
 
 
-def compare(shape, peaked, rounds, gpu):
+def compare(shape, peaked, rounds):
     """Print one line of the table, and return whether it meets the targets."""
     problem = make_problem(shape, peaked)
     contenders = {
-        "sonant": jax_contender(
-            functools.partial(ctc_loss, backend="pallas" if gpu else None), problem
-        ),
+        "sonant": jax_contender(ctc_loss, problem),
         "pure": jax_contender(functools.partial(ctc_loss, backend="jax"), problem),
         "optax": jax_contender(optax_loss, problem),
-        "torch": torch_contender(problem, torch.float32, "cuda" if gpu else "cpu"),
+        "torch": torch_contender(problem, torch.float32),
     }
     exact = torch_contender(problem, torch.float64)()
     errors = {name: error(step(), exact) for name, step in contenders.items()}
@@ -112,7 +110,7 @@ def compare(shape, peaked, rounds, gpu):
     cells = [
         f"{list(shape[:3])}, {shape[3]} labels",
         "peaked" if peaked else "flat",
-        *(f"{best[name]:.{2 if gpu else 1}f} ms ({errors[name]:.0e})" for name in contenders),
+        *(f"{best[name]:.1f} ms ({errors[name]:.0e})" for name in contenders),
         f"{speed_up:.1f}x",
     ]
     print("|", " | ".join(cells), "|", flush=True)
@@ -127,12 +125,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--instruction-set", choices=["AVX-512", "AVX2", "portable"], default="")
-    parser.add_argument("--gpu", action="store_true", help="time the Pallas kernel on a GPU")
     options = parser.parse_args()
-    jax.config.update("jax_platforms", "cuda" if options.gpu else "cpu")
+    jax.config.update("jax_platforms", "cpu")
 
     kernel = f"native ({options.instruction_set})" if options.instruction_set else describe_ctc()
-    kernel = f"Pallas, on {jax.devices()[0].device_kind}" if options.gpu else kernel
     print(f"{describe_machine()}; Sonant's CTC: {kernel}")
     print(f"JAX {jax.__version__}, Optax {optax.__version__}, PyTorch {torch.__version__}")
     print("In brackets: the largest error against PyTorch in float64.\n")
@@ -140,11 +136,7 @@ def main():
     print("|---|---|---|---|---|---|---|")
     forced = functools.partial(native_ctc, instruction_set=options.instruction_set)
     with mock.patch("sonant.losses.ctc.native_ctc", forced):
-        met = [
-            compare(s, peaked, options.rounds, options.gpu)
-            for s in SHAPES
-            for peaked in (False, True)
-        ]
+        met = [compare(s, peaked, options.rounds) for s in SHAPES for peaked in (False, True)]
     return 0 if all(met) else 1
 
 
