@@ -3,6 +3,7 @@
     python benchmarks/step.py wav2vec2 conformer conformer-adamw [--steps N]
     python benchmarks/step.py pretrain-small pretrain-base
     python benchmarks/step.py adapter adapter-bfloat16 conformer-bfloat16
+    python benchmarks/step.py pretrain-base-bfloat16 wav2vec2-bfloat16
 
 Both get the same batches of `librispeech`, and take turns. They compute in float32, but for the
 frozen weights of an adapter's run, which Sonant has in int8, and where a name says so. PyTorch pads
@@ -175,6 +176,8 @@ JOBS = {
     ),
     "pretrain-small": (pretraining, 1.3, 60, None, "pretrain-small", {"data.cache": False}),
     "pretrain-base": (pretraining, 1.3, 10, None, "pretrain-base", PRETRAINING),
+    "pretrain-base-bfloat16": (pretraining, 2, 10, None, "pretrain-base", PRETRAINING | BFLOAT16),
+    "wav2vec2-bfloat16": (wav2vec2, 2, 10, "wav2vec2", "finetune", FINE_TUNING | BFLOAT16),
 }
 
 

@@ -91,7 +91,7 @@ def project(
         values = weight.matmul(frames[None], valid[None], bias=bias, activation=fused)
     elif isinstance(weight, FrozenWeights):
         y = Seq(weight.matmul(frames, valid, bias).reshape(shape), x.segments, x.packed)
-        return activate_frozen([y], activation)
+        return activate_natively([y], activation)
     elif suits_dense(frames, in_size, out_size):
         values = dense(frames, weight, bias, valid)
     else:
@@ -101,7 +101,7 @@ def project(
     return y if fused or activation is None else y.map(activation)
 
 
-def activate_frozen(terms: Sequence[Seq], activation: Activation | None) -> Seq:
+def activate_natively(terms: Sequence[Seq], activation: Activation | None) -> Seq:
     """The activation of the sum of float32 outputs that are zero on padding."""
     x, values = terms[0], [each.values for each in terms]
     if activation in (gelu, jax.nn.silu) and x.values.shape[-1] % PANEL_WIDTH == 0:

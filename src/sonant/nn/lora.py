@@ -16,7 +16,7 @@ from sonant.nn.inference import why_not_native
 from sonant.nn.linear import (
     Activation,
     Linear,
-    activate_frozen,
+    activate_natively,
     fan_in_uniform,
     precision_for_size,
     project,
@@ -64,7 +64,7 @@ class LoRALinear(Linear):
         base, (down, up) = super().activated(x, None), self.factors
         update = project(project(x, down), up)
         if isinstance(self.weight, FrozenWeights):
-            return activate_frozen([base, update], activation)
+            return activate_natively([base, update], activation)
         y = base + update
         return y if activation is None else y.map(activation)
 

@@ -14,11 +14,12 @@ from sonant import nn
 from sonant.core import Noise, Seq
 from sonant.core.arrays import upcast
 from sonant.core.noise import is_training
+from sonant.kernels.ffi import trains_natively
 from sonant.kernels.matmul import Precision
 from sonant.models.wav2vec2.config import Wav2Vec2Config
 from sonant.models.wav2vec2.filterbank import RECTIFIER_GAIN, filterbank_layers
 from sonant.nn.inference import for_inference
-from sonant.nn.linear import Activation, add_bias, gelu
+from sonant.nn.linear import Activation, activate_natively, add_bias, gelu
 from sonant.nn.statistics import standardize, utterance_mean
 from sonant.nn.window import Window
 
@@ -89,17 +90,26 @@ class FrontEnd(eqx.Module):
         measured = jax.lax.map(measure, (x.values[:, None], x.segments[:, None]))
         samples, affine = jax.tree.map(lambda each: each[:, 0], measured)
 
+        is_trained = trains_natively(samples) and isinstance(self.convs[-1].weight, jax.Array)
+        is_trained &= not self.filterbank
+
         def convolve(x: Seq) -> Seq:
             for index, conv in enumerate(self.convs):
                 if self.layer_norms:
-                    x = self.layer_norms[index](conv(x)).map(gelu)
+                    x = self.layer_norms[index](conv(x))
+                    x = activate_natively([x], gelu) if is_trained else x.map(gelu)
+                elif is_trained:
+                    x = activate_natively(
+                        [conv.activated(x, None, None if index else affine)], gelu
+                    )
                 else:
                     x = conv.activated(x, gelu, None if index else affine)
             return x
 
         x = Seq(samples, x.segments, x.packed)
-        # The moments of a packed row change along it, so it stays whole.
-        return convolve(x) if x.packed else _map_tiles(convolve, x, self.window)
+        # The moments of a packed row change along it, so it stays whole. The training kernels skip
+        # padding themselves, and a loop over tiles would copy all that the backward pass needs.
+        return convolve(x) if x.packed or is_trained else _map_tiles(convolve, x, self.window)
 
 
 def _output_moments(conv: nn.Conv, x: Seq) -> tuple[Array, Array]:
