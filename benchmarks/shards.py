@@ -1,6 +1,6 @@
 """Trains on `an4` as a manifest, as Parquet and as tar shards, and on many copies of the shards.
 
-    python benchmarks/shards.py [--copies N N] [--steps N]
+    python benchmarks/shards.py [--copies N N] [--steps N] [--no-cache]
 
 The three forms must give the same losses, and one model the same WER on each. Then it measures the
 memory of training, and how long the loop waits for batches, on two numbers of copies. The exit
@@ -68,7 +68,7 @@ def write_corpus(folder, form, clips, copies=1):
     return folder
 
 
-def train(corpus, valid, run, steps):
+def train(corpus, valid, run, options):
     """The peak memory, and the share of its later steps that the loop waits for their batches."""
     import sonant
     from sonant.cli import process
@@ -85,8 +85,9 @@ def train(corpus, valid, run, steps):
 
     process.keep_freed_memory()
     with mock.patch.object(loop, "prefetch", timed), process.training_devices(None, None, None):
-        sonant.train(corpus, run, valid=valid, steps=steps, settings={"data.num_shapes": 1})
-    later = spans[steps // 4 :]
+        settings = {"data.num_shapes": 1, "data.cache": not options.no_cache}
+        sonant.train(corpus, run, valid=valid, steps=options.steps, settings=settings)
+    later = spans[options.steps // 4 :]
     return peak_bytes(), sum(wait for _, wait in later[:-1]) / (later[-1][0] - later[0][0])
 
 
@@ -99,7 +100,8 @@ def wer(corpus, run):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--copies", type=int, nargs=2, default=[2, 20])
-    parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--steps", type=int, default=80)
+    parser.add_argument("--no-cache", action="store_true", help="Set data.cache=false.")
     options = parser.parse_args()
     print(describe_machine())
     clips, test = (list(clips_of(DATA / "an4" / f"{x}.jsonl")) for x in ("train", "test"))
@@ -109,7 +111,7 @@ def main():
         valid = DATA / "fsdd" / "test.jsonl"
         for form in ("manifest", "parquet", "tar"):
             corpus, run = write_corpus(scratch / form, form, clips), scratch / f"{form}-run"
-            in_new_process(train, corpus, valid, run, options.steps)
+            in_new_process(train, corpus, valid, run, options)
             scored = write_corpus(scratch / f"{form}-scored", form, test)
             found.append((losses_of(run), in_new_process(wer, scored, scratch / "manifest-run")))
             print(f"{form}: last loss {found[-1][0][-1]:.6f}, WER {found[-1][1]:.2%}", flush=True)
@@ -119,7 +121,7 @@ def main():
             for copies in options.copies:
                 corpus = write_corpus(scratch / f"{form}-{copies}", form, clips, copies)
                 run = scratch / f"{form}-{copies}-run"
-                peak, waiting = in_new_process(train, corpus, valid, run, options.steps)
+                peak, waiting = in_new_process(train, corpus, valid, run, options)
                 sizes = f"{len(list(corpus.iterdir()))} | {len(clips) * copies:,}"
                 print(f"| {form} | {sizes} | {peak / 1e9:.2f} GB | {waiting:.1%} |", flush=True)
                 peaks.append(peak)
