@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+import shutil
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -58,6 +59,17 @@ def data():
             pytest.fail(reason)
         pytest.skip(reason)
     return folder
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    """Its program."""
+    names = ("chromium", "chromium-browser", "google-chrome")
+    if (found := next(filter(None, map(shutil.which, names)), None)) is None:
+        (pytest.fail if os.environ.get("SONANT_REQUIRE_DATA") else pytest.skip)(
+            "no chromium on PATH"
+        )
+    return found
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,9 @@ from sonant.errors import SonantWarning as SonantWarning
 _EXPORTS = {
     "audio": ["read_audio"],
     "corpus": ["read_corpus"],
+    "corpus.results": ["read_results"],
     "embedding": ["Embeddings", "embed"],
+    "evaluation.comparison": ["Comparison", "compare"],
     "evaluation.scoring": ["Evaluation", "evaluate"],
     "formats": ["format_words"],
     "inspection.check": ["CorpusCheck", "check_corpus"],
@@ -25,6 +27,7 @@ _EXPORTS = {
     "records": [
         "AlignedWord",
         "Alignment",
+        "Difference",
         "Segment",
         "StreamEvent",
         "Transcript",
@@ -49,8 +52,11 @@ _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 if TYPE_CHECKING:
     from sonant.audio import read_audio as read_audio
     from sonant.corpus import read_corpus as read_corpus
+    from sonant.corpus.results import read_results as read_results
     from sonant.embedding import Embeddings as Embeddings
     from sonant.embedding import embed as embed
+    from sonant.evaluation.comparison import Comparison as Comparison
+    from sonant.evaluation.comparison import compare as compare
     from sonant.evaluation.scoring import Evaluation as Evaluation
     from sonant.evaluation.scoring import evaluate as evaluate
     from sonant.formats import format_words as format_words
@@ -64,6 +70,7 @@ if TYPE_CHECKING:
     from sonant.recognition.vad import detect_speech as detect_speech
     from sonant.records import AlignedWord as AlignedWord
     from sonant.records import Alignment as Alignment
+    from sonant.records import Difference as Difference
     from sonant.records import JoinedWord as JoinedWord
     from sonant.records import Segment as Segment
     from sonant.records import StreamEvent as StreamEvent

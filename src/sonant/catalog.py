@@ -82,6 +82,12 @@ def choose_model(model: _Name | None, default: str = DEFAULT_RECOGNIZER) -> _Nam
     return SHORT_NAMES[default].hub_id if is_hidden else default
 
 
+def default_aligner(language: str | None) -> str:
+    """The first of the short names for `align` that has the language."""
+    names = (DEFAULT_ALIGNER, DEFAULT_RECOGNIZER, "whisper")
+    return next((x for x in names if (language or "en") in SHORT_NAMES[x].languages), names[-1])
+
+
 def variable_hint(model: object) -> str:
     """The end of a message about a model, for a user who may have forgotten `$SONANT_MODEL`."""
     if model and model == os.environ.get(MODEL_VARIABLE):

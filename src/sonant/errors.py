@@ -6,7 +6,11 @@ line prints these without a traceback; any other exception is a bug.
 
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+# Not a context variable, since audio is read, and warned of, in other threads.
+_COLLECTED: dict[int, dict[str, None]] = {}
 
 
 class SonantError(Exception):
@@ -55,7 +59,20 @@ class SonantWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Issue a `SonantWarning`."""
+    for messages in list(_COLLECTED.values()):
+        messages[message] = None
     warnings.warn(message, SonantWarning, stacklevel=3)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[dict[str, None]]:
+    """Each warning that is issued meanwhile, once and in order, for a report to repeat."""
+    messages: dict[str, None] = {}
+    _COLLECTED[id(messages)] = messages
+    try:
+        yield messages
+    finally:
+        del _COLLECTED[id(messages)]
 
 
 def note(message: str) -> None:

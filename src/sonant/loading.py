@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast, get_args
 
 from sonant.catalog import (
-    DEFAULT_ALIGNER,
     MODEL_VARIABLE,
     SHORT_NAMES,
     HubModel,
@@ -104,10 +103,7 @@ def load_recognizer(
     load_aligner = None
     if model is None and not os.environ.get(MODEL_VARIABLE):
         load_aligner = functools.partial(
-            load_recognizer,
-            choose_model(None, DEFAULT_ALIGNER),
-            precision=precision,
-            batch_seconds=batch_seconds,
+            load_recognizer, precision=precision, batch_seconds=batch_seconds
         )
     model = choose_model(model)
     if known := _known_model(model):  # Before any download.

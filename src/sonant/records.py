@@ -95,6 +95,8 @@ class Transcript(msgspec.Struct, frozen=True, omit_defaults=True):
         language: Its ISO 639-1 code, if that was given or the model tells it.
         skipped_seconds: With voice activity detection, the audio that was taken not to be speech.
             Of split channels, it is that of the one that lost most.
+        offset: If only a part was read, where it starts. `duration` is then that of the part.
+        id: That of its utterance, if `sonant transcribe` was given a corpus.
     """
 
     audio: str | None
@@ -108,6 +110,8 @@ class Transcript(msgspec.Struct, frozen=True, omit_defaults=True):
     track: int | str | None = None
     language: str | None = None
     skipped_seconds: float | None = None
+    offset: float | None = None
+    id: str | None = None
 
 
 class StreamEvent(msgspec.Struct, frozen=True):
@@ -125,16 +129,18 @@ class StreamEvent(msgspec.Struct, frozen=True):
     seconds: float
 
 
-class AlignedWord(Word, frozen=True):
+class AlignedWord(Word, frozen=True, omit_defaults=True):
     """A word of a given text, as typed.
 
     Attributes:
         status: "aligned" if it was found; "estimated" if the model cannot spell it, so that its
-            time comes from its neighbours; "unspoken" if it is not in the audio. An unspoken word
-            has `start` equal to `end`.
+            time comes from its neighbours; "unspoken" if it is not in the audio; "annotation" if it
+            is a speaker's label or a sound cue. The last two have `start` equal to `end`.
+        parts: If a pause lies inside it, as it may in "so—then", what comes before and after.
     """
 
-    status: Literal["aligned", "estimated", "unspoken"]
+    status: Literal["aligned", "estimated", "unspoken", "annotation"]
+    parts: tuple[Word, ...] = ()
 
 
 class Stretch(msgspec.Struct, frozen=True):
@@ -145,10 +151,48 @@ class Stretch(msgspec.Struct, frozen=True):
     text: str
 
 
+class Difference(msgspec.Struct, frozen=True):
+    """A place where a text is likely to be wrong. One of `text` and `hypothesis` may be empty.
+
+    Attributes:
+        text: What the text has there, which is its words from `first` up to `stop`.
+        hypothesis: What the model recognised there.
+        severity: Up to 1. It grows with certainty and length, and for numbers and negations.
+    """
+
+    start: float
+    end: float
+    text: str
+    hypothesis: str
+    severity: float
+    first: int
+    stop: int
+
+    def describe(self, most_characters: int = 60) -> str:
+        text, hypothesis = (
+            each if len(each) <= most_characters else f"{each[:most_characters]}…"
+            for each in (self.text, self.hypothesis)
+        )
+        if text and hypothesis:
+            return (
+                f'Said otherwise, at {self.start:.2f} s: "{text}" is recognised as "{hypothesis}"'
+            )
+        kind = "Not spoken" if text else "Not in the text"
+        return f"{kind}, at {self.start:.2f} s: {text or hypothesis}"
+
+
+class SubtitleFile(msgspec.Struct, frozen=True):
+    """Subtitles as they were given to `align`."""
+
+    format: str
+    content: str
+
+
 class Alignment(msgspec.Struct, frozen=True, omit_defaults=True):
     """A text set against its recording: one word for each whitespace-separated word of `text`.
 
-    `audio`, `channel` and `track` are as in a `Transcript`.
+    `audio`, `channel`, `track` and `offset` are as in a `Transcript`. `differences` has the most
+    severe first. If `subtitles` were aligned, `text` is that of their cues.
     """
 
     audio: str | None
@@ -158,15 +202,24 @@ class Alignment(msgspec.Struct, frozen=True, omit_defaults=True):
     untranscribed: tuple[Stretch, ...]
     channel: int | tuple[int, ...] | None = None
     track: int | str | None = None
+    differences: tuple[Difference, ...] = msgspec.field(default_factory=lambda: ())
+    subtitles: SubtitleFile | None = None
+    offset: float | None = None
 
 
-class ScoredUtterance(msgspec.Struct, frozen=True):
-    """An utterance's reference and a model's hypothesis, both normalised."""
+class ScoredUtterance(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An utterance's reference and a model's hypothesis, both normalised, and the latter as is."""
 
     id: str
     speaker: str | None
     reference: str
     hypothesis: str
+    written: str = ""
+
+
+def describe_place(audio: object, offset: float | None) -> str:
+    """Where to listen to an utterance."""
+    return f"{audio}, at {offset:,.2f} s" if offset is not None else str(audio)
 
 
 def to_json(record: object) -> str:

@@ -21,7 +21,7 @@ def test_align_gives_words_as_typed_with_clips_and_a_report(sonant, hypothesis):
     status, [line], err = sonant(*command)
     result = json.loads(line)
     assert (status, err, result["untranscribed"]) == (0, [], [])
-    assert list(result) == ["audio", "duration", "text", "words", "untranscribed"]
+    assert list(result) == ["audio", "duration", "text", "words", "untranscribed", "differences"]
     assert [word["word"] for word in result["words"]] == f"“{hypothesis.title()}!”".split()
     assert {word["status"] for word in result["words"]} == {"aligned"}
     assert "<title>Alignment report" in Path("a.html").read_text()
@@ -52,7 +52,7 @@ def test_align_gives_words_as_typed_with_clips_and_a_report(sonant, hypothesis):
         (b"... --", "has no words"),
         (b"one two " * 500, "far too long"),
         ("one".encode("utf-16"), "not UTF-8"),
-        (b"1\n00:00:01,000 --> 00:00:02,000\none", "line 2: the times of a subtitle"),
+        (b"1\n00:00:01,000 --> 00:00:0\none", "line 2"),
     ],
     ids=range(5),
 )

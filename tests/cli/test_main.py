@@ -80,7 +80,7 @@ def test_json_output_is_a_manifest_that_scores_zero(sonant, tmp_path, monkeypatc
     assert score["words"] == len(result["words"])
     assert score["audio_seconds"] == pytest.approx(result["duration"], abs=1e-3)
     assert "gone.wav" in err[0]
-    assert "gone.wav was not scored" in (tmp_path / "new" / "page.html").read_text()
+    assert "Leaving out gone.wav" in (tmp_path / "new" / "page.html").read_text()
 
 
 @pytest.mark.parametrize(

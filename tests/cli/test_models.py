@@ -45,12 +45,9 @@ def test_the_variable_chooses_the_model(sonant, hypothesis, monkeypatch):
 
 
 @pytest.mark.usefixtures("hypothesis")
-def test_align_has_its_own_default_and_names_the_variable_that_cannot_align(sonant, monkeypatch):
+def test_align_has_its_own_default_for_each_language(sonant):
     Path("a.txt").write_text("go left")
     status, _, [message] = sonant("align", "a.opus", "a.txt")
     assert status == 1 and "facebook/wav2vec2-base-960h" in message and "offline" in message
-    Path("mine").mkdir()
-    shutil.copy(STORED / "parakeet-tdt" / "config.json", "mine")  # No weights are needed.
-    monkeypatch.setenv("SONANT_MODEL", "mine")
-    status, _, [message] = sonant("align", "a.opus", "a.txt")
-    assert status == 1 and "mine has none" in message and "$SONANT_MODEL" in message
+    for language, model in {"German": "parakeet-tdt-0.6b-v3", "ja": "whisper-large"}.items():
+        assert model in sonant("align", "a.opus", "a.txt", "--language", language)[2][0]

@@ -42,7 +42,7 @@ class FakeRecognizer:
 
     def align(self, audio, text, **options):
         list(self.transcribe_all([audio], **options))
-        word = AlignedWord(text.strip(), 0.0, 1.0, 1.0, "aligned")
+        word = AlignedWord(text.text.strip(), 0.0, 1.0, 1.0, "aligned")
         return Alignment(str(audio), 1.0, word.word, (word,), ())
 
 

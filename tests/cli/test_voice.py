@@ -65,7 +65,7 @@ def test_the_run_learns_and_its_report_shows_it(run):
     assert {"valid_focus", "valid_coverage", "valid_monotonicity"} <= lines[-1].keys()
     page = (run[0] / "run" / "report.html").read_text()
     assert re.findall(r"Attention at step (\d+)", page) == ["6", "12"]
-    assert page.count('<audio controls src="data:audio/wav') >= 2
+    assert page.count(">data:audio/wav") >= 2
     assert "&lt;script&gt;" in page
     assert MARKUP not in page
 

@@ -7,7 +7,7 @@ from sonant.decode.align import force_align
 from sonant.decode.align.transcript import WILDCARD, tokenize_text
 from sonant.decode.align.trellis import Emissions
 from sonant.decode.words import CTC_WORD_EDGES, FrameTiming, Timeline
-from sonant.recognition.clip_export import LONGEST_SECONDS, select_clips
+from sonant.recognition.clip_export import select_clips
 from sonant.records import Alignment
 from sonant.text import Normalizer, Vocabulary
 
@@ -209,7 +209,7 @@ def test_unpunctuated_text_is_cut_at_pauses():
     spoken = sentences(20)
     clips = list(select_clips(align(spoken, " ".join(spoken))))
     assert sum(len(clip.words) for clip in clips) == 160
-    assert all(len(c.words) % 8 == 0 and c.end - c.start < LONGEST_SECONDS + 0.5 for c in clips)
+    assert all(len(c.words) % 8 == 0 and c.end - c.start <= 15 for c in clips)
 
 
 def test_a_streaming_models_lag_is_taken_out():

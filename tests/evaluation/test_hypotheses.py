@@ -66,7 +66,8 @@ def test_a_missing_line_counts_as_deleted_and_an_extra_one_is_named(scored):
     with pytest.warns(SonantWarning) as caught:
         result = scored(A, A, B | {"id": "c"})
     assert (result.wer, result.missing, result.utterances) == (0.6, ("b",), 2)
-    extra, missing = (str(each.message) for each in caught)
+    extra, repeated, missing = (str(each.message) for each in caught)
+    assert repeated.endswith("scored once: a.")
     assert extra.endswith("are not scored: c.") and missing.endswith("count as deleted: b.")
 
 
@@ -145,7 +146,7 @@ def test_the_command_needs_no_jax_and_fails_if_a_line_is_missing(write):
     lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
     assert (done.returncode, lines[0]) == (1, "WER 60.00% CER 61.90%"), done.stderr
     assert {"Normalisation: basic+english", "fr 100.00% 100.00% 3 1 basic"} <= set(lines)
-    assert "<h2>Languages</h2>" in Path("r.html").read_text()
+    assert "<h2>By language</h2>" in Path("r.html").read_text()
 
 
 def test_references_beside_a_systems_output_are_not_scored_against_themselves(tmp_path):

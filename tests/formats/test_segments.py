@@ -88,9 +88,9 @@ def test_cues_hold_one_channel_and_overlap_only_where_the_speech_does(call, tran
         events = pysubs2.SSAFile.from_string(format_words(result, format), format)
         return [(each.start, each.end, each.text) for each in events]
 
-    assert cues(call) == [(0, 1800, "a b c d e f"), (1000, 2500, "V W X Y Z"), (4800, 5800, "g h")]
+    assert cues(call) == [(0, 1720, "a b c d e f"), (1000, 2500, "V W X Y Z"), (4800, 5800, "g h")]
     quick = merged({0: transcript("ready"), 1: transcript("yes", start=0.4)})
-    assert cues(quick) == [(0, 400, "ready"), (400, 1400, "yes")]
+    assert cues(quick) == [(0, 320, "ready"), (400, 1400, "yes")]
 
 
 def test_ctm_numbers_the_channels_from_one(call, transcript):

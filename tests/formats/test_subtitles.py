@@ -52,7 +52,7 @@ def columns(line):
 def test_the_files_are_laid_out_as_their_formats_say(transcript):
     result = transcript("Hello there, my friend. | | | | Goodbye for now.", start=3661)
     assert format_words(result, "srt", line_width=16) == (
-        "1\n01:01:01,000 --> 01:01:02,380\nHello there,\nmy friend.\n\n"
+        "1\n01:01:01,000 --> 01:01:02,353\nHello there,\nmy friend.\n\n"
         "2\n01:01:03,400 --> 01:01:04,400\nGoodbye for now.\n\n"
     )
     assert format_words(transcript("R&D"), "vtt") == (
@@ -239,3 +239,19 @@ def test_thai_breaks_between_its_words_and_keeps_its_own_spaces():
 )
 def test_a_right_to_left_line_has_that_direction_at_both_ends(transcript, format, text, shown):
     assert cues(transcript(text), format)[0][2] == [shown]
+
+
+@pytest.mark.parametrize("max_lines", [1, 2, 3])
+def test_cues_keep_their_lines_gap_and_reading_speed(transcript, max_lines):
+    result = transcript(
+        "Printing differs from most of the other arts. | | | | | | " * 6, seconds=0.2
+    )
+    layout = {"line_width": 20, "max_lines": max_lines, "cue_gap": 0.3, "reading_speed": 8}
+    cues = pysubs2.SSAFile.from_string(format_words(result, "srt", **layout))
+    assert " ".join(each.plaintext for each in cues).split() == result.text.split()
+    assert max(each.text.count(r"\N") for each in cues) == max_lines - 1
+    for cue, following in itertools.pairwise(cues):
+        assert all(len(line) <= 20 for line in cue.plaintext.splitlines())
+        is_readable = cue.duration >= 1_000 * len(cue.plaintext) / 8
+        gap = following.start - cue.end
+        assert gap >= min(300, cue.duration - 1) and (is_readable or gap <= 300)

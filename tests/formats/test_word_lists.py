@@ -122,14 +122,15 @@ def test_text_and_json_are_one_line(transcript):
 
 def test_each_format_is_its_own_and_ends_in_a_newline():
     files = {format_words(ALIGNMENT, format) for format in SUFFIXES}
-    assert [text[-1] for text in files] == ["\n"] * 6
+    assert [text[-1] for text in files] == ["\n"] * 8
 
 
 @pytest.mark.parametrize(
     "wrong",
     [
         {"result": "text"},
-        {"format": "ass"},
+        {"format": "doc"},
+        *({"max_lines": 0}, {"reading_speed": 0}, {"cue_gap": -1}, {"keep_lines": 1}),
         {"format": ["srt"]},
         *({"line_width": width} for width in (1, 4.5, "42", True)),
         *({"cue_seconds": seconds} for seconds in (0, math.nan, math.inf, "7", None)),

@@ -1,10 +1,13 @@
 """What is found in transcripts, and how they are ranked."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+import sonant
 from sonant import SonantWarning, Utterance
+from sonant.decode.options import DecodeOptions
 from sonant.inspection import rules
 from sonant.inspection.ranking import RankedTranscript, describe_fit, fit_problems, misfit
 from sonant.text import Normalizer
@@ -86,12 +89,12 @@ def test_half_a_sentence_fits_worse_than_one_wrong_word():
 )
 def test_a_weak_model_raises_fewer_doubts(usual, expected):
     ranking = [RankedTranscript("u", each, "a", "b") for each in [0.6, 0.4, 0.2, *usual * 9]]
-    assert [each.fault for each in fit_problems(ranking)] == expected
+    assert [each.fault for each in fit_problems(ranking, {})] == expected
 
 
 def test_a_model_that_fits_nothing_condemns_nothing():
     with pytest.warns(SonantWarning, match="knows this language"):
-        assert list(fit_problems([RankedTranscript("u", 0.8, "a", "b")] * 9)) == []
+        assert list(fit_problems([RankedTranscript("u", 0.8, "a", "b")] * 9, {})) == []
 
 
 def test_long_texts_are_quoted_where_they_differ():
@@ -119,3 +122,27 @@ def test_a_number_does_not_excuse_the_rest_of_a_transcript():
     assert misfit("room 12", "room") > 0
     assert misfit("press 1 to leave a message", "the quick brown fox is asleep again") > 0.3
     assert misfit("1", "the quick brown fox jumps over the lazy dog and runs off") > 0.3
+
+
+def test_five_missing_words_are_a_fault_and_a_wrong_number_is_a_note(rows, manifest):
+    said = "in fourteen fifty five the earliest book was printed with movable types by hand"
+    said = f"{said} and it has never been surpassed as an example of fine typography"
+    texts = [
+        said.replace("was printed with movable types ", ""),
+        said.replace("fourteen fifty five", "1456"),
+    ]
+    texts += [said.replace("fourteen fifty five", "1455")] * 9
+    words = tuple(sonant.Word(word, n, n + 1, 0.99) for n, word in enumerate(said.split()))
+    model = SimpleNamespace(normalizer=Normalizer(), languages=("en",), options=DecodeOptions())
+    model.transcribe_all = lambda utterances: [
+        sonant.Transcript(None, 30, said, words) for _ in utterances
+    ]
+    corpus = manifest([row | {"text": text} for row, text in zip(rows, texts, strict=False)])
+    found = [
+        x for x in sonant.check_corpus(corpus, model=model).problems if x.kind == "wrong_words"
+    ]
+    assert [(each.audio, each.fault) for each in found] == [
+        (rows[1]["audio"], False),
+        (rows[0]["audio"], True),
+    ]
+    assert '"1456" is recognised as "fourteen fifty five"' in found[0].message

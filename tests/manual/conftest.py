@@ -100,6 +100,7 @@ def named_files(tmp_path_factory, save_wav2vec2):
         soundfile.write(folder / name, np.clip(samples, -1, 1), 16_000)
     for name in ("talk.txt", "book.txt"):
         (folder / name).write_text(rows[0]["text"])
+    (folder / "late.srt").write_text(f"1\n00:00:09,000 --> 00:00:11,000\n{rows[0]['text']}\n")
     sonant.build_lm(DEMO / "train.jsonl", folder / "words.arpa")
 
     # In Sonant and in Transformers, a folder wins over a hub id of the same name.

@@ -18,6 +18,8 @@ MODEL = Path(__file__).parents[1] / "store" / "format-1"
 class Counting(Transcriber):
     """A head with no frames and no stream. It writes its hotwords, or else "one", each second."""
 
+    languages = ()
+
     def __init__(self, model, **_):
         self.vocabulary, self.normalizer = model.vocabulary, model.normalizer
 
@@ -46,12 +48,9 @@ def test_another_head_is_transcribed_subtitled_and_scored_with_no_other_change(m
     assert sonant.evaluate(CORPUS, model).utterances == len(sonant.read_corpus(CORPUS))
     stream = model.stream(sample_rate=16_000)
     assert (stream.push(sonant.read_audio(CLIP, 16_000)) + stream.finish())[-1].text == found.text
-    for call, message in (
-        (lambda: model.log_probs([CLIP]), "log_probs needs a model with a CTC head"),
-        (lambda: model.align(CLIP, "one"), "align needs a model with a CTC head"),
-    ):
-        with pytest.raises(ModelError, match=message):
-            call()
+    assert model.align(CLIP, "One.").words[0].status == "aligned"
+    with pytest.raises(ModelError, match="log_probs needs a model with a CTC head"):
+        model.log_probs([CLIP])
     with pytest.raises(UsageError, match="no --beam"):
         sonant.load(MODEL, beam=4)
 

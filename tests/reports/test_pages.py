@@ -1,16 +1,18 @@
 import re
 from html.parser import HTMLParser
+from pathlib import Path
 
 import jiwer
 import numpy as np
 import pytest
-import scipy.stats
 
-from sonant.records import ScoredUtterance
+from sonant.evaluation.groups import GroupScore
+from sonant.records import ScoredUtterance, Utterance
 from sonant.reports.evaluation import evaluation_page
 from sonant.reports.training import training_page
+from sonant.reports.verdict import Outcome
 from sonant.store.card import model_card
-from sonant.text.scoring import align_words, bootstrap_interval
+from sonant.text.scoring import align_words
 
 HOSTILE = '"><script>alert(1)</script>{{7*7}}'
 
@@ -31,20 +33,24 @@ class Page(HTMLParser):
         self.text += data
 
 
-def test_an_evaluation_page_counts_by_speaker_and_shows_the_worst_first():
+def test_an_evaluation_page_counts_by_group_and_shows_the_worst_first():
     scored = [
         ScoredUtterance("right", "ann", "a b c d", "a b c d"),
         ScoredUtterance("slip", "ann", "a b c d", "a x c d"),
         ScoredUtterance("lost", HOSTILE, f"a {HOSTILE}", ""),
         ScoredUtterance("noise", None, "", "uh"),
     ]
-    text = evaluation_page({"Corpus": HOSTILE}, scored, {"gone": HOSTILE}, {})
+    utterances = [Utterance(each.id, Path(HOSTILE), each.reference) for each in scored]
+    groups = {
+        HOSTILE: {"ann": GroupScore(0.125, 0.07, 8, 2, ""), "": GroupScore(None, None, 0, 1, "")}
+    }
+    text = evaluation_page({"Corpus": HOSTILE}, [HOSTILE], scored, utterances, groups=groups)
     page = Page(text)
     assert "WER 40.00%" in page.text
-    assert f"{HOSTILE} 1 2 100.00% 100.00% ann 2 8 12.50% 7.14% Not named 1 0 – –" in page.text
-    assert re.search(r"worst utterances.*lost 2 in 2.*slip 1 in 4", page.text)
-    assert "<del>b</del><ins>x</ins>" in text
-    assert ("script" not in page.tags, page.links) == (True, [])
+    assert "ann 2 8 12.50% 7.00% Not named 1 0 – –" in page.text
+    assert re.search(r"worst utterances.*cannot be read\) lost 2 in 2.*slip 1 in 4", page.text)
+    assert "<del>b</del> <ins>x</ins>" in text
+    assert ("<script>" not in text, page.links) == (True, [])
 
 
 def test_a_training_page_holds_its_charts_alarms_and_samples():
@@ -56,7 +62,12 @@ def test_a_training_page_holds_its_charts_alarms_and_samples():
     ]
     page = Page(
         training_page(
-            {"Steps": "2,000"}, lines, [ScoredUtterance("id", None, HOSTILE, "")], {"a": HOSTILE}
+            {"Steps": "2,000"},
+            lines,
+            [ScoredUtterance("id", None, HOSTILE, "")],
+            {"a": HOSTILE},
+            Outcome(),
+            [HOSTILE],
         )
     )
     for expected in (
@@ -83,17 +94,3 @@ def test_aligned_words_have_the_errors_that_jiwer_counts():
         assert [" ".join(filter(None, side)) for side in zip(*pairs, strict=True)] == [ref, hyp]
         errors = sum(first != second for first, second in pairs)
         assert errors / len(ref.split()) == pytest.approx(jiwer.wer(ref, hyp))
-
-
-def test_the_interval_is_scipy_s():
-    rng = np.random.default_rng(0)
-    words = rng.integers(1, 30, 200)
-    errors = rng.binomial(words, rng.uniform(0, 0.4, 200))
-    expected = scipy.stats.bootstrap(
-        (errors, words),
-        lambda e, w, axis: e.sum(axis) / w.sum(axis),
-        paired=True,
-        method="percentile",
-        rng=0,
-    ).confidence_interval
-    np.testing.assert_allclose(bootstrap_interval(errors, words), expected, atol=0.002)

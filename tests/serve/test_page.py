@@ -1,9 +1,7 @@
 """The page in headless Chromium, with a recording as the microphone."""
 
 import base64
-import os
 import re
-import shutil
 
 import msgspec
 import numpy as np
@@ -36,12 +34,7 @@ KEEP_BLOBS = """{
 
 
 @pytest.fixture(scope="module")
-def browser(wav):
-    names = ("chromium", "chromium-browser", "google-chrome")
-    if (chromium := next(filter(None, map(shutil.which, names)), None)) is None:
-        (pytest.fail if os.environ.get("SONANT_REQUIRE_DATA") else pytest.skip)(
-            "no chromium on PATH"
-        )
+def browser(wav, chromium):
     flags = [
         "--disable-gpu",
         "--disable-quic",

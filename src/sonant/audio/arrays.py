@@ -57,7 +57,8 @@ def is_list_of_recordings(value: object) -> bool:
     if not isinstance(value, Sequence) or isinstance(value, str | memoryview) or not value:
         return False
     first = value[0]
-    return isinstance(first, Sequence | os.PathLike | Utterance) or getattr(first, "ndim", 0) > 0
+    is_file = isinstance(first, os.PathLike | Utterance) or hasattr(first, "read")
+    return is_file or isinstance(first, Sequence) or getattr(first, "ndim", 0) > 0
 
 
 def convert_stream_input(array: ArrayLike) -> Samples:

@@ -19,6 +19,7 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from sonant.audio import headers
+from sonant.audio.given import on_disk
 from sonant.audio.headers import FileView, RawFile
 from sonant.audio.options import MAX_CHANNELS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Track
 from sonant.audio.shards import open_embedded, shard_of
@@ -105,6 +106,7 @@ class AudioInfo(NamedTuple):
     num_tracks: int = 0
     num_channels: int = 0
     seconds: float = 0.0
+    sample_rate: int = 0
 
 
 @contextmanager
@@ -149,6 +151,7 @@ def probe(path: Path, track: Track = None) -> AudioInfo:
                 num_tracks=len(source.container.streams.audio),
                 num_channels=source.stream.codec_context.channels,
                 seconds=source.stated_seconds or (source.container.duration or 0) / av.time_base,
+                sample_rate=source.stream.codec_context.sample_rate,
             )
     except AudioError:
         return AudioInfo()
@@ -192,16 +195,16 @@ def _open_file(path: Path) -> RawFile:
     if shard_of(path):
         return open_embedded(path)
     try:
-        status = path.stat()
+        status = on_disk(path).stat()
     except ValueError as error:
         raise AudioError(f"{str(path)!r} is not a valid file name ({error}).") from error
     if stat.S_ISDIR(status.st_mode):
         raise AudioError(f"{path} is a folder. Give the path of a recording in it.")
     if not stat.S_ISREG(status.st_mode):
-        raise AudioError(f"{path} is a pipe or a device. Save the audio to a file first.")
+        raise AudioError(f"{path} is a pipe or a device. Give - for standard input, or a file.")
     if status.st_size == 0:
         raise AudioError(f"{path} is empty (0 bytes). Record, copy or download it again.")
-    return io.FileIO(os.fspath(path))
+    return io.FileIO(os.fspath(on_disk(path)))
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Checking the arguments that say what to read: the sample rate, the channels and the track."""
+"""Checking the arguments that say what to read: the sample rate, channels, track and times."""
 
 import numbers
 import re
@@ -11,6 +11,10 @@ from sonant.errors import UsageError
 MIN_SAMPLE_RATE = 1_000
 MAX_SAMPLE_RATE = 768_000
 MAX_CHANNELS = 64
+# A comma before three digits is SRT's decimal point only after a colon.
+_CLOCK = re.compile(
+    r"\s*([0-9]{1,8}(\.[0-9]*|,[0-9]{1,2})?|[0-9]{1,4}(:[0-5]?[0-9]){1,2}([.,][0-9]*)?)\s*"
+)
 
 Channels = Literal["mix"] | int | Sequence[int]
 Track = int | str | None
@@ -58,6 +62,18 @@ def parse_track(value: object) -> Track:
         f"--track {value!r} is not a track. "
         "Give its number, counted from 0 among the audio tracks, or its language, such as fr."
     )
+
+
+def parse_time(value: object, option: str) -> float | None:
+    """The value of `--start` or `--end`: seconds, or a time on a clock, such as 1:02:03.5."""
+    if value is None:
+        return None
+    if isinstance(value, str) and _CLOCK.fullmatch(value):
+        fields = reversed(value.replace(",", ".").split(":"))
+        return sum(float(field) * 60**place for place, field in enumerate(fields))
+    if isinstance(value, numbers.Real) and not isinstance(value, bool) and 0 <= float(value) < 1e9:
+        return float(value)
+    raise UsageError(f"{option} {value!r} is not a time. Give seconds, or a time such as 1:02:03.5")
 
 
 def channel_numbers(channels: object) -> tuple[int, ...] | None:

@@ -14,6 +14,8 @@ import sonant
 from sonant.cli import (
     align,
     check,
+    compare,
+    convert,
     embed,
     evaluate,
     lm,
@@ -75,8 +77,8 @@ app = typer.Typer(
 )
 _COMMANDS = (
     transcribe.transcribe, stream.stream, serve.serve, align.align, speak.speak, evaluate.evaluate,
-    check.check, train.train, train.pretrain, train.train_voice, lm.lm, train.export,
-    vad.vad, embed.embed, models.models,
+    compare.compare, convert.convert, check.check, train.train, train.pretrain, train.train_voice,
+    lm.lm, train.export, vad.vad, embed.embed, models.models,
 )  # fmt: skip
 for command in _COMMANDS:
     app.command(cls=_Command)(options.expand_groups(command))

@@ -12,6 +12,7 @@ from sonant.cli import options, process, terminal
 from sonant.cli.options import count, option
 
 _SHOWN, _SHOWN_RANKS, _BAR_COLUMNS = 5, 20, 40
+_BY_MODEL = {"doubtful_transcript", "wrong_words"}
 
 
 def check(
@@ -30,6 +31,7 @@ def check(
     write_clean: Annotated[
         Path | None, option("FILE", "Write a new manifest without the faulty rows.")
     ] = None,
+    report: Annotated[Path | None, option("FILE.html", "Write a page that plays them.")] = None,
     workers: Annotated[int | None, count("Processes that decode. By default, one a core.")] = None,
     decoding: options.SearchOptions,
 ) -> None:
@@ -45,6 +47,7 @@ def check(
             valid=valid,
             model=model,
             write_clean=write_clean,
+            report=report,
             workers=workers,
             progress=progress,
             **decoding.given(),
@@ -83,9 +86,10 @@ def _contents(result: "sonant.CorpusCheck") -> Iterator[str]:
 def _problems(result: "sonant.CorpusCheck", show_all: bool) -> Iterator[str]:
     from sonant.inspection.problems import KINDS, by_kind
     from sonant.inspection.ranking import describe_fit
+    from sonant.records import describe_place
 
     groups = by_kind(result.problems)
-    if result.ranking and "doubtful_transcript" not in groups:
+    if result.ranking and not groups.keys() & _BY_MODEL:
         yield from ("", "No transcript is doubtful. These fit their audio least:")
         yield from (f"  {fit.id}: {describe_fit(fit)}" for fit in result.ranking[:_SHOWN])
     for kind, group in groups.items():
@@ -93,9 +97,11 @@ def _problems(result: "sonant.CorpusCheck", show_all: bool) -> Iterator[str]:
         counts = (faults, "fault"), (len(group) - faults, "note")
         tally = " and ".join(_counted(*each) for each in counts if each[0])
         yield from ("", f"{KINDS[kind].title}: {tally}. {KINDS[kind].advice}")
-        most = len(group) if show_all else _SHOWN_RANKS if kind == "doubtful_transcript" else _SHOWN
+        most = len(group) if show_all else _SHOWN_RANKS if kind in _BY_MODEL else _SHOWN
         for each in sorted(group, key=lambda each: not each.fault)[:most]:
             yield f"  {'fault' if each.fault else 'note '}  {each.id}: {each.message}"
+            if each.offset is not None or each.audio not in each.message:
+                yield f"         {describe_place(each.audio, each.offset)}"
         if len(group) > most:
             yield f"  and {len(group) - most:,} more, which --all or --json lists"
 

@@ -10,6 +10,7 @@ from sonant.cli import options, process, terminal
 from sonant.cli.options import option
 
 _ROW = "{:<8} {:>8} {:>8} {:>9} {:>11}  {}"
+_WIDEST_NAME = 40
 
 
 def evaluate(
@@ -32,8 +33,12 @@ def evaluate(
         str | None, option("MODEL", "If --model is a voice, this transcribes its speech.")
     ] = None,
     json: options.Json = False,
+    group_by: Annotated[
+        list[str] | None, option("FIELD", "Give the rates for each value of it. Repeatable.")
+    ] = None,
+    output: Annotated[Path | None, option("FILE.jsonl", "Write each hypothesis here.")] = None,
     report: Annotated[
-        Path | None, option("FILE.html", "Write a page of errors, speakers and intervals.")
+        Path | None, option("FILE.html", "Write a page that shows and plays the errors.")
     ] = None,
     selection: options.AudioOptions,
     recognition: options.RecognitionOptions,
@@ -52,6 +57,8 @@ def evaluate(
             hypotheses=hypotheses,
             normalize=normalize,
             recognizer=recognizer,
+            group_by=group_by or (),
+            output=output,
             report=report,
             progress=progress,
             tune_lm=tune_lm,
@@ -75,12 +82,14 @@ def _summary(result: "sonant.Evaluation") -> str:
         f"{audio}in {result.seconds:,.1f} s{unread}",
         *(f"{name}: {value}" for name, value in describe(result).items()),
     ]
-    if result.languages:
-        lines.append(_ROW.format("Language", "WER", "CER", "Words", "Utterances", "Normalisation"))
-    for code, each in result.languages.items():
-        rates = ("-" if rate is None else f"{rate:.2%}" for rate in (each.wer, each.cer))
-        counts = f"{each.words:,}", f"{each.utterances:,}"
-        lines.append(_ROW.format(code, *rates, *counts, each.normalize))
+    for field, groups in ({"Language": result.languages} | result.groups).items():
+        rows = [(field, "WER", "CER", "Words", "Utterances", "Normalisation")] if groups else []
+        for value, each in groups.items():
+            wer, cer = ("-" if rate is None else f"{rate:.2%}" for rate in (each.wer, each.cer))
+            counts = f"{each.words:,}", f"{each.utterances:,}"
+            rows.append((value or "-", wer, cer, *counts, each.normalize))
+        width = min(max((len(row[0]) for row in rows), default=0), _WIDEST_NAME)
+        lines += (_ROW.format(name.ljust(width), *rest) for name, *rest in rows)
     if result.lm_weight is not None:
         lines.append(
             f"Tuned: --lm-weight {result.lm_weight} --word-bonus {result.word_bonus} "

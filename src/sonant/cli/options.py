@@ -15,6 +15,9 @@ from typing import Annotated, Any, Literal
 import typer
 
 import sonant
+from sonant.errors import UsageError
+from sonant.formats import SUFFIXES
+from sonant.formats.layout import Layout
 
 
 def option(metavar: str, help: str, *, name: str | None = None, **settings: Any) -> Any:
@@ -43,18 +46,28 @@ Corpus = Annotated[Path, input_path("CORPUS", _CORPUS_HELP)]
 Corpora = Annotated[list[Path], input_path("CORPUS...", _CORPUS_HELP)]
 _MODEL_HELP = (
     "A short name from `sonant models`, a hub id, or the folder of a model or a run. "
-    "By default $SONANT_MODEL, or else parakeet; for align, wav2vec2."
+    "By default $SONANT_MODEL, or else parakeet; to align English, wav2vec2."
 )
 Model = Annotated[str | None, option("MODEL", _MODEL_HELP, name="--model")]
 BatchSeconds = Annotated[float | None, option("S", "The audio in a batch, padding included.")]
-Format = Annotated[
-    Literal["text", "json", "srt", "vtt", "ctm", "textgrid"],
-    typer.Option(
-        case_sensitive=False, help="Text, JSON with word times, subtitles, CTM or Praat's."
+Formats = Annotated[
+    list[str] | None,
+    option(
+        "|".join(SUFFIXES),
+        "Text, JSON with word times, subtitles, CTM or Praat's. Several need --output-dir.",
+        name="--format",
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 PauseSeconds = Annotated[float, option("S", "The pause that ends a phrase.")]
+
+
+def parse_formats(given: list[str] | None, default: str) -> list[str]:
+    """The values of `--format`, which may be repeated, or list several with commas."""
+    names = [name.strip().lower() for each in given or [default] for name in each.split(",")]
+    if unknown := [name for name in names if name not in SUFFIXES]:
+        raise UsageError(f"--format takes {', '.join(SUFFIXES)}, and not {unknown[0]!r}.")
+    return list(dict.fromkeys(names))
 
 
 @dataclass(kw_only=True)
@@ -143,6 +156,22 @@ class AudioOptions:
 
 
 @dataclass(kw_only=True)
+class PartOptions:
+    """Which part of a recording is read."""
+
+    start: Annotated[str | None, option("TIME", "Start here: seconds, or such as 1:30.")] = None
+    end: Annotated[str | None, option("TIME", "Stop here.")] = None
+
+    def parse(self) -> dict[str, Any]:
+        """The checked values, as arguments of the Python API."""
+        from sonant.audio.options import parse_time
+        from sonant.audio.recording import AudioSelection
+
+        AudioSelection.parse("mix", None, self.start, self.end)
+        return {name: parse_time(value, f"--{name}") for name, value in vars(self).items()}
+
+
+@dataclass(kw_only=True)
 class OutputOptions:
     """Where results are written, and how subtitles are laid out."""
 
@@ -150,8 +179,19 @@ class OutputOptions:
         Path | None,
         option("DIR", "Write a file for each recording here. Finished ones are skipped."),
     ] = None
-    line_width: Annotated[int, option("N", "The columns in a line of subtitles.")] = 42
-    cue_seconds: Annotated[float, option("S", "The longest that a subtitle lasts.")] = 7.0
+    line_width: Annotated[int, option("N", "The columns in a line of subtitles.")] = (
+        Layout.line_width
+    )
+    max_lines: Annotated[int, option("N", "The lines in a subtitle.")] = Layout.max_lines
+    cue_seconds: Annotated[float, option("S", "The longest that it lasts.")] = Layout.cue_seconds
+    reading_speed: Annotated[float, option("N", "Columns that are read in a second.")] = (
+        Layout.reading_speed
+    )
+    cue_gap: Annotated[float, option("S", "The least time between subtitles.")] = Layout.cue_gap
+
+    def layout(self, *, keep_lines: bool = False) -> Layout:
+        limits = {name: value for name, value in vars(self).items() if name != "output_dir"}
+        return Layout(keep_lines=keep_lines, **limits)
 
 
 def expand_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -2,21 +2,36 @@
 
 import errno
 import functools
+import itertools
+import os
+import re
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from sonant.audio.given import GivenFile, on_disk
+from sonant.audio.shards import shard_of
 from sonant.cli import terminal
 from sonant.cli.options import OutputOptions
 from sonant.cli.provenance import Conflict, ResultFile, ResultLog, ResultSettings
+from sonant.corpus.paths import has_audio_suffix
 from sonant.errors import UsageError
-from sonant.files import WriteError, check_local, check_writable
-from sonant.formats import SUFFIXES, format_words
+from sonant.files import OutputFile, WriteError, check_local, check_writable
+from sonant.formats import SUBTITLES, SUFFIXES, format_words
 from sonant.formats.ctm import recording_name
 from sonant.formats.fields import one_line
-from sonant.records import Alignment, Segment, Transcript
+from sonant.formats.layout import Layout
+from sonant.records import Alignment, Segment, Transcript, Utterance
+
+Source = Path | Utterance | GivenFile
+Files = list[tuple[str, ResultFile]]
+"""Each format that a recording needs, with its file. Results for standard output have none."""
+
+_UNSAFE = re.compile(r"""[\x00-\x1f\\:*?"<>|]|^\.+""")
+_MAX_NAME_BYTES = 200
 
 
 class ResultWriter:
@@ -27,60 +42,49 @@ class ResultWriter:
         shows_segments: Text goes to a terminal, where `show_segment` can print it as it comes.
     """
 
-    def __init__(self, settings: ResultSettings, format: str, options: OutputOptions) -> None:
-        self._settings, self._format, self._folder = settings, format, options.output_dir
-        layout: dict[str, Any] = {
-            "line_width": options.line_width,
-            "cue_seconds": options.cue_seconds,
-        }
-        self._to_text = lambda result: format_words(result, format, **layout)
-        if format in ("srt", "vtt"):
-            settings.options |= layout
+    def __init__(
+        self, settings: ResultSettings, formats: list[str], folder: Path | None, layout: Layout
+    ) -> None:
+        _check_destination(formats, folder)
+        self._settings, self._formats, self._folder, self._layout = (
+            settings,
+            formats,
+            folder,
+            layout,
+        )
+        self._format = formats[0]
         self.has_failed = self._has_shown = False
-        self.shows_segments = format == "text" and self._folder is None and sys.stdout.isatty()
+        self.shows_segments = formats == ["text"] and folder is None and sys.stdout.isatty()
 
-    def plan(self, recordings: Sequence[tuple[Path, Path]]) -> list[tuple[Path, ResultFile | None]]:
-        """Check the options, and give the recordings that need work. Report the others.
+    def plan(self, recordings: Sequence[tuple[Source, Path]]) -> list[tuple[Source, Files]]:
+        """Give the recordings that need work, and report the others.
 
         Args:
             recordings: Each with its path relative to the folder that it was found in.
-
-        Returns:
-            Each recording with the file for its result, or with None for standard output.
         """
-        self._to_text(Transcript(None, 0, "", ()))  # It checks the layout.
         if self._folder is None:
-            _check_printable([path for path, _ in recordings], self._format)
-            return [(path, None) for path, _ in recordings]
-        check_local(self._folder, "--output-dir")
-        check_writable(self._folder, f"--output-dir {self._folder}")
-        recording_of = _name_results(recordings, self._folder, SUFFIXES[self._format])
-        if pending := self._find_pending(recording_of):
+            _check_printable([_path_of(each) for each, _ in recordings], self._format)
+            return [(each, []) for each, _ in recordings]
+        source_of = _name_results(recordings, self._folder)
+        if pending := self._find_pending(source_of):
             # Hash the model before it is loaded, so that the next run notices any later change.
-            _ = self._settings.fingerprint
-        return [(file.recording, file) for file in pending]
+            self._settings.fingerprint()
+        return pending
 
     def show_segment(self, segment: Segment) -> None:
         """Print the next part of the coming result's line. `write` then only ends the line."""
         terminal.print_part(" " * self._has_shown + terminal.plain(one_line(segment.text)))
         self._has_shown = True
 
-    def write(self, result: Transcript | Alignment, file: ResultFile | None) -> None:
+    def write(self, result: Transcript | Alignment, files: Files) -> None:
         """A file that cannot be written is reported, and only a full disk stops the run."""
-        text = self._to_text(result)
-        if file is not None:
-            try:
-                file.write(text.encode())
-            except WriteError as error:
-                if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                    raise
-                self.write_failure(error)
-        elif self._has_shown:
+        for format, file in files:
+            with _reporting(self.write_failure):
+                file.write(format_words(result, format, **vars(self._layout)).encode())
+        if self._has_shown:
             self._end_line()
-        elif text:
-            # With PYTHONUNBUFFERED, a partial write shows only when the next write fails.
-            body = text.removesuffix("\n")
-            print(terminal.plain(body) if self._format == "text" else body, flush=True)
+        elif not files:
+            _print_result(result, self._format, self._layout)
 
     def write_failure(self, error: Exception) -> None:
         """Report a recording that gets no result. In printed text it keeps its line, left empty."""
@@ -95,32 +99,123 @@ class ResultWriter:
         terminal.print_part("", ends_line=True)
         self._has_shown = False
 
-    def _find_pending(self, recording_of: dict[Path, Path]) -> list[ResultFile]:
+    def _find_pending(self, source_of: dict[Path, Source]) -> list[tuple[Source, Files]]:
         """The files that are new or stale. All that are not new are reported."""
         states, log_of = {}, functools.cache(ResultLog)
+        pending: dict[Path, Files] = {}
+        # The limits that earlier logs have are always hashed.
+        always = {"line_width": Layout.line_width, "cue_seconds": Layout.cue_seconds}
+        layout = {**always, **self._layout.changed()}
         with terminal.progress_bar() as progress:
-            for count, (path, recording) in enumerate(recording_of.items(), start=1):
-                log = log_of(path.parent)
-                file = ResultFile(path, recording=recording, settings=self._settings, log=log)
-                try:
-                    states[file] = file.inspect()
-                except Conflict as error:
-                    self.write_failure(error)
-                progress("Looking for results", count, len(recording_of))
+            for count, (stem, source) in enumerate(source_of.items(), start=1):
+                for format in self._formats:
+                    own = _part_of(source) | (layout if format in SUBTITLES else {})
+                    file = ResultFile(
+                        stem.with_name(stem.name + SUFFIXES[format]),
+                        recording=shard_of(path := _path_of(source)) or on_disk(path),
+                        settings=self._settings.extended(own),
+                        log=log_of(stem.parent),
+                    )
+                    try:
+                        states[file] = file.inspect()
+                    except Conflict as error:
+                        self.write_failure(error)
+                    if states.get(file, "done") != "done":
+                        pending.setdefault(stem, []).append((format, file))
+                progress("Looking for results", count, len(source_of))
         if done := [file.recording for file, state in states.items() if state == "done"]:
-            skipping = f"Skipping {len(done):,} of the recordings, with results in {self._folder}"
+            what = "results that are" if self._formats[1:] else "of the recordings, with results"
+            skipping = f"Skipping {len(done):,} {what} in {self._folder}"
             terminal.report("note", f"{skipping}, such as {done[0]}.")
         if stale := [file.path for file, state in states.items() if state == "stale"]:
             redoing = (
                 f"Redoing {len(stale):,} of the results, whose audio, model or options changed"
             )
             terminal.report("note", f"{redoing}, such as {stale[0]}.")
-        return [file for file, state in states.items() if state != "done"]
+        return [(source_of[stem], files) for stem, files in pending.items()]
+
+
+class ConversionWriter:
+    """Writes saved results again. It replaces no file that differs."""
+
+    def __init__(self, formats: list[str], options: OutputOptions) -> None:
+        self._formats, self._folder, self._layout = formats, options.output_dir, options.layout()
+        _check_destination(formats, self._folder)
+        self.has_failed = False
+
+    def write_all(self, results: Sequence[tuple[Transcript | Alignment, Path]]) -> None:
+        """Each comes with the name that its files get."""
+        if self._folder is None:
+            _check_printable([Path(x.audio or name) for x, name in results], self._formats[0])
+            for result, _ in results:
+                _print_result(result, self._formats[0], self._layout)
+            return
+        for (result, name), format in itertools.product(results, self._formats):
+            file = OutputFile(self._folder / name.with_suffix(SUFFIXES[format]))
+            content = format_words(result, format, **vars(self._layout)).encode()
+            if not os.path.lexists(file.path):
+                with _reporting(self._fail):
+                    file.write(content)
+            elif not file.path.is_file() or file.path.read_bytes() != content:
+                self._fail(
+                    f"{file.path} exists, and stays. Delete it, or give another --output-dir."
+                )
+
+    def _fail(self, error: object) -> None:
+        terminal.report("error", error)
+        self.has_failed = True
+
+
+def name_for(id: str) -> Path:
+    """A relative path for an utterance's results, with a suffix that they replace."""
+    parts = [_UNSAFE.sub("_", part) for part in id.split("/") if part]
+    short = [os.fsencode(x)[-_MAX_NAME_BYTES:].decode(errors="ignore") or "_" for x in parts or "_"]
+    return Path(*short) if has_audio_suffix(short[-1]) else Path(*short[:-1], f"{short[-1]}.audio")
+
+
+def _path_of(source: Source) -> Path:
+    if isinstance(source, Utterance):
+        return source.audio
+    return source if isinstance(source, Path) else source.path
+
+
+def _part_of(source: Source) -> dict[str, Any]:
+    """What decides an utterance's result, beside the bytes of its file."""
+    if not isinstance(source, Utterance):
+        return {}
+    place = source.audio.parent.name if shard_of(source.audio) else None
+    fields = source.id, source.offset, source.duration, source.channel, source.track
+    return {"utterance": [*fields, source.language, place]}
+
+
+@contextmanager
+def _reporting(report: Callable[[Exception], None]) -> Iterator[None]:
+    try:
+        yield
+    except WriteError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        report(error)
+
+
+def _print_result(result: Transcript | Alignment, format: str, layout: Layout) -> None:
+    # With PYTHONUNBUFFERED, a partial write shows only when the next write fails.
+    if text := format_words(result, format, **vars(layout)):
+        body = text.removesuffix("\n")
+        print(terminal.plain(body) if format == "text" else body, flush=True)
+
+
+def _check_destination(formats: Sequence[str], folder: Path | None) -> None:
+    if folder is not None:
+        check_local(folder, "--output-dir")
+        check_writable(folder, f"--output-dir {folder}")
+    elif len(formats) > 1:
+        raise UsageError("--format names several, and only one can be printed. Give --output-dir.")
 
 
 def _check_printable(recordings: Sequence[Path], format: str) -> None:
     """Refuse to print results that could not be told apart in one stream."""
-    if len(recordings) > 1 and format in ("srt", "vtt", "textgrid"):
+    if len(recordings) > 1 and format in (*SUBTITLES, "textgrid"):
         raise UsageError(
             f"A {format} file holds one recording, and there are {len(recordings):,}. "
             "Give --output-dir."
@@ -134,20 +229,22 @@ def _check_printable(recordings: Sequence[Path], format: str) -> None:
                 )
 
 
-def _name_results(
-    recordings: Sequence[tuple[Path, Path]], folder: Path, suffix: str
-) -> dict[Path, Path]:
-    """Map each result to its recording. `a.wav` gives `a.srt` or, beside `a.mp3`, `a.wav.srt`."""
+def _name_results(recordings: Sequence[tuple[Source, Path]], folder: Path) -> dict[Path, Source]:
+    """By result, less its suffix. `a.wav` gives `a.srt` or, beside `a.mp3`, `a.wav.srt`."""
     # Some file systems do not tell letter cases apart.
     stems = Counter(str(relative.with_suffix("")).casefold() for _, relative in set(recordings))
-    recording_of: dict[Path, Path] = {}
-    for path, relative in recordings:
+    source_of: dict[Path, Source] = {}
+    for source, relative in recordings:
         stem = relative.with_suffix("")
-        result = folder / f"{stem if stems[str(stem).casefold()] == 1 else relative}{suffix}"
-        first = recording_of.setdefault(result, path)
-        if first != path and first.resolve() != path.resolve():
+        result = folder / (stem if stems[str(stem).casefold()] == 1 else relative)
+        first = source_of.setdefault(result, source)
+        are_files = isinstance(first, Path) and isinstance(source, Path)
+        if first != source and not (
+            are_files and _path_of(first).resolve() == _path_of(source).resolve()
+        ):
+            names = (getattr(each, "id", None) or _path_of(each) for each in (first, source))
             raise UsageError(
-                f"{first} and {path} would both be written to {result}. Give the "
+                f"{' and '.join(map(str, names))} would both be written to {result}.*. Give the "
                 "folder that holds both, or run them with different --output-dir."
             )
-    return recording_of
+    return source_of

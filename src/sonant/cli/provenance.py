@@ -9,13 +9,15 @@ unchanged, the file need not be read.
 """
 
 import contextlib
+import copy
 import functools
 import hashlib
 import json
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import msgspec
 
@@ -69,51 +71,60 @@ class ResultSettings:
         if options.get("language") is not None:
             options["language"] = language_code(options["language"])
         options["hotwords"] = sorted(options.get("hotwords") or ()) or None
-        self.command, self._model, self._lm = command, model, options.pop("lm", None)
+        self.command, self._model = command, _ModelFiles(model, options.pop("lm", None))
         self.options = {name: value for name, value in options.items() if value is not None}
+
+    def extended(self, options: Mapping[str, Any]) -> Self:
+        """With those of one format, or of one part of a recording. The model is read only once."""
+        other = copy.copy(self)
+        other.options = self.options | {k: x for k, x in options.items() if x is not None}
+        return other
 
     def matching_stamp(self, entry: LogEntry) -> str | None:
         """Today's stamp, if `entry` has these settings. Files that are untouched are not read."""
-        if entry.settings_stamp == self._local_stamp:
+        stamps = self._model.local_stamps
+        if stamps is not None and entry.settings_stamp == _digest([self.options, stamps]):
             return entry.settings_stamp
-        digest, stamp = self.fingerprint
+        digest, stamp = self.fingerprint()
         return stamp if entry.settings == digest else None
 
-    @functools.cached_property
     def fingerprint(self) -> tuple[str, str]:
         """The digest and the stamp. This reads the model, and downloads it if need be."""
-        from sonant.store.locate import locate
-
-        folder = locate(self._model)
-        paths = self._files(folder)
-        stamp = self._stamp(paths)
-        options = self._with_defaults(folder)
-        return _digest([options, [_model_file_digest(path) for path in paths]]), stamp
-
-    def _with_defaults(self, folder: Path) -> dict[str, Any]:
-        """`vad` is left out unless it is on, as in the logs from before it existed."""
-        from sonant.loading import default_options
-
-        options = default_options(folder) | self.options
+        stamps, digests, defaults = self._model.contents
+        options = defaults | self.options
         if not options["vad"] or self.command == "align":
-            del options["vad"]
-        return options
+            del options["vad"]  # As in the logs from before it existed.
+        return _digest([options, digests]), _digest([self.options, stamps])
+
+
+class _ModelFiles:
+    """Those of a model, and any language model."""
+
+    def __init__(self, model: str, lm: Path | None) -> None:
+        self._model, self._lm = model, lm
 
     @functools.cached_property
-    def _local_stamp(self) -> str | None:
+    def contents(self) -> tuple[list[str], list[str], dict[str, Any]]:
+        """Their stamps and digests, and the family's default options."""
+        from sonant.loading import default_options
+        from sonant.store.locate import locate
+
+        paths = self._files(folder := locate(self._model))
+        stamps, defaults = list(map(_file_stamp, paths)), default_options(folder)
+        return stamps, list(map(_model_file_digest, paths)), defaults
+
+    @functools.cached_property
+    def local_stamps(self) -> list[str] | None:
         """Found without `sonant.store`, which imports JAX."""
         with contextlib.suppress(ModelError):  # Loading the model says what is wrong with it.
             if folder := local_folder(self._model):
-                return self._stamp(self._files(folder))
+                return list(map(_file_stamp, self._files(folder)))
         return None
 
     def _files(self, model: Path) -> list[Path]:
         weights = [*model.glob("[!.]*.safetensors")] or [*model.glob("[!.]*.bin")]
         found = sorted([*model.glob("[!.]*.json"), *weights])
         return found + ([] if self._lm is None else [self._lm])
-
-    def _stamp(self, paths: list[Path]) -> str:
-        return _digest([self.options, [_file_stamp(path) for path in paths]])
 
 
 class ResultLog:
@@ -181,7 +192,7 @@ class ResultFile:
         if entry.command != self._settings.command:
             raise conflict(f"is a result of `sonant {entry.command}`")
         is_untouched = entry.recording and entry.recording_stamp == self._recording_stamp
-        if not (found := entry.recording if is_untouched else _file_digest(recording)):
+        if not (found := entry.recording if is_untouched else _recording_digest(recording)):
             error = f"{recording} is missing or cannot be read, so {path} stays. Check the path."
             raise Conflict(error)
         if found != entry.recording and not _has_grown(recording, entry):
@@ -217,13 +228,13 @@ class ResultFile:
 
     def _entry(self, content: bytes) -> LogEntry:
         recording = self.recording
-        found = _file_digest(recording)
+        found = _recording_digest(recording)
         size = recording.stat().st_size if found else 0
         middle = _middle_digest(recording, size)
         if _file_stamp(recording) != self._recording_stamp:
             warn(f"{recording} changed during the run. Run again, to be sure of {self.path}.")
             found = ""
-        settings, settings_stamp = self._settings.fingerprint
+        settings, settings_stamp = self._settings.fingerprint()
         return LogEntry(
             name=_digest(self.path.name),
             content=_digest(content),
@@ -275,6 +286,16 @@ def _file_digest(path: Path) -> str:
             with path.open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGEST_DIGITS]
     return ""
+
+
+def _recording_digest(path: Path) -> str:
+    """A file is read once for all its formats, and all its utterances."""
+    return _stamped_digest(path, files.stamp(path))
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _stamped_digest(path: Path, _stamp: object) -> str:
+    return _file_digest(path)
 
 
 def _model_file_digest(path: Path) -> str:

@@ -38,7 +38,7 @@ def stream(
 
     if not 0 < push_ms <= 60_000:
         raise UsageError(f"--push-ms must be above 0 and up to 60,000, not {push_ms:g}.")
-    channel, track = AudioSelection.parse(**vars(selection)).refuse_split(
+    channel, track, *_ = AudioSelection.parse(**vars(selection)).refuse_split(
         "a stream follows one waveform"
     )
     assert channel != "split"

@@ -4,9 +4,12 @@ import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple, Self
 
-from sonant.corpus.lines import read_lines
+from sonant.corpus.lines import read_lines, read_unstripped_lines
 from sonant.errors import CorpusError
+from sonant.formats.subtitle_files import detect_subtitles, read_cues, spoken_text
+from sonant.records import SubtitleFile
 
 # About 200 hours of speech.
 MAX_TEXT_CHARACTERS = 10_000_000
@@ -15,10 +18,15 @@ _CUE_TIMES = re.compile(r"[\d:]+[.,]\d{3} +--> +[\d:]+[.,]\d{3}")
 _ID = re.compile(r"(?=\S{0,99}?(?:\w[-_]\d|\d[-_]\w|[a-z]{2}0\d))([\w-]{5,100})[ \t|]")
 _FIRST_LINES = 20
 
+_Lines = Iterator[tuple[int, str]]
+
 
 def read_prose(path: Path) -> Iterator[str]:
     """The lines of a UTF-8 file that are not blank, unless its format would be taken for words."""
-    lines = read_lines(path)
+    return _as_prose(read_lines(path), path)
+
+
+def _as_prose(lines: _Lines, path: Path) -> Iterator[str]:
     first_lines = list(itertools.islice(lines, _FIRST_LINES))
     ids = {found[1] for _, line in first_lines if (found := _ID.match(line))}
     if len(ids) == len(first_lines) > 1:
@@ -36,22 +44,47 @@ def read_prose(path: Path) -> Iterator[str]:
         yield line
 
 
-def read_text_to_align(path: Path) -> str:
-    """All of a text to align."""
+class TextToAlign(NamedTuple):
+    """The words to align, the subtitles that they are from, if any, and their file's name."""
+
+    text: str
+    subtitles: SubtitleFile | None = None
+    name: str | None = None
+
+    @classmethod
+    def parse(cls, content: str, path: Path | None = None) -> Self:
+        name = str(path) if path else None
+        if file := detect_subtitles(content, path.suffix if path else ""):
+            return cls(spoken_text(read_cues(file, name or "The text")), file, name)
+        return cls(content, None, name)
+
+
+def read_text_to_align(path: Path) -> TextToAlign:
+    """All of a text, or of a file of subtitles."""
     if path.is_dir() or not path.exists():
         raise CorpusError(f"{path}: no such file. Give the path of a text file.")
-    if not (text := read_transcript(path)):
+    lines = list(_within_limit(read_unstripped_lines(path), path))
+    if not lines:
         raise CorpusError(f"{path} is empty. Write the words that are spoken in it.")
-    return text
+    # Subtitles need their blank lines, and messages the lines' numbers.
+    pairs = itertools.pairwise([(1, ""), *lines])
+    content = "".join("\n" * (number - before) + line for (before, _), (number, line) in pairs)
+    if (found := TextToAlign.parse(content, path)).subtitles:
+        return found
+    stripped = ((number, line.strip()) for number, line in lines)
+    return found._replace(text="\n".join(_as_prose(stripped, path)))
 
 
 def read_transcript(path: Path) -> str:
     """All the lines of what is said in one recording."""
-    lines, count = [], 0
-    for line in read_prose(path):
-        if (count := count + len(line) + 1) > MAX_TEXT_CHARACTERS:
+    return "\n".join(_as_prose(_within_limit(read_lines(path), path), path))
+
+
+def _within_limit(lines: _Lines, path: Path) -> _Lines:
+    count = 0
+    for number, line in lines:
+        if (count := count + len(line) + 1) > MAX_TEXT_CHARACTERS or number > MAX_TEXT_CHARACTERS:
             raise CorpusError(
                 f"{path} has more than {MAX_TEXT_CHARACTERS:,} characters. Give a part at a time."
             )
-        lines.append(line)
-    return "\n".join(lines)
+        yield number, line

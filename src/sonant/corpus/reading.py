@@ -8,14 +8,14 @@ import itertools
 import os
 from array import array
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import msgspec
 import numpy as np
 
-from sonant.audio.folders import COMMON_SUFFIXES
+from sonant.audio.folders import COMMON_SUFFIXES, search_folder
 from sonant.corpus import kaldi, lhotse, librispeech, ljspeech, manifest, shards, table, text_files
 from sonant.corpus.channels import Channel, ChannelChooser, as_numbers
 from sonant.corpus.fields import Row
@@ -117,6 +117,18 @@ def read_as_in_format_1(path: _Path) -> list[Utterance]:
 def find_form(path: Path) -> Form | None:
     """The form that a file or folder is meant to be of, if any."""
     return next((form for form in _FORMS if form.matches(path)), None)
+
+
+def names_corpus(name: _Path) -> bool:
+    """Whether an argument that could be audio is a corpus. A folder with recordings is not."""
+    with suppress(OSError, ValueError):  # Reading it as audio names the fault.
+        path = parse_corpus_name(name)[0]
+        if path.is_dir():
+            is_known = kaldi.matches(path) or shards.matches(path)
+            return is_known and not search_folder(path).recordings
+        is_listing = plain_suffix(path) in _LISTING_SUFFIXES and _is_listing(path)
+        return path.is_file() and (is_listing or shards.matches(path) or librispeech.matches(path))
+    return False
 
 
 def find_listings(folder: Path) -> list[Path]:

@@ -1,4 +1,4 @@
-"""Reading another tool's output, and finding the utterance that each of its lines is for."""
+"""Files of hypotheses: writing one, and finding the utterance of each line of any tool's."""
 
 import os
 import re
@@ -7,20 +7,25 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+import msgspec
+
 from sonant.corpus import lines, manifest
 from sonant.corpus.channels import as_numbers
 from sonant.corpus.fields import AUDIO_KEYS, BLANKS, EntryError, as_text, parse_seconds
 from sonant.corpus.shared_audio import canonical_path
 from sonant.corpus.splits import parse_corpus_name
-from sonant.errors import CorpusError, name_some, note, warn
+from sonant.errors import CorpusError, UsageError, name_some, note, warn
 from sonant.evaluation.normalization import Normalization
 from sonant.evaluation.system import Hypotheses, System
-from sonant.records import Progress, Utterance
+from sonant.files import OutputFile, starts_with_mark
+from sonant.records import Progress, ScoredUtterance, Utterance, to_json
+from sonant.text.scoring import score_utterance
 
 _EXAMPLE = '{"id": "a", "text": "hello"}'
 # NeMo and others keep the reference under "text", beside one of the keys before it here.
 _TEXT_KEYS = ("pred_text", "predicted_text", "hypothesis", "hyp", "prediction", "text")
 _OUTPUT_KEY = re.compile("asr|decoded|hyp|output|pred|result|transcri", re.IGNORECASE)
+_OUTPUT_MARK = '{"word_errors":'
 _SLACK_SECONDS = 1e-3
 # Python keeps the bytes of a file's name that are not UTF-8 as U+DC80 to U+DCFF.
 _NOT_IN_A_PATH = re.compile(r"[\x00-\x1f\ud800-\udc7f\udd00-\udfff]")
@@ -50,7 +55,7 @@ def hypotheses_system(
     language: str | None,
 ) -> System:
     """A file's hypotheses. A missing one is empty, so that leaving out a hard clip never pays."""
-    texts = read_hypotheses(path, utterances, corpus=parse_corpus_name(corpus)[0])
+    texts, unscored = read_hypotheses(path, utterances, corpus=parse_corpus_name(corpus)[0])
 
     def run(kept: Sequence[Utterance], normalization: Normalization, _: Progress) -> Hypotheses:
         if missing := tuple(each.id for each in kept if each.id not in texts):
@@ -59,15 +64,18 @@ def hypotheses_system(
                 f"their words count as deleted: {name_some(missing, 5)}."
             )
         scored = [normalization.compare(each, texts.get(each.id, "")) for each in kept]
-        return Hypotheses(
-            scored, {}, sum(each.duration or 0 for each in kept), {"missing": missing}
-        )
+        seconds = sum(each.duration or 0 for each in kept)
+        return Hypotheses(scored, {}, seconds, {"missing": missing, **unscored})
 
     return System(run, {"Hypotheses": str(path)}, language)
 
 
-def read_hypotheses(path: Path, utterances: Sequence[Utterance], *, corpus: Path) -> dict[str, str]:
+def read_hypotheses(
+    path: Path, utterances: Sequence[Utterance], *, corpus: Path
+) -> tuple[dict[str, str], dict[str, tuple[str, ...]]]:
     """The hypothesis of each utterance that the file has one for, by the utterance's id.
+
+    It also gives the names of the "extra" lines, and the ids that are "repeated" with one text.
 
     Raises:
         CorpusError: A line is malformed or could be for several utterances, two lines give one
@@ -76,7 +84,8 @@ def read_hypotheses(path: Path, utterances: Sequence[Utterance], *, corpus: Path
     given = _read_lines(path)
     index = _Index(utterances, path.parent, corpus if corpus.is_dir() else corpus.parent)
     found: dict[str, _Line] = {}
-    extra = []
+    extra: list[str] = []
+    repeated: dict[str, None] = {}
     # Where the file has the corpus's ids, a line with any other id is for another utterance.
     ids = {each.id for each in utterances}
     shares_ids = any(line.id in ids for line in given)
@@ -90,6 +99,8 @@ def read_hypotheses(path: Path, utterances: Sequence[Utterance], *, corpus: Path
                         f"{first.place} has another text for {each.id[:200]!r}. Give each "
                         "utterance its whole text, on one line."
                     )
+                if first is not line and len(matches) == 1:
+                    repeated[each.id] = None
         except EntryError as error:
             raise error.at(path, line.place) from None
         if not matches:
@@ -115,13 +126,46 @@ def read_hypotheses(path: Path, utterances: Sequence[Utterance], *, corpus: Path
             f"{len(extra):,} of the {len(given):,} lines of {path} are for no utterance of "
             f"{corpus}, and are not scored: {name_some(extra, 5)}."
         )
-    return {id: line.text for id, line in found.items()}
+    if repeated:
+        warn(
+            f"{path} repeats the line of {len(repeated):,} utterances, with the same text. Each is "
+            f"scored once: {name_some(list(repeated), 5)}."
+        )
+    texts = {id: line.text for id, line in found.items()}
+    return texts, {"extra": tuple(extra), "repeated": tuple(repeated)}
+
+
+def check_output(path: Path) -> OutputFile:
+    """Refuse, before the work starts, to replace anything but earlier hypotheses."""
+    file = OutputFile(path)
+    file.check("--output")
+    if path.exists() and not starts_with_mark(path, _OUTPUT_MARK):
+        raise UsageError(f"{path} exists and is no output of evaluate. Give --output a new name.")
+    return file
+
+
+def write_hypotheses(
+    file: OutputFile, scored: Sequence[ScoredUtterance], utterances: Sequence[Utterance]
+) -> None:
+    """A manifest whose rows also have their hypothesis and errors, as `--hypotheses` reads it."""
+    by_id, rows = {each.id: each for each in utterances}, []
+    for each in scored:
+        counts = score_utterance(each.reference, each.hypothesis)
+        own = msgspec.structs.asdict(by_id[each.id]) | {"audio": str(by_id[each.id].audio)}
+        row = {
+            "word_errors": counts.errors,
+            "words": counts.words,
+            **own,
+            "hypothesis": each.written,
+        }
+        rows.append(to_json({key: value for key, value in row.items() if value is not None}))
+    file.write("".join(f"{row}\n" for row in rows).encode())
 
 
 def _read_lines(path: Path) -> list[_Line]:
     if not path.is_file():
         cause = "is not a file" if path.exists() else "does not exist"
-        raise CorpusError(f"{path} {cause}. Give --hypotheses a file of JSON lines or Kaldi text.")
+        raise CorpusError(f"{path} {cause}. Give hypotheses as JSON lines or Kaldi text.")
     try:
         given = list(_json_lines(path) if manifest.matches(path) else _kaldi_lines(path))
     except OSError as error:

@@ -46,7 +46,7 @@ def measure_intelligibility(
     for each, speech in zip(speakable, speeches, strict=True):
         progress("Synthesising and transcribing", len(scored), len(speakable))
         text, hypothesis = reference(each), transcribe(each, speech.samples)
-        scored.append(ScoredUtterance(each.id, each.speaker, text, hypothesis))
+        scored.append(ScoredUtterance(each.id, each.speaker, text, hypothesis, hypothesis))
         seconds += speech.duration
         unstopped += [] if speech.stopped else [each.id]
         try:

@@ -62,8 +62,8 @@ class Normalization:
         return " ".join(text.split())
 
     def compare(self, utterance: Utterance, hypothesis: str) -> ScoredUtterance:
-        reference, hypothesis = self(utterance, utterance.text or ""), self(utterance, hypothesis)
-        return ScoredUtterance(utterance.id, utterance.speaker, reference, hypothesis)
+        texts = self(utterance, utterance.text or ""), self(utterance, hypothesis)
+        return ScoredUtterance(utterance.id, utterance.speaker, *texts, written=hypothesis)
 
     def name_for(self, scored: Sequence[ScoredUtterance]) -> str:
         return "+".join(sorted({self._names[each.id] for each in scored}))

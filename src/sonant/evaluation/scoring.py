@@ -2,25 +2,27 @@
 
 import os
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+import numpy as np
 
 from sonant.audio.recording import AudioSelection
 from sonant.corpus.languages import require_languages, with_language_codes
-from sonant.corpus.reading import read_transcribed
 from sonant.decode.options import LMWeights, language_code
-from sonant.errors import CorpusError, UsageError, name_some, warn
-from sonant.evaluation.hypotheses import hypotheses_system
+from sonant.errors import CorpusError, UsageError, collecting_warnings, name_some, warn
+from sonant.evaluation.groups import GroupScore, read_grouped, score_groups
+from sonant.evaluation.hypotheses import check_output, hypotheses_system, write_hypotheses
 from sonant.evaluation.normalization import Normalization, Normalize, check_normalize
+from sonant.evaluation.system import System
 from sonant.records import Progress, ScoredUtterance, Utterance, no_progress
 from sonant.reports.page import check_report
 from sonant.text import score
-from sonant.text.scoring import pool, score_utterance
+from sonant.text.intervals import bootstrap_interval, clusters_of
+from sonant.text.scoring import score_utterance
 
 if TYPE_CHECKING:
     from sonant.recognition.recognizer import Recognizer
@@ -31,20 +33,11 @@ _Path = str | os.PathLike[str]
 _UNDETERMINED = "und"
 
 
-class LanguageScore(msgspec.Struct, frozen=True):
-    """The errors of the utterances in one language. Without reference words, it has no rates."""
-
-    wer: float | None
-    cer: float | None
-    words: int
-    utterances: int
-    normalize: str
-
-
 class Evaluation(msgspec.Struct, frozen=True, omit_defaults=True):
     """Errors pooled over a corpus. Rates are fractions.
 
     Attributes:
+        interval: The 95% interval of `wer`: a bootstrap over speakers, or else over utterances.
         words: The number of reference words.
         utterances: The number that were scored.
         audio_seconds: Their length. With `hypotheses`, as far as the corpus states it.
@@ -53,8 +46,10 @@ class Evaluation(msgspec.Struct, frozen=True, omit_defaults=True):
             voice could not say their text.
         normalize: The normaliser that was used, or "basic+english" if both were.
         languages: If there are several, the errors by language code, with "und" for no language.
+        groups: For each field of `group_by`, the errors by its value, with "" for no value.
         skipped: The ids that "english" leaves out, because their references have no words.
         missing: The ids that `hypotheses` lacks. All their words count as deleted.
+        extra, repeated: Its lines that are for no utterance, and the ids that it has twice.
         lm_weight, word_bonus, unknown_penalty: With `tune_lm`, the values found and scored with.
         unstopped: For a voice, the ids of the texts that it did not end by itself.
         recordings_cer: For a voice, the same recogniser's CER on the corpus's own audio,
@@ -63,6 +58,7 @@ class Evaluation(msgspec.Struct, frozen=True, omit_defaults=True):
 
     wer: float
     cer: float
+    interval: tuple[float, float]
     words: int
     substitutions: int
     deletions: int
@@ -72,9 +68,12 @@ class Evaluation(msgspec.Struct, frozen=True, omit_defaults=True):
     seconds: float
     failed: tuple[str, ...]
     normalize: str
-    languages: dict[str, LanguageScore] = {}
+    languages: dict[str, GroupScore] = {}
+    groups: dict[str, dict[str, GroupScore]] = {}
     skipped: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
+    extra: tuple[str, ...] = ()
+    repeated: tuple[str, ...] = ()
     lm_weight: float | None = None
     word_bonus: float | None = None
     unknown_penalty: float | None = None
@@ -96,6 +95,8 @@ def evaluate(
     vad: bool | None = None,
     channels: int | str = "mix",
     track: int | str | None = None,
+    group_by: Sequence[str] | str = (),
+    output: _Path | None = None,
     report: _Path | None = None,
     progress: Progress = no_progress,
     tune_lm: bool = False,
@@ -119,7 +120,9 @@ def evaluate(
         vad: Whether to skip what is not speech. By default, as the model was loaded.
         channels: "mix", "split" or the number of one, for the rows that name no channel.
         track: The number or the language of an audio track, for the rows that name none.
-        report: An HTML file to write, with each error in its place. An earlier report is replaced.
+        group_by: Fields of the corpus, to give the errors for each of their values.
+        output: A JSON Lines file to write, with each utterance's hypothesis and errors.
+        report: An HTML file to write, which shows each error and plays the worst utterances.
         progress: Called with the stage, how much of it is done, and its total.
         tune_lm: Find the language model's weight, bonus and penalty that suit this corpus best, and
             score with those. Give a development set, never the test set.
@@ -148,37 +151,65 @@ def evaluate(
             )
         selection.refuse_split("--tune-lm needs one waveform for each text")
     report_file = None if report is None else check_report(Path(report), "Evaluation report")
-    utterances = _selected(read_transcribed(corpus, "test"), selection)
+    output_file = None if output is None else check_output(Path(output))
+    with collecting_warnings() as warnings:
+        utterances, values = read_grouped(corpus, group_by)
+        utterances = _selected(utterances, selection)
+        if hypotheses is not None:
+            file = Path(hypotheses)
+            system = hypotheses_system(file, utterances, corpus=corpus, language=language)
+        else:
+            from sonant.evaluation.transcribing import model_system
 
-    if hypotheses is not None:
-        system = hypotheses_system(Path(hypotheses), utterances, corpus=corpus, language=language)
-    else:
-        from sonant.evaluation.transcribing import model_system
+            system = model_system(
+                model,
+                recognizer=recognizer,
+                normalize=normalize,
+                language=language,
+                vad=vad,
+                selection=selection,
+                tune_lm=tune_lm,
+                loading=loading,
+                decoding=decoding,
+            )
+        utterances = with_language_codes(utterances, system.language)
+        require_languages(utterances, system.languages)
+        normalization = Normalization(utterances, normalize, system.normalizer)
+        evaluation, scored = _score(system, utterances, normalization, corpus, progress)
+    groups = {field: score_groups(scored, each, normalization) for field, each in values.items()}
+    evaluation = msgspec.structs.replace(evaluation, groups=groups)
+    if output_file is not None:
+        write_hypotheses(output_file, scored, utterances)
+    if report_file is not None:
+        speakers = score_groups(scored, {x.id: x.speaker or "" for x in scored}, normalization)
+        shown = groups | {"language": evaluation.languages, "speaker": speakers}
+        shown = {field: rows for field, rows in shown.items() if any(rows)}
+        facts = {"Corpus": str(corpus), **system.facts, **_facts(evaluation)}
+        report_file.write(_page(facts, list(warnings), scored, utterances, shown, system).encode())
+    return evaluation
 
-        system = model_system(
-            model,
-            recognizer=recognizer,
-            normalize=normalize,
-            language=language,
-            vad=vad,
-            selection=selection,
-            tune_lm=tune_lm,
-            loading=loading,
-            decoding=decoding,
-        )
 
+def _score(
+    system: System,
+    utterances: Sequence[Utterance],
+    normalization: Normalization,
+    corpus: _Path,
+    progress: Progress,
+) -> tuple[Evaluation, list[ScoredUtterance]]:
     started = time.monotonic()
-    utterances = with_language_codes(utterances, system.language)
-    require_languages(utterances, system.languages)
-    normalization = Normalization(utterances, normalize, system.normalizer)
     kept, skipped = normalization.drop_empty(utterances)
     scored, failed, audio_seconds, own_fields = system.run(kept, normalization, progress)
     if not scored:
         raise CorpusError(system.if_all_fail.format(corpus=corpus))
     result = score([each.reference for each in scored], [each.hypothesis for each in scored])
+    each_score = (score_utterance(each.reference, each.hypothesis) for each in scored)
+    errors, words = np.array([(each.errors, each.words) for each in each_score]).T
+    language_of = {each.id: each.language or _UNDETERMINED for each in kept}
+    is_mixed = len({language_of[each.id] for each in scored}) > 1
     evaluation = Evaluation(
         wer=result.wer,
         cer=result.cer,
+        interval=bootstrap_interval(errors, words, clusters_of([x.speaker for x in scored])[0]),
         words=result.words,
         substitutions=result.substitutions,
         deletions=result.deletions,
@@ -188,17 +219,32 @@ def evaluate(
         seconds=round(time.monotonic() - started, 3),
         failed=tuple(failed),
         normalize=normalization.name_for(scored),
-        languages=_by_language(scored, kept, normalization),
+        languages=score_groups(scored, language_of, normalization) if is_mixed else {},
         skipped=tuple(skipped),
         **own_fields,
     )
-    if report_file is not None:
-        from sonant.reports.evaluation import evaluation_page  # Only a report needs its imports.
+    return evaluation, scored
 
-        facts = {"Corpus": str(corpus), **system.facts, **_facts(evaluation)}
-        languages = msgspec.to_builtins(evaluation.languages)
-        report_file.write(evaluation_page(facts, scored, failed, languages).encode())
-    return evaluation
+
+def _page(
+    facts: dict[str, str],
+    warnings: list[str],
+    scored: list[ScoredUtterance],
+    utterances: Sequence[Utterance],
+    groups: dict[str, dict[str, GroupScore]],
+    system: System,
+) -> str:
+    from sonant.reports.evaluation import evaluation_page  # Only a report needs its imports.
+    from sonant.reports.player import encode_audio, encode_utterance
+
+    def sound_of(utterance: Utterance) -> str | None:
+        if system.speak is None:
+            return encode_utterance(utterance)
+        samples, rate = system.speak(utterance.text or "")
+        return encode_audio([samples], rate)
+
+    facts = facts | ({"Audio on this page": "Synthetic, by the voice"} if system.speak else {})
+    return evaluation_page(facts, warnings, scored, utterances, groups=groups, sound_of=sound_of)
 
 
 def describe(result: Evaluation) -> dict[str, str]:
@@ -208,6 +254,10 @@ def describe(result: Evaluation) -> dict[str, str]:
         facts["Left out, with no words in the reference"] = _listed(result.skipped)
     if result.missing:
         facts["With no hypothesis, so counted as deleted"] = _listed(result.missing)
+    if result.extra:
+        facts["Lines for no utterance, so not scored"] = _listed(result.extra)
+    if result.repeated:
+        facts["Repeated with the same text, and scored once"] = _listed(result.repeated)
     if result.unstopped is not None:
         stopped = result.utterances - len(result.unstopped)
         facts["Stopped by itself"] = f"{stopped:,} of {result.utterances:,}"
@@ -238,26 +288,6 @@ def _selected(utterances: list[Utterance], selection: AudioSelection) -> list[Ut
                 f"utterances, which name their own {field}: {name_some(others, 5)}."
             )
     return list(map(selection.apply, utterances))
-
-
-def _by_language(
-    scored: Sequence[ScoredUtterance], utterances: Sequence[Utterance], normalization: Normalization
-) -> dict[str, LanguageScore]:
-    language_of = {each.id: each.language or _UNDETERMINED for each in utterances}
-    groups = defaultdict(list)
-    for each in scored:
-        groups[language_of[each.id]].append(each)
-    results = {}
-    for language, group in sorted(groups.items()) if len(groups) > 1 else ():
-        total = pool(score_utterance(each.reference, each.hypothesis) for each in group)
-        results[language] = LanguageScore(
-            wer=total.wer if total.words else None,
-            cer=total.cer if total.words else None,
-            words=total.words,
-            utterances=len(group),
-            normalize=normalization.name_for(group),
-        )
-    return results
 
 
 def _facts(result: Evaluation) -> dict[str, str]:

@@ -21,11 +21,12 @@ class System(NamedTuple):
     """Something that gives a hypothesis for each utterance.
 
     Attributes:
-        facts: What a report calls it.
+        facts: What a report says of it. The first is its name.
         language: That of the utterances that name none.
         languages: Those that it has, if it lists them.
         normalizer: Its own, if it is a model.
         if_all_fail: The error, with a place for the corpus's name.
+        speak: For a voice, the samples of a text and their rate, which a report plays.
     """
 
     run: Callable[[Sequence[Utterance], Normalization, Progress], Hypotheses]
@@ -34,3 +35,4 @@ class System(NamedTuple):
     languages: Sequence[str] = ()
     normalizer: Normalizer | None = None
     if_all_fail: str = "No utterance of {corpus} could be scored."
+    speak: Callable[[str], tuple[Any, int]] | None = None

@@ -38,7 +38,7 @@ def model_system(
     """A recogniser, or a voice with the recogniser that transcribes it. `evaluate` has the rest."""
     if decoding and isinstance(recognizer or model, Recognizer):
         raise UsageError(f"The model is loaded already. Give {', '.join(decoding)} to sonant.load.")
-    facts = {}
+    facts, speak = {}, None
     if not isinstance(model, Recognizer | Voice):
         name = choose_model(model)
         facts["Model"] = str(name)
@@ -55,6 +55,7 @@ def model_system(
         if not isinstance(recognizer, Recognizer):
             recognizer = load_recognizer(recognizer, **loading, **decoding)
         run = partial(measure_intelligibility, model)
+        facts, speak = {"Voice": facts.get("Model", "A loaded voice")}, partial(_speak, model)
         if_all_fail = "No text of {corpus} can be said."
     elif recognizer is not None:
         raise UsageError("--recognizer is for scoring a voice, and --model is not one.")
@@ -70,7 +71,15 @@ def model_system(
     if languages or not depends_on_language(normalize, normalizer):
         check_language(language, languages, "the recogniser")
     language = language or recognizer.options.language
-    return System(partial(run, recognizer), facts, language, languages, normalizer, if_all_fail)
+    channels = None if selection.channels == "mix" else selection.channels
+    call = {"language": language, "channels": channels, "track": selection.track}
+    facts |= recognizer.describe(**call, tune_lm=tune_lm or None)
+    run = partial(run, recognizer)
+    return System(run, facts, language, languages, normalizer, if_all_fail, speak)
+
+
+def _speak(voice: Voice, text: str) -> tuple[Any, int]:
+    return voice.speak(text).samples, voice.sample_rate
 
 
 def _transcribe(

@@ -1,47 +1,51 @@
 """Transcripts and alignments as subtitles, CTM and TextGrid."""
 
-from numbers import Real
-
 from msgspec.structs import replace
 
 from sonant.errors import UsageError, warn
+from sonant.formats.layout import Layout
 from sonant.records import Alignment, Transcript, to_json
 
-__all__ = ["SUFFIXES", "format_words"]
+__all__ = ["SUBTITLES", "SUFFIXES", "format_words"]
 
+SUBTITLES = ("srt", "vtt", "ass", "lrc")
 SUFFIXES = {
     "text": ".txt",
     "json": ".json",
-    "srt": ".srt",
-    "vtt": ".vtt",
+    **{name: f".{name}" for name in SUBTITLES},
     "ctm": ".ctm",
     "textgrid": ".TextGrid",
-}
-# The formats that leave out words with no time, and what a warning calls each.
-_NEED_TIMES = {
-    "srt": "the subtitles",
-    "vtt": "the subtitles",
-    "ctm": "the CTM",
-    "textgrid": "the tier of words",
 }
 
 
 def format_words(
-    result: Transcript | Alignment, format: str, *, line_width: int = 42, cue_seconds: float = 7.0
+    result: Transcript | Alignment,
+    format: str,
+    *,
+    line_width: int = Layout.line_width,
+    cue_seconds: float = Layout.cue_seconds,
+    max_lines: int = Layout.max_lines,
+    reading_speed: float = Layout.reading_speed,
+    cue_gap: float = Layout.cue_gap,
+    keep_lines: bool = Layout.keep_lines,
 ) -> str:
     """The whole content of a file, to be written as UTF-8.
 
     Subtitles keep a line of an alignment whole if a part of it was spoken. Each passage that a
-    format leaves out is named in a `SonantWarning`.
+    format leaves out is named in a `SonantWarning`. Subtitles that were aligned keep their cues.
 
     Args:
-        result: What `transcribe` or `align` returned.
-        format: "text", "json", "srt", "vtt", "ctm" or "textgrid".
+        result: What `transcribe`, `align` or `read_results` returned.
+        format: "text", "json", "srt", "vtt", "ass", "lrc", "ctm" or "textgrid".
         line_width: The most columns in a line of subtitles. A CJK character takes two.
         cue_seconds: The longest that a subtitle stays up.
+        max_lines: The most lines in a cue.
+        reading_speed: A cue stays up for this many columns a second, unless the next is due.
+        cue_gap: The least seconds between two cues.
+        keep_lines: Each line of an aligned text starts a cue.
 
     Raises:
-        UsageError: An argument is none of these.
+        UsageError: An argument is none of these, or cannot be honoured for this result.
     """
     # Imported late, since `sonant --help` reads SUFFIXES.
     from sonant import checks
@@ -49,26 +53,42 @@ def format_words(
 
     checks.instance("result", result, (Transcript, Alignment), error=UsageError)
     checks.member("format", format, SUFFIXES, error=UsageError)
-    checks.count("line_width", line_width, 2, error=UsageError)
-    if not (isinstance(cue_seconds, Real) and 0.001 <= cue_seconds <= 1e9):
-        raise UsageError(f"cue_seconds ({cue_seconds!r}) must be a number from 0.001 to 1e9")
-    if isinstance(result, Alignment) and format in _NEED_TIMES:
-        if format in ("srt", "vtt"):
+    layout = Layout(line_width, cue_seconds, max_lines, reading_speed, cue_gap, keep_lines)
+    if format == "json":
+        return to_json(result) + "\n"
+    if format == "text":
+        return fields.one_line(result.text) + "\n"
+    # Times count from the start of the file, and from here on so does the duration.
+    result = replace(result, duration=result.duration + (result.offset or 0))
+    if format in SUBTITLES:
+        is_retimed = isinstance(result, Alignment) and result.subtitles is not None
+        check_layout(layout, is_aligned=isinstance(result, Alignment), is_retimed=is_retimed)
+        if isinstance(result, Alignment):
             result = replace(result, words=tuple(interpolation.interpolate_times(result)))
-        for first, stop in fields.unspoken_runs(result.words):
-            text = " ".join(word.word for word in result.words[first:stop])
-            place = f"{_NEED_TIMES[format]}, at {result.words[first].start:.2f} s"
-            warn(f"Not spoken, and left out of {place}: {text}")
-    match format:
-        case "text":
-            return fields.one_line(result.text) + "\n"
-        case "json":
-            return to_json(result) + "\n"
-        case "srt":
-            return subtitles.to_srt(result, line_width=line_width, cue_seconds=cue_seconds)
-        case "vtt":
-            return subtitles.to_vtt(result, line_width=line_width, cue_seconds=cue_seconds)
-        case "ctm":
-            return ctm.to_ctm(result)
-        case _:
-            return textgrid.to_textgrid(result)
+        if not is_retimed:
+            _warn_of_unspoken(result, "the subtitles")
+        return subtitles.to_subtitles(result, format, layout)
+    _warn_of_unspoken(result, "the CTM" if format == "ctm" else "the tier of words")
+    return ctm.to_ctm(result) if format == "ctm" else textgrid.to_textgrid(result)
+
+
+def check_layout(layout: Layout, *, is_aligned: bool, is_retimed: bool) -> None:
+    """Refuse the limits that such a result cannot honour."""
+    if layout.keep_lines and not is_aligned:
+        raise UsageError("--keep-lines cannot be honoured: only a text that is aligned has lines.")
+    fixed = [
+        name for name in layout.changed() if name in ("line_width", "cue_seconds", "max_lines")
+    ]
+    if is_retimed and fixed:
+        raise UsageError(
+            f"--{fixed[0].replace('_', '-')} cannot be honoured: subtitles that are re-timed keep "
+            "their cues. For new cues, align their text: --format text writes it."
+        )
+
+
+def _warn_of_unspoken(result: Transcript | Alignment, place: str) -> None:
+    from sonant.formats.fields import unspoken_runs
+
+    for first, stop in unspoken_runs(result.words):
+        text = " ".join(word.word for word in result.words[first:stop])
+        warn(f"Not spoken, and left out of {place}, at {result.words[first].start:.2f} s: {text}")

@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePath
 
-from sonant.formats.fields import disjoint_intervals, one_line
+from sonant.formats.fields import disjoint_intervals, one_line, split_at_pauses
 from sonant.formats.segments import words_by_channel
 from sonant.records import Alignment, Transcript
 
@@ -15,7 +15,8 @@ def to_ctm(result: Transcript | Alignment) -> str:
     """
     name, lines = recording_name(result.audio or ""), []
     chosen = result.channel if isinstance(result.channel, int) else 0
-    for channel, words in words_by_channel(result).items():
+    for channel, whole in words_by_channel(result).items():
+        words = list(split_at_pauses(whole))
         number = 1 + (chosen if channel is None else channel)
         intervals = disjoint_intervals([(word.start, word.end) for word in words], result.duration)
         lines += [

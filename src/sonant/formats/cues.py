@@ -9,6 +9,7 @@ Costs are in units of one more cue.
 
 import bisect
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ import regex
 from rich.cells import cell_len
 
 from sonant.formats.fields import disjoint_intervals, one_line, whole_milliseconds
+from sonant.formats.layout import Layout
 from sonant.records import JoinedWord, Word
 from sonant.text.sentences import (
     ends_clause,
@@ -26,14 +28,14 @@ from sonant.text.sentences import (
 
 LONG_PAUSE_MS = 1_000  # No cue spans a pause of this length.
 _SHORTEST_MS = 1_000
-_READING_MS_PER_COLUMN = 60
-_FLICKER_MS = 200  # A shorter gap between cues is closed.
+_FLICKER_MS = 200  # A shorter gap between cues is closed, to the least that is allowed.
 _MAX_FRAGMENTS = 200  # Keeps the search linear when the limits are set very wide.
 
 _SENTENCE_COST, _CLAUSE_COST, _WORD_COST, _INSIDE_WORD_COST = -2.25, 0.5, 2.5, 4.0
 _PAUSE_GAIN_PER_MS = 0.005
 _ORPHAN_COST = _FLASH_COST = _STRADDLE_COST = 4.0
 _LEADING_WORD_COST = 4.5
+_HURRY_COST = 2.0  # For a cue that has half the time that it takes to read.
 
 # Chinese and Japanese with their punctuation, but not Korean, which is written with spaces. The
 # wide braces are left out because they stand for ordinary ones in SRT.
@@ -56,7 +58,7 @@ _CLOSES = regex.compile(
 
 
 class Cue(NamedTuple):
-    """One or two lines, shown from `start` to `end` in milliseconds."""
+    """Some lines, shown from `start` to `end` in milliseconds."""
 
     start: int
     end: int
@@ -74,14 +76,32 @@ class _Fragment(NamedTuple):
 
 
 def make_cues(
-    words: Iterable[Word], *, duration: float, line_width: int, cue_seconds: float
+    words: Iterable[Word], *, duration: float, is_last: bool, layout: Layout
 ) -> list[Cue]:
-    """Cues that hold all of `words`, in order, and do not overlap."""
-    fragments = _fragments(words, duration, line_width)
+    """Cues that hold all of `words`, in order, and do not overlap.
+
+    Unless they are the last, another cue is due at `duration`.
+    """
+    fragments = _fragments(words, duration, layout.line_width)
     if not fragments:
         return []
-    layout = _Layout(fragments, duration, line_width, cue_ms=whole_milliseconds(cue_seconds))
-    return [layout.cue(first, stop) for first, stop in itertools.pairwise(layout.breaks())]
+    search = _CueSearch(fragments, duration, is_last, layout)
+    return [search.cue(first, stop) for first, stop in itertools.pairwise(search.breaks())]
+
+
+def display_end(
+    start: int, spoken_end: int, width: int, *, due: int | None, last: int, layout: Layout
+) -> int:
+    """A cue stays up long enough to be read, unless another is `due`, or the audio ends."""
+    end = max(spoken_end, start + max(_SHORTEST_MS, _reading_ms(width, layout)))
+    if due is None:
+        return last if last - end < _FLICKER_MS else end
+    gap = whole_milliseconds(layout.cue_gap)
+    return end if due - end >= max(_FLICKER_MS, gap) else max(due - gap, (start + due + 1) // 2)
+
+
+def _reading_ms(width: int, layout: Layout) -> int:
+    return math.ceil(1000 * width / layout.reading_speed)
 
 
 def _fragments(words: Iterable[Word], duration: float, line_width: int) -> list[_Fragment]:
@@ -156,13 +176,14 @@ def _break_cost(before: _Fragment, after: _Fragment) -> float:
     return cost - _PAUSE_GAIN_PER_MS * min(after.start - before.end, LONG_PAUSE_MS)
 
 
-class _Layout:
+class _CueSearch:
     """The cue that each run `fragments[first:stop]` makes. Lists have an entry for each `stop`."""
 
     def __init__(
-        self, fragments: list[_Fragment], duration: float, line_width: int, cue_ms: int
+        self, fragments: list[_Fragment], duration: float, is_last: bool, layout: Layout
     ) -> None:
-        self.fragments, self.line_width, self.cue_ms = fragments, line_width, cue_ms
+        self.fragments, self.is_last, self.layout = fragments, is_last, layout
+        self.line_width, self.cue_ms = layout.line_width, whole_milliseconds(layout.cue_seconds)
         widths = (len(fragment.space) + cell_len(fragment.text) for fragment in fragments)
         self.columns = [0, *itertools.accumulate(widths)]
         self.costs = [0.0, *itertools.starmap(_break_cost, itertools.pairwise(fragments)), 0.0]
@@ -190,19 +211,19 @@ class _Layout:
         return breaks
 
     def cue(self, first: int, stop: int) -> Cue:
-        """It starts with its speech, and stays up long enough to be read unless another is due."""
-        start, due = self.starts[first], self.starts[stop]
-        reading_ms = max(_SHORTEST_MS, _READING_MS_PER_COLUMN * self._width(first, stop))
-        end = max(self.fragments[stop - 1].end, start + reading_ms)
-        end = min(due if due - end < _FLICKER_MS else end, start + self.cue_ms)
-        if stop <= self._line_reach(first):
-            return Cue(start, end, (self._text(first, stop),))
-        middle = self._line_break(first, stop)
-        return Cue(start, end, (self._text(first, middle), self._text(middle, stop)))
+        start, due, width = self.starts[first], self.starts[stop], self._width(first, stop)
+        following = None if self.is_last and stop == len(self.fragments) else due
+        spoken_end = self.fragments[stop - 1].end
+        end = display_end(start, spoken_end, width, due=following, last=due, layout=self.layout)
+        edges = [first]
+        while stop > self._line_reach(edges[-1]):
+            edges.append(self._line_break(edges[-1], stop))
+        lines = itertools.starmap(self._text, itertools.pairwise([*edges, stop]))
+        return Cue(start, min(end, start + self.cue_ms), tuple(lines))
 
     def _cue_reach(self, first: int) -> int:
         """The furthest `stop` within the limits. One fragment alone is always allowed."""
-        furthest = min(self._line_reach(self._line_reach(first)), first + _MAX_FRAGMENTS)
+        furthest = min(self._line_reach(first, self.layout.max_lines), first + _MAX_FRAGMENTS)
         latest = self.starts[first] + self.cue_ms
         for stop in range(first + 1, furthest):
             before, after = self.fragments[stop - 1], self.fragments[stop]
@@ -213,8 +234,9 @@ class _Layout:
     def _cue_cost(self, first: int, stop: int) -> float:
         lines = self._width(first, stop) / self.line_width
         spoken_ms = self.fragments[stop - 1].end - self.starts[first]
-        fullness = max(lines / 2, spoken_ms / self.cue_ms)
+        fullness = max(lines / self.layout.max_lines, spoken_ms / self.cue_ms)
         room_ms = self.starts[stop] - self.starts[first]
+        hurry = _reading_ms(self._width(first, stop), self.layout) / room_ms - 1
         # A cue with more than one sentence should have each of them whole.
         has_several = self.num_edges[stop - 1] > self.num_edges[first]
         is_whole = self.is_sentence_edge[first] and self.is_sentence_edge[stop]
@@ -224,24 +246,27 @@ class _Layout:
             + fullness**2  # Convex, so that neighbours come out alike.
             + _ORPHAN_COST * max(0, 1 - 4 * fullness) ** 2
             + _FLASH_COST * max(0, 1 - room_ms / _SHORTEST_MS)
+            + _HURRY_COST * min(max(0, hurry), 1) * min(lines, 2) / 2
         )
 
     def _line_break(self, first: int, stop: int) -> int:
-        """The break that balances two lines best, moved a little for punctuation or a pause."""
+        """The break that balances the lines best, moved a little for punctuation or a pause."""
+        below = next(n for n in itertools.count(1) if self._line_reach(first, n + 1) >= stop)
 
         def cost(middle: int) -> float:
-            upper, lower = self._width(first, middle), self._width(middle, stop)
+            upper, lower = self._width(first, middle), self._width(middle, stop) / below
             return 12 * ((upper - lower) / (upper + lower)) ** 2 + self.costs[middle] / 2
 
         middles = range(first + 1, self._line_reach(first) + 1)
-        return min((each for each in middles if self._line_reach(each) >= stop), key=cost)
+        return min((each for each in middles if self._line_reach(each, below) >= stop), key=cost)
 
-    def _line_reach(self, first: int) -> int:
-        """The furthest `stop` of one line."""
-        if first == len(self.fragments):
+    def _line_reach(self, first: int, count: int = 1) -> int:
+        """The furthest `stop` of so many lines."""
+        if first == len(self.fragments) or not count:
             return first
         edge = self.columns[first] + len(self.fragments[first].space) + self.line_width
-        return max(bisect.bisect_right(self.columns, edge) - 1, first + 1)
+        stop = max(bisect.bisect_right(self.columns, edge) - 1, first + 1)
+        return self._line_reach(stop, count - 1)
 
     def _width(self, first: int, stop: int) -> int:
         return self.columns[stop] - self.columns[first] - len(self.fragments[first].space)

@@ -5,12 +5,20 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from sonant.records import AlignedWord, Word
+import regex
+
+from sonant.records import AlignedWord, JoinedWord, Word
 
 # U+2060 draws nothing and allows no line break, but it stops a reader from seeing markup.
 WORD_JOINER = "\u2060"
 
+RIGHT_TO_LEFT = regex.compile(r"[\p{bc=R}\p{bc=AL}]\p{M}*")
+_LEFT_TO_RIGHT = regex.compile(r"\p{bc=L}")
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+# What starts and ends italics, bold and underlining. `one_line` keeps them out of users' text.
+STYLES = {"i": "\x01\x02", "b": "\x03\x04", "u": "\x05\x06"}
+_NO_STYLES = str.maketrans("", "", "".join(STYLES.values()))
 
 Interval = tuple[int, int]  # A start and an end in whole milliseconds.
 
@@ -20,12 +28,40 @@ def one_line(text: str) -> str:
     return _UNPRINTABLE.sub("\ufffd", " ".join(text.split()))
 
 
+def is_right_to_left(text: str) -> bool:
+    """By most of its words. Its first letter, which a browser goes by, may be a Latin name's."""
+    words = [] if text.isascii() else text.split()
+    counts = [sum(bool(each.search(w)) for w in words) for each in (RIGHT_TO_LEFT, _LEFT_TO_RIGHT)]
+    return counts[0] >= max(counts[1], 1)
+
+
+def without_styles(text: str) -> str:
+    return text.translate(_NO_STYLES)
+
+
+def is_annotation(word: Word) -> bool:
+    return isinstance(word, AlignedWord) and word.status == "annotation"
+
+
 def is_unspoken(word: Word) -> bool:
     return isinstance(word, AlignedWord) and word.status == "unspoken"
 
 
 def spoken_words(words: Iterable[Word]) -> list[Word]:
+    return [word for word in shown_words(words) if not is_annotation(word)]
+
+
+def shown_words(words: Iterable[Word]) -> list[Word]:
+    """The spoken ones and the annotations."""
     return [word for word in words if word.word.strip() and not is_unspoken(word)]
+
+
+def split_at_pauses(words: Iterable[Word]) -> Iterator[Word]:
+    """Each word or, if a pause lies inside it, its parts."""
+    for word in words:
+        first, *rest = getattr(word, "parts", ()) or [word]
+        yield first
+        yield from (JoinedWord(x.word, x.start, x.end, x.confidence) for x in rest)
 
 
 def unspoken_runs(words: Iterable[Word]) -> Iterator[tuple[int, int]]:

@@ -13,8 +13,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 from rich.cells import cell_len
 
+from sonant.formats.annotations import place_annotations, rewrite_words
 from sonant.formats.cues import LONG_PAUSE_MS
-from sonant.formats.fields import is_unspoken, unspoken_runs
+from sonant.formats.fields import is_annotation, is_unspoken, unspoken_runs
 from sonant.records import AlignedWord, Alignment, Stretch
 from sonant.text.sentences import FOR_SEGMENTS, ends_clause
 
@@ -34,6 +35,14 @@ _PAUSE_SECONDS = LONG_PAUSE_MS / 1000
 
 def interpolate_times(alignment: Alignment) -> list[AlignedWord]:
     """The words, with those that subtitles should show given a time and marked as estimated."""
+    if any(map(is_annotation, alignment.words)):
+        is_read = [not is_annotation(word) for word in alignment.words]
+        read = tuple(itertools.compress(alignment.words, is_read))
+        kept = [
+            word.word if flag else "" for word, flag in zip(alignment.words, is_read, strict=True)
+        ]
+        bare = replace(alignment, text=rewrite_words(alignment.text, kept), words=read)
+        return place_annotations(alignment.text, is_read, interpolate_times(bare))
     words = list(alignment.words)
     spoken = [n for n, word in enumerate(words) if not is_unspoken(word)]
     # The start of the speech after each spoken word, and before them all.
@@ -133,7 +142,7 @@ class _Line:
         for n in range(low, high):
             times = [start + pace * self._width(low, edge) for edge in (n, n + 1)]
             status = "estimated" if first <= n < stop else words[n].status
-            words[n] = replace(words[n], start=times[0], end=times[1], status=status)
+            words[n] = replace(words[n], start=times[0], end=times[1], status=status, parts=())
 
     def _initial_interval(self, first: int, stop: int) -> tuple[float, float]:
         """The time of untranscribed speech in a run's place, or else an instant beside its line."""

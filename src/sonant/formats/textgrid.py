@@ -13,7 +13,7 @@ from sonant.formats.fields import (
     whole_milliseconds,
 )
 from sonant.formats.segments import words_by_channel
-from sonant.records import AlignedWord, Alignment, Transcript
+from sonant.records import AlignedWord, Alignment, Transcript, Word
 
 # praatio looks for these in the whole file, quoted or not.
 _KEYWORD = re.compile(r"(?:item|intervals|points)(?= ?\[)|ooTextFile(?= short)")
@@ -26,7 +26,7 @@ def to_textgrid(result: Transcript | Alignment) -> str:
 
     A tier cannot hold two words at once, so each split channel has its own.
     """
-    channels = words_by_channel(result)
+    channels = {n: list(_in_parts(words)) for n, words in words_by_channel(result).items()}
     untranscribed = result.untranscribed if isinstance(result, Alignment) else ()
     # Praat needs every interval to have a length, the only one of an empty recording too.
     duration = max(result.duration, max(*map(len, channels.values()), len(untranscribed), 1) / 1000)
@@ -50,6 +50,16 @@ def to_textgrid(result: Transcript | Alignment) -> str:
         )
         tiers["unspoken"] = _unspoken_points(result, duration)
     return "".join(f"{line}\n" for line in _lines(tiers, duration))
+
+
+def _in_parts(words: Iterable[Word]) -> Iterator[Word]:
+    for word in words:
+        if isinstance(word, AlignedWord) and word.parts:
+            yield from (
+                AlignedWord(x.word, x.start, x.end, x.confidence, word.status) for x in word.parts
+            )
+        else:
+            yield word
 
 
 def _interval_tier(

@@ -4,7 +4,8 @@ import os
 import statistics
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,14 +17,16 @@ from sonant.corpus.languages import require_languages, with_language_codes
 from sonant.corpus.reading import read_corpus, read_rows
 from sonant.corpus.splits import ALL
 from sonant.defaults import num_cores
-from sonant.errors import UsageError, name_some, warn
+from sonant.errors import UsageError, collecting_warnings, name_some, warn
+from sonant.files import OutputFile
 from sonant.inspection import rules
 from sonant.inspection.clean_manifest import check_clean_path, write_clean_manifest
-from sonant.inspection.problems import Problem, by_kind
+from sonant.inspection.problems import KINDS, Problem, by_kind
 from sonant.inspection.ranking import RankedTranscript, fit_problems, rank
 from sonant.inspection.rules import Entry
 from sonant.inspection.scanning import AudioStats, scan
 from sonant.records import Progress, Utterance, no_progress
+from sonant.reports.page import check_report
 from sonant.text import Normalizer
 
 if TYPE_CHECKING:
@@ -78,6 +81,7 @@ def check_corpus(
     valid: _Path | None = None,
     model: "Recognizer | _Path | None" = None,
     write_clean: _Path | None = None,
+    report: _Path | None = None,
     workers: int | None = 1,
     progress: Progress = no_progress,
     **options: Any,
@@ -89,6 +93,7 @@ def check_corpus(
         valid: A corpus that should have nothing in common with it.
         model: A recogniser, or what `sonant.load` takes, to rank the transcripts with.
         write_clean: A new file, for a manifest of the utterances without a fault.
+        report: An HTML file to write, which lists the problems and plays them.
         workers: The processes that decode, or None for one on each core. With more than one, a
             script must make this call under `if __name__ == "__main__":`.
         progress: Called with the stage, how much of it is done, and its total.
@@ -97,14 +102,42 @@ def check_corpus(
     Raises:
         CorpusError: A listing cannot be read. Audio that cannot is a problem, and not an error.
     """
-    started = time.monotonic()
     if workers is not None and workers < 1:
         raise UsageError(f"workers must be 1 or more, not {workers}.")
     clean_file = None if write_clean is None else check_clean_path(Path(write_clean))
-    rows = [] if write_clean is None else read_rows(corpus, default_split=ALL)
+    page = None if report is None else check_report(Path(report), "Corpus report")
+    with collecting_warnings() as warnings:
+        result, utterances, recognizer = _check(
+            corpus, valid, partial(_recognizer, model, options), clean_file, workers, progress
+        )
+    if page is not None:
+        from sonant.reports.check import check_page  # Only a report needs its imports.
+
+        facts = {"Corpus": str(corpus), **({"Validation set": str(valid)} if valid else {})}
+        facts |= (
+            recognizer.describe()
+            if recognizer
+            else {"Model": "None: give --model to check the transcripts"}
+        )
+        facts["Audio"] = f"{result.hours * 60:,.1f} minutes, of {result.speakers:,} named speakers"
+        kinds = {KINDS[kind]: group for kind, group in by_kind(result.problems).items()}
+        page.write(check_page(facts, list(warnings), result, kinds, utterances).encode())
+    return result
+
+
+def _check(
+    corpus: _Path,
+    valid: _Path | None,
+    load: Callable[[], "Recognizer | None"],
+    clean_file: OutputFile | None,
+    workers: int | None,
+    progress: Progress,
+) -> tuple[CorpusCheck, list[Utterance], "Recognizer | None"]:
+    started = time.monotonic()
+    rows = [] if clean_file is None else read_rows(corpus, default_split=ALL)
     utterances = [row.utterance for row in rows] or read_corpus(corpus, default_split=ALL)
     held_out = [] if valid is None else read_corpus(valid, default_split="dev")
-    if recognizer := _recognizer(model, options):
+    if recognizer := load():
         utterances = with_language_codes(utterances, recognizer.options.language)
         require_languages(utterances, recognizer.languages)
 
@@ -116,9 +149,9 @@ def check_corpus(
         warn(f"The audio of {name_some(unread, 5)} in {valid} cannot be read. Check it too.")
 
     spoken = [entry.utterance for entry in rules.with_speech(entries)]
-    ranking = rank(recognizer, spoken, progress=progress) if recognizer else []
+    ranking, differences = rank(recognizer, spoken, progress=progress) if recognizer else ([], {})
     problems = [
-        *fit_problems(ranking),
+        *fit_problems(ranking, differences),
         *chain.from_iterable(map(rules.reading_problems, utterances, scanned)),
         *rules.level_problems(entries),
         *rules.spelling_problems(entries),
@@ -127,16 +160,20 @@ def check_corpus(
         *rules.overlap_problems(entries, valid_entries),
     ]
     problems += rules.duplicate_problems(entries, _faulty(problems))
-    faulty = _faulty(problems)
+    faulty, named = _faulty(problems), {each.id for each in problems}
+    places = {
+        x.id: {"audio": str(x.audio), "offset": x.offset} for x in utterances if x.id in named
+    }
+    problems = [msgspec.structs.replace(each, **places[each.id]) for each in problems]
     clean = [index for index, each in enumerate(utterances) if each.id not in faulty]
     if clean_file is not None and clean:
         write_clean_manifest(clean_file, ((rows[n], entries[n].seconds) for n in clean))
-    elif write_clean is not None:
-        warn(f"Every utterance has a fault, so {write_clean} is not written.")
+    elif clean_file is not None:
+        warn(f"Every utterance has a fault, so {clean_file.path} is not written.")
 
     measured, rates = [e.stats for e in entries if e.stats], rules.speaking_rates(entries)
     speakers = _speakers(utterances)
-    return CorpusCheck(
+    result = CorpusCheck(
         utterances=len(entries),
         clean=len(clean),
         hours=round(sum(each.seconds for each in measured) / 3600, 6),
@@ -150,6 +187,7 @@ def check_corpus(
         ranking=tuple(ranking),
         seconds=round(time.monotonic() - started, 3),
     )
+    return result, utterances, recognizer
 
 
 def _recognizer(model: "Recognizer | _Path | None", options: dict[str, Any]) -> "Recognizer | None":

@@ -12,12 +12,15 @@ class Problem(msgspec.Struct, frozen=True, gc=False):
     Attributes:
         kind: One of those listed in docs/check.md.
         fault: Whether it leaves the utterance out of the clean manifest. If not, it is a note.
+        audio, offset: Its recording, and where in that it starts.
     """
 
     id: str
     kind: str
     message: str
     fault: bool = True
+    audio: str = ""
+    offset: float | None = None
 
 
 class Kind(NamedTuple):
@@ -29,6 +32,7 @@ class Kind(NamedTuple):
 
 KINDS = {
     "doubtful_transcript": Kind("Doubtful transcripts", "Listen to them, from the worst down."),
+    "wrong_words": Kind("Wrong, missing or extra words", "Listen at the time that each gives."),
     "missing_audio": Kind(
         "Missing audio",
         "Relative paths start at the corpus's folder, or else at the working directory.",

@@ -1,7 +1,7 @@
 """Ranking transcripts by how far they are from a recogniser's hypotheses."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress, groupby
 from typing import TYPE_CHECKING
 
@@ -10,12 +10,17 @@ import numpy as np
 from msgspec.structs import replace
 from rapidfuzz.distance import Levenshtein, Prefix
 
+from sonant.decode.align.differences import find_differences
+from sonant.decode.align.matching import keys_of, match_words
 from sonant.errors import AudioError, warn
 from sonant.inspection.problems import Problem
-from sonant.records import Progress, Utterance
+from sonant.records import Difference, Progress, Transcript, Utterance
+from sonant.text.annotations import find_annotations
 from sonant.text.languages import find_english
 from sonant.text.scoring import as_written
 from sonant.text.scoring_normalizers import normalize_basic
+from sonant.text.spoken_forms import likely_languages
+from sonant.text.tags import remove_tags
 
 if TYPE_CHECKING:
     from sonant.recognition.recognizer import Recognizer
@@ -26,7 +31,8 @@ _PRIOR_CHARACTERS = 10
 _DOUBTFUL, _WRONG = (0.15, 3), (0.3, 5)
 # A median past this says more of the model than of the transcripts.
 _USELESS_MEDIAN = 0.4
-_QUOTED_CHARACTERS = 100
+_TRUSTED_MEDIAN, _SURE_WORDS = 0.08, 3
+_QUOTED_CHARACTERS, _QUOTED_DIFFERENCES = 100, 3
 _DIGIT = re.compile(r"\d")
 # The most that a number takes to spell: "quatre-vingt-dix-sept", and then "pour cent" for its %.
 _LETTERS_IN_A_DIGIT, _LETTERS_IN_A_UNIT = 10, 8
@@ -86,15 +92,18 @@ def _spelled_out(first: str, second: str) -> int:
 
 def rank(
     model: "Recognizer", utterances: Sequence[Utterance], *, progress: Progress
-) -> list[RankedTranscript]:
-    """Transcribe the utterances, and sort them with the largest misfit first."""
+) -> tuple[list[RankedTranscript], dict[str, list[Difference]]]:
+    """Transcribe the utterances, and sort them with the largest misfit first.
+
+    It also gives, by id, the places where a text is likely to be wrong.
+    """
 
     def normalize(text: str, language: str | None) -> str:
         if model.normalizer.remove_punctuation:
             return model.normalizer(text)
         return as_written(normalize_basic(text, language))
 
-    ranking = []
+    ranking, differences = [], {}
     progress("Transcribing", 0, len(utterances))
     if "en" in model.languages:
         utterances = _mark_english(utterances)
@@ -107,8 +116,22 @@ def rank(
             ranking.append(
                 RankedTranscript(each.id, round(misfit(text, hypothesis), 4), text, hypothesis)
             )
+            if found := _find_differences(each, result, model):
+                differences[each.id] = found
         progress("Transcribing", done, len(utterances))
-    return sorted(ranking, key=lambda fit: -fit.misfit)
+    return sorted(ranking, key=lambda fit: -fit.misfit), differences
+
+
+def _find_differences(
+    utterance: Utterance, result: Transcript, model: "Recognizer"
+) -> list[Difference]:
+    text = remove_tags(utterance.text or "")
+    languages = likely_languages(text, utterance.language or result.language, model.languages)
+    words, written = text.split(), [word.word for word in result.words]
+    matching = match_words(words, written, languages=languages, annotations=find_annotations(text))
+    found = find_differences(matching, words, result.words, languages=languages)
+    placed = (replace(x, start=max(x.start, utterance.offset or 0)) for x in found)
+    return sorted(placed, key=lambda each: -each.severity)
 
 
 def _mark_english(utterances: Sequence[Utterance]) -> list[Utterance]:
@@ -118,7 +141,9 @@ def _mark_english(utterances: Sequence[Utterance]) -> list[Utterance]:
     return [replace(each, language="en") if each in english else each for each in utterances]
 
 
-def fit_problems(ranking: Sequence[RankedTranscript]) -> Iterator[Problem]:
+def fit_problems(
+    ranking: Sequence[RankedTranscript], differences: Mapping[str, Sequence[Difference]]
+) -> Iterator[Problem]:
     """Those that stand out from the model's own errors, in the order of the ranking."""
     if not ranking:
         return
@@ -135,6 +160,25 @@ def fit_problems(ranking: Sequence[RankedTranscript]) -> Iterator[Problem]:
     for fit in ranking:
         if fit.misfit > doubtful:
             yield Problem(fit.id, "doubtful_transcript", describe_fit(fit), fit.misfit > wrong)
+    # Only a model that gets most texts right can be believed about a few words.
+    worst = [
+        (x.id, differences[x.id]) for x in ranking if x.id in differences and x.misfit <= wrong
+    ]
+    for id, found in sorted(worst, key=lambda each: -each[1][0].severity) * (
+        median <= _TRUSTED_MEDIAN
+    ):
+        message = ". ".join(each.describe() for each in found[:_QUOTED_DIFFERENCES])
+        yield Problem(id, "wrong_words", f"{message}.", any(map(_is_sure, found)))
+
+
+def _is_sure(difference: Difference) -> bool:
+    """A recogniser may get any word wrong, but seldom leaves out or makes up several in a row."""
+    sizes = [
+        sum(len(keys_of(x)) for x in each.split())
+        for each in (difference.text, difference.hypothesis)
+    ]
+    letters = abs(len(difference.text) - len(difference.hypothesis))
+    return abs(sizes[0] - sizes[1]) >= _SURE_WORDS and letters >= 3 * _SURE_WORDS
 
 
 def describe_fit(fit: RankedTranscript) -> str:

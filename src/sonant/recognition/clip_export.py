@@ -1,32 +1,67 @@
 """Cutting an aligned recording into a corpus of sentence-sized clips that are fit to train on."""
 
+import bisect
 import glob
 import os
 import shutil
 import unicodedata
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import filelock
 import numpy as np
 
+from sonant import checks
 from sonant.audio.chunks import cut_spans
 from sonant.audio.encoding import to_flac
 from sonant.audio.recording import Recording
 from sonant.decode.align.transcript import find_breaks, is_digit_or_symbol
-from sonant.errors import UsageError, warn
+from sonant.decode.options import check_number
+from sonant.errors import SonantWarning, UsageError, warn
 from sonant.files import check_local, check_writable, read_records, write_atomically
+from sonant.formats.annotations import label_of, line_ranges
 from sonant.records import AlignedWord, Alignment, to_json
+from sonant.text.annotations import SIGNS, speaker_of
+from sonant.text.sentences import FOR_SEGMENTS, ends_clause, ends_spoken_sentence
 
 MANIFEST, _UNFINISHED = "manifest.jsonl", ".unfinished-clips"
-LONGEST_SECONDS, _SHORTEST_SECONDS = 15.0, 1.0
-# A full stop with no pause is an abbreviation's, and a line end with none is a wrapped line's.
+_SHORTEST_PART_SECONDS = 1.0  # Of a sentence that has to be cut.
+# A full stop with no pause may be an abbreviation's, and a line end with none is a wrapped line's.
 _PAUSE_AT_BREAK, _PAUSE_ANYWHERE = 0.1, 1.0
 _PADDING_SECONDS = 0.2
 # A hard name that is read correctly stays above this. A wrong or foreign word does not.
 _LEAST_CONFIDENCE = 0.01
+_MAX_FLAC_RATE = 655_350
+
+
+class ClipOptions(NamedTuple):
+    """`Recognizer.align` explains each."""
+
+    speaker: str | None = None
+    clip_rate: int | None = None
+    min_seconds: float = 0.5
+    max_seconds: float = 15.0
+    min_confidence: float = 0.0
+
+    @classmethod
+    def of(cls, clips: object, **arguments: Any) -> Self:
+        """From the arguments that are not None."""
+        given = {name: value for name, value in arguments.items() if value is not None}
+        if given and clips is None:
+            raise UsageError(f"--{next(iter(given)).replace('_', '-')} is for --clips. Give both.")
+        options = cls(**given)
+        checks.instance("--speaker", options.speaker, (str, type(None)), error=UsageError)
+        if options.clip_rate is not None:
+            check_number("--clip-rate", options.clip_rate, 1_000, _MAX_FLAC_RATE, whole=True)
+        check_number("--min-seconds", options.min_seconds, 0, 600)
+        check_number("--max-seconds", options.max_seconds, 1, 600)
+        check_number("--min-confidence", options.min_confidence, 0, 1)
+        if options.min_seconds >= options.max_seconds:
+            raise UsageError(f"--min-seconds must be below --max-seconds, {options.max_seconds:g}.")
+        return options
 
 
 class Clip(NamedTuple):
@@ -35,58 +70,115 @@ class Clip(NamedTuple):
     start: float
     end: float
     words: tuple[AlignedWord, ...]
+    speaker: str | None = None
+
+    @property
+    def confidence(self) -> float:
+        scores = [word.confidence for word in self.words if word.status == "aligned"]
+        return round(sum(scores) / max(1, len(scores)), 4)
 
 
-def select_clips(alignment: Alignment) -> Iterator[Clip]:
-    """The sentences with no unspoken, unlikely or guessed word, and no untranscribed speech."""
-    words = alignment.words
+def select_clips(alignment: Alignment, options: ClipOptions = ClipOptions()) -> Iterator[Clip]:  # noqa: B008 (it cannot change)
+    """The sentences with no difference, and no unspoken, unlikely or guessed word."""
+    kept = [n for n, word in enumerate(alignment.words) if word.status != "annotation"]
+    words, turns = tuple(alignment.words[n] for n in kept), _turns(alignment)
     starts, ends = np.array([(word.start, word.end) for word in words]).T
-    pauses = np.r_[np.inf, starts[1:] - ends[:-1], np.inf]
     unspoken = np.array([word.status == "unspoken" for word in words])
-    breaks = find_breaks(alignment.text)
     # These say what lies before each word, and after the last.
+    pauses = np.r_[np.inf, starts[1:] - ends[:-1], np.inf]
+    breaks = np.logical_or.reduceat(find_breaks(alignment.text), np.r_[0, np.add(kept, 1)])
     before = ends.searchsorted([each.start for each in alignment.untranscribed], "right")
     has_speech = np.isin(range(len(pauses)), before)
     mismatch = has_speech | np.r_[unspoken, False] | np.r_[False, unspoken]
-    cuts = np.flatnonzero(breaks & (mismatch | (pauses >= _PAUSE_AT_BREAK)))
+    new_turn = np.r_[True, [turns[a] is not turns[b] for a, b in pairwise(kept)], True] > 0
+    sentences = new_turn | _sentence_ends(words, breaks, pauses)
+    cuts = np.flatnonzero(sentences | (breaks & mismatch))
     clauses = np.array([False, *(unicodedata.category(word.word[-1])[0] == "P" for word in words)])
     scores = np.minimum(pauses, _PAUSE_ANYWHERE) + 0.2 * clauses + 0.2 * breaks + has_speech
     sounds = [(word.start, word.end) for word in words if word.start < word.end]
     sounds += [(each.start, each.end) for each in alignment.untranscribed]
     onsets, offsets = np.sort([(np.inf, -np.inf), *sounds], axis=0).T
+    is_doubted = _doubted(alignment, kept)[kept]
+    earliest, longest = alignment.offset or 0, options.max_seconds - 2 * _PADDING_SECONDS
 
     for sentence in pairwise(cuts.tolist()):
-        for first, stop in _split(*sentence, starts=starts, ends=ends, scores=scores):
+        for first, stop in _split(*sentence, starts, ends, scores=scores, longest=longest):
             part, start, end = words[first:stop], starts[first], ends[stop - 1]
-            if has_speech[first + 1 : stop].any() or not all(map(_is_reliable, part)):
+            if has_speech[first + 1 : stop].any() or is_doubted[first:stop].any():
                 continue
             # A cut within a sentence, beside a mismatch, is likely to be a word or two out.
-            if (mismatch & ~breaks)[[first, stop]].any():
+            if (mismatch & ~breaks)[[first, stop]].any() or not all(map(_is_reliable, part)):
                 continue
             room_before = start - offsets[offsets.searchsorted(start, "right") - 1]
             room_after = onsets[onsets.searchsorted(end)] - end
-            start = max(0, start - min(_PADDING_SECONDS, room_before / 2))
-            end = min(alignment.duration, end + min(_PADDING_SECONDS, room_after / 2))
-            if _SHORTEST_SECONDS / 2 <= end - start < LONGEST_SECONDS + 1:
-                yield Clip(round(float(start), 3), round(float(end), 3), part)
+            start = max(earliest, start - min(_PADDING_SECONDS, room_before / 2))
+            end = min(earliest + alignment.duration, end + min(_PADDING_SECONDS, room_after / 2))
+            speaker = options.speaker or turns[kept[first]][0]
+            clip = Clip(round(float(start), 3), round(float(end), 3), part, speaker)
+            is_in_limits = options.min_seconds <= clip.end - clip.start <= options.max_seconds
+            if is_in_limits and clip.confidence >= options.min_confidence:
+                yield clip
+
+
+def _turns(alignment: Alignment) -> list[list[str | None]]:
+    """For each word, its speaker by the latest label, in a list that the words of a turn share."""
+    turns: list[list[str | None]] = []
+    turn: list[str | None] = [None]
+    for line in line_ranges(alignment.text):
+        if speaker := speaker_of(label_of(alignment.words[line.start : line.stop])):
+            turn = [speaker]
+        turns += [turn] * len(line)
+    return turns
+
+
+def _sentence_ends(
+    words: Sequence[AlignedWord], breaks: np.ndarray, pauses: np.ndarray
+) -> np.ndarray:
+    """Whether one lies before each word, and after the last. A line may end in mid-sentence."""
+    texts, ends = [word.word for word in words], breaks & (pauses >= _PAUSE_AT_BREAK)
+    if not any(map(FOR_SEGMENTS.has_stop, texts)) or " ".join(texts).islower():
+        return ends
+    for n, (word, following) in enumerate(pairwise(texts), 1):
+        is_title = ends[n] and not (following[:1].islower() or ends_clause(word))
+        ends[n] = is_title or ends_spoken_sentence(word, following, min(pauses[n], 0.5))
+    return ends
+
+
+def _doubted(alignment: Alignment, kept: list[int]) -> np.ndarray:
+    """The words that a difference has or, if it has none, that its speech is not apart from."""
+    words, doubted = alignment.words, np.zeros(len(alignment.words), bool)
+    for each in alignment.differences:
+        doubted[each.first : each.stop] = True
+        at = bisect.bisect_left(kept, each.first)
+        for n in kept[max(at - 1, 0) : at + 1] if each.first == each.stop else ():
+            doubted[n] |= (
+                max(each.start - words[n].end, words[n].start - each.end) < _PAUSE_AT_BREAK
+            )
+    return doubted
 
 
 def _is_reliable(word: AlignedWord) -> bool:
-    if word.status == "estimated" and any(map(is_digit_or_symbol, word.word)):
+    if any(map(is_digit_or_symbol, word.word.strip(SIGNS))):
         return False
     is_dash = word.status == "estimated" and word.start == word.end
     return is_dash or word.confidence >= _LEAST_CONFIDENCE
 
 
 def _split(
-    first: int, stop: int, *, starts: np.ndarray, ends: np.ndarray, scores: np.ndarray
+    first: int,
+    stop: int,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    *,
+    scores: np.ndarray,
+    longest: float,
 ) -> Iterator[tuple[int, int]]:
     """Words `first` to `stop`, cut at the places of highest score until no part is too long."""
-    while stop - first > 1 and ends[stop - 1] - starts[first] > LONGEST_SECONDS:
-        last = ends.searchsorted(starts[first] + LONGEST_SECONDS, "right").clip(first + 1, stop - 1)
+    while stop - first > 1 and ends[stop - 1] - starts[first] > longest:
+        last = ends.searchsorted(starts[first] + longest, "right").clip(first + 1, stop - 1)
         places = np.arange(first + 1, last + 1)
         shorter = np.minimum(ends[places - 1] - starts[first], ends[stop - 1] - starts[places])
-        merits = scores[places] + 0.01 * shorter - (shorter < _SHORTEST_SECONDS)
+        merits = scores[places] + 0.01 * shorter - (shorter < _SHORTEST_PART_SECONDS)
         cut = int(places[merits.argmax()])
         yield first, cut
         first = cut
@@ -96,19 +188,20 @@ def _split(
 class ClipFolder:
     """A manifest and its clips. The recordings of a book can be added one by one."""
 
-    def __init__(self, folder: Path, recording: Recording) -> None:
+    def __init__(self, folder: Path, recording: Recording, options: ClipOptions) -> None:
         check_local(folder, "--clips")
-        self._folder, self._recording = folder, recording
+        self._folder, self._recording, self._options = folder, recording, options
         choices = {"track": recording.track, "channel": recording.channel}
         self._chosen = {name: value for name, value in choices.items() if value is not None}
         # Both sides of a call can then share a folder.
         suffix = "".join(f"-{name}-{value}" for name, value in self._chosen.items())
+        suffix += f"-from-{recording.offset:g}" * bool(recording.offset)
         self._name = _as_text(Path(recording.path or "clip").stem) + suffix
         self._check()
 
     def add(self, alignment: Alignment) -> None:
         """Write the clips of an alignment and their lines in the manifest: all, or none."""
-        clips = list(select_clips(alignment))
+        clips = list(select_clips(alignment, self._options))
         if not clips:
             warn(f"No sentence matches the audio well enough, so {self._folder} gets no clips.")
             return
@@ -120,7 +213,9 @@ class ClipFolder:
             shutil.rmtree(unfinished, ignore_errors=True)
             unfinished.mkdir()
             try:
-                names, manifest = self._write(clips, alignment, unfinished)
+                with warnings.catch_warnings():  # Any about the audio have been given.
+                    warnings.filterwarnings("ignore", ".*Copy or download it again", SonantWarning)
+                    names, manifest = self._write(clips, alignment, unfinished)
                 for name in names:
                     (unfinished / name).replace(self._folder / name)
                 try:
@@ -139,21 +234,22 @@ class ClipFolder:
         manifest, rate = self._folder / MANIFEST, self._recording.sample_rate
         names: list[str] = []
         lines = manifest.read_bytes().splitlines() if manifest.exists() else []
-        spans = ((round(each.start * rate), round(each.end * rate)) for each in clips)
+        first = round(self._recording.offset * rate)
+        spans = ((round(x.start * rate) - first, round(x.end * rate) - first) for x in clips)
         cut = cut_spans(self._recording.blocks(), spans)
-        for (start, _, words), samples in zip(clips, cut, strict=True):
+        for clip, samples in zip(clips, cut, strict=True):
             id = f"{self._name}-{len(names) + 1:05d}"
             names.append(f"{id}.flac")
             write_atomically(folder / names[-1], to_flac(samples, rate))
-            scores = [word.confidence for word in words if word.status == "aligned"]
             row = {
                 "id": id,
                 "audio": names[-1],
-                "text": " ".join(word.word for word in words),
+                "text": " ".join(word.word for word in clip.words),
+                **({"speaker": _as_text(clip.speaker)} if clip.speaker else {}),
                 "duration": len(samples) / rate,
-                "confidence": round(sum(scores) / max(1, len(scores)), 4),
+                "confidence": clip.confidence,
                 "source": alignment.audio and _as_text(alignment.audio),
-                "source_start": start,
+                "source_start": clip.start,
                 **{f"source_{name}": value for name, value in self._chosen.items()},
             }
             lines.append(to_json(row).encode())

@@ -5,6 +5,7 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import tee
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,19 +14,28 @@ from jaxtyping import Float, Int
 from msgspec.structs import replace
 
 from sonant.audio.arrays import is_list_of_recordings
+from sonant.audio.given import as_given
 from sonant.audio.options import check_rate
 from sonant.audio.recording import Audio, AudioSelection, Recording
-from sonant.catalog import variable_hint
+from sonant.catalog import DEFAULT_RECOGNIZER, choose_model, default_aligner, variable_hint
+from sonant.corpus.plain_text import TextToAlign
 from sonant.decode.ngram import LanguageModel
-from sonant.decode.options import DecodeOptions, Task, check_language, check_prompting
+from sonant.decode.options import (
+    DecodeOptions,
+    Task,
+    check_language,
+    check_prompting,
+    language_code,
+)
 from sonant.defaults import PAUSE_SECONDS
 from sonant.errors import AudioError, ModelError, UsageError, warn
 from sonant.kernels import library
 from sonant.kernels.matmul import Precision
 from sonant.models.family import Family, family_of
 from sonant.nn.inference import why_not_native
-from sonant.recognition.alignment import align_recording
+from sonant.recognition.alignment import align_recording, as_text_to_align
 from sonant.recognition.attention import attention_transcriber
+from sonant.recognition.clip_export import ClipFolder, ClipOptions
 from sonant.recognition.ctc import CtcTranscriber
 from sonant.recognition.embeddings import Embedder
 from sonant.recognition.phrases import PhraseStream
@@ -35,6 +45,7 @@ from sonant.recognition.transcriber import Decoded, Emitter, Transcriber, Tunabl
 from sonant.recognition.transcripts import SegmentLimits, find_segments, make_transcripts
 from sonant.recognition.transducer import TransducerTranscriber
 from sonant.records import Alignment, Progress, Segment, Transcript, Utterance, no_progress
+from sonant.reports.page import check_report, describe_options
 from sonant.store import Pretrained, StoredModel
 from sonant.store.locate import headless_error
 from sonant.text import Normalizer, Vocabulary
@@ -59,6 +70,8 @@ class Recognizer:
     All that reads audio takes `channels`, which is "mix" or the number of one channel, and `track`,
     which is the number or the language of a file's audio track. Numbers count from 0. To
     transcribe, `channels` may also be "split": each is transcribed apart, and they merge by time.
+    To transcribe or align only a part, give its `start` and `end`. Times still count from the start
+    of the file. Bytes, or a file that is open to read them, can stand for a path.
 
     Attributes:
         sample_rate: The rate that audio is resampled to.
@@ -77,12 +90,12 @@ class Recognizer:
         options: DecodeOptions | None = None,
         name: str = "This model",
         languages: tuple[str, ...] = (),
-        load_aligner: Callable[[], "Recognizer"] | None = None,
+        load_aligner: Callable[[str], "Recognizer"] | None = None,
         load_unpacked: Callable[[], Pretrained] | None = None,
     ) -> None:
-        """`languages` stand in for those that the model's files do not list. If the model cannot
-        align, `load_aligner` gives one that does so in its place. If it is packed for the kernels,
-        `load_unpacked` gives it as it is stored.
+        """`languages` stand in for those that the model's files do not list. If no model was
+        named, `load_aligner` loads the default of `align`, by its name. If it is packed for the
+        kernels, `load_unpacked` gives it as it is stored.
         """
         model = Pretrained(model.network, model) if isinstance(model, StoredModel) else model
         network = model.network
@@ -98,6 +111,7 @@ class Recognizer:
         self._name, self._embedder = name, Embedder(network, model.pretraining_head, batch_seconds)
         self._load_unpacked = load_unpacked or functools.partial(Pretrained._make, model)
         self._transcriber = None
+        self._loaded_with = {"precision": choose_precision(family, precision), "lm": lm and lm.path}
         if model.recognizer:
             self._transcriber = TRANSCRIBERS[head.kind](
                 model.recognizer,
@@ -136,6 +150,8 @@ class Recognizer:
         sample_rate: int | None = None,
         channels: int | str = "mix",
         track: int | str | None = None,
+        start: float | str | None = None,
+        end: float | str | None = None,
         language: str | None = None,
         hotwords: Sequence[str] | None = None,
         vad: bool | None = None,
@@ -158,7 +174,7 @@ class Recognizer:
             prompt=prompt,
             fallback=fallback,
         )
-        selection = self._to_transcribe(channels, track)
+        selection = self._to_transcribe(channels, track, start, end)
         recordings = selection.open(audio, array_rate=sample_rate, sample_rate=self.sample_rate)
         return self._transcript(recordings, options)
 
@@ -169,6 +185,8 @@ class Recognizer:
         sample_rate: int | None = None,
         channels: int | str = "mix",
         track: int | str | None = None,
+        start: float | str | None = None,
+        end: float | str | None = None,
         language: str | None = None,
         hotwords: Sequence[str] | None = None,
         vad: bool | None = None,
@@ -191,7 +209,7 @@ class Recognizer:
             prompt=prompt,
             fallback=fallback,
         )
-        selection = self._to_transcribe(channels, track)
+        selection = self._to_transcribe(channels, track, start, end)
         recordings = selection.open(audio, array_rate=sample_rate, sample_rate=self.sample_rate)
 
         def segments() -> Iterator[Segment]:
@@ -210,6 +228,8 @@ class Recognizer:
         sample_rate: int | None = None,
         channels: int | str = "mix",
         track: int | str | None = None,
+        start: float | str | None = None,
+        end: float | str | None = None,
         language: str | None = None,
         hotwords: Sequence[str] | None = None,
         vad: bool | None = None,
@@ -236,7 +256,7 @@ class Recognizer:
             prompt=prompt,
             fallback=fallback,
         )
-        selection = self._to_transcribe(channels, track)
+        selection = self._to_transcribe(channels, track, start, end)
 
         opened = self._open_all(self._with_language_codes(recordings), sample_rate, selection)
         results = self._head().passages(opened, options, progress)
@@ -290,43 +310,75 @@ class Recognizer:
     def align(
         self,
         audio: Audio,
-        text: str,
+        text: str | os.PathLike[str] | TextToAlign,
         *,
         sample_rate: int | None = None,
         channels: int | str = "mix",
         track: int | str | None = None,
+        start: float | str | None = None,
+        end: float | str | None = None,
+        language: str | None = None,
         clips: str | os.PathLike[str] | None = None,
+        speaker: str | None = None,
+        clip_rate: int | None = None,
+        min_seconds: float | None = None,
+        max_seconds: float | None = None,
+        min_confidence: float | None = None,
         report: str | os.PathLike[str] | None = None,
         progress: Progress = no_progress,
     ) -> Alignment:
         """Time each whitespace-separated word of `text`, which need not be quite what is said.
 
-        It takes a CTC head. If `sonant.load` was given no model, the first call loads wav2vec2.
+        If `sonant.load` was given no model, English is aligned with wav2vec2.
 
         Args:
             audio: A file of any length, or an array of samples at `sample_rate`.
-            text: As typed, with case, punctuation and digits.
-            sample_rate: That of an array.
-            channels: "mix", or the number of the channel that the text belongs to.
-            track: The number or the language of a file's audio track.
-            clips: A folder to add sentence-sized clips to, with a manifest for training.
-            report: An HTML file to write, which plays the audio and shows the doubtful stretches.
+            text: As typed, with case, punctuation and digits; or SRT, WebVTT, ASS or LRC, which
+                `sonant.format_words` then writes with new times. A `pathlib.Path` is read.
+            language: That of the text and the speech.
+            clips: A folder to add a clip of each sentence to, with a manifest for training.
+            speaker: That of the clips. By default, the name in the latest label of the text.
+            clip_rate: Their sample rate. By default, that of the audio.
+            min_seconds, max_seconds: The limits on their length: by default, 0.5 and 15.
+            min_confidence: The least mean confidence of a clip's words.
+            report: An HTML file to write, which plays the audio and shows the differences.
             progress: Called with the stage, the seconds of audio done, and their total.
 
         Raises:
             AudioError: The audio cannot be read.
             AlignmentError: The text is empty, or far too long for the audio.
+            CorpusError: The subtitles are broken.
         """
-        selection = AudioSelection.parse(channels, track).refuse_split(
-            "a text is aligned to one waveform"
+        selection = AudioSelection.parse(channels, track, start, end)
+        selection.refuse_split("a text is aligned to one waveform")
+        cutting = ClipOptions.of(
+            clips,
+            speaker=speaker,
+            clip_rate=clip_rate,
+            min_seconds=min_seconds,
+            max_seconds=max_seconds,
+            min_confidence=min_confidence,
         )
-        aligner = self
-        if self._load_aligner and not isinstance(self._head(), Emitter):
-            aligner = self._load_aligner()
-        model = aligner.emitter("align")
-        [recording] = selection.open(audio, array_rate=sample_rate, sample_rate=aligner.sample_rate)
+        language = self.options.language if language is None else language_code(language)
+        script, aligner = as_text_to_align(text), self
+        page = None if report is None else check_report(Path(report), "Alignment report")
+        if self._load_aligner and (name := default_aligner(language)) != DEFAULT_RECOGNIZER:
+            aligner = self._load_aligner(str(choose_model(None, name)))
+        options = aligner._for_call(language=language, task=self.options.task and "transcribe")
+        opened = functools.partial(selection.open, as_given(audio), array_rate=sample_rate)
+        [recording], folder = opened(sample_rate=aligner.sample_rate), None
+        if clips is not None:
+            rate = clip_rate or round(sample_rate or 0) or recording.source_rate()
+            folder = ClipFolder(Path(clips), opened(sample_rate=rate)[0], cutting)
         return align_recording(
-            model, recording, text, clips=clips, report=report, progress=progress
+            aligner._head(),
+            recording,
+            script,
+            options=options,
+            clips=folder,
+            report=page,
+            facts=aligner.describe(language=language, start=start, end=end),
+            progress=progress,
         )
 
     def log_probs(
@@ -399,6 +451,14 @@ class Recognizer:
         selection = AudioSelection.parse(channels, track).refuse_split(_ONE_ARRAY)
         opened = self._open_all(recordings, sample_rate, selection)
         return self._embedder.codes(opened) if codes else self._embedder.embed(opened, layer)
+
+    def describe(self, **call: object) -> dict[str, str]:
+        """What a report says of the model, and of its options with those of a call."""
+        options = dataclasses.asdict(self.options)
+        own = {**self._loaded_with, **options.pop("weights"), **options}
+        usual = dataclasses.asdict(DecodeOptions())
+        given = {name: x for name, x in own.items() if x != usual.get(name)}
+        return {"Model": self._name, "Options": describe_options(given, call)}
 
     def check_options(self, **options: Any) -> None:
         """Raise the `UsageError` that a call with these options, such as `language`, would."""
@@ -490,8 +550,8 @@ class Recognizer:
             on_segment(segment)
         yield from kept
 
-    def _to_transcribe(self, channels: int | str, track: int | str | None) -> AudioSelection:
-        selection = AudioSelection.parse(channels, track)
+    def _to_transcribe(self, *arguments: object) -> AudioSelection:
+        selection = AudioSelection.parse(*arguments)
         if self.options.n_best > 1:
             return selection.refuse_split("--n-best lists the texts of one waveform")
         return selection

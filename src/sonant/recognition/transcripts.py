@@ -80,6 +80,7 @@ def _transcript(
         track=recording.track,
         language=channels[0].language,
         skipped_seconds=max(skipped, default=None),
+        offset=recording.stated_offset,
     )
 
 

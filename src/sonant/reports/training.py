@@ -13,6 +13,7 @@ import numpy as np
 from sonant.records import ScoredUtterance
 from sonant.reports.charts import Curve, line_chart
 from sonant.reports.page import render
+from sonant.reports.verdict import Outcome, judge
 from sonant.reports.voice_samples import VoiceSamples
 
 _MAX_LISTED = 30
@@ -90,9 +91,10 @@ def training_page(
     lines: Iterable[Mapping[str, Any]],
     samples: Sequence[ScoredUtterance] | VoiceSamples | None,
     problems: Mapping[str, str],
-    stopped_by: str | None = None,
+    outcome: Outcome,
+    warnings: Sequence[str],
 ) -> str:
-    """Curves from the lines of metrics.jsonl, alarms, and any samples."""
+    """A verdict, curves from the lines of metrics.jsonl, alarms, and any samples."""
     curves, alarms = _read_metrics(lines)
     facts = dict(facts)
     if "seconds" in curves:
@@ -111,11 +113,18 @@ def training_page(
         alarms.insert(
             0, f"Utterances too short for their transcript added no gradient {too_short:,} times."
         )
-    if stopped_by:
-        alarms.insert(0, stopped_by)
+    if (verdict := judge(curves, outcome)).alarm:
+        alarms.insert(0, verdict.alarm)
+    sounds: dict[str, str] = {}
+    known = set(alarms)
+    for each in samples.samples if isinstance(samples, VoiceSamples) else ():
+        sounds |= {f"recording {each.id}": each.recording, f"speech {each.id}": each.speech}
     return render(
         "voice.html" if isinstance(samples, VoiceSamples) else "training.html",
         facts=facts,
+        verdict=verdict,
+        warnings=[each for each in warnings if each not in known],
+        sounds=sounds,
         alarms=alarms[:_MAX_LISTED],
         num_alarms=len(alarms),
         charts=_draw_charts(curves),

@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -12,10 +12,11 @@ from typing import Any, Self
 import msgspec
 
 from sonant import checks
-from sonant.errors import warn
+from sonant.errors import collecting_warnings, warn
 from sonant.files import check_local, free_name, read_records, write_atomically, writing
 from sonant.reports.events import EventFile
 from sonant.reports.training import describe_scores, training_page
+from sonant.reports.verdict import Outcome, State
 from sonant.training import Step
 from sonant.training.cluster import is_first_process
 
@@ -46,15 +47,20 @@ class TrainingLog:
         self.folder, self._facts, self._best_by = Path(folder), dict(facts or {}), best_by
         self._metrics = self.folder / "metrics.jsonl"
         self._events: EventFile | None = None
-        self._reported = time.monotonic()
+        self._reported, self._collecting = time.monotonic(), contextlib.ExitStack()
+        self._outcome = Outcome(best_by=best_by)
+        self._warnings: Collection[str] = ()
 
     def __enter__(self) -> Self:
+        self._warnings = self._collecting.enter_context(collecting_warnings())
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._collecting.close()
         if self._events is not None:
             self.close()
-            self.report(f"It was stopped by {type(error).__name__}. {error}" if error else None)
+            state: State = "failed" if isinstance(error, Exception) else "stopped"
+            self.report(state if error else "finished", f"{type(error).__name__}: {error}")
 
     def log(self, step: Step) -> None:
         """Add a step's lines to metrics.jsonl. A value that is not finite is written as null."""
@@ -75,14 +81,14 @@ class TrainingLog:
         if step.validation is not None:
             self._validated(step)
             if time.monotonic() - self._reported > _REPORT_SECONDS:
-                self.report()
+                self.report("running")
 
     @cached_property
     def validations(self) -> list[Line]:
         """Their lines in metrics.jsonl, which is read only if no step has been logged."""
         return list(read_validations(self._metrics))
 
-    def report(self, stopped_by: str | None = None) -> None:
+    def report(self, state: State, cause: str | None = None) -> None:
         """Write report.html from what has been recorded, and the error that ended the run."""
         if not is_first_process():
             return
@@ -91,7 +97,9 @@ class TrainingLog:
         if best:
             facts["Best validation"] = f"{describe_scores(best)}, at step {best_step:,}"
         lines = read_records(self._metrics)
-        page = training_page(facts, lines, self._samples(), self._problems(), stopped_by)
+        outcome = self._outcome._replace(state=state, cause=cause, best_step=best_step)
+        samples, problems = self._samples(), self._problems()
+        page = training_page(facts, lines, samples, problems, outcome, list(self._warnings))
         write_atomically(self.folder / "report.html", page.encode())
         self._reported = time.monotonic()
 

@@ -1,7 +1,7 @@
 """What a command's run writes beside its log: its best model and its validation samples."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 from sonant.errors import warn
 from sonant.files import free_name, read_records, write_atomically
 from sonant.reports.training import describe_scores
+from sonant.reports.verdict import Command
 from sonant.runs.folder import RunFolder
 from sonant.runs.log import Line, TrainingLog, best_validation, validation_line
 from sonant.runs.prepared import PreparedRun
@@ -23,13 +24,28 @@ class Logger(TrainingLog):
     """`before` has the scores of the run's baseline, which count as those of step 0."""
 
     def __init__(
-        self, folder: RunFolder, run: PreparedRun, *, mesh: Mesh, before: dict[str, float]
+        self,
+        folder: RunFolder,
+        run: PreparedRun,
+        *,
+        mesh: Mesh,
+        before: dict[str, float],
+        command: Command,
+        warnings: Collection[str],
     ) -> None:
-        facts = run.facts | {"Mesh": ",".join(map(str, mesh.devices.shape))}
+        facts = (
+            {"Command": command.line()}
+            | run.facts
+            | {"Mesh": ",".join(map(str, mesh.devices.shape))}
+        )
         if before:
             facts["Before training"] = describe_scores(before)
         super().__init__(folder.path, facts=facts, best_by=run.best_by)
-        self._folder, self._run = folder, run
+        self._folder, self._run, self._warnings = folder, run, warnings
+        rate = run.config.optimizer.learning_rate
+        self._outcome = self._outcome._replace(
+            valid_words=run.valid_words, command=command, learning_rate=rate
+        )
         self._before, self._has_saved_baseline = before, False
 
     def restore_set_aside(self, done: int) -> None:

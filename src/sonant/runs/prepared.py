@@ -82,6 +82,7 @@ class PreparedRun(NamedTuple):
         save_model: Writes the model of a step to a folder.
         rate_scale: Scales the learning rate of the whole run.
         steps: 0 if they are yet to be fitted to a budget of time, which takes `batches`.
+        valid_words: Those of the validation set, if it is scored by error rates.
     """
 
     config: _Recipe
@@ -98,6 +99,7 @@ class PreparedRun(NamedTuple):
     samples: ValidationSamples | None = None
     baseline: Baseline | None = None
     batches: Batches | None = None
+    valid_words: int = 0
 
 
 class RunSetup:

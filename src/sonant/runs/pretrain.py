@@ -74,7 +74,7 @@ def pretrain(
     Raises:
         TrainingError: The codebook has collapsed, or the run has diverged.
     """
-    return run_training(prepare, **locals())
+    return run_training("pretrain", prepare, **locals())
 
 
 def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> PreparedRun:

@@ -9,12 +9,15 @@ from typing import Any
 
 import jax
 import msgspec
+import numpy as np
 from jax.sharding import Mesh
 
 from sonant.core.compiler import enable_compile_cache
-from sonant.errors import TrainingError, note, warn
+from sonant.corpus.mixture import Mixture
+from sonant.errors import TrainingError, collecting_warnings, note, warn
 from sonant.records import Progress
 from sonant.reports.training import describe_scores
+from sonant.reports.verdict import Command
 from sonant.runs.budget import fit_to_deadline
 from sonant.runs.folder import RunFolder
 from sonant.runs.log import best_validation, read_validations, scores_at
@@ -70,6 +73,7 @@ class TrainingResult(msgspec.Struct, frozen=True):
 
 
 def run_training(
+    name: str,
     prepare: Callable[[Sources, RunFolder, Progress], PreparedRun],
     *,
     out: str | os.PathLike[str],
@@ -79,16 +83,21 @@ def run_training(
 ) -> TrainingResult:
     """Lock the folder `out`, prepare a run in it, and make the steps that remain.
 
-    The keywords are a command's own arguments. Each is a recipe's key or a field of `Sources`.
+    The keywords are the arguments of the command `name`: recipe keys, or fields of `Sources`.
     """
     if arguments["mesh"] is not None:
         arguments["mesh"] = make_mesh(arguments["mesh"]).devices.shape
-    options = {key: arguments.pop(name) for name, key in _RECIPE_KEYS.items()}
+    command = _command(name, arguments | {"out": out}, settings or {})
+    options = {key: arguments.pop(own) for own, key in _RECIPE_KEYS.items()}
     given = {key: value for key, value in options.items() if value is not None}
     sources = Sources(settings={**(settings or {}), **given}, **arguments)
     started = time.monotonic()
     enable_compile_cache()
-    with explaining_lost_processes(), RunFolder(Path(out)) as folder:
+    with (
+        explaining_lost_processes(),
+        collecting_warnings() as warnings,
+        RunFolder(Path(out)) as folder,
+    ):
         run = prepare(sources, folder, progress)
         before = _validate_baseline(run, folder, progress)
         release_freed_memory()  # Such as that of the float32 weights of `--init`.
@@ -96,7 +105,7 @@ def run_training(
         if sources.minutes and not run.steps:
             deadline = started + 60 * sources.minutes
             run = fit_to_deadline(run, folder, mesh=mesh, deadline=deadline, progress=progress)
-        logger = Logger(folder, run, mesh=mesh, before=before)
+        logger = Logger(folder, run, mesh=mesh, before=before, command=command, warnings=warnings)
         resumed_from = _make_steps(run, folder, mesh=mesh, logger=logger, progress=progress)
         with together():
             if is_first_process():
@@ -114,6 +123,13 @@ def run_training(
         final_validation=scores_at(logger.validations, run.steps),
         validation_data=run.facts["Validation data"],
     )
+
+
+def _command(name: str, arguments: dict[str, Any], settings: Mapping[str, Any]) -> Command:
+    corpus, mesh, weight = arguments.pop("corpus"), arguments["mesh"], arguments.get("weight")
+    arguments["mesh"] = mesh and ",".join(map(str, mesh))
+    arguments["weight"] = None if weight is None else np.ravel(weight).tolist()
+    return Command(name, Mixture.of(corpus).corpora, arguments, settings)
 
 
 def default_mesh(run: PreparedRun) -> Mesh:
@@ -192,14 +208,14 @@ def _make_steps(
             if is_first_process():  # The report helps to find out why, if the disk can take it.
                 with suppress(OSError):
                     folder.write_problems()
-                    logger.report(stopped_by=str(error))
+                    logger.report("failed", str(error))
             raise
         with together():
             folder.write_problems()
             if is_first_process():
                 if first is None:
                     logger.restore_set_aside(total)
-                logger.report()
+                logger.report("stopped" if first and done < total else "finished")
     if first and done < total:
         warn(f"Stopped and saved after {done:,} of {total:,} steps. The same command resumes.")
         raise stop.exception()

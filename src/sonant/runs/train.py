@@ -106,7 +106,7 @@ def train(
             raise UsageError("--minutes and --steps both set the length of the run. Give one.")
     if arguments.pop("language") is not None:
         arguments["settings"] = {**(settings or {}), "adapt.language": language}
-    return run_training(prepare, **arguments)
+    return run_training("train", prepare, **arguments)
 
 
 def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> PreparedRun:
@@ -169,6 +169,9 @@ def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> Prepared
         samples=ValidationSamples(list[ScoredUtterance], some_hypotheses),
         baseline=_baseline(initial, objective, facts),
         batches=objective.batches,
+        valid_words=sum(
+            len(objective.normalize(x, x.text or "").split()) for x in objective.valid.utterances
+        ),
     )
 
 

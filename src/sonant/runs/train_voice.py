@@ -80,7 +80,7 @@ def train_voice(
         init: A voice to go on from. Its symbols and lexicon are kept.
         recipe: `voice-small`, which is the default, or a TOML file.
     """
-    return run_training(prepare, **locals())
+    return run_training("train-voice", prepare, **locals())
 
 
 def prepare(sources: Sources, folder: RunFolder, progress: Progress) -> PreparedRun:

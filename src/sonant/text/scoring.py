@@ -6,14 +6,12 @@ from collections.abc import Iterable
 from itertools import zip_longest
 
 import msgspec
-import numpy as np
 
 from sonant.errors import CorpusError, UsageError, warn
 
 # Parts two words where the script writes no space, so it is not a character that CER counts.
 # It is ASCII's unit separator, which `str.split` takes for white space.
 WORD_BREAK = "\x1f"
-_RESAMPLINGS = 2_000
 
 
 class Score(msgspec.Struct, frozen=True):
@@ -36,9 +34,13 @@ class Score(msgspec.Struct, frozen=True):
     character_errors: int
 
     @property
+    def errors(self) -> int:
+        return self.substitutions + self.deletions + self.insertions
+
+    @property
     def wer(self) -> float:
         """Word error rate, as a fraction. Insertions can take it past 1."""
-        return (self.substitutions + self.deletions + self.insertions) / self.words
+        return self.errors / self.words
 
     @property
     def cer(self) -> float:
@@ -108,16 +110,6 @@ def align_words(reference: str, hypothesis: str) -> list[tuple[str, str]]:
             ref[op.src_start : op.src_end], hyp[op.dest_start : op.dest_end], fillvalue=""
         )
     ]
-
-
-def bootstrap_interval(errors: np.ndarray, lengths: np.ndarray) -> tuple[float, float]:
-    """The 95% interval of a pooled rate, from resampled utterances (Bisani and Ney, 2004)."""
-    rng, rates = np.random.default_rng(0), []
-    for _ in range(_RESAMPLINGS):
-        drawn = rng.integers(len(errors), size=len(errors))
-        rates.append(errors[drawn].sum() / max(1, lengths[drawn].sum()))
-    low, high = np.quantile(rates, [0.025, 0.975])
-    return float(low), float(high)
 
 
 def as_written(text: str) -> str:

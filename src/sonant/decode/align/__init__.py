@@ -3,6 +3,10 @@
 The text is tokenised (`transcript`) and matched to the greedy hypothesis (`anchors`). A Viterbi
 search (`viterbi`) runs through the band of the trellis (`trellis`) near those matches. Characters
 that the vocabulary lacks get estimated times (`wildcards`), and tokens are merged into words.
+
+With any model, the text is first matched with the recognised words (`matching`), which shows how it
+was read, and where it may be wrong (`differences`). Without a CTC head, those words also give the
+times (`transfer`).
 """
 
 import bisect
@@ -49,7 +53,8 @@ def force_align(
     spans.sort(key=lambda item: item[1].start)
     timed = timed_words((span for _, span in spans), timeline)
     words = [(index, word) for (index, _), word in zip(spans, timed, strict=True)]
-    return tuple(_aligned_words(words, transcript)), tuple(_untranscribed_passages(words))
+    aligned = _aligned_words(words, transcript, timeline.offset)
+    return tuple(aligned), tuple(untranscribed_passages(words))
 
 
 def _merge_tokens(tokens: TokenAlignment, transcript: TokenizedText) -> Iterator[tuple[int, Span]]:
@@ -62,12 +67,14 @@ def _merge_tokens(tokens: TokenAlignment, transcript: TokenizedText) -> Iterator
             yield index, Span(word, start, end, confidence_of(peaks))
 
 
-def _aligned_words(words: _Indexed, transcript: TokenizedText) -> Iterator[AlignedWord]:
+def _aligned_words(
+    words: _Indexed, transcript: TokenizedText, offset: float
+) -> Iterator[AlignedWord]:
     """Every word of the text. One that was not found gets an instant between its neighbours."""
     found, bounds = {index: word for index, word in words if index is not None}, transcript.bounds
     has_wildcard = np.diff(np.r_[0, np.cumsum(transcript.tokens == WILDCARD)][bounds]) > 0
     with_tokens = np.flatnonzero(np.diff(bounds)).tolist()
-    now = next(iter(found.values())).start if found else 0.0
+    now = next(iter(found.values())).start if found else float(offset)
     for index, text in enumerate(transcript.words):
         if word := found.get(index):
             now, is_estimated = word.end, has_wildcard[index]
@@ -85,7 +92,7 @@ def _aligned_words(words: _Indexed, transcript: TokenizedText) -> Iterator[Align
         yield AlignedWord(text, now, now, 0.0, "estimated" if owner in found else "unspoken")
 
 
-def _untranscribed_passages(words: _Indexed) -> Iterator[Stretch]:
+def untranscribed_passages(words: _Indexed) -> Iterator[Stretch]:
     """A word of the text, or a long pause, ends a passage."""
     passages: list[list[Word]] = [[]]
     for index, word in words:

@@ -1,15 +1,13 @@
-// Keeps the text of an alignment report in step with its audio.
+// Keeps the text of an alignment report in step with its audio. It follows player.js.
 
-const [audio, player, follow, strip, playhead, text, recording] = [
-  "audio", "#player", "#follow", "#strip", "#playhead", "#text", "#recording",
+const [player, follow, strip, playhead, text] = [
+  "#player", "#follow", "#strip", "#playhead", "#text",
 ].map((selector) => document.querySelector(selector));
 const duration = Number(strip.dataset.duration);
 // Words and untranscribed speech, in the order of the text, which is also that of time.
 const marks = [...text.querySelectorAll("[data-start]")];
-const spoken = marks.filter((mark) => !mark.matches(".unspoken"));
-const buttons = [...document.querySelectorAll("[data-mark]")];
 const startOf = (mark) => Number(mark.dataset.start);
-const markOf = (button) => marks[button.dataset.mark];
+const spoken = marks.filter((x) => !x.matches(".instead") && startOf(x) < Number(x.dataset.end));
 
 // A browser may land just short of the time that it is asked for.
 const SEEK_SLACK_SECONDS = 0.002;
@@ -17,17 +15,7 @@ const SEEK_SLACK_SECONDS = 0.002;
 const HOLD_SECONDS = 0.3;
 
 let highlighted = null;
-let lastDoubt = null;
 let frame = 0;
-
-// A blob, since a data URL of hours of audio is slow to open and to seek in.
-function loadAudio() {
-  const binary = atob(recording.textContent);
-  const bytes = new Uint8Array(binary.length);
-  for (let n = 0; n < bytes.length; n++) bytes[n] = binary.charCodeAt(n);
-  audio.src = URL.createObjectURL(new Blob([bytes], { type: "audio/webm" }));
-  recording.remove();
-}
 
 // The place in `spoken` of the last mark that has begun, or -1.
 function currentPlace() {
@@ -69,61 +57,30 @@ function update() {
   if (!audio.paused) frame = requestAnimationFrame(update);
 }
 
-function seek(seconds, mark) {
-  audio.currentTime = seconds;
+function show(mark) {
   follow.checked = true;
-  lastDoubt = null;
   update();
   mark ??= spoken[Math.max(currentPlace(), 0)];
   if (mark) reveal(mark);
 }
 
-function play() {
-  // A pause before the sound has begun rejects the promise, and is no fault.
-  audio.play().catch((error) => {
-    if (error.name !== "AbortError") throw error;
-  });
-}
-
-function playDoubt(button) {
-  if (!button) return;
-  seek(startOf(markOf(button)), markOf(button));
-  lastDoubt = button;
-  play();
-}
-
-// From the doubt last visited, since several may share a time; otherwise from the playhead.
-function stepDoubt(step) {
-  const ahead = (button) => step * (startOf(markOf(button)) - audio.currentTime) >= 0;
-  if (lastDoubt) playDoubt(buttons[buttons.indexOf(lastDoubt) + step]);
-  else playDoubt(step > 0 ? buttons.find(ahead) : buttons.findLast(ahead));
-}
+revealPlace = (button) => show(marks[button.dataset.mark]);
 
 function stepWord(rightwards) {
   const place = currentPlace();
   const line = spoken[Math.max(place, 0)]?.parentElement;
   const mark = spoken[place + (line?.matches(":dir(rtl)") ? -rightwards : rightwards)];
-  if (mark) seek(startOf(mark), mark);
+  if (!mark) return;
+  seek(startOf(mark));
+  show(mark);
 }
 
-const KEYS = {
-  " ": () => (audio.paused ? play() : audio.pause()),
-  arrowleft: () => stepWord(-1),
-  arrowright: () => stepWord(1),
-  n: () => stepDoubt(1),
-  p: () => stepDoubt(-1),
-};
+KEYS.arrowleft = () => stepWord(-1);
+KEYS.arrowright = () => stepWord(1);
 
-addEventListener("keydown", (event) => {
-  const key = event.key.toLowerCase();
-  if (event.ctrlKey || event.metaKey || event.altKey) return;
-  if (["arrowup", "arrowdown", "pageup", "pagedown", "home", "end"].includes(key)) {
+addEventListener("keydown", ({ key }) => {
+  if (["ArrowUp", "ArrowDown", "PageUp", "PageDown", "Home", "End"].includes(key)) {
     follow.checked = false;
-  }
-  const controls = key === " " ? "audio, button, input, summary" : "audio";
-  if (key in KEYS && ("np".includes(key) || !event.target.matches(controls))) {
-    event.preventDefault();
-    KEYS[key]();
   }
 });
 
@@ -134,7 +91,8 @@ for (const type of ["wheel", "touchmove"]) {
 
 text.addEventListener("click", ({ target }) => {
   if (target.dataset.start && getSelection().isCollapsed) {
-    seek(startOf(target), target);
+    seek(startOf(target));
+    show(target);
     play();
   }
 });
@@ -149,14 +107,8 @@ text.addEventListener("mouseover", ({ target }) => {
 strip.addEventListener("click", ({ clientX }) => {
   const { left, width } = strip.getBoundingClientRect();
   seek(((clientX - left) / width) * duration);
+  show();
 });
 
-for (const button of buttons) {
-  button.addEventListener("click", ({ detail: clicks }) => {
-    playDoubt(button);
-    if (clicks) button.blur(); // Space now pauses, and does not press the button again.
-  });
-}
-
 for (const type of ["play", "seeking", "timeupdate"]) audio.addEventListener(type, update);
-loadAudio();
+load(0);
