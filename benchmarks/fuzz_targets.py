@@ -87,7 +87,9 @@ def text(scratch):
 
     path = written(scratch / "text.txt", "Dr. Who’s café, 1984.\r\n\n— “Yes,” said utt_01 $5.\n")
     vocabulary = Vocabulary.from_texts(["the quick brown fox's jumps over a lazy dog"])
-    return [Sample(path, lambda: tokenize_text(read_text_to_align(path), vocabulary, Normalizer()))]
+    return [
+        Sample(path, lambda: tokenize_text(read_text_to_align(path).text, vocabulary, Normalizer()))
+    ]
 
 
 def lexicon(scratch):
