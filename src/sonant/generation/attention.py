@@ -44,15 +44,16 @@ class AttentionSearch:
         return [[each] for group in groups for each in self._search(group)]
 
     def _search(self, encoded: Sequence[np.ndarray]) -> list[Hypothesis]:
-        sizes = np.array([*map(len, encoded), *[0] * (_ROWS - len(encoded))])
-        frames = pad_rows(encoded, _ROWS, bucket_for(sizes.max(), _FEWEST_FRAMES, per_octave=1))
-        frames = jax.device_put(frames)
+        rows = 1 if len(encoded) == 1 else _ROWS
+        sizes = np.array([*map(len, encoded), *[0] * (rows - len(encoded))])
+        length = bucket_for(int(sizes.max()), _FEWEST_FRAMES, per_octave=1)
+        frames = jax.device_put(pad_rows(encoded, rows, length))
         most = np.ceil(sizes * self._frame_seconds * _MOST_TOKENS_A_SECOND)
-        written, is_live = [np.full(_ROWS, self._blank, np.int32)], sizes > 0
-        steps, counts = [], np.zeros(_ROWS, int)
+        written, is_live = [np.full(rows, self._blank, np.int32)], sizes > 0
+        steps, counts = [], np.zeros(rows, int)
         while is_live.any():
             width = bucket_for(len(written), _FEWEST_TOKENS, per_octave=1)
-            prefixes = pad_rows(list(np.stack(written, axis=1)), _ROWS, width)
+            prefixes = pad_rows(list(np.stack(written, axis=1)), rows, width)
             step = jax.device_get(self._next(self._network, prefixes, frames, len(written) - 1))
             check_finite(step[1][is_live])
             steps.append(step)
@@ -60,7 +61,7 @@ class AttentionSearch:
             is_live &= step[0] != self._blank
             counts += is_live
             is_live &= counts < most
-        found = np.array(steps, np.float64).reshape(len(steps), 3, _ROWS)
+        found = np.array(steps, np.float64).reshape(len(steps), 3, rows)
         return [_hypothesis(*found[: counts[row], :, row].T) for row in range(len(encoded))]
 
 
