@@ -25,7 +25,7 @@ from sonant.models.family import (
 )
 from sonant.models.stored import FORMAT_1_TAGS, Convert, Pretrained, StoredModel, load_weights
 from sonant.text import Normalizer, Vocabulary
-from sonant.weights.tensors import Tensors, named_weights, read_json, write_json
+from sonant.weights.tensors import Tensors, contiguous, named_weights, read_json, write_json
 
 # Each version added a kind of model, which is still written as that version.
 _RECOGNIZER_VERSION, _PRETRAINED_VERSION, VOICE_VERSION = 1, 2, 3
@@ -104,7 +104,7 @@ def save_pretraining(network: Any, head: Any, folder: Path, card: str) -> None:
 
 def write_folder(folder: Path, *, config: Versioned, weights: object, card: str) -> None:
     """The files that every kind of model has."""
-    tensors = jax.device_get(named_weights(weights))
+    tensors = contiguous(jax.device_get(named_weights(weights)))
     write_atomically(folder / "model.safetensors", safetensors.numpy.save(tensors))
     write_atomically(folder / "README.md", card.encode())
     write_json(folder / "config.json", config)  # It marks a folder as a model, so it comes last.

@@ -142,13 +142,17 @@ def open_tensors(folder: Path, rename: Callable[[str], str]) -> Tensors:
     )
 
 
+def contiguous(tensors: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """In C order. safetensors writes an array's memory as it lies, whatever its strides."""
+    return {name: np.require(tensor, requirements="C") for name, tensor in tensors.items()}
+
+
 def write_tensors(path: Path, tensors: Mapping[str, np.ndarray]) -> None:
     """Write a file that Transformers reads. It is not atomic, so write into a `new_folder`."""
     path.touch()
     mode = path.stat().st_mode  # The library would let only the owner read it.
     try:
-        arrays = {name: np.require(tensor, requirements="C") for name, tensor in tensors.items()}
-        safetensors.numpy.save_file(arrays, path, {"format": "pt"})
+        safetensors.numpy.save_file(contiguous(tensors), path, {"format": "pt"})
     except safetensors.SafetensorError as error:  # It has the system's error only as text.
         raise OSError(str(error)) from error
     path.chmod(mode)

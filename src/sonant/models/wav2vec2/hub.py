@@ -24,6 +24,7 @@ from sonant.models.wav2vec2.config import Wav2Vec2Config
 from sonant.text import Normalizer
 from sonant.weights.tensors import (
     Tensors,
+    contiguous,
     named_weights,
     open_tensors,
     read_json,
@@ -263,7 +264,7 @@ class Wav2Vec2Hub:
         self, folder: Path, ours: Wav2Vec2Config, config: dict[str, Any], tensors: dict[str, Any]
     ) -> None:
         write_json(folder / "config.json", their_fields(ours, self.config_keys) | config)
-        content = safetensors.numpy.save(tensors, {"format": "pt"})
+        content = safetensors.numpy.save(contiguous(tensors), {"format": "pt"})
         write_atomically(folder / "model.safetensors", content)
 
 
