@@ -82,11 +82,11 @@ def _features(network: Network, waveforms: Seq) -> Seq:
 
 
 def _classify(network: Network, features: Seq) -> Seq:
-    return _for_search(network, network.classify(features))
+    return _for_search(network, network.classify(features, None))
 
 
 def _frames(network: Network, waveforms: Seq) -> Seq:
-    return _for_search(network, network(waveforms))
+    return _for_search(network, network(waveforms, None))
 
 
 def _for_search(network: Network, outputs: Seq) -> Seq:
