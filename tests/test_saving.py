@@ -7,11 +7,13 @@ import equinox as eqx
 import jax
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import sonant
 from sonant import models, nn
 from sonant.errors import ModelError, UsageError
 from sonant.models.family import FAMILIES
+from sonant.nn.inference import beats_xla
 from sonant.text import Vocabulary
 
 STORED = Path(__file__).parent / "store"
@@ -39,7 +41,7 @@ class Tiny(eqx.Module):
     def window(self):
         return self.log_mel.window
 
-    def __call__(self, x, noise=None):
+    def __call__(self, x, noise):
         return self.output(self.log_mel(x))
 
 
@@ -69,7 +71,7 @@ def test_a_registered_network_is_saved_and_loaded(tmp_path):
     models.register(TINY)
     models.register(TINY)
     model = sonant.load(sonant.save(network, tmp_path, vocabulary=LETTERS))
-    expected = jax.nn.log_softmax(network(nn.Seq.from_lengths(CLIP[None])).values)
+    expected = jax.nn.log_softmax(network(nn.Seq.from_lengths(CLIP[None]), None).values)
     np.testing.assert_allclose(model.log_probs([CLIP], **RATE), expected, atol=1e-4)
     assert eqx.tree_equal(model.network, network)
     with pytest.raises(ModelError, match="embed needs a network with `embed`, and Tiny has none"):
@@ -90,6 +92,7 @@ def test_an_attention_decoder_transcribes_with_times(tmp_path):
     assert [each.text for each in results] == ["abc", "", "abc"]
     [word] = results[0].words
     assert word.start <= 0.15 and word.end >= 0.35
+    assert sonant.load(tmp_path).transcribe(np.tile(CLIP, 6), **RATE).text == "abc"
     with pytest.raises(UsageError, match="--beam cannot be honoured"):
         sonant.load(tmp_path, beam=4)
 
@@ -104,6 +107,60 @@ def test_a_network_that_would_not_load_is_not_saved(tmp_path):
     with pytest.raises(UsageError, match="is a Linear"):
         sonant.save(network.output, tmp_path / "a", vocabulary=LETTERS)
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("change", [np.asfortranarray, lambda x: x.astype("bfloat16")])
+def test_a_weight_of_any_layout_is_stored_in_float32(change, tmp_path):
+    models.register(TINY)
+    network = jax.tree.map(change, Tiny(TinyConfig(), len(LETTERS), key=KEY))
+    sonant.save(network, tmp_path, vocabulary=LETTERS)
+    stored = safetensors.numpy.load_file(tmp_path / "model.safetensors")["output.weight"]
+    assert stored.dtype == np.float32 and np.array_equal(stored, network.output.weight)
+
+
+class Extended(Tiny):
+    extra: object = None
+    activation: object = eqx.field(static=True, default=None)
+
+    def __init__(self, config, num_tokens, *, key, extra=None, scale=1):
+        super().__init__(config, num_tokens, key=key)
+        self.extra, self.activation = extra, (lambda x: x, scale)
+
+
+class Windowless(Tiny):
+    window = property()
+
+
+class Unmasked(Tiny):
+    def __call__(self, x, noise):
+        return super().__call__(x, noise).values
+
+
+class Tied(Tiny):
+    def __call__(self, x, noise):
+        return self.log_mel(x).map(lambda values: values @ self.output.weight)
+
+
+@pytest.mark.parametrize(
+    ("build", "options", "message"),
+    [
+        (Extended, {"scale": 2}, "activation.1 is 2 in this network, and 1 in"),
+        (Extended, {"extra": jax.nn.relu}, "extra is a .*static=True"),
+        (Extended, {"extra": eqx.nn.Dropout()}, "extra.p is a float.*static=True"),
+        (Extended, {"extra": np.arange(2)}, "extra is an array of int"),
+        (Extended, {"extra": np.array([-np.inf])}, "extra holds NaN or infinity"),
+        (Windowless, {}, "needs a `window`"),
+        (Unmasked, {}, "must return an nn.Seq"),
+        (Tied, {}, "Keep a shared weight in an array of its own"),
+    ],
+)
+def test_what_would_not_load_or_run_is_named(build, options, message, tmp_path):
+    if build is Tied and not beats_xla():
+        pytest.skip("weights are not packed here")
+    models.register(models.Family(name="Tiny", configs=(TinyConfig,), build=build))
+    network = build(TinyConfig(), len(LETTERS), key=KEY, **options)
+    with pytest.raises(ModelError, match=message):
+        sonant.save(network, tmp_path, vocabulary=LETTERS)
 
 
 def test_a_family_cannot_take_the_tag_of_another():

@@ -5,21 +5,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jax
 import msgspec
 
 from sonant import nn
 from sonant.errors import ModelError, UsageError
 from sonant.files import check_new_folder, new_folder
 from sonant.models.family import NetworkConfig, family_of, without_head
-from sonant.models.sizes import weight_shapes
 from sonant.recognition.recognizer import Recognizer
 from sonant.store import Pretrained, StoredModel, save_model, save_pretraining
 from sonant.store.card import model_card, pretrained_card, voice_card
+from sonant.store.own_network import as_stored, check_inference, check_rebuilt
 from sonant.store.voice import StoredVoice, save_voice
 from sonant.synthesis.voice import Voice
 from sonant.text import Normalizer, Vocabulary
-from sonant.weights.tensors import named_weights
 
 
 def save(
@@ -40,6 +38,7 @@ def save(
 
     Raises:
         ModelError: The family is not registered, or would not build this network from its config.
+            Or the network has a field that cannot be stored, or could not transcribe.
     """
     check_new_folder(folder, "folder")
     if isinstance(model, Recognizer | Voice) and (vocabulary or normalizer):
@@ -80,17 +79,7 @@ def _own_model(network: Any, vocabulary: Any, normalizer: Any) -> Pretrained:
         stored = msgspec.json.decode(msgspec.json.encode(config), type=type(config))
     except (msgspec.MsgspecError, TypeError) as error:
         raise ModelError(f"This network's config cannot be saved: {error}.") from error
-    network = jax.device_get(nn.merge_adapters(network))
-    built = weight_shapes(partial(family.build, stored, len(vocabulary)))
-    mine, theirs = (
-        {name: getattr(x, "shape", None) for name, x in named_weights(each).items()}
-        for each in (network, built)
-    )
-    if differing := [name for name in mine | theirs if mine.get(name) != theirs.get(name)]:
-        name = differing[0]
-        raise ModelError(
-            f"Nothing was saved, since it would not load: {name} is {mine.get(name, 'missing')} "
-            f"in this network, and {theirs.get(name, 'missing')} in the one that {family.name} "
-            f"builds from its config, for {len(vocabulary):,} tokens."
-        )
+    network = as_stored(nn.merge_adapters(network))
+    check_rebuilt(network, family=family, config=stored, num_tokens=len(vocabulary))
+    check_inference(network, num_tokens=len(vocabulary))
     return Pretrained(network, StoredModel(network, vocabulary, normalizer))
