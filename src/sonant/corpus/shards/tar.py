@@ -18,6 +18,8 @@ from sonant.corpus.shards.columns import make_row
 from sonant.errors import CorpusError
 
 MAX_TEXT_BYTES = 10_000_000
+# An archive ends in two blocks of zeros, and then zeros up to a whole record.
+_MAX_END_BYTES = tarfile.BLOCKSIZE + tarfile.RECORDSIZE
 
 
 def read(shard: Path) -> Iterator[Row]:
@@ -28,10 +30,8 @@ def read(shard: Path) -> Iterator[Row]:
             folder, slash, name = member.name.removeprefix("./").rpartition("/")
             if member.isfile() and not name.startswith((".", "__")):
                 samples[folder + slash + name.partition(".")[0]].append(member)
-        # The library takes a damaged or missing header for the end, which is marked by zeros.
         file.seek(archive.offset)
-        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-            raise tarfile.ReadError("the archive has no end")
+        _check_end(shard, file.read(_MAX_END_BYTES + 1))
         for key, members in samples.items():
             place = f"sample {name_as_id(key)[:100]!r}"
             try:
@@ -39,6 +39,22 @@ def read(shard: Path) -> Iterator[Row]:
                     yield row
             except EntryError as error:
                 raise error.at(shard, place) from None
+
+
+def _check_end(shard: Path, end: bytes) -> None:
+    """The library stops without a word at any header that is damaged, missing or zeroed."""
+    if not end.startswith(bytes(tarfile.BLOCKSIZE)):
+        raise tarfile.ReadError("the archive has no end")
+    if any(end):
+        raise CorpusError(
+            f"{shard} goes on after the mark of its end, so it is damaged or is several archives "
+            "in one file. Copy it again, or keep each archive as a shard of its own."
+        )
+    if len(end) > _MAX_END_BYTES:
+        raise CorpusError(
+            f"{shard} ends in more zeros than pad an archive, as an unfinished download does. "
+            "Copy or download it again, or write it with tar's default blocking factor."
+        )
 
 
 def _check_member(shard: Path, member: tarfile.TarInfo) -> None:
