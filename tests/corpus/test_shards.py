@@ -12,6 +12,7 @@ import pytest
 
 import sonant
 from sonant.audio import read_utterance, shards
+from sonant.corpus.untranscribed import list_recordings
 from sonant.errors import AudioError, CorpusError
 
 MANIFEST = Path(__file__).parents[2] / "examples" / "demo-corpus" / "test.jsonl"
@@ -125,6 +126,57 @@ def test_names_and_folders_give_the_splits(tmp_path):
     assert len(sonant.read_corpus(f"{tmp_path}:dev")) == 2
     with pytest.raises(CorpusError, match=r"are train \(4\), dev \(2\)"):
         sonant.read_corpus(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "split"),
+    [
+        ("test/corpus_train_v2-000", "test"),
+        ("testset-0", "test"),
+        ("eval-0", "eval"),
+        ("other-00000-of-00001", "other"),
+        ("all/test.clean/0000", "test.clean"),
+        ("validation.clean-00000-of-00001", "dev"),
+    ],
+)
+def test_a_shard_of_another_split_is_not_trained_on(name, split, tmp_path):
+    write_parquet(tmp_path / "trainset-0.parquet", CLIPS[:3])
+    write_parquet(tmp_path / f"{name}.parquet", CLIPS[3:5])
+    assert len(list_recordings(tmp_path)) == 3
+    assert len(sonant.read_corpus(f"{tmp_path}:{split}")) == 2
+
+
+def test_a_held_out_name_goes_before_a_row_that_says_train(tmp_path):
+    for name in ("train", "test"):
+        members = {f"{name}.opus": SOUND, f"{name}.json": b'{"split": "train"}'}
+        write_members(tmp_path / f"{name}-0.tar", members)
+    assert [each.id for each in list_recordings(tmp_path)] == ["train"]
+
+
+def test_a_training_shard_that_names_another_split_is_refused(tmp_path):
+    write_parquet(tmp_path / "train" / "test-0.parquet", CLIPS[:1])
+    with pytest.raises(CorpusError, match="names the splits test and train"):
+        sonant.read_corpus(tmp_path)
+
+
+def test_a_tar_is_not_read_only_up_to_a_false_end(tmp_path):
+    whole = write_members(tmp_path / "a.tar", {f"{n}.opus": SOUND for n in range(20)}).read_bytes()
+    zeroed = whole[: len(whole) // 2].ljust(len(whole), b"\0")
+    for content, message in ((whole * 2, "goes on after"), (zeroed, "more zeros")):
+        (tmp_path / "a.tar").write_bytes(content)
+        with pytest.raises(CorpusError, match=message):
+            sonant.read_corpus(tmp_path / "a.tar")
+    for blocks in range(1, 21):  # Every length of padding.
+        shard = write_members(tmp_path / "a.tar", {"a.opus": b"x" * 512 * blocks})
+        assert len(sonant.read_corpus(shard)) == 1
+
+
+def test_recordings_are_listed_from_shards_beside_a_sample(tmp_path):
+    write_parquet(tmp_path / "a.parquet", CLIPS[:3])
+    (tmp_path / "sample.opus").write_bytes(SOUND)
+    found = list_recordings(tmp_path)
+    assert len(found) == 3
+    assert [each.audio for each in list_recordings(found[1].audio)] == [found[1].audio]
 
 
 def test_an_archive_beside_another_corpus_is_passed_over(tmp_path):

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -17,6 +18,12 @@ _CANONICAL = (
     | dict.fromkeys(("test", "testing"), "test")
 )
 _MAX_LISTED = 10
+# In the names of files and folders.
+TRAINING = re.compile(r"(?<![a-z])(train(ing)?)(set)?(?![a-z])", re.IGNORECASE)
+HELD_OUT = re.compile(
+    r"(?<![a-z])(test(ing)?|dev(elopment)?|val(id(ation)?)?|eval(uation)?|held.?out)(set)?(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 def parse_corpus_name(name: str | os.PathLike[str]) -> tuple[Path, str | None]:
@@ -38,6 +45,12 @@ def split_of(row: Row) -> str:
     return name if name.replace("_", "-").partition("-")[0] in _CANONICAL else NONE
 
 
+def splits_named(name: str) -> set[str]:
+    """The splits that the name of a file or folder mentions, such as "test" in `testset-0.tar`."""
+    found = (match[1] for each in (TRAINING, HELD_OUT) for match in each.finditer(name))
+    return set(map(_canonical, found))
+
+
 def choose_split(
     path: Path, splits: Sequence[str], *, split: str | None, default_split: str | None
 ) -> str:
@@ -46,6 +59,9 @@ def choose_split(
     if split is None and len(counts) == 1:
         return ALL
     wanted = _canonical(split or default_split or "")
+    parts = [name for name in counts if _canonical(name.partition(".")[0]) == wanted]
+    if len(parts) == 1 and wanted not in (ALL, NONE):  # "test" stands for a lone "test.clean".
+        wanted = parts[0]
     if wanted == ALL or (split and wanted in counts):
         return wanted
     if counts.keys() == {NONE}:

@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Iterable, Sequence
-from itertools import compress
+from itertools import compress, islice
 from pathlib import Path
 
 import msgspec
@@ -12,20 +12,16 @@ import numpy as np
 
 from sonant.audio.folders import AUDIO_SUFFIXES, search_folder
 from sonant.audio.reading import MAX_SECONDS
+from sonant.audio.shards import shard_of
 from sonant.corpus import ljspeech, manifest, shards, table
 from sonant.corpus.fields import AUDIO_KEYS, name_as_id
 from sonant.corpus.lines import plain_suffix, read_head
-from sonant.corpus.reading import find_listings, is_metadata, read_corpus
+from sonant.corpus.reading import find_form, find_listings, is_metadata, read_corpus
 from sonant.corpus.shared_audio import SharedAudio
-from sonant.corpus.splits import ALL
+from sonant.corpus.splits import ALL, HELD_OUT, TRAINING
 from sonant.errors import CorpusError, name_some, note
 from sonant.records import Utterance
 
-_TRAINING = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
-_HELD_OUT = re.compile(
-    r"(?<![a-z])(test(ing)?|dev(elopment)?|val(id(ation)?)?|eval(uation)?|held.?out)(set)?(?![a-z])",
-    re.IGNORECASE,
-)
 _LHOTSE_KEYS = ("recording", "recording_id", "sources")
 _NAMES_AUDIO = re.compile(rf'"\s*({"|".join(AUDIO_KEYS + _LHOTSE_KEYS)})\s*"', re.IGNORECASE)
 
@@ -44,17 +40,19 @@ def list_recordings(corpus: str | os.PathLike[str], split: str = "train") -> lis
 
     def is_held_out(path: Path) -> bool:
         inside = path.relative_to(folder).as_posix() if path.is_relative_to(folder) else ""
-        return split == "train" and bool(_HELD_OUT.search(inside))
+        return split == "train" and bool(HELD_OUT.search(inside))
 
     held_out, is_for_training = list(filter(is_held_out, listings)), False
     if others := [each for each in listings if each not in held_out]:
         chosen = _choose_listing(folder, others, split)
         note(f"Using the audio that {chosen} lists, and no other under {folder}.")
         found = _listed_recordings(chosen, split)
-        is_for_training = bool(_TRAINING.search(chosen.relative_to(folder).as_posix()))
+        is_for_training = bool(TRAINING.search(chosen.relative_to(folder).as_posix()))
     else:
         files, passed_over = search_folder(folder)
-        if not files and shards.matches(folder):
+        if shards.matches(folder) and (not files or _shards_hold_more(folder, len(files))):
+            if files:
+                note(f"Using the shards under {folder}, and no audio files beside them.")
             return _listed_recordings(folder, split)
         found = as_recordings(files, folder)
         if files and passed_over:
@@ -75,9 +73,18 @@ def list_recordings(corpus: str | os.PathLike[str], split: str = "train") -> lis
     return used
 
 
+def _shards_hold_more(folder: Path, count: int) -> bool:
+    """Shards may lie beside a few samples, and recordings beside the archive that they came in."""
+    try:
+        return find_form(folder) is None and any(islice(shards.read(folder), count, None))
+    except CorpusError as error:
+        note(f"Passing over the shards under {folder}: {error}")
+        return False
+
+
 def _listed_recordings(path: Path, split: str) -> list[Utterance]:
     """One recording, or those of a corpus without their transcripts."""
-    if path.suffix.lower() in AUDIO_SUFFIXES and path.is_file():
+    if (path.suffix.lower() in AUDIO_SUFFIXES and path.is_file()) or shard_of(path):
         return as_recordings([path], path.parent)
     utterances = read_corpus(path, default_split=split)
     return [msgspec.structs.replace(each, text=None) for each in utterances]
@@ -129,7 +136,7 @@ def _lists_audio(listing: Path) -> bool:
 def _choose_listing(folder: Path, listings: Sequence[Path], split: str) -> Path:
     names = [each.relative_to(folder).as_posix() for each in listings]
     if split == "train":
-        names = list(filter(_TRAINING.search, names)) or names
+        names = list(filter(TRAINING.search, names)) or names
     if len(names) > 1:
         raise CorpusError(
             f"{folder} holds several manifests: {name_some(names, 10)}. Name the one to use, "

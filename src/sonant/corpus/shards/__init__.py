@@ -11,12 +11,14 @@ from sonant.audio.folders import walk_files
 from sonant.audio.shards import PARQUET, TAR, reading
 from sonant.corpus.fields import Row
 from sonant.corpus.shards import parquet, tar
+from sonant.corpus.splits import split_of, splits_named
 from sonant.errors import CorpusError
 
 DESCRIPTION = "Parquet files or WebDataset tar shards"
 
 _COMPRESSED = re.compile(r".*\.(tar\.(gz|bz2|xz|zst)|tgz)", re.IGNORECASE)
-_SPLIT = re.compile(r"(?<![a-z])(train(ing)?|dev|val(id(ation)?)?|test)(?![a-z])", re.IGNORECASE)
+# Hugging Face writes SPLIT-00000-of-00002.parquet, or SPLIT/0000.parquet.
+_HUB_NAME = re.compile(r"(?:.*/)?([\w.]+)(?:-\d{5}(?:-of-[^/]*)?|/\d+)\.parquet")
 
 
 def matches(path: Path) -> bool:
@@ -36,18 +38,47 @@ def read(path: Path) -> Iterator[Row]:
             f"{path} holds shards of several kinds, such as {' and '.join(map(str, kinds))}. They "
             "may be copies of one corpus, so give a folder with one kind."
         )
-    for shard in shards:
+    for shard, split in zip(shards, _splits(path, shards), strict=True):
         if _COMPRESSED.fullmatch(shard.name):
             raise CorpusError(
                 f"{shard} is compressed, so it cannot be read in place. Decompress it to a .tar."
             )
-        splits = [each[0] for each in _SPLIT.findall(shard.relative_to(path).as_posix())]
         reader = tar if shard.suffix.lower() == TAR else parquet
         with reading(shard, CorpusError):
             for row in reader.read(shard.parent.resolve() / shard.name):
-                if splits and row.get("split") is None:
-                    row = row._replace(keys=("split", *row.keys), values=(splits[-1], *row.values))
+                # The rows of a test set that was cut from a training set may still say "train".
+                if split and (row.get("split") is None or split_of(row) == "train"):
+                    row = row._replace(keys=("split", *row.keys), values=(split, *row.values))
                 yield row._replace(place=f"{shard.name}, {row.place}") if shard != path else row
+
+
+def _splits(folder: Path, shards: list[Path]) -> list[str | None]:
+    """Each shard's split. A name such as `other` is one only beside a usual one such as `train`."""
+    usual = [_usual_split(folder, shard) for shard in shards]
+    if not any(usual):
+        return usual
+    splits: list[str | None] = []
+    for shard, split in zip(shards, usual, strict=True):
+        match = _HUB_NAME.fullmatch(shard.relative_to(folder).as_posix())
+        name = match[1] if match else ""
+        first, dot, _ = name.partition(".")
+        is_part = dot and splits_named(first) == {split}  # Such as test.clean.
+        splits.append(name if is_part else split or name or None)
+    return splits
+
+
+def _usual_split(folder: Path, shard: Path) -> str | None:
+    """A subfolder of held-out shards goes before their names. Nothing in doubt is trained on."""
+    inside = shard.relative_to(folder)
+    names = splits_named(inside.parent.as_posix())
+    if names <= {"train"}:
+        names |= splits_named(inside.name)
+    if len(names) > 1:
+        raise CorpusError(
+            f"The path of {shard} names the splits {' and '.join(sorted(names))}. Rename it so "
+            "that it names one, or give that shard or its own folder."
+        )
+    return min(names, default=None)
 
 
 def _shards(path: Path) -> Iterator[Path]:
