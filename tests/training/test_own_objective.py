@@ -125,3 +125,13 @@ def test_an_argument_of_the_wrong_type_is_named_at_the_call(name, value):
     arguments = {"model": MODEL, "task": TwoTerms(), "optimizer": optax.adam(0.1), "steps": 1}
     with pytest.raises(ValueError, match=f"^{name} "):
         fit(**arguments | {name: value})
+
+
+def test_a_pooled_ratio_in_a_weighted_sum_needs_a_factor():
+    a, b, c = Ratio(1.0, 2.0), Ratio(3.0, 6.0), Ratio(1.0, 1.0)
+    for ambiguous in (lambda: a + b + 2 * c, lambda: 2 * c + (a + b)):
+        with pytest.raises(TypeError, match=r"Write 1 \* a \+ 1 \* b"):
+            ambiguous()
+    assert (2 * c + a + b).mean() == (1 * a + 1 * b + 2 * c).mean() == 3
+    assert (1 * (a + b) + 2 * c).mean() == 2.5
+    assert jax.lax.fori_loop(0, 2, lambda _, total: total + b, a) == Ratio(7, 14)

@@ -9,14 +9,20 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 
-class Ratio(NamedTuple):
+class _Fraction(NamedTuple):
+    total: Array
+    weight: Array
+
+
+class Ratio(_Fraction):
     """A total and its weight.
 
     `a + b` pools two parts of one mean. `0.3 * a + 0.7 * b` is a `WeightedSum` of two means.
+    `a + b + 0.1 * c` could mean either for `a + b`, so it raises `TypeError`.
     """
 
-    total: Array
-    weight: Array
+    # Not a field, so that a pooled ratio is the same pytree as any other.
+    _is_pooled = False
 
     def mean(self) -> Array:
         """`total / weight`, or 0 with a gradient of 0 where the weight is 0."""
@@ -25,7 +31,11 @@ class Ratio(NamedTuple):
 
     def __add__(self, other: Any) -> Any:
         if isinstance(other, Ratio):
-            return Ratio(self.total + other.total, self.weight + other.weight)
+            pooled = Ratio(self.total + other.total, self.weight + other.weight)
+            pooled._is_pooled = True
+            return pooled
+        if isinstance(other, WeightedSum):
+            _refuse_pooled(self)
         return self if _starts_a_sum(other) else WeightedSum((self,)) + other
 
     def __mul__(self, factor: ArrayLike) -> "WeightedSum":  # type: ignore[override]
@@ -48,6 +58,7 @@ class WeightedSum(NamedTuple):
 
     def __add__(self, other: Any) -> "WeightedSum":
         if isinstance(other, Ratio | WeightedSum):
+            _refuse_pooled(other)
             return WeightedSum(self.terms + getattr(other, "terms", (other,)))
         if _starts_a_sum(other):
             return self
@@ -70,6 +81,15 @@ class WeightedSum(NamedTuple):
 
 # Or a NumPy factor would take them for sequences.
 Ratio.__array_ufunc__ = WeightedSum.__array_ufunc__ = None  # type: ignore[attr-defined]
+
+
+def _refuse_pooled(term: Ratio | WeightedSum) -> None:
+    """Or `a + b + 0.1 * c` would silently differ from `0.1 * c + a + b`."""
+    if isinstance(term, Ratio) and term._is_pooled:
+        raise TypeError(
+            "a + b pools two Ratios into one mean, which is ambiguous in a weighted sum. Write "
+            "1 * a + 1 * b + 0.1 * c to add their means, or 1 * (a + b) + 0.1 * c to pool them"
+        )
 
 
 def _starts_a_sum(value: object) -> bool:
