@@ -19,7 +19,8 @@ from sonant.records import AlignedWord, Difference, Stretch, Word, join_words
 from sonant.text.spoken_forms import number_words
 
 _NEGATION = regex.compile(
-    "no|not|never|nor|none|cannot|(do|does|did|is|was|are|were|ca|wo|could|would|should|has|have)nt"
+    "no|not|never|nor|none|cannot"
+    "|(do|does|did|is|was|are|were|ai|ca|wo|sha|could|would|should|has|have|had|must|need)nt"
     "|nicht|kein(e[nmrs]?)?|nie|pas|jamais|non|nao|nunca|niet|не|нет|ни"
 )
 _DIGIT = regex.compile(r"\d")
@@ -60,13 +61,16 @@ def find_differences(
         written = [*words[own.start : own.stop], *(word.word for word in said)]
         is_number = all(has_digits) or _are_other_numbers(keys, their_keys, languages)
         is_number |= any(map(_DIGIT.search, written)) and Levenshtein.distance(*sides) > 1
-        fits = [confidences[n] for n in ours.words(gap.text)] if confidences else []
+        is_negated = _count_negations(keys) != _count_negations(their_keys)
+        is_grave = is_number or is_negated
+        # "Can" fits the sound of "can't" well, so a good fit does not excuse a negation.
+        fits = (
+            [confidences[n] for n in ours.words(gap.text)] if confidences and not is_negated else []
+        )
         sureness = [hypothesis[n].confidence for n in theirs.words(gap.hypothesis)]
-        certainty = _certainty(*sides, fits=fits, sureness=sureness, is_number=is_number)
+        certainty = _certainty(*sides, fits=fits, sureness=sureness, is_grave=is_grave)
         if certainty < _LISTED:
             continue
-        negations = (sum(bool(_NEGATION.fullmatch(x)) for x in each) for each in (keys, their_keys))
-        is_grave = is_number or len(set(negations)) > 1
         size = max(len(keys), len(their_keys))
         before = hypothesis[other.start - 1].end if other.start else 0.0
         yield Difference(
@@ -100,17 +104,21 @@ def with_unmatched(
     return sorted(differences + added, key=lambda each: (each.first, each.start))
 
 
+def _count_negations(keys: list[str]) -> int:
+    return sum(bool(_NEGATION.fullmatch(key)) for key in keys)
+
+
 def _severity(num_words: int, certainty: float = 1.0) -> float:
     return round(certainty * (1 - 0.6 / max(num_words, 1) ** 0.5), 2)
 
 
 def _certainty(
-    text: str, hypothesis: str, *, fits: list[float], sureness: list[float], is_number: bool
+    text: str, hypothesis: str, *, fits: list[float], sureness: list[float], is_grave: bool
 ) -> float:
     """From 0 to 1, that the text is at fault."""
     distance, longest = Levenshtein.distance(text, hypothesis), max(len(text), len(hypothesis))
     unlike = distance / longest * min(distance / _TELLING_LETTERS, 1)
-    if is_number or not (text and hypothesis):
+    if is_grave or not (text and hypothesis):
         unlike = 1
     if fits:
         misfit = math.log(max(min(fits), _NO_FIT)) / math.log(_NO_FIT)

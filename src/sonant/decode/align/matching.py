@@ -5,7 +5,6 @@ have no spaces. A first match shows how numbers were read, and a second which la
 were read at all. What the last leaves over are the gaps.
 """
 
-import difflib
 import functools
 import itertools
 import unicodedata
@@ -15,23 +14,24 @@ from typing import NamedTuple, Self
 import numpy as np
 import regex
 from rapidfuzz import fuzz
-from rapidfuzz.distance import Postfix
+from rapidfuzz.distance import Indel, Postfix
 
 from sonant.decode.align.anchors import match_ngrams
-from sonant.text.annotations import SIGNS
-from sonant.text.spoken_forms import spoken_forms
+from sonant.text.annotations import without_signs
+from sonant.text.spoken_forms import UNITS, spoken_forms, with_units_after_scales
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _KEYS = regex.compile(
-    rf"[{_UNSPACED}]\p{{M}}*|(?:[[\p{{L}}\p{{M}}\p{{N}}\p{{Sc}}%&]--[{_UNSPACED}]]|(?<=\d)\.(?=\d))+",
+    rf"[{_UNSPACED}]\p{{M}}*|(?:[[\p{{L}}\p{{M}}\p{{N}}\p{{Sc}}%&]--[{_UNSPACED}]]"
+    r"|(?<=\d)\.(?=\d)|^-(?=\p{Sc}?\d))+",
     regex.V1,
 )
 _IGNORED = regex.compile(r"[\u0300-\u036f'’ʼ`\p{Cf}]|(?<=\d)[,.](?=\d{3}(?!\d))")
+_DECIMAL_COMMA = regex.compile(r"(?<=\d),(?=\d)")
 _SIGN, _ONLY_SIGNS = regex.compile(r"[\p{Sc}%°&]"), regex.compile(r"[\p{Sc}%&]*")
 _IN_ENGLISH = regex.compile(
     r"percent|dollar|pound|euro|^ ?and"
 )  # `spoken_forms` has spelled these.
-_NO_SIGNS = str.maketrans(dict.fromkeys(SIGNS, " "))
 # Any two passages share a few short words. A match is kept if it has this many letters, or else if
 # the gap on either side of it is not several times as long.
 _SURE_LETTERS, _GAP_RATIO = 12, 4
@@ -76,8 +76,9 @@ class Matching(NamedTuple):
 
 @functools.lru_cache(maxsize=1 << 16)
 def keys_of(word: str) -> tuple[str, ...]:
-    folded = unicodedata.normalize("NFKD", word.casefold())
-    return tuple(_KEYS.findall(unicodedata.normalize("NFC", _IGNORED.sub("", folded))))
+    folded = unicodedata.normalize("NFKD", word.casefold().replace("\N{MINUS SIGN}", "-"))
+    plain = _DECIMAL_COMMA.sub(".", _IGNORED.sub("", folded))
+    return tuple(_KEYS.findall(unicodedata.normalize("NFC", plain)))
 
 
 def match_words(
@@ -88,7 +89,9 @@ def match_words(
     annotations: Sequence[range] = (),
 ) -> Matching:
     """`languages` are those that numbers may be read in, and `annotations` may not be read."""
-    matching = _matched([word.translate(_NO_SIGNS).strip() for word in words], hypothesis)
+    is_english = tuple(languages) == ("en",)
+    sides = [list(map(without_signs, words)), list(hypothesis)]
+    matching = _matched(*(map(with_units_after_scales, sides) if is_english else sides))
     ours, theirs, gaps = matching
     read, written = list(ours.readings), list(theirs.readings)
     for gap in gaps:
@@ -101,10 +104,9 @@ def match_words(
     if (read, written) != (ours.readings, theirs.readings):
         matching = _matched(read, written)
     for gap in matching.gaps:
-        _spell_unit(words, read, matching.text, gap.text, matching.hypothesis, gap.hypothesis)
-        _spell_unit(
-            hypothesis, written, matching.hypothesis, gap.hypothesis, matching.text, gap.text
-        )
+        pairs = (matching.text, gap.text), (matching.hypothesis, gap.hypothesis)
+        _spell_unit(words, read, *pairs, is_english=is_english)
+        _spell_unit(hypothesis, written, *pairs[::-1], is_english=is_english)
     for run in _unread(annotations, *matching):
         read[run.start : run.stop] = [""] * len(run)
     # If nothing else is left, they are the text, and were not found.
@@ -136,13 +138,25 @@ def _reading(word: str, opposite: Sequence[str], languages: Sequence[str]) -> st
 
 
 def _spell_unit(
-    written: Sequence[str], readings: list[str], keys: Keys, own: range, others: Keys, other: range
+    written: Sequence[str],
+    readings: list[str],
+    side: tuple[Keys, range],
+    opposite: tuple[Keys, range],
+    *,
+    is_english: bool,
 ) -> None:
-    """A word or two that the other side has just after a sign, such as %, are its reading."""
+    """A word or two that the other side has just after a sign, such as %, are its reading.
+
+    In English the names of the signs are known, and no other word will do.
+    """
+    (keys, own), (others, other) = side, opposite
     if not 0 < len(other) <= 2 or not own.stop or not _ONLY_SIGNS.fullmatch(keys.letters(own)):
         return
     near = keys.words(range(max(own.start - 2, 0), own.stop))
-    if any(_SIGN.search(written[n]) and not _IN_ENGLISH.search(readings[n]) for n in near):
+    unread = [written[n] for n in near if not _IN_ENGLISH.search(readings[n])]
+    signs = _SIGN.findall("".join(unread))
+    names = tuple(UNITS.get(sign, "").removesuffix("s") for sign in signs)
+    if signs and (not is_english or others.letters(other).startswith(names)):
         said = others.keys[other.start : other.stop]
         readings[near[-1]] = " ".join([_SIGN.sub("", readings[near[-1]]), *said])
 
@@ -198,8 +212,8 @@ def _blocks(text: list[str], hypothesis: list[str]) -> Iterator[tuple[int, int, 
         tail = Postfix.similarity(*sides) if stop < len(text) else 0
         left, right = (side[: len(side) - tail] for side in sides)
         if 0 < len(left) * len(right) <= _MAX_PAIRS:
-            found = difflib.SequenceMatcher(None, left, right, autojunk=False).get_matching_blocks()
-            yield from ((ours + a, theirs + b, count) for a, b, count in found if count)
+            found = Indel.opcodes(left, right).as_matching_blocks()
+            yield from ((ours + x.a, theirs + x.b, x.size) for x in found if x.size)
         if stop < len(text):
             yield stop - tail, their_stop - tail, tail + 1
         ours, theirs = stop + 1, their_stop + 1
