@@ -47,8 +47,11 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     return ((number, line.strip()) for number, line in read_unstripped_lines(path))
 
 
-def read_unstripped_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """As `read_lines`, with only the line's end removed: a tab may mark an empty cell."""
+def read_unstripped_lines(path: Path, *, keep_spaces: bool = False) -> Iterator[tuple[int, str]]:
+    """As `read_lines`, with only the line's end removed: a tab may mark an empty cell.
+
+    With `keep_spaces`, a line of whitespace is not blank, as in WebVTT.
+    """
     try:
         with _open(path) as content, io.TextIOWrapper(content, encoding="utf-8-sig") as file:
             lines = iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), "")
@@ -64,8 +67,9 @@ def read_unstripped_lines(path: Path) -> Iterator[tuple[int, str]]:
                         "Save the file as UTF-8."
                     )
                 # Joining files leaves their byte-order marks at the starts of lines.
-                if (line := line.lstrip("\N{BYTE ORDER MARK}")) and not line.isspace():
-                    yield number, line.removesuffix("\n")
+                line = line.lstrip("\N{BYTE ORDER MARK}").removesuffix("\n")
+                if line and (keep_spaces or not line.isspace()):
+                    yield number, line
     except UnicodeDecodeError as error:
         raise CorpusError(
             f"{path} is not UTF-8 text. Unpack it, save it as UTF-8, or convert it: "

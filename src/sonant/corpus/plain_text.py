@@ -63,15 +63,15 @@ def read_text_to_align(path: Path) -> TextToAlign:
     """All of a text, or of a file of subtitles."""
     if path.is_dir() or not path.exists():
         raise CorpusError(f"{path}: no such file. Give the path of a text file.")
-    lines = list(_within_limit(read_unstripped_lines(path), path))
-    if not lines:
+    lines = list(_within_limit(read_unstripped_lines(path, keep_spaces=True), path))
+    if not any(line.strip() for _, line in lines):
         raise CorpusError(f"{path} is empty. Write the words that are spoken in it.")
     # Subtitles need their blank lines, and messages the lines' numbers.
     pairs = itertools.pairwise([(1, ""), *lines])
     content = "".join("\n" * (number - before) + line for (before, _), (number, line) in pairs)
     if (found := TextToAlign.parse(content, path)).subtitles:
         return found
-    stripped = ((number, line.strip()) for number, line in lines)
+    stripped = ((number, line.strip()) for number, line in lines if line.strip())
     return found._replace(text="\n".join(_as_prose(stripped, path)))
 
 

@@ -24,10 +24,15 @@ _LRC_TIME = re.compile(r"\s*\[(\d{1,4}:\d{1,2}(?:[.:,]\d{1,3})?)\]")
 _LRC_TAG = re.compile(r"\s*(?:\[([A-Za-z#]+):(.*)\]\s*|#.*)")
 _TAG = re.compile(
     r"<(?P<time>(?:\d{1,4}:)?\d{1,4}:\d\d[.:]\d{2,3})>"
-    r"|<(?P<end>/?)(?P<name>[ibus]|font|c|v|lang|ruby|span)(?:[ .\t][^<>\n]{0,200})?>"
-    r"|<rt>[^<>]{0,200}(?:</rt>)?|\{\\[^{}\n]{0,200}\}",
+    r"|<(?P<end>/?)(?P<name>[ibus]|em|strong|font|c|v|lang|ruby|span)"
+    r"(?:[ .\t][^<>\n]{0,200})?>"
+    r"|(?P<loose><\ ?/?\ ?[ibus]\ ?>|\{/?[ibus]\})|(?P<break></?br\ ?/?>)"
+    r"|<rt>[^<>]{0,200}(?:</rt>)?|(?P<overrides>\{\\[^{}\n]{0,200}\})",
     re.IGNORECASE,
 )
+_OVERRIDE = re.compile(r"\\([ibu])([01])(?!\d)")
+_ENTITY = re.compile(r"&#?\w{1,30};")
+_STYLE_OF = STYLES | {"em": STYLES["i"], "strong": STYLES["b"]}
 _HEAD_LINES = 100
 _MAX_EVENT_CHARACTERS = 10_000  # A longer event of ASS is a drawing.
 
@@ -48,6 +53,7 @@ class SourceCue(NamedTuple):
         stamps: That of its start and, unless it is of LRC, that of its end.
         inline: The times within its text, each with the number of words before it.
         is_copy: It repeats another cue, as a layer of ASS does, and so has no words of its own.
+        speakers: The names of WebVTT's voices or ASS's, each with the number of words before it.
     """
 
     start: int
@@ -56,6 +62,7 @@ class SourceCue(NamedTuple):
     stamps: tuple[Stamp, ...]
     inline: tuple[tuple[Stamp, int], ...] = ()
     is_copy: bool = False
+    speakers: tuple[tuple[str, int], ...] = ()
 
     @property
     def text(self) -> str:
@@ -75,8 +82,8 @@ def detect_subtitles(text: str, suffix: str = "") -> SubtitleFile | None:
         kind = "vtt"
     elif any(x.strip().lower() == "[script info]" or _DIALOGUE.match(x) for x in head):
         kind = "ass"
-    elif any(map(_TIMES.fullmatch, head)):
-        kind = "srt"
+    elif times := next(filter(None, map(_TIMES.fullmatch, head)), None):
+        kind = "vtt" if kind == "vtt" and "." in times[1] else "srt"
     elif 2 * sum(bool(_LRC_TIME.match(x)) for x in head) > sum(not _LRC_TAG.match(x) for x in head):
         kind = "lrc"
     return SubtitleFile(kind, content) if kind else None
@@ -109,6 +116,18 @@ def spoken_text(cues: list[SourceCue]) -> str:
     return "\n\n".join(filter(str.strip, (cue.text for cue in cues)))
 
 
+def speaker_changes(cues: list[SourceCue]) -> dict[int, str | None]:
+    """By the index of a word of `spoken_text`, each name that starts there, or None if one ends."""
+    changes: dict[int, str | None] = {}
+    count, is_named = 0, False
+    for cue in cues:
+        if num_words := len(cue.text.split()):
+            changes |= {count: None} if is_named else {}
+            changes |= {count + before: name for name, before in cue.speakers}
+            count, is_named = count + num_words, bool(cue.speakers)
+    return changes
+
+
 def with_times(file: SubtitleFile, times: Mapping[Stamp, int]) -> str:
     """The file with these milliseconds in the place of its own."""
     lines = file.content.split("\n")
@@ -116,6 +135,8 @@ def with_times(file: SubtitleFile, times: Mapping[Stamp, int]) -> str:
         lines[index] = lines[index][:start] + write_time(ms, file.format) + lines[index][stop:]
     if file.format == "lrc":  # A player would add it to the new times.
         lines = [line for line in lines if not line.strip().lower().startswith("[offset:")]
+    if file.format == "vtt" and not file.content.lstrip().startswith("WEBVTT"):
+        lines = ["WEBVTT", "", *lines]
     return "\n".join(lines).strip("\n") + ("\n\n" if file.format in ("srt", "vtt") else "\n")
 
 
@@ -147,53 +168,98 @@ def _read_times(found: re.Match[str], index: int) -> tuple[int, int, tuple[Stamp
 def _block_cues(lines: list[str], is_vtt: bool) -> Iterator[SourceCue]:
     """SRT and WebVTT: a line of times, perhaps after a number or a name, and then the text."""
     example = f"00:01:02{'.' if is_vtt else ','}500 --> 00:01:04{'.' if is_vtt else ','}000"
+    no_times = f"a cue must have a line of times, such as {example}"
     cues: list[tuple[re.Match[str], int, list[int]]] = []
-    is_skipped = False
-    for index, line in enumerate(lines):
-        starts_block = index == 0 or not lines[index - 1].strip()
-        precedes_times = index + 1 < len(lines) and _TIMES.fullmatch(lines[index + 1])
+    is_skipped, next_number = False, ""
+    kept = _single_spaced(lines)
+    padded = [(0, ""), *((n, lines[n].rstrip("\x1a")) for n in kept), (0, "")]
+    for (_, before), (index, line), (next_index, after) in zip(
+        padded, padded[1:], padded[2:], strict=False
+    ):
+        # In WebVTT only an empty line ends a cue, and YouTube starts one with a line of one space.
+        is_after_blank = not before.strip()
+        is_first_text = bool(cues) and not cues[-1][2]
+        starts_block = is_after_blank and not (is_vtt and before and is_first_text)
         is_number = line.strip().isdecimal()
+        is_name = _TIMES.fullmatch(after) and (is_number or (is_vtt and starts_block))
         if starts_block:
             is_skipped = is_vtt and line.lstrip().startswith(("WEBVTT", "NOTE", "STYLE", "REGION"))
         if found := _TIMES.fullmatch(line):
             cues.append((found, index, []))
-            is_skipped = False
-        elif is_skipped or not line.strip() or (precedes_times and (starts_block or is_number)):
+            is_numbered = before.strip().isdecimal() and len(before) < 10
+            is_skipped, next_number = False, str(int(before) + 1) if is_numbered else ""
+        elif is_skipped or is_name or not line.strip():
             continue
         elif _BROKEN_TIMES.search(line):
             raise _Fault(index, f"a cue's times must be written as {example}")
-        elif starts_block and (is_number or is_vtt):
-            following = index + (index + 1 < len(lines) and bool(lines[index + 1].strip()))
-            raise _Fault(following, f"a cue must have a line of times, such as {example}")
-        elif cues:
+        elif starts_block and is_number:
+            raise _Fault(next_index if after.strip() else index, no_times)
+        elif not cues or (not before if is_vtt else starts_block and not is_first_text):
+            raise _Fault(index, f"this text is in no cue, since {no_times}")
+        elif line.strip() == next_number and not is_first_text and re.search(r"[^\d\s]", after):
+            raise _Fault(next_index, no_times)
+        else:
             cues[-1][2].append(index)
     for found, index, own in cues:
         start, end, stamps = _read_times(found, index)
-        text, inline = _read_markup([(n, lines[n], 0) for n in own], has_entities=is_vtt)
-        yield SourceCue(start, end, text, stamps, inline)
+        text = _read_markup([(n, lines[n], 0) for n in own], is_vtt=is_vtt)
+        yield SourceCue(start, end, text.lines, stamps, text.inline, speakers=text.speakers)
 
 
-def _read_markup(
-    lines: list[tuple[int, str, int]], has_entities: bool
-) -> tuple[tuple[str, ...], tuple[tuple[Stamp, int], ...]]:
-    """The text of some lines, each from a column on, and the times within it."""
-    found, inline, num_words = [], [], 0
+def _single_spaced(lines: list[str]) -> list[int]:
+    """The indices of the lines, less the blank ones that a doubled line end has added."""
+    is_doubled = not any(a.strip() and b.strip() for a, b in itertools.pairwise(lines))
+    is_added = [False, *(is_doubled and bool(line.strip()) for line in lines)]
+    return [n for n in range(len(lines)) if not is_added[n]]
+
+
+class _Text(NamedTuple):
+    """These are as in a `SourceCue`."""
+
+    lines: tuple[str, ...]
+    inline: tuple[tuple[Stamp, int], ...]
+    speakers: tuple[tuple[str, int], ...]
+
+
+def _read_markup(lines: list[tuple[int, str, int]], is_vtt: bool) -> _Text:
+    """The text of some lines, each from a column on."""
+    found, inline, speakers, num_words = [], [], [], 0
     for index, line, position in lines:
         text = ""
         for tag in [*_TAG.finditer(line, position), None]:
-            part = line[position : tag and tag.start()]
-            text += _keeping_spaces(html.unescape(part) if has_entities else part)
+            text += _plain_text(line[position : tag and tag.start()], is_vtt=is_vtt)
             if tag is None:
                 break
             position = tag.end()
-            if tag["time"]:
+            if tag["time"] or tag["name"] == "v":
                 before = num_words + len(without_styles(text).split())
-                inline.append((Stamp(index, *tag.span("time")), before))
-            elif marks := STYLES.get((tag["name"] or "").lower()):
-                text += marks[bool(tag["end"])]
-        found.append(" ".join(text.split()))
+                if tag["time"]:
+                    inline.append((Stamp(index, *tag.span("time")), before))
+                elif name := "".join(tag[0][:-1].split(maxsplit=1)[1:]):  # After any classes.
+                    speakers.append((one_line(html.unescape(name)), before))
+            text += _marks(tag)
+        found += [" ".join(part.split()) for part in text.split("\n")]
         num_words += len(without_styles(text).split())
-    return tuple(filter(None, found)), tuple(inline)
+    return _Text(tuple(filter(None, found)), tuple(inline), tuple(speakers))
+
+
+def _plain_text(part: str, *, is_vtt: bool) -> str:
+    """Players of SRT know entities if they are whole, and ASS's line break."""
+    if is_vtt:
+        return _keeping_spaces(html.unescape(part))
+    lines = _ENTITY.sub(lambda found: html.unescape(found[0]), part).split(r"\N")
+    return "\n".join(map(_keeping_spaces, lines))
+
+
+def _marks(tag: re.Match[str]) -> str:
+    """What stands for a tag in a cue's text."""
+    if tag["break"]:
+        return "\n"
+    if tag["overrides"]:
+        return "".join(STYLES[name][state == "0"] for name, state in _OVERRIDE.findall(tag[0]))
+    name = tag["name"] or (tag["loose"] or "").strip("<>{}/ ")
+    marks = _STYLE_OF.get(name.lower())
+    return marks[bool(tag["end"]) or "/" in (tag["loose"] or "")] if marks else ""
 
 
 def _keeping_spaces(text: str) -> str:
@@ -215,11 +281,11 @@ def _lrc_cues(lines: list[str]) -> list[SourceCue]:
         is_title = not cues and not re.match(r"\s*\[?\d+:", line)
         if not (times or is_title or _LRC_TAG.fullmatch(line) or not line.strip()):
             raise _Fault(index, "a line must start with its time, such as [01:02.50]")
-        text, inline = _read_markup([(index, line, position)], has_entities=False)
+        text, inline, _ = _read_markup([(index, line, position)], is_vtt=False)
         cues += [SourceCue(ms, ms, text, (stamp,), inline) for ms, stamp in times]
     cues.sort(key=lambda cue: cue.start)
-    ends = [cue.start for cue in cues[1:] + cues[-1:]]
-    return [cue._replace(end=end) for cue, end in zip(cues, ends, strict=True)]
+    end_of = dict(itertools.pairwise(dict.fromkeys(cue.start for cue in cues)))
+    return [cue._replace(end=end_of.get(cue.start, cue.start)) for cue in cues]
 
 
 def _ass_cues(lines: list[str]) -> Iterator[SourceCue]:
@@ -253,7 +319,9 @@ def _ass_cues(lines: list[str]) -> Iterator[SourceCue]:
                     part = part.join(STYLES[name]) if is_on and part.strip() else part
                 text += part
             start, end, stamps = _read_times(found, index)
-            yield SourceCue(start, end, tuple(filter(str.strip, text.split("\n"))), stamps)
+            shown = tuple(filter(str.strip, text.split("\n")))
+            speakers = ((one_line(event.name), 0),) if event.name.strip() else ()
+            yield SourceCue(start, end, shown, stamps, speakers=speakers)
 
 
 def _without_copies(cues: list[SourceCue]) -> list[SourceCue]:

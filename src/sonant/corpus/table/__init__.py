@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from sonant.corpus.columns import choose_columns, suggests_a_time
@@ -49,7 +49,7 @@ def is_listing(path: Path) -> bool:
 
 def read(path: Path, *, format_1: bool = False) -> Iterator[Row]:
     """Yield each row that is not empty."""
-    read_lines = read_unstripped_lines
+    read_lines: Callable[[Path], Iterator[tuple[int, str]]] = read_unstripped_lines
     header = find_header(read_lines(path))
     if header and header.is_padded() and not format_1:
         read_lines = read_unpadded
