@@ -4,6 +4,7 @@ FFmpeg must seek, and some files are read twice. So the bytes are copied to a te
 lasts as long as anything holds its `GivenFile`. Messages call it by its `path`, such as <stdin>.
 """
 
+import hashlib
 import io
 import itertools
 import tempfile
@@ -20,25 +21,42 @@ _NUMBERS = itertools.count(1)
 
 
 class GivenFile:
-    """An open file is read from where it stands to its end, and is left open."""
+    """An open file is read from where it stands to its end, and is left open.
+
+    Attributes:
+        stem: That of the open file's name, if it has one.
+        digest: The SHA-256 of its bytes.
+    """
 
     def __init__(self, source: bytes | bytearray | IO[bytes]) -> None:
         file = io.BytesIO(source) if isinstance(source, bytes | bytearray) else source
-        if isinstance(file, io.TextIOBase) or getattr(file, "closed", False):
+        if (
+            isinstance(file, io.TextIOBase)
+            or getattr(file, "closed", False)
+            or _is_write_only(file)
+        ):
             raise UsageError('Audio must be in a file that is open to read bytes: use mode "rb".')
         name = getattr(file, "name", None)
         label = Path(name).name.strip("<>") if isinstance(name, str) else "audio"
+        self.stem = Path(name).stem if isinstance(name, str) and name != "<stdin>" else None
         self.path = Path("<stdin>")
         if label != "stdin" or self.path in _BY_PATH:
             self.path = Path(f"<{label} #{next(_NUMBERS)}>")
         # FFmpeg takes the suffix as a hint.
         self._copy = tempfile.NamedTemporaryFile(suffix=Path(label).suffix[:16])  # noqa: SIM115
         weakref.finalize(self, self._copy.close)
+        digest = hashlib.sha256()
         while block := file.read(_BLOCK_BYTES):
+            digest.update(block)
             with writing(self._copy.name):
                 self._copy.write(block)
                 self._copy.flush()
+        self.digest = digest.hexdigest()
         _BY_PATH[self.path] = self
+
+
+def _is_write_only(file: object) -> bool:
+    return isinstance(file, io.IOBase) and file.writable() and not file.readable()
 
 
 def as_given(audio: Any) -> Any:

@@ -2,7 +2,9 @@
 
 import bisect
 import glob
+import hashlib
 import os
+import re
 import shutil
 import unicodedata
 import warnings
@@ -23,8 +25,9 @@ from sonant.decode.options import check_number
 from sonant.errors import SonantWarning, UsageError, warn
 from sonant.files import check_local, check_writable, read_records, write_atomically
 from sonant.formats.annotations import label_of, line_ranges
-from sonant.records import AlignedWord, Alignment, to_json
-from sonant.text.annotations import SIGNS, speaker_of
+from sonant.formats.subtitle_files import read_cues, speaker_changes
+from sonant.records import AlignedWord, Alignment, Utterance, to_json
+from sonant.text.annotations import SIGNS, changes_speaker, speaker_of
 from sonant.text.sentences import FOR_SEGMENTS, ends_clause, ends_spoken_sentence
 
 MANIFEST, _UNFINISHED = "manifest.jsonl", ".unfinished-clips"
@@ -35,6 +38,7 @@ _PADDING_SECONDS = 0.2
 # A hard name that is read correctly stays above this. A wrong or foreign word does not.
 _LEAST_CONFIDENCE = 0.01
 _MAX_FLAC_RATE = 655_350
+_JOINED_LABEL = re.compile(r"[^\W\d]+:[^\W\d]")  # With no space, as in "BOB:Yes".
 
 
 class ClipOptions(NamedTuple):
@@ -124,11 +128,31 @@ def _turns(alignment: Alignment) -> list[list[str | None]]:
     """For each word, its speaker by the latest label, in a list that the words of a turn share."""
     turns: list[list[str | None]] = []
     turn: list[str | None] = [None]
+    named = speaker_changes(read_cues(alignment.subtitles)) if alignment.subtitles else {}
     for line in line_ranges(alignment.text):
-        if speaker := speaker_of(label_of(alignment.words[line.start : line.stop])):
-            turn = [speaker]
-        turns += [turn] * len(line)
+        own = alignment.words[line.start : line.stop]
+        label = label_of(own)
+        length = len(label.split())
+        is_sound_cue = length == len(own) and not label.endswith((":", "："))
+        speaker = speaker_of(label)
+        if speaker or (changes_speaker(label) and not is_sound_cue):
+            turn = [speaker or named.get(line.start)]
+        for n, word in enumerate(own):
+            if line.start + n in named and not (speaker and n == 0):
+                name = named[line.start + n]
+                turn = turn if turn[0] == name else [name]
+            elif n >= length and _may_be_label(word):
+                turn = [None]
+            turns.append(turn)
     return turns
+
+
+def _may_be_label(word: AlignedWord) -> bool:
+    """One that is not parsed. The latest name is then likely to be another speaker's."""
+    is_silent = word.status in ("annotation", "unspoken")
+    return bool(_JOINED_LABEL.match(word.word)) or (
+        is_silent and word.word.endswith((":", "：", ">>"))
+    )
 
 
 def _sentence_ends(
@@ -158,7 +182,7 @@ def _doubted(alignment: Alignment, kept: list[int]) -> np.ndarray:
 
 
 def _is_reliable(word: AlignedWord) -> bool:
-    if any(map(is_digit_or_symbol, word.word.strip(SIGNS))):
+    if any(map(is_digit_or_symbol, word.word.strip(SIGNS))) or _JOINED_LABEL.match(word.word):
         return False
     is_dash = word.status == "estimated" and word.start == word.end
     return is_dash or word.confidence >= _LEAST_CONFIDENCE
@@ -196,7 +220,7 @@ class ClipFolder:
         # Both sides of a call can then share a folder.
         suffix = "".join(f"-{name}-{value}" for name, value in self._chosen.items())
         suffix += f"-from-{recording.offset:g}" * bool(recording.offset)
-        self._name = _as_text(Path(recording.path or "clip").stem) + suffix
+        self._name = _as_text(_stem_of(recording)) + suffix
         self._check()
 
     def add(self, alignment: Alignment) -> None:
@@ -265,6 +289,15 @@ class ClipFolder:
                 f"{self._folder} already has clips of a recording with this name, such as "
                 f"{taken.name}. Give --clips another folder."
             )
+
+
+def _stem_of(recording: Recording) -> str:
+    """That of its file or, if it has none, one that its content gives it."""
+    if recording.given:
+        return recording.given.stem or f"clip-{recording.given.digest[:8]}"
+    if isinstance(recording.source, Utterance):
+        return Path(recording.source.audio).stem
+    return f"clip-{hashlib.sha256(np.ascontiguousarray(recording.source).data).hexdigest()[:8]}"
 
 
 def _as_text(name: str) -> str:

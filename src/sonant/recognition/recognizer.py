@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import tee
@@ -246,7 +247,10 @@ class Recognizer:
         language come before those given here. `progress` is told the seconds done of each long
         recording, and `on_segment` each segment of the next result as soon as it is known.
         """
-        if isinstance(recordings, str | os.PathLike) or _holds_samples(recordings):
+        is_one = isinstance(recordings, str | os.PathLike | bytes | bytearray)
+        # A file that is open as text yields lines, which may be paths.
+        is_one |= isinstance(recordings, io.RawIOBase | io.BufferedIOBase)
+        if is_one or _holds_samples(recordings):
             raise UsageError("transcribe_all takes a list of recordings. For one, use transcribe.")
         options = self._for_call(
             language=language,
