@@ -1,10 +1,11 @@
 """Reading the JSON that `transcribe` and `align` write, as people may have edited it."""
 
 import io
+import itertools
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from msgspec.structs import astuple, replace
 
 from sonant.corpus.lines import read_lines
 from sonant.errors import CorpusError
-from sonant.records import Alignment, JoinedWord, Transcript, Word, join_words
+from sonant.records import Alignment, JoinedWord, Segment, Transcript, Word, join_words
 
 # A result of about 150 hours.
 MAX_RESULT_BYTES = 500_000_000
@@ -76,10 +77,53 @@ def _result(value: Any) -> Transcript | Alignment:
             raise ValueError(f'word {index + 1}, {word.word[:40]!r}, starts past the "duration"')
     if not 0 <= end < 1e9:
         raise ValueError('its "duration" or "offset" is not a time')
-    if "text" not in value:
-        return replace(result, text=join_words(words))
-    spaced = tuple(_with_spacing(words, result.text))
-    return result if kind is Alignment else replace(result, words=spaced)
+    by_entry = list(map(_as_edited, words))
+    words = tuple(itertools.chain.from_iterable(by_entry))
+    text = result.text if "text" in value else join_words(words)
+    spaced = tuple(_with_spacing(words, text))
+    if kind is Transcript:
+        return replace(result, text=text, words=spaced, segments=_segments(result.segments, spaced))
+    if joined := next((word for word in spaced if isinstance(word, JoinedWord)), None):
+        raise ValueError(f'its "text" has no space before {joined.word[:40]!r}, one of its "words"')
+    places = dict(enumerate(itertools.accumulate(map(len, by_entry), initial=0)))
+    differences = tuple(
+        replace(x, first=places.get(x.first, len(words)), stop=places.get(x.stop, len(words)))
+        for x in result.differences
+    )
+    return replace(result, text=text, words=words, differences=differences)
+
+
+def _as_edited(word: Word) -> list[Word]:
+    """None for an emptied entry. Several words in one share its time by their lengths."""
+    if "".join(part.word for part in getattr(word, "parts", ())) not in ("", word.word):
+        word = replace(word, parts=())
+    texts = word.word.split()
+    if len(texts) < 2:
+        return [replace(word, word=text) for text in texts]
+    pace = (word.end - word.start) / sum(map(len, texts))
+    edges = (round(word.start + pace * n, 3) for n in itertools.accumulate(map(len, texts[:-1])))
+    times = itertools.pairwise([word.start, *edges, word.end])
+    return [replace(word, word=x, start=a, end=b) for x, (a, b) in zip(texts, times, strict=True)]
+
+
+def _segments(segments: tuple[Segment, ...], words: Sequence[Word]) -> tuple[Segment, ...]:
+    """If they no longer have the words, they are made again from those in their times."""
+    texts = "".join(each.text for each in segments), "".join(word.word for word in words)
+    if not segments or "".join(texts[0].split()) == texts[1]:
+        return segments
+    groups: list[list[Word]] = [[] for _ in segments]
+    n = 0
+    for word in words:
+        while n + 1 < len(segments) and word.start >= segments[n + 1].start:
+            # The segments of two channels may overlap, but their words are listed apart.
+            last = groups[n][-1] if groups[n] else None
+            is_over = last and (last.end >= segments[n].end or word.start < last.start)
+            if not is_over and word.start < segments[n].end:
+                break
+            n += 1
+        groups[n].append(word)
+    pairs = zip(groups, segments, strict=True)
+    return tuple(Segment.from_words(own, each.channel) for own, each in pairs if own)
 
 
 def _with_spacing(words: tuple[Word, ...], text: str) -> Iterator[Word]:
