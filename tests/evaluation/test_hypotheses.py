@@ -149,6 +149,15 @@ def test_the_command_needs_no_jax_and_fails_if_a_line_is_missing(write):
     assert "<h2>By language</h2>" in Path("r.html").read_text()
 
 
+def test_the_output_keeps_other_fields_and_leaves_missing_ids_missing(scored):
+    corpus = A | {"accent": "Welsh", "age": 40, "pred_text": "old"}, B
+    with pytest.warns(SonantWarning, match="no line for 1"):
+        scored("a red dish", corpus=corpus, output="o.jsonl")
+    [row] = map(json.loads, Path("o.jsonl").read_text().splitlines())
+    assert (row["accent"], row["age"], row["hypothesis"]) == ("Welsh", 40, "red dish")
+    assert "pred_text" not in row
+
+
 def test_references_beside_a_systems_output_are_not_scored_against_themselves(tmp_path):
     row = {"id": "a", "audio": "a.wav", "text": "one two"}
     (corpus := tmp_path / "c.jsonl").write_text(json.dumps(row))

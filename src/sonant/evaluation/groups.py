@@ -26,13 +26,16 @@ class GroupScore(msgspec.Struct, frozen=True):
 
 
 def read_grouped(
-    corpus: str | os.PathLike[str], fields: Sequence[str] | str
+    corpus: str | os.PathLike[str], fields: Sequence[str] | str, rows: list[Row] | None = None
 ) -> tuple[list[Utterance], dict[str, dict[str, str]]]:
-    """The utterances to score and, for each field, the value of each id. None is ""."""
-    if not fields:
+    """The utterances to score and, for each field, the value of each id. None is "".
+
+    `rows` are those of the corpus, if they have been read.
+    """
+    if not fields and not rows:
         return read_transcribed(corpus, "test"), {}
-    rows, values = read_rows(corpus, default_split="test"), {}
-    for field in [fields] if isinstance(fields, str) else fields:
+    rows, values = rows or read_rows(corpus, default_split="test"), {}
+    for field in [fields] if fields and isinstance(fields, str) else fields or ():
         values[field] = {row.utterance.id: _value(row, plain_name(field)) for row in rows}
         if not any(values[field].values()):
             known = list(dict.fromkeys(key for row in rows for key in row.keys))

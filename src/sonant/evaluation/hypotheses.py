@@ -1,5 +1,6 @@
 """Files of hypotheses: writing one, and finding the utterance of each line of any tool's."""
 
+import json
 import os
 import re
 from collections import defaultdict
@@ -11,7 +12,7 @@ import msgspec
 
 from sonant.corpus import lines, manifest
 from sonant.corpus.channels import as_numbers
-from sonant.corpus.fields import AUDIO_KEYS, BLANKS, EntryError, as_text, parse_seconds
+from sonant.corpus.fields import AUDIO_KEYS, BLANKS, EntryError, Row, as_text, parse_seconds
 from sonant.corpus.shared_audio import canonical_path
 from sonant.corpus.splits import parse_corpus_name
 from sonant.errors import CorpusError, UsageError, name_some, note, warn
@@ -24,6 +25,7 @@ from sonant.text.scoring import score_utterance
 _EXAMPLE = '{"id": "a", "text": "hello"}'
 # NeMo and others keep the reference under "text", beside one of the keys before it here.
 _TEXT_KEYS = ("pred_text", "predicted_text", "hypothesis", "hyp", "prediction", "text")
+_OWN_KEYS = {"", "word_errors", "words", *Utterance.__struct_fields__, *_TEXT_KEYS, *AUDIO_KEYS}
 _OUTPUT_KEY = re.compile("asr|decoded|hyp|output|pred|result|transcri", re.IGNORECASE)
 _OUTPUT_MARK = '{"word_errors":'
 _SLACK_SECONDS = 1e-3
@@ -145,10 +147,14 @@ def check_output(path: Path) -> OutputFile:
 
 
 def write_hypotheses(
-    file: OutputFile, scored: Sequence[ScoredUtterance], utterances: Sequence[Utterance]
+    file: OutputFile,
+    scored: Sequence[ScoredUtterance],
+    utterances: Sequence[Utterance],
+    corpus_rows: Sequence[Row],
 ) -> None:
     """A manifest whose rows also have their hypothesis and errors, as `--hypotheses` reads it."""
     by_id, rows = {each.id: each for each in utterances}, []
+    others = {row.utterance.id: _other_fields(row) for row in corpus_rows}
     for each in scored:
         counts = score_utterance(each.reference, each.hypothesis)
         own = msgspec.structs.asdict(by_id[each.id]) | {"audio": str(by_id[each.id].audio)}
@@ -156,10 +162,24 @@ def write_hypotheses(
             "word_errors": counts.errors,
             "words": counts.words,
             **own,
+            **others.get(each.id, {}),
             "hypothesis": each.written,
         }
         rows.append(to_json({key: value for key, value in row.items() if value is not None}))
     file.write("".join(f"{row}\n" for row in rows).encode())
+
+
+def _other_fields(row: Row) -> dict[str, object]:
+    """Its texts and numbers that are no path, and that no field of the output stands for."""
+    paths, fields = {index for index, _ in row.paths}, dict[str, object]()
+    for index, (key, value) in enumerate(zip(row.keys, row.values, strict=False)):
+        if index in paths or key.strip().lower() in _OWN_KEYS or value in BLANKS:
+            continue
+        if isinstance(value, str):
+            fields[key] = str(value)
+        elif isinstance(value, bytes | bool):
+            fields[key] = json.loads(value) if isinstance(value, bytes) else value
+    return fields
 
 
 def _read_lines(path: Path) -> list[_Line]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from sonant.audio.recording import AudioSelection
 from sonant.corpus.languages import require_languages, with_language_codes
+from sonant.corpus.reading import read_rows
 from sonant.decode.options import LMWeights, language_code
 from sonant.errors import CorpusError, UsageError, collecting_warnings, name_some, warn
 from sonant.evaluation.groups import GroupScore, read_grouped, score_groups
@@ -153,7 +154,8 @@ def evaluate(
     report_file = None if report is None else check_report(Path(report), "Evaluation report")
     output_file = None if output is None else check_output(Path(output))
     with collecting_warnings() as warnings:
-        utterances, values = read_grouped(corpus, group_by)
+        rows = [] if output is None else read_rows(corpus, default_split="test")
+        utterances, values = read_grouped(corpus, group_by, rows)
         utterances = _selected(utterances, selection)
         if hypotheses is not None:
             file = Path(hypotheses)
@@ -179,11 +181,12 @@ def evaluate(
     groups = {field: score_groups(scored, each, normalization) for field, each in values.items()}
     evaluation = msgspec.structs.replace(evaluation, groups=groups)
     if output_file is not None:
-        write_hypotheses(output_file, scored, utterances)
+        missing = set(evaluation.missing)  # Written as empty, they would not be missed again.
+        write_hypotheses(output_file, [x for x in scored if x.id not in missing], utterances, rows)
     if report_file is not None:
         speakers = score_groups(scored, {x.id: x.speaker or "" for x in scored}, normalization)
         shown = groups | {"language": evaluation.languages, "speaker": speakers}
-        shown = {field: rows for field, rows in shown.items() if any(rows)}
+        shown = {field: scores for field, scores in shown.items() if any(scores)}
         facts = {"Corpus": str(corpus), **system.facts, **_facts(evaluation)}
         report_file.write(_page(facts, list(warnings), scored, utterances, shown, system).encode())
     return evaluation
