@@ -124,8 +124,8 @@ def names_corpus(name: _Path) -> bool:
     with suppress(OSError, ValueError):  # Reading it as audio names the fault.
         path = parse_corpus_name(name)[0]
         if path.is_dir():
-            is_known = kaldi.matches(path) or shards.matches(path)
-            return is_known and not search_folder(path).recordings
+            is_known = find_listings(path) or shards.matches(path) or find_form(path)
+            return bool(is_known) and not search_folder(path).recordings
         is_listing = plain_suffix(path) in _LISTING_SUFFIXES and _is_listing(path)
         return path.is_file() and (is_listing or shards.matches(path) or librispeech.matches(path))
     return False
