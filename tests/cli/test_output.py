@@ -243,7 +243,7 @@ def test_a_model_counts_by_what_its_name_or_the_default_stands_for(sonant, recog
 def test_a_model_and_a_language_model_count_by_their_content(run, file):
     run("transcribe mon --lm rec.txt")
     Path("model/README.md").write_text("My notes")
-    assert run("transcribe mon --lm rec.txt --line-width 30") == SKIPPED
+    assert run("transcribe mon --lm rec.txt") == SKIPPED
     Path(file).write_bytes(Path(file).read_bytes() + b" ")
     assert run("transcribe mon --lm rec.txt") == MADE
 

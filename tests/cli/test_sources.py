@@ -11,7 +11,7 @@ import soundfile
 
 from sonant import format_words, load, read_audio, read_results
 from sonant.errors import CorpusError, UsageError
-from sonant.records import JoinedWord, Transcript, Word
+from sonant.records import JoinedWord, Segment, Transcript, Word
 
 STORED = Path(__file__).parents[1] / "store" / "format-1"
 MODEL = "--model", STORED
@@ -66,6 +66,14 @@ def test_bytes_an_open_file_and_standard_input_are_read_as_a_file_is(
     assert [(each.audio, each.text) for each in results] == [(None, hypothesis)] * 3
     with Path("a.opus").open() as file, pytest.raises(UsageError, match='"rb"'):
         model.transcribe(file)
+    with Path("new.wav").open("wb") as file, pytest.raises(UsageError, match='"rb"'):
+        model.transcribe(file)
+    with pytest.raises(UsageError, match="takes a list"):
+        next(model.transcribe_all(content))
+    for piped in (content, content + b"\0"):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(piped)))
+        messages = sonant("transcribe", "-", *MODEL, "--output-dir=piped")[2]
+    assert "so it stays, and <" in messages[0]
     for piped, expected in [(content, (0, [hypothesis])), (b"no sound", (1, [""]))]:
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(piped)))
         assert sonant("transcribe", "-", *MODEL)[:2] == expected
@@ -88,6 +96,23 @@ def test_a_corpus_is_transcribed_in_several_formats_and_resumed(sonant, late):
     Path("o/y.1.srt").write_text("edited")
     assert sonant("convert", "h.jsonl", "--output-dir=o")[0] == 1
     assert Path("o/y.1.srt").read_text() == "edited"
+
+
+def test_a_folder_with_a_manifest_and_no_audio_is_a_corpus(sonant, hypothesis):
+    Path("corpus").mkdir()
+    Path("corpus/c.jsonl").write_text(json.dumps({"audio": "../a.opus", "text": "a"}))
+    assert sonant("transcribe", "corpus", *MODEL)[:2] == (0, [hypothesis])
+
+
+def test_the_segments_follow_edited_words(tmp_path):
+    words = Word("a", 0, 1, 0.5), Word("b", 1, 3, 0.5), Word("c", 2, 4, 0.5)
+    segments = Segment.from_words(words[:2], 0), Segment.from_words(words[2:], 1)
+    saved = json.loads(format_words(Transcript(None, 4.0, "", words, segments=segments), "json"))
+    saved["words"][1]["word"] = "x y"
+    del saved["text"]
+    (tmp_path / "a.json").write_text(json.dumps(saved))
+    [result] = read_results(tmp_path / "a.json")
+    assert [(each.channel, each.text) for each in result.segments] == [(0, "a x y"), (1, "c")]
 
 
 def test_a_saved_result_is_read_as_people_edit_it(tmp_path):

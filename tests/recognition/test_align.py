@@ -2,19 +2,22 @@
 
 import json
 import re
+import time
 import warnings
 
 import numpy as np
 import pysubs2
 import pytest
 import soundfile
+from msgspec.structs import replace
 
 import sonant
 from sonant.audio.recording import AudioSelection
+from sonant.decode.align.matching import match_words
 from sonant.decode.options import DecodeOptions
 from sonant.decode.words import CTC_WORD_EDGES, FrameTiming
 from sonant.recognition.alignment import align_recording, as_text_to_align
-from sonant.recognition.clip_export import ClipFolder, ClipOptions
+from sonant.recognition.clip_export import ClipFolder, ClipOptions, select_clips
 from sonant.recognition.transcriber import Decoded, Emitter, Frames, Transcriber
 from sonant.records import Word, no_progress
 from sonant.text import Normalizer, Vocabulary
@@ -245,7 +248,7 @@ def test_clips_are_whole_sentences_with_their_speakers(kind, tmp_path):
     ]
     limited = clips("limited", speaker="x", min_seconds=1.5, max_seconds=4)
     assert [(row["speaker"], 1.5 <= row["duration"] <= 4) for row in limited] == [("x", True)] * 3
-    assert soundfile.info(tmp_path / "all" / "clip-00001.flac").samplerate == 8_000
+    assert soundfile.info(next(tmp_path.glob("all/clip-*-00001.flac"))).samplerate == 8_000
     with pytest.warns(sonant.SonantWarning, match="No sentence"):
         align(model, text, folder=tmp_path / "none", min_confidence=0.999)
 
@@ -363,3 +366,161 @@ def test_text_stays_text_in_every_format_that_subtitles_are_turned_into():
         with warnings.catch_warnings(action="ignore"):
             [cue] = pysubs2.SSAFile.from_string(sonant.format_words(result, format))
         assert cue.text == cue.plaintext and "b>" in cue.text and "b1" in cue.text
+
+
+@pytest.mark.parametrize(("typed", "read"), [("can", "can't"), ("do", "don't"), ("now", "not")])
+def test_a_lost_negation_is_listed(kind, typed, read):
+    assert listed(align(kind(f"{A} {read} {B}"), f"{A} {typed} {B}")) == [(typed, read)]
+
+
+@pytest.mark.parametrize(
+    ("language", "typed", "written", "is_right"),
+    [
+        ("en", "$6,000", "six thousand pounds", False),
+        ("en", "$6,000", "£6,000", False),
+        ("en", "$5 million", "five million euros", False),
+        ("en", "5 million", "five billion", False),
+        ("en", "2.5", "25", False),
+        ("en", "5%", "five dollars", False),
+        ("en", "-5", "five", False),
+        ("en", "-5", "5", False),
+        ("de", "1,5", "15", False),
+        ("de", "1,5", "eins komma fünf", True),
+        ("de", "-5", "minus fünf", True),
+        ("en", "-5", "negative five", True),
+        ("en", "5 %", "five per cent", True),
+        ("en", "$1.50", "a dollar fifty", True),
+        ("en", "$1500", "fifteen hundred dollars", True),
+        ("en", "3.30", "three thirty", True),
+    ],
+)
+def test_units_scales_points_and_signs_count(language, typed, written, is_right):
+    result = align(WritesWords(f"{A} {written} {B}"), f"{A} {typed} {B}", language)
+    assert (not result.differences) == is_right
+
+
+def test_a_text_of_one_repeated_word_is_matched_quickly():
+    started = time.process_time()
+    match_words(["la"] * 1000, ["la", "na"] * 500, languages=["en"])
+    assert time.process_time() - started < 3
+
+
+T1, T2 = "00:00:04,000 --> 00:00:08,000", "00:00:20,000 --> 00:00:24,000"
+
+
+@pytest.mark.parametrize("sign", ["#", "🎵", "•"])
+def test_a_lone_sign_takes_no_time(kind, sign):
+    model = kind(f"| {A} | {B}")
+    result = align(model, f"{T1}\n{sign} {A} {sign}\n\n{T2}\n{sign} {B}\n")
+    assert {word.status for word in result.words if word.word == sign} == {"annotation"}
+    assert [start for start, _ in cues(result)] == [*map(model.start_of, ("every", "simply"))]
+
+
+@pytest.mark.parametrize(
+    ("text", "speaker"),
+    [
+        *((f"ANN: {A}.\n{x} {B}.", "BOB") for x in ("BOB (V.O.):", "[laughs] BOB:", "**BOB:**")),
+        *((f"ANN: {A}.\n{x} {B}.", "BOB") for x in ("BOB (00:04):", "[00:04] BOB:")),
+        *((f"ANN: {A}.\n{x} {B}.", None) for x in ("[BOB]", ">>", "- [door slams]\n-")),
+        (f"ANN: {A}.\n[laughs] {B}.", "ANN"),
+        (f"WEBVTT\n\n{T1}\n<v ANN>{A}.\n\n{T2}\n<v.loud Bob Lee>{B}.", "Bob Lee"),
+        (f"WEBVTT\n\n{T1}\n<v ANN>{A}.\n\n{T2}\n{B}.", None),
+        (ASS.replace("Ann", "ANN").replace(B, f"{B}."), "Bob"),
+    ],
+    ids=range(12),
+)
+def test_a_clip_has_its_own_speaker_or_none(text, speaker):
+    result = align(WritesWords(f"{A} | {B}"), text)
+    first, second = select_clips(result)
+    assert (first.speaker, second.speaker, result.differences) == ("ANN", speaker, ())
+    assert " ".join(word.word for word in second.words) == f"{B}."
+
+
+def test_a_label_with_no_space_ends_a_turn_and_is_in_no_clip():
+    result = align(WritesWords(f"{A} | yes it is | {B}"), f"ANN: {A}.\nBOB:Yes it is. S{B[1:]}.")
+    assert [clip.speaker for clip in select_clips(result)] == ["ANN", None]
+
+
+def test_recordings_with_no_name_share_a_folder_of_clips(tmp_path):
+    for text in (A, B):
+        align(WritesWords(text), text, folder=tmp_path)
+    assert len([*tmp_path.glob("*.flac")]) == 2
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"WEBVTT\n\n{T1}\n \none\n \n\n{T2}\ntwo\n",
+        f"1\n{T1}\none\n\n2\n{T2}\ntwo\n".replace("\n", "\r\r\n"),
+        f"1\n{T1}\none\n\n2\n{T2}\ntwo\n".replace("\n", "\n\n"),
+        f"{T1}\n\none\n{T2}\n\ntwo\n\n\x1a",
+    ],
+    ids=range(4),
+)
+def test_subtitles_are_read_however_they_are_spaced(content, tmp_path):
+    (tmp_path / "a.srt").write_bytes(content.encode())
+    assert as_text_to_align(tmp_path / "a.srt").text == "one\n\ntwo"
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [(f"1\n{T1}\none\n2\ntwo", 5), (f"{T1}\none\n\ntwo", 4), (f"one\n\n{T2}\ntwo", 1)],
+    ids=range(3),
+)
+def test_text_that_is_in_no_cue_is_refused(content, line):
+    with pytest.raises(sonant.SonantError, match=f"line {line}: "):
+        as_text_to_align(content)
+
+
+@pytest.mark.parametrize(
+    "tags", [("<em>", "</em>"), ("{i}", "{/i}"), ("< i >", "</ i>"), (r"{\an8\i1}", r"{\i0}")]
+)
+def test_the_markup_of_srt_is_not_text(tags):
+    result = align(WritesWords(A), f"{T1}\n{'every'.join(tags)}&nbsp;measure<br>{A[14:]}")
+    assert f"\n<i>every</i> measure\n{A[14:]}\n" in sonant.format_words(result, "vtt")
+
+
+def test_webvtt_with_no_header_gets_one(tmp_path):
+    (tmp_path / "a.vtt").write_text(f"first\n00:04.000 --> 00:08.000\n{A} &amp;\n")
+    retimed = sonant.format_words(align(WritesWords(A), tmp_path / "a.vtt"), "vtt")
+    assert retimed.startswith("WEBVTT\n\nfirst\n") and retimed.endswith(" &amp;\n\n")
+
+
+def test_sound_cues_stay_apart_and_inside_the_audio():
+    texts = "[music]", "[door]", A, "[music]"
+    model = WritesWords(A)
+    result = align(
+        model, "".join(f"00:00:{n}0,000 --> 00:00:{n}8,000\n{x}\n\n" for n, x in enumerate(texts))
+    )
+    found = pysubs2.SSAFile.from_string(sonant.format_words(result, "srt"))
+    times = [ms for each in found for ms in (each.start, each.end)]
+    assert times == sorted(set(times)) and times[-1] <= 1000 * model.seconds
+
+
+def test_cues_outside_the_part_that_was_read_keep_their_times():
+    text = f"00:00:00,100 --> 00:00:00,400\n[music]\n\n{T1}\n{A}\n\n{T2}\nnot in this part\n"
+    result = replace(align(WritesWords(A), text), offset=0.5)
+    assert [start for start, _ in cues(result)] == [0.1, 1.0, 20.0]
+    with pytest.raises(sonant.SonantError, match="--keep-lines cannot be honoured"):
+        cues(result, keep_lines=True)
+    with pytest.raises(sonant.SonantError, match="--max-lines cannot be honoured"):
+        sonant.format_words(result, "ctm", max_lines=1)
+
+
+@pytest.mark.filterwarnings("ignore:Not spoken")
+def test_a_translation_stays_with_its_line(kind):
+    text = f"[00:04.00]{A}\n[00:04.00]每一项措施\n[00:20.00]只是为了\n[00:20.00]{B}\n"
+    retimed = sonant.format_words(align(kind(f"{A} | {B}"), text), "lrc")
+    first, second, third, fourth = re.findall(r"\[.*?\]", retimed)
+    assert first == second != third == fourth
+
+
+@pytest.mark.parametrize(("old", "new"), [("measure", ""), ("measure", "a b"), ("commons", "x")])
+def test_an_edited_alignment_is_converted(old, new, tmp_path):
+    text = f"ANN: {A}—{B}"
+    saved = json.loads(sonant.format_words(align(WritesWords(f"{A} | {B}"), text), "json"))
+    for word in saved["words"]:
+        word["word"] = word["word"].replace(old, new)
+    (tmp_path / "a.json").write_text(json.dumps(saved | {"text": text.replace(old, new)}))
+    shown = "".join(text for _, text in cues(*sonant.read_results(tmp_path / "a.json")))
+    assert shown.replace(" ", "") == text.replace(old, new).replace(" ", "")

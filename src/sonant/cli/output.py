@@ -20,7 +20,7 @@ from sonant.cli.provenance import Conflict, ResultFile, ResultLog, ResultSetting
 from sonant.corpus.paths import has_audio_suffix
 from sonant.errors import UsageError
 from sonant.files import OutputFile, WriteError, check_local, check_writable
-from sonant.formats import SUBTITLES, SUFFIXES, format_words
+from sonant.formats import SUBTITLES, SUFFIXES, check_formats, format_words
 from sonant.formats.ctm import recording_name
 from sonant.formats.fields import one_line
 from sonant.formats.layout import Layout
@@ -46,6 +46,7 @@ class ResultWriter:
         self, settings: ResultSettings, formats: list[str], folder: Path | None, layout: Layout
     ) -> None:
         _check_destination(formats, folder)
+        check_formats(formats, layout)
         self._settings, self._formats, self._folder, self._layout = (
             settings,
             formats,
@@ -80,7 +81,7 @@ class ResultWriter:
         """A file that cannot be written is reported, and only a full disk stops the run."""
         for format, file in files:
             with _reporting(self.write_failure):
-                file.write(format_words(result, format, **vars(self._layout)).encode())
+                file.write(_formatted(result, format, self._layout).encode())
         if self._has_shown:
             self._end_line()
         elif not files:
@@ -115,6 +116,7 @@ class ResultWriter:
                         recording=shard_of(path := _path_of(source)) or on_disk(path),
                         settings=self._settings.extended(own),
                         log=log_of(stem.parent),
+                        name=path if isinstance(source, GivenFile) else None,
                     )
                     try:
                         states[file] = file.inspect()
@@ -123,7 +125,7 @@ class ResultWriter:
                     if states.get(file, "done") != "done":
                         pending.setdefault(stem, []).append((format, file))
                 progress("Looking for results", count, len(source_of))
-        if done := [file.recording for file, state in states.items() if state == "done"]:
+        if done := [file.name for file, state in states.items() if state == "done"]:
             what = "results that are" if self._formats[1:] else "of the recordings, with results"
             skipping = f"Skipping {len(done):,} {what} in {self._folder}"
             terminal.report("note", f"{skipping}, such as {done[0]}.")
@@ -141,6 +143,7 @@ class ConversionWriter:
     def __init__(self, formats: list[str], options: OutputOptions) -> None:
         self._formats, self._folder, self._layout = formats, options.output_dir, options.layout()
         _check_destination(formats, self._folder)
+        check_formats(formats, self._layout)
         self.has_failed = False
 
     def write_all(self, results: Sequence[tuple[Transcript | Alignment, Path]]) -> None:
@@ -152,7 +155,7 @@ class ConversionWriter:
             return
         for (result, name), format in itertools.product(results, self._formats):
             file = OutputFile(self._folder / name.with_suffix(SUFFIXES[format]))
-            content = format_words(result, format, **vars(self._layout)).encode()
+            content = _formatted(result, format, self._layout).encode()
             if not os.path.lexists(file.path):
                 with _reporting(self._fail):
                     file.write(content)
@@ -198,9 +201,13 @@ def _reporting(report: Callable[[Exception], None]) -> Iterator[None]:
         report(error)
 
 
+def _formatted(result: Transcript | Alignment, format: str, layout: Layout) -> str:
+    return format_words(result, format, **(vars(layout) if format in SUBTITLES else {}))
+
+
 def _print_result(result: Transcript | Alignment, format: str, layout: Layout) -> None:
     # With PYTHONUNBUFFERED, a partial write shows only when the next write fails.
-    if text := format_words(result, format, **vars(layout)):
+    if text := _formatted(result, format, layout):
         body = text.removesuffix("\n")
         print(terminal.plain(body) if format == "text" else body, flush=True)
 

@@ -167,8 +167,16 @@ class ResultFile:
     """The file for a recording's result, as it was found before the work."""
 
     def __init__(
-        self, path: Path, *, recording: Path, settings: ResultSettings, log: ResultLog
+        self,
+        path: Path,
+        *,
+        recording: Path,
+        settings: ResultSettings,
+        log: ResultLog,
+        name: Path | None = None,
     ) -> None:
+        """`name` is what messages call a `recording` that is a temporary copy."""
+        self.name = name or recording
         self.path, self.recording, self._settings, self._log = path, recording, settings, log
         self._output, self._recording_stamp = files.OutputFile(path), _file_stamp(recording)
 
@@ -182,7 +190,7 @@ class ResultFile:
             return "new"
 
         def conflict(reason: str, fix: str = _FIX) -> Conflict:
-            return Conflict(f"{path} {reason}, so it stays, and {recording} gets no result. {fix}")
+            return Conflict(f"{path} {reason}, so it stays, and {self.name} gets no result. {fix}")
 
         # The file is read before the log, since another run may be writing: its entry comes first.
         content, entries = _file_digest(path), self._log.entries(path.name)

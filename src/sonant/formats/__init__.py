@@ -1,5 +1,7 @@
 """Transcripts and alignments as subtitles, CTM and TextGrid."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from sonant.errors import UsageError, warn
@@ -54,6 +56,7 @@ def format_words(
     checks.instance("result", result, (Transcript, Alignment), error=UsageError)
     checks.member("format", format, SUFFIXES, error=UsageError)
     layout = Layout(line_width, cue_seconds, max_lines, reading_speed, cue_gap, keep_lines)
+    check_formats([format], layout)
     if format == "json":
         return to_json(result) + "\n"
     if format == "text":
@@ -72,13 +75,20 @@ def format_words(
     return ctm.to_ctm(result) if format == "ctm" else textgrid.to_textgrid(result)
 
 
+def check_formats(formats: Sequence[str], layout: Layout) -> None:
+    """Refuse the limits of subtitles if none are written."""
+    if (name := next(iter(layout.changed()), None)) and not {*formats} & {*SUBTITLES}:
+        raise UsageError(
+            f"--{name.replace('_', '-')} cannot be honoured: it is for subtitles, and the format "
+            f"is {', '.join(formats)}. Leave it out, or give --format srt."
+        )
+
+
 def check_layout(layout: Layout, *, is_aligned: bool, is_retimed: bool) -> None:
     """Refuse the limits that such a result cannot honour."""
     if layout.keep_lines and not is_aligned:
         raise UsageError("--keep-lines cannot be honoured: only a text that is aligned has lines.")
-    fixed = [
-        name for name in layout.changed() if name in ("line_width", "cue_seconds", "max_lines")
-    ]
+    fixed = [name for name in layout.changed() if name not in ("reading_speed", "cue_gap")]
     if is_retimed and fixed:
         raise UsageError(
             f"--{fixed[0].replace('_', '-')} cannot be honoured: subtitles that are re-timed keep "
