@@ -12,6 +12,7 @@ from sonant.reports.charts import Curve
 
 State = Literal["running", "finished", "stopped", "failed"]
 
+_SURE, _UNSURE = "This verdict is clear. ", "This verdict is not sure. "
 _UNUSABLE_CER = 0.5
 # A score that is no error rate has no interval, so a change of this share counts as clear.
 _CLEAR_SHARE = 0.05
@@ -70,7 +71,9 @@ class Verdict(NamedTuple):
 def judge(curves: Mapping[str, Curve], outcome: Outcome) -> Verdict:
     done = int(curves["loss"][0][-1]) if "loss" in curves else 0
     verdict, same = _by_validation(curves, outcome, done), _line(outcome)
-    so_far = verdict.reasons if outcome.best_step is not None else []
+    # The verdict on a finished run does not hold yet, and nor does how sure that is.
+    so_far = [x.removeprefix(_SURE).removeprefix(_UNSURE) for x in verdict.reasons]
+    so_far *= outcome.best_step is not None
     if outcome.state == "finished":
         return verdict
     if outcome.state == "running":
@@ -120,9 +123,7 @@ def _by_validation(curves: Mapping[str, Curve], outcome: Outcome, done: int) -> 
     loss_fell = _mean_loss(curves, done) < _mean_loss(curves, steps[at])
 
     def verdict(title: str, is_good: bool, change: float | None, *next_steps: Any) -> Verdict:
-        sure = (
-            "" if change is None else "That is clear. " if change > margin else "That is not sure. "
-        )
+        sure = "" if change is None else _SURE if change > margin else _UNSURE
         reasons = [story, sure + sureness]
         return Verdict(title, is_good, reasons, list(next_steps), alarm if is_worse else None)
 
