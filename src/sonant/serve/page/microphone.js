@@ -1,4 +1,4 @@
-// The microphone as blocks of 16-bit samples, which are also kept so that they can be played.
+// The microphone as blocks of 16-bit samples.
 
 const CAUSES = {
   NotAllowedError: "The microphone is blocked. Allow it in the browser's settings for this page.",
@@ -17,12 +17,14 @@ export async function openMicrophone() {
   });
   // At the device's own rate, since Firefox connects a microphone at no other.
   const context = new AudioContext();
-  const blocks = [];
   let capture, flushed;
+  let isClosed = false;
 
   function close() {
+    if (capture) capture.port.onmessage = null;
     for (const track of media.getTracks()) track.stop();
-    context.close();
+    if (!isClosed) context.close();
+    isClosed = true;
   }
 
   async function start(onSamples, onUnplugged) {
@@ -30,11 +32,7 @@ export async function openMicrophone() {
     const mono = { numberOfOutputs: 0, channelCount: 1, channelCountMode: "explicit" };
     capture = new AudioWorkletNode(context, "capture", mono);
     flushed = new Promise((resolve) => {
-      capture.port.onmessage = ({ data }) => {
-        if (data === null) return resolve();
-        blocks.push(data);
-        onSamples(data);
-      };
+      capture.port.onmessage = ({ data }) => (data === null ? resolve() : onSamples(data));
     });
     media.getTracks()[0].onended = onUnplugged;
     context.createMediaStreamSource(media).connect(capture);
@@ -47,20 +45,5 @@ export async function openMicrophone() {
     return flushed;
   }
 
-  function recording() {
-    const count = blocks.reduce((sum, block) => sum + block.length, 0);
-    const blob = new Blob([wavHeader(count, context.sampleRate), ...blocks], { type: "audio/wav" });
-    return { blob, duration: count / context.sampleRate };
-  }
-
-  return { sampleRate: context.sampleRate, start, flush, close, recording };
-}
-
-function wavHeader(count, rate) {
-  const words = (...values) => Uint32Array.from(values);
-  const halves = (...values) => Uint16Array.from(values);
-  return new Blob([
-    "RIFF", words(36 + 2 * count), "WAVEfmt ", words(16), halves(1, 1), words(rate, 2 * rate),
-    halves(2, 16), "data", words(2 * count),
-  ]);
+  return { sampleRate: context.sampleRate, start, flush, close };
 }

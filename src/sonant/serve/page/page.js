@@ -1,168 +1,94 @@
-// The controls: one recording at a time, from a file or from the microphone.
+// Wires the page together: the microphone, chosen and dropped files, and stored recordings.
 
-import * as api from "./api.js";
-import { openMicrophone } from "./microphone.js";
+import { Card, cards } from "./card.js";
+import { Dictation } from "./dictation.js";
+import { Recording, reportStorage, storage } from "./recording.js";
+import { followServer, showError } from "./server.js";
 import { setUpSpeech } from "./speech.js";
-import { Transcript, clock } from "./transcript.js";
+import * as store from "./store.js";
+import { enqueue } from "./uploads.js";
+
+// A reloaded page may wait a moment for its own earlier self to let go of the recordings.
+const OTHER_TAB_MS = 1000;
 
 const camelCase = (id) => id.replace(/-(.)/g, (_, letter) => letter.toUpperCase());
 const ui = Object.fromEntries([...document.querySelectorAll("[id]")].map((each) => [camelCase(each.id), each]));
-const transcript = new Transcript(ui);
-// "offline", "idle", "uploading", "recording", or "busy" on the way into and out of a recording.
-let state = "offline";
-// `finished` has the duration and, of a file, the segments, by which subtitles keep channels apart.
-let upload, stopRecording, finished;
+const dictation = new Dictation(ui, addCard);
 
-function setState(next, status) {
-  state = next;
-  const isRecording = state === "recording";
-  if (status !== undefined) ui.status.textContent = status;
-  document.body.classList.toggle("recording", isRecording);
-  ui.record.textContent = isRecording ? "Stop the microphone" : "Start the microphone";
-  // It stays enabled while busy, or it would lose the keyboard's focus.
-  ui.record.disabled = state === "offline";
-  ui.choose.disabled = !isFree();
-  ui.srt.disabled = ui.vtt.disabled = state !== "idle" || !transcript.words.length;
-  [ui.level.hidden, ui.recordHint.hidden] = [!isRecording, isRecording];
+function addCard(recording) {
+  const onDictate = (event, card) => dictation.press(event, card);
+  const card = new Card(recording, { list: ui.recordings, template: ui.card, onDictate });
+  dictation.render();
+  return card;
 }
 
-function isFree() {
-  return state === "idle" || state === "uploading";
+function addFiles(files) {
+  showError(ui.error, null);
+  const now = Date.now();
+  const added = files.map((file, index) => {
+    const card = addCard(Recording.create({ title: file.name, order: now - index / files.length }));
+    enqueue(card, file, () => ui.language.value);
+    return card;
+  });
+  if (!document.body.classList.contains("recording")) added[0]?.element.scrollIntoView({ block: "nearest" });
 }
 
-function showError(error) {
-  ui.error.textContent = error.message;
-  if (error.code === "invalid_api_key") ui.keyForm.hidden = false;
-}
-
-function begin(title) {
-  upload?.abort();
-  transcript.clear();
-  ui.title.textContent = title;
-  ui.error.textContent = "";
-}
-
-function finish(audio, seconds, segments) {
-  const count = transcript.words.length;
-  const words = `${count.toLocaleString("en")} ${count === 1 ? "word" : "words"}`;
-  finished = { duration: seconds, segments };
-  transcript.setAudio(audio);
-  setState("idle", count ? `${words} in ${clock(seconds)}. Click a word to hear it.` : "No speech was recognised.");
-}
-
-async function connect() {
-  try {
-    const { voice } = await api.checkHealth();
-    [ui.model.textContent, ui.voice.textContent = ""] = await api.modelNames();
-    ui.speechForm.hidden = !voice;
-    ui.keyForm.hidden = true;
-    ui.error.textContent = "";
-    if (state === "offline") setState("idle", "Ready.");
-  } catch (error) {
-    if (error.code !== "invalid_api_key") {
-      ui.status.textContent = error.code === "starting" ? "The model is loading…" : error.message;
-      setTimeout(connect, 1000);
-      return;
-    }
-    if (ui.key.value) ui.error.textContent = "That key is wrong.";
-    ui.status.textContent = "This server needs an API key.";
-    ui.keyForm.hidden = false;
-    ui.key.select();
+function addDropped(items) {
+  const [files, folders] = [[], []];
+  for (const item of items) {
+    if (item.kind === "file") (item.webkitGetAsEntry()?.isDirectory ? folders : files).push(item.getAsFile());
   }
+  addFiles(files);
+  if (!folders.length) return;
+  const names = new Intl.ListFormat("en").format(folders.map(({ name }) => `"${name}"`));
+  const cause = folders.length === 1 ? "is a folder. Open it" : "are folders. Open them";
+  showError(ui.error, new Error(`${names} ${cause}, and drop the files.`));
 }
 
-async function transcribeFile(file) {
-  if (!file || !isFree()) return;
-  begin(file.name);
-  setState("uploading", "Transcribing…");
-  const { signal } = (upload = new AbortController());
-  try {
-    const { words, segments, duration: seconds, warnings = [] } = await api.transcribe(file, signal);
-    for (const { text } of segments) {
-      const next = transcript.words.length;
-      transcript.addPhrase(text, words.slice(next, next + text.length));
-    }
-    ui.error.textContent = warnings.join(" ");
-    finish(file, seconds, segments);
-  } catch (error) {
-    if (signal.aborted) return;
-    showError(error);
-    setState("idle", "Nothing was transcribed.");
-  }
+async function restoreRecordings() {
+  const restoring = (await store.listIds()).map(async (id) => {
+    const recording = await Recording.restore(id);
+    if (!recording) return;
+    const card = addCard(recording);
+    await card.loadAudio();
+    if (card.state === "idle") card.setState("idle");
+  });
+  const timer = setTimeout(() => (ui.elsewhere.hidden = false), OTHER_TAB_MS);
+  await Promise.all(restoring).finally(() => {
+    clearTimeout(timer);
+    ui.elsewhere.hidden = true;
+  });
 }
 
-async function record() {
-  upload?.abort();
-  setState("busy", "Opening the microphone…");
-  let microphone;
-  try {
-    microphone = await openMicrophone();
-    const stream = await api.openStream(microphone.sampleRate, (event) => transcript.show(event));
-    begin("Microphone");
-    stopRecording = async () => {
-      if (state !== "recording") return;
-      setState("busy", "Finishing…");
-      await microphone.flush();
-      stream.end();
-    };
-    const onSamples = (samples) => {
-      stream.send(samples);
-      const peak = samples.reduce((most, sample) => Math.max(most, Math.abs(sample)), 1);
-      ui.level.value = 20 * Math.log10(peak / 32768);
-    };
-    await microphone.start(onSamples, stopRecording).catch((error) => {
-      stream.end();
-      throw error;
-    });
-    setState("recording", "Listening…");
-    const failure = await stream.closed;
-    if (failure) showError(failure);
-    const { blob, duration: seconds } = microphone.recording();
-    finish(blob, seconds);
-  } catch (error) {
-    showError(error);
-    setState("idle", "Nothing was recorded.");
-  } finally {
-    microphone?.close();
-  }
-}
-
-async function download(format) {
-  const link = document.createElement("a");
-  link.download = `${ui.title.textContent.replace(/(.)\.[^.]*$/, "$1")}.${format}`;
-  const blob = await api.subtitles(format, transcript.words, finished);
-  // As plain text, a browser may add .txt to the name.
-  link.href = URL.createObjectURL(new Blob([blob], { type: "application/octet-stream" }));
-  link.click();
-  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
-}
-
-ui.record.onclick = () => (isFree() ? record() : stopRecording?.());
+ui.record.onclick = (event) => dictation.press(event);
 ui.choose.onclick = () => ui.file.click();
 ui.file.onchange = () => {
-  transcribeFile(ui.file.files[0]);
+  addFiles([...ui.file.files]);
   ui.file.value = ""; // So that choosing the same file again is a change.
 };
-for (const format of ["srt", "vtt"]) ui[format].onclick = () => download(format).catch(showError);
-ui.player.onerror = () => {
-  ui.player.hidden = true;
-  ui.status.textContent = "This browser cannot play the file, so its words cannot be heard here.";
-};
-ui.keyForm.onsubmit = (event) => {
-  event.preventDefault();
-  api.setKey(ui.key.value.trim().replace(/[^!-~]/g, "?")); // A header holds nothing else.
-  connect();
-};
+const hasFiles = (event) => event.dataTransfer.types.includes("Files");
 document.ondragover = (event) => {
+  if (!hasFiles(event)) return;
   event.preventDefault();
-  document.body.classList.toggle("dragging", isFree());
+  document.body.classList.add("dragging");
 };
 document.ondragleave = () => document.body.classList.remove("dragging");
 document.ondrop = (event) => {
+  if (!hasFiles(event)) return;
   event.preventDefault();
   document.body.classList.remove("dragging");
-  transcribeFile(event.dataTransfer.files[0]);
+  addDropped(event.dataTransfer.items);
+};
+storage.addEventListener("change", () => {
+  const advice = "Download what you need before you leave this page.";
+  const text = storage.error ? `The browser's storage failed (${storage.error.name}). ${advice}` : "";
+  if (ui.storageError.textContent !== text) ui.storageError.textContent = text;
+});
+window.onbeforeunload = (event) => {
+  if (storage.unsaved.size || [...cards].some(({ state }) => state !== "idle")) event.preventDefault();
+  for (const recording of storage.unsaved) recording.save();
 };
 
-setUpSpeech(ui, () => (ui.keyForm.hidden = false));
-connect();
+setUpSpeech(ui);
+followServer(ui);
+restoreRecordings().catch(reportStorage);

@@ -1,6 +1,7 @@
 // The text box: it asks the server for speech, and plays it.
 
 import * as api from "./api.js";
+import { showError } from "./server.js";
 
 // A character that has no shape of its own would look like a gap in the list.
 function visible(character) {
@@ -8,7 +9,7 @@ function visible(character) {
   return `U+${character.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
 }
 
-export function setUpSpeech(ui, askForKey) {
+export function setUpSpeech(ui) {
   const { speechForm: form, text, speed, speech: player, speechStatus, speechError, unknown } = ui;
   let request;
 
@@ -38,8 +39,7 @@ export function setUpSpeech(ui, askForKey) {
     } catch (error) {
       if (signal.aborted) return;
       speechStatus.textContent = "";
-      speechError.textContent = error.message;
-      if (error.code === "invalid_api_key") askForKey();
+      showError(speechError, error);
     }
   };
   text.onkeydown = (event) => {

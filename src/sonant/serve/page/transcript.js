@@ -1,112 +1,149 @@
-// The words on the page, and playing them. What a model wrote is only ever set as text.
+// A recording's words on the page, and correcting them. What a model wrote is only ever set as text.
 
-// A word's edges are estimates, so a little more is played on each side.
-const MARGIN_SECONDS = 0.08;
+import { clock, joinWords } from "./words.js";
+
 const STEPS = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity };
+// After the reader has scrolled, the highlight leaves the view alone for this long.
+const READING_MS = 4000;
 
-export function clock(seconds) {
-  const two = (number) => String(Math.floor(number) % 60).padStart(2, "0");
-  const hours = Math.floor(seconds / 3600);
-  return `${hours ? `${hours}:${two(seconds / 60)}` : Math.floor(seconds / 60)}:${two(seconds)}`;
+function element(tag, properties) {
+  return Object.assign(document.createElement(tag), properties);
 }
 
 export class Transcript {
   words = [];
-  #buttons = [];
+  canCorrect = true;
+  #spans = [];
+  #numPhrases = 0;
   #focused = 0;
-  #playing = null;
-  #chosen = null;
-  #frame = 0;
+  #hasChoice = false;
+  #highlighted = null;
+  #scrolledAt = -Infinity;
 
-  constructor({ scroll, finals, partial, player }) {
-    Object.assign(this, { scroll, finals, partial, player });
-    player.onplaying = () => this.#follow();
-    player.ontimeupdate = () => this.#follow(); // A hidden tab gets no animation frames.
-    finals.onkeydown = (event) => {
-      if (!(event.key in STEPS)) return;
-      event.preventDefault();
-      this.#focus(Math.max(0, Math.min(this.words.length - 1, this.#focused + STEPS[event.key])));
+  constructor({ scroll, finals, partial }, { onPlay, onCorrecting, onCorrected }) {
+    Object.assign(this, { scroll, finals, partial, onCorrecting, onCorrected });
+    const indexOf = ({ target }) => this.#spans.indexOf(target);
+    finals.onclick = (event) => {
+      const index = indexOf(event);
+      if (index < 0 || !getSelection().isCollapsed) return; // A drag over text also ends in a click.
+      this.#focus(index);
+      onPlay(index);
     };
-  }
-
-  clear() {
-    [this.words, this.#buttons, this.#focused, this.#chosen] = [[], [], 0, null];
-    this.finals.replaceChildren();
-    this.partial.textContent = "";
-    URL.revokeObjectURL(this.player.src);
-    this.player.removeAttribute("src");
-    this.player.load();
-    this.player.hidden = true;
-  }
-
-  setAudio(blob) {
-    this.player.src = URL.createObjectURL(blob);
-    this.player.hidden = false;
-  }
-
-  // An event of a stream. The newest words stay in view, unless the reader has scrolled back.
-  show({ type, text, words }) {
-    const { scrollHeight, scrollTop, clientHeight } = this.scroll;
-    this.partial.textContent = type === "partial" ? text : "";
-    if (type === "final") this.addPhrase(text, words);
-    if (scrollHeight - scrollTop - clientHeight < 40) this.scroll.scrollTop = this.scroll.scrollHeight;
-  }
-
-  // Shows `text` by the first of these words. Only the text tells which have no space before them.
-  addPhrase(text, words) {
-    if (!words.length) return;
-    const [phrase, time] = [document.createElement("p"), document.createElement("time")];
-    phrase.dir = "auto";
-    time.textContent = clock(words[0].start);
-    phrase.append(time);
-    let rest = ` ${text}`;
-    for (const word of words) {
-      if (!rest) break;
-      const joined = !rest.startsWith(" ");
-      rest = rest.trimStart().slice(word.word.length);
-      const [button, index] = [document.createElement("button"), this.words.length];
-      button.className = "word";
-      button.textContent = word.word;
-      button.title = `${word.start.toFixed(2)} to ${word.end.toFixed(2)} s`;
-      button.tabIndex = index ? -1 : 0; // One tab stop for all the words; arrows move among them.
-      button.onclick = () => this.#play(index);
-      this.words.push(joined ? { ...word, joined } : word);
-      this.#buttons.push(button);
-      phrase.append(joined ? "" : " ", button);
+    finals.ondblclick = (event) => indexOf(event) >= 0 && this.#correct(indexOf(event));
+    finals.onkeydown = (event) => {
+      const index = indexOf(event);
+      if (index < 0 || event.altKey || event.ctrlKey || event.metaKey || event.shiftKey) return;
+      if (event.key in STEPS) this.#focus(Math.max(0, Math.min(this.words.length - 1, index + STEPS[event.key])));
+      else if (event.key === "Enter" || event.key === " ") onPlay(index);
+      else if (event.key === "F2") this.#correct(index);
+      else return;
+      event.preventDefault();
+    };
+    for (const type of ["wheel", "touchmove"]) {
+      scroll.addEventListener(type, () => (this.#scrolledAt = performance.now()), { passive: true });
     }
-    this.finals.append(phrase);
+  }
+
+  // Adds the phrases that are not shown yet. The newest words stay in view, unless the reader has
+  // scrolled back.
+  extend(phrases, partial = [], numStable = 0) {
+    const { scrollHeight, scrollTop, clientHeight } = this.scroll;
+    this.#append(phrases);
+    const [stable, unstable] = [partial.slice(0, numStable), partial.slice(numStable)].map(joinWords);
+    this.partial.replaceChildren(stable, element("span", { className: "unstable", textContent: unstable }));
+    if (scrollHeight - scrollTop - clientHeight < 40) this.scrollToEnd();
+  }
+
+  replace(phrases) {
+    const { scrollTop } = this.scroll;
+    [this.words, this.#spans, this.#numPhrases, this.#focused, this.#hasChoice] = [[], [], 0, 0, false];
+    this.finals.replaceChildren();
+    this.#append(phrases);
+    this.scroll.scrollTop = scrollTop;
+  }
+
+  scrollToEnd() {
+    this.scroll.scrollTop = this.scroll.scrollHeight;
+  }
+
+  highlight(index) {
+    const span = this.#spans[index];
+    if (span === this.#highlighted) return;
+    this.#highlighted?.classList.remove("playing");
+    this.#highlighted = span;
+    span?.classList.add("playing");
+    if (!span || performance.now() - this.#scrolledAt < READING_MS) return;
+    const [word, box] = [span.getBoundingClientRect(), this.scroll.getBoundingClientRect()];
+    if (word.top < box.top || word.bottom > box.bottom) this.scroll.scrollTop += word.top - box.top - box.height / 3;
+  }
+
+  // Tells whether a word had been chosen.
+  correctChosen() {
+    if (this.#hasChoice) this.#correct(this.#focused);
+    return this.#hasChoice;
+  }
+
+  #append(phrases) {
+    for (const { words } of phrases.slice(this.#numPhrases)) {
+      const phrase = element("p", { dir: "auto" });
+      phrase.append(element("time", { textContent: clock(words[0].start) }));
+      for (const [place, word] of words.entries()) {
+        // One tab stop for all the words; arrows move among them.
+        const span = element("span", { className: "word", role: "button", tabIndex: this.words.length ? -1 : 0 });
+        this.words.push(word);
+        this.#spans.push(span);
+        render(span, word);
+        phrase.append(word.joined && place ? "" : " ", span);
+      }
+      this.finals.append(phrase);
+    }
+    this.#numPhrases = phrases.length;
   }
 
   #focus(index) {
-    this.#buttons[this.#focused].tabIndex = -1;
-    this.#focused = index;
-    this.#buttons[index].tabIndex = 0;
-    this.#buttons[index].focus();
+    const [before, span] = [this.#spans[this.#focused], this.#spans[index]];
+    before.tabIndex = -1;
+    before.classList.remove("chosen");
+    [this.#focused, this.#hasChoice, span.tabIndex] = [index, true, 0];
+    span.classList.add("chosen");
+    span.focus();
   }
 
-  // Plays the word alone or, if the recording is playing already, goes on from it.
-  #play(index) {
+  #correct(index) {
+    if (!this.canCorrect) return;
+    this.onCorrecting();
     this.#focus(index);
-    if (this.player.hidden) return;
-    if (this.player.paused || this.#chosen !== null) this.#chosen = index;
-    this.player.currentTime = Math.max(0, this.words[index].start - MARGIN_SECONDS);
-    this.player.play().catch(() => {}); // A pause may overtake it. The player reports real faults.
+    const [word, span] = [this.words[index], this.#spans[index]];
+    const original = word.original ?? word.word;
+    const value = word.word || original;
+    const input = element("input", { className: "correction", value, size: value.length + 4, dir: "auto" });
+    Object.assign(input, { ariaLabel: "Correction", autocapitalize: "off", enterKeyHint: "done" });
+    const close = (isKept) => {
+      input.onblur = null;
+      input.replaceWith(span);
+      if (!isKept) return;
+      word.word = input.value.trim().replace(/\s+/g, " ");
+      word.original = word.word === original ? undefined : original;
+      render(span, word);
+      this.onCorrected();
+    };
+    input.onblur = () => close(true);
+    input.onkeydown = (event) => {
+      if (event.isComposing || !["Enter", "Escape"].includes(event.key)) return;
+      event.preventDefault();
+      close(event.key === "Enter");
+      span.focus();
+    };
+    span.replaceWith(input);
+    input.focus();
+    input.select();
   }
+}
 
-  #follow() {
-    cancelAnimationFrame(this.#frame);
-    const now = this.player.currentTime;
-    if (this.#chosen !== null && now >= this.words[this.#chosen].end + MARGIN_SECONDS) {
-      this.player.pause();
-    }
-    if (this.player.paused) {
-      this.#chosen = null;
-      return;
-    }
-    this.#playing?.classList.remove("playing");
-    const index = this.#chosen ?? this.words.findLastIndex((word) => word.start <= now);
-    this.#playing = this.#buttons[index];
-    this.#playing?.classList.add("playing");
-    this.#frame = requestAnimationFrame(() => this.#follow());
-  }
+function render(span, { word, start, end, original }) {
+  const isCorrected = original !== undefined;
+  span.textContent = word;
+  span.title = `${start.toFixed(2)} to ${end.toFixed(2)} s${isCorrected ? `, recognised as "${original}"` : ""}`;
+  span.classList.toggle("corrected", isCorrected);
+  if (isCorrected) span.dataset.original = original;
 }
