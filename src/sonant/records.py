@@ -121,12 +121,14 @@ class StreamEvent(msgspec.Struct, frozen=True):
         type: A "partial" is the open phrase so far, and the next event replaces it. A "final" is a
             phrase that has ended. The finals, joined by spaces, are the transcript.
         seconds: The audio that the model had read when it gave this result.
+        stable: How many of the first words no later partial of the phrase changes. Its final may.
     """
 
     type: Literal["partial", "final"]
     text: str
     words: tuple[Word, ...]
     seconds: float
+    stable: int = 0
 
 
 class AlignedWord(Word, frozen=True, omit_defaults=True):

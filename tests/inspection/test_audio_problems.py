@@ -6,11 +6,15 @@ import soundfile
 
 import sonant
 from sonant.audio.container import open_track
-from sonant.audio.encoding import to_flac, to_ogg_opus, to_wav
+from sonant.audio.encoding import FORMATS, encode, to_flac, to_wav
 from sonant.inspection.scanning import AudioMeter
 
 RATE, TEXT = 16_000, "push the green button"
 NOISE = np.random.default_rng(0).normal(size=2 * RATE).astype(np.float32)
+
+
+def to_ogg_opus(samples, rate):
+    return encode(samples, rate, FORMATS["opus"])
 
 
 def found(corpus, **options):

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import sonant
 from sonant.decode.options import DecodeOptions
 from sonant.recognition import vad
 from sonant.recognition.phrases import PhraseStream, _merge_partial
+from sonant.recognition.scheduling import PartialBudget
 from sonant.recognition.stream import QueuedStream
 from sonant.recognition.transcriber import Decoded
 from sonant.text.scoring_normalizers import normalize_english
@@ -130,15 +132,70 @@ def test_a_partial_has_the_whole_words_of_its_phrase_within_the_stated_delay():
 def test_streams_share_batches_and_give_what_each_gives_alone():
     recordings = [tones([0.1, 0.1, 0.2, 1 + n / 7, 0.1, 0.1][: 2 + n])[0] for n in range(5)]
     hotwords, head = [["a"], [], ["a"], [], []], ToneReader()
-    events = {QueuedStream(start(head, hotwords=each)): [] for each in hotwords}
+    events = advanced([start(head, hotwords=each) for each in hotwords], recordings)
+    alone = [streamed(start(hotwords=h), s) for h, s in zip(hotwords, recordings, strict=True)]
+    assert events == alone and max(map(len, head.batches)) > 1
+
+
+def advanced(streams, recordings, budget=None):
+    """The events of each in shared steps, up to any fault, which is then its last."""
+    events = {QueuedStream(each): [] for each in streams}
     for each, samples in zip(events, recordings, strict=True):
         each.add(samples)
         each.close()
-    while ready := [each for each in events if each.is_ready]:
-        for each, new in zip(ready, QueuedStream.advance(ready), strict=True):
-            events[each] += new
-    alone = [streamed(start(hotwords=h), s) for h, s in zip(hotwords, recordings, strict=True)]
-    assert list(events.values()) == alone and max(map(len, head.batches)) > 1
+    going = list(events)
+    while going := [each for each in going if each.is_ready]:
+        for each, new in zip(list(going), QueuedStream.advance(going, budget), strict=True):
+            if isinstance(new, Exception):
+                going.remove(each)
+            events[each] += new if isinstance(new, list) else [new]
+    return list(events.values())
+
+
+def test_under_load_partials_thin_out_and_lose_no_word_and_finals_stay():
+    samples, expected = tones([0.1] * 45 + [1.5] + [0.1] * 9)
+    ticks = itertools.count()  # Work takes 30 ticks, and each step that follows it one.
+
+    class Slow(ToneReader):
+        def transcribe(self, *arguments):
+            list(itertools.islice(ticks, 30))
+            return super().transcribe(*arguments)
+
+    [thinned] = advanced([start(Slow())], [samples], PartialBudget(lambda: next(ticks)))
+    alone, partials = streamed(start(), samples), [e for e in thinned if e.type == "partial"]
+    assert finals(thinned) == finals(alone) and 1 < len(partials) < len(alone) / 4
+    assert partials[1].seconds - partials[0].seconds > 5
+    words = partials[1].text.split()
+    assert words == [text for text, _ in expected[: len(words)]] and len(words) > 15
+
+
+def test_one_streams_fault_is_its_own():
+    class Failing(ToneReader):
+        def transcribe(self, recordings, *arguments):
+            if any(np.abs(each.source).max() > 0.7 for each in recordings):
+                raise ZeroDivisionError
+            return super().transcribe(recordings, *arguments)
+
+    head, samples = Failing(), tones([0.1] * 9)[0]
+    [fault], spared = advanced([start(head), start(head)], [1.6 * samples, samples])
+    assert isinstance(fault, ZeroDivisionError) and spared == streamed(start(), samples)
+
+
+def test_stable_words_stay_while_the_model_changes_its_mind():
+    class Wavering(ToneReader):
+        def transcribe(self, *arguments):
+            for recording, found in super().transcribe(*arguments):
+                words = (replace(w, word=w.word + "?" * (rng.random() < 0.2)) for w in found.words)
+                yield recording, found._replace(words=tuple(words))
+
+    rng, (samples, expected) = np.random.default_rng(0), tones([0.1] * 40)
+    *partials, final = streamed(start(Wavering()), samples)
+    for before, after in itertools.pairwise(partials):
+        assert after.words[: before.stable] == before.words[: before.stable]
+        assert before.stable <= after.stable < len(after.words)
+        said = after.text.replace("?", "").split()
+        assert said == [text for text, _ in expected[: len(said)]]
+    assert partials[-1].stable > 25 and final.stable == 40
 
 
 def test_what_is_not_speech_never_reaches_the_model(monkeypatch):
@@ -169,9 +226,10 @@ def test_a_partial_is_joined_where_punctuation_and_capitals_agree_and_loses_no_w
     def timed(text, first):
         return tuple(sonant.Word(w, n, n + 0.9, 1.0) for n, w in enumerate(text.split(), first))
 
-    merged = _merge_partial(timed("We are home it is", 0), timed("are home. It is late", 1), 6.2)
+    before = timed("We are home it is", 0)
+    merged = _merge_partial(before, timed("are home. It is late", 1), (1.2, 6.2))
     assert " ".join(word.word for word in merged) == "We are home. It is late"
-    assert _merge_partial(merged, timed("late now", 5), 7.2) == merged + timed("now", 6)
+    assert _merge_partial(merged, timed("late now", 5), (2.2, 7.2)) == merged + timed("now", 6)
 
 
 def test_without_the_detector_speech_in_loud_noise_is_not_skipped():

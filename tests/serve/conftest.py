@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx
 import jax
 import numpy as np
+import openai
 import pytest
 import soundfile
 from websockets.exceptions import ConnectionClosed
@@ -35,6 +36,15 @@ class Client:
     def __init__(self, url):
         self.url, self.port = url, int(url.rpartition(":")[2])
         self.http = httpx.Client(base_url=url, timeout=PATIENCE_SECONDS, verify=False)
+
+    def official(self, api_key="unused"):
+        """OpenAI's own client, which checks every response against its types."""
+        return openai.OpenAI(
+            base_url=f"{self.url}/v1",
+            api_key=api_key,
+            max_retries=0,
+            _strict_response_validation=True,
+        )
 
     def upload(self, content, name="clip.wav", headers=None, **fields):
         content = content.read_bytes() if isinstance(content, Path) else content

@@ -1,8 +1,10 @@
 """Speaking, through OpenAI's own client where it can make the call."""
 
+import base64
 import dataclasses
 import io
 import itertools
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import unquote
@@ -13,6 +15,7 @@ import openai
 import pytest
 import soundfile
 
+import sonant
 from sonant.audio import resample
 
 pytestmark = pytest.mark.xdist_group("serve")
@@ -142,7 +145,7 @@ def test_unknown_characters_are_named_in_a_header_of_bounded_size(create):
         ("seed", -1, "seed"),
         ("seed", 10**30, "seed"),
         ("response_format", "ogg", "mp3, opus, aac, flac, wav, pcm"),
-        ("stream_format", "sse", "Leave out"),
+        ("stream_format", "lines", "audio, sse"),
     ],
 )
 def test_a_wrong_field_is_named(create, field, value, says):
@@ -217,3 +220,29 @@ def test_a_failure_ends_only_its_own_request(client, served_voice, monkeypatch):
         failed = client.http.post(PATH, json={"input": TEXT}, headers={"Connection": "close"})
     assert error_of(failed) == (500, "internal_error", None)
     assert client.http.post(PATH, json={"input": TEXT}).status_code == 200
+
+
+@pytest.mark.parametrize("format", ["mp3", "opus", "aac", "flac", "wav", "pcm"])
+def test_events_hold_the_parts_of_one_file(create, expected, format, tmp_path):
+    answer = create(response_format=format, stream_format="sse")
+    assert answer.response.headers["content-type"] == "text/event-stream"
+    *deltas, done = (json.loads(x.removeprefix("data: ")) for x in answer.text.split("\n\n")[:-1])
+    assert {each["type"] for each in deltas} == {"speech.audio.delta"} and len(deltas) > 1
+    assert (done["type"], done["stopped"]) == ("speech.audio.done", expected.stopped)
+    file = b"".join(base64.b64decode(each["audio"]) for each in deltas)
+    if format == "pcm":
+        whole = np.frombuffer(create(response_format="pcm").content, "<i2")
+        np.testing.assert_allclose(np.frombuffer(file, "<i2"), whole, atol=1)
+        return
+    (path := tmp_path / f"speech.{format}").write_bytes(file)
+    samples = sonant.read_audio(path, expected.sample_rate)
+    assert len(samples) == pytest.approx(len(expected), abs=0.1 * expected.sample_rate)
+    if format in ("flac", "wav"):
+        assert_same_samples(samples, expected.samples)
+
+
+def test_events_come_before_the_text_ends_and_stop_with_their_client(client, endless):
+    with client.http.stream("POST", PATH, json={"input": "endless", "stream_format": "sse"}) as sse:
+        assert "speech.audio.delta" in next(sse.iter_lines())
+    client.wait_for(uploads=0)
+    assert not endless.finish.is_set()

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +12,7 @@ from websockets.exceptions import InvalidStatus
 
 from sonant.recognition.stream import QueuedStream
 from sonant.records import StreamEvent
-from sonant.serve import streaming
+from sonant.serve import sockets
 from sonant.serve.queues import BatchQueue
 
 pytestmark = pytest.mark.xdist_group("serve")
@@ -41,10 +42,10 @@ def test_words_come_before_the_end(client, pcm):
 def test_streams_share_steps_and_each_is_as_if_alone(start, pcm, streamed_alone, monkeypatch, gate):
     sizes, advance = [], QueuedStream.advance
 
-    def watched(ready):
+    def watched(ready, budget):
         gate()
         sizes.append(len(ready))
-        return advance(ready)
+        return advance(ready, budget)
 
     monkeypatch.setattr(QueuedStream, "advance", watched)
     client, waveforms = start(), [np.roll(np.tile(pcm, 2), 999 * shift) for shift in range(10)]
@@ -74,14 +75,14 @@ def test_a_caller_with_a_backlog_gets_one_turn_a_round():
 def test_a_fast_sender_gets_backpressure_and_loses_nothing(
     client, pcm, streamed_alone, monkeypatch
 ):
-    held, put = [], streaming.PCMBuffer.put
+    held, put = [], sockets.Inbox.put
 
     def watched(self, data):
-        held.append(len(self._bytes))
+        held.append(self._size)
         return put(self, data)
 
-    monkeypatch.setattr(streaming, "MAX_BUFFER_BYTES", 20_000)
-    monkeypatch.setattr(streaming.PCMBuffer, "put", watched)
+    monkeypatch.setattr(sockets, "MAX_BUFFER_BYTES", 20_000)
+    monkeypatch.setattr(sockets.Inbox, "put", watched)
     samples = np.tile(pcm, 8)
     assert client.stream(cut(samples, 5_000)) == (streamed_alone(samples), 1000)
     assert max(held) < 20_000
@@ -116,9 +117,9 @@ def test_a_file_a_huge_message_and_a_wrong_path_are_refused(client, wav):
     with client.connect() as live:
         live.recv(60)
         # The header of a frame is enough, so the rest is never stored.
-        live.socket.sendall(b"\x82\xff" + (streaming.MAX_BUFFER_BYTES + 1).to_bytes(8) + bytes(4))
+        live.socket.sendall(b"\x82\xff" + (sockets.MAX_MESSAGE_BYTES + 1).to_bytes(8) + bytes(4))
         assert client.rest(live) == ([], 1009)
-    with pytest.raises(InvalidStatus, match="404"), client.connect(path="/v1/realtime"):
+    with pytest.raises(InvalidStatus, match="404"), client.connect(path="/v1/live"):
         pass
     client.wait_for(streams=0)
 
@@ -154,7 +155,7 @@ def test_a_client_that_stops_reading_loses_its_slot(start, pcm, monkeypatch):
     # Events of this size fill the system's buffers at once.
     huge, advance, steps = StreamEvent("partial", "a" * 2**21, (), 0), QueuedStream.advance, []
     monkeypatch.setattr(
-        QueuedStream, "advance", lambda ready: steps.append(advance(ready)) or [[huge]]
+        QueuedStream, "advance", lambda ready, _: steps.append(advance(ready)) or [[huge]]
     )
     client = start(idle_seconds=1)
     with client.connect(max_queue=1, max_size=None, close_timeout=0) as live:
@@ -169,7 +170,7 @@ def test_a_client_that_stops_reading_loses_its_slot(start, pcm, monkeypatch):
 def test_the_queue_outlives_a_fault(start, pcm, streamed_alone, monkeypatch, caplog):
     faults, advance = [ZeroDivisionError("private")], QueuedStream.advance
 
-    def faulty(ready):
+    def faulty(ready, _):
         if faults:
             raise faults.pop()
         return advance(ready)
@@ -179,3 +180,38 @@ def test_the_queue_outlives_a_fault(start, pcm, streamed_alone, monkeypatch, cap
     [event], close_code = client.stream([pcm.tobytes()])
     assert close_code == 1011 and "private" not in str(event) and "private" in caplog.text
     assert client.stream([pcm.tobytes()]) == (streamed_alone(pcm), 1000)
+
+
+def test_a_flush_gives_the_finals_at_once_and_the_stream_goes_on(client, pcm, streamed_alone):
+    flush, alone, seconds = '{"type": "flush"}', streamed_alone(pcm), len(pcm) / 16_000
+    events, close_code = client.stream([pcm.tobytes(), flush, flush, pcm.tobytes()])
+    flushed = {"type": "flushed", "seconds": round(seconds, 3)}
+    assert events[: len(alone) + 2] == [*alone, flushed, flushed] and close_code == 1000
+    for later, first in zip(events[len(alone) + 2 :], alone, strict=True):
+        assert later["text"] == first["text"]
+        starts = [word["start"] + seconds for word in first["words"]]
+        assert [word["start"] for word in later["words"]] == pytest.approx(starts, abs=0.001)
+
+
+def test_a_keep_alive_holds_a_silent_stream_open(start, pcm, streamed_alone):
+    def messages():
+        for _ in range(15):
+            yield '{"type": "keep_alive"}'
+            time.sleep(0.1)
+        yield from (pcm.tobytes(), '{"type": "end"}')
+
+    client, expected = start(idle_seconds=1), streamed_alone(pcm)
+    with client.connect(max_queue=None) as live:
+        for message in messages():
+            live.send(message)
+        assert client.rest(live) == (expected, 1000)
+
+
+def test_the_stable_words_of_a_partial_stay(pcm, streamed_alone):
+    stable, most = [], 0
+    for event in streamed_alone(pcm):
+        words = [word["word"] for word in event["words"]]
+        assert words[: len(stable)] == stable
+        stable = words[: event["stable"]] if event["type"] == "partial" else []
+        most = max(most, len(stable))
+    assert most

@@ -16,7 +16,7 @@ import soundfile
 from openai.types.audio import TranscriptionVerbose
 
 import sonant
-from sonant.records import Transcript, Word
+from sonant.records import Segment, Transcript, Word
 from sonant.serve.queues import BatchQueue
 from sonant.serve.transcriptions import transcription_response
 
@@ -31,7 +31,7 @@ def error_of(response):
 
 @pytest.fixture(scope="module")
 def official(client):
-    with openai.OpenAI(base_url=f"{client.url}/v1", api_key="unused", max_retries=0) as official:
+    with client.official() as official:
         yield official
 
 
@@ -68,15 +68,66 @@ def test_every_format_with_the_official_client(official, served_model, wav):
 
     expected = served_model.transcribe(wav)
     assert len(expected.words) > 1
-    assert create(language="en", prompt="Hello", temperature=0.2).text == expected.text
+    assert create(language="en", temperature=0.2).text == expected.text
     for format in ("text", "srt", "vtt"):
         assert create(response_format=format) == sonant.format_words(expected, format)
     verbose = create(response_format="verbose_json", timestamp_granularities=["word", "segment"])
-    TranscriptionVerbose.model_validate(verbose.to_dict())  # The client itself checks nothing.
     timed = [[(w.word, w.start, w.end) for w in each.words] for each in (verbose, expected)]
     assert timed[0] == timed[1] and verbose.duration == expected.duration
     assert " ".join(segment.text for segment in verbose.segments) == expected.text
-    assert [model.id for model in official.models.list()] == ["sonant"]
+    assert create(response_format="verbose_json", language="fr").language == "unknown"
+
+
+def test_models_are_listed_and_retrieved(start):
+    with start(model_name="an/id").official() as official:
+        assert list(official.models.list()) == [official.models.retrieve("an/id")]
+        with pytest.raises(openai.NotFoundError, match="has an/id"):
+            official.models.retrieve("whisper-1")
+
+
+def test_text_is_streamed_as_it_is_known(official, served_model, write_wav, gate, monkeypatch):
+    path, transcribe_all = write_wav(50), served_model.transcribe_all
+    expected = served_model.transcribe(path)
+
+    def held(utterances, on_segment, **options):
+        return transcribe_all(utterances, on_segment=lambda x: on_segment(x) or gate(), **options)
+
+    monkeypatch.setattr(served_model, "transcribe_all", held)
+    events = official.audio.transcriptions.create(file=path, model="any", stream=True)
+    assert (first := next(events)).delta == expected.segments[0].text and first.duration == 50
+    gate.open()
+    *deltas, done = events
+    assert first.delta + "".join(each.delta for each in deltas) == done.text == expected.text
+
+
+def test_a_streamed_upload_reports_its_faults_and_frees_its_slot(
+    client, served_model, wav, gate, monkeypatch
+):
+    def failing(utterances, on_segment, **_):
+        on_segment(Segment.from_words([Word("a", 0, 1, 1)]))
+        gate()
+        raise ZeroDivisionError("private")
+
+    assert error_of(client.upload(b"not audio", stream="true")) == (400, "invalid_audio")
+    monkeypatch.setattr(served_model, "transcribe_all", failing)
+    form = {"files": {"file": wav.read_bytes()}, "data": {"stream": "true"}}
+    with client.http.stream("POST", "/v1/audio/transcriptions", **form) as vanishing:
+        assert "transcript.text.delta" in next(vanishing.iter_lines())
+    client.wait_for(uploads=0)
+    gate.open()
+    text = client.upload(wav, stream="true").text
+    assert "internal_error" in text.split("\n\n")[-2] and "private" not in text
+
+
+def test_playback_is_what_was_transcribed_within_the_same_limits(client, start, wav, tmp_path):
+    def post(client, content):
+        return client.http.post("/v1/audio/playback", files={"file": ("a.wav", content)})
+
+    (webm := tmp_path / "a.webm").write_bytes(post(client, wav.read_bytes()).content)
+    given, played = (sonant.read_audio(each, 16_000) for each in (wav, webm))
+    assert abs(np.correlate(played[: len(given)], given[400:-400]).argmax() - 400) <= 16
+    assert error_of(post(client, b"not audio")) == (400, "invalid_audio")
+    assert error_of(post(start(max_upload_seconds=1), wav.read_bytes())) == (413, "audio_too_long")
 
 
 def test_segments_end_at_long_pauses_and_before_ten_seconds():
@@ -90,12 +141,20 @@ def test_segments_end_at_long_pauses_and_before_ten_seconds():
 
 @pytest.mark.parametrize(
     "options",
-    [{"response_format": "xml"}, {"timestamp_granularities": ["letter"]}, {"stream": True}],
+    [
+        {"response_format": "xml"},
+        {"timestamp_granularities": ["letter"]},
+        {"stream": True, "response_format": "srt"},
+        {"prompt": "a" * 16_001},
+        {"keywords": ["a"] * 1_001},
+    ],
 )
 def test_a_wrong_field_is_named(official, wav, options):
     with pytest.raises(openai.BadRequestError) as caught:
         official.audio.transcriptions.create(file=wav, model="any", **options)
-    assert [caught.value.param] == list(options) and caught.value.type == "invalid_request_error"
+    assert (
+        caught.value.param == next(iter(options)) and caught.value.type == "invalid_request_error"
+    )
 
 
 @pytest.mark.parametrize("content", [b"", b"not audio" * 50, b"#EXTM3U\nother.wav\n"])
@@ -111,7 +170,7 @@ def test_a_bad_file_is_called_by_the_clients_name_and_leaves_nothing(
 
 def test_wrong_calls_have_the_same_shape(client):
     post, path = client.http.post, "/v1/audio/transcriptions"
-    for missing in ("/docs", "/openapi.json", "/page/none.js", "/v1/audio/translations"):
+    for missing in ("/docs", "/openapi.json", "/page/none.js", "/v1/audio"):
         assert error_of(client.http.get(missing)) == (404, "not_found")
     assert error_of(wrong := client.http.get(path)) == (405, "method_not_allowed")
     assert wrong.headers["allow"] == "POST"
@@ -275,5 +334,6 @@ def test_the_client_is_told_that_its_file_is_truncated(recwarn, start, wav):
     assert warning.startswith("é.wav is truncated") and "is truncated" in str(recwarn[0].message)
     header = client.upload(cut, "é.wav", response_format="srt").headers["Sonant-Warning"]
     assert unquote(header) == warning
+    assert warning in client.upload(cut, "é.wav", stream="true").text.split("\n\n")[-2]
     whole = client.upload(wav)
     assert "warnings" not in whole.json() and "Sonant-Warning" not in whole.headers

@@ -1,84 +1,116 @@
 """Mono samples as the bytes of an audio file. Samples beyond full scale are clipped."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
+import soxr
 from av.audio.stream import AudioStream
 from numpy.typing import NDArray
 
 from sonant.audio.arrays import resample
 from sonant.audio.chunks import Samples
 
+
+class Format(NamedTuple):
+    """FFmpeg's muxer and codec. Without a `rate`, the file has that of its samples."""
+
+    media_type: str
+    muxer: str
+    codec: str
+    rate: int | None = None
+    settings: Mapping[str, Any] = {"format": "s16"}
+
+
+# MP3, AAC and Opus each take only some rates. All take this one, which holds all of speech.
+_RATE = 24_000
+FORMATS = {
+    "mp3": Format("audio/mpeg", "mp3", "libmp3lame", _RATE, {"options": {"b": "64000"}}),
+    "opus": Format("audio/ogg", "ogg", "libopus", _RATE, {"options": {"b": "32000"}}),
+    "aac": Format("audio/aac", "adts", "aac", _RATE, {"options": {"b": "64000"}}),
+    "flac": Format("audio/flac", "flac", "flac"),
+    "wav": Format("audio/wav", "wav", "pcm_s16le"),
+    "pcm": Format("audio/pcm", "s16le", "pcm_s16le", _RATE),
+}
 # Wide-band speech at 7 MB an hour. Long frames spare the container's overhead, and a low effort
 # keeps the encoder from taking longer than recognition.
-_OPUS_RATE = 16_000
-_OPUS_OPTIONS = {"b": "16000", "frame_duration": "60", "compression_level": "3"}
-# MP3, AAC and Opus each take only some rates. All take this one, which holds all of speech.
-_LOSSY_RATE = 24_000
+_WEBM_OPTIONS = {"b": "16000", "frame_duration": "60", "compression_level": "3"}
+_WEBM = Format("audio/webm", "webm", "libopus", 16_000, {"options": _WEBM_OPTIONS})
 
 
 def to_opus(blocks: Iterable[Samples], sample_rate: int) -> bytes:
     """Opus in WebM, whose index lets a browser seek. Only one block is held at a time."""
-    return _encode(blocks, sample_rate, "webm", "libopus", rate=_OPUS_RATE, options=_OPUS_OPTIONS)
+    return _whole_file(blocks, sample_rate, _WEBM)
 
 
 def to_flac(samples: Samples, sample_rate: int) -> bytes:
     """16-bit FLAC."""
-    return _encode([samples], sample_rate, "flac", "flac", format="s16")
+    return encode(samples, sample_rate, FORMATS["flac"])
 
 
 def to_wav(samples: Samples, sample_rate: int, comment: str | None = None) -> bytes:
     """16-bit WAV."""
-    return _encode([samples], sample_rate, "wav", "pcm_s16le", format="s16", comment=comment)
+    return encode(samples, sample_rate, FORMATS["wav"], comment)
 
 
-def to_mp3(samples: Samples, sample_rate: int) -> bytes:
-    """MP3 at 64 kbit/s."""
-    return _encode_lossy(samples, sample_rate, "mp3", "libmp3lame", bit_rate=64_000)
+def encode(samples: Samples, sample_rate: int, format: Format, comment: str | None = None) -> bytes:
+    rate = format.rate or sample_rate
+    return _whole_file([resample(samples, sample_rate, rate)], rate, format, comment)
 
 
-def to_aac(samples: Samples, sample_rate: int) -> bytes:
-    """AAC in ADTS frames, at about 64 kbit/s."""
-    return _encode_lossy(samples, sample_rate, "adts", "aac", bit_rate=64_000)
+def encode_blocks(
+    blocks: Iterable[Samples], sample_rate: int, format: Format, comment: str | None = None
+) -> Iterator[bytes]:
+    """The next part of one file after each block, and then its end. Its header has no length."""
+    rate, pipe = format.rate or sample_rate, _Pipe()
+    resampled = blocks if rate == sample_rate else _resample_blocks(blocks, sample_rate, rate)
+    for _ in _write(pipe, resampled, rate, format, comment):
+        yield pipe.drain()
+    yield pipe.drain()
 
 
-def to_ogg_opus(samples: Samples, sample_rate: int) -> bytes:
-    """What a `.opus` file holds, at about 32 kbit/s."""
-    return _encode_lossy(samples, sample_rate, "ogg", "libopus", bit_rate=32_000)
+class _Pipe:
+    """A file in which FFmpeg cannot go back."""
+
+    def __init__(self) -> None:
+        self._parts: list[bytes] = []
+
+    def write(self, data: bytes) -> int:
+        self._parts.append(bytes(data))
+        return len(data)
+
+    def drain(self) -> bytes:
+        parts, self._parts = self._parts, []
+        return b"".join(parts)
 
 
-def to_pcm(samples: Samples, sample_rate: int, target_rate: int) -> bytes:
-    """16-bit little-endian samples at `target_rate`, with no header."""
-    return _to_int16(resample(samples, sample_rate, target_rate)).astype("<i2").tobytes()
+def _resample_blocks(blocks: Iterable[Samples], rate: int, target_rate: int) -> Iterator[Samples]:
+    resampler = soxr.ResampleStream(rate, target_rate, 1)
+    yield from map(resampler.resample_chunk, blocks)
+    yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
 
 
-def _encode_lossy(
-    samples: Samples, sample_rate: int, muxer: str, codec: str, *, bit_rate: int
+def _whole_file(
+    blocks: Iterable[Samples], sample_rate: int, format: Format, comment: str | None = None
 ) -> bytes:
-    resampled = resample(samples, sample_rate, _LOSSY_RATE)
-    return _encode([resampled], _LOSSY_RATE, muxer, codec, options={"b": str(bit_rate)})
+    file = io.BytesIO()
+    list(_write(file, blocks, sample_rate, format, comment))
+    return file.getvalue()
 
 
-def _encode(
-    blocks: Iterable[Samples],
-    sample_rate: int,
-    muxer: str,
-    codec: str,
-    *,
-    rate: int | None = None,
-    comment: str | None = None,
-    **settings: Any,
-) -> bytes:
-    """`rate` is the file's, if that is not `sample_rate`. `settings` go to PyAV's `add_stream`."""
-    file, position = io.BytesIO(), 0
-    # Without this flag the file has a random id, and the same audio gives other bytes each time.
-    with av.open(file, "w", muxer, container_options={"fflags": "+bitexact"}) as container:
+def _write(
+    file: Any, blocks: Iterable[Samples], sample_rate: int, format: Format, comment: str | None
+) -> Iterator[None]:
+    """It pauses after each block."""
+    # Without the first, the file has a random id, and the same audio gives other bytes each time.
+    options, position = {"fflags": "+bitexact", "flush_packets": "1"}, 0
+    with av.open(file, "w", format.muxer, container_options=options) as container:
         container.metadata.update({"comment": comment} if comment else {})
-        stream = container.add_stream(codec, rate or sample_rate, layout="mono", **settings)
+        rate = format.rate or sample_rate
+        stream = container.add_stream(format.codec, rate, layout="mono", **format.settings)
         assert isinstance(stream, AudioStream)
         container.start_encoding()
         for block in filter(len, blocks):
@@ -87,8 +119,8 @@ def _encode(
             frame.pts = position
             position += len(block)
             container.mux(stream.encode(frame))
+            yield
         container.mux(stream.encode(None))
-    return file.getvalue()
 
 
 def _to_int16(samples: Samples) -> NDArray[np.int16]:

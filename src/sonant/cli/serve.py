@@ -1,6 +1,7 @@
 """`sonant serve`."""
 
 import gc
+import logging
 import os
 from dataclasses import dataclass
 from functools import partial
@@ -81,9 +82,17 @@ def serve(
         **vars(limits),
     )
     process.keep_freed_memory()
+    _log_requests()
     load = partial(recognition.load, model)
     load_voice = None if voice is None else partial(_load_voice, voice)
     server.serve(load, settings, load_voice=load_voice, report=_report)
+
+
+def _log_requests() -> None:
+    handler, logger = logging.StreamHandler(), logging.getLogger("sonant.requests")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
+    logger.handlers, logger.propagate = [handler], False
+    logger.setLevel(logging.INFO)
 
 
 def _display_name(model: str) -> str:

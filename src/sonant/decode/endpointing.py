@@ -69,6 +69,11 @@ class Endpointer:
         self._take(log_probs[done:], levels[done:])
         return phrases
 
+    @property
+    def revises(self) -> bool:
+        """Whether later frames may change any word of the open phrase, and not only its last."""
+        return not isinstance(self._search, GreedySearch)
+
     def text(self) -> str:
         """That of the open phrase. It costs much less than its words' times."""
         return self._vocabulary.decode(self._search.hypotheses(1)[0].spikes.tokens.tolist())

@@ -71,6 +71,6 @@ def encode_prompt(
         warn(
             f"--prompt is too long: this model takes {limit} tokens"
             f"{', with the hotwords' * bool(hotwords)}. Only its last {len(kept):,} characters are "
-            f"used, from {kept[:30]!r} on."
+            "used."
         )
     return (*hotwords, *prompt)

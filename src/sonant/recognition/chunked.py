@@ -6,7 +6,7 @@ No word spans two chunks, so each is recognised alone, and its words are final a
 import dataclasses
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -23,13 +23,11 @@ from sonant.recognition import vad
 from sonant.recognition.batcher import map_chunks
 from sonant.recognition.pauses import SpeechChunk, cut_at_pauses
 from sonant.recognition.retries import recognize_chunks
+from sonant.recognition.scheduling import Encode, give_way
 from sonant.recognition.transcriber import Decoded, Transcriber, alternatives_of, join_passages
 from sonant.records import Progress, Word
 from sonant.store import StoredModel
 from sonant.store.memory import release_freed_memory
-
-Encode = Callable[[Sequence[Samples]], list[np.ndarray]]
-"""The network: from waveforms to the frames of each."""
 
 # After this much audio, taking memory from the system again costs little beside the work.
 _RELEASE_SECONDS = 100
@@ -141,6 +139,7 @@ class ChunkTranscriber(Transcriber):
             encoded = encode(waveforms)
             if sum(map(len, waveforms)) > _RELEASE_SECONDS * self._rate:
                 release_freed_memory()
+            give_way()
             return self._search(encoded, dataclasses.replace(options, language=language))
 
         by_language = defaultdict(list)

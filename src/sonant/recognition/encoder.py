@@ -16,6 +16,7 @@ from sonant.kernels.matmul import PackedWeights, Precision
 from sonant.models.family import Network, family_of, head_of, require_part
 from sonant.nn.inference import for_inference
 from sonant.recognition.long_audio import CHUNK_SECONDS
+from sonant.recognition.scheduling import encode_in_turn
 
 # A CPU is busy enough with one clip, and more at once only fall out of its caches. A family that
 # packs its features has more weights, and fewer frames to use them on.
@@ -59,6 +60,9 @@ class Encoder:
         )
 
     def __call__(self, waveforms: Sequence[Samples]) -> list[np.ndarray]:
+        return encode_in_turn(self._encode, waveforms, self.batch_samples)
+
+    def _encode(self, waveforms: Sequence[Samples]) -> list[np.ndarray]:
         if not self._packs:
             return self._map_padded(self._whole, waveforms, batch_length=self.batch_samples)
         # Features sum over their utterance. Alone in its row, it gets the same bits in any batch.

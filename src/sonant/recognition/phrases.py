@@ -5,6 +5,7 @@ Lengths and places are in the detector's steps of 10 ms, unless they are called 
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from typing import Self
 
 import numpy as np
@@ -19,7 +20,8 @@ from sonant.errors import AudioError
 from sonant.recognition import vad
 from sonant.recognition.acoustic import StreamBuffer
 from sonant.recognition.pauses import find_pause, find_possible_speech
-from sonant.recognition.stream import Stream
+from sonant.recognition.scheduling import PartialBudget
+from sonant.recognition.stream import Outcome, Stream, attempt
 from sonant.recognition.transcriber import Transcriber
 from sonant.records import StreamEvent, Word, no_progress
 
@@ -68,26 +70,61 @@ class PhraseStream(Stream):
         self._pause = round(pause_seconds * vad.STEPS_PER_SECOND)
         # The audio from step `_start` on, which no final has had, and its scores of speech.
         self._start, self._samples, self._scores = 0, np.zeros(0, np.float32), np.zeros(0)
-        # The latest partial result, and where its audio ended, or 0 if a final has come since.
+        # Where the speech of the open phrase starts and stops, if there is one.
+        self._speech: tuple[int, int] | None = None
+        # The latest partial result, how many of its words are stable, and where its audio ended.
         self._words: tuple[Word, ...] = ()
-        self._partial_end = 0
+        self._stable = self._partial_end = 0
+        self._has_partial = False  # Since the last final.
 
     @classmethod
-    def _advance(cls, streams: Sequence[Self]) -> list[list[StreamEvent]]:
-        batches = defaultdict[DecodeOptions, list[tuple[Self, Chunk]]](list)
+    def _advance(cls, streams: Sequence[Self], budget: PartialBudget | None) -> list[Outcome]:
+        outcomes: dict[Self, Outcome] = {stream: [] for stream in streams}
+        work: list[tuple[Self, Chunk]] = []
         for stream in streams:
-            stream._read()
-            for chunk in stream._chunks():
-                batches[stream._options].append((stream, chunk))
-        events: dict[Self, list[StreamEvent]] = {stream: [] for stream in streams}
-        for options, batch in batches.items():
-            recordings = [Recording(chunk.samples, stream._rate) for stream, chunk in batch]
-            results = streams[0]._transcriber.transcribe(recordings, options, no_progress)
-            for (stream, chunk), (_, result) in zip(batch, results, strict=True):
-                if isinstance(result, AudioError):
-                    raise result
-                events[stream] += stream._events(chunk, result.words)
-        return list(events.values())
+            if isinstance(ended := attempt(stream._step_on), Exception):
+                outcomes[stream] = ended
+            else:
+                work += [(stream, chunk) for chunk in ended]
+        due = sorted(filter(cls._is_partial_due, streams), key=cls._since_partial, reverse=True)
+        if budget:  # No final waits for a partial in its own batch.
+            due = due[: 0 if work else budget.allowance()]
+        work += [(stream, stream._latest_window()) for stream in due]
+        with budget.spending(len(due)) if budget and work else nullcontext():
+            results = cls._transcribe(work)
+        for (stream, chunk), words in zip(work, results, strict=True):
+            if isinstance(words, Exception):
+                outcomes[stream] = words
+            elif isinstance(events := outcomes[stream], list):
+                events += stream._events(chunk, words)
+        return list(outcomes.values())
+
+    @classmethod
+    def _transcribe(cls, work: Sequence[tuple[Self, Chunk]]) -> list[tuple[Word, ...] | Exception]:
+        """Chunks with the same options share a batch. If that fails, each is tried alone."""
+
+        def transcribe(numbers: list[int]) -> list[tuple[Word, ...] | Exception]:
+            stream = work[numbers[0]][0]
+            recordings = [Recording(work[n][1].samples, stream._rate) for n in numbers]
+            try:
+                found = stream._transcriber.transcribe(recordings, stream._options, no_progress)
+                return [each if isinstance(each, AudioError) else each.words for _, each in found]
+            except Exception as error:
+                return [transcribe([n])[0] for n in numbers] if numbers[1:] else [error]
+
+        batches = defaultdict[DecodeOptions, list[int]](list)
+        for number, (stream, _) in enumerate(work):
+            batches[stream._options].append(number)
+        results: dict[int, tuple[Word, ...] | Exception] = {}
+        for numbers in batches.values():
+            results.update(zip(numbers, transcribe(numbers), strict=True))
+        return [results[number] for number in range(len(work))]
+
+    def _step_on(self) -> list[Chunk]:
+        """Read a hop, and give the phrases that it ends."""
+        self._speech = None
+        self._read()
+        return list(self._ended_phrases())
 
     def _read(self) -> None:
         """Take a hop of audio, and score it."""
@@ -102,18 +139,17 @@ class PhraseStream(Stream):
         settled = self._scores[: revised - self._start]
         self._scores = np.r_[settled, scores[revised - window_start :]]
 
-    def _chunks(self) -> Iterator[Chunk]:
-        """What to transcribe now: each phrase that has ended, as `is_last`, then the open one."""
+    def _ended_phrases(self) -> Iterator[Chunk]:
         while len(speech := vad.join_runs(find_possible_speech(self._scores), self._pause)):
             if speech[0, 0] > _MARGIN:
                 self._cut(speech[0, 0] - _MARGIN)
             elif length := self._phrase_length(speech):
                 yield self._end_phrase(length)
             else:
-                yield from self._open_phrase(*speech[0] + self._start)
+                self._speech = int(speech[0, 0]) + self._start, int(speech[0, 1]) + self._start
                 return
         self._cut(max(0, len(self._scores) - _REVISED - _MARGIN))
-        if self._partial_end:  # What it was a result of has turned out not to be speech.
+        if self._has_partial:  # What it was a result of has turned out not to be speech.
             yield self._end_phrase(0)
 
     def _phrase_length(self, speech: np.ndarray) -> int | None:
@@ -131,18 +167,29 @@ class PhraseStream(Stream):
         best = _SHORTEST + find_pause(samples, self._rate, scores) // self._step
         return min(best, stop + _MARGIN)
 
-    def _open_phrase(self, speech_start: int, speech_stop: int) -> Iterator[Chunk]:
-        """Its latest window, if a partial result is due and would have new speech."""
+    def _since_partial(self) -> int:
+        """How much of the open phrase no partial result has had."""
+        begun = max(self._speech[0], self._partial_end * self._has_partial) if self._speech else 0
+        return self._start + len(self._scores) - begun
+
+    def _is_partial_due(self) -> bool:
+        """Whether it is time for one, and it would have new speech."""
+        if self._speech is None or self._since_partial() < _PARTIAL_EVERY:
+            return False
+        if self._has_partial:
+            return self._speech[1] + _UNFINISHED > self._partial_end
+        return bool(self._scores.max() > _SURE_FOR_PARTIALS)
+
+    def _latest_window(self) -> Chunk:
+        """After partial results were skipped, it reaches back to overlap the last one."""
         end = self._start + len(self._scores)
-        is_due = end - max(speech_start, self._partial_end) >= _PARTIAL_EVERY
-        is_speech = self._partial_end or self._scores.max() > _SURE_FOR_PARTIALS
-        if is_due and is_speech and speech_stop + _UNFINISHED > self._partial_end:
-            self._partial_end, first = end, max(self._start, end - _WINDOW)
-            samples = self._samples[(first - self._start) * self._step :]
-            yield Chunk(samples, first * self._step, is_last=False)
+        first = max(self._start, min(end - _WINDOW, self._partial_end - _WINDOW // 2))
+        self._partial_end, self._has_partial = end, True
+        samples = self._samples[(first - self._start) * self._step :]
+        return Chunk(samples, first * self._step, is_last=False)
 
     def _end_phrase(self, length: int) -> Chunk:
-        self._partial_end = 0
+        self._has_partial, self._stable = False, 0
         return self._cut(length)
 
     def _cut(self, length: int) -> Chunk:
@@ -163,15 +210,20 @@ class PhraseStream(Stream):
         # The rest of a phrase that was cut may be longer than a window, so its words stay.
         start = self._start * self._step / self._rate
         before = tuple(word for word in self._words if _middle(word) > start)
-        self._words = _merge_partial(before, words, seconds)
-        return self._partial(self._words, seconds)
+        merged = _merge_partial(before, words, (offset, seconds))
+        self._words, self._stable = _keep_stable(before, self._stable, merged)
+        return self._partial(self._words, seconds, self._stable)
 
 
 def _merge_partial(
-    before: tuple[Word, ...], window: tuple[Word, ...], seconds: float
+    before: tuple[Word, ...], window: tuple[Word, ...], span: tuple[float, float]
 ) -> tuple[Word, ...]:
-    """The settled words of the last partial result, and then the whole words of a new window."""
-    settled, finished = (seconds - n / vad.STEPS_PER_SECOND for n in (_WINDOW / 2, _UNFINISHED))
+    """The settled words of the last partial result, and then the whole words of a new window.
+
+    `span` is where the window starts and ends, in seconds.
+    """
+    half, unfinished = (n / vad.STEPS_PER_SECOND for n in (_WINDOW / 2, _UNFINISHED))
+    settled, finished = min(span[0] + half, span[1] - half), span[1] - unfinished
     kept = tuple(word for word in before if word.end <= settled)
     # Joined at a word that both have alike, its punctuation and the next word's capital agree.
     alike = [
@@ -188,11 +240,28 @@ def _merge_partial(
         for old in before[len(kept) :]
         if not any(new.start <= _middle(old) <= new.end for new in window)
     ]
-    words = list(kept)
-    for word in sorted(later + omitted, key=_middle):
-        words.append(replace(word, start=max(word.start, edge), end=max(word.end, edge)))
-        edge = words[-1].end
-    return tuple(words)
+    return _append(kept, sorted(later + omitted, key=_middle))
+
+
+def _keep_stable(
+    before: tuple[Word, ...], stable: int, merged: tuple[Word, ...]
+) -> tuple[tuple[Word, ...], int]:
+    """A partial result that keeps the `stable` words of the one before, and its own such count.
+
+    A word becomes stable once two results agree on it and on the next, which fixes its punctuation.
+    """
+    kept = before[:stable]
+    words = _append(kept, [word for word in merged if not kept or _middle(word) > kept[-1].end])
+    same = [old.word == new.word for old, new in zip(before, words, strict=False)]
+    return words, max(stable, [*same, False].index(False) - 1)
+
+
+def _append(words: tuple[Word, ...], later: Sequence[Word]) -> tuple[Word, ...]:
+    """No word starts before the last has ended."""
+    for word in later:
+        edge = words[-1].end if words else 0.0
+        words += (replace(word, start=max(word.start, edge), end=max(word.end, edge)),)
+    return words
 
 
 def _middle(word: Word) -> float:

@@ -6,8 +6,8 @@ head on each phrase.
 
 import numbers
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Literal, Protocol, Self, runtime_checkable
+from collections.abc import Callable, Sequence
+from typing import Protocol, Self, TypeVar, runtime_checkable
 
 import numpy as np
 import soxr
@@ -18,10 +18,15 @@ from sonant.decode.endpointing import Endpointer
 from sonant.decode.options import DecodeOptions
 from sonant.errors import UsageError
 from sonant.recognition.acoustic import AcousticModel, StreamBuffer
+from sonant.recognition.scheduling import PartialBudget
 from sonant.recognition.transcriber import Frames, Transcriber
 from sonant.records import StreamEvent, Word, join_words
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 30
+T = TypeVar("T")
+Outcome = list[StreamEvent] | Exception
+"""The events of a stream's step, or its fault."""
+
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.2, 30
 
 
 class Stream(ABC):
@@ -71,22 +76,26 @@ class Stream(ABC):
     def _catch_up(self) -> list[StreamEvent]:
         events = []
         while self._buffer.is_ready:
-            events += self._advance([self])[0]
+            [outcome] = self._advance([self], None)
+            if isinstance(outcome, Exception):
+                raise outcome
+            events += outcome
         return events
 
     @classmethod
     @abstractmethod
-    def _advance(cls, streams: Sequence[Self]) -> list[list[StreamEvent]]:
-        """Take one step of each of some streams of one model, in a batch, and give its events."""
+    def _advance(cls, streams: Sequence[Self], budget: PartialBudget | None) -> list[Outcome]:
+        """Take one step of each of some streams of one model, in a batch."""
 
     def _final(self, words: tuple[Word, ...], seconds: float) -> list[StreamEvent]:
         """A phrase without words has an event only if that takes back a partial result."""
         shown, self._shown = self._shown, ""
-        return [_event("final", words, seconds)] if words or shown else []
+        event = StreamEvent("final", join_words(words), words, round(seconds, 3), len(words))
+        return [event] if words or shown else []
 
-    def _partial(self, words: tuple[Word, ...], seconds: float) -> list[StreamEvent]:
+    def _partial(self, words: tuple[Word, ...], seconds: float, stable: int) -> list[StreamEvent]:
         """There is an event only if the text has changed."""
-        event = _event("partial", words, seconds)
+        event = StreamEvent("partial", join_words(words), words, round(seconds, 3), stable)
         shown, self._shown = self._shown, event.text
         return [event] if event.text != shown else []
 
@@ -99,9 +108,11 @@ class FrameStream(Stream):
         self._model, self._endpointer, self.delay_seconds = model, endpointer, model.delay_seconds
 
     @classmethod
-    def _advance(cls, streams: Sequence[Self]) -> list[list[StreamEvent]]:
+    def _advance(cls, streams: Sequence[Self], budget: PartialBudget | None) -> list[Outcome]:
+        """Its partial results cost next to nothing, so it needs no budget."""
         computed = streams[0]._model.step([each._buffer for each in streams])
-        return [stream._decode(frames) for stream, frames in zip(streams, computed, strict=True)]
+        pairs = zip(streams, computed, strict=True)
+        return [attempt(stream._decode, frames) for stream, frames in pairs]
 
     def _decode(self, frames: Frames) -> list[StreamEvent]:
         phrases = self._endpointer.push(frames.log_probs, frames.levels, frames.seconds)
@@ -109,7 +120,9 @@ class FrameStream(Stream):
             phrases.append(self._endpointer.finish())
         events = [event for each in phrases for event in self._final(each.words, frames.seconds)]
         if self._endpointer.text() != self._shown:
-            events += self._partial(self._endpointer.current().words, frames.seconds)
+            words = self._endpointer.current().words
+            stable = 0 if self._endpointer.revises else len(words[:-1])
+            events += self._partial(words, frames.seconds, stable)
         return events
 
 
@@ -141,23 +154,30 @@ class QueuedStream:
         return self._stream._buffer.is_done
 
     @staticmethod
-    def advance(ready: Sequence["QueuedStream"]) -> list[list[StreamEvent]]:
-        """Take one step of each of some streams of one model and kind, and give their events."""
-        streams = [each._stream for each in ready]
-        return streams[0]._advance(streams)
+    def advance(
+        ready: Sequence["QueuedStream"], budget: PartialBudget | None = None
+    ) -> list[Outcome]:
+        """Take one step of each of some streams of one model. A budget thins partial results."""
+        streams, outcomes = [each._stream for each in ready], dict[Stream, Outcome]()
+        for kind in dict.fromkeys(type(each) for each in streams):
+            alike = [each for each in streams if type(each) is kind]
+            outcomes.update(zip(alike, kind._advance(alike, budget), strict=True))
+        return [outcomes[each] for each in streams]
+
+
+def attempt(function: Callable[..., T], *arguments: object) -> T | Exception:
+    """The result or the fault, which is for the one stream that caused it to raise."""
+    try:
+        return function(*arguments)
+    except Exception as error:
+        return error
 
 
 def check_pause(seconds: object) -> None:
     if not (
-        isinstance(seconds, numbers.Real) and _SHORTEST_PAUSE <= float(seconds) <= _LONGEST_PAUSE
+        isinstance(seconds, numbers.Real) and SHORTEST_PAUSE <= float(seconds) <= LONGEST_PAUSE
     ):
         raise UsageError(
-            f"The pause that ends a phrase must be from {_SHORTEST_PAUSE} to {_LONGEST_PAUSE} "
+            f"The pause that ends a phrase must be from {SHORTEST_PAUSE} to {LONGEST_PAUSE} "
             f"seconds, not {seconds!r}."
         )
-
-
-def _event(
-    kind: Literal["partial", "final"], words: tuple[Word, ...], seconds: float
-) -> StreamEvent:
-    return StreamEvent(kind, join_words(words), words, round(seconds, 3))

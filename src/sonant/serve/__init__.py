@@ -12,7 +12,7 @@ from sonant.signals import StopSignals
 
 __all__ = ["Settings", "serve"]
 
-_EXTRA = ("fastapi", "python_multipart", "uvicorn", "websockets")
+_EXTRA = ("fastapi", "prometheus_client", "python_multipart", "uvicorn", "websockets")
 
 
 def serve(

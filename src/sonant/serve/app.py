@@ -2,6 +2,7 @@
 
 import time
 from pathlib import Path
+from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request, Response, WebSocket
 from fastapi.responses import FileResponse, JSONResponse
@@ -11,9 +12,10 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.types import ASGIApp
 
-from sonant.serve import speech, streaming, transcriptions
+from sonant.serve import realtime, speech, streaming, transcriptions
 from sonant.serve.errors import HTTPError
 from sonant.serve.middleware import APIKeyMiddleware, OriginMiddleware
+from sonant.serve.monitoring import MonitoringMiddleware
 from sonant.serve.service import Service
 from sonant.serve.transcriptions import WARNING_HEADER
 
@@ -26,7 +28,8 @@ def make_app(service: Service, is_loopback: bool) -> ASGIApp:
     # Without a schema there are no documentation pages, which would load scripts from a CDN.
     api = FastAPI(openapi_url=None, redirect_slashes=False)
     api.state.service, api.state.started = service, int(time.time())
-    for each in (transcriptions.router, speech.router, streaming.router, router):
+    routers = transcriptions.router, speech.router, streaming.router, realtime.router, router
+    for each in routers:
         api.include_router(each)
     api.mount("/page", StaticFiles(directory=_PAGE))
     for kind in (HTTPError, HTTPException, ClientDisconnect, Exception):
@@ -41,7 +44,9 @@ def make_app(service: Service, is_loopback: bool) -> ASGIApp:
             allow_headers=["*"],
             expose_headers=[speech.UNKNOWN_HEADER, speech.STOPPED_HEADER, WARNING_HEADER],
         )
-    return OriginMiddleware(app, settings, is_loopback)
+    paths = {getattr(route, "path", "") for each in routers for route in each.routes}
+    app = OriginMiddleware(app, settings, is_loopback)
+    return MonitoringMiddleware(app, service.metrics, paths)
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
@@ -60,19 +65,40 @@ async def check_health(request: Request) -> Response:
     return JSONResponse(body)
 
 
+@router.get("/metrics")
+async def show_metrics(request: Request) -> Response:
+    service: Service = request.app.state.service
+    return service.metrics.response()
+
+
 @router.get("/v1/models")
 async def list_models(request: Request) -> Response:
+    return JSONResponse({"object": "list", "data": _models(request)})
+
+
+@router.get("/v1/models/{name:path}")
+async def retrieve_model(request: Request, name: str) -> Response:
+    models = {each["id"]: each for each in _models(request)}
+    if name not in models:
+        message = f"There is no model {name[:200]!r}. This server has {' and '.join(models)}."
+        raise HTTPError("model_not_found", message, "model")
+    return JSONResponse(models[name])
+
+
+def _models(request: Request) -> list[dict[str, Any]]:
+    """The recogniser, with its languages once it is loaded, and any voice."""
     service: Service = request.app.state.service
-    names = [service.settings.model_name]
-    if service.voice is not None:
-        names.append(service.settings.voice_name)
     facts = {"object": "model", "created": request.app.state.started, "owned_by": "sonant"}
-    return JSONResponse({"object": "list", "data": [{"id": name, **facts} for name in names]})
+    languages = service.recognizer.languages if service.is_open else ()
+    models = [{"id": service.settings.model_name, **facts, "languages": languages}]
+    if service.voice is not None:
+        models.append({"id": service.settings.voice_name, **facts})
+    return models
 
 
 @router.websocket("/{path:path}")
 async def reject_socket(socket: WebSocket) -> None:
-    error = HTTPError("not_found", "There is no WebSocket here. Connect to /v1/stream.")
+    error = HTTPError("not_found", "There is no WebSocket here. Try /v1/stream or /v1/realtime.")
     await socket.send_denial_response(error.response())
 
 
@@ -83,7 +109,7 @@ async def _handle_error(connection: HTTPConnection, error: Exception) -> Respons
         case HTTPError():
             return error.response()
         case ClientDisconnect():
-            return Response(status_code=400)  # Nobody is there to read it.
+            return Response(status_code=499)  # Nobody is there to read it, but it is logged.
         case HTTPException(status_code=404):
             fix = (
                 "Post recordings to /v1/audio/transcriptions and texts to /v1/audio/speech, or "

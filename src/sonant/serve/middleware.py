@@ -12,7 +12,7 @@ from sonant.serve.errors import HTTPError
 from sonant.serve.settings import Settings
 
 # A browser's WebSocket can set no header but its subprotocols, and a URL ends up in logs.
-_KEY_PROTOCOL = "bearer."
+_KEY_PROTOCOL, _OPENAI_KEY_PROTOCOL = "bearer.", "openai-insecure-api-key."
 _SECURITY_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -66,14 +66,14 @@ class OriginMiddleware:
 
 
 class APIKeyMiddleware:
-    """Requires the API key on every path under `/v1`."""
+    """Requires the API key on every path under `/v1`, and for `/metrics`."""
 
     def __init__(self, app: ASGIApp, key: str) -> None:
         self._app, self._key = app, key.encode()
         self._protocol = _KEY_PROTOCOL.encode() + base64.urlsafe_b64encode(self._key).rstrip(b"=")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"].startswith("/v1") and not self._has_key(scope):
+        if scope["path"].startswith(("/v1", "/metrics")) and not self._has_key(scope):
             message = "The API key is missing or wrong. Send it as Authorization: Bearer KEY."
             await HTTPError("invalid_api_key", message).response()(scope, receive, send)
         else:
@@ -84,8 +84,11 @@ class APIKeyMiddleware:
         if scheme.lower() == "bearer":
             return hmac.compare_digest(key.strip().encode(), self._key)
         # Only the first counts, or one handshake could try many keys.
-        offers = (each for each in scope.get("subprotocols", ()) if each.startswith(_KEY_PROTOCOL))
-        return hmac.compare_digest(next(offers, "").encode(), self._protocol)
+        prefixes = _KEY_PROTOCOL, _OPENAI_KEY_PROTOCOL
+        offer = next((x for x in scope.get("subprotocols", ()) if x.startswith(prefixes)), "")
+        if offer.startswith(_OPENAI_KEY_PROTOCOL):
+            return hmac.compare_digest(offer.removeprefix(_OPENAI_KEY_PROTOCOL).encode(), self._key)
+        return hmac.compare_digest(offer.encode(), self._protocol)
 
 
 def _host_name(url: str) -> str:

@@ -7,19 +7,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from operator import attrgetter
-from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 import sonant
 from sonant.audio import read_utterance
-from sonant.audio.reading import stated_seconds
-from sonant.audio.recording import AudioSelection
+from sonant.audio.encoding import to_opus
+from sonant.audio.reading import stated_seconds, stream_utterance
 from sonant.errors import AudioError
 from sonant.recognition.long_audio import WHOLE_SECONDS
-from sonant.records import Transcript, Utterance
+from sonant.recognition.scheduling import Scheduler
+from sonant.records import Segment, Transcript, Utterance
 from sonant.serve.errors import HTTPError
+from sonant.serve.uploads import UploadedFile
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -36,15 +37,17 @@ class BatchQueue(Generic[Item, Result]):
     Args:
         process: Gives a result or an exception for each item, in order. If it raises, so do all
             the calls that it has yet to answer, and the queue goes on with the next batch.
+        initializer: Called once, on the thread.
     """
 
     def __init__(
         self,
         process: Callable[[Sequence[Item]], Iterable[Result | Exception]],
         max_batch: int | None = None,
+        initializer: Callable[[], None] | None = None,
     ) -> None:
         self._process, self._max_batch = process, max_batch
-        self._thread = ThreadPoolExecutor(1, "sonant-worker")
+        self._thread = ThreadPoolExecutor(1, "sonant-worker", initializer)
         self._waiting: dict[asyncio.Future[Result], Item] = {}
         self._task: asyncio.Task[None] | None = None
 
@@ -86,7 +89,8 @@ def _resolve(future: asyncio.Future[Result], result: Result | Exception) -> None
 
 class _Upload(NamedTuple):
     utterance: Utterance
-    is_split: bool
+    options: dict[str, Any]
+    on_segment: Callable[[Segment], None] | None
     cancelled: threading.Event
 
 
@@ -97,33 +101,56 @@ class _Cancelled(Exception):
 class TranscriptionQueue:
     """Short uploads share batches. Medium and long ones have a queue each, and go one by one."""
 
-    def __init__(self, recognizer: "sonant.Recognizer", max_seconds: float) -> None:
+    def __init__(
+        self, recognizer: "sonant.Recognizer", max_seconds: float, scheduler: Scheduler
+    ) -> None:
         self._recognizer, self._max_seconds = recognizer, max_seconds
-        self._short = BatchQueue(self._transcribe, max_batch=_MAX_SHORT_BATCH)
-        self._medium = BatchQueue(self._transcribe, max_batch=1)
-        self._long = BatchQueue(self._transcribe, max_batch=1)
+        self._short, self._medium, self._long = (
+            BatchQueue(self._transcribe, size, scheduler.adopt_thread)
+            for size in (_MAX_SHORT_BATCH, 1, 1)
+        )
         # Measuring hours of audio can take many seconds, so it is kept out of the shared threads.
         self._measuring = ThreadPoolExecutor(2, "sonant-measuring")
+        self._encoding = ThreadPoolExecutor(2, "sonant-encoding")
 
     async def transcribe(
-        self, path: Path, *, name: str, selection: AudioSelection, language: str | None
+        self,
+        file: UploadedFile,
+        options: dict[str, Any],
+        on_segment: Callable[[Segment], None] | None = None,
     ) -> Transcript:
-        """Transcribe a file that the client calls `name`. Cancelling the call ends the work."""
-        # With the extra second, a file that was measured wrongly still turns out too long.
-        utterance = selection.apply(
-            Utterance(name, path, offset=0, duration=self._max_seconds + 1, language=language)
-        )
-        upload = _Upload(utterance, selection.channels == "split", threading.Event())
+        """`on_segment` is called on another thread. Cancelling the call ends the work."""
+        # A language goes with its utterance, so that it does not part a batch.
+        options = options | ({"channels": "split"} if file.selection.channels == "split" else {})
+        utterance = replace(self._utterance(file), language=options.pop("language", None))
+        upload = _Upload(utterance, options, on_segment, threading.Event())
         try:
-            queue = await self._choose_queue(utterance)
-            transcript = await queue.submit(upload)
-        except AudioError as error:
-            raise HTTPError("invalid_audio", str(error).replace(str(path), name), "file") from error
+            with file.naming_errors():
+                queue = await self._choose_queue(utterance)
+                transcript = await queue.submit(upload)
         finally:
             upload.cancelled.set()
         if transcript.duration > self._max_seconds:
-            raise self._too_long(name)
+            raise self._too_long(file.name)
         return transcript
+
+    async def for_playback(self, file: UploadedFile) -> bytes:
+        """What would be transcribed, as WebM. Cancelling the call ends the work."""
+        utterance, cancelled = self._utterance(file), threading.Event()
+        rate, run = self._recognizer.sample_rate, asyncio.get_running_loop().run_in_executor
+        try:
+            with file.naming_errors():
+                is_short = await self._choose_queue(utterance) is self._short
+                blocks = stream_utterance(utterance, rate)
+                wanted = itertools.takewhile(lambda _: not cancelled.is_set(), blocks)
+                return await run(None if is_short else self._encoding, to_opus, wanted, rate)
+        finally:
+            cancelled.set()
+
+    def _utterance(self, file: UploadedFile) -> Utterance:
+        """With the extra second, a file that was measured wrongly still turns out too long."""
+        whole = Utterance(file.name, file.path, offset=0, duration=self._max_seconds + 1)
+        return file.selection.apply(whole)
 
     async def _choose_queue(self, utterance: Utterance) -> BatchQueue[_Upload, Transcript]:
         limit, run = self._max_seconds, asyncio.get_running_loop().run_in_executor
@@ -151,12 +178,17 @@ class TranscriptionQueue:
             if all(upload.cancelled.is_set() for upload in uploads):
                 raise _Cancelled
 
+        def announce(segment: Segment) -> None:
+            if on_segment := uploads[num_done].on_segment:
+                on_segment(segment)
+
         transcribe = partial(self._recognizer.transcribe_all, progress=stop_if_cancelled)
+        if any(upload.on_segment for upload in uploads):
+            transcribe = partial(transcribe, on_segment=announce)
         num_done = 0
         try:
-            for is_split, group in itertools.groupby(uploads, attrgetter("is_split")):
-                batch = [upload.utterance for upload in group]
-                results = transcribe(batch, channels="split") if is_split else transcribe(batch)
+            for options, group in itertools.groupby(uploads, attrgetter("options")):
+                results = transcribe([upload.utterance for upload in group], **options)
                 for result in results:
                     yield result
                     num_done += 1

@@ -1,8 +1,8 @@
 """Limits on the size and speed of a request's body, and cancelling work on a disconnect."""
 
 import asyncio
-from collections.abc import Coroutine
-from typing import Any, TypeVar
+from collections.abc import Awaitable
+from typing import TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Message
@@ -44,9 +44,9 @@ def limit_body(request: Request, *, max_mb: float, fix: str) -> Request:
     return Request(request.scope, receive)
 
 
-async def cancel_on_disconnect(request: Request, work: Coroutine[Any, Any, T]) -> T:
+async def cancel_on_disconnect(request: Request, work: Awaitable[T]) -> T:
     """Do some work for a request whose body has been read, and cancel it if the client leaves."""
-    task, disconnect = asyncio.create_task(work), asyncio.ensure_future(request.receive())
+    task, disconnect = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait([task, disconnect], return_when=asyncio.FIRST_COMPLETED)
         if not task.done():
@@ -55,3 +55,4 @@ async def cancel_on_disconnect(request: Request, work: Coroutine[Any, Any, T]) -
     finally:
         task.cancel()
         disconnect.cancel()
+        await asyncio.wait([task])

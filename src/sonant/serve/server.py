@@ -17,7 +17,7 @@ from sonant.errors import UsageError, warn
 from sonant.serve.app import make_app
 from sonant.serve.service import Service
 from sonant.serve.settings import Settings
-from sonant.serve.streaming import MAX_BUFFER_BYTES
+from sonant.serve.sockets import MAX_MESSAGE_BYTES
 
 # Batches with the shapes that audio is padded to on a CPU. Most are one clip, since a family that
 # packs clips into rows would compile only its longest row. The others reuse the first one's memory.
@@ -45,7 +45,7 @@ class Server:
             loop="asyncio",
             http=_http_with_header_timeout(settings.idle_seconds),
             ws="websockets-sansio",
-            ws_max_size=MAX_BUFFER_BYTES,
+            ws_max_size=MAX_MESSAGE_BYTES,
             # A pong would queue behind the audio of a fast sender. The idle timeout serves instead.
             ws_ping_interval=None,
             ws_per_message_deflate=False,

@@ -2,14 +2,17 @@
 
 import asyncio
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
 import sonant
+from sonant.recognition.scheduling import PartialBudget, Scheduler
+from sonant.records import StreamEvent
 from sonant.serve.errors import HTTPError
+from sonant.serve.monitoring import Metrics
 from sonant.serve.queues import BatchQueue, TranscriptionQueue
 from sonant.serve.settings import Settings
 
@@ -20,23 +23,30 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.draining = settings, asyncio.Event()
         self.active = {"uploads": 0, "streams": 0}
-        self.warnings = WarningCollector()
+        self.warnings, self.metrics = WarningCollector(), Metrics(self.active)
         self.voice: sonant.Voice | None = None
         self.voice_thread = ThreadPoolExecutor(1, "sonant-voice")
-        self._is_open = False
+        self.is_open = False
 
     def open(self, recognizer: "sonant.Recognizer", voice: "sonant.Voice | None") -> None:
-        from sonant.recognition.stream import QueuedStream  # The port answers before JAX is loaded.
+        # The port answers before JAX is loaded.
+        from sonant.recognition.stream import Outcome, QueuedStream
+
+        scheduler, budget = Scheduler(), PartialBudget()
+
+        def advance(ready: Sequence[QueuedStream]) -> list[Outcome]:
+            with scheduler.live():
+                return QueuedStream.advance(ready, budget)
 
         self.recognizer, self.voice = recognizer, voice
-        self.uploads = TranscriptionQueue(recognizer, self.settings.max_upload_seconds)
-        self.streams = BatchQueue(QueuedStream.advance)  # A batch is one step of each stream.
-        self._is_open = True
+        self.uploads = TranscriptionQueue(recognizer, self.settings.max_upload_seconds, scheduler)
+        self.streams = BatchQueue[QueuedStream, list[StreamEvent]](advance)  # A step of each.
+        self.is_open = True
 
     def require_ready(self) -> None:
         if self.draining.is_set():
             raise HTTPError("draining", "The server is shutting down. Try again once it is back.")
-        if not self._is_open:
+        if not self.is_open:
             raise HTTPError("starting", "The model is still loading. Wait until /health gives 200.")
 
     @contextmanager

@@ -1,36 +1,31 @@
-"""`POST /v1/audio/transcriptions`, as OpenAI's clients call it, and `POST /v1/subtitles`."""
+"""Transcribing and translating a file, as OpenAI's clients ask for it, and the page's routes."""
 
 import asyncio
-import errno
 import math
-import re
-import shutil
 import statistics
-import tempfile
 import zlib
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
 import msgspec
 from fastapi import APIRouter, Request, Response
-from starlette.datastructures import FormData, UploadFile
+from starlette.datastructures import FormData
 
-import sonant
-from sonant.audio import parse_channels, parse_track
-from sonant.audio.recording import AudioSelection
-from sonant.decode.options import language_code
+from sonant.audio.reading import stated_seconds
+from sonant.decode.options import Task
 from sonant.defaults import PAUSE_SECONDS
 from sonant.errors import UsageError
 from sonant.formats import format_words
 from sonant.formats.segments import SegmentWords, find_phrases, segment_phrases
 from sonant.records import JoinedWord, Segment, Transcript, Word, to_json
 from sonant.serve.errors import HTTPError, check_choice
+from sonant.serve.events import Events, respond_with_events
+from sonant.serve.hints import Hints, choose_options
 from sonant.serve.request_body import cancel_on_disconnect, limit_body
 from sonant.serve.service import Service
-from sonant.serve.settings import Settings
+from sonant.serve.uploads import UploadedFile, receive_upload
 
 router = APIRouter()
 
@@ -44,7 +39,6 @@ _MEDIA_TYPES = {
 WARNING_HEADER = "Sonant-Warning"
 # Each character takes up to 12 bytes there, and a proxy may refuse more than 4 KiB of headers.
 _WARNING_CHARACTERS = 300
-_MAX_FIELDS = 64
 _MAX_SUBTITLES_MB = 16  # About a day of speech.
 
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
@@ -67,25 +61,22 @@ class _SubtitlesRequest(msgspec.Struct):
 # The routes take a bare request, since FastAPI would read a form before any limit was checked.
 @router.post("/v1/audio/transcriptions")
 async def transcribe(request: Request) -> Response:
+    return await _answer(request, None)
+
+
+@router.post("/v1/audio/translations")
+async def translate(request: Request) -> Response:
+    return await _answer(request, "translate")
+
+
+@router.post("/v1/audio/playback")
+async def make_playable(request: Request) -> Response:
+    """A browser cannot play every format, and seeks inexactly in some."""
     service: Service = request.app.state.service
-    fix = "Compress the audio, or start the server with a higher --max-upload-mb."
-    body = limit_body(request, max_mb=service.settings.max_upload_mb, fix=fix)
     with service.slot("uploads"):
-        async with _upload_folder() as folder:
-            async with body.form(max_files=1, max_fields=_MAX_FIELDS) as form:
-                file, format, language = _parse_form(form)
-                selection = _parse_selection(form, service.settings)
-                path = await asyncio.to_thread(_save, file, folder)
-            name = (file.filename or "The file")[:255]
-            code, warnings = await asyncio.to_thread(_choose_language, language, service.recognizer)
-            language = "" if warnings else language  # One that is ignored is not echoed.
-            work = service.uploads.transcribe(path, name=name, selection=selection, language=code)
-            with service.warnings.about(path) as caught:
-                transcript = await cancel_on_disconnect(request, work)
-        warnings += [each.replace(str(path), name) for each in caught]
-        return await asyncio.to_thread(
-            transcription_response, transcript, format, language=language, warnings=warnings
-        )
+        async with receive_upload(request, service.settings) as (file, _):
+            audio = await cancel_on_disconnect(request, service.uploads.for_playback(file))
+    return Response(audio, media_type="audio/webm")
 
 
 @router.post("/v1/subtitles")
@@ -97,72 +88,83 @@ async def make_subtitles(request: Request) -> Response:
         return await asyncio.to_thread(_subtitles, await body.body())
 
 
-@asynccontextmanager
-async def _upload_folder() -> AsyncIterator[Path]:
-    folder = tempfile.TemporaryDirectory(prefix="sonant-", ignore_cleanup_errors=True)
-    try:
-        yield Path(folder.name)
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        message = "The server has no room for the upload. Free some, or set its TMPDIR."
-        raise HTTPError("insufficient_storage", message) from error
-    finally:
-        await asyncio.to_thread(folder.cleanup)  # Deleting gigabytes would hold up the streams.
+async def _answer(request: Request, task: Task | None) -> Response:
+    service: Service = request.app.state.service
+    async with AsyncExitStack() as resources:
+        resources.enter_context(service.slot("uploads"))
+        file, form = await resources.enter_async_context(receive_upload(request, service.settings))
+        format, as_events, hints = _parse_form(form)
+        options, ignored = await asyncio.to_thread(choose_options, service.recognizer, hints, task)
+        caught = resources.enter_context(service.warnings.about(file.path))
+        task = task or service.recognizer.options.task or "transcribe"
+
+        def warnings() -> list[str]:
+            return ignored + [each.replace(str(file.path), file.name) for each in caught]
+
+        if as_events:
+            events = _events(service, file, options, task, warnings)
+            return await respond_with_events(request, events, resources)
+        transcript = await cancel_on_disconnect(request, service.uploads.transcribe(file, options))
+        service.metrics.audio_seconds.labels("uploads").inc(transcript.duration)
+        return await asyncio.to_thread(transcription_response, transcript, format, task, warnings())
 
 
-def _parse_form(form: FormData) -> tuple[UploadFile, str, str]:
-    """Other fields, such as `model`, `prompt` and `temperature`, are accepted and ignored."""
-    if not isinstance(file := form.get("file"), UploadFile):
-        raise HTTPError(
-            "invalid_value",
-            "The request has no file. Send multipart/form-data with the recording in the field "
-            "'file', as curl -F file=@talk.mp3 does.",
-            "file",
-        )
-    for field in ("timestamp_granularities[]", "timestamp_granularities"):
-        for value in form.getlist(field):
-            check_choice("timestamp_granularities", value, ("word", "segment"))
-    if str(form.get("stream")).lower() in ("true", "1"):
-        message = "A file is answered whole. Leave out stream, or send PCM to /v1/stream."
-        raise HTTPError("invalid_value", message, "stream")
+def _parse_form(form: FormData) -> tuple[str, bool, Hints]:
+    """The format, whether to stream, and the hints. `model` and other fields are ignored."""
+
+    def listed(field: str) -> tuple[str, ...]:
+        return tuple(map(str, form.getlist(f"{field}[]") + form.getlist(field)))
+
+    for value in listed("timestamp_granularities"):
+        check_choice("timestamp_granularities", value, ("word", "segment"))
+    stream = str(form.get("stream") or "false").lower()
+    check_choice("stream", stream, ("true", "false", "1", "0"))
     format = str(form.get("response_format") or "json")
     check_choice("response_format", format, _MEDIA_TYPES)
-    return file, format, str(form.get("language", ""))
+    if (as_events := stream in ("true", "1")) and format in ("srt", "vtt"):
+        message = f"{format} is answered whole. Leave out stream, or ask for json."
+        raise HTTPError("invalid_value", message, "stream")
+    language, prompt = (str(form.get(field, "")) for field in ("language", "prompt"))
+    return format, as_events, Hints(language, listed("languages"), prompt, listed("keywords"))
 
 
-def _choose_language(asked: str, recognizer: "sonant.Recognizer") -> tuple[str | None, list[str]]:
-    """Its code if the model can honour it, and any warning. Clients send it to every model."""
-    if not (asked and recognizer.languages):
-        return None, []
-    cause = f"The model has {', '.join(recognizer.languages)}."
-    with suppress(UsageError):
-        if (code := language_code(asked)) in recognizer.languages:
-            cause = "The server's hotwords are in another script."
-            recognizer.check_options(language=code)
-            return code, []
-    return None, [f"language {asked[:40]!r} is ignored. {cause}"]
+async def _events(
+    service: Service,
+    file: UploadedFile,
+    options: dict[str, Any],
+    task: Task,
+    warnings: Callable[[], list[str]],
+) -> Events:
+    """A delta for each segment as soon as it is known, and then all that `verbose_json` has."""
+    with file.naming_errors():
+        duration = await asyncio.to_thread(stated_seconds, file.path, file.selection.track)
+    segments, loop = asyncio.Queue[Segment | None](), asyncio.get_running_loop()
 
+    def announce(segment: Segment) -> None:
+        loop.call_soon_threadsafe(segments.put_nowait, segment)
 
-def _parse_selection(form: FormData, settings: Settings) -> AudioSelection:
-    """Sonant's own fields, which default to the server's options."""
-    values = {}
-    for field, parse in (("channels", parse_channels), ("track", parse_track)):
-        given = str(form.get(field) or "")[:40]
-        try:
-            values[field] = parse(given or getattr(settings, field))
-        except UsageError as error:
-            raise HTTPError("invalid_value", str(error).removeprefix("--"), field) from error
-    return AudioSelection.parse(**values)
-
-
-def _save(file: UploadFile, folder: Path) -> Path:
-    """Only a plain suffix of the client's file name is kept: FFmpeg detects some formats by it."""
-    suffix = re.search(r"\.[A-Za-z0-9]{1,8}\Z", file.filename or "")
-    path = folder / f"upload{suffix[0] if suffix else ''}"
-    with path.open("wb") as saved:
-        shutil.copyfileobj(file.file, saved)
-    return path
+    work = asyncio.create_task(service.uploads.transcribe(file, options, announce))
+    work.add_done_callback(lambda _: segments.put_nowait(None))
+    try:
+        sent = set[Segment]()  # A file whose batch fails is begun again, alone.
+        while (segment := await segments.get()) is not None:
+            if segment not in sent:
+                is_spaced = bool(sent) and not isinstance(segment.words[0], JoinedWord)
+                sent.add(segment)
+                yield {
+                    "type": "transcript.text.delta",
+                    "delta": f" {segment.text}" if is_spaced else segment.text,
+                    "start": segment.start,
+                    "end": segment.end,
+                    "words": segment.words,
+                    "duration": duration,
+                }
+        transcript = work.result()
+    finally:
+        work.cancel()
+    service.metrics.audio_seconds.labels("uploads").inc(transcript.duration)
+    verbose = await asyncio.to_thread(_verbose, transcript, task)
+    yield {"type": "transcript.text.done", **verbose, **_notes(transcript, warnings())}
 
 
 def _subtitles(body: bytes) -> Response:
@@ -183,37 +185,42 @@ def _subtitles(body: bytes) -> Response:
 
 
 def transcription_response(
-    transcript: Transcript, format: str, language: str = "", warnings: Sequence[str] = ()
+    transcript: Transcript, format: str, task: Task = "transcribe", warnings: Sequence[str] = ()
 ) -> Response:
-    """The HTTP response. `language` is the client's, which is echoed if the transcript has none."""
     usage = {"type": "duration", "seconds": math.ceil(transcript.duration)}
-    extra: dict[str, Any] = {"usage": usage}
-    headers = {}
+    extra, headers = {"usage": usage, **_notes(transcript, warnings)}, {}
     if warnings:
-        extra["warnings"] = warnings
         shown = " ".join(warnings)[-_WARNING_CHARACTERS:]
         headers[WARNING_HEADER] = quote(shown, safe=" :,", errors="replace")
     if format == "json":
         content = to_json({"text": transcript.text, **extra})
     elif format == "verbose_json":
-        phrases = (
-            segment_phrases(transcript)
-            if transcript.segments
-            else find_phrases({None: transcript.words}, PAUSE_SECONDS)
-        )
-        verbose = {
-            "task": "transcribe",
-            "language": transcript.language or language or "unknown",
-            "duration": transcript.duration,
-            "text": transcript.text,
-            "words": transcript.words,
-            "segments": [_segment(number, phrase) for number, phrase in enumerate(phrases)],
-            **extra,
-        }
-        content = to_json(verbose)
+        content = to_json(_verbose(transcript, task) | extra)
     else:
         content = format_words(transcript, format)
     return Response(content, headers=headers, media_type=_MEDIA_TYPES[format])
+
+
+def _notes(transcript: Transcript, warnings: Sequence[str]) -> dict[str, Any]:
+    """The fields that a result has only if there is something to say."""
+    languages = transcript.language and [{"code": transcript.language}]
+    return {key: each for key, each in (("languages", languages), ("warnings", warnings)) if each}
+
+
+def _verbose(transcript: Transcript, task: Task) -> dict[str, Any]:
+    phrases = (
+        segment_phrases(transcript)
+        if transcript.segments
+        else find_phrases({None: transcript.words}, PAUSE_SECONDS)
+    )
+    return {
+        "task": task,
+        "language": transcript.language or "unknown",
+        "duration": transcript.duration,
+        "text": transcript.text,
+        "words": transcript.words,
+        "segments": [_segment(number, phrase) for number, phrase in enumerate(phrases)],
+    }
 
 
 def _segment(number: int, phrase: SegmentWords) -> dict[str, Any]:

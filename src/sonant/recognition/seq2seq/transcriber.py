@@ -30,6 +30,7 @@ from sonant.nn.inference import for_inference
 from sonant.recognition import vad
 from sonant.recognition.batcher import map_chunks
 from sonant.recognition.omissions import Attempt
+from sonant.recognition.scheduling import give_way
 from sonant.recognition.seq2seq.fallback import Job, WindowDecoder
 from sonant.recognition.seq2seq.languages import LanguageDetector
 from sonant.recognition.seq2seq.windows import SpeechWindow, fill_windows, on_timeline
@@ -165,8 +166,11 @@ class Seq2SeqTranscriber(Transcriber):
         return self._encode_prompt(options.prompt, options.hotwords, self._format.max_tokens)
 
     def _encode(self, waveforms: Sequence[Samples]) -> list[Memory]:
-        padded = (pad_rows([samples], 1, self._size) for samples in waveforms)
-        memories = [jax.block_until_ready(self._project(each)) for each in padded]
+        memories = []
+        for samples in waveforms:
+            give_way()
+            padded = pad_rows([samples], 1, self._size)
+            memories.append(jax.block_until_ready(self._project(padded)))
         release_freed_memory()  # Or the encoder's scratch memory adds to the token loop's.
         return memories
 
