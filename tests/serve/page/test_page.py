@@ -49,6 +49,15 @@ def test_a_phone_shows_the_newest_words_and_stop(client, page, user, stream, dic
     assert page.locator(".scroll").evaluate("box => box.scrollWidth <= box.clientWidth")
 
 
+def test_a_phone_shows_the_newest_words_of_a_file(client, page, user, recognise, write_wav):
+    recognise(*([Word(f"word{n}.", n / 10, n / 10 + 0.1, 1)] for n in range(30)))
+    page.set_viewport_size({"width": 360, "height": 640})
+    user.open(client)
+    user.choose(write_wav(4))
+    user.wait_until_playable()
+    expect(user.words.last).to_be_in_viewport(ratio=0.9, timeout=5_000)
+
+
 def test_a_phone_has_room_for_the_status_of_speak(start, page, user, served_voice):
     page.set_viewport_size({"width": 360, "height": 640})
     page.route("**/v1/audio/speech", lambda _: None)

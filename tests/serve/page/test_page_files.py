@@ -1,9 +1,8 @@
 """Files: their text as it comes, the queue, corrections and downloads."""
 
-import shutil
-
 import msgspec
 import pytest
+import soundfile
 from playwright.sync_api import expect
 
 import sonant
@@ -45,11 +44,13 @@ def test_words_without_spaces_are_shown_as_written(client, page, user, recognise
     assert user.download("SRT")[1] == sonant.format_words(expected, "srt")
 
 
-def test_files_queue_with_progress_and_cancel(client, user, recognise, gate, write_wav, tmp_path):
+def test_files_queue_with_progress_and_cancel(client, user, recognise, gate, tmp_path):
     recognise(FIRST, SECOND, pause=gate)
     user.open(client)
-    user.choose(*(shutil.copy(write_wav(4), tmp_path / f"{name}.wav") for name in "abc"))
-    expect(user.cards.get_by_role("heading")).to_have_text(["a.wav", "b.wav", "c.wav"])
+    for path in (paths := [tmp_path / f"{name}.flac" for name in "abc"]):
+        soundfile.write(path, [0.0] * 64_000, 16_000)
+    user.choose(*paths)
+    expect(user.cards.get_by_role("heading")).to_have_text(["a.flac", "b.flac", "c.flac"])
     statuses, waiting = user.cards.get_by_role("status"), "Waiting for its turn…"
     expect(statuses).to_have_text(["Transcribing… 0:01 of 0:04", waiting, waiting])
     expect(user.words).to_have_text(["One", "too."])

@@ -34,8 +34,12 @@ async function transcribe(card, file, { language, signal }) {
     // A file may state no length, or a wrong one.
     const isKnown = duration >= data.duration && duration > 0;
     const status = `Transcribing… ${clock(data.duration)}${isKnown ? ` of ${clock(duration)}` : ""}`;
+    const { top, bottom } = card.element.getBoundingClientRect();
     card.setState("transcribing", status, isKnown ? data.duration / duration : null);
     transcript.extend(data.phrases);
+    // The page follows a growing card, unless that would move another that is being read.
+    const wasInView = top >= 0 && bottom <= innerHeight + 1;
+    if (wasInView && !card.element.previousElementSibling) card.element.scrollIntoView({ block: "nearest" });
   }
 
   card.setState("transcribing", "Transcribing…");
