@@ -25,8 +25,8 @@ from sonant.recognition.stream import Outcome, Stream, attempt
 from sonant.recognition.transcriber import Transcriber
 from sonant.records import StreamEvent, Word, no_progress
 
-# After each hop, speech is detected in the latest window. That revises the scores of its end, which
-# had little audio after them before.
+# After a hop that might end a phrase or make a partial result due, speech is detected in the latest
+# window. That revises the scores of its end, which had little audio after them before.
 _HOP, _WINDOW, _REVISED = 25, 500, 200
 # A phrase has up to this much audio on each side of its speech.
 _MARGIN = 100
@@ -70,12 +70,13 @@ class PhraseStream(Stream):
         self._pause = round(pause_seconds * vad.STEPS_PER_SECOND)
         # The audio from step `_start` on, which no final has had, and its scores of speech.
         self._start, self._samples, self._scores = 0, np.zeros(0, np.float32), np.zeros(0)
-        # Where the speech of the open phrase starts and stops, if there is one.
-        self._speech: tuple[int, int] | None = None
+        # When speech is next detected, and when a partial result of the open phrase last fell due,
+        # if one has. Neither depends on which were computed, and so no final does.
+        self._next_detection = self._last_due = 0
         # The latest partial result, how many of its words are stable, and where its audio ended.
         self._words: tuple[Word, ...] = ()
         self._stable = self._partial_end = 0
-        self._has_partial = False  # Since the last final.
+        self._is_partial_due = False
 
     @classmethod
     def _advance(cls, streams: Sequence[Self], budget: PartialBudget | None) -> list[Outcome]:
@@ -86,7 +87,8 @@ class PhraseStream(Stream):
                 outcomes[stream] = ended
             else:
                 work += [(stream, chunk) for chunk in ended]
-        due = sorted(filter(cls._is_partial_due, streams), key=cls._since_partial, reverse=True)
+        due = [x for x in streams if x._is_partial_due and isinstance(outcomes[x], list)]
+        due.sort(key=lambda x: max(x._partial_end, x._start) * x._step - x._buffer.position)
         if budget:  # No final waits for a partial in its own batch.
             due = due[: 0 if work else budget.allowance()]
         work += [(stream, stream._latest_window()) for stream in due]
@@ -122,22 +124,20 @@ class PhraseStream(Stream):
 
     def _step_on(self) -> list[Chunk]:
         """Read a hop, and give the phrases that it ends."""
-        self._speech = None
-        self._read()
-        return list(self._ended_phrases())
-
-    def _read(self) -> None:
-        """Take a hop of audio, and score it."""
-        end = self._start + len(self._scores) + _HOP
+        end = self._buffer.position // self._step + _HOP
         window_start = max(0, end - _WINDOW)
         first = min(self._start, window_start)
         samples = self._buffer.take(first * self._step, (end - first) * self._step)
+        self._samples = samples[(self._start - first) * self._step :]
+        if end < self._next_detection and not self._buffer.is_done:
+            return []
         detect = vad.speech_probabilities if self._options.vad else _detect_sound
         scores = detect(samples[(window_start - first) * self._step :], self._rate)
         revised = max(self._start, end - _REVISED)
-        self._samples = samples[(self._start - first) * self._step :]
         settled = self._scores[: revised - self._start]
         self._scores = np.r_[settled, scores[revised - window_start :]]
+        self._next_detection = end + _PARTIAL_EVERY - _HOP
+        return list(self._ended_phrases())
 
     def _ended_phrases(self) -> Iterator[Chunk]:
         while len(speech := vad.join_runs(find_possible_speech(self._scores), self._pause)):
@@ -146,10 +146,10 @@ class PhraseStream(Stream):
             elif length := self._phrase_length(speech):
                 yield self._end_phrase(length)
             else:
-                self._speech = int(speech[0, 0]) + self._start, int(speech[0, 1]) + self._start
+                self._plan(*(speech[0] + self._start).tolist())
                 return
         self._cut(max(0, len(self._scores) - _REVISED - _MARGIN))
-        if self._has_partial:  # What it was a result of has turned out not to be speech.
+        if self._last_due:  # What it was a result of has turned out not to be speech.
             yield self._end_phrase(0)
 
     def _phrase_length(self, speech: np.ndarray) -> int | None:
@@ -167,29 +167,29 @@ class PhraseStream(Stream):
         best = _SHORTEST + find_pause(samples, self._rate, scores) // self._step
         return min(best, stop + _MARGIN)
 
-    def _since_partial(self) -> int:
-        """How much of the open phrase no partial result has had."""
-        begun = max(self._speech[0], self._partial_end * self._has_partial) if self._speech else 0
-        return self._start + len(self._scores) - begun
-
-    def _is_partial_due(self) -> bool:
-        """Whether it is time for one, and it would have new speech."""
-        if self._speech is None or self._since_partial() < _PARTIAL_EVERY:
-            return False
-        if self._has_partial:
-            return self._speech[1] + _UNFINISHED > self._partial_end
-        return bool(self._scores.max() > _SURE_FOR_PARTIALS)
+    def _plan(self, speech_start: int, speech_stop: int) -> None:
+        """Note whether the open phrase is due a partial result, and when it could next change."""
+        end = self._start + len(self._scores)
+        is_speech = self._last_due or self._scores.max() > _SURE_FOR_PARTIALS
+        if is_speech and end - max(speech_start, self._last_due) >= _PARTIAL_EVERY:
+            self._last_due = end
+            self._is_partial_due = speech_stop + _UNFINISHED > self._partial_end
+        self._next_detection = min(
+            max(speech_start, self._last_due) + _PARTIAL_EVERY,
+            speech_stop + self._pause,
+            self._start + _LONGEST,
+        )
 
     def _latest_window(self) -> Chunk:
         """After partial results were skipped, it reaches back to overlap the last one."""
-        end = self._start + len(self._scores)
+        end = self._buffer.position // self._step
         first = max(self._start, min(end - _WINDOW, self._partial_end - _WINDOW // 2))
-        self._partial_end, self._has_partial = end, True
+        self._partial_end, self._is_partial_due = end, False
         samples = self._samples[(first - self._start) * self._step :]
         return Chunk(samples, first * self._step, is_last=False)
 
     def _end_phrase(self, length: int) -> Chunk:
-        self._has_partial, self._stable = False, 0
+        self._is_partial_due, self._last_due, self._stable = False, 0, 0
         return self._cut(length)
 
     def _cut(self, length: int) -> Chunk:

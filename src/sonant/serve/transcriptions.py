@@ -13,7 +13,7 @@ import msgspec
 from fastapi import APIRouter, Request, Response
 from starlette.datastructures import FormData
 
-from sonant.audio.reading import stated_seconds
+from sonant.audio.container import probe
 from sonant.decode.options import Task
 from sonant.defaults import PAUSE_SECONDS
 from sonant.errors import UsageError
@@ -136,8 +136,7 @@ async def _events(
     warnings: Callable[[], list[str]],
 ) -> Events:
     """A delta for each segment as soon as it is known, and then all that `verbose_json` has."""
-    with file.naming_errors():
-        duration = await asyncio.to_thread(stated_seconds, file.path, file.selection.track)
+    header = await asyncio.to_thread(probe, file.path, file.selection.track)
     segments, loop = asyncio.Queue[Segment | None](), asyncio.get_running_loop()
 
     def announce(segment: Segment) -> None:
@@ -157,7 +156,7 @@ async def _events(
                     "start": segment.start,
                     "end": segment.end,
                     "words": segment.words,
-                    "duration": duration,
+                    "duration": header.seconds or None,
                 }
         transcript = work.result()
     finally:
