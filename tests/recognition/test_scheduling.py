@@ -35,19 +35,19 @@ def test_a_stream_goes_before_the_rest_of_a_file_and_takes_its_short_parts_along
     monkeypatch.setattr(scheduling, "_PATIENCE_SECONDS", 60)
     scheduler, network = Scheduler(), Network()
     parts = [np.arange(size) + 1.0 for size in (25, 4, 40, 20)]
+    parts[1] *= np.nan if fails else 1
     with ThreadPoolExecutor(1, initializer=scheduler.adopt_thread) as pool:
         file = pool.submit(encode_in_turn, network, parts, SIZE)
         assert network.begun.wait(60)
         with scheduler.live():
             network.go.set()
-            if fails:
-                with pytest.raises(ZeroDivisionError):
-                    encode_in_turn(network, [np.full(5, np.nan)], SIZE)
-            else:
-                assert encode_in_turn(network, [np.ones(5)], SIZE)[0].tolist() == [-1] * 5
-            assert network.batches == [[40], [5, 4]]
-    assert [each.tolist() for each in file.result()] == [(-each).tolist() for each in parts]
-    assert network.batches[2:] == [[25, 4] if fails else [25], [20]]
+            assert encode_in_turn(network, [np.ones(5)], SIZE)[0].tolist() == [-1] * 5
+            assert network.batches == [[40], [5, 4], *[[5]] * fails]
+    if fails:
+        assert isinstance(file.exception(), ZeroDivisionError)
+    else:
+        assert [each.tolist() for each in file.result()] == [(-each).tolist() for each in parts]
+        assert network.batches[2:] == [[25], [20]]
 
 
 def test_busy_streams_do_not_starve_a_file(monkeypatch):

@@ -91,6 +91,8 @@ def test_keywords_and_the_terms_of_a_prompt_are_boosted(start, model, wav):
         ("ZyntriQix, Digique Plus, GPT-4.5; kubectl.", "ZyntriQix|Digique Plus|GPT-4.5|kubectl"),
         ("Today I'm talking to Ada King, of iRobot. NASA calls it so.", "Ada King|iRobot|NASA"),
         ("This one has no names in it at all.", ""),
+        ("Hello, how are you?", ""),
+        ("Yes. Okay, so, I think.", ""),
     ],
 )
 def test_the_terms_of_a_prompt_are_its_items_or_its_names(prompt, terms):

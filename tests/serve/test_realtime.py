@@ -14,7 +14,7 @@ from openai.types.realtime import RealtimeServerEvent
 from websockets.exceptions import InvalidStatus
 
 import sonant
-from sonant.serve.realtime_settings import AudioFormat
+from sonant.serve.realtime_settings import AudioFormat, InputSettings
 
 pytestmark = pytest.mark.xdist_group("serve")
 
@@ -77,7 +77,7 @@ def test_without_turn_detection_a_commit_ends_a_turn_and_a_clear_drops_it(
     client, served_model, pcm
 ):
     with session(client, turn_detection=None) as (connection, used):
-        append(connection, pcm[::-1])
+        append(connection, pcm[::-1].copy().view("u1")[:-1])
         connection.input_audio_buffer.clear()
         until(connection, "input_audio_buffer.cleared")
         connection.input_audio_buffer.commit(event_id="early")
@@ -105,11 +105,11 @@ def test_g711_is_decoded_as_libsndfile_does(kind, subtype, tmp_path):
 def test_a_wrong_event_is_answered_and_garbage_ends_the_session(client):
     wrong = [
         {"type": "response.create"},
-        {"type": "input_audio_buffer.append"},
+        {"type": "input_audio_buffer.append", "audio": "!"},
         {"type": "session.update", "session": {"type": "realtime"}},
         {"type": "session.update", "session": {"audio": {"input": {"format": {"rate": 5}}}}},
     ]
-    for garbage in ("{", b"\xff\0", '{"type": "input_audio_buffer.append", "audio": "!"}'):
+    for garbage in ("{", b"\xff\0", "[]"):
         with client.connect(path=PATH) as live:
             for message in (*map(json.dumps, wrong), garbage):
                 live.send(message)
@@ -134,3 +134,10 @@ def test_the_key_and_the_limits_hold(start, pcm):
         live.send(json.dumps({"type": "input_audio_buffer.append", "audio": audio}))
         events, close_code = client.rest(live)
     assert (events[-2]["type"], close_code) == (COMPLETED, 4413)
+
+
+def test_an_update_keeps_what_it_does_not_name_but_one_language_replaces_another():
+    settings = InputSettings()
+    for fields in ({"language": "de", "prompt": "Sonant"}, {"languages": ["fr"]}):
+        settings = settings.updated({"audio": {"input": {"transcription": fields}}})
+    assert settings.hints == ("", ("fr",), "Sonant", ())

@@ -6,6 +6,7 @@ import openai
 import pytest
 
 import sonant
+from sonant.serve.hints import Hints, choose_options
 
 pytestmark = [
     pytest.mark.xdist_group("serve"),
@@ -39,3 +40,9 @@ def test_a_prompt_and_a_translation_reach_the_model(start, model, wav):
 def test_a_model_that_cannot_translate_says_so(client, wav):
     with client.official() as official, pytest.raises(openai.BadRequestError, match="translate"):
         official.audio.translations.create(file=wav, model="")
+
+
+def test_the_first_keywords_are_kept_if_not_all_fit(model):
+    options, [warning] = choose_options(model, Hints(keywords=tuple(map(str, range(100, 900)))))
+    count = len(options["hotwords"])
+    assert options["hotwords"][0] == "100" and f"ignored: {100 + count}, " in warning

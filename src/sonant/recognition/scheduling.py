@@ -89,7 +89,12 @@ class Scheduler:
         room = round(_SHARED_BATCH * size) - sum(map(len, own))
         with self._changed:
             guests = _take((job for job in self._jobs if job.encode == encode), room)
-        return self._compute(encode, own, guests)
+        try:
+            return self._compute(encode, own, guests)
+        except Exception:
+            if not guests:
+                raise
+        return encode(own)  # The fault may be a file's, whose own thread will then meet it.
 
     def _encode_files(self, encode: Encode, own: Sequence[Samples], size: int) -> list[np.ndarray]:
         jobs = [_Job(encode, samples) for samples in own]

@@ -17,7 +17,9 @@ from sonant.text.languages import parse_language
 MAX_KEYWORDS, MAX_PROMPT_CHARACTERS = 1_000, 16_000
 # A prompt whose parts all have up to this many words is a list of terms.
 _TERM_WORDS = 3
-_PART_END = re.compile(r"[,;:\n，、]|[.?!](?:\s|$)")
+_PART_END = re.compile(r"[,;:\n，、]")
+# Unless it asks, exclaims, or ends a sentence before its own end.
+_PROSE = re.compile(r"[?!？！。]|\.\s")
 _SENTENCE_END = re.compile(r"[.?!](?:\s|$)|\n")
 _TOKEN = re.compile(r"\w+(?:[-'’·.]\w+)*|\S")
 
@@ -62,10 +64,12 @@ def choose_options(
     terms, own = list(dict.fromkeys(terms)), tuple(recognizer.options.hotwords)
     if terms and not try_adding(hotwords=(*own, *terms)):
         usable = [each for each in terms if _honours(recognizer, **options, hotwords=[each])]
-        if not (usable and try_adding(hotwords=(*own, *usable))):
-            usable = []
-        unused = ", ".join(each for each in terms if each not in usable)
-        warnings.append(f"The model cannot be given these terms, which are ignored: {unused[:200]}")
+        while usable and not try_adding(hotwords=(*own, *usable)):  # Whisper has room for few.
+            del usable[len(usable) * 4 // 5 :]
+        unused = ", ".join(each for each in terms if each not in usable)[:200]
+        warnings.append(
+            f"Terms that the model cannot spell or has no room for are ignored: {unused}"
+        )
     return options, warnings
 
 
@@ -74,8 +78,9 @@ def terms_of(prompt: str) -> list[str]:
 
     Boosting every word of a sentence would put common words where they were not said.
     """
-    parts = [part.strip() for part in _PART_END.split(prompt) if part.strip()]
-    if all(len(part.split()) <= _TERM_WORDS for part in parts):
+    listed = prompt.strip().removesuffix(".")
+    parts = [part.strip() for part in _PART_END.split(listed) if part.strip()]
+    if not _PROSE.search(listed) and all(len(part.split()) <= _TERM_WORDS for part in parts):
         return parts
     return [name for sentence in _SENTENCE_END.split(prompt) for name in _names(sentence)]
 

@@ -45,6 +45,8 @@ class LiveAudio:
         if options != self._options:
             self.delay_seconds = (await self._begin(options)).delay_seconds
             await self.flush()
+            if options["sample_rate"] != self._options.get("sample_rate"):
+                self.clear()
             self._options = options
 
     async def add(self, pcm: bytes) -> None:
@@ -77,11 +79,11 @@ class LiveAudio:
         if self._stream:
             self._stream.close()
             await self._catch_up(self._stream)
-        self.clear()
+        self._stream, self._offset, self._num_samples = None, self.seconds, 0
 
     def clear(self) -> None:
-        """Drop the audio that has had no final."""
-        self._stream, self._offset, self._num_samples = None, self.seconds, 0
+        """Drop the audio that has had no final, and any half of a sample."""
+        self._stream, self._offset, self._num_samples, self._odd_byte = None, self.seconds, 0, b""
 
     async def _begin(self, options: dict[str, Any]) -> "QueuedStream":
         from sonant.recognition.stream import QueuedStream  # The port answers before JAX is loaded.

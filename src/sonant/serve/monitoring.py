@@ -59,8 +59,15 @@ class MonitoringMiddleware:
             status = message.get("status") or message.get("code") or status
             await send(message)
 
+        async def receive_and_note() -> Message:
+            nonlocal status
+            message = await receive()
+            if status == 499 and message.get("code") == 1000:  # The client has closed properly.
+                status = 1000
+            return message
+
         try:
-            await self._app(scope, receive, send_and_note)
+            await self._app(scope, receive_and_note, send_and_note)
         finally:
             seconds, method = time.monotonic() - began, scope.get("method", "WEBSOCKET")
             self._metrics.requests.labels(route, status).inc()

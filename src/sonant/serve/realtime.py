@@ -27,11 +27,18 @@ def _new_id(kind: str) -> str:
     return f"{kind}_{secrets.token_hex(12)}"
 
 
+def _from_base64(audio: str) -> bytes:
+    try:
+        return msgspec.convert(audio, bytes)
+    except msgspec.ValidationError as error:
+        raise HTTPError("invalid_value", "audio is not valid base64.", "audio") from error
+
+
 class _ClientEvent(msgspec.Struct):
     type: str
     event_id: str | None = None
-    audio: bytes | None = None  # msgspec decodes the base64.
-    session: dict[str, Any] | None = None
+    audio: Any = None
+    session: Any = None
 
 
 @dataclass
@@ -85,14 +92,17 @@ class _Session:
         if self._turn.has_started:
             await self._complete_turn(self._audio.seconds)
 
+    def close(self) -> None:
+        self._audio.clear()
+
     def error_event(self, error: HTTPError, cause_id: str | None = None) -> object:
         details = error.body()["error"] | {"event_id": cause_id}
         return {"type": "error", "event_id": _new_id("event"), "error": details}
 
     async def _dispatch(self, event: _ClientEvent) -> None:
         match event.type.split("."), event.audio, event.session:
-            case ["input_audio_buffer", "append"], bytes(audio), _:
-                await self._audio.add(self._settings.format.to_pcm(audio))
+            case ["input_audio_buffer", "append"], str(audio), _:
+                await self._audio.add(self._settings.format.to_pcm(_from_base64(audio)))
             case ["input_audio_buffer", "commit"], _, _:
                 await self._commit()
             case ["input_audio_buffer", "clear"], _, _:
@@ -121,6 +131,8 @@ class _Session:
         pause = min(max(pause, SHORTEST_PAUSE), LONGEST_PAUSE)
         rate = settings.format.rate
         await self._audio.configure(sample_rate=rate, pause_seconds=pause, **options)
+        if (settings.turn_detection is None) != (self._settings.turn_detection is None):
+            await self.finish()
         self._settings = settings
         detection = {"type": "server_vad", "silence_duration_ms": round(1_000 * pause)}
         transcription = {

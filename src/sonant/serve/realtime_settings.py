@@ -11,6 +11,7 @@ from sonant.serve.hints import Hints
 
 _G711_CODECS, _G711_RATE = {"audio/pcmu": "pcm_mulaw", "audio/pcma": "pcm_alaw"}, 8_000
 _PCM_RATE = 24_000
+_LANGUAGE_FIELDS = {"language", "languages"}
 
 
 class AudioFormat(msgspec.Struct):
@@ -62,6 +63,8 @@ class InputSettings(msgspec.Struct):
             fields = msgspec.to_builtins(self)
             for name, value in update.audio.get("input", {}).items():
                 is_part = name == "transcription" and isinstance(value, dict)
+                if is_part and value.keys() & _LANGUAGE_FIELDS:  # Each replaces the other.
+                    value = dict.fromkeys(_LANGUAGE_FIELDS) | value
                 fields[name] = (fields[name] or {}) | value if is_part else value
             return msgspec.convert(fields, type(self))
         except msgspec.ValidationError as error:

@@ -36,6 +36,9 @@ class Session(Protocol):
     async def finish(self) -> None:
         """Send the results of the audio that has come."""
 
+    def close(self) -> None:
+        """Free the audio. A disconnect's traceback would keep it until garbage is collected."""
+
     def error_event(self, error: HTTPError) -> object: ...
 
 
@@ -99,6 +102,8 @@ async def run_session(
     except Exception:
         logging.getLogger(__name__).exception("A stream failed.")
         error = HTTPError.internal()
+    finally:
+        session.close()
     with suppress(TimeoutError, WebSocketDisconnect):
         async with asyncio.timeout(_CLOSE_SECONDS):
             if error:

@@ -69,6 +69,9 @@ class _Session:
     async def finish(self) -> None:
         await self._audio.flush()
 
+    def close(self) -> None:
+        self._audio.clear()
+
     def error_event(self, error: HTTPError) -> object:
         return {"type": "error", **error.body()}
 
