@@ -108,7 +108,7 @@ async def partials(url, pid, num_streams, seconds, size):
     ]
 
 
-def final_delays(together, seconds):
+def final_delays(together, seconds, has_target=False):
     """The last final of a stream, which its end brings about, does not count."""
     events = list(itertools.chain(*together))
     delays = [
@@ -117,7 +117,7 @@ def final_delays(together, seconds):
         if event["type"] == "final" and event["words"] and event["seconds"] < seconds
     ]
     num_partials = sum(event["type"] == "partial" for _, event in events)
-    median = ("at most", 1.5) if len(together) == 1 else None
+    median = ("at most", 1.5) if has_target else None
     return [
         ("Finals", len(delays), "", None),
         ("Delay, median", np.median(delays), "s", median),
@@ -129,7 +129,10 @@ def final_delays(together, seconds):
 async def finals(url, pid, num_streams, seconds, size):
     speech = cut_speech(joined_speech("librispeech", 1.5), num_streams, seconds)
     together = await play_together(url, speech, size)
-    return [*final_delays(together, seconds), await unlike_alone(url, speech, together)]
+    return [
+        *final_delays(together, seconds, num_streams == 1),
+        await unlike_alone(url, speech, together),
+    ]
 
 
 async def finals_beside_upload(url, pid, num_streams, seconds, size):

@@ -105,6 +105,7 @@ def test_a_long_phrase_is_cut_at_its_best_pause_and_partials_cost_the_same_throu
     events = streamed(start(head := ToneReader(), vad=detects), samples)
     check_words(events, expected)
     assert len(finals(events)[0].words) == 28
+    assert all(event.seconds - event.words[-1].end < 2.6 for event in finals(events))
     written = []
     for event in events:  # No partial loses the words between a cut and its own window.
         words = written + event.text.split()
@@ -154,11 +155,11 @@ def advanced(streams, recordings, budget=None):
 
 def test_under_load_partials_thin_out_and_lose_no_word_and_finals_stay():
     samples, expected = tones([0.1] * 45 + [1.5] + [0.1] * 9)
-    ticks = itertools.count()  # Work takes 30 ticks, and each step that follows it one.
+    ticks = itertools.count()  # Work takes 70 ticks, and each step that follows it one.
 
     class Slow(ToneReader):
         def transcribe(self, *arguments):
-            list(itertools.islice(ticks, 30))
+            list(itertools.islice(ticks, 70))
             return super().transcribe(*arguments)
 
     [thinned] = advanced([start(Slow())], [samples], PartialBudget(lambda: next(ticks)))

@@ -27,17 +27,20 @@ from sonant.records import StreamEvent, Word, no_progress
 
 # After a hop that might end a phrase or make a partial result due, speech is detected in the latest
 # window. That revises the scores of its end, which had little audio after them before.
-_HOP, _WINDOW, _REVISED = 25, 500, 200
+_HOP, _WINDOW, _REVISED = 10, 500, 200
 # A phrase has up to this much audio on each side of its speech.
 _MARGIN = 100
-# One that reaches the longest length is cut at its best pause after the shortest.
-_SHORTEST, _LONGEST = 1_000, 2_000
+# A long one ends at its next breath: a quiet stretch, after which speech has gone on as long again.
+_LONG, _BREATH = 1_000, 25
+# With none, it is cut at the best place near its end. An earlier one would make its final late.
+_LONGEST, _LAST_PART = 2_000, 200
 # A partial result transcribes only the latest window, so its cost does not grow with the phrase.
 # Words that end in the window's first half are kept from the result before.
 _PARTIAL_EVERY = 100
 # A scrap of noise gets words more often than the whole of it does. So partial results begin only
 # once the detector has been this sure, as it is within about a second of most speech.
-_SURE_FOR_PARTIALS = 0.99
+# Until then it is asked this often.
+_SURE_FOR_PARTIALS, _DOUBT = 0.99, 30
 # A word that ends this near the end of the audio may be cut off, and waits for the next result.
 _UNFINISHED = 25
 # Without the detector, sound is this far above the window's quietest tenth, and this near its peak.
@@ -160,12 +163,26 @@ class PhraseStream(Stream):
             return min(stop + _MARGIN, held)
         if pause >= self._pause:
             return stop + min(pause // 2, _MARGIN)
+        if held > _LONG and (breath := self._latest_breath(int(speech[-1, 1]))):
+            return breath
         if held < _LONGEST:
             return None
-        scores = self._scores[_SHORTEST:] if self._options.vad else None
-        samples = self._samples[_SHORTEST * self._step :]
-        best = _SHORTEST + find_pause(samples, self._rate, scores) // self._step
+        first = held - _LAST_PART
+        scores = self._scores[first:] if self._options.vad else None
+        best = (
+            first
+            + find_pause(self._samples[first * self._step :], self._rate, scores) // self._step
+        )
         return min(best, stop + _MARGIN)
+
+    def _latest_breath(self, speech_stop: int) -> int | None:
+        """Its middle. The detector passes over so short a pause, but the level shows it."""
+        first = len(self._scores) - _WINDOW
+        is_quiet = _detect_sound(self._samples[first * self._step :], self._rate) == 0
+        for start, stop in (vad.find_runs(is_quiet) + first).tolist()[::-1]:
+            if stop - start >= _BREATH and _LONG <= stop <= speech_stop - _BREATH:
+                return int(start + stop) // 2
+        return None
 
     def _plan(self, speech_start: int, speech_stop: int) -> None:
         """Note whether the open phrase is due a partial result, and when it could next change."""
@@ -175,9 +192,9 @@ class PhraseStream(Stream):
             self._last_due = end
             self._is_partial_due = speech_stop + _UNFINISHED > self._partial_end
         self._next_detection = min(
-            max(speech_start, self._last_due) + _PARTIAL_EVERY,
+            max(speech_start, self._last_due) + _PARTIAL_EVERY if is_speech else end + _DOUBT,
             speech_stop + self._pause,
-            self._start + _LONGEST,
+            max(self._start + _LONG, end + _PARTIAL_EVERY // 2),
         )
 
     def _latest_window(self) -> Chunk:
