@@ -37,6 +37,8 @@ _LONGEST, _LAST_PART = 2_000, 200
 # A partial result transcribes only the latest window, so its cost does not grow with the phrase.
 # Words that end in the window's first half are kept from the result before.
 _PARTIAL_EVERY = 100
+# About as long as one takes on a CPU. A final that may be due this soon would be held up by it.
+_SOON = 40
 # A scrap of noise gets words more often than the whole of it does. So partial results begin only
 # once the detector has been this sure, as it is within about a second of most speech.
 # Until then it is asked this often.
@@ -79,7 +81,7 @@ class PhraseStream(Stream):
         # The latest partial result, how many of its words are stable, and where its audio ended.
         self._words: tuple[Word, ...] = ()
         self._stable = self._partial_end = 0
-        self._is_partial_due = False
+        self._is_partial_due = self._is_ending = False
 
     @classmethod
     def _advance(cls, streams: Sequence[Self], budget: PartialBudget | None) -> list[Outcome]:
@@ -92,7 +94,8 @@ class PhraseStream(Stream):
                 work += [(stream, chunk) for chunk in ended]
         due = [x for x in streams if x._is_partial_due and isinstance(outcomes[x], list)]
         due.sort(key=lambda x: max(x._partial_end, x._start) * x._step - x._buffer.position)
-        if budget:  # No final waits for a partial in its own batch.
+        if budget:  # No final waits for a partial in its own batch, or for one of its own phrase.
+            due = [stream for stream in due if not stream._is_ending]
             due = due[: 0 if work else budget.allowance()]
         work += [(stream, stream._latest_window()) for stream in due]
         with budget.spending(len(due)) if budget and work else nullcontext():
@@ -191,6 +194,7 @@ class PhraseStream(Stream):
         if is_speech and end - max(speech_start, self._last_due) >= _PARTIAL_EVERY:
             self._last_due = end
             self._is_partial_due = speech_stop + _UNFINISHED > self._partial_end
+        self._is_ending = speech_stop < end and speech_stop + self._pause - end <= _SOON
         self._next_detection = min(
             max(speech_start, self._last_due) + _PARTIAL_EVERY if is_speech else end + _DOUBT,
             speech_stop + self._pause,
