@@ -6,7 +6,7 @@ import pytest
 import scipy.signal
 import soundfile
 
-from sonant.audio.encoding import to_aac, to_flac, to_mp3, to_ogg_opus, to_opus, to_pcm, to_wav
+from sonant.audio.encoding import FORMATS, encode, to_flac, to_opus, to_wav
 
 
 def sweep(sample_rate, seconds=3):
@@ -33,13 +33,13 @@ def test_opus_is_the_same_however_the_samples_are_cut():
 
 @pytest.mark.parametrize("sample_rate", [16_000, 22_050])
 @pytest.mark.parametrize(
-    ("encode", "format", "max_lag_seconds"),
+    ("name", "format", "max_lag_seconds"),
     # ADTS has no field for the encoder's delay of one frame.
-    [(to_mp3, "mp3", 0.001), (to_ogg_opus, "ogg", 0.001), (to_aac, "aac", 0.05)],
+    [("mp3", "mp3", 0.001), ("opus", "ogg", 0.001), ("aac", "aac", 0.05)],
 )
-def test_lossy_formats_keep_the_sound(encode, format, max_lag_seconds, sample_rate):
-    encoded = encode(sweep(sample_rate), sample_rate)
-    assert len(encoded) < 3 * 9_000 and encoded == encode(sweep(sample_rate), sample_rate)
+def test_lossy_formats_keep_the_sound(name, format, max_lag_seconds, sample_rate):
+    encoded, again = (encode(sweep(sample_rate), sample_rate, FORMATS[name]) for _ in range(2))
+    assert len(encoded) < 3 * 9_000 and encoded == again
     with av.open(io.BytesIO(encoded)) as container:
         assert container.format.name == format
         frames = list(container.decode())
@@ -51,7 +51,7 @@ def test_lossy_formats_keep_the_sound(encode, format, max_lag_seconds, sample_ra
 
 
 def test_pcm_is_resampled_and_has_no_header():
-    decoded = np.frombuffer(to_pcm(sweep(16_000), 16_000, 24_000), "<i2") / 32768
+    decoded = np.frombuffer(encode(sweep(16_000), 16_000, FORMATS["pcm"]), "<i2") / 32768
     np.testing.assert_allclose(decoded[99:-99], sweep(24_000)[99:-99], atol=1e-3)
 
 

@@ -275,9 +275,8 @@ def test_an_utterance_has_its_own_language(models, tdt, files):
 
 
 def test_a_transducer_refuses_frame_scores_with_the_fix_and_has_embeddings(tdt):
-    for call in (lambda: tdt.log_probs([A], **RATE), lambda: tdt.align(A, "a", **RATE)):
-        with pytest.raises(ModelError, match=r'needs a model with a CTC.*load\("wav2vec2"\)'):
-            call()
+    with pytest.raises(ModelError, match=r'needs a model with a CTC.*load\("wav2vec2"\)'):
+        tdt.log_probs([A], **RATE)
     assert tdt.embed(A, **RATE).shape == (32, 16)
     assert tdt.embed(np.tile(TALK, 3), layer=1, **RATE).shape == (563, 16)
 
@@ -300,5 +299,6 @@ def test_with_no_model_named_align_loads_its_own_default(models, tmp_path, monke
     shutil.rmtree(catalog.DEFAULT_ALIGNER)
     assert model.align(B, "a", **RATE).words
     monkeypatch.setenv("SONANT_MODEL", catalog.DEFAULT_RECOGNIZER)
+    assert sonant.load().align(A, "a", **RATE) == models("parakeet-tdt").align(A, "a", **RATE)
     with pytest.raises(ModelError, match="SONANT_MODEL names this model"):
-        sonant.load().align(A, "a", **RATE)
+        sonant.load().log_probs([A], **RATE)

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.xdist_group("serve")
 
 
 def test_requests_are_counted_and_logged_without_what_clients_wrote(running, wav, pcm, caplog):
-    caplog.set_level(logging.INFO, "sonant.requests")
+    caplog.set_level(logging.INFO, "sonant.serve.monitoring")
     with running() as client:
         client.upload(wav, "secret.wav", prompt="secret")
         client.stream([pcm.tobytes()], "hotwords=ab")
@@ -28,7 +28,7 @@ def test_requests_are_counted_and_logged_without_what_clients_wrote(running, wav
     for kind, active in (("uploads", 0), ("streams", 1)):
         assert found["sonant_audio_seconds_total", kind] == pytest.approx(len(pcm) / 16_000, 0.01)
         assert found["sonant_active", kind] == active
-    lines = [each.message for each in caplog.records if each.name == "sonant.requests"]
+    lines = [each.message for each in caplog.records if each.name == "sonant.serve.monitoring"]
     assert {tuple(line.split()[2:4]) for line in lines} >= set(routes) and len(lines) == 5
     assert "secret" not in text + "".join(lines)
 

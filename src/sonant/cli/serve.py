@@ -89,7 +89,7 @@ def serve(
 
 
 def _log_requests() -> None:
-    handler, logger = logging.StreamHandler(), logging.getLogger("sonant.requests")
+    handler, logger = logging.StreamHandler(), logging.getLogger("sonant.serve.monitoring")
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)

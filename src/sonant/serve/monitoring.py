@@ -9,7 +9,7 @@ import prometheus_client as prometheus
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-_LOG = logging.getLogger("sonant.requests")
+_LOG = logging.getLogger(__name__)
 # Monitors ask for these every few seconds.
 _POLLED = ("/health", "/metrics")
 _METHODS = ("GET", "HEAD", "POST", "OPTIONS", "WEBSOCKET")
