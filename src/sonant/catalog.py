@@ -6,10 +6,12 @@ import re
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from sonant.errors import ModelError
+from sonant.errors import IsVoiceError, ModelError
 
 MODEL_VARIABLE = "SONANT_MODEL"
 DEFAULT_RECOGNIZER, DEFAULT_ALIGNER = "parakeet", "wav2vec2"
+DEFAULT_VOICE = "piper:en_US-ljspeech-medium"
+PIPER_PREFIX, PIPER_REPOSITORY = "piper:", "rhasspy/piper-voices"
 
 ModelName = str | os.PathLike[str]
 _Name = TypeVar("_Name", bound=ModelName)
@@ -60,6 +62,17 @@ SHORT_NAMES = {
     "wav2vec2": KnownModel("facebook/wav2vec2-base-960h", 378_000_000, ("en",), "Apache 2.0"),
 }
 
+# The repository is under the first licence, and each voice's recordings under their own.
+VOICES = {
+    PIPER_PREFIX + name: KnownModel(
+        PIPER_REPOSITORY, megabytes * 10**6, ("en",), "MIT; public-domain recordings"
+    )
+    for name, megabytes in (
+        ("en_US-ljspeech-medium", 64), ("en_US-john-medium", 64), ("en_GB-cori-high", 114)
+    )
+}  # fmt: skip
+
+_PIPER_NAME = re.compile(r"([a-zA-Z]{2,3})[_-]([a-zA-Z]{2})-(\w+)-(?i:(x_low|low|medium|high))")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _REVISION = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*")
 
@@ -95,6 +108,26 @@ def variable_hint(model: object) -> str:
     return ""
 
 
+def is_piper(name: ModelName) -> bool:
+    """Whether it is `piper:NAME`, or one of a Piper voice's two files. A folder comes first."""
+    text = os.fspath(name).lower()
+    is_named = isinstance(name, str) and text.startswith(PIPER_PREFIX)
+    is_folder = os.path.isdir(os.path.expanduser(name))  # noqa: PTH111, PTH112 (never raise)
+    return (is_named or text.endswith((".onnx", ".onnx.json"))) and not is_folder
+
+
+def piper_path(voice: str) -> str | None:
+    """Where the repository has the graph of a voice such as "en_US-john-medium"."""
+    if not (parts := _PIPER_NAME.fullmatch(voice)):
+        return None
+    language, quality = parts[1].lower(), parts[4].lower()
+    locale = f"{language}_{parts[2].upper()}"
+    # A few speakers have capitals in their names.
+    is_listed = f"{PIPER_PREFIX}{locale}-{parts[3].lower()}-{quality}" in VOICES
+    speaker = parts[3].lower() if is_listed else parts[3]
+    return f"{language}/{locale}/{speaker}/{quality}/{locale}-{speaker}-{quality}.onnx"
+
+
 def find_model(name: ModelName) -> Path | HubModel:
     """The folder that holds a model's config.json, or where the hub has it. A folder comes first.
 
@@ -104,6 +137,8 @@ def find_model(name: ModelName) -> Path | HubModel:
     is_text = isinstance(name, str)
     model, at, revision = os.fspath(name).partition("@")
     known = SHORT_NAMES.get(model) if is_text else None
+    if is_piper(name):
+        raise IsVoiceError.of(name)
     if name == "":
         raise ModelError("The model's name is empty. `sonant models` lists the short names.")
     if os.path.isdir(path):  # noqa: PTH112 (never raises)

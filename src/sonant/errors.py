@@ -32,9 +32,20 @@ class ModelError(SonantError):
 class IsVoiceError(ModelError):
     """A voice was given where a recogniser is needed."""
 
+    @classmethod
+    def of(cls, name: object) -> "IsVoiceError":
+        return cls(
+            f"{name} is a voice: it speaks, and cannot transcribe. Use it with `sonant speak` or "
+            "`sonant serve --voice`."
+        )
+
 
 class TextError(SonantError, ValueError):
     """A text has nothing that a voice can say, or is too long."""
+
+
+class MissingProgramError(SonantError):
+    """A program that Sonant runs is not installed, or fails."""
 
 
 class LanguageModelError(SonantError, ValueError):

@@ -5,7 +5,7 @@ import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast, get_args
+from typing import Any, cast, get_args
 
 from sonant.catalog import (
     MODEL_VARIABLE,
@@ -20,12 +20,8 @@ from sonant.decode.ngram import LanguageModel
 from sonant.decode.options import DecodeOptions, LMWeights, Task, check_language, check_prompting
 from sonant.errors import IsVoiceError, ModelError, UsageError
 from sonant.kernels.matmul import Precision
-from sonant.nn.inference import for_inference
 from sonant.recognition.recognizer import Recognizer, available_precision, choose_precision
 from sonant.store.locate import load_packed, load_pretrained, locate, model_kind
-
-if TYPE_CHECKING:
-    from sonant.synthesis.voice import Voice
 
 _MAX_BATCH_SECONDS = 100_000
 
@@ -53,8 +49,9 @@ def load_recognizer(
     `sonant.load` gives a `Recognizer` or, for a voice, a `Voice`, which takes none of the options.
 
     Args:
-        model: A short name, a hub id, a Transformers folder, a Sonant model folder or a run
-            folder. The default is `$SONANT_MODEL`, or else "parakeet".
+        model: A short name, a hub id, a Transformers folder, a Sonant model folder, a run
+            folder, "piper:NAME" or a Piper `.onnx` file. The default is `$SONANT_MODEL`, or else
+            "parakeet".
         precision: "float32", "bfloat16" or, on a CPU, "int8": that of the large matrix
             multiplications. The default is int8 for Parakeet and Whisper on a CPU, and otherwise
             float32. Without the native kernels, int8 runs as float32, with a warning.
@@ -143,16 +140,6 @@ def _known_model(model: str | os.PathLike[str]) -> KnownModel | None:
     return None
 
 
-def load_voice(name: str | os.PathLike[str]) -> "Voice":
-    """`sonant.load`, for a model that must be a voice."""
-    from sonant.store.voice import load_stored_voice  # A recogniser starts sooner without these.
-    from sonant.synthesis.voice import Voice
-
-    enable_compile_cache()
-    load_unpacked = functools.partial(load_stored_voice, locate(name).absolute())
-    return Voice(load_stored_voice(name, for_inference), load_unpacked)
-
-
 @functools.wraps(load_recognizer, assigned=["__doc__"])
 def load(model: str | os.PathLike[str] | None = None, **options: Any) -> Any:
     try:
@@ -164,5 +151,6 @@ def load(model: str | os.PathLike[str] | None = None, **options: Any) -> Any:
             del options["precision"]
         if given := [name for name, value in options.items() if value != defaults[name]]:
             raise UsageError(f"{model} is a voice, and takes no {given[0]}.") from None
+    from sonant.synthesis.loading import load_voice  # A recogniser starts sooner without it.
 
     return load_voice(model)

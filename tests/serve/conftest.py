@@ -18,7 +18,7 @@ from websockets.sync.client import connect
 
 import sonant
 from sonant import models
-from sonant.loading import load_voice
+from sonant.synthesis.loading import load_voice
 from sonant.records import to_json
 from sonant.serve import Settings
 from sonant.serve.server import Server

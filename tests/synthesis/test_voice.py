@@ -10,7 +10,7 @@ import pytest
 
 import sonant
 from sonant.errors import ModelError, SonantWarning, TextError, UsageError
-from sonant.loading import load_voice
+from sonant.synthesis.loading import load_voice
 from sonant.synthesis.voice import MAX_CHARACTERS
 
 TEXTS = [f"{'word ' * (n % 4)}number {n}?" for n in range(10)] + ["One. And two, at last."]

@@ -23,6 +23,7 @@ class Format(NamedTuple):
     codec: str
     rate: int | None = None
     settings: Mapping[str, Any] = {"format": "s16"}
+    muxer_options: Mapping[str, str] = {}
 
 
 # MP3, AAC and Opus each take only some rates. All take this one, which holds all of speech.
@@ -34,6 +35,13 @@ FORMATS = {
     "flac": Format("audio/flac", "flac", "flac"),
     "wav": Format("audio/wav", "wav", "pcm_s16le"),
     "pcm": Format("audio/pcm", "s16le", "pcm_s16le", _RATE),
+}
+# By suffix. Each of these can hold a comment.
+FILE_FORMATS = {
+    **{f".{name}": FORMATS[name] for name in ("wav", "flac", "mp3", "opus")},
+    ".ogg": FORMATS["opus"],
+    ".m4a": FORMATS["aac"]._replace(media_type="audio/mp4", muxer="ipod"),
+    ".aac": FORMATS["aac"]._replace(muxer_options={"write_id3v2": "1"}),
 }
 # Wide-band speech at 7 MB an hour. Long frames spare the container's overhead, and a low effort
 # keeps the encoder from taking longer than recognition.
@@ -51,9 +59,9 @@ def to_flac(samples: Samples, sample_rate: int) -> bytes:
     return encode(samples, sample_rate, FORMATS["flac"])
 
 
-def to_wav(samples: Samples, sample_rate: int, comment: str | None = None) -> bytes:
+def to_wav(samples: Samples, sample_rate: int) -> bytes:
     """16-bit WAV."""
-    return encode(samples, sample_rate, FORMATS["wav"], comment)
+    return encode(samples, sample_rate, FORMATS["wav"])
 
 
 def encode(samples: Samples, sample_rate: int, format: Format, comment: str | None = None) -> bytes:
@@ -106,7 +114,7 @@ def _write(
 ) -> Iterator[None]:
     """It pauses after each block."""
     # Without the first, the file has a random id, and the same audio gives other bytes each time.
-    options, position = {"fflags": "+bitexact", "flush_packets": "1"}, 0
+    options, position = {"fflags": "+bitexact", "flush_packets": "1", **format.muxer_options}, 0
     with av.open(file, "w", format.muxer, container_options=options) as container:
         container.metadata.update({"comment": comment} if comment else {})
         rate = format.rate or sample_rate

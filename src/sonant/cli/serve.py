@@ -10,7 +10,7 @@ from typing import Annotated
 
 import sonant
 from sonant import serve as server
-from sonant.catalog import choose_model
+from sonant.catalog import MODEL_VARIABLE, choose_model, is_piper
 from sonant.cli import options, process, terminal
 from sonant.cli.options import option
 from sonant.defaults import PAUSE_SECONDS
@@ -50,7 +50,7 @@ def serve(
     *,
     model: options.Model = None,
     voice: Annotated[
-        str | None, option("VOICE", "Also speak, with a voice from train-voice.", name="--voice")
+        str | None, option("VOICE", "Speak, with piper:NAME or a trained voice.", name="--voice")
     ] = None,
     host: Annotated[
         str, option("ADDRESS", "Where to listen. 0.0.0.0 is every network.")
@@ -68,6 +68,9 @@ def serve(
     recognition: options.RecognitionOptions,
 ) -> None:
     """Serve OpenAI's transcription and speech API, live recognition, and a web page."""
+    # Who names only a voice may never transcribe, and should not wait for a large download.
+    names_recognizer = model is not None or os.environ.get(MODEL_VARIABLE)
+    on_demand = bool(voice) and not names_recognizer and recognition == type(recognition)()
     model = choose_model(model)
     settings = Settings(
         host=host,
@@ -85,7 +88,7 @@ def serve(
     _log_requests()
     load = partial(recognition.load, model)
     load_voice = None if voice is None else partial(_load_voice, voice)
-    server.serve(load, settings, load_voice=load_voice, report=_report)
+    server.serve(load, settings, load_voice=load_voice, on_demand=on_demand, report=_report)
 
 
 def _log_requests() -> None:
@@ -96,12 +99,14 @@ def _log_requests() -> None:
 
 
 def _display_name(model: str) -> str:
-    is_folder = os.path.isdir(model)  # noqa: PTH112 (never raises)
-    return terminal.plain(Path(model).resolve().name if is_folder else model)
+    """Clients see it, and a path is private."""
+    if os.path.isdir(model):  # noqa: PTH112 (never raises)
+        return terminal.plain(Path(model).resolve().name)
+    return terminal.plain(Path(model).name if is_piper(model) else model)
 
 
 def _load_voice(name: str) -> "sonant.Voice":
-    from sonant.loading import load_voice  # The port answers before JAX is loaded.
+    from sonant.synthesis.loading import load_voice  # The port answers before JAX is loaded.
 
     return load_voice(name)
 

@@ -108,6 +108,12 @@ def pretrain(
 def train_voice(
     corpus: options.Corpus,
     *,
+    language: Annotated[
+        str | None, option("CODE", "For eSpeak NG's phonemes. By default, that of the corpus.")
+    ] = None,
+    letters: Annotated[
+        bool, typer.Option("--letters", help="Read letters, which needs no eSpeak NG.")
+    ] = False,
     lexicon: Annotated[
         Path | None,
         option("FILE", "Pronunciations, as the CMU dictionary has them.", readable=False),
@@ -118,7 +124,7 @@ def train_voice(
     cluster: ClusterOptions,
 ) -> None:
     """Train text-to-speech on one speaker's sentences. Run it again to resume."""
-    arguments = training.parse() | {"lexicon": lexicon}
+    arguments = training.parse() | {"language": language, "letters": letters, "lexicon": lexicon}
     _run(sonant.train_voice, cluster, corpus=corpus, init=init, recipe=recipe, **arguments)
 
 

@@ -12,10 +12,14 @@ from sonant.evaluation.normalization import Normalization
 from sonant.evaluation.system import Hypotheses
 from sonant.recognition.recognizer import Recognizer
 from sonant.records import Progress, ScoredUtterance, Utterance
+from sonant.synthesis.trained import TrainedSynthesizer
 from sonant.synthesis.voice import Voice
 from sonant.text import score
 from sonant.text.abbreviations import expand_abbreviations
+from sonant.text.dates import expand_dates
+from sonant.text.languages import parse_language
 from sonant.text.numbers import spell_numbers
+from sonant.text.phonemes import is_english, spell_out
 
 
 def measure_intelligibility(
@@ -25,34 +29,35 @@ def measure_intelligibility(
     normalization: Normalization,
     progress: Progress,
 ) -> Hypotheses:
-    """Transcribe each text three ways: synthesised, as recorded, and through the vocoder."""
+    """Transcribe each text as it is synthesised, as recorded, and through a trained vocoder."""
+    synthesizer, own_language = voice.synthesizer, parse_language(voice.symbols.language or "")
 
     def transcribe(each: Utterance, samples: np.ndarray) -> str:
-        language = each.language if recognizer.languages else None
+        language = each.language or own_language
+        language = language if language in recognizer.languages else None
         result = recognizer.transcribe(samples, sample_rate=voice.sample_rate, language=language)
         return normalization(each, result.text)
-
-    def reference(each: Utterance) -> str:
-        text = each.text or ""
-        if voice.symbols.english_numbers:
-            text = spell_numbers(expand_abbreviations(text))
-        return normalization(each, text)
 
     failed = _unspeakable(voice, utterances)
     speakable = [each for each in utterances if each.id not in failed]
     speeches = voice.speak_all(each.text or "" for each in speakable)
     scored: list[ScoredUtterance] = []
-    recorded, unstopped, unread, seconds = [], [], [], 0.0
+    controls: dict[str, list[tuple[str, str]]] = {"recordings": [], "vocoder": []}
+    unstopped, unread, seconds = [], [], 0.0
     for each, speech in zip(speakable, speeches, strict=True):
         progress("Synthesising and transcribing", len(scored), len(speakable))
-        text, hypothesis = reference(each), transcribe(each, speech.samples)
+        text = normalization(each, _as_spoken(each.text or "", voice))
+        hypothesis = transcribe(each, speech.samples)
         scored.append(ScoredUtterance(each.id, each.speaker, text, hypothesis, hypothesis))
         seconds += speech.duration
         unstopped += [] if speech.stopped else [each.id]
         try:
             whole = read_utterance(each, voice.sample_rate)
-            vocoded = voice.synthesizer.resynthesize(trim_and_normalize(whole, voice.sample_rate))
-            recorded.append((text, transcribe(each, whole), transcribe(each, vocoded)))
+            trimmed = trim_and_normalize(whole, voice.sample_rate)
+            controls["recordings"].append((text, transcribe(each, whole)))
+            if isinstance(synthesizer, TrainedSynthesizer):
+                vocoded = synthesizer.resynthesize(trimmed)
+                controls["vocoder"].append((text, transcribe(each, vocoded)))
         except AudioError:
             unread.append(each.id)
     if unread:
@@ -61,11 +66,19 @@ def measure_intelligibility(
             f"scored on them: {name_some(unread, 5)}."
         )
     fields: dict[str, Any] = {"unstopped": tuple(unstopped)}
-    if recorded:
-        references, real, resynthesised = zip(*recorded, strict=True)
-        fields["recordings_cer"] = score(references, real).cer
-        fields["vocoder_cer"] = score(references, resynthesised).cer
+    for name, pairs in controls.items():
+        if pairs:
+            rates = score([each for each, _ in pairs], [each for _, each in pairs])
+            fields |= {f"{name}_wer": rates.wer, f"{name}_cer": rates.cer}
     return Hypotheses(scored, failed, seconds, fields)
+
+
+def _as_spoken(text: str, voice: Voice) -> str:
+    """With its numbers in the words that the voice is given."""
+    language = voice.symbols.language
+    if not voice.symbols.english_numbers or (language and not is_english(language)):
+        return text
+    return spell_out(expand_dates(text)) if language else spell_numbers(expand_abbreviations(text))
 
 
 def _unspeakable(voice: Voice, utterances: Sequence[Utterance]) -> dict[str, str]:

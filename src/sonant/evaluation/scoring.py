@@ -53,8 +53,9 @@ class Evaluation(msgspec.Struct, frozen=True, omit_defaults=True):
         extra, repeated: Its lines that are for no utterance, and the ids that it has twice.
         lm_weight, word_bonus, unknown_penalty: With `tune_lm`, the values found and scored with.
         unstopped: For a voice, the ids of the texts that it did not end by itself.
-        recordings_cer: For a voice, the same recogniser's CER on the corpus's own audio,
-        vocoder_cer: and on that audio's true mel frames through the voice's vocoder.
+        recordings_wer, recordings_cer: For a voice, the same recogniser's on the corpus's audio.
+        vocoder_wer, vocoder_cer: For a trained voice, those on that audio's true mel frames through
+            its vocoder.
     """
 
     wer: float
@@ -81,6 +82,8 @@ class Evaluation(msgspec.Struct, frozen=True, omit_defaults=True):
     unstopped: tuple[str, ...] | None = None
     recordings_cer: float | None = None
     vocoder_cer: float | None = None
+    recordings_wer: float | None = None
+    vocoder_wer: float | None = None
 
 
 def evaluate(
@@ -264,9 +267,12 @@ def describe(result: Evaluation) -> dict[str, str]:
     if result.unstopped is not None:
         stopped = result.utterances - len(result.unstopped)
         facts["Stopped by itself"] = f"{stopped:,} of {result.utterances:,}"
-    if result.recordings_cer is not None:
-        facts["CER of the recordings"] = f"{result.recordings_cer:.2%}"
-        facts["CER of the recordings through the vocoder"] = f"{result.vocoder_cer:.2%}"
+    for name, wer, cer in (
+        ("The recordings", result.recordings_wer, result.recordings_cer),
+        ("The recordings through the vocoder", result.vocoder_wer, result.vocoder_cer),
+    ):
+        if wer is not None:
+            facts[name] = f"WER {wer:.2%}  CER {cer:.2%}"
     return facts
 
 

@@ -15,9 +15,10 @@ from sonant.evaluation.intelligibility import measure_intelligibility
 from sonant.evaluation.lm_tuning import transcribe_tuned
 from sonant.evaluation.normalization import Normalization, depends_on_language
 from sonant.evaluation.system import Hypotheses, System
-from sonant.loading import listed_languages, load_recognizer, load_voice
+from sonant.loading import listed_languages, load_recognizer
 from sonant.recognition.recognizer import Recognizer
 from sonant.records import Progress, ScoredUtterance, Transcript, Utterance
+from sonant.synthesis.loading import load_voice
 from sonant.synthesis.voice import Voice
 
 _Name = str | os.PathLike[str]

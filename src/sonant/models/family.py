@@ -321,11 +321,15 @@ def head_of(config: NetworkConfig) -> Head:
     return family_of(config).head(config)
 
 
-def voice_family() -> Architecture:
-    """Voices have one family, and so no tag. It has `build(config, num_symbols, key=)`."""
+def voice_families() -> dict[str, Architecture]:
+    """By the name that a voice's folder has for each. They have `build(config, symbols, key=)`."""
     from sonant.models.dctts.model import DCTTS, DCTTSConfig
+    from sonant.models.fastpitch.model import FastPitch, FastPitchConfig
 
-    return Architecture(DCTTSConfig, DCTTS)
+    return {
+        "dctts": Architecture(DCTTSConfig, DCTTS),
+        "fastpitch": Architecture(FastPitchConfig, FastPitch),
+    }
 
 
 def config_class(document: dict[str, Any], key: str) -> type[NetworkConfig]:

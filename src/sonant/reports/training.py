@@ -57,6 +57,8 @@ _PRETRAINING_CHARTS = [
 ]
 _VOICE_CHARTS = [
     _Chart("Mel loss", _with_validation("mel_loss")),
+    _Chart("Duration loss", _with_validation("duration_loss")),
+    _Chart("Pitch loss", _with_validation("pitch_loss")),
     _Chart("Monotonicity: the text read in order", _with_validation("monotonicity"), percent=True),
     _Chart("Focus: the weight on one symbol", _with_validation("focus"), percent=True),
     _Chart("Coverage: the symbols attended to", _with_validation("coverage"), percent=True),
@@ -75,6 +77,7 @@ _SCORES = [
     "WER {wer:.2%}  CER {cer:.2%}",
     "accuracy {accuracy:.1%}, where chance is {chance_accuracy:.1%}",
     "mel loss {mel_loss:.3f}, attention {monotonicity:.0%} monotonic",
+    "mel loss {mel_loss:.3f}, duration loss {duration_loss:.3f}",
 ]
 
 

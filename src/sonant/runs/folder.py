@@ -57,6 +57,7 @@ class RunFolder:
         self.path, self.model, self.metrics = path, path / "model", path / "metrics.jsonl"
         self.held_out, self.samples = path / "held_out.jsonl", path / "samples.json"
         self.restyled = path / "restyled.jsonl"
+        self.teacher, self.durations = path / "teacher", path / "durations.safetensors"
         self.problems = Problems(path / "problems.jsonl")
         self.earlier: RunFingerprint | None = None
         self._lock = filelock.FileLock(path / _LOCK, blocking=False)
@@ -167,7 +168,8 @@ class RunFolder:
         # Samples follow the first model, and a resumed run writes another only if it is better.
         if self.samples.exists() and not self.model.exists():
             raise UsageError(f"{self.model} is missing. Put it back, or give --out a new folder.")
-        made_steps = any(map(Path.exists, (self.metrics, self.path / "checkpoints", self.model)))
+        signs = self.metrics, self.path / "checkpoints", self.model, self.durations
+        made_steps = any(map(Path.exists, (*signs, self.teacher / self.metrics.name)))
         return run if made_steps else None
 
 

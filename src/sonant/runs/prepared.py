@@ -17,6 +17,7 @@ from sonant.errors import note
 from sonant.nn import Window
 from sonant.records import Progress, Utterance
 from sonant.reports.training import describe_scores
+from sonant.reports.verdict import Command
 from sonant.runs import format_1, resume_check
 from sonant.runs.data import MeasuredCorpus, Observer, measure
 from sonant.runs.folder import RunFingerprint, RunFolder
@@ -45,6 +46,7 @@ class Sources(NamedTuple):
     init: _Path | None
     recipe: _Path | None
     settings: Mapping[str, Any]
+    command: Command
     lexicon: _Path | None = None
     noise: _Path | None = None
     impulses: _Path | None = None

@@ -21,7 +21,8 @@ from sonant.errors import UsageError
 from sonant.kernels.matmul import Precision
 from sonant.models.dctts.model import DCTTSConfig
 from sonant.models.family import NetworkConfig, config_class, family_of, head_of
-from sonant.models.sizes import Count
+from sonant.models.fastpitch.model import FastPitchConfig
+from sonant.models.sizes import Count, Rate, Width
 from sonant.models.wav2vec2.fine_tuning import FineTuningConfig
 from sonant.models.wav2vec2.pretraining import QuantizerConfig
 from sonant.store.voice import StoredVoice
@@ -163,6 +164,22 @@ class PretrainingRecipe(Recipe, Generic[_Model], frozen=True):
 
 class VoiceTextConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     english_numbers: bool
+    letters: bool
+    language: str
+
+
+class StudentConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The recipe `voice-small` explains each field."""
+
+    teacher_share: Annotated[float, Meta(gt=0, le=100)]
+    cut_share: _Share
+    size: Width
+    text_layers: Count
+    text_kernel: Count
+    prosody_layers: Count
+    decoder_layers: Count
+    decoder_kernel: Count
+    dropout: Rate
 
 
 class VoiceRecipe(Recipe, frozen=True):
@@ -170,6 +187,14 @@ class VoiceRecipe(Recipe, frozen=True):
     text: VoiceTextConfig
     loss: VoiceLossConfig
     model: DCTTSConfig
+    student: StudentConfig | None = None
+
+    @property
+    def student_model(self) -> FastPitchConfig:
+        """Its mel frames and its vocoder are those of [model]."""
+        assert self.student is not None
+        fields = msgspec.structs.asdict(self.model) | msgspec.structs.asdict(self.student)
+        return FastPitchConfig(**{key: fields[key] for key in FastPitchConfig.__struct_fields__})
 
 
 def load_recipe(
@@ -266,16 +291,20 @@ def load_pretraining_recipe(
 
 
 def load_voice_recipe(
-    name: _Name, settings: Mapping[str, Any], init: StoredVoice | None
+    name: _Name, settings: Mapping[str, Any], init: StoredVoice | None, *, has_student: bool = True
 ) -> VoiceRecipe:
-    """As `load_recipe`. What a file leaves out comes from `init`, and else from `voice-small`."""
+    """As `load_recipe`. What a file leaves out comes from `init`, and else from `voice-small`.
+
+    Without `has_student`, the teacher is the voice.
+    """
     own = _read_named(name, command="train-voice", default=_VOICE)
     tables = _read_tables(_find(_VOICE))
-    fixed: dict[str, Any] = {}
-    if init is not None:
-        shape = msgspec.to_builtins(init.network.config)
-        fixed["model"] = {key: value for key, value in shape.items() if "dropout" not in key}
-        fixed["text"] = {"english_numbers": init.symbols.english_numbers}
+    fixed = {} if init is None else _fixed_by(init, tables["student"])
+    if not has_student:
+        del tables["student"]
+        if any(key.startswith("student") for key in settings):
+            raise UsageError("This voice is a DC-TTS, and has no [student]. Train a new one.")
+        own.pop("student", None)
     _merge(tables, fixed)
     _merge(tables, own)
     recipe = _with_settings(tables, settings, kind=VoiceRecipe, name=name, defaults=[_VOICE])
@@ -283,6 +312,18 @@ def load_voice_recipe(
         if changed := [key for key, value in keys.items() if tables[table][key] != value]:
             raise UsageError(f"{table}.{changed[0]} must stay that of --init.")
     return recipe
+
+
+def _fixed_by(init: StoredVoice, student_keys: Container[str]) -> _Tables:
+    """The keys that follow from a voice's weights and symbols."""
+    symbols, config = init.symbols, init.network.config
+    text = {"english_numbers": symbols.english_numbers, "language": symbols.language or ""}
+    fixed = {"text": text | {"letters": not (symbols.language or symbols.lexicon)}}
+    for key, value in msgspec.to_builtins(config).items():
+        is_students = isinstance(config, FastPitchConfig) and key in student_keys
+        if "dropout" not in key:
+            fixed.setdefault("student" if is_students else "model", {})[key] = value
+    return fixed
 
 
 def command_of(tables: Container[str]) -> str | None:

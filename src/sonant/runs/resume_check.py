@@ -28,6 +28,8 @@ _OPTIONS = {
     "seed": "--seed",
     "data.batch_seconds": "--batch-seconds",
     "adapt.language": "--language",
+    "text.language": "--language",
+    "text.letters": "--letters",
     **{name: f"--{name}" for name in ("lexicon", "noise", "impulses", "minutes", "weight")},
 }
 # What a run has for a key that it does not record.

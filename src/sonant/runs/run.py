@@ -42,6 +42,8 @@ _RECIPE_KEYS = {
     "mesh": "layout.mesh",
 }
 
+_Prepare = Callable[[Sources, RunFolder, Progress], PreparedRun]
+
 
 class TrainingResult(msgspec.Struct, frozen=True):
     """A finished run.
@@ -74,29 +76,33 @@ class TrainingResult(msgspec.Struct, frozen=True):
 
 def run_training(
     name: str,
-    prepare: Callable[[Sources, RunFolder, Progress], PreparedRun],
+    prepare: _Prepare,
     *,
     out: str | os.PathLike[str],
     settings: Mapping[str, Any] | None,
     progress: Progress,
     **arguments: Any,
 ) -> TrainingResult:
-    """Lock the folder `out`, prepare a run in it, and make the steps that remain.
-
-    The keywords are the arguments of the command `name`: recipe keys, or fields of `Sources`.
-    """
+    """The command `name`. The keywords are its arguments: recipe keys, or fields of `Sources`."""
     if arguments["mesh"] is not None:
         arguments["mesh"] = make_mesh(arguments["mesh"]).devices.shape
     command = _command(name, arguments | {"out": out}, settings or {})
     options = {key: arguments.pop(own) for own, key in _RECIPE_KEYS.items()}
     given = {key: value for key, value in options.items() if value is not None}
-    sources = Sources(settings={**(settings or {}), **given}, **arguments)
+    sources = Sources(settings={**(settings or {}), **given}, command=command, **arguments)
+    return complete_run(prepare, sources, out=Path(out), progress=progress)
+
+
+def complete_run(
+    prepare: _Prepare, sources: Sources, *, out: Path, progress: Progress
+) -> TrainingResult:
+    """Lock the folder `out`, prepare a run in it, and make the steps that remain."""
     started = time.monotonic()
     enable_compile_cache()
     with (
         explaining_lost_processes(),
         collecting_warnings() as warnings,
-        RunFolder(Path(out)) as folder,
+        RunFolder(out) as folder,
     ):
         run = prepare(sources, folder, progress)
         before = _validate_baseline(run, folder, progress)
@@ -105,7 +111,9 @@ def run_training(
         if sources.minutes and not run.steps:
             deadline = started + 60 * sources.minutes
             run = fit_to_deadline(run, folder, mesh=mesh, deadline=deadline, progress=progress)
-        logger = Logger(folder, run, mesh=mesh, before=before, command=command, warnings=warnings)
+        logger = Logger(
+            folder, run, mesh=mesh, before=before, command=sources.command, warnings=warnings
+        )
         resumed_from = _make_steps(run, folder, mesh=mesh, logger=logger, progress=progress)
         with together():
             if is_first_process():

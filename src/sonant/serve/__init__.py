@@ -20,6 +20,7 @@ def serve(
     settings: Settings | None = None,
     *,
     load_voice: Callable[[], "sonant.Voice"] | None = None,
+    on_demand: bool = False,
     report: Callable[[str, str], None] = lambda stage, url: None,
 ) -> None:
     """Serve a model until SIGTERM or Ctrl-C, and then finish the active requests.
@@ -29,6 +30,7 @@ def serve(
             reported at once, and `/health` answers during a download.
         settings: The address, who may call, and the limits.
         load_voice: Gives a voice for `/v1/audio/speech`. It is called just before `load`.
+        on_demand: Call `load` only when a request first needs the model. That request waits.
         report: Called with "starting", "ready" and "draining" in turn, with the server's address.
 
     Raises:
@@ -42,10 +44,14 @@ def serve(
     # Until the server is ready, a signal stops it at once. From then on it drains first.
     with ExitStack() as signals, Server(settings or Settings()) as server:
         report("starting", server.url)
-        voice = load_voice() if load_voice else None
-        recognizer = load()
-        _check_kinds(recognizer, voice)
-        server.warm_up(recognizer, voice)
+
+        def ready_recognizer() -> "sonant.Recognizer":
+            recognizer = _checked_recognizer(load())
+            server.warm_up(recognizer)
+            return recognizer
+
+        voice = _ready_voice(load_voice()) if load_voice else None
+        recognizer = ready_recognizer if on_demand else ready_recognizer()
         stop = signals.enter_context(StopSignals())
         server.open(recognizer, voice)
         report("ready", server.url)
@@ -54,9 +60,18 @@ def serve(
         report("draining", server.url)
 
 
-def _check_kinds(recognizer: object, voice: object) -> None:
+def _checked_recognizer(recognizer: "sonant.Recognizer") -> "sonant.Recognizer":
     """`sonant.load` gives either kind, so the two are easily swapped."""
     if isinstance(recognizer, sonant.Voice):
         raise ModelError("`load` gave a voice, which cannot transcribe. Pass it as `load_voice`.")
-    if voice is not None and not isinstance(voice, sonant.Voice):
+    return recognizer
+
+
+def _ready_voice(voice: "sonant.Voice") -> "sonant.Voice":
+    if not isinstance(voice, sonant.Voice):
         raise ModelError("`load_voice` gave a model that is not a voice. Pass it as `load`.")
+    # One word compiles it, and shows whether eSpeak NG has its language. A voice without one has
+    # letters that make a word, in whatever script.
+    letters = [symbol for symbol in voice.symbols.symbols if symbol.isalnum()]
+    list(voice.speak_sentences("hello" if voice.symbols.language else "".join(letters[:3])))
+    return voice

@@ -89,7 +89,7 @@ def _models(request: Request) -> list[dict[str, Any]]:
     """The recogniser, with its languages once it is loaded, and any voice."""
     service: Service = request.app.state.service
     facts = {"object": "model", "created": request.app.state.started, "owned_by": "sonant"}
-    languages = service.recognizer.languages if service.is_open else ()
+    languages = service.recognizer.languages if service.has_recognizer else ()
     models = [{"id": service.settings.model_name, **facts, "languages": languages}]
     if service.voice is not None:
         models.append({"id": service.settings.voice_name, **facts})

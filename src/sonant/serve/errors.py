@@ -25,6 +25,7 @@ _STATUS_CODES = {
     "rate_limit_exceeded": (429, 1013),
     "internal_error": (500, 1011),
     "starting": (503, 1013),
+    "no_recognizer": (503, 1011),
     "draining": (503, 1001),
     "insufficient_storage": (507, 1011),
 }

@@ -15,7 +15,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 import sonant
 from sonant.errors import UsageError, warn
 from sonant.serve.app import make_app
-from sonant.serve.service import Service
+from sonant.serve.service import Load, Service
 from sonant.serve.settings import Settings
 from sonant.serve.sockets import MAX_MESSAGE_BYTES
 
@@ -80,7 +80,7 @@ class Server:
     def is_running(self) -> bool:
         return self._thread.is_alive()
 
-    def warm_up(self, recognizer: "sonant.Recognizer", voice: "sonant.Voice | None" = None) -> None:
+    def warm_up(self, recognizer: "sonant.Recognizer") -> None:
         """Compile what the first clients would otherwise wait for."""
         rate, rng = recognizer.sample_rate, np.random.default_rng(0)
         stream = recognizer.stream(sample_rate=rate, pause_seconds=self._settings.pause_seconds)
@@ -88,12 +88,10 @@ class Server:
         stream.finish()
         for batch in _WARM_UP_SECONDS:
             recognizer.warm_up([rng.normal(0, 0.1, seconds * rate) for seconds in batch])
-        if voice is not None:
-            # One word compiles all of it. The voice's own letters make one, in whatever script.
-            letters = [symbol for symbol in voice.symbols.symbols if symbol.isalnum()]
-            list(voice.speak_sentences("".join(letters[:3])))
 
-    def open(self, recognizer: "sonant.Recognizer", voice: "sonant.Voice | None" = None) -> None:
+    def open(
+        self, recognizer: "sonant.Recognizer | Load", voice: "sonant.Voice | None" = None
+    ) -> None:
         self._service.open(recognizer, voice)
 
 

@@ -2,19 +2,22 @@
 
 import asyncio
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
 import sonant
+from sonant.errors import SonantError, warn
 from sonant.recognition.scheduling import PartialBudget, Scheduler
 from sonant.records import StreamEvent
 from sonant.serve.errors import HTTPError
 from sonant.serve.monitoring import Metrics
 from sonant.serve.queues import BatchQueue, TranscriptionQueue
 from sonant.serve.settings import Settings
+
+Load = Callable[[], "sonant.Recognizer"]
 
 
 class Service:
@@ -26,9 +29,30 @@ class Service:
         self.warnings, self.metrics = WarningCollector(), Metrics(self.active)
         self.voice: sonant.Voice | None = None
         self.voice_thread = ThreadPoolExecutor(1, "sonant-voice")
-        self.is_open = False
+        self.is_open = self.has_recognizer = False
+        self._loading = asyncio.Lock()
 
-    def open(self, recognizer: "sonant.Recognizer", voice: "sonant.Voice | None") -> None:
+    def open(self, recognizer: "sonant.Recognizer | Load", voice: "sonant.Voice | None") -> None:
+        """A function in place of the recogniser is called when a request first needs one."""
+        if callable(recognizer):
+            self._load_recognizer = recognizer
+        else:
+            self._take(recognizer)
+        self.voice, self.is_open = voice, True
+
+    async def need_recognizer(self) -> None:
+        """Wait until it is loaded. After a failure, the next request tries again."""
+        async with self._loading:
+            if self.has_recognizer:
+                return
+            try:
+                await asyncio.to_thread(lambda: self._take(self._load_recognizer()))
+            except SonantError as error:
+                warn(f"The recogniser could not be loaded. {error}")
+                message = "This server could not load a recogniser. Its log has the cause."
+                raise HTTPError("no_recognizer", message) from error
+
+    def _take(self, recognizer: "sonant.Recognizer") -> None:
         # The port answers before JAX is loaded.
         from sonant.recognition.stream import Outcome, QueuedStream
 
@@ -38,10 +62,10 @@ class Service:
             with scheduler.live():
                 return QueuedStream.advance(ready, budget)
 
-        self.recognizer, self.voice = recognizer, voice
+        self.recognizer = recognizer
         self.uploads = TranscriptionQueue(recognizer, self.settings.max_upload_seconds, scheduler)
         self.streams = BatchQueue[QueuedStream, list[StreamEvent]](advance)  # A step of each.
-        self.is_open = True
+        self.has_recognizer = True
 
     def require_ready(self) -> None:
         if self.draining.is_set():

@@ -94,6 +94,7 @@ async def run_session(
     error = None
     try:
         with connection.service.slot("streams"):
+            await connection.service.need_recognizer()
             await connection.run(session)
     except WebSocketDisconnect:
         return

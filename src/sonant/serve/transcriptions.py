@@ -75,6 +75,7 @@ async def make_playable(request: Request) -> Response:
     service: Service = request.app.state.service
     with service.slot("uploads"):
         async with receive_upload(request, service.settings) as (file, _):
+            await service.need_recognizer()
             audio = await cancel_on_disconnect(request, service.uploads.for_playback(file))
     return Response(audio, media_type="audio/webm")
 
@@ -94,6 +95,7 @@ async def _answer(request: Request, task: Task | None) -> Response:
         resources.enter_context(service.slot("uploads"))
         file, form = await resources.enter_async_context(receive_upload(request, service.settings))
         format, as_events, hints = _parse_form(form)
+        await service.need_recognizer()
         options, ignored = await asyncio.to_thread(choose_options, service.recognizer, hints, task)
         caught = resources.enter_context(service.warnings.about(file.path))
         task = task or service.recognizer.options.task or "transcribe"

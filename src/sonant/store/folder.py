@@ -30,7 +30,9 @@ from sonant.weights.tensors import Tensors, contiguous, named_weights, read_json
 # Each version added a kind of model, which is still written as that version.
 _RECOGNIZER_VERSION, _PRETRAINED_VERSION, VOICE_VERSION = 1, 2, 3
 _FAMILY_VERSION = 4  # A recogniser of a later family, with any head.
-ADAPTER_VERSION = _LATEST_VERSION = 5
+ADAPTER_VERSION = 5
+VOICE_FAMILY_VERSION = _LATEST_VERSION = 6  # A voice of a later family, or one that takes IPA.
+VOICE_VERSIONS = VOICE_VERSION, VOICE_FAMILY_VERSION
 
 _Network = TypeVar("_Network")
 _Head = TypeVar("_Head")
@@ -140,11 +142,8 @@ def load_folder(folder: Path, convert: Convert = None) -> Pretrained:
 def read_config(folder: Path) -> _RecognizerConfig | _FamilyConfig | _PretrainedConfig:
     """The config.json of either. Its `network` has the class that its tag names."""
     version = format_version(folder)
-    if version == VOICE_VERSION:
-        raise IsVoiceError(
-            f"{folder} is a voice: it speaks, and cannot transcribe. Use it with `sonant speak`, "
-            "`sonant serve --voice` or `sonant train-voice --init`."
-        )
+    if version in VOICE_VERSIONS:
+        raise IsVoiceError.of(folder)
     path = folder / "config.json"
     document = read_json(path, dict[str, Any])
     try:

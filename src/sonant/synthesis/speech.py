@@ -1,4 +1,4 @@
-"""Synthetic speech, and its WAV file."""
+"""Synthetic speech, and its file."""
 
 import dataclasses
 import os
@@ -9,11 +9,12 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float32
 
-from sonant.audio.encoding import to_wav
+from sonant.audio.encoding import FILE_FORMATS, encode
 from sonant.errors import UsageError
 from sonant.files import OutputFile, starts_with_mark
 
 SYNTHETIC = "Synthetic speech, made with Sonant"
+_TAG_BYTES = 256
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -23,7 +24,7 @@ class Speech:
     Attributes:
         samples: Mono, between -1 and 1.
         stopped: Whether the voice ended every sentence by itself, and none was cut off.
-        unknown: The characters of the text that the voice does not know, and left out.
+        unknown: The characters or phonemes that the voice does not know, and left out.
     """
 
     samples: Float32[np.ndarray, " samples"]
@@ -50,22 +51,34 @@ class Speech:
         return np.array(self.samples, dtype, copy=copy)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a 16-bit WAV file. It replaces earlier speech of Sonant's, and no other file."""
-        check_output(Path(path), "the speech").write(as_wav(self))
+        """Write a file in the format of its suffix, such as `.wav` or `.mp3`.
+
+        It replaces earlier speech of Sonant's, and no other file.
+        """
+        SpeechFile(Path(path), "the speech").write(self)
 
 
-def as_wav(speech: Speech) -> bytes:
-    """A 16-bit WAV file that is marked as synthetic."""
-    return to_wav(speech.samples, speech.sample_rate, SYNTHETIC)
+class SpeechFile:
+    """A file for speech, checked before the work. `option` names it in a message."""
+
+    def __init__(self, path: Path, option: str) -> None:
+        if (format := FILE_FORMATS.get(path.suffix.lower())) is None:
+            raise UsageError(
+                f"The suffix of {path} gives the format of the speech, and must be one of "
+                f"{', '.join(FILE_FORMATS)}."
+            )
+        self._file, self._format = OutputFile(path), format
+        self._file.check(option)
+        if path.exists() and not (path.is_file() and _is_empty_or_synthetic(path)):
+            raise UsageError(f"{path} exists, and is not speech that Sonant made. Give a new name.")
+
+    def write(self, speech: Speech) -> None:
+        """The file is marked as synthetic."""
+        self._file.write(encode(speech.samples, speech.sample_rate, self._format, SYNTHETIC))
 
 
-def check_output(path: Path, option: str) -> OutputFile:
-    """Refuse a name that is not a WAV file's, or that would replace a recording."""
-    if path.suffix.lower() != ".wav":
-        raise UsageError(f"Speech is saved as WAV, so its name must end in .wav, unlike {path}.")
-    file = OutputFile(path)
-    file.check(option)
-    is_empty = path.is_file() and not path.stat().st_size
-    if path.exists() and not (is_empty or starts_with_mark(path, SYNTHETIC)):
-        raise UsageError(f"{path} exists, and is not speech that Sonant made. Give a new name.")
-    return file
+def _is_empty_or_synthetic(path: Path) -> bool:
+    with path.open("rb") as file:  # MP4 has its tags at the end.
+        file.seek(max(0, path.stat().st_size - _TAG_BYTES))
+        end = file.read()
+    return not end or SYNTHETIC.encode() in end or starts_with_mark(path, SYNTHETIC)

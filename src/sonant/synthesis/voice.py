@@ -5,13 +5,12 @@ import functools
 import itertools
 import numbers
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from sonant.errors import TextError, UsageError, name_some, warn
-from sonant.store.voice import StoredVoice
 from sonant.synthesis.speech import Speech
 from sonant.synthesis.synthesizer import Synthesizer
 from sonant.text.symbols import EncodedText
@@ -26,28 +25,26 @@ class Voice:
 
     Attributes:
         sample_rate: That of its speech.
-        symbols: Its input alphabet: letters, marks and any phonemes.
+        symbols: Its input alphabet: phonemes or letters, and marks.
     """
 
-    def __init__(
-        self, voice: StoredVoice, load_unpacked: Callable[[], StoredVoice] | None = None
-    ) -> None:
-        self._load_unpacked = load_unpacked or (lambda: voice)
-        self.synthesizer, self.symbols = Synthesizer(voice.network), voice.symbols
-        self.sample_rate = self.synthesizer.sample_rate
+    def __init__(self, synthesizer: Synthesizer, load_network: Callable[[], Any]) -> None:
+        self.synthesizer, self._load_network = synthesizer, load_network
+        self.sample_rate, self.symbols = synthesizer.sample_rate, synthesizer.symbols
 
     @functools.cached_property
     def network(self) -> Any:
-        """Its Equinox module, to train or to build on. It is read on first use."""
-        return self._load_unpacked().network
+        """The Equinox module of a trained voice, to build on. It is read on first use."""
+        return self._load_network()
 
     def speak(self, text: str, *, speed: float = 1.0, seed: int = 0) -> Speech:
-        """Say a text of any number of sentences. Characters that it lacks are named in a warning.
+        """Say a text of any number of sentences. Symbols that it lacks are named in a warning.
 
         Args:
             text: As typed, with case, punctuation and digits.
             speed: From 0.25 to 4, where 2 takes half the time. The pitch stays.
-            seed: Draws the phases that the waveform starts from. Timing and intonation stay.
+            seed: One seed always gives the same samples. Another gives a Piper voice other timing
+                and intonation, and a trained voice only other noise.
 
         Raises:
             TextError: The text has nothing that the voice can say, or is too long.
@@ -57,22 +54,27 @@ class Voice:
     def speak_all(
         self, texts: Iterable[str], *, speed: float = 1.0, seed: int = 0
     ) -> Iterator[Speech]:
-        """What `speak` gives for each text, in order, computed in batches."""
+        """What `speak` gives for each text, in order."""
         if isinstance(texts, str):
             raise UsageError("speak_all takes a list of texts. For one text, use speak.")
-        _check_options(speed, seed)
+        check_options(speed, seed)
         encoded = [self._encode(text) for text in texts]
         _warn_of_missing(encoded)
         parts = self._synthesize(encoded, speed=speed, seed=seed)
         return (_join_sentences(text, parts) for text in encoded)
 
-    def speak_sentences(self, text: str, *, speed: float = 1.0, seed: int = 0) -> Iterator[Speech]:
+    def speak_sentences(
+        self, text: str, *, speed: float = 1.0, seed: int = 0, warnings: bool = False
+    ) -> Iterator[Speech]:
         """The audio of `speak`, a sentence at a time, to play while the rest is computed.
 
-        It gives no warnings: see `stopped` and `unknown` of each part.
+        Each part has `stopped` and `unknown`. Only with `warnings` are the unknown named in one.
         """
-        _check_options(speed, seed)
-        return self._synthesize([self._encode(text)], speed=speed, seed=seed)
+        check_options(speed, seed)
+        encoded = [self._encode(text)]
+        if warnings:
+            _warn_of_missing(encoded)
+        return self._synthesize(encoded, speed=speed, seed=seed)
 
     def _encode(self, text: str) -> EncodedText:
         if not isinstance(text, str):
@@ -82,11 +84,11 @@ class Voice:
                 f"The text has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}. "
                 "Speak it in parts."
             )
-        encoded = self.symbols.encode_sentences(text, self.synthesizer.max_symbols)
+        encoded = self.synthesizer.encode(text)
         if encoded.sentences:
             return encoded
         if encoded.unknown:
-            raise TextError(f"There is nothing to say. {describe_unknown(encoded.unknown)}")
+            raise TextError(f"There is nothing to say. {describe_unknown(encoded)}")
         raise TextError("There is nothing to say: the text has no words.")
 
     def _synthesize(self, texts: list[EncodedText], *, speed: float, seed: int) -> Iterator[Speech]:
@@ -101,18 +103,19 @@ class Voice:
             yield dataclasses.replace(part, samples=samples, unknown=tuple(text.unknown))
 
 
-def describe_unknown(characters: Sequence[str]) -> str:
+def describe_unknown(text: EncodedText) -> str:
     """A message that gives each character's name too, since some cannot be seen."""
     names = [
         f"{each!r} ({', '.join(unicodedata.name(c, f'U+{ord(c):04X}').lower() for c in each)})"
-        for each in characters
+        for each in text.unknown
     ]
-    return f"The voice does not know these characters, and leaves them out: {name_some(names, 20)}."
+    kind = "phonemes" if text.reads_phonemes else "characters"
+    return f"The voice does not know these {kind}, and leaves them out: {name_some(names, 20)}."
 
 
 def _warn_of_missing(texts: list[EncodedText]) -> None:
     if unknown := [character for text in texts for character in text.unknown]:
-        warn(describe_unknown(list(dict.fromkeys(unknown))))
+        warn(describe_unknown(texts[0]._replace(unknown=list(dict.fromkeys(unknown)))))
     if words := [word for text in texts for word in text.oov_words]:
         some = name_some(list(dict.fromkeys(words)), 10)
         warn(
@@ -133,7 +136,7 @@ def _join_sentences(text: EncodedText, parts: Iterator[Speech]) -> Speech:
     return Speech.joined(own)
 
 
-def _check_options(speed: float, seed: int) -> None:
+def check_options(speed: float, seed: int) -> None:
     if not (isinstance(speed, numbers.Real) and MIN_SPEED <= speed <= MAX_SPEED):
         raise UsageError(f"The speed must be from {MIN_SPEED} to {MAX_SPEED:g}, not {speed!r}.")
     if not (isinstance(seed, int | np.integer) and 0 <= seed < 2**32):

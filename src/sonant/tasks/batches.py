@@ -34,6 +34,10 @@ class Layout(NamedTuple):
     length: int
     epoch: int = 0
 
+    def select(self, wanted: range) -> list[list[tuple[int, int]]]:
+        """Some of its rows. One past the last is empty."""
+        return [self.rows[n] if n < len(self.rows) else [] for n in wanted]
+
 
 class Batches:
     """Which utterances make each batch follows from the dataset, the size and the seed alone.
@@ -63,12 +67,12 @@ class Batches:
         shares: Sequence[Share] = (),
     ) -> None:
         self._shares = shares
-        self.dataset, self._seed, self._packed = dataset, seed, pack_for is not None
+        self.dataset, self._seed, self.packed = dataset, seed, pack_for is not None
         self._spacing = {"gap": pack_for.gap, "stride": pack_for.stride} if pack_for else {}
         self.batch_length = round(seconds * dataset.inputs_per_second)
         self._buckets = self.lengths = choose_buckets(dataset.lengths.ravel(), num_shapes)
         self.segments = 1
-        if self._packed:
+        if self.packed:
             self.lengths = [packed_length(self._buckets[-1], **self._spacing)]
             typical = packed_length(max(1, int(np.quantile(dataset.lengths, 0.1))), **self._spacing)
             most = min(self.lengths[0] // typical, self.batch_length // self._buckets[0] + 1)
@@ -84,7 +88,7 @@ class Batches:
             for indices, num_rows, length in plan:
                 items = list(zip(indices.tolist(), copies[indices].tolist(), strict=True))
                 rows = [[item] for item in items]
-                if self._packed:
+                if self.packed:
                     [length], own = self.lengths, self.dataset.lengths
                     sizes = [packed_length(int(own[item]), **self._spacing) for item in items]
                     packed = plan_rows(sizes, capacity=length, most=self.segments)
@@ -119,7 +123,7 @@ class Batches:
     ) -> tuple[Seq, list[list[np.ndarray]]]:
         """The inputs of some rows, and the labels of each row's utterances.
 
-        A row past the last is empty, and an unusable utterance has neither frames nor labels.
+        An unusable utterance has neither frames nor labels.
         """
         empty = self.dataset.empty
 
@@ -127,11 +131,15 @@ class Batches:
             inputs = self.dataset.load(index, copy, layout.epoch)
             return (empty, NO_LABELS) if inputs is None else (inputs, labels_of(index, inputs))
 
-        rows = (layout.rows[n] if n < len(layout.rows) else [] for n in wanted)
-        loaded = [[example(*item) for item in row] for row in rows]
-        inputs = [[x for x, _ in row] for row in loaded]
-        batch = fill_rows(inputs, layout.length, like=empty, packed=self._packed, **self._spacing)
+        loaded = [[example(*item) for item in row] for row in layout.select(wanted)]
+        batch = self.fill([[x for x, _ in row] for row in loaded], layout, like=empty)
         return batch, [[y for _, y in row] for row in loaded]
+
+    def fill(
+        self, rows: Sequence[Sequence[np.ndarray]], layout: Layout, *, like: np.ndarray
+    ) -> Seq:
+        """Rows of arrays that are no longer than the inputs of the layout's utterances."""
+        return fill_rows(rows, layout.length, like=like, packed=self.packed, **self._spacing)
 
     def most_labels(self, counts: Int[np.ndarray, " utterances"]) -> dict[int, int]:
         """For each length of a row, the highest count among the utterances that it may hold."""

@@ -1,4 +1,4 @@
-"""Training text-to-speech, with guided attention."""
+"""Training the teacher of a voice, with guided attention."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, NamedTuple
@@ -55,12 +55,17 @@ class VoiceData:
 
     def load(self, layout: Layout, wanted: range) -> VoiceBatch:
         steps, texts = self.batches.load(layout, wanted, lambda n, _: np.array(self.texts[n]))
-        length = self._text_sizes[self._steps <= layout.length].max()
-        if steps.packed:
+        return VoiceBatch(self.fill_text(texts, layout, like=NO_LABELS), steps)
+
+    def fill_text(
+        self, rows: Sequence[Sequence[np.ndarray]], layout: Layout, *, like: np.ndarray
+    ) -> Seq:
+        """Rows of arrays with an item for each symbol, in a length that the layout decides."""
+        length, packed = self._text_sizes[self._steps <= layout.length].max(), self.batches.packed
+        if packed:
             densest = np.ceil(layout.length * (self._text_sizes / self._steps).max())
             length = int(min(densest, length * self.batches.segments))
-        text = fill_rows(texts, length, like=NO_LABELS, packed=steps.packed, gap=self._gap)
-        return VoiceBatch(text, steps)
+        return fill_rows(rows, length, like=like, packed=packed, gap=self._gap)
 
 
 class VoiceTask:

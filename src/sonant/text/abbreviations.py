@@ -42,6 +42,17 @@ TRAILING = {
 NUMBERING = {"no": "number", "vol": "volume", "fig": "figure", "ch": "chapter", "pp": "pages"}
 # Without their capital these are words, or milliseconds.
 ORDINARY_WORDS = ("no", "ms", "col", "gen", "rev")
+# After a number. Those that may mean something else there, such as "m" and "in", are left out.
+_UNITS = {
+    **{"km": "kilometre", "cm": "centimetre", "mm": "millimetre", "ft": "foot", "mi": "mile"},
+    **{"kg": "kilogram", "mg": "milligram", "lb": "pound", "lbs": "pound", "oz": "ounce"},
+    **{"ml": "millilitre", "mL": "millilitre", "ms": "millisecond", "min": "minute"},
+    **{"kB": "kilobyte", "KB": "kilobyte", "MB": "megabyte", "GB": "gigabyte", "TB": "terabyte"},
+    **{"Hz": "hertz", "kHz": "kilohertz", "MHz": "megahertz", "GHz": "gigahertz"},
+    **{"kW": "kilowatt", "km/h": "kilometre per hour", "mph": "mile per hour"},
+    **{"°C": "degree Celsius", "°F": "degree Fahrenheit"},
+}
+_UNIT = re.compile(rf"(?:(?<![\d.,])(1)|(?<=\d))\s?({'|'.join(_UNITS)})(?![\w/])")
 
 _WORDS = LEADING | TRAILING | NUMBERING
 _ABBREVIATION = re.compile(
@@ -58,6 +69,11 @@ _NAME_BEFORE = re.compile(r"\w [A-Z]\w+ (?:St)?$")
 def expand_abbreviations(sentence: str) -> str:
     """`sentence` with its abbreviations, and the ampersand, in words."""
     return _ABBREVIATION.sub(_expansion, sentence).replace("&", " and ")
+
+
+def expand_units(sentence: str) -> str:
+    """`sentence` with the units after its numbers in words."""
+    return _UNIT.sub(_unit, sentence)
 
 
 def follows_name(text: str, position: int) -> bool:
@@ -77,3 +93,10 @@ def _expansion(found: re.Match[str]) -> str:
     if key == "st" and (follows_name(found.string, found.start()) or not precedes_name):
         return "street"
     return _WORDS.get(key, found[0]) + " " * following[:1].isalnum()
+
+
+def _unit(found: re.Match[str]) -> str:
+    noun, space, rest = _UNITS[found[2]].partition(" ")
+    if not (found[1] or noun.endswith("hertz")):
+        noun = "feet" if noun == "foot" else f"{noun}s"
+    return f"{found[1] or ''} {noun}{space}{rest}"

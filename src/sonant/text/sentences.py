@@ -3,7 +3,8 @@
 A sentence ends at a stop and any closing quotes or brackets, unless the context shows that it goes
 on. `SentenceRule` is that definition. Its three uses differ in what else they have to go by:
 
-- `FOR_SYNTHESIS` has only the text, so it knows English abbreviations by name.
+- `FOR_SYNTHESIS` has only the text, so it knows English abbreviations by name. Its variant for
+  other languages goes by their form.
 - `FOR_SEGMENTS`, which subtitles use too, does not know the language. It goes on after anything
   that may be an abbreviation or an ordinal, unless `ends_spoken_sentence` finds a pause there.
 - `FOR_ALIGNMENT` only proposes places for the audio to confirm, so every stop counts.
@@ -157,12 +158,18 @@ def _goes_on_in_english(ending: regex.Match, following: str) -> bool:
     return is_initial or word.lower() in LEADING or bool(_INITIALS.fullmatch(word))
 
 
+def _goes_on_in_any_language(ending: regex.Match, following: str) -> bool:
+    before = ending.string[max(ending.start() - _LONGEST_ABBREVIATION, 0) : ending.end()]
+    return looks_abbreviated(before.rpartition(" ")[2]) or _goes_on_in_english(ending, following)
+
+
 FOR_SYNTHESIS = SentenceRule(
     stops=".!?…‽" + OTHER_STOPS + OTHER_QUESTION_MARKS,
     # French sets its closing quotation mark off with a space.
     closers=r"(?:[\"'”’»)\]」』）*_]|[“«](?= )| »(?![\p{L}\p{N}_]))*+",
     goes_on=_goes_on_in_english,
 )
+FOR_SYNTHESIS_IN_ANY_LANGUAGE = dataclasses.replace(FOR_SYNTHESIS, goes_on=_goes_on_in_any_language)
 FOR_SEGMENTS = SentenceRule(
     stops=r"\p{Sentence_Terminal}…", closers=_QUOTES_AND_BRACKETS, goes_on=_goes_on_by_form
 )
@@ -171,14 +178,14 @@ FOR_ALIGNMENT = SentenceRule(
 )
 
 
-def split_sentences(text: str) -> Iterator[str]:
+def split_sentences(text: str, rule: SentenceRule = FOR_SYNTHESIS) -> Iterator[str]:
     """The sentences to synthesise, with single spaces. A blank line or a list item ends one too."""
     lines = _LIST_ITEM.sub("\n\n", text).replace("\N{PARAGRAPH SEPARATOR}", "\n\n").splitlines()
     for _, group in itertools.groupby(lines, key=lambda line: not line.strip()):
         paragraph, start = " ".join(" ".join(group).split()), 0
-        for ending in FOR_SYNTHESIS.ending.finditer(paragraph):
+        for ending in rule.ending.finditer(paragraph):
             end = ending.end()
-            if not FOR_SYNTHESIS.goes_on(ending, paragraph[end : end + 4]):
+            if not rule.goes_on(ending, paragraph[end : end + 4]):
                 yield paragraph[start:end].strip()
                 start = end
         if rest := paragraph[start:].strip():

@@ -1,6 +1,7 @@
-"""A voice's text front end: written text to sentences, to words and pauses, to symbol ids."""
+"""The text front end of a voice that takes letters, or a lexicon's phonemes: text to ids."""
 
 import dataclasses
+import enum
 import functools
 import itertools
 import re
@@ -27,7 +28,7 @@ from sonant.text.sentences import (
 RESERVED = PAD, START, END = ("<pad>", "<start>", "<end>")
 
 # An hour of speech teaches few marks. Of several in a row, the one that is last here is kept.
-_PAUSES = (",", ".", "?")
+PAUSES = (",", ".", "?")
 _PAUSE_FALLBACKS = {",": ",.?", ".": ".,?", "?": "?.,"}
 # Training gives one word in this many as letters, so that the voice learns to say words that the
 # lexicon lacks.
@@ -55,6 +56,15 @@ _TOKEN = regex.compile(rf"\p{{L}}\.|{_PART}(?:[-'·׳״]{_PART})*+|\S")
 _SIGNS = "#%&@/\\§¶‰"
 
 
+class Role(enum.IntEnum):
+    """How a symbol takes time: always, by a pause that it may have, or never."""
+
+    SOUND = 0
+    PAUSE = 1
+    SPACE = 2
+    MODIFIER = 3
+
+
 class Sentence(NamedTuple):
     """What a voice synthesises in one pass: a sentence, or a chunk of a long one.
 
@@ -77,11 +87,13 @@ class EncodedText(NamedTuple):
         unknown: The distinct characters that were dropped, in order of appearance.
         oov_words: The distinct words given as letters, because the lexicon lacks them or
             the voice lacks one of their phonemes.
+        reads_phonemes: Whether `unknown` are characters of IPA, and not of the text.
     """
 
     sentences: list[Sentence]
     unknown: list[str]
     oov_words: list[str]
+    reads_phonemes: bool = False
 
 
 class _Unit(NamedTuple):
@@ -104,21 +116,14 @@ class Symbols:
     symbols: tuple[str, ...]
     lexicon: Lexicon | None = dataclasses.field(repr=False, hash=False)
     english_numbers: bool
+    language = None
 
     def __post_init__(self) -> None:
         checks.instance("symbols", self.symbols, (tuple, list))
         checks.instance("english_numbers", self.english_numbers, bool)
         checks.instance("lexicon", self.lexicon, (Mapping, type(None)))
         object.__setattr__(self, "symbols", tuple(self.symbols))
-        if self.symbols[: len(RESERVED)] != RESERVED:
-            raise ValueError(f"symbols must start with {', '.join(RESERVED)}")
-        for symbol in self.symbols[len(RESERVED) :]:
-            if not isinstance(symbol, str) or not (len(symbol) == 1 or _is_phoneme(symbol)):
-                raise ValueError(f"the symbol {symbol!r} must be one character or a /phoneme/")
-            if _is_phoneme(symbol) and not self.lexicon:
-                raise ValueError(f"the symbol {symbol} is a phoneme, so there must be a lexicon")
-        if len(self._ids) < len(self.symbols):
-            raise ValueError("symbols must all differ")
+        check_symbols(self.symbols, has_lexicon=bool(self.lexicon))
 
     @classmethod
     def from_texts(
@@ -135,6 +140,16 @@ class Symbols:
 
     def __len__(self) -> int:
         return len(self.symbols)
+
+    @property
+    def roles(self) -> list[Role]:
+        """That of each symbol."""
+        roles = {" ": Role.SPACE, "'": Role.MODIFIER} | dict.fromkeys(RESERVED + PAUSES, Role.PAUSE)
+        return [roles.get(symbol, Role.SOUND) for symbol in self.symbols]
+
+    def encode_all(self, texts: Iterable[str]) -> list[tuple[int, ...]]:
+        """`encode` of each."""
+        return list(map(self.encode, texts))
 
     def encode(self, text: str) -> tuple[int, ...]:
         """The ids of one training transcript, or `()` if nothing in it can be spoken."""
@@ -166,25 +181,41 @@ class Symbols:
         return tuple(self._ids[each] for each in (START, *(unit.symbol for unit in units), END))
 
 
+def check_symbols(symbols: tuple[str, ...], *, has_lexicon: bool) -> None:
+    """Raise a `ValueError` for what cannot be the alphabet of a voice."""
+    if symbols[: len(RESERVED)] != RESERVED:
+        raise ValueError(f"symbols must start with {', '.join(RESERVED)}")
+    for symbol in symbols[len(RESERVED) :]:
+        if not isinstance(symbol, str) or not (len(symbol) == 1 or _is_phoneme(symbol)):
+            raise ValueError(f"the symbol {symbol!r} must be one character or a /phoneme/")
+        if _is_phoneme(symbol) and not has_lexicon:
+            raise ValueError(f"the symbol {symbol} is a phoneme, so there must be a lexicon")
+    if len(set(symbols)) < len(symbols):
+        raise ValueError("symbols must all differ")
+
+
+def tidy(text: str, *, english_numbers: bool) -> str:
+    """`text` in NFC, without the marks that style emoji, and with commas between thousands."""
+    text = _THOUSANDS_SPACE.sub(",", text) if english_numbers else text
+    return unicodedata.normalize("NFC", _EXCESS_MARKS.sub(r"\1", _EMOJI_STYLING.sub("", text)))
+
+
 def _is_phoneme(symbol: str) -> bool:
     return len(symbol) > 2 and symbol[0] == symbol[-1] == "/"
 
 
 def _tokenize(text: str, english_numbers: bool) -> list[list[str]]:
-    sentences = split_sentences(_THOUSANDS_SPACE.sub(",", text))
+    sentences = split_sentences(tidy(text, english_numbers=True))
     return [list(_tokenize_sentence(sentence, english_numbers)) for sentence in sentences]
 
 
 def _tokenize_sentence(sentence: str, english_numbers: bool) -> Iterator[str]:
-    """The lower-case words, the `_PAUSES`, and the single characters that are neither.
+    """The lower-case words, the `PAUSES`, and the single characters that are neither.
 
     Words keep their apostrophes and hyphens, and an initial its full stop, for a lexicon's sake.
     Any other full stop inside the sentence belongs to an abbreviation, and makes no pause.
     """
-    text = _EXCESS_MARKS.sub(r"\1", _EMOJI_STYLING.sub("", sentence))
-    text = unicodedata.normalize("NFC", text)
-    if english_numbers:
-        text = spell_numbers(expand_abbreviations(text))
+    text = spell_numbers(expand_abbreviations(sentence)) if english_numbers else sentence
     text = _DASH_OR_ELLIPSIS.sub(",", _NORMALIZER(text).translate(_TO_ASCII_PUNCTUATION))
     for token in _TOKEN.findall(_REPEATED_LETTER.sub(r"\1\1\1", text)):
         if token in (",", "?", "!"):
@@ -229,17 +260,17 @@ class _Encoder:
         units = self._sentence(tokens, itertools.repeat(False))
         if len(units) <= max_units:
             return [units] if units else []
-        final = [units.pop()] if units[-1].symbol in _PAUSES else []
+        final = [units.pop()] if units[-1].symbol in PAUSES else []
         # A character for each unit, so that a phoneme counts as a letter does.
-        outline = "".join(unit.symbol if unit.symbol in (" ", *_PAUSES) else "x" for unit in units)
+        outline = "".join(unit.symbol if unit.symbol in (" ", *PAUSES) else "x" for unit in units)
         chunks = [
-            [*itertools.dropwhile(lambda unit: unit.symbol in (" ", *_PAUSES), units[span])]
+            [*itertools.dropwhile(lambda unit: unit.symbol in (" ", *PAUSES), units[span])]
             for span in split_evenly(outline, max_units - 1)
         ]
         *earlier, last = filter(None, chunks)
         comma = self._separator(",")
         return [
-            *(each if each[-1].symbol in _PAUSES else each + comma for each in earlier),
+            *(each if each[-1].symbol in PAUSES else each + comma for each in earlier),
             last + final,
         ]
 
@@ -247,8 +278,8 @@ class _Encoder:
         units: list[_Unit] = []
         pause = ""
         for token in tokens:
-            if token in _PAUSES:
-                pause = max(pause, token, key=("", *_PAUSES).index)
+            if token in PAUSES:
+                pause = max(pause, token, key=("", *PAUSES).index)
             elif not _is_word(token):
                 self.unknown[token] = None
             else:

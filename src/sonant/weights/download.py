@@ -45,8 +45,8 @@ def fetch_file(hub_id: str, name: str, revision: str = "main", *, replace: bool 
 
     `replace` downloads it again. Any failure raises a `ModelError` that gives its cause.
     """
-    if not replace and (snapshot := _snapshot(hub_id, revision)) and (snapshot / name).is_file():
-        return snapshot / name
+    if not replace and (cached := cached_file(hub_id, name, revision)):
+        return cached
     from sonant.weights import hub_client
 
     try:
@@ -54,6 +54,11 @@ def fetch_file(hub_id: str, name: str, revision: str = "main", *, replace: bool 
         return hub_client.download(hub_id, name, revision=revision, replace=replace)
     except Exception as error:  # The client lets its transport's own errors through.
         raise ModelError(hub_client.explain(error, hub_id)) from error
+
+
+def cached_file(hub_id: str, name: str, revision: str = "main") -> Path | None:
+    snapshot = _snapshot(hub_id, revision)
+    return snapshot / name if snapshot and (snapshot / name).is_file() else None
 
 
 def fetch_config(hub_id: str, revision: str) -> Path:

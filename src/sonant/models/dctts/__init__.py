@@ -1,1 +1,1 @@
-"""DC-TTS, the network of the voices that `sonant train-voice` makes."""
+"""DC-TTS, the teacher whose attention aligns the corpus of a voice. It can speak too."""

@@ -12,22 +12,15 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import msgspec
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from sonant.audio.griffin_lim import OVERLAP, hann
 from sonant.core import Noise, Seq
 from sonant.losses.attention_scores import MAX_ADVANCE
 from sonant.models.sizes import Count, Rate, Width
-from sonant.nn import Conv, Dropout, LayerNorm, Linear, Stack, Window
-from sonant.nn.linear import gelu
-from sonant.nn.log_mel import mel_filters
-from sonant.nn.streaming import LeftContext, advance
-
-_FRAMES_A_SECOND = 80
-# Speech is levelled first, so fixed numbers bring its log magnitudes near mean 0 and deviation 1.
-_FLOOR, _MEAN, _DEVIATION = 3e-3, -2.5, 1.6
-_REFERENCE_SIZE = 800  # Magnitudes are scaled to those of a window of this many samples.
+from sonant.models.spectra import MelToLinear, NumMels, Spectra, VoiceRate
+from sonant.nn import Dropout, LayerNorm, Linear, Stack, Window
+from sonant.nn.gated_conv import GatedConv
+from sonant.nn.streaming import advance
 
 STOP_STEPS = 2
 """The steps at the end of an utterance that are labelled "stop". One alone is too easily missed."""
@@ -39,8 +32,8 @@ _LOOK_BACK, _MAX_SECONDS_ON_A_SYMBOL = 1, 0.5
 class DCTTSConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The shape of a voice. The recipe `voice-small` explains each field."""
 
-    sample_rate: Annotated[int, msgspec.Meta(ge=8_000, le=48_000)] = 16_000
-    num_mels: Annotated[int, msgspec.Meta(ge=8, le=128)] = 80
+    sample_rate: VoiceRate = 16_000
+    num_mels: NumMels = 80
     frames_per_step: Annotated[int, msgspec.Meta(ge=1, le=8)] = 4
     size: Width = 128
     text_layers: Count = 6
@@ -53,118 +46,8 @@ class DCTTSConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     prenet_dropout: Rate = 0.5
 
     @property
-    def spectra(self) -> "Spectra":
+    def spectra(self) -> Spectra:
         return Spectra(self.sample_rate, self.num_mels, self.frames_per_step)
-
-
-class Spectra(eqx.Module):
-    """Waveforms to steps of a few frames. A frame is a Hann window of 50 ms, every 12.5 ms.
-
-    A step holds the mels of each of its frames, and then the magnitudes of its first: those are
-    enough to train the vocoder on. Both are scaled logarithms. The layer has no weights.
-    """
-
-    sample_rate: int = eqx.field(static=True)
-    num_mels: int = eqx.field(static=True)
-    frames_per_step: int = eqx.field(static=True)
-
-    @property
-    def hop(self) -> int:
-        return self.sample_rate // _FRAMES_A_SECOND
-
-    @property
-    def num_bins(self) -> int:
-        return OVERLAP * self.hop // 2 + 1
-
-    @property
-    def step_size(self) -> int:
-        """The number of mel values in a step."""
-        return self.frames_per_step * self.num_mels
-
-    @property
-    def window(self) -> Window:
-        hop, frames = self.hop, self.frames_per_step
-        return Window.causal((OVERLAP + frames - 1) * hop, frames * hop)
-
-    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
-        spans, size = self.window.unfold(x), OVERLAP * self.hop
-        starts = range(0, self.window.stride, self.hop)
-        frames = jnp.stack([spans[..., start : start + size] for start in starts], axis=2)
-        weights = hann(size)[None, None, None] * (_REFERENCE_SIZE / size)
-        magnitudes = jnp.abs(jnp.fft.rfft(frames * weights))
-        mels = jax.lax.collapse(magnitudes @ self.filters(), 2)
-        both = jnp.concatenate([mels, magnitudes[:, :, 0]], axis=2)
-        return self.window.output(x, (jnp.log(both + _FLOOR) - _MEAN) / _DEVIATION)
-
-    def split(self, steps: Seq) -> tuple[Seq, Seq]:
-        """The mels of some steps, and the magnitudes of their first frames."""
-        mels, magnitudes = jnp.split(steps.values, [self.step_size], axis=2)
-        return steps.with_values(mels), steps.with_values(magnitudes)
-
-    def unscaled(
-        self, values: Float[np.ndarray, "frames bins"]
-    ) -> Float[np.ndarray, "frames bins"]:
-        """Scaled log magnitudes as those of a plain Fourier transform."""
-        gain = OVERLAP * self.hop / _REFERENCE_SIZE
-        return gain * np.maximum(np.exp(values * _DEVIATION + _MEAN) - _FLOOR, 0)
-
-    def filters(self) -> Float[np.ndarray, "bins mels"]:
-        """Each mel is a weighted mean of its bins."""
-        filters = mel_filters(self.sample_rate, OVERLAP * self.hop, self.num_mels)
-        return (filters / filters.sum(axis=0).clip(1e-9)).astype(np.float32)
-
-
-class GatedConv(eqx.Module):
-    """A residual convolution with a gated linear unit (Dauphin et al., 2017)."""
-
-    norm: LayerNorm
-    conv: Conv
-    dropout: Dropout
-
-    def __init__(self, size: int, window: Window, dropout: float, *, key: PRNGKeyArray) -> None:
-        self.norm, self.dropout = LayerNorm(size), Dropout(dropout)
-        self.conv = Conv(size, 2 * size, window, key=key)
-
-    @property
-    def window(self) -> Window:
-        return self.conv.window
-
-    @property
-    def streams(self) -> bool:
-        return self.conv.streams
-
-    def __call__(self, x: Seq, noise: Noise | None = None) -> Seq:
-        return self.step(x, None, noise)[0]
-
-    def init_state(self, batch_size: int) -> LeftContext:
-        return self.conv.init_state(batch_size)
-
-    def step(
-        self, x: Seq, state: LeftContext | None, noise: Noise | None = None
-    ) -> tuple[Seq, Any]:
-        y, state = advance(self.conv, self.norm(x), state)
-        return x + self.dropout(y.map(jax.nn.glu), noise), state
-
-
-class MelToLinear(eqx.Module):
-    """A frame's magnitudes: its mels, interpolated, plus the detail that a network adds."""
-
-    hidden: tuple[Linear, Linear]
-    detail: Linear
-    spectra: Spectra = eqx.field(static=True)
-
-    def __init__(self, spectra: Spectra, size: int, *, key: PRNGKeyArray) -> None:
-        keys = jax.random.split(key, 3)
-        self.hidden = Linear(spectra.num_mels, size, key=keys[0]), Linear(size, size, key=keys[1])
-        self.detail = Linear(size, spectra.num_bins, key=keys[2])
-        self.spectra = spectra
-
-    def __call__(self, mels: Seq, noise: Noise | None = None) -> Seq:
-        hidden, filters = mels, self.spectra.filters()
-        for layer in self.hidden:
-            hidden = layer.activated(hidden, gelu)
-        spread: Array = jnp.asarray(filters.T / filters.sum(axis=1).clip(1e-9))
-        return self.detail(hidden) + mels.map(lambda values: values @ spread)
 
 
 class Memory(NamedTuple):

@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from sonant.errors import AudioError
 from sonant.losses.attention_scores import MONOTONIC
 from sonant.models.dctts.model import DCTTS
+from sonant.records import Utterance
 from sonant.reports.charts import attention_picture, spectrogram_picture
 from sonant.reports.voice_samples import (
     AttentionMap,
@@ -17,10 +19,10 @@ from sonant.reports.voice_samples import (
     VoiceSamples,
     audio_url,
 )
-from sonant.synthesis.synthesizer import BATCH_SIZE, MAX_SYMBOLS, Synthesizer
+from sonant.synthesis.speech import Speech
+from sonant.synthesis.trained import TrainedSynthesizer
 from sonant.tasks.reading import read_trimmed
 from sonant.tasks.voice import TeacherForced, VoiceData, VoiceTask
-from sonant.text.symbols import Symbols
 from sonant.training import Step
 
 _SAMPLES, _SUSPECTS, _MAX_MAPS = 3, 20, 24
@@ -31,8 +33,8 @@ _DEVIATIONS_IN_MAD = 1.4826
 
 
 @dataclass
-class VoiceSampler:
-    """Makes the samples that the report of a run shows.
+class TeacherSampler:
+    """Makes the samples that the report of a teacher's run shows.
 
     Attributes:
         train: The training utterances, in padded batches.
@@ -40,8 +42,7 @@ class VoiceSampler:
     """
 
     task: VoiceTask
-    synthesizer: Synthesizer
-    symbols: Symbols
+    synthesizer: TrainedSynthesizer
     train: VoiceData
     shown: VoiceData
     steps: int
@@ -54,6 +55,7 @@ class VoiceSampler:
             maps.append(AttentionMap(step.number, each.scores["monotonicity"], self._picture(each)))
         if len(maps) > _MAX_MAPS:
             del maps[_MAX_MAPS // 2]
+        utterances = self.shown.batches.dataset.utterances
         is_small = len(self.train.texts) <= _ALWAYS_CHECKED
         is_aligned = (step.validation or {}).get("monotonicity", 0) >= MONOTONIC
         is_due = step.number == self.steps or (is_small and is_aligned)
@@ -61,28 +63,8 @@ class VoiceSampler:
             step.number,
             self.shown is not self.train,
             maps,
-            [sample for each in forced if (sample := self._sample(each.number))],
+            speak_samples(self.synthesizer, [utterances[each.number] for each in forced]),
             self._suspects(step.model) if is_due else None,
-        )
-
-    def _sample(self, index: int) -> Sample | None:
-        utterance, synthesizer = self.shown.batches.dataset.utterances[index], self.synthesizer
-        rate, hop = synthesizer.network.config.sample_rate, synthesizer.network.config.spectra.hop
-        try:
-            recording = read_trimmed(utterance, rate)
-        except AudioError:  # Its features are cached, so the run can do without the file.
-            return None
-        sentences = self.symbols.encode_sentences(utterance.text or "", MAX_SYMBOLS).sentences
-        syntheses = synthesizer.predict_mels([each.ids for each in sentences[:BATCH_SIZE]])
-        mels = np.concatenate([each.mels for each in syntheses])
-        frames = {"Recording": synthesizer.to_mels(recording), "Voice": mels}
-        return Sample(
-            utterance.id,
-            utterance.text or "",
-            all(each.stopped for each in syntheses),
-            spectrogram_picture(frames, hop / rate),
-            audio_url(recording, rate),
-            audio_url(synthesizer.to_samples(mels), rate),
         )
 
     def _suspects(self, network: DCTTS) -> list[SuspectTranscript]:
@@ -108,6 +90,25 @@ class VoiceSampler:
 
     def _picture(self, forced: TeacherForced) -> str:
         return attention_picture(forced.attention, 1 / self.train.batches.dataset.inputs_per_second)
+
+
+def speak_samples(synthesizer: TrainedSynthesizer, utterances: Sequence[Utterance]) -> list[Sample]:
+    """The first few utterances, as they were recorded and as the voice says them."""
+    rate, hop, samples = synthesizer.sample_rate, synthesizer.spectra.hop, []
+    for utterance in utterances[:_SAMPLES]:
+        try:
+            recording = read_trimmed(utterance, rate)
+        except AudioError:  # Its features are cached, so the run can do without the file.
+            continue
+        sentences = synthesizer.encode(utterance.text or "").sentences
+        spoken = list(synthesizer.synthesize([x.ids for x in sentences], speed=1, seed=0))
+        speech = Speech.joined(spoken)
+        audio = {"Recording": recording, "Voice": speech.samples}
+        mels = {name: synthesizer.to_mels(each) for name, each in audio.items()}
+        urls = (audio_url(each, rate) for each in audio.values())
+        picture = spectrogram_picture(mels, hop / rate)
+        samples.append(Sample(utterance.id, utterance.text or "", speech.stopped, picture, *urls))
+    return samples
 
 
 def _off_diagonal(forced: TeacherForced) -> float:

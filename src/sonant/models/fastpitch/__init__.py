@@ -1,0 +1,1 @@
+"""The non-autoregressive network of the voices that `sonant train-voice` makes."""
