@@ -38,7 +38,7 @@ TRAININGS = {
     "train": "--set=model.num_layers=1 --set=model.size=24 --set=data.subwords=40",
     "pretrain": "--set=model.num_layers=1 --set=model.size=16 --set=quantizer.entries=16",
     "train-voice": "--set=model.size=8 --set=model.text_layers=1 --set=model.audio_layers=1"
-    " --set=model.decoder_layers=1 --set=model.vocoder_size=8",
+    " --set=model.decoder_layers=1 --set=model.vocoder_size=8 --set=student.size=8 --letters",
 }
 COMPLETE = """
 sonant --install-completion >/dev/null && . ~/.bashrc

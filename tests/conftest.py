@@ -61,15 +61,21 @@ def data():
     return folder
 
 
+def find_program(*names):
+    if (found := next(filter(None, map(shutil.which, names)), None)) is None:
+        stop = pytest.fail if os.environ.get("SONANT_REQUIRE_DATA") else pytest.skip
+        stop(f"no {names[0]} on PATH")
+    return found
+
+
 @pytest.fixture(scope="session")
 def chromium():
-    """Its program."""
-    names = ("chromium", "chromium-browser", "google-chrome")
-    if (found := next(filter(None, map(shutil.which, names)), None)) is None:
-        (pytest.fail if os.environ.get("SONANT_REQUIRE_DATA") else pytest.skip)(
-            "no chromium on PATH"
-        )
-    return found
+    return find_program("chromium", "chromium-browser", "google-chrome")
+
+
+@pytest.fixture(scope="session")
+def espeak():
+    return find_program("espeak-ng")
 
 
 @pytest.fixture(scope="session")
@@ -152,6 +158,47 @@ def small_voice(tmp_path_factory, randomized):
     folder = tmp_path_factory.mktemp("voice")
     save_voice(StoredVoice(network, symbols), folder, "")
     return folder
+
+
+@pytest.fixture(scope="session")
+def save_piper():
+    """Write a stand-in for a Piper voice, with its inputs and its kind of noise.
+
+    Each id gives 64 samples: a convolution of the ids, plus the scaled noise.
+    """
+    import onnx.parser
+
+    def save(path, **changes):
+        weights = ", ".join(map(str, np.random.default_rng(0).normal(0, 1e-3, 64 * 2 * 3)))
+        model = onnx.parser.parse_model(f"""
+            <ir_version: 8, opset_import: ["": 15]>
+            voice (int64[1, N] input, int64[1] input_lengths, float[3] scales) => (float[1, M] out)
+            <float[64, 2, 3] weight = {{{weights}}}, int64[1] axis = {{1}}, int64 first = {{0}}>
+            {{
+                ids = Cast<to = 1>(input)
+                row = Unsqueeze(ids, axis)
+                rows = Concat<axis = 1>(row, row)
+                mean = Conv<pads = [3, 1], dilations = [2], kernel_shape = [3]>(rows, weight)
+                noise = RandomNormalLike(mean)
+                scale = Gather(scales, first)
+                scaled = Mul(noise, scale)
+                both = Add(mean, scaled)
+                out = Flatten(both)
+            }}
+        """)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        onnx.save(model, path)
+        phonemes = "_^$ !,.:;?abdefhijklmnoprstuvwzðŋɐɑɒɔəɛɜɡɪɹʃʊʌˈˌːθ"
+        config = {
+            "audio": {"sample_rate": 22_050},
+            "espeak": {"voice": "en"},
+            "inference": {"noise_scale": 0.1},
+            "phoneme_id_map": {each: [id] for id, each in enumerate(phonemes)},
+        }
+        path.with_name(f"{path.name}.json").write_text(json.dumps(config | changes))
+        return path
+
+    return save
 
 
 @pytest.fixture(scope="session")

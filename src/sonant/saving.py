@@ -18,6 +18,8 @@ from sonant.store.own_network import as_stored, check_inference, check_rebuilt
 from sonant.store.voice import StoredVoice, save_voice
 from sonant.synthesis.voice import Voice
 from sonant.text import Normalizer, Vocabulary
+from sonant.text.phonemes import Phonemes
+from sonant.text.symbols import Symbols
 
 
 def save(
@@ -44,7 +46,9 @@ def save(
     if isinstance(model, Recognizer | Voice) and (vocabulary or normalizer):
         raise UsageError("A loaded model has its own vocabulary. To change it, give model.network.")
     if isinstance(model, Voice):
-        write = partial(save_voice, StoredVoice(model.network, model.symbols), card=voice_card({}))
+        network, symbols = model.network, model.symbols  # A Piper voice refuses the first.
+        assert isinstance(symbols, Symbols | Phonemes)
+        write = partial(save_voice, StoredVoice(network, symbols), card=voice_card({}))
     else:
         stored = model.stored if isinstance(model, Recognizer) else None
         write = _writer(stored or _own_model(model, vocabulary, normalizer or Normalizer()))

@@ -17,9 +17,10 @@ def magnitudes(samples):
 
 def test_the_waveform_has_the_magnitudes_that_pytorch_finds_in_the_original():
     wanted = magnitudes(GLIDE)
+    phases = np.random.default_rng(0).uniform(0, 2 * np.pi, wanted.shape).astype(np.float32)
 
     def error(iterations):
-        found = magnitudes(griffin_lim(wanted, np.random.default_rng(0), iterations))
+        found = magnitudes(griffin_lim(wanted, phases, iterations))
         return np.linalg.norm((found - wanted)[3:-3]) / np.linalg.norm(wanted[3:-3])
 
     assert error(32) < 0.1 < 0.4 < error(0)
@@ -27,5 +28,5 @@ def test_the_waveform_has_the_magnitudes_that_pytorch_finds_in_the_original():
 
 @pytest.mark.parametrize("frames", [1, 5])
 def test_silence_stays_silent(frames):
-    samples = griffin_lim(np.zeros((frames, 401)), np.random.default_rng(0))
+    samples = griffin_lim(np.zeros((frames, 401)), np.zeros((frames, 401), np.float32), 4)
     np.testing.assert_array_equal(samples, np.zeros(200 * (frames + 3)))

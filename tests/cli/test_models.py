@@ -12,7 +12,9 @@ import pytest
 STORED = Path(__file__).parents[1] / "store"
 
 
-def test_the_list_shows_what_is_downloaded_without_jax_or_the_network(sonant, tmp_path):
+def test_the_list_shows_what_is_downloaded_without_jax_or_the_network(sonant, save_piper, tmp_path):
+    voices = tmp_path / "models--rhasspy--piper-voices" / "snapshots" / "main"
+    save_piper(voices / "en/en_US/john/medium/en_US-john-medium.onnx")
     repository = tmp_path / "models--nvidia--parakeet-tdt-0.6b-v3"
     shutil.copytree(STORED / "parakeet-tdt", repository / "snapshots" / ("a" * 40))
     (repository / "refs").mkdir()
@@ -33,10 +35,16 @@ def test_the_list_shows_what_is_downloaded_without_jax_or_the_network(sonant, tm
         ("whisper", False, 100),
         *((f"whisper-{size}", False, 99) for size in ("small", "base", "tiny")),
         ("wav2vec2", False, 1),
+        ("piper:en_US-ljspeech-medium", False, 1),
+        ("piper:en_US-john-medium", True, 1),
+        ("piper:en_GB-cori-high", False, 1),
     ]
+    assert {each["licence"] for each in listed if each["kind"] == "voice"} == {
+        "MIT; public-domain recordings"
+    }
     status, out, _ = sonant("models")
     expected = "wav2vec2 facebook/wav2vec2-base-960h 0.4 GB Apache 2.0 no en"
-    assert (status, " ".join(out[-1].split())) == (0, expected)
+    assert (status, " ".join(out[-4].split())) == (0, expected)
 
 
 def test_the_variable_chooses_the_model(sonant, hypothesis, monkeypatch):

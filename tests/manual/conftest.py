@@ -13,7 +13,7 @@ import soundfile
 from markdown_it import MarkdownIt
 
 import sonant
-from sonant.catalog import SHORT_NAMES
+from sonant.catalog import DEFAULT_VOICE, PIPER_PREFIX, SHORT_NAMES, piper_path
 
 ROOT = Path(__file__).parents[2]
 DEMO, STORED = ROOT / "examples" / "demo-corpus", ROOT / "tests" / "store"
@@ -118,8 +118,12 @@ def named_files(tmp_path_factory, save_wav2vec2):
 
 
 @pytest.fixture
-def scratch(named_files, tmp_path, monkeypatch, offline):
-    """Work in a copy of those files."""
+def scratch(named_files, tmp_path, monkeypatch, offline, save_piper):
+    """Work in a copy of those files. The hub's cache has a stand-in for the default voice."""
+    snapshot = tmp_path / "hub" / "models--rhasspy--piper-voices" / "snapshots" / "main"
+    save_piper(snapshot / piper_path(DEFAULT_VOICE.removeprefix(PIPER_PREFIX)))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
     shutil.copytree(named_files, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     return tmp_path

@@ -58,7 +58,9 @@ TINY = {
     "adapt": {"adapt.time_mask_rate": 0, "data.speeds": [1]},
     "pretrain": ONE_LAYER | {"model.depthwise_kernel": 3, "quantizer.entries": 16},
     "train_voice": {f"model.{part}_layers": 1 for part in ("text", "audio", "decoder")}
-    | {"model.size": 8, "model.num_mels": 8, "model.vocoder_size": 8, "model.prenet_dropout": 0},
+    | {"model.size": 8, "model.num_mels": 8, "model.vocoder_size": 8, "model.prenet_dropout": 0}
+    | {f"student.{part}_layers": 1 for part in ("text", "prosody", "decoder")}
+    | {"student.size": 8, "student.dropout": 0},
 }
 
 

@@ -18,11 +18,11 @@ from websockets.sync.client import connect
 
 import sonant
 from sonant import models
-from sonant.synthesis.loading import load_voice
 from sonant.records import to_json
 from sonant.serve import Settings
 from sonant.serve.server import Server
 from sonant.store import StoredModel, save_model
+from sonant.synthesis.loading import load_voice
 from sonant.text import Normalizer, Vocabulary
 
 CLIP = Path(__file__).parents[2] / "examples" / "demo-corpus" / "audio" / "test-000.opus"

@@ -13,7 +13,7 @@ from unittest import mock
 import pytest
 
 from sonant import cli
-from sonant.errors import ModelError
+from sonant.errors import ModelError, SonantWarning
 from sonant.serve import Settings, serve
 
 pytestmark = pytest.mark.xdist_group("serve")
@@ -103,7 +103,7 @@ def test_a_missing_model_closes_the_port_again(command, tmp_path):
     socket.create_server(("127.0.0.1", int(re.search(r":(\d+)", first)[1]))).close()
 
 
-def test_a_voice_is_warm_before_it_is_served(
+def test_a_voice_is_warm_before_it_is_served_and_loads_no_recogniser(
     command, client_of, served_model, served_voice, small_voice, monkeypatch
 ):
     def use_and_stop():
@@ -115,17 +115,36 @@ def test_a_voice_is_warm_before_it_is_served(
                 assert http.get("/v1/models").json()["data"][1]["id"] == small_voice.name
                 answers = [http.post("/v1/audio/speech", json={"input": t}) for t in ("a", "aaa")]
                 assert [answer.status_code for answer in answers] == [200, 400]
+                assert not load.called
         finally:
             os.kill(os.getpid(), signal.SIGTERM)
 
     spoken = mock.Mock(wraps=served_voice.speak_sentences)
     monkeypatch.setattr("sonant.Voice.speak_sentences", spoken)
-    monkeypatch.setattr("sonant.loading.load_recognizer", lambda *_, **__: served_model)
+    load = mock.Mock(return_value=served_model)
+    monkeypatch.setattr("sonant.loading.load_recognizer", load)
     with ThreadPoolExecutor(1) as pool:
         using = pool.submit(use_and_stop)
         status = command("--port", 0, "--voice", small_voice, "--max-speech-characters", 2)
     using.result()
     assert status == 0
+
+
+def test_a_recogniser_on_demand_is_loaded_once_and_again_after_a_failure(
+    start, served_model, served_voice, wav, pcm, streamed_alone
+):
+    load = mock.Mock(side_effect=[ModelError("No /private/path."), served_model])
+    client = start(served_voice, model=load)
+    assert client.http.get("/v1/models").json()["data"][0]["languages"] == []
+    with pytest.warns(SonantWarning, match="/private/path"):
+        refused = client.upload(wav)
+    assert (refused.status_code, refused.json()["error"]["code"]) == (503, "no_recognizer")
+    assert "private" not in refused.text
+    with ThreadPoolExecutor(2) as pool:
+        uploads = pool.map(client.upload, [wav, wav])
+        assert client.stream([pcm.tobytes()]) == (streamed_alone(pcm), 1000)
+    assert {each.json()["text"] for each in uploads} == {served_model.transcribe(wav).text}
+    assert load.call_count == 2
 
 
 def test_a_voice_as_the_model_is_pointed_to_its_option(command, small_voice):

@@ -52,6 +52,15 @@ def test_format_3_opens_and_gives_what_it_gave_when_it_was_saved():
     assert speaker.to_samples(mels).std() == pytest.approx(expected["loudness"], rel=0.02)
 
 
+def test_format_6_opens_and_gives_what_it_gave_when_it_was_saved(espeak):
+    expected = json.loads((STORED.parent / "format-6.json").read_text())
+    synthesizer = sonant.load(STORED.parent / "format-6").synthesizer
+    [sentence] = synthesizer.encode("Push box 2.").sentences
+    assert list(sentence.ids) == expected["ids"]
+    mels = synthesizer.predict_mels(sentence.ids)
+    np.testing.assert_allclose(mels[::8], expected["mels"], atol=5e-3)
+
+
 def test_format_4_opens_and_gives_what_it_gave_when_it_was_saved():
     expected = json.loads((STORED.parent / "format-4.json").read_text())
     model = sonant.load(STORED.parent / "format-4", precision="float32", vad=False)

@@ -14,6 +14,7 @@ from sonant import files
 from sonant.errors import ModelError, SonantWarning
 from sonant.nn.inference import why_not_native
 from sonant.store import locate, packed_cache, pytrees
+from sonant.weights.cache import VARIABLE
 
 STORED = Path(__file__).parent
 
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.skipif(bool(why_not_native()), reason="no weights are p
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setattr(packed_cache, "MIN_MODEL_BYTES", 0)
-    monkeypatch.setenv(packed_cache.VARIABLE, str(tmp_path / "cache"))
+    monkeypatch.setenv(VARIABLE, str(tmp_path / "cache"))
     return tmp_path / "cache"
 
 
@@ -163,7 +164,8 @@ def test_a_cache_that_cannot_be_written_warns(fetch, cache, monkeypatch):
     with pytest.warns(SonantWarning, match="cannot be kept.*SONANT_WEIGHT_CACHE"):
         assert fetch()
     cache.unlink()
-    monkeypatch.setattr(packed_cache, "_checksum", fill_the_disk)
+    monkeypatch.setattr(packed_cache, "_checksum", lambda *_: b"")
+    monkeypatch.setattr(packed_cache.pytrees, "encode", lambda _: (b"", map(fill_the_disk, [0])))
     with pytest.warns(SonantWarning, match="No space left"):
         assert fetch()
     assert not entries(cache) and not list(cache.glob(".*"))
@@ -176,7 +178,9 @@ def test_the_entry_used_longest_ago_is_evicted_and_other_files_stay(fetch, cache
         [entry] = set(entries(cache)) - set(before)
         os.utime(entry, (age, age))
     (cache / "packed-lunch").mkdir()
-    monkeypatch.setattr(packed_cache, "MAX_CACHE_BYTES", 2 * (entry / "arrays").stat().st_size)
+    monkeypatch.setattr(
+        "sonant.weights.cache.MAX_CACHE_BYTES", 2 * (entry / "arrays").stat().st_size
+    )
     assert [fetch(precision=each) for each in "acab"] == [False, True, False, True]
     assert (cache / "packed-lunch").exists()
 
@@ -187,7 +191,7 @@ def test_it_is_off_for_small_models_for_float32_and_on_request(fetch, cache, mon
         patch.setattr(packed_cache, "MIN_MODEL_BYTES", 1_000_000)
         assert fetch() and fetch()
     monkeypatch.chdir(cache.parent)
-    monkeypatch.setenv(packed_cache.VARIABLE, "off")
+    monkeypatch.setenv(VARIABLE, "off")
     assert fetch() and fetch()
     assert [path.name for path in cache.parent.iterdir()] == ["model"]
 

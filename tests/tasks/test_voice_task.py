@@ -9,7 +9,8 @@ import torch
 
 from sonant.batching import pad_rows
 from sonant.core import Seq
-from sonant.models.dctts.model import DCTTS, DCTTSConfig, Spectra, init_synthesis, synthesize_steps
+from sonant.models.dctts.model import DCTTS, DCTTSConfig, init_synthesis, synthesize_steps
+from sonant.models.spectra import Spectra
 from sonant.nn import Window
 from sonant.tasks.voice import VoiceBatch, VoiceLossConfig, VoiceTask
 from sonant.testing import check_invariance

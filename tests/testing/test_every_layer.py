@@ -18,7 +18,7 @@ from jax.sharding import PartitionSpec
 from sonant import losses, models, nn
 from sonant.losses import Ratio
 from sonant.losses.contrastive import contrastive_loss, sample_negatives
-from sonant.models.dctts.model import Spectra
+from sonant.models.spectra import Spectra
 from sonant.testing import check_invariance
 
 KEY = jax.random.key(0)

@@ -16,20 +16,28 @@ def hann(size: int) -> Float32[np.ndarray, " size"]:
     return np.hanning(size + 1)[:-1].astype(np.float32)
 
 
+def stft(
+    samples: Float32[np.ndarray, " samples"], size: int
+) -> Complex64[np.ndarray, "frames bins"]:
+    """The spectra of all the whole frames of that size."""
+    return fft.rfft(sliding_window_view(samples, size)[:: size // OVERLAP] * hann(size))
+
+
 def griffin_lim(
-    magnitudes: Float[np.ndarray, "frames bins"], rng: np.random.Generator, iterations: int = 32
+    magnitudes: Float[np.ndarray, "frames bins"],
+    phases: Float32[np.ndarray, "frames bins"],
+    iterations: int,
 ) -> Float32[np.ndarray, " samples"]:
     """The samples under all the frames, from the start of the first to the end of the last.
 
-    `rng` draws the phases to start from.
+    It starts from `phases`, in radians.
     """
     magnitudes = magnitudes.astype(np.float32)
     window = hann(2 * (magnitudes.shape[1] - 1))
-    spectra = magnitudes * np.exp(2j * np.pi * rng.random(magnitudes.shape, np.float32))
+    spectra = magnitudes * np.exp(1j * phases)
     before, gain = np.zeros_like(spectra), np.empty_like(magnitudes)
     for _ in range(iterations):
-        frames = sliding_window_view(_overlap_add(spectra, window), len(window))
-        consistent = fft.rfft(frames[:: len(window) // OVERLAP] * window)
+        consistent = stft(_overlap_add(spectra, window), len(window))
         # In place, since fresh arrays of this size cost more than the transforms.
         spectra, before = before, consistent
         spectra *= -_MOMENTUM / (1 + _MOMENTUM)

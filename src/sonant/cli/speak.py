@@ -1,5 +1,6 @@
 """`sonant speak`."""
 
+import itertools
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,7 +11,6 @@ from sonant.catalog import DEFAULT_VOICE
 from sonant.cli import terminal
 from sonant.cli.options import option
 from sonant.errors import TextError, UsageError
-from sonant.files import free_name
 
 if TYPE_CHECKING:
     from sonant.synthesis.voice import Voice
@@ -46,7 +46,7 @@ def speak(
     check_options(speed, seed)
     if output == "-" and sys.stdout.isatty():
         raise UsageError("--output - writes audio. Pipe it to a player, as in `| ffplay -`.")
-    path = free_name(_DEFAULT_OUTPUT) if output is None else Path(output)
+    path = _new_output() if output is None else Path(output)
     file = None if output == "-" else SpeechFile(path, "--output")
     text = _standard_input() if text == "-" else text
     voice = load_voice(model)
@@ -56,6 +56,11 @@ def speak(
     speech = voice.speak(text, speed=speed, seed=seed)
     file.write(speech)
     print(f"{speech.duration:,.1f} s of speech are in {terminal.plain(path)}")
+
+
+def _new_output() -> Path:
+    numbered = (_DEFAULT_OUTPUT.with_stem(f"speech-{n}") for n in itertools.count(2))
+    return next(x for x in itertools.chain([_DEFAULT_OUTPUT], numbered) if not x.exists())
 
 
 def _stream(voice: "Voice", text: str, *, speed: float, seed: int) -> None:

@@ -2,16 +2,14 @@
 
 Quantising reads every weight, and takes seconds. An entry is mapped into memory with no copy. Its
 name is a hash of all that decides its content: the model's files, the precision, the instruction
-set, the kernels and the source that lays out a network. So an entry is never stale, only unused.
+set, the kernels and the source that lays out a network.
 """
 
 import contextlib
-import errno
 import itertools
 import mmap
 import os
 import re
-import shutil
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -19,7 +17,6 @@ from typing import Any
 
 import jax
 import msgspec
-import platformdirs
 import xxhash
 
 import sonant
@@ -28,16 +25,14 @@ from sonant.errors import warn
 from sonant.kernels import describe_matmul
 from sonant.models.stored import Pretrained
 from sonant.store import pytrees
+from sonant.weights.cache import cache_folder, files_digest, newest_first, write_entry
 from sonant.weights.tensors import weight_files
 
-VARIABLE = "SONANT_WEIGHT_CACHE"
 # A smaller model is quantised about as fast as an entry is checked.
 MIN_MODEL_BYTES = 500_000_000
-MAX_CACHE_BYTES = 4_000_000_000
 _MAX_STAMPS = 100
 _SOURCE_PACKAGES = ("core", "kernels", "models", "nn", "store", "text", "weights")
-_ENTRY, _STAMP = re.compile(r"packed-[0-9a-f]{32}"), re.compile(r"stamp-[0-9a-f]{32}")
-_BLOCK_BYTES = 1 << 20
+_STAMP = re.compile(r"stamp-[0-9a-f]{32}")
 
 
 def load_cached(
@@ -66,15 +61,6 @@ def load_cached(
     return model
 
 
-def cache_folder() -> Path | None:
-    """Where entries are kept, or None if the cache is turned off."""
-    chosen = os.environ.get(VARIABLE, "")
-    if chosen.lower() in ("off", "0"):
-        return None
-    default = platformdirs.user_cache_path("sonant") / "packed"
-    return Path(os.path.expanduser(chosen)) if chosen else default  # noqa: PTH111 (never raises)
-
-
 def _is_readable(path: Path) -> bool:
     return path.is_file() and os.access(path, os.R_OK)
 
@@ -84,15 +70,15 @@ def content_digest(paths: list[Path], *, remembers: bool = True) -> str:
     names, stamps = [path.name for path in paths], [files.stamp(path) for path in paths]
     cache, size = cache_folder(), sum(stamp[1] for stamp in stamps if stamp)
     if cache is None or size < MIN_MODEL_BYTES or not remembers:
-        return _digest([names, _files_digest(paths)])
+        return _digest([names, files_digest(paths)])
     remembered = cache / f"stamp-{_digest([os.fsencode(paths[0].resolve()), names, stamps])}"
     with contextlib.suppress(OSError):
         return remembered.read_text("ascii", "replace")  # A damaged one names no entry.
-    digest = _digest([names, _files_digest(paths)])
+    digest = _digest([names, files_digest(paths)])
     with contextlib.suppress(OSError):  # `_write` warns of a cache that cannot be written.
         cache.mkdir(parents=True, exist_ok=True)
         files.write_atomically(remembered, digest.encode())
-        for old in _newest_first(cache, _STAMP)[_MAX_STAMPS:]:
+        for old in newest_first(cache, _STAMP)[_MAX_STAMPS:]:
             old.unlink()
     return digest
 
@@ -101,17 +87,7 @@ def _code_digest() -> str:
     root = Path(sonant.__file__).parent
     sources = sorted(path for name in _SOURCE_PACKAGES for path in (root / name).rglob("*.py"))
     kernels = compiled.find_library("sonant.kernels", "libsonant_kernels.so")
-    return _files_digest([*sources, *root.glob("catalog.py"), *filter(None, [kernels])])
-
-
-def _files_digest(paths: Iterable[Path]) -> str:
-    digest = xxhash.xxh3_128()
-    for path in paths:
-        with path.open("rb", buffering=0) as file:
-            while block := file.read(_BLOCK_BYTES):
-                digest.update(block)
-            digest.update(file.tell().to_bytes(8))
-    return digest.hexdigest()
+    return files_digest([*sources, *root.glob("catalog.py"), *filter(None, [kernels])])
 
 
 def _digest(value: object) -> str:
@@ -151,34 +127,5 @@ def _write(entry: Path, model: Pretrained) -> None:
     except TypeError as error:
         warn(f"This model's packed weights cannot be kept, so each start is as slow: {error}.")
         return
-    try:
-        shutil.rmtree(entry, ignore_errors=True)  # A damaged one.
-        files.clear_leftovers(entry.parent)
-        with files.new_folder(entry) as folder:
-            with (folder / "arrays").open("wb") as file:
-                file.writelines(arrays)
-            (folder / "tree.json").write_bytes(structure)
-            (folder / "checksum").write_bytes(_checksum(entry.name, structure, arrays))
-        _evict(entry.parent)
-    except OSError as error:
-        if not entry.is_dir() or error.errno != errno.EEXIST:  # Or another process was first.
-            warn(
-                f"Packed weights cannot be kept in {entry.parent}, so the next start is as slow: "
-                f"{files.explain(error)} Set {VARIABLE} to another folder, or to off."
-            )
-
-
-def _evict(cache: Path) -> None:
-    """Delete those used longest ago, and never the newest. A process that has one keeps it."""
-    total = 0
-    for rank, entry in enumerate(_newest_first(cache, _ENTRY)):
-        total += (files.stamp(entry / "arrays") or (0, 0))[1]
-        if rank and total > MAX_CACHE_BYTES:
-            shutil.rmtree(entry, ignore_errors=True)
-
-
-def _newest_first(cache: Path, pattern: re.Pattern[str]) -> list[Path]:
-    """The folder may hold other files too, and another process may be deleting these."""
-    stamps = {path: files.stamp(path) for path in cache.iterdir() if pattern.fullmatch(path.name)}
-    times = {path: stamp[2] for path, stamp in stamps.items() if stamp}
-    return sorted(times, key=times.__getitem__, reverse=True)
+    checksum = _checksum(entry.name, structure, arrays)
+    write_entry(entry, {"arrays": arrays, "tree.json": [structure], "checksum": [checksum]})

@@ -1,5 +1,6 @@
 """Piper's voices: a VITS network (Kim et al., 2021) as an ONNX file, and its JSON config."""
 
+import contextlib
 import difflib
 import functools
 import itertools
@@ -12,21 +13,20 @@ from typing import Annotated
 
 import msgspec
 import numpy as np
-import onnx
 import onnxruntime
-from google.protobuf.message import Error as ProtobufError
+import xxhash
 from msgspec import Meta
-from onnx.helper import make_node, make_tensor_value_info
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
 from sonant.catalog import PIPER_PREFIX, PIPER_REPOSITORY, VOICES, ModelName, piper_path
 from sonant.defaults import num_cores
-from sonant.errors import ModelError
+from sonant.errors import ModelError, name_some
+from sonant.files import explain
 from sonant.synthesis.speech import Speech
 from sonant.text.espeak import find_espeak, is_language_name
 from sonant.text.phonemes import encode_phonemes, to_phonemes
 from sonant.text.symbols import EncodedText
-from sonant.threads import map_ahead
+from sonant.weights.cache import cache_folder, files_digest, write_entry
 from sonant.weights.tensors import read_json
 
 MAX_PHONEMES = 300
@@ -105,27 +105,16 @@ class PiperSymbols:
 
 
 class PiperSynthesizer:
-    """Any thread may use it."""
-
     def __init__(self, path: Path, config: PiperConfig) -> None:
         self._path, self._config, self.sample_rate = path, config, config.audio.sample_rate
         self.symbols = PiperSymbols(config.phoneme_id_map, config.espeak.voice)
-        model = _read_graph(path)
-        names = {each.name for each in model.graph.input}
-        if names - {"sid"} != _INPUTS:
-            listed = ", ".join(sorted(names)) or "none"
+        self._session = _open_session(path)
+        names = [each.name for each in self._session.get_inputs()]
+        self._noises = [each for each in names if each.endswith("/noise")]
+        if (own := set(names) - {"sid", *self._noises}) != _INPUTS:
+            listed = name_some(sorted(own), 5) or "none"
             raise ModelError(f"{path} is not a Piper voice: its inputs are {listed}.")
         self._speaker = {"sid": np.array([config.default_speaker_id])} if "sid" in names else {}
-        self._noises = _take_noise_as_input(model.graph)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = num_cores(), 4
-        options.enable_mem_pattern = False  # It would keep a plan for every length of sentence.
-        try:
-            self._session = onnxruntime.InferenceSession(
-                model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-            )
-        except _RUNTIME_ERRORS as error:
-            raise ModelError(f"ONNX Runtime cannot load {path}: {error}") from error
 
     def encode(self, text: str) -> EncodedText:
         symbols = self.symbols
@@ -138,13 +127,11 @@ class PiperSynthesizer:
     def synthesize(
         self, sentences: Sequence[Sequence[int]], *, speed: float, seed: int
     ) -> Iterator[Speech]:
-        """The first sentence has all the cores. The rest overlap, since many operators use one."""
         rng, scales = np.random.default_rng(seed), self._config.inference
         inputs = {name: rng.standard_normal(_NOISE_LENGTH, np.float32) for name in self._noises}
         values = scales.noise_scale, scales.length_scale / speed, scales.noise_w
         run = functools.partial(self._run, inputs | {"scales": np.array(values, np.float32)})
-        yield from map(run, sentences[:1])
-        yield from map_ahead(run, sentences[1:])
+        return map(run, sentences)
 
     def _run(self, inputs: dict[str, np.ndarray], ids: Sequence[int]) -> Speech:
         text = {"input": np.array([ids], np.int64), "input_lengths": np.array([len(ids)], np.int64)}
@@ -209,43 +196,44 @@ class _DamagedError(ModelError):
     """A file is cut short, or is no ONNX graph."""
 
 
-def _read_graph(path: Path) -> onnx.ModelProto:
+def _open_session(path: Path) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = num_cores(), 4
+    options.enable_mem_pattern = False  # It would keep a plan for every length of sentence.
+    # Or its threads would spin between sentences, on the cores of eSpeak NG or a recogniser.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise ModelError(f"{path} is over 2 GB, and so not a Piper voice.")
-        model = onnx.load_model_from_string(path.read_bytes())
+        return onnxruntime.InferenceSession(_prepared(path), options, ["CPUExecutionProvider"])
     except OSError as error:
-        raise ModelError(f"Cannot read {path}: {error.strerror}.") from error
-    except ProtobufError as error:
-        raise _DamagedError(f"{path} is not ONNX, or is cut short. Download it again.") from error
-    if any(each.data_location == onnx.TensorProto.EXTERNAL for each in model.graph.initializer):
-        raise ModelError(f"{path} has its weights in other files, and a Piper voice has not.")
-    return model
+        raise ModelError(f"Cannot load {path}: {explain(error)}") from error
+    except (ValueError, *_RUNTIME_ERRORS) as error:
+        raise _DamagedError(f"{path} is not a Piper voice: {error}.") from error
 
 
-def _take_noise_as_input(graph: onnx.GraphProto) -> list[str]:
-    """Make the graph look its noise up in inputs, and return their names.
+def _prepared(path: Path) -> Path | bytes:
+    """Preparing a graph takes longer than speaking a few sentences, so the result is cached."""
+    source, versions = Path(__file__).with_name("piper_graph.py"), onnxruntime.__version__
+    key = xxhash.xxh3_128_hexdigest(
+        f"{files_digest([path, source])} {versions} {_NOISE_LENGTH}".encode()
+    )
+    entry = (cache := cache_folder()) and cache / f"packed-{key}"
+    if entry and _is_whole(entry):
+        with contextlib.suppress(OSError):  # A read-only cache still serves.
+            os.utime(entry)
+        return entry / "arrays"
+    from sonant.synthesis.piper_graph import prepare_graph
 
-    ONNX Runtime seeds a session once, so a sentence would depend on all those before it.
-    """
-    names = []
-    for index, node in reversed(list(enumerate(graph.node))):
-        if node.op_type != "RandomNormalLike":
-            continue
-        noise, like = f"{node.output[0]}/noise", node.input[0]
-        zero, one, size, length, count, places, flat, shape = (f"{noise}/{n}" for n in range(8))
-        node.CopyFrom(make_node("Reshape", [flat, shape], list(node.output)))
-        for each in reversed([
-            make_node("Constant", [], [zero], value_int=0),
-            make_node("Constant", [], [one], value_int=1),
-            make_node("Size", [like], [size]),
-            make_node("Size", [noise], [length]),
-            make_node("Range", [zero, size, one], [count]),
-            make_node("Mod", [count, length], [places]),
-            make_node("Gather", [noise, places], [flat]),
-            make_node("Shape", [like], [shape]),
-        ]):  # fmt: skip
-            graph.node.insert(index, each)
-        graph.input.append(make_tensor_value_info(noise, onnx.TensorProto.FLOAT, [_NOISE_LENGTH]))
-        names.append(noise)
-    return names
+    graph = prepare_graph(path.read_bytes(), noise_length=_NOISE_LENGTH)
+    if entry:
+        checksum = xxhash.xxh3_128_hexdigest(graph + len(graph).to_bytes(8))
+        write_entry(entry, {"arrays": [graph], "checksum": [checksum.encode()]})
+    return graph
+
+
+def _is_whole(entry: Path) -> bool:
+    try:
+        return files_digest([entry / "arrays"]).encode() == (entry / "checksum").read_bytes()
+    except OSError:
+        return False

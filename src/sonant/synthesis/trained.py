@@ -4,6 +4,7 @@ Griffin-Lim iterates, so a difference in the last bit would grow into another wa
 that a sentence is computed in therefore never depend on the other sentences.
 """
 
+import abc
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from jaxtyping import Float, Float32, Int
 
 from sonant.audio.chunks import Samples
 from sonant.audio.griffin_lim import griffin_lim
+from sonant.audio.vocoder import roughen, sharpen, vocode
 from sonant.batching import bucket_for, pad_rows
 from sonant.core.compiler import jit
 from sonant.models.dctts.model import DCTTS, init_synthesis, synthesize_steps
@@ -27,7 +29,7 @@ BATCH_SIZE = 8
 """The number of sentences that a DC-TTS decodes at once."""
 
 _STEPS_A_CALL, _FRAMES_A_CALL = 8, 128
-_SHORTEST_STEPS = 256
+_SHORTEST_STEPS, _ITERATIONS = 256, 32
 _FEWEST_FRAMES, _MOST_FRAMES = 2, 80  # Of one symbol, at a speed of 1.
 
 Mels = Float32[np.ndarray, "frames mels"]
@@ -40,7 +42,7 @@ class PredictedMels(NamedTuple):
     stopped: bool
 
 
-class TrainedSynthesizer:
+class TrainedSynthesizer(abc.ABC):
     """The compiled programs of a network, beside those that a subclass has for its `synthesize`.
 
     Another `network` of the same shape may take its place, and nothing is compiled again.
@@ -56,18 +58,19 @@ class TrainedSynthesizer:
     def encode(self, text: str) -> EncodedText:
         return self.symbols.encode_sentences(text, MAX_SYMBOLS)
 
+    @abc.abstractmethod
     def synthesize(
         self, sentences: Sequence[Sequence[int]], *, speed: float, seed: int
     ) -> Iterator[Speech]:
-        raise NotImplementedError
+        """As the protocol `Synthesizer` has it."""
 
     def resynthesize(self, samples: Samples) -> Samples:
         """A recording through the vocoder alone, which is the best that the voice could sound."""
         return self.to_samples(self.to_mels(samples))
 
+    @abc.abstractmethod
     def to_samples(self, mels: Mels, seed: int = 0) -> Samples:
         """The vocoder."""
-        return griffin_lim(self.to_magnitudes(mels), np.random.default_rng(seed)).clip(-1, 1)
 
     def to_magnitudes(self, mels: Mels) -> Float[np.ndarray, "frames bins"]:
         tiles = np.split(mels, range(_FRAMES_A_CALL, len(mels), _FRAMES_A_CALL))
@@ -97,7 +100,16 @@ class FastPitchSynthesizer(TrainedSynthesizer):
         self, sentences: Sequence[Sequence[int]], *, speed: float, seed: int
     ) -> Iterator[Speech]:
         for ids in sentences:
-            yield Speech(self.to_samples(self.predict_mels(ids, speed), seed), self.sample_rate)
+            mels, rng = self.predict_mels(ids, speed), np.random.default_rng(seed)
+            sharp = sharpen(mels)
+            power, wanted = (np.square(self.spectra.unscaled(x)).sum() for x in (sharp, mels))
+            magnitudes = self.to_magnitudes(sharp) * np.sqrt(wanted / max(power, 1e-12))
+            samples = vocode(roughen(magnitudes, self.sample_rate, rng), self.sample_rate, rng)
+            yield Speech(samples.clip(-1, 1), self.sample_rate)
+
+    def to_samples(self, mels: Mels, seed: int = 0) -> Samples:
+        magnitudes, rng = self.to_magnitudes(mels), np.random.default_rng(seed)
+        return vocode(magnitudes, self.sample_rate, rng).clip(-1, 1)
 
     def predict_mels(self, ids: Sequence[int], speed: float = 1) -> Mels:
         symbols, *prosody = self._encode_text(ids)
@@ -136,6 +148,12 @@ class DCTTSSynthesizer(TrainedSynthesizer):
             for mels, stopped in self.predict_mels(sentences[first : first + BATCH_SIZE]):
                 samples = self.to_samples(_at_speed(mels, speed), seed)
                 yield Speech(samples, self.sample_rate, stopped)
+
+    def to_samples(self, mels: Mels, seed: int = 0) -> Samples:
+        """Its harmonics follow no one pitch, so Griffin-Lim starts from random phases."""
+        magnitudes = self.to_magnitudes(mels)
+        phases = 2 * np.pi * np.random.default_rng(seed).random(magnitudes.shape, np.float32)
+        return griffin_lim(magnitudes, phases, _ITERATIONS).clip(-1, 1)
 
     def predict_mels(self, sentences: Sequence[Sequence[int]]) -> list[PredictedMels]:
         """Predict the mel frames of up to `BATCH_SIZE` sentences."""

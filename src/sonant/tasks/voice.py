@@ -18,7 +18,7 @@ from sonant.models.dctts.model import DCTTS, STOP_STEPS
 from sonant.tasks.batches import NO_LABELS, Batches, Layout
 from sonant.tasks.protocol import Batch
 
-_STEPS_TO_ALIGN = 1_500
+_STEPS_TO_ALIGN = 1_000
 _Weight = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 
 

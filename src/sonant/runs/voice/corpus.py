@@ -23,7 +23,7 @@ from sonant.models.spectra import Spectra
 from sonant.records import Utterance
 from sonant.runs.data import MeasuredCorpus
 from sonant.runs.prepared import RunSetup
-from sonant.runs.recipe import VoiceRecipe, VoiceTextConfig
+from sonant.runs.recipe import VoiceRecipe
 from sonant.runs.splitting import DataSplit
 from sonant.store.voice import StoredVoice
 from sonant.synthesis.synthesizer import MAX_SYMBOLS
@@ -83,7 +83,7 @@ def read_voice_corpus(
         both = [part._replace(utterances=list(map(_untagged, part.utterances))) for part in both]
     # Held-out texts count too, so that their rare symbols can at least be read.
     utterances = [each for part in both for each in part.utterances]
-    symbols = init.symbols if init else _choose_symbols(utterances, config.text, lexicon)
+    symbols = init.symbols if init else _choose_symbols(utterances, config, lexicon)
     (train, train_ids), (valid, valid_ids) = (_usable(x, symbols, config, setup) for x in both)
     for part, corpus in ((train, setup.sources.corpus), (valid, setup.sources.valid)):
         if corpus is not None and not part.utterances:
@@ -93,12 +93,20 @@ def read_voice_corpus(
 
 
 def _choose_symbols(
-    utterances: Sequence[Utterance], config: VoiceTextConfig, lexicon: Lexicon | None
+    utterances: Sequence[Utterance], recipe: VoiceRecipe, lexicon: Lexicon | None
 ) -> Symbols | Phonemes:
-    texts = [each.text or "" for each in utterances]
-    language = None if lexicon or config.letters else config.language or _language_of(utterances)
-    if language is None:
-        return Symbols.from_texts(texts, lexicon, config.english_numbers)
+    texts, config = [each.text or "" for each in utterances], recipe.text
+    if lexicon or config.letters:
+        # The symbols of a DC-TTS, whose run may be resumed, depend on its recipe alone.
+        named = {parse_language(each.language or "") for each in utterances} - {None}
+        is_foreign = bool(recipe.student and named and "en" not in named)
+        return Symbols.from_texts(texts, lexicon, config.english_numbers and not is_foreign)
+    if (language := config.language or _language_of(utterances)) is None:
+        note(
+            "The corpus names no language and does not read as English, so the voice learns "
+            "letters, and cannot read numbers. For phonemes and numbers, give --language."
+        )
+        return Symbols.from_texts(texts, None, english_numbers=False)
     try:
         return Phonemes.from_texts(texts, espeak_language(language), config.english_numbers)
     except (MissingProgramError, ModelError) as error:
@@ -114,13 +122,8 @@ def _language_of(utterances: Sequence[Utterance]) -> str | None:
                 "has one. Keep the rows of one, or give --language."
             )
         return named.most_common(1)[0][0]
-    if 2 * sum(find_english([each.text or "" for each in utterances])) > len(utterances):
-        return "en"
-    note(
-        "The corpus names no language and does not read as English, so the voice learns letters. "
-        "Phonemes are easier to learn: for those, give --language."
-    )
-    return None
+    reads_as_english = find_english([each.text or "" for each in utterances])
+    return "en" if 2 * sum(reads_as_english) > len(utterances) else None
 
 
 def _untagged(utterance: Utterance) -> Utterance:
