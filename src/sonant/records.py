@@ -54,6 +54,14 @@ def join_words(words: Iterable[Word]) -> str:
     return "".join(parts).removeprefix(" ")
 
 
+def shift_words(words: Iterable[Word], seconds: float) -> tuple[Word, ...]:
+    """The same words, later by `seconds`, to the millisecond."""
+    return tuple(
+        msgspec.structs.replace(x, start=round(x.start + seconds, 3), end=round(x.end + seconds, 3))
+        for x in words
+    )
+
+
 class Alternative(msgspec.Struct, frozen=True):
     """One text that a beam search found, with its score as a natural logarithm."""
 

@@ -1,5 +1,6 @@
 """Streams that are decoded by phrase: on tones whose words are known, and on tiny Parakeets."""
 
+import functools
 import gc
 import itertools
 import tracemalloc
@@ -13,7 +14,8 @@ from msgspec.structs import replace
 import sonant
 from sonant.decode.options import DecodeOptions
 from sonant.recognition import vad
-from sonant.recognition.phrases import PhraseStream, _merge_partial
+from sonant.recognition.partials import merge_partial
+from sonant.recognition.phrases import PhraseStream
 from sonant.recognition.scheduling import PartialBudget
 from sonant.recognition.stream import QueuedStream
 from sonant.recognition.transcriber import Decoded
@@ -228,9 +230,10 @@ def test_a_partial_is_joined_where_punctuation_and_capitals_agree_and_loses_no_w
         return tuple(sonant.Word(w, n, n + 0.9, 1.0) for n, w in enumerate(text.split(), first))
 
     before = timed("We are home it is", 0)
-    merged = _merge_partial(before, timed("are home. It is late", 1), (1.2, 6.2))
+    merge = functools.partial(merge_partial, overlap=2.5, unfinished=0.25)
+    merged = merge(before, timed("are home. It is late", 1), (1.2, 6.2))
     assert " ".join(word.word for word in merged) == "We are home. It is late"
-    assert _merge_partial(merged, timed("late now", 5), (2.2, 7.2)) == merged + timed("now", 6)
+    assert merge(merged, timed("late now", 5), (2.2, 7.2)) == merged + timed("now", 6)
 
 
 def test_without_the_detector_speech_in_loud_noise_is_not_skipped():

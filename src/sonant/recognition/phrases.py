@@ -9,7 +9,6 @@ from contextlib import nullcontext
 from typing import Self
 
 import numpy as np
-from msgspec.structs import replace
 from numpy.lib.stride_tricks import sliding_window_view
 
 from sonant.audio.chunks import Chunk, Samples
@@ -19,11 +18,12 @@ from sonant.decode.options import DecodeOptions
 from sonant.errors import AudioError
 from sonant.recognition import vad
 from sonant.recognition.acoustic import StreamBuffer
+from sonant.recognition.partials import keep_stable, merge_partial, middle
 from sonant.recognition.pauses import find_pause, find_possible_speech
 from sonant.recognition.scheduling import PartialBudget
 from sonant.recognition.stream import Outcome, Stream, attempt
 from sonant.recognition.transcriber import Transcriber
-from sonant.records import StreamEvent, Word, no_progress
+from sonant.records import StreamEvent, Word, no_progress, shift_words
 
 # After a hop that might end a phrase or make a partial result due, speech is detected in the latest
 # window. That revises the scores of its end, which had little audio after them before.
@@ -222,72 +222,18 @@ class PhraseStream(Stream):
 
     def _events(self, chunk: Chunk, found: tuple[Word, ...]) -> list[StreamEvent]:
         offset, seconds = chunk.start / self._rate, self._buffer.position / self._rate
-        words = tuple(
-            replace(word, start=round(word.start + offset, 3), end=round(word.end + offset, 3))
-            for word in found
-        )
+        words = shift_words(found, offset)
         if chunk.is_last:
             return self._final(words, seconds)
         # The rest of a phrase that was cut may be longer than a window, so its words stay.
         start = self._start * self._step / self._rate
-        before = tuple(word for word in self._words if _middle(word) > start)
-        merged = _merge_partial(before, words, (offset, seconds))
-        self._words, self._stable = _keep_stable(before, self._stable, merged)
+        before = tuple(word for word in self._words if middle(word) > start)
+        half, unfinished = (n / vad.STEPS_PER_SECOND for n in (_WINDOW / 2, _UNFINISHED))
+        merged = merge_partial(
+            before, words, (offset, seconds), overlap=half, unfinished=unfinished
+        )
+        self._words, self._stable = keep_stable(before, self._stable, merged)
         return self._partial(self._words, seconds, self._stable)
-
-
-def _merge_partial(
-    before: tuple[Word, ...], window: tuple[Word, ...], span: tuple[float, float]
-) -> tuple[Word, ...]:
-    """The settled words of the last partial result, and then the whole words of a new window.
-
-    `span` is where the window starts and ends, in seconds.
-    """
-    half, unfinished = (n / vad.STEPS_PER_SECOND for n in (_WINDOW / 2, _UNFINISHED))
-    settled, finished = min(span[0] + half, span[1] - half), span[1] - unfinished
-    kept = tuple(word for word in before if word.end <= settled)
-    # Joined at a word that both have alike, its punctuation and the next word's capital agree.
-    alike = [
-        count
-        for count, old in enumerate(kept, 1)
-        if any(new.word == old.word and old.start < _middle(new) < old.end for new in window)
-    ]
-    kept = kept[: max(alike, default=None)]
-    edge = kept[-1].end if kept else 0.0
-    later = [word for word in window if _middle(word) > edge and word.end <= finished]
-    # In a window that starts within a word, a model now and then passes over several.
-    omitted = [
-        old
-        for old in before[len(kept) :]
-        if not any(new.start <= _middle(old) <= new.end for new in window)
-    ]
-    return _append(kept, sorted(later + omitted, key=_middle))
-
-
-def _keep_stable(
-    before: tuple[Word, ...], stable: int, merged: tuple[Word, ...]
-) -> tuple[tuple[Word, ...], int]:
-    """A partial result that keeps the `stable` words of the one before, and its own such count.
-
-    A word becomes stable once two results agree on it and on the next, which fixes its punctuation.
-    """
-    kept = before[:stable]
-    words = _append(kept, [word for word in merged if not kept or _middle(word) > kept[-1].end])
-    same = [old.word == new.word for old, new in zip(before, words, strict=False)]
-    return words, max(stable, [*same, False].index(False) - 1)
-
-
-def _append(words: tuple[Word, ...], later: Sequence[Word]) -> tuple[Word, ...]:
-    """No word starts before the last has ended."""
-    for word in later:
-        edge = words[-1].end if words else 0.0
-        words += (replace(word, start=max(word.start, edge), end=max(word.end, edge)),)
-    return words
-
-
-def _middle(word: Word) -> float:
-    """Two results may put a word's edges a little apart, but not its middle on another word."""
-    return (word.start + word.end) / 2
 
 
 def _detect_sound(samples: Samples, sample_rate: int) -> vad.Probabilities:

@@ -148,11 +148,6 @@ class QueuedStream:
     def is_ready(self) -> bool:
         return self._stream._buffer.is_ready
 
-    @property
-    def is_done(self) -> bool:
-        """Whether it is closed, and has given its last event."""
-        return self._stream._buffer.is_done
-
     @staticmethod
     def advance(
         ready: Sequence["QueuedStream"], budget: PartialBudget | None = None

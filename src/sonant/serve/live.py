@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from sonant.audio.arrays import has_file_header
 from sonant.errors import UsageError
-from sonant.records import StreamEvent
+from sonant.records import StreamEvent, shift_words
 from sonant.serve.errors import HTTPError
 from sonant.serve.service import Service
 
@@ -102,8 +102,5 @@ class LiveAudio:
 
 
 def _shifted(event: StreamEvent, seconds: float) -> StreamEvent:
-    words = tuple(
-        replace(word, start=round(word.start + seconds, 3), end=round(word.end + seconds, 3))
-        for word in event.words
-    )
+    words = shift_words(event.words, seconds)
     return replace(event, words=words, seconds=round(event.seconds + seconds, 3))
