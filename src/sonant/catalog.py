@@ -178,6 +178,7 @@ def _suggestion(typed: str) -> str:
     names |= {model.hub_id.partition("/")[2]: name for name, model in SHORT_NAMES.items()}
     # Other tools call a Whisper by its size alone.
     names |= {known.removeprefix("whisper-"): name for known, name in names.items()}
-    names["turbo"] = "whisper"
+    names |= {voice.removeprefix(PIPER_PREFIX).lower(): voice for voice in VOICES}
+    names |= {"turbo": "whisper", "piper": DEFAULT_VOICE}
     close = difflib.get_close_matches(typed.lower(), names, n=1)
     return f" Did you mean {names[close[0]]}?" if close else ""

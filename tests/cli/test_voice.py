@@ -130,6 +130,7 @@ ENGLISH, FRENCH = {"text": "It is the 2 of them."}, {"text": "Il y a 2 chats dan
         (ENGLISH, {"language": "en_GB"}, "en-gb", "tˈuː."),
         (ENGLISH, {"letters": True}, None, "two."),
         (FRENCH | {"language": "French"}, {}, "fr", "dˈø."),
+        (FRENCH | {"language": "fra"}, {}, "fr", "dˈø."),
         (FRENCH, {"language": "FR"}, "fr", "dˈø."),
         (FRENCH, {}, None, "2."),
         (FRENCH | {"language": "fr"}, {"letters": True}, None, "2."),

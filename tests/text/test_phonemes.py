@@ -49,6 +49,11 @@ def test_each_clause_gets_what_the_program_gives_for_it_alone(espeak, language, 
         ("**very** _good_", "very good"),
         ("\ufeffhy\u00adphen\r\nated", "hyphen ated"),
         ("IT IS FOR US", "it is for us"),
+        ("SET IT TO 5 MB", "set it to five megabytes"),
+        ("US, UK, EU, UN", "U.S., U.K., E.U., U.N."),
+        ("He won *3* 4 times", "He won 3 4 times"),
+        ("# Title\nText", "Title.\n\nText"),
+        ("x < 5", "x less than five"),
     ],
 )
 def test_text_is_only_ever_text(text, plain):
@@ -87,8 +92,17 @@ def test_marks_follow_their_clauses():
     ("text", "expected"),
     [
         ("2024-03-15", "March 15th, 2024"),
-        ("12/25/2020 or 25/12/20", "December 25th, 2020 or December 25th, 20"),
-        ("3/4/2020", "3 4, 2020"),
+        ("2020-01-05T10:00", "January 5th, 2020, 10:00"),
+        ("12/25/2020 or 25.12.2020", "December 25th, 2020 or December 25th, 2020"),
+        ("3/4/2020 or 01.02.2020", "3 4, 2020 or 1 2, 2020"),
+        ("25 Dec 23", "the 25th of December 23"),
+        ("From 5–9 May we", "From the 5th to 9th of May we"),
+        ("March 3-5, 2020", "March 3rd to 5th, 2020"),
+        ("5\u00a0March 2020; March\r\n5, 2020", "the 5th of March 2020; March 5th, 2020"),
+        ("on June 2 we left", "on June 2nd we left"),
+        ("in June 2 million, March 15 people, March 5% more, May 5 km", None),
+        ("a 5 March meeting; Step 2 May be skipped; the 10/20/30 rule", None),
+        ("I saw Jan. 5 people came. May\n\n5.", None),
         ("on 1 Sept. 1939", "on the 1st of September 1939"),
         ("the 22nd May", "the 22nd of May"),
         ("Oct. 13 and March 03", "October 13th and March 3rd"),
@@ -104,7 +118,10 @@ def test_units():
     assert expand_units("1 ft, 21ft, 0.1 km/h, 5 Hz, 5 min") == (
         "1 foot, 21 feet, 0.1 kilometres per hour, 5 hertz, 5 minutes"
     )
-    assert expand_units("km, 5 m, 5 mg/kg, 5 miles") == "km, 5 m, 5 mg/kg, 5 miles"
+    assert expand_units("a 10 km run at -5 ℃, 5-10 kg") == (
+        "a 10 kilometre run at -5 degrees Celsius, 5 to 10 kilograms"
+    )
+    assert expand_units(text := "km, 5 m, 5 mg/kg, 5 miles, $15 min.") == text
 
 
 def test_a_long_sentence_is_cut_and_loses_no_word():

@@ -310,7 +310,9 @@ def load_voice_recipe(
     recipe = _with_settings(tables, settings, kind=VoiceRecipe, name=name, defaults=[_VOICE])
     for table, keys in fixed.items():
         if changed := [key for key, value in keys.items() if tables[table][key] != value]:
-            raise UsageError(f"{table}.{changed[0]} must stay that of --init.")
+            is_option = changed[0] in ("language", "letters")
+            key = f"--{changed[0]}" if is_option else f"{table}.{changed[0]}"
+            raise UsageError(f"{key} must stay that of --init.")
     return recipe
 
 

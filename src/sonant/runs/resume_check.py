@@ -55,7 +55,7 @@ def check_setup(
         now = settings.get(key)
         # The budget has decided the steps, so it need not be repeated.
         if now != before and not (key == "minutes" and now is None):
-            before, now = ("not given" if each is None else each for each in (before, now))
+            before, now = (_describe(key, each) for each in (before, now))
             raise folder.another_run(f"{_OPTIONS.get(key, key)} was {before}, and is now {now}")
     if (steps := config.length.steps or old.steps) < old.steps and not settings.get("minutes"):
         raise folder.another_run(f"--steps was {old.steps} and may only grow, but is now {steps}")
@@ -120,6 +120,12 @@ def model_fingerprint(network: object, name: object) -> Fingerprint:
         digest.update(np.ascontiguousarray(leaf).data)
     about = str(name).encode(errors="backslashreplace").decode()
     return Fingerprint(digest.hexdigest(), "none" if network is None else about)
+
+
+def _describe(key: str, value: object) -> object:
+    if key in _OPTIONS and isinstance(value, bool):
+        return "given" if value else "not given"
+    return "not given" if value in (None, "") else value
 
 
 def _changed_data(old: RunFingerprint, train: Fingerprint, valid: Fingerprint) -> str | None:

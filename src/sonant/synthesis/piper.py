@@ -188,11 +188,11 @@ def _from_hub(name: str) -> PiperSynthesizer:
 
     try:
         return load(replace=False)
-    except _DamagedError:
+    except DamagedVoiceError:
         return load(replace=True)
 
 
-class _DamagedError(ModelError):
+class DamagedVoiceError(ModelError):
     """A file is cut short, or is no ONNX graph."""
 
 
@@ -209,7 +209,7 @@ def _open_session(path: Path) -> onnxruntime.InferenceSession:
     except OSError as error:
         raise ModelError(f"Cannot load {path}: {explain(error)}") from error
     except (ValueError, *_RUNTIME_ERRORS) as error:
-        raise _DamagedError(f"{path} is not a Piper voice: {error}.") from error
+        raise DamagedVoiceError(f"{path} is not a Piper voice: {error}.") from error
 
 
 def _prepared(path: Path) -> Path | bytes:

@@ -50,9 +50,14 @@ _UNITS = {
     **{"kB": "kilobyte", "KB": "kilobyte", "MB": "megabyte", "GB": "gigabyte", "TB": "terabyte"},
     **{"Hz": "hertz", "kHz": "kilohertz", "MHz": "megahertz", "GHz": "gigahertz"},
     **{"kW": "kilowatt", "km/h": "kilometre per hour", "mph": "mile per hour"},
-    **{"°C": "degree Celsius", "°F": "degree Fahrenheit"},
+    **dict.fromkeys(("°C", "℃"), "degree Celsius"),
+    **dict.fromkeys(("°F", "℉"), "degree Fahrenheit"),
 }
-_UNIT = re.compile(rf"(?:(?<![\d.,])(1)|(?<=\d))\s?({'|'.join(_UNITS)})(?![\w/])")
+_UNIT = re.compile(
+    rf"""(?<![\w.,$£€])(?P<article>[Aa]n?\ )?(?:(?P<low>[\d.,]{{0,20}}\d)[-–])?
+    (?P<number>[\d.,]{{0,20}}\d)\s?(?P<unit>{"|".join(_UNITS)})(?![\w/])""",
+    re.VERBOSE,
+)
 
 _WORDS = LEADING | TRAILING | NUMBERING
 _ABBREVIATION = re.compile(
@@ -96,7 +101,9 @@ def _expansion(found: re.Match[str]) -> str:
 
 
 def _unit(found: re.Match[str]) -> str:
-    noun, space, rest = _UNITS[found[2]].partition(" ")
-    if not (found[1] or noun.endswith("hertz")):
+    """After an article it is singular, as in "a 10 kilometre run"."""
+    article, low, number, unit = (each or "" for each in found.groups())
+    noun, space, rest = _UNITS[unit].partition(" ")
+    if not (article or number == "1" or noun.endswith("hertz")):
         noun = "feet" if noun == "foot" else f"{noun}s"
-    return f"{found[1] or ''} {noun}{space}{rest}"
+    return f"{article}{low and f'{low} to '}{number} {noun}{space}{rest}"

@@ -43,11 +43,14 @@ _CLAUSE_END = re.compile(
 )
 _ENDING = regex.compile(r"(?r)[\p{P}\s]*$")
 _SPOKEN = regex.compile(r"[\p{L}\p{N}\p{S}#%&@§]")
-# Markdown's emphasis, and the hyphens that only tell where a line may break.
-_STYLING = regex.compile(r"(?<!\d ?)[*_`]+|[*_`]+(?! ?\d)")
+# Markdown's emphasis, which a product such as 2 * 3 is not, and its headings.
+_EMPHASIS = re.compile(r"(\d\*(?=\d)|\d \* (?=\d))|[*_`]+")
+_HEADING = re.compile(r"^#{1,6} (.*)", re.MULTILINE)
 _INVISIBLE = regex.compile(r"[\p{Cf}--[\u200c\u200d]]", regex.VERSION1)
-# From this many words on, capitals are a style, and "IT" or "US" is no acronym.
-_WORDS_IN_CAPITALS = 4
+# With so many words in a row, capitals are a style, and "IT" or "US" is no acronym.
+_RUN_OF_WORDS = re.compile(r"\w(?: [\w']+){3}")
+# eSpeak NG passes over these.
+_COMPARISONS = {" < ": " less than ", " > ": " greater than "}
 # An hour of speech teaches few marks.
 _FEW_MARKS = str.maketrans(";:!", ",,.")
 
@@ -61,6 +64,8 @@ def spell_out(text: str) -> str:
 
     eSpeak NG would say "dollar four point five zero" for $4.50, and "K M" for km.
     """
+    for sign, words in _COMPARISONS.items():
+        text = text.replace(sign, words)
     return spell_numbers(expand_abbreviations(expand_units(text)))
 
 
@@ -88,7 +93,7 @@ def encode_phonemes(
     """Sentences of IPA in chunks of up to `max_length` characters, without those not `known`."""
     encoded, unknown = [], dict[str, None]()
     for sentence in sentences:
-        unknown |= dict.fromkeys(x for x in sentence if x not in known and x not in f" {MARKS}")
+        unknown |= dict.fromkeys(x for x in sentence if x not in known)
         chunks = [sentence[span] for span in split_evenly(sentence, max_length - 1)]
         chunks = [each if each[-1] in MARKS else f"{each}," for each in filter(None, chunks)]
         kept = ("".join(filter(known.__contains__, each)) for each in chunks)
@@ -170,11 +175,12 @@ def _sentences(text: str, language: str, english_numbers: bool) -> Iterator[list
     """The clauses of each sentence, with the mark that ends each."""
     spells = english_numbers and is_english(language)
     rule = FOR_SYNTHESIS if is_english(language) else FOR_SYNTHESIS_IN_ANY_LANGUAGE
-    text = _INVISIBLE.sub("", tidy(text, english_numbers=spells))
+    text = _HEADING.sub(r"\n\1\n", _INVISIBLE.sub("", tidy(text, english_numbers=spells)))
     for sentence in split_sentences(expand_dates(text) if spells else text, rule):
-        is_styled = sentence.isupper() and sentence.count(" ") + 1 >= _WORDS_IN_CAPITALS
-        sentence = _STYLING.sub(" ", sentence.lower() if is_styled else sentence)
-        clauses = list(_clauses(spell_out(sentence) if spells else sentence))
+        plain = _EMPHASIS.sub(lambda found: found[1] or " ", sentence)
+        words = spell_out(plain) if spells else plain
+        is_styled = is_english(language) and plain.isupper() and _RUN_OF_WORDS.search(plain)
+        clauses = list(_clauses(words.lower() if is_styled else words))
         if clauses:
             yield [*clauses[:-1], (clauses[-1][0], _final_mark(sentence))]
 

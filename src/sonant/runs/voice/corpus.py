@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from langcodes import Language
 
 from sonant.errors import (
     CorpusError,
@@ -68,9 +69,12 @@ class VoiceCorpus(NamedTuple):
 
 
 def espeak_language(label: str) -> str:
-    """eSpeak NG's name for "de", "pt_BR" or "German". "en" is American English here."""
+    """eSpeak NG's name for "de", "deu", "pt_BR" or "German". "en" is American English here."""
     name = label.strip().lower().replace("_", "-")
-    name = name if is_language_name(name) else parse_language(label) or label
+    if not is_language_name(name):
+        name = parse_language(label) or label
+    elif len(name) == 3:  # "fra" is "fr". Unlike `parse_language`, it keeps "yue" apart from "zh".
+        name = Language.get(name).language or name
     return "en-us" if name == "en" else name
 
 

@@ -79,8 +79,10 @@ def _train_teacher(setup: RunSetup, config: VoiceRecipe, corpus: VoiceCorpus, st
 
 
 def _teachers_samples(folder: RunFolder) -> VoiceSamples:
-    """Its attention is shown in the student's report too, unless its folder has been deleted."""
-    path = RunFolder(folder.teacher).samples
-    if not path.exists():
+    """Its attention is shown in the student's report too, unless that is deleted or damaged."""
+    try:
+        return msgspec.json.decode(
+            RunFolder(folder.teacher).samples.read_bytes(), type=VoiceSamples
+        )
+    except (FileNotFoundError, msgspec.MsgspecError):
         return VoiceSamples(0, False, [], [], None)
-    return msgspec.json.decode(path.read_bytes(), type=VoiceSamples)
