@@ -10,6 +10,7 @@
 The exit status is 1 if a target is missed.
 """
 
+import difflib
 import json
 import re
 import resource
@@ -28,7 +29,6 @@ from sonant.audio.griffin_lim import griffin_lim
 from sonant.audio.loudness import trim_and_normalize
 from sonant.files import read_records
 from sonant.losses.attention_scores import MONOTONIC
-from sonant.text import score as score_texts
 from sonant.text.dates import expand_dates
 from sonant.text.phonemes import spell_out
 from sonant.text.scoring_normalizers import normalize_english
@@ -85,10 +85,15 @@ def score(name):
         understood += len(texts) - len(wrong)
         print(f"{kind}: {len(texts) - len(wrong)} of {len(texts)} are understood. {wrong}")
     page = " ".join(each.text for each in sonant.read_corpus(TEST))
-    whole = score_texts([normalize_english(page)], [normalize_english(transcribe(page))])
-    print(f"As one page: {whole}")
+    said, found = (normalize_english(each).split() for each in (page, transcribe(page)))
+    # Two words that are written as one, such as "Delmar", are replaced and not lost.
+    edits = difflib.SequenceMatcher(None, said, found, autojunk=False).get_opcodes()
+    lost = [
+        word for edit, start, stop, *_ in edits if edit == "delete" for word in said[start:stop]
+    ]
+    print(f"As one page, of {len(said)} words these are lost: {lost}")
     most = 0.05 if str(name).startswith("piper:") else 0.1
-    return result.wer <= most and understood >= 40 and not whole.deletions
+    return result.wer <= most and understood >= 40 and not lost
 
 
 def buzz(run):

@@ -78,11 +78,9 @@ def _clips(
 ) -> Iterator[tuple[int, Clip, np.ndarray]]:
     """Each readable utterance: its number among both sets, what aligning needs, and its pitch."""
     teacher, spectra = load_stored_voice(setup.folder.teacher).network, config.student_model.spectra
-    of_teacher, roles = (
-        corpus.datasets(setup, config.model.spectra, "teacher-"),
-        corpus.symbols.roles,
-    )
+    of_teacher = corpus.datasets(setup, config.model.spectra, "teacher-")
     offsets, total = (0, len(corpus.texts[0])), sum(map(len, corpus.texts))
+    roles, too_short = corpus.symbols.roles, []
     for texts, own, theirs, offset in zip(corpus.texts, datasets, of_teacher, offsets, strict=True):
         if not texts:
             continue
@@ -92,16 +90,13 @@ def _clips(
             setup.progress("Aligning", done, total)
             if (steps := own.load(number, 0)) is None:
                 continue
-            mels, magnitudes = np.split(steps, [spectra.step_size], axis=1)
-            frames, states = (
-                np.arange(FRAMES_PER_STEP * len(steps)),
-                states_of(texts[number], roles),
-            )
-            if len(frames) < states.fewest_frames:
+            frames = np.arange(FRAMES_PER_STEP * len(steps))
+            # In a large corpus, an utterance's length without its silence is only now known.
+            if len(frames) < (states := states_of(texts[number], roles)).fewest_frames:
+                too_short.append(own.utterances[number])
                 continue
-            by_frame = attention[
-                (frames // config.model.frames_per_step).clip(max=len(attention) - 1)
-            ]
+            mels, magnitudes = np.split(steps, [spectra.step_size], axis=1)
+            by_frame = attention.take(frames // config.model.frames_per_step, axis=0, mode="clip")
             is_aligned = scores["monotonicity"] >= _LEAST_MONOTONICITY
             features = cepstra(mels.reshape(len(frames), -1))
             pitch = scale_pitch(track_pitch(spectra.unscaled(magnitudes), spectra.sample_rate))
@@ -110,6 +105,7 @@ def _clips(
                 Clip(states, features, by_frame if is_aligned else None),
                 np.interp(frames, frames[::FRAMES_PER_STEP], pitch).astype(np.float32),
             )
+    setup.folder.problems.left_out(too_short, total, "too short for their transcript")
 
 
 def _digest(corpus: VoiceCorpus) -> np.ndarray:
