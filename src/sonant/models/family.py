@@ -321,13 +321,17 @@ def head_of(config: NetworkConfig) -> Head:
     return family_of(config).head(config)
 
 
+FIRST_VOICE_FAMILY = "dctts"
+"""That of a voice whose folder names none."""
+
+
 def voice_families() -> dict[str, Architecture]:
     """By the name that a voice's folder has for each. They have `build(config, symbols, key=)`."""
     from sonant.models.dctts.model import DCTTS, DCTTSConfig
     from sonant.models.fastpitch.model import FastPitch, FastPitchConfig
 
     return {
-        "dctts": Architecture(DCTTSConfig, DCTTS),
+        FIRST_VOICE_FAMILY: Architecture(DCTTSConfig, DCTTS),
         "fastpitch": Architecture(FastPitchConfig, FastPitch),
     }
 

@@ -30,11 +30,11 @@ class Logger(TrainingLog):
         *,
         mesh: Mesh,
         before: dict[str, float],
-        command: Command,
+        command: Command | None,
         warnings: Collection[str],
     ) -> None:
         facts = (
-            {"Command": command.line()}
+            ({"Command": command.line()} if command else {})
             | run.facts
             | {"Mesh": ",".join(map(str, mesh.devices.shape))}
         )

@@ -46,12 +46,12 @@ class Sources(NamedTuple):
     init: _Path | None
     recipe: _Path | None
     settings: Mapping[str, Any]
-    command: Command
     lexicon: _Path | None = None
     noise: _Path | None = None
     impulses: _Path | None = None
     minutes: float | None = None
     weight: Sequence[float] | None = None
+    command: Command | None = None  # For the report to quote.
 
     @property
     def mixture(self) -> Mixture:

@@ -10,7 +10,7 @@ import msgspec
 from sonant.catalog import is_piper
 from sonant.errors import ModelError, UsageError
 from sonant.files import write_atomically
-from sonant.models.family import voice_families
+from sonant.models.family import FIRST_VOICE_FAMILY, voice_families
 from sonant.models.stored import Convert
 from sonant.store.folder import (
     VOICE_FAMILY_VERSION,
@@ -28,7 +28,6 @@ from sonant.text.symbols import Symbols
 from sonant.weights.tensors import read_json
 
 _Network = TypeVar("_Network")
-_FIRST_FAMILY = "dctts"
 
 
 class StoredVoice(NamedTuple):
@@ -39,7 +38,7 @@ class StoredVoice(NamedTuple):
 
 
 class _Family(msgspec.Struct):
-    family: str = _FIRST_FAMILY
+    family: str = FIRST_VOICE_FAMILY
 
 
 class _VoiceConfig(Versioned, Generic[_Network], forbid_unknown_fields=True, omit_defaults=True):
@@ -47,7 +46,7 @@ class _VoiceConfig(Versioned, Generic[_Network], forbid_unknown_fields=True, omi
     symbols: tuple[str, ...]
     english_numbers: bool
     has_lexicon: bool
-    family: str = _FIRST_FAMILY
+    family: str = FIRST_VOICE_FAMILY
     language: str | None = None
 
 
@@ -58,7 +57,7 @@ def save_voice(voice: StoredVoice, folder: Path, card: str) -> None:
     if symbols.lexicon and not (folder / "lexicon.txt").exists():  # Users add words to it.
         write_atomically(folder / "lexicon.txt", lexicon_text(symbols.lexicon).encode())
     [family] = (name for name, each in voice_families().items() if each.build is type(network))
-    is_first_kind = family == _FIRST_FAMILY and symbols.language is None
+    is_first_kind = family == FIRST_VOICE_FAMILY and symbols.language is None
     config = _VoiceConfig(
         format_version=VOICE_VERSION if is_first_kind else VOICE_FAMILY_VERSION,
         voice=network.config,
