@@ -141,7 +141,7 @@ def to_server(monkeypatch):
     urls = []
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
-    def serve(load, settings=None, *, load_voice=None, report=None):
+    def serve(load, settings=None, *, load_voice=None, on_demand=False, report=None):
         settings = dataclasses.replace(settings or Settings(), host="127.0.0.1", port=0)
         server = servers.enter_context(Server(settings))
         server.open(load(), load_voice and load_voice())

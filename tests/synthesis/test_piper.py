@@ -9,6 +9,7 @@ import sonant
 from sonant.catalog import VOICES, piper_path
 from sonant.errors import ModelError, SonantWarning
 from sonant.synthesis.piper import PiperSymbols
+from sonant.text.scoring_normalizers import normalize_english
 from sonant.weights.cache import VARIABLE
 
 pytestmark = pytest.mark.usefixtures("espeak")
@@ -121,4 +122,4 @@ def test_a_real_voice_is_understood_and_keeps_to_its_seed(name):
     assert np.array_equal(voice.speak(text, seed=1), speech)
     assert len(voice.speak(text, speed=2)) < 0.7 * len(speech)
     found = sonant.load("parakeet").transcribe(speech.samples, sample_rate=voice.sample_rate).text
-    assert all(word in found for word in ("ticket", "12.50", "March")), found
+    assert {"ticket", "$12.50", "3rd", "march"} <= set(normalize_english(found).split()), found
