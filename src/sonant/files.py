@@ -214,10 +214,11 @@ def starts_with_mark(path: Path, mark: str) -> bool:
         return mark.encode() in file.read(4_096)
 
 
-def free_name(path: Path) -> Path:
-    """`path` or, if that is taken, the first of `path-2`, `path-3` and so on that is not."""
-    numbered = (path.with_name(f"{path.name}-{n}") for n in itertools.count(2))
-    return next(each for each in itertools.chain([path], numbered) if not each.exists())
+def free_name(path: Path, suffix: str = "") -> Path:
+    """The first of `path`, `path-2`, `path-3` and so on, each with `suffix`, that is not taken."""
+    numbers = itertools.chain([""], (f"-{n}" for n in itertools.count(2)))
+    names = (path.with_name(f"{path.name}{number}{suffix}") for number in numbers)
+    return next(each for each in names if not each.exists())
 
 
 def read_records(path: Path) -> Iterator[dict[str, Any]]:

@@ -1,6 +1,5 @@
 """`sonant speak`."""
 
-import itertools
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,12 +10,12 @@ from sonant.catalog import DEFAULT_VOICE
 from sonant.cli import terminal
 from sonant.cli.options import option
 from sonant.errors import TextError, UsageError
+from sonant.files import free_name
 
 if TYPE_CHECKING:
     from sonant.synthesis.voice import Voice
 
 _MAX_BYTES = 2**24
-_DEFAULT_OUTPUT = Path("speech.wav")
 _NOT_UTF_8 = "The text on standard input is not UTF-8. Save it as UTF-8."
 
 
@@ -32,7 +31,7 @@ def speak(
         option(
             "FILE",
             "Its suffix gives the format, and only earlier speech is ever replaced. With -, WAV "
-            f"streams to standard output. The default is a new {_DEFAULT_OUTPUT}.",
+            "streams to standard output. The default is a new speech.wav.",
         ),
     ] = None,
     speed: Annotated[float, option("X", "From 0.25 to 4.")] = 1.0,
@@ -46,7 +45,7 @@ def speak(
     check_options(speed, seed)
     if output == "-" and sys.stdout.isatty():
         raise UsageError("--output - writes audio. Pipe it to a player, as in `| ffplay -`.")
-    path = _new_output() if output is None else Path(output)
+    path = free_name(Path("speech"), ".wav") if output is None else Path(output)
     file = None if output == "-" else SpeechFile(path, "--output")
     text = _standard_input() if text == "-" else text
     voice = load_voice(model)
@@ -56,11 +55,6 @@ def speak(
     speech = voice.speak(text, speed=speed, seed=seed)
     file.write(speech)
     print(f"{speech.duration:,.1f} s of speech are in {terminal.plain(path)}")
-
-
-def _new_output() -> Path:
-    numbered = (_DEFAULT_OUTPUT.with_stem(f"speech-{n}") for n in itertools.count(2))
-    return next(x for x in itertools.chain([_DEFAULT_OUTPUT], numbered) if not x.exists())
 
 
 def _stream(voice: "Voice", text: str, *, speed: float, seed: int) -> None:

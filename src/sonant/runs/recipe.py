@@ -21,8 +21,8 @@ from sonant.errors import UsageError
 from sonant.kernels.matmul import Precision
 from sonant.models.dctts.model import DCTTSConfig
 from sonant.models.family import NetworkConfig, config_class, family_of, head_of
-from sonant.models.fastpitch.model import FastPitchConfig
-from sonant.models.sizes import Count, Rate, Width
+from sonant.models.fastpitch.model import FastPitchConfig, FastPitchLayers
+from sonant.models.sizes import Count
 from sonant.models.wav2vec2.fine_tuning import FineTuningConfig
 from sonant.models.wav2vec2.pretraining import QuantizerConfig
 from sonant.store.voice import StoredVoice
@@ -168,18 +168,11 @@ class VoiceTextConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     language: str
 
 
-class StudentConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class StudentConfig(FastPitchLayers, frozen=True):
     """The recipe `voice-small` explains each field."""
 
     teacher_share: Annotated[float, Meta(gt=0, le=100)]
     cut_share: _Share
-    size: Width
-    text_layers: Count
-    text_kernel: Count
-    prosody_layers: Count
-    decoder_layers: Count
-    decoder_kernel: Count
-    dropout: Rate
 
 
 class VoiceRecipe(Recipe, frozen=True):
@@ -299,7 +292,7 @@ def load_voice_recipe(
     """
     own = _read_named(name, command="train-voice", default=_VOICE)
     tables = _read_tables(_find(_VOICE))
-    fixed = {} if init is None else _fixed_by(init, tables["student"])
+    fixed = {} if init is None else _fixed_by(init)
     if not has_student:
         del tables["student"]
         if any(key.startswith("student") for key in settings):
@@ -316,13 +309,15 @@ def load_voice_recipe(
     return recipe
 
 
-def _fixed_by(init: StoredVoice, student_keys: Container[str]) -> _Tables:
+def _fixed_by(init: StoredVoice) -> _Tables:
     """The keys that follow from a voice's weights and symbols."""
     symbols, config = init.symbols, init.network.config
     text = {"english_numbers": symbols.english_numbers, "language": symbols.language or ""}
     fixed = {"text": text | {"letters": not (symbols.language or symbols.lexicon)}}
     for key, value in msgspec.to_builtins(config).items():
-        is_students = isinstance(config, FastPitchConfig) and key in student_keys
+        is_students = (
+            isinstance(config, FastPitchConfig) and key in FastPitchLayers.__struct_fields__
+        )
         if "dropout" not in key:
             fixed.setdefault("student" if is_students else "model", {})[key] = value
     return fixed

@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import functools
+import hashlib
 import itertools
 import os
 import re
@@ -227,13 +228,14 @@ def _prepared(path: Path) -> Path | bytes:
 
     graph = prepare_graph(path.read_bytes(), noise_length=_NOISE_LENGTH)
     if entry:
-        checksum = xxhash.xxh3_128_hexdigest(graph + len(graph).to_bytes(8))
-        write_entry(entry, {"arrays": [graph], "checksum": [checksum.encode()]})
+        write_entry(entry, {"arrays": [graph], "checksum": [xxhash.xxh3_128_digest(graph)]})
     return graph
 
 
 def _is_whole(entry: Path) -> bool:
     try:
-        return files_digest([entry / "arrays"]).encode() == (entry / "checksum").read_bytes()
+        with (entry / "arrays").open("rb") as file:
+            found = hashlib.file_digest(file, xxhash.xxh3_128).digest()
+        return found == (entry / "checksum").read_bytes()
     except OSError:
         return False

@@ -34,7 +34,7 @@ def cache_folder() -> Path | None:
 
 
 def files_digest(paths: Iterable[Path]) -> str:
-    """A hash of the bytes of each file, followed by their number."""
+    """A hash of the files' contents, in order."""
     digest = xxhash.xxh3_128()
     for path in paths:
         with path.open("rb", buffering=0) as file:

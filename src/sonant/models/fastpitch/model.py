@@ -38,19 +38,24 @@ _PROSODY_KERNEL = 3
 _VALLEY = 0.05
 
 
-class FastPitchConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The shape of a voice. The recipe `voice-small` explains each field."""
+class FastPitchLayers(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The recipe `voice-small` explains each field."""
 
-    sample_rate: VoiceRate
-    num_mels: NumMels
     size: Width
     text_layers: Count
     text_kernel: Count
     prosody_layers: Count
     decoder_layers: Count
     decoder_kernel: Count
-    vocoder_size: Width
     dropout: Rate
+
+
+class FastPitchConfig(FastPitchLayers, frozen=True):
+    """The shape of a voice: its own layers, and what it has in common with its teacher."""
+
+    sample_rate: VoiceRate
+    num_mels: NumMels
+    vocoder_size: Width
 
     @property
     def spectra(self) -> Spectra:
@@ -142,10 +147,6 @@ class FastPitch(eqx.Module):
 
 def scale_pitch(hertz: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
     return _UNITS_AN_OCTAVE * np.log2(hertz / _CENTRE_HZ)
-
-
-def unscale_pitch(pitch: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
-    return (_CENTRE_HZ * np.exp2(pitch / _UNITS_AN_OCTAVE)).clip(MIN_HZ, MAX_HZ)
 
 
 def describe_frames(
